@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+project(gradc VERSION 0.1.0 DESCRIPTION "A tensor-graph compiler and runner for the CPU and Vulkan" LANGUAGES C CXX)
+
+option(GRADC_TESTS "Build the test suites" ON)
+option(GRADC_WERROR "Treat warnings in the source as errors" OFF)
+set(GRADC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# A fused multiply-add that the compiler chose would make one function round differently in two places.
+add_compile_options(-ffp-contract=off -fno-semantic-interposition)
+if(GRADC_SANITIZE)
+  add_compile_options(-fsanitize=${GRADC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${GRADC_SANITIZE})
+endif()
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+function(gradc_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow=local $<$<BOOL:${GRADC_WERROR}>:-Werror>
+    # GCC 12 raises these falsely inside std::string and std::variant.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
+endfunction()
+
+# The sources under lib/NAME, as the library gradc_NAME, which links the further arguments.
+function(gradc_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp)
+  add_library(gradc_${name} STATIC ${sources})
+  target_include_directories(gradc_${name} PUBLIC ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(gradc_${name} PUBLIC ${ARGN})
+  gradc_warnings(gradc_${name})
+endfunction()
+
+add_subdirectory(lib)
+add_subdirectory(tools/gradc)
+if(GRADC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,189 @@
+// The second IR: an iteration space, strided loads, a scalar body and strided stores.
+//
+// Every Affine in a kernel has one stride for each axis of the kernel's space. No axis is empty, axes that can merge
+// are merged, and axes of size 1 are dropped, so any group of axes may have none. No two positions store to the same
+// element. A kernel loads from a buffer that it stores to only in a commit, and then from the element that it stores.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace gradc {
+
+using BufferId = int32_t;
+
+// Holds where 0 <= index < limit.
+struct Guard {
+  Affine index;
+  int64_t limit = 0;
+  bool operator==(const Guard&) const = default;
+};
+
+// Where a guard fails, the address may be outside the buffer and must not be touched; the value read is 0.
+struct Access {
+  BufferId buffer = -1;
+  DType dtype = DType::F32;  // As stored. A bool is one byte, 0 or 1.
+  Affine element;            // In elements from the start of the buffer.
+  std::vector<Guard> guards{};
+  bool operator==(const Access&) const = default;
+};
+
+// One value of a body, in SSA form.
+struct Instruction {
+  enum class Kind : uint8_t {
+    Constant,     // `constant`.
+    Index,        // `access.element` itself, as I32 or I64.
+    Inside,       // Whether all of `access.guards` hold.
+    Load,         // `access`, widened to its compute type.
+    Gather,       // As Load, at access.element + args[0] * `extent`.
+    Accumulator,  // The product, in a contraction's epilogue.
+    Apply,        // `function` of args.
+    Convert,      // args[0] to `type`. Float to integer truncates and saturates, and NaN gives 0. To Bool: != 0.
+    Narrow,       // args[0] rounded (to nearest even) or wrapped to `access.dtype`, and still in its compute type.
+    Reduce,       // args[0] over the inner axes by `function`: Add, Mul, Max or Min. Never Bool.
+    Check,        // args[0] if it is in [0, `extent`). Otherwise 0, and the launch fails with `check`.
+  };
+
+  Kind kind = Kind::Constant;
+  DType type = DType::F32;  // Of the result: F64, F32, I64, I32 or Bool.
+  Function function = Function::Add;
+  std::array<int32_t, 3> args = {-1, -1, -1};  // Earlier instructions, then -1.
+  Scalar constant{};
+  Access access{};
+  int64_t extent = 0;
+  uint32_t check = 0;  // The CheckIndex node. When several fail, the lowest is reported.
+
+  // For row kernels.
+  bool varies_in_row = false;  // Whether it depends on the inner axes. A Reduce does not.
+  int32_t stage = 0;           // The longest chain of Reduces that leads to it, itself included.
+
+  bool operator==(const Instruction&) const = default;
+};
+
+// Rounds or wraps a value of type compute_type(access.dtype). It has no guards.
+struct Store {
+  Access access;
+  int32_t value = -1;
+};
+
+struct Body {
+  std::vector<Instruction> code;  // None of it is dead.
+  std::vector<Store> stores;
+};
+
+// Runs the body at every position of the space.
+struct MapKernel {
+  Shape space;
+  Body body;
+};
+
+// The space is the outer axes, which pick a row, then the inner axes, which each Reduce runs over. A store that does
+// not move along the inner axes happens once for each row. The inner axes need not be contiguous in memory: a sum down
+// columns and a pooling window are rows too. A row has at most Target::longest_row elements.
+struct RowKernel {
+  Shape space;
+  size_t outer_axes = 0;
+  Body body;
+};
+
+// The space is the batch axes, then the row, column and depth axes. The accumulator is the sum over depth of a * b.
+// `a` does not move along columns, `b` along rows, or the epilogue along depth. The operands share a float dtype and
+// accumulate in its compute type. A group may have several axes (a convolution's do), and the stores may be in any
+// order, so a back end is free to swap the operands' parts.
+struct ContractionKernel {
+  Shape space;
+  size_t batch_axes = 0;
+  size_t row_axes = 0;
+  size_t column_axes = 0;
+  size_t depth_axes = 0;
+  Access a;
+  Access b;
+  Body epilogue;
+};
+
+// Running sums along the middle axis. Both buffers are contiguous [outer, length, inner] of a numeric compute type.
+struct ScanKernel {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  DType dtype = DType::F32;
+  BufferId input = -1;
+  BufferId output = -1;
+};
+
+// output[o, n, i] = the sum, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] == n.
+// The accesses range over [outer, count, inner] with no guards; `index` is I32 or I64 and in range, and for an
+// embedding does not move along `inner`. The output is contiguous [outer, length, inner] of the updates' dtype, a
+// numeric compute type.
+struct ScatterKernel {
+  int64_t outer = 1;
+  int64_t count = 1;
+  int64_t inner = 1;
+  int64_t length = 1;
+  Access updates;
+  Access index;
+  BufferId output = -1;
+};
+
+// softmax(scale * q k^T + mask) v, without storing the scores. Under `causal`, query i sees keys 0 to i. A row with
+// every key masked gives zeros, and a log-sum-exp of +infinity.
+//
+// q, k, v and output range over [batch, position, head, depth] with a last stride of 1 (0 if depth is 1) and no
+// guards, and share a dtype: F32, F16 or BF16. `mask` is F32 and ranges over [batch, head, query, key].
+struct AttentionKernel {
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t queries = 1;
+  int64_t keys = 1;
+  int64_t depth = 1;
+  int64_t value_depth = 1;
+  double scale = 1;
+  bool causal = false;
+  Access q;
+  Access k;
+  Access v;
+  std::optional<Access> mask;
+  Access output;
+  std::optional<BufferId> log_sum_exp;  // Contiguous F32 [batch, head, query], where the backward pass needs it.
+};
+
+// Reads everything in `forward`, its output and log-sum-exp too. The gradients are laid out as AttentionKernel says.
+// `output_gradient` has the dtype of q; dq, dk and dv are F32.
+struct AttentionBackKernel {
+  AttentionKernel forward;
+  Access output_gradient;
+  Access dq;
+  Access dk;
+  Access dv;
+};
+
+struct Kernel {
+  std::variant<MapKernel, RowKernel, ContractionKernel, ScanKernel, ScatterKernel, AttentionKernel, AttentionBackKernel>
+      work;
+  std::vector<NodeId> nodes{};  // The graph nodes that it computes, in rising order.
+  // A commit is a map that overwrites slots. It does nothing once a Check has failed.
+  bool is_commit = false;
+  // Kernels of one wave are next to each other in the plan and touch no common byte that either writes, so they need
+  // no barrier between them.
+  int32_t wave = 0;
+};
+
+// Sorted, without repeats.
+std::vector<BufferId> buffers_read(const Kernel& kernel);
+std::vector<BufferId> buffers_written(const Kernel& kernel);
+// Calls `visit` on every mention of a buffer.
+void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&, bool written)>& visit);
+
+// "map", "row", "contraction", ...
+std::string_view kind_of(const Kernel& kernel);
+// Sizes on one line, such as "256x512x784".
+std::string format_extent(const Kernel& kernel);
+// Several lines: the space, the loads, the body and the stores.
+std::string format_kernel(const Kernel& kernel);
+
+}  // namespace gradc

@@ -1,0 +1,44 @@
+// All that the compiler knows about a device.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "tensor/dtype.h"
+
+namespace gradc {
+
+struct AttentionShape {
+  DType dtype;
+  int64_t queries;
+  int64_t keys;
+  int64_t depth;
+  int64_t value_depth;
+  bool masked;
+  bool backward;
+};
+
+struct Target {
+  // The device evaluates the graph as it was built, so the plan has buffers but no kernels.
+  bool interprets_graph = false;
+
+  int64_t alignment = 64;                    // Of each buffer, in bytes.
+  int64_t largest_block = int64_t{1} << 46;  // The arena is cut into allocations of at most this size.
+
+  // Whether independent kernels should share a wave. Otherwise each kernel is its own, and the arena is smaller.
+  bool overlaps_kernels = false;
+
+  // A longer reduction is done in stages.
+  int64_t longest_row = int64_t{1} << 15;
+  // So is one that would leave the device idle: with fewer rows than this, and longer than `shortest_split_row`.
+  int64_t rows_to_fill = 16;
+  int64_t shortest_split_row = int64_t{1} << 13;
+
+  // Whether a contraction's operands may have guards. Otherwise padding is written out first.
+  bool guards_in_contractions = false;
+
+  // Whether the device has a kernel for this attention. Otherwise it runs as its decomposition.
+  std::function<bool(const AttentionShape&)> has_attention = [](const AttentionShape&) { return false; };
+};
+
+}  // namespace gradc

@@ -1,0 +1,1 @@
+# gradc_library(formats ...)

@@ -1,0 +1,24 @@
+// From a tensor's source to its values, binding named dimensions on the way.
+#pragma once
+
+#include <string>
+
+#include "graph/model.h"
+
+namespace gradc {
+
+// The named dimensions while a group of tensors is supplied: those of one command line, or of one step.
+struct DimBinder {
+  Dims dims;  // The current values, which a supplied tensor may change.
+  // Who fixed a dimension in this group ("--dim", "input 'x'"). A tensor that disagrees fails and names both.
+  std::map<std::string, std::string> fixed_by{};
+};
+
+// Whether the source gives values for any shape: it is random, or one number.
+bool fills_any_shape(const TensorSource& source);
+
+// The values of `given` in the dtype and shape of `declared`. Where `given` has a shape of its own, that binds the
+// declared dimensions; otherwise it takes their current values.
+Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
+
+}  // namespace gradc

@@ -1,0 +1,118 @@
+// A graph as its user wrote it: named tensors, ops by name, and dimensions not yet bound.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "support/json.h"
+#include "tensor/tensor.h"
+
+namespace gradc {
+
+using Dims = std::map<std::string, int64_t, std::less<>>;
+
+// A size, or the name of a dimension.
+using Extent = std::variant<int64_t, std::string>;
+
+namespace source {
+
+struct None {};
+
+// A list from the file, shaped by its nesting, or a tensor that is already in memory.
+struct Data {
+  Tensor values;
+};
+
+// One number that fills any shape.
+struct Number {
+  Scalar value;
+};
+
+struct File {
+  std::filesystem::path path;  // Ready to open.
+  std::optional<std::string> key{};
+};
+
+struct Random {
+  enum class Kind : uint8_t { Normal, Uniform, XavierNormal, XavierUniform, KaimingNormal, KaimingUniform };
+  Kind kind = Kind::Normal;
+  double first = 0;   // The mean, the low end, or the gain.
+  double second = 1;  // The standard deviation, or the high end.
+};
+
+}  // namespace source
+
+using TensorSource = std::variant<source::None, source::Data, source::Number, source::File, source::Random>;
+
+// A tensor as a step or a flag gives it.
+struct TensorSpec {
+  std::optional<DType> dtype{};
+  std::optional<std::vector<Extent>> shape{};
+  TensorSource source{};
+};
+
+enum class Role : uint8_t { Input, Param, State, Constant };
+
+struct TensorDecl {
+  std::string name;
+  Role role = Role::Input;
+  DType dtype = DType::F32;
+  std::vector<Extent> shape{};
+  TensorSource source{};
+  std::string next{};  // For state.
+};
+
+struct Argument {
+  enum class Kind : uint8_t { Name, Number, Dim, Absent };  // Absent is null, for an optional argument.
+  Kind kind = Kind::Name;
+  std::string name{};  // Of a value, or of a dimension.
+  Scalar number{};
+};
+
+struct NodeDecl {
+  std::string name;
+  std::string op;
+  std::vector<Argument> args{};
+  Json attributes = Json::Object{};
+  std::vector<std::string> results{};  // Names for the op's further results.
+};
+
+// What a name stands for.
+struct Symbol {
+  bool is_tensor = false;
+  size_t index = 0;   // Into Model::tensors or Model::nodes.
+  size_t result = 0;  // Which of the node's results.
+};
+
+struct Model {
+  std::filesystem::path path;  // For messages, and the base of relative paths.
+  std::string about;
+  Dims dims;  // Defaults.
+  std::vector<TensorDecl> tensors;
+  std::vector<NodeDecl> nodes;
+  std::vector<std::string> outputs;
+  std::optional<std::string> loss;
+  std::vector<std::string> devices;  // The kinds that `steps` apply to. Empty for all.
+  Json::Array steps;
+  std::unordered_map<std::string, Symbol> symbols;
+
+  // Fills `symbols` and puts each node after its arguments, otherwise keeping their order. Fails on a reserved,
+  // duplicate or unknown name and on a cycle. Call it after any change to the tensors or nodes.
+  void link();
+
+  // These fail on an unknown name, and suggest the nearest.
+  const Symbol& symbol(const std::string& name) const;
+  const TensorDecl& tensor(const std::string& name) const;
+};
+
+std::string_view name_of(Role role);                           // "input"
+std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"
+// Fails on a dimension that has no value.
+Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims);
+
+}  // namespace gradc
