@@ -41,8 +41,9 @@ struct File {
 struct Random {
   enum class Kind : uint8_t { Normal, Uniform, XavierNormal, XavierUniform, KaimingNormal, KaimingUniform };
   Kind kind = Kind::Normal;
-  double first = 0;   // The mean, the low end, or the gain.
-  double second = 1;  // The standard deviation, or the high end.
+  double first = 0;      // The mean, the low end, or the gain.
+  double second = 1;     // The standard deviation, or the high end.
+  bool fan_out = false;  // Whether Kaiming scales by the outputs rather than the inputs.
 };
 
 }  // namespace source
@@ -78,7 +79,7 @@ struct NodeDecl {
   std::string name;
   std::string op;
   std::vector<Argument> args{};
-  Json attributes = Json::Object{};
+  Json attributes = Json::Object{};    // Its line is the node's.
   std::vector<std::string> results{};  // Names for the op's further results.
 };
 

@@ -1,0 +1,15 @@
+// Text files as editors and shells save them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace gradc {
+
+// UTF-8 with no byte-order mark, from UTF-8, UTF-16 or UTF-32 with or without one. Fails on broken UTF-16 or UTF-32.
+std::string to_utf8(std::string_view bytes);
+
+// The length of the well-formed UTF-8 character that `text` starts with, or 0.
+size_t utf8_length(std::string_view text);
+
+}  // namespace gradc

@@ -1,0 +1,152 @@
+#include "support/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Smaller files are read: it is as fast, and their tensors then survive a rewrite of the file.
+constexpr size_t kSmallestMapped = size_t{1} << 20;
+
+// A failure is the system's unless the user can mend it by naming another path.
+[[noreturn]] void fail_on(std::string_view action, const fs::path& path, int code) {
+  const bool users = code == ENOENT || code == EACCES || code == EPERM || code == EISDIR || code == ENOTDIR ||
+                     code == ENAMETOOLONG || code == ELOOP || code == EROFS || code == EEXIST || code == EINVAL ||
+                     code == ETXTBSY || code == EBUSY || code == ENXIO || code == EILSEQ;
+  throw Error(users ? ExitStatus::BadInput : ExitStatus::SystemFailure,
+              fmt::format("cannot {} {}: {}", action, in_quotes(path.native()), std::generic_category().message(code)));
+}
+
+// An open file, whose failures name `shown`.
+class Descriptor {
+ public:
+  Descriptor(const fs::path& path, int flags, const fs::path& shown)
+      : action_(flags == O_RDONLY ? "read" : "write"), shown_(shown) {
+    if (path.native().find('\0') != std::string::npos) fail_on(action_, shown_, EINVAL);
+    number_ = check(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  int number() const { return number_; }
+
+  template <class Result>
+  Result check(Result result) const {
+    if (result < 0) fail_on(action_, shown_, errno);
+    return result;
+  }
+
+  size_t read(std::span<std::byte> target) const {
+    return check(TEMP_FAILURE_RETRY(::read(number_, target.data(), target.size())));
+  }
+
+  void write(const std::vector<std::span<const std::byte>>& parts) const {
+    for (std::span<const std::byte> rest : parts) {
+      while (!rest.empty()) rest = rest.subspan(check(TEMP_FAILURE_RETRY(::write(number_, rest.data(), rest.size()))));
+    }
+  }
+
+  // A network file system may report a full disk only here.
+  void close() { check(::close(std::exchange(number_, -1))); }
+
+ private:
+  std::string_view action_;
+  fs::path shown_;
+  int number_ = -1;
+};
+
+}  // namespace
+
+FileBytes collect_bytes(size_t expected, const std::function<size_t(std::span<std::byte>)>& read) {
+  std::unique_ptr<std::byte, decltype(&std::free)> buffer(nullptr, std::free);
+  size_t size = 0;
+  size_t capacity = 0;
+  while (true) {
+    if (size > kMaxStreamBytes)
+      fail("the data is past the limit of {} for a pipe or compressed file", format_bytes(kMaxStreamBytes));
+    if (size == capacity) {
+      // One byte more than expected lets `read` report the end without a second buffer.
+      capacity = std::min(std::max({expected, capacity * 2, size_t{4096}}), kMaxStreamBytes) + 1;
+      void* grown = std::realloc(buffer.get(), capacity);  // Remaps a large block, with no copy.
+      if (grown == nullptr) fail_system("out of host memory for {}", format_bytes(static_cast<int64_t>(capacity)));
+      static_cast<void>(buffer.release());
+      buffer.reset(static_cast<std::byte*>(grown));
+    }
+    const size_t count = read({buffer.get() + size, capacity - size});
+    if (count == 0) return {std::move(buffer), size};
+    size += count;
+  }
+}
+
+FileBytes map_file(const fs::path& path) {
+  const Descriptor file(path, O_RDONLY, path);
+  struct stat status {};
+  file.check(::fstat(file.number(), &status));
+  if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
+  const size_t size = S_ISREG(status.st_mode) ? status.st_size : 0;
+  if (size < kSmallestMapped) {
+    return within(printable(path.native()),
+                  [&] { return collect_bytes(size, [&](std::span<std::byte> target) { return file.read(target); }); });
+  }
+  void* memory = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (memory == MAP_FAILED) fail_on("map", path, errno);
+  return {{static_cast<std::byte*>(memory), [size](std::byte* start) { ::munmap(start, size); }}, size};
+}
+
+void make_folders(const fs::path& path) {
+  std::error_code error;
+  if (!path.empty()) fs::create_directories(path, error);
+  if (error) fail_on("make the folder", path, error.value());
+}
+
+void write_file(const fs::path& path, const std::vector<std::span<const std::byte>>& parts) {
+  struct stat old {};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {  // A pipe or a device must not be replaced by a file.
+    Descriptor stream(path, O_WRONLY, path);
+    stream.write(parts);
+    return stream.close();
+  }
+  if (exists && ::access(path.c_str(), W_OK) != 0) fail_on("write", path, errno);
+  std::error_code error;
+  const fs::path target = exists ? fs::canonical(path, error) : path;  // A link stays a link.
+  if (error) fail_on("write", path, error.value());
+  make_folders(target.parent_path());
+
+  static std::atomic<uint64_t> drafts = 0;
+  const fs::path draft = target.parent_path() / fmt::format(".gradc-{}-{}.tmp", ::getpid(), drafts++);
+  ::unlink(draft.c_str());  // A killed process with the same number may have left one.
+  Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL, path);
+  try {
+    if (exists) ::fchmod(file.number(), old.st_mode & 0777);
+    file.write(parts);
+    // Only a file that replaces another has something to lose in a power cut.
+    if (exists) file.check(::fdatasync(file.number()));
+    file.close();
+    file.check(::rename(draft.c_str(), target.c_str()));
+  } catch (...) {
+    ::unlink(draft.c_str());
+    throw;
+  }
+}
+
+void write_file(const fs::path& path, std::string_view text) { write_file(path, {std::as_bytes(std::span(text))}); }
+
+}  // namespace gradc
