@@ -18,7 +18,12 @@ struct DimBinder {
 bool fills_any_shape(const TensorSource& source);
 
 // The values of `given` in the dtype and shape of `declared`. Where `given` has a shape of its own, that binds the
-// declared dimensions; otherwise it takes their current values.
+// declared dimensions; otherwise it takes their current values, so supply such tensors last. Errors name the tensor,
+// and leave the binder as it was.
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
+
+// The same in the source's own dtype, so that a mapped file is neither read nor copied. A data set larger than memory
+// streams as `rows(first, count).converted(declared.dtype)` of this.
+Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
 
 }  // namespace gradc

@@ -15,6 +15,15 @@ namespace gradc {
 Tensor read_tensor(const std::filesystem::path& path, const std::string& name,
                    const std::optional<std::string>& key = std::nullopt);
 
+struct TensorType {
+  DType dtype;
+  Shape shape;
+};
+
+// What a graph takes from the file when it declares neither: as read_tensor gives, but f32 for a CSV.
+TensorType read_tensor_type(const std::filesystem::path& path, const std::string& name,
+                            const std::optional<std::string>& key = std::nullopt);
+
 // Every member of a file, or every .npy under a folder that write_tensors made (as "N/NAME" in its subfolders).
 // A file that holds one nameless tensor gives it the name "".
 NamedTensors read_tensors(const std::filesystem::path& path);

@@ -1,0 +1,220 @@
+#include "formats/csv_text.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <string>
+
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+constexpr int kLinesSampled = 200;
+constexpr size_t kMaxColumns = size_t{1} << 24;
+constexpr std::string_view kDelimiters = ";\t|, ";  // A later one may also stand inside the cells of an earlier one.
+constexpr std::string_view kMinusSign = "\u2212";
+constexpr std::array<std::string_view, 5> kBlanks = {" ", "\t", "\u00a0", "\u202f", "\ufeff"};
+constexpr std::array<std::string_view, 7> kGroupMarks = {",", ".", " ", "'", "\u2019", "\u00a0", "\u202f"};
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool is_line_end(char letter) { return letter == '\n' || letter == '\r'; }
+
+std::string_view trim(std::string_view text) {
+  if (!text.empty() && is_digit(text.back()) && (is_digit(text[0]) || text[0] == '-')) return text;
+  for (size_t before = kNone; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : kBlanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+// The rank in kDelimiters of the first that stands outside quotes, or kNone.
+size_t delimiter_rank(std::string_view line) {
+  size_t rank = kNone;
+  bool quoted = false;
+  char last = ',';  // Not counting blanks.
+  line = trim(line);
+  for (size_t i = 0; i < line.size(); ++i) {
+    const char letter = line[i];
+    const bool is_blank = letter == ' ' || letter == '\t';
+    quoted ^= letter == '"';
+    if (!quoted && !(is_blank && (last == ',' || line.substr(i + 1).starts_with(',')))) {
+      rank = std::min(rank, kDelimiters.find(letter));
+    }
+    if (!is_blank) last = letter;
+  }
+  return rank;
+}
+
+// Exactly `text`, in C's spelling.
+std::optional<CsvNumber> parse_plain(std::string_view text) {
+  int64_t integer = 0;
+  if (const auto [end, error] = std::from_chars(text.begin(), text.end(), integer);
+      error == std::errc() && end == text.end()) {
+    return CsvNumber{integer == 0 && text[0] == '-' ? Scalar::of_real(-0.0) : Scalar::of_integer(integer), true};
+  }
+  double real = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), real);
+  if (error == std::errc::invalid_argument || end != text.end()) return std::nullopt;
+  if (error == std::errc::result_out_of_range) {
+    const size_t exponent = text.find_first_of("eE");
+    if (exponent == kNone || text[exponent + 1] != '-') return std::nullopt;
+    real = text[0] == '-' ? -0.0 : 0.0;
+  }
+  return CsvNumber{Scalar::of_real(real), false, text.find('.') != kNone ? '.' : '\0'};
+}
+
+// Moves leading digits in groups of three from `text` to `digits`, and returns the mark between the groups.
+std::string_view take_groups(std::string_view& text, std::string& digits) {
+  const size_t lead = std::min(text.find_first_not_of("0123456789"), text.size());
+  if (lead < 1 || lead > 3 || text[0] == '0') return {};
+  for (const std::string_view mark : kGroupMarks) {
+    std::string_view rest = text.substr(lead);
+    std::string taken(text.substr(0, lead));
+    while (rest.starts_with(mark) &&
+           std::min(rest.find_first_not_of("0123456789", mark.size()), rest.size()) == mark.size() + 3) {
+      taken += rest.substr(mark.size(), 3);
+      rest.remove_prefix(mark.size() + 3);
+    }
+    if (taken.size() == lead) continue;
+    digits += taken;
+    text = rest;
+    return mark;
+  }
+  return {};
+}
+
+std::optional<CsvNumber> parse_local(std::string_view text) {
+  std::string plain = text.starts_with('-') || text.starts_with(kMinusSign) ? "-" : "";
+  if (text.starts_with('+') || !plain.empty()) text.remove_prefix(text.starts_with(kMinusSign) ? kMinusSign.size() : 1);
+  if (text.starts_with('-') || text.ends_with(',')) return std::nullopt;
+
+  // One mark is a decimal mark, even where it could separate thousands.
+  std::string_view rest = text;
+  std::string grouped = plain;
+  const std::string_view group_mark = take_groups(rest, grouped);
+  const bool is_punctuation = group_mark == "," || group_mark == ".";
+  const bool one_mark = is_punctuation && text.find_first_of(",.") == text.find_last_of(",.");
+  const bool is_grouped = !group_mark.empty() && !one_mark;
+  if (is_grouped && !rest.empty() && (rest.starts_with(group_mark) || rest.find_first_of(",.") != 0))
+    return std::nullopt;
+  plain = is_grouped ? grouped + std::string(rest) : plain + std::string(text);
+
+  const size_t comma = plain.find(',');
+  if (comma != kNone) plain[comma] = '.';
+  std::optional<CsvNumber> number = parse_plain(plain);
+  if (!number) return std::nullopt;
+  if (comma != kNone || (is_grouped && group_mark == ".")) number->decimal_mark = ',';
+  if (is_grouped && group_mark == ",") number->decimal_mark = '.';
+  number->may_be_grouped = one_mark && rest.empty();
+  return number;
+}
+
+}  // namespace
+
+bool CsvReader::next(CsvRecord& record) {
+  while (!rest_.empty()) {
+    if (read_line(record)) return true;
+  }
+  return false;
+}
+
+// Returns false for a row to skip.
+bool CsvReader::read_line(CsvRecord& record) {
+  record.line = line_;
+  record.cells.clear();
+  skip_blanks();
+  // A spreadsheet's error values, such as #N/A, are cells.
+  const bool is_cell = rest_.starts_with("#N/A") || rest_.starts_with("#DIV/0") || rest_.starts_with("#VALUE!") ||
+                       rest_.starts_with("#NUM!") || rest_.starts_with("#REF!") || rest_.starts_with("#NAME?");
+  if ((rest_.starts_with('#') && !is_cell) || rest_.starts_with("sep=")) {
+    rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
+  }
+  const bool starts_quoted = rest_.starts_with('"');
+  bool has_text = false;
+  while (true) {
+    if (record.cells.size() == kMaxColumns) fail("row {} is past the limit of {} columns", record.line, kMaxColumns);
+    record.cells.push_back(trim(rest_.starts_with('"') ? quoted_cell() : plain_cell()));
+    has_text |= !record.cells.back().empty();
+    skip_blanks();
+    if (rest_.empty() || is_line_end(rest_[0])) break;
+    if (delimiter_ != ' ') rest_.remove_prefix(1);
+    skip_blanks();
+  }
+  end_line();
+  // In one column, "" is how writers tell a missing value from a blank row.
+  return has_text || (starts_quoted && record.cells.size() == 1);
+}
+
+std::string_view CsvReader::quoted_cell() {
+  size_t close = rest_.find('"', 1);
+  while (close != kNone && rest_.substr(close).starts_with("\"\"")) close = rest_.find('"', close + 2);
+  if (close == kNone) fail("row {}: a quote is never closed", line_);
+  const std::string_view whole = rest_;
+  const std::string_view inside = rest_.substr(1, close - 1);
+  line_ += std::count(inside.begin(), inside.end(), '\n');
+  rest_.remove_prefix(close + 1);
+  // With text after its closing quote, the quotes were part of the cell.
+  return trim(plain_cell()).empty() ? inside : whole.substr(0, whole.size() - rest_.size());
+}
+
+std::string_view CsvReader::plain_cell() {
+  const auto* end = std::find_if(rest_.begin(), rest_.end(), [this](char letter) {
+    return letter == delimiter_ || is_line_end(letter) || (delimiter_ == ' ' && letter == '\t');
+  });
+  const std::string_view cell(rest_.begin(), end);
+  rest_.remove_prefix(cell.size());
+  return cell;
+}
+
+void CsvReader::skip_blanks() {
+  while (rest_.starts_with(' ') || (rest_.starts_with('\t') && delimiter_ != '\t')) rest_.remove_prefix(1);
+}
+
+void CsvReader::end_line() {
+  rest_.remove_prefix(std::min<size_t>(rest_.starts_with("\r\n") ? 2 : 1, rest_.size()));
+  ++line_;
+}
+
+char detect_delimiter(std::string_view text) {
+  if (text.starts_with("sep=") && text.size() > 4 && !is_line_end(text[4])) return text[4];
+  // Rows of numbers outrank the others, since a title may hold any punctuation.
+  std::optional<size_t> in_numbers;
+  size_t in_text = kNone;
+  for (int sampled = 0; sampled < kLinesSampled && !text.empty(); ++sampled) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(std::min(text.find_first_not_of("\r\n", line.size()), text.size()));
+    if (line.starts_with('#')) continue;
+    const bool is_numbers = std::any_of(line.begin(), line.end(), is_digit) &&
+                            line.find_first_not_of("0123456789+-.eE\"';\t|, NnAaIiFf") == kNone &&
+                            line.find_first_of("0123456789Nn") < line.find_first_of("eEAaFf");
+    if (is_numbers) {
+      in_numbers = std::min(in_numbers.value_or(kNone), delimiter_rank(line));
+    } else {
+      in_text = std::min(in_text, delimiter_rank(line));
+    }
+  }
+  const size_t rank = in_numbers.value_or(in_text);
+  return rank == kNone ? ';' : kDelimiters[rank];  // In one column, ';' leaves the commas of a title alone.
+}
+
+std::optional<CsvNumber> parse_csv_number(std::string_view cell) {
+  if (cell.empty()) return std::nullopt;
+  if (auto number = parse_plain(cell)) return number;
+  for (const std::string_view word : {"false", "true"}) {
+    if (cell.size() == word.size() && ::strncasecmp(cell.data(), word.data(), word.size()) == 0) {
+      return CsvNumber{Scalar::of_integer(word == "true" ? 1 : 0), true};
+    }
+  }
+  return parse_local(cell);
+}
+
+}  // namespace gradc

@@ -1,0 +1,49 @@
+// The two lower layers of a CSV file: records of cells, and a cell's number in the spellings of many countries.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tensor/dtype.h"
+
+namespace gradc {
+
+struct CsvRecord {
+  int64_t line = 0;
+  std::vector<std::string_view> cells;  // Without their quotes and the spaces around them.
+};
+
+// Splits at `delimiter`, where ' ' stands for any run of blanks. Skips blank rows and lines that start with '#'.
+class CsvReader {
+ public:
+  CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+
+  bool next(CsvRecord& record);
+
+ private:
+  bool read_line(CsvRecord& record);
+  std::string_view quoted_cell();
+  std::string_view plain_cell();
+  void skip_blanks();
+  void end_line();
+
+  std::string_view rest_;
+  char delimiter_;
+  int64_t line_ = 1;
+};
+
+// The delimiter that the first rows use, or that a "sep=" line names.
+char detect_delimiter(std::string_view text);
+
+struct CsvNumber {
+  Scalar value;
+  bool is_integer = false;      // Written as one.
+  char decimal_mark = 0;        // '.', ',' or none.
+  bool may_be_grouped = false;  // "1,234" is also a thousand and more.
+};
+
+std::optional<CsvNumber> parse_csv_number(std::string_view cell);
+
+}  // namespace gradc

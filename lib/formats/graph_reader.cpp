@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "formats/blocks.h"
+#include "formats/graph_body.h"
+#include "formats/graph_file.h"
+#include "formats/random.h"
+#include "formats/shape_fit.h"
+#include "formats/tensor_file.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+constexpr int64_t kVersion = 1;
+
+// Calls `read` with the value under `key`, if there is one.
+template <class Read>
+void read_key(const Json& json, std::string_view key, const Read& read) {
+  if (const Json* value = json.find(key)) within(place(*value, key), [&] { read(*value); });
+}
+
+void check_version(const Json& json) {
+  const int64_t version = json.as_integer();
+  if (version > kVersion) fail("version {} is newer than this gradc, which reads version {}", version, kVersion);
+  if (version < 1) fail("there is no version {}; this gradc reads version {}", version, kVersion);
+}
+
+Dims parse_dims(const Json& json) {
+  Dims dims;
+  for (const auto& member : json.as_object()) {
+    const int64_t size = within(in_quotes(member.first), [&] { return member.second.as_integer(); });
+    if (size < 0) fail("{} is {}, but a dimension cannot be negative", in_quotes(member.first), size);
+    dims[member.first] = size;
+  }
+  return dims;
+}
+
+std::vector<std::string> parse_devices(const Json& json) {
+  const std::vector<std::string_view> kinds = {"cpu", "vulkan", "ref"};
+  std::vector<std::string> devices = parse_names(json);
+  for (const std::string& device : devices) {
+    if (std::find(kinds.begin(), kinds.end(), device) != kinds.end()) continue;
+    fail("unknown device kind {}{}; the kinds are cpu, vulkan and ref", in_quotes(device), suggestion(device, kinds));
+  }
+  return devices;
+}
+
+// Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
+TensorDecl declare(BodyTensor tensor) {
+  TensorSpec& spec = tensor.spec;
+  const auto* data = std::get_if<source::Data>(&spec.source);
+  const auto* random = std::get_if<source::Random>(&spec.source);
+  const bool has_source = !std::holds_alternative<source::None>(spec.source);
+  if (!has_source && tensor.role == Role::Constant) fail("it needs a source, such as \"data\" or \"file\"");
+  // As f32, a mask of true and false would silently be added where it should select.
+  if (!spec.dtype && data != nullptr && data->values.dtype() == DType::Bool) spec.dtype = DType::Bool;
+  if (!spec.shape) {
+    if (!has_source || random != nullptr) fail("it needs a \"shape\"");
+    Shape shape = data != nullptr ? data->values.shape() : Shape();
+    if (const auto* file = std::get_if<source::File>(&spec.source)) {
+      const TensorType type = read_tensor_type(file->path, tensor.name, file->key);
+      spec.dtype = spec.dtype.value_or(type.dtype);
+      shape = type.shape;
+    }
+    spec.shape.emplace(shape.begin(), shape.end());
+  }
+  const DType dtype = spec.dtype.value_or(DType::F32);
+  if (random != nullptr) check_random(*random, dtype, spec.shape->size());
+  return {std::move(tensor.name), tensor.role,           dtype, std::move(*spec.shape),
+          std::move(spec.source), std::move(tensor.next)};
+}
+
+// Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is
+// reported when it is realized, since a flag may replace it or supply the dimension that it lacks.
+void bind_dims_from_data(Model& model) {
+  DimBinder binder{model.dims};
+  for (const auto& dim : model.dims) binder.fixed_by[dim.first] = "its default";
+  const auto is_unbound = [&](const Extent& extent) {
+    return std::holds_alternative<std::string>(extent) && !binder.dims.contains(std::get<std::string>(extent));
+  };
+  // Nested lists go first, because they leave less for a flat one to decide.
+  for (const Fit fit : {Fit::Exact, Fit::Flat}) {
+    for (const TensorDecl& tensor : model.tensors) {
+      const auto* data = std::get_if<source::Data>(&tensor.source);
+      if (data == nullptr || std::none_of(tensor.shape.begin(), tensor.shape.end(), is_unbound)) continue;
+      if (fit == Fit::Flat && data->values.shape().size() > 1) continue;
+      try {
+        fit_shape(data->values.shape(), fit, tensor.shape, binder, tensor.name);
+      } catch (const Error&) {
+        continue;
+      }
+    }
+  }
+  model.dims = std::move(binder.dims);
+}
+
+Model build_model(const Json& json, const std::filesystem::path& path) {
+  if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
+  read_key(json, "version", check_version);  // First, since a newer version may have other keys.
+  json.allow_keys({"version", "about", "$schema", "dims", "blocks", "inputs", "params", "state", "constants", "nodes",
+                   "outputs", "loss", "steps", "devices"});
+  Model model;
+  model.path = path;
+  read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
+  read_key(json, "dims", [&](const Json& dims) { model.dims = parse_dims(dims); });
+  read_key(json, "devices", [&](const Json& devices) { model.devices = parse_devices(devices); });
+  read_key(json, "steps", [&](const Json& steps) { model.steps = steps.as_array(); });
+  read_key(json, "loss", [&](const Json& loss) {
+    if (!loss.is_null()) model.loss = loss.as_string();
+  });
+
+  const Json no_blocks = Json::Object{};
+  const Json* blocks = json.find("blocks");
+  Body body =
+      expand_blocks(parse_body(json, path.parent_path()), blocks != nullptr ? *blocks : no_blocks, path.parent_path());
+  for (BodyTensor& tensor : body.tensors) {
+    within(place(tensor.line, name_of(tensor.role), tensor.name),
+           [&] { model.tensors.push_back(declare(std::move(tensor))); });
+  }
+  model.nodes.reserve(body.nodes.size());
+  for (BodyNode& node : body.nodes) model.nodes.push_back(std::move(node.declaration));
+  model.outputs = std::move(body.outputs);
+  bind_dims_from_data(model);
+  model.link();
+  return model;
+}
+
+}  // namespace
+
+Model parse_model(const Json& json, const std::filesystem::path& path) {
+  return within(printable(path.native()), [&] { return build_model(json, path); });
+}
+
+Model read_model(const std::filesystem::path& path) {
+  const FileBytes bytes = map_file(path);
+  return parse_model(within(printable(path.native()), [&] { return parse_json(bytes.text()); }), path);
+}
+
+}  // namespace gradc
