@@ -92,6 +92,11 @@ class TableParser {
     Tensor table = fill(DType::F64);
     if (all_integers_ && has_huge_value_) table = fill(DType::I64);
     check_decimal_marks();
+    if (delimiter_ == ',' && first_row.cells.size() == 2 && all_integers_ && may_be_one_column_) {
+      fail(
+          "it is ambiguous between two columns of integers and one column with decimal commas: head both columns, or "
+          "use a decimal point");
+    }
     return table;
   }
 
@@ -115,6 +120,7 @@ class TableParser {
           if (row && may_be_data(*row, width)) fail_first_text(*row);
         }
         if (last && last->cells.size() == record_.cells.size() && Columns(*last).count() + 1 >= width) header_ = last;
+        may_be_one_column_ = last && last->cells.size() == 1;
         return;
       }
       const bool is_mixed =
@@ -166,6 +172,7 @@ class TableParser {
     const std::optional<CsvNumber> number = parse_csv_number(cell);
     if (!number) fail_cell(record_.line, column, cell);
     all_integers_ &= number->is_integer;
+    may_be_one_column_ |= !header_ && column == 1 && cell.size() > 1 && cell[0] == '0';
     has_huge_value_ |= std::fabs(number->value.real) >= 0x1p53;
     if (number->decimal_mark != 0) {
       auto& first = number->decimal_mark == '.' ? point_ : number->may_be_grouped ? doubtful_comma_ : comma_;
@@ -195,7 +202,8 @@ class TableParser {
   int64_t first_row_number_ = 0;
   bool all_integers_ = true;
   bool has_huge_value_ = false;
-  std::optional<Sighting> point_;  // The first cell with each kind of decimal mark.
+  bool may_be_one_column_ = false;  // There is a single heading, or a row such as "1,05".
+  std::optional<Sighting> point_;   // The first cell with each kind of decimal mark.
   std::optional<Sighting> comma_;
   std::optional<Sighting> doubtful_comma_;
 };

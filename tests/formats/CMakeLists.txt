@@ -1,0 +1,1 @@
+gradc_suite(formats gradc_formats)
