@@ -1,0 +1,352 @@
+// Attention a block of queries at a time, without storing the scores.
+//
+// Everything is computed transposed, with queries along the vectors. Keys and values are then the broadcast operands
+// of the products, which need no packing, and the scores come out as the panels that the next product reads.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "cpu/kernels/kernels.h"
+#include "cpu/tiles/loops.h"
+#include "cpu/tiles/walk.h"
+
+namespace gradc::cpu {
+namespace {
+
+constexpr int64_t kScoreBytes = 16 << 10;  // A block of scores stays in the first-level cache.
+
+// Rows of contiguous elements.
+struct Matrix {
+  std::byte* data;
+  int64_t pitch;  // In elements.
+  DType dtype = DType::F32;
+
+  Matrix from_row(int64_t row) const { return {data + row * pitch * size_of(dtype), pitch, dtype}; }
+  float* floats(int64_t row = 0) const { return as<float>(data) + row * pitch; }
+};
+
+// A tensor over [batch, position, head, depth].
+class Heads {
+ public:
+  Heads(const Access& access, const Binding& binding) : access_(access), buffer_(binding.address(access.buffer)) {}
+
+  Matrix at(int64_t batch, int64_t head) const {
+    const Affine& element = access_.element;
+    const int64_t first = element.offset + batch * element.strides[0] + head * element.strides[2];
+    return {buffer_ + first * size_of(access_.dtype), element.strides[1], access_.dtype};
+  }
+
+ private:
+  Access access_;
+  std::byte* buffer_;
+};
+
+// What the two directions share: sizes, scratch, and moves between layouts.
+class Attention : public Executable {
+ protected:
+  Attention(const AttentionKernel& kernel, const Binding& binding)
+      : kernel_(kernel),
+        routines_(binding.machine.routines),
+        pool_(binding.machine.pool),
+        q_(kernel.q, binding),
+        k_(kernel.k, binding),
+        v_(kernel.v, binding),
+        output_(kernel.output, binding),
+        mask_(kernel.mask ? as<float>(binding.address(kernel.mask->buffer)) : nullptr),
+        log_sum_exp_(kernel.log_sum_exp ? as<float>(binding.address(*kernel.log_sum_exp)) : nullptr),
+        lanes_(routines_.product.vector_bytes / 4),
+        panel_(lanes_ * routines_.product.panel_vectors),
+        query_block_(std::max<int64_t>(panel_, 32)),
+        key_block_(std::min(kernel.keys, kScoreBytes / 4 / query_block_ / 12 * 12)) {
+    const int64_t longest = std::max({kernel.depth, kernel.value_depth, query_block_, key_block_});
+    tables_ = {layout_.add(longest * 8), layout_.add(longest * 8)};
+    scores_ = add_columns(key_block_);
+    mask_block_ = add_columns(key_block_);
+    queries_ = add_columns(kernel.depth);
+    keys_ = add_rows(kernel.keys, kernel.depth);
+    values_ = add_rows(kernel.keys, kernel.value_depth);
+  }
+
+  // Where a matrix lies in each thread's scratch.
+  struct Area {
+    int64_t offset = 0;
+    int64_t pitch = 0;
+    Matrix in(std::byte* scratch) const { return {scratch + offset, pitch}; }
+  };
+
+  Area add_rows(int64_t rows, int64_t width) {
+    return {layout_.add(rows * round_up(width, lanes_) * 4), round_up(width, lanes_)};
+  }
+  // With a column for each query of a block.
+  Area add_columns(int64_t rows) { return add_rows(rows, query_block_); }
+
+  int64_t visible_keys(int64_t end_query) const {
+    return kernel_.causal ? std::min(kernel_.keys, end_query) : kernel_.keys;
+  }
+
+  double cycles(int64_t products) const {
+    const auto pairs =
+        static_cast<double>(kernel_.batch * kernel_.heads) * static_cast<double>(kernel_.queries * kernel_.keys);
+    return pairs * static_cast<double>(products * kernel_.depth + 32) / static_cast<double>(2 * lanes_);
+  }
+
+  // target[j, i] = source[i * row_stride + j * column_stride].
+  void gather_transposed(const Matrix& target, const Matrix& source, int64_t column_stride, int64_t rows,
+                         int64_t columns, std::byte* scratch) const {
+    routines_.product.pack(source.dtype,
+                           {source.data, evenly_spaced(rows, source.pitch, scratch + tables_[0]),
+                            evenly_spaced(columns, column_stride, scratch + tables_[1]), target.data, target.pitch});
+  }
+
+  void widen_rows(const Matrix& target, const Matrix& source, int64_t rows, int64_t width) const {
+    const Loop widen = loop_widening(source.dtype, routines_);
+    for (int64_t row = 0; row < rows; ++row)
+      widen({target.from_row(row).data, source.from_row(row).data, nullptr, nullptr, width});
+  }
+
+  void narrow_rows(const Matrix& target, const Matrix& source, int64_t rows, int64_t width) const {
+    const Loop narrow = loop_narrowing(target.dtype, routines_);
+    for (int64_t row = 0; row < rows; ++row)
+      narrow({target.from_row(row).data, source.from_row(row).data, nullptr, nullptr, width});
+  }
+
+  // Rows that lie far apart fall into few cache sets, so those that are read many times are copied.
+  Matrix compact(const Matrix& source, const Area& area, int64_t rows, int64_t width, std::byte* scratch) const {
+    const bool is_read_once = kernel_.queries <= query_block_;
+    if (source.dtype == DType::F32 && (source.pitch == width || is_read_once)) return source;
+    widen_rows(area.in(scratch), source, rows, width);
+    return area.in(scratch);
+  }
+
+  // c (+)= a b, or with `transposes_a`, a^T b.
+  void multiply(const Matrix& c, bool accumulates, const Matrix& a, bool transposes_a, const Matrix& b, int64_t rows,
+                int64_t columns, int64_t depth, std::byte* scratch) const {
+    routines_.product.multiply(
+        DType::F32, {a.data, evenly_spaced(rows, transposes_a ? 1 : a.pitch, scratch + tables_[0]),
+                     evenly_spaced(depth, transposes_a ? a.pitch : 1, scratch + tables_[1]), b.data, b.pitch, panel_,
+                     columns, c.data, c.pitch, accumulates});
+  }
+
+  struct QueryBlock {
+    int64_t batch;
+    int64_t head;
+    int64_t first;
+    int64_t count;
+  };
+
+  // Needs the block's queries in their area.
+  Scores score(const QueryBlock& block, const Matrix& keys, int64_t key, int64_t count, std::byte* scratch) const {
+    const Matrix scores = scores_.in(scratch);
+    multiply(scores, false, keys.from_row(key), false, queries_.in(scratch), count, block.count, kernel_.depth,
+             scratch);
+    if (mask_ != nullptr) {
+      const Affine& at = kernel_.mask->element;
+      float* first = mask_ + at.offset + block.batch * at.strides[0] + block.head * at.strides[1] +
+                     block.first * at.strides[2] + key * at.strides[3];
+      gather_transposed(mask_block_.in(scratch), {reinterpret_cast<std::byte*>(first), at.strides[2]}, at.strides[3],
+                        block.count, count, scratch);
+    }
+    return {scores.floats(),
+            count,
+            round_up(block.count, lanes_),
+            scores.pitch,
+            static_cast<float>(kernel_.scale),
+            mask_ == nullptr ? nullptr : mask_block_.in(scratch).floats(),
+            kernel_.causal ? block.first - key : kernel_.keys};
+  }
+
+  // Writes a transposed result to its rows of a tensor.
+  void write_transposed(const Matrix& target, const Matrix& transposed, const Area& staging, int64_t queries,
+                        int64_t width, std::byte* scratch) const {
+    const bool is_direct =
+        target.dtype == DType::F32 && width % lanes_ == 0 && target.pitch >= width && target.pitch % lanes_ == 0;
+    gather_transposed(is_direct ? target : staging.in(scratch), transposed, 1, width, queries, scratch);
+    if (!is_direct) narrow_rows(target, staging.in(scratch), queries, width);
+  }
+
+  float* log_sum_exp_of(const QueryBlock& block) const {
+    return log_sum_exp_ + (block.batch * kernel_.heads + block.head) * kernel_.queries + block.first;
+  }
+
+  AttentionKernel kernel_;
+  const Routines& routines_;
+  Pool& pool_;
+  Heads q_, k_, v_, output_;
+  float* mask_;
+  float* log_sum_exp_;
+  int64_t lanes_;
+  int64_t panel_;
+  int64_t query_block_;
+  int64_t key_block_;
+  ScratchLayout layout_;
+  std::array<int64_t, 2> tables_{};
+  Area scores_, mask_block_, queries_, keys_, values_;
+};
+
+class Forward final : public Attention {
+ public:
+  Forward(const AttentionKernel& kernel, const Binding& binding)
+      : Attention(kernel, binding),
+        weighted_(add_columns(kernel.value_depth)),
+        statistics_(add_columns(2)),
+        staging_(add_rows(query_block_, kernel.value_depth)) {
+    pool_.reserve_scratch(layout_.size());
+  }
+
+  void run() override {
+    const int64_t heads = kernel_.batch * kernel_.heads;
+    const int64_t blocks = ceil_div(kernel_.queries, query_block_);
+    const int64_t tasks = pool_.tasks_for(cycles(2));
+    // The parts of a head take turns at its blocks, which a causal mask makes unequal.
+    const int64_t parts = std::min(blocks, ceil_div(std::min<int64_t>(tasks, 2 * pool_.threads()), heads));
+    pool_.run(heads * parts, tasks, [&](int64_t first, int64_t end, std::byte* scratch) {
+      for (int64_t unit = first; unit < end; ++unit) {
+        const int64_t batch = unit / parts / kernel_.heads;
+        const int64_t head = unit / parts % kernel_.heads;
+        const int64_t visible = visible_keys(kernel_.queries);
+        const Matrix keys = compact(k_.at(batch, head), keys_, visible, kernel_.depth, scratch);
+        const Matrix values = compact(v_.at(batch, head), values_, visible, kernel_.value_depth, scratch);
+        for (int64_t query = unit % parts * query_block_; query < kernel_.queries; query += parts * query_block_) {
+          attend({batch, head, query, std::min(query_block_, kernel_.queries - query)}, keys, values, scratch);
+        }
+      }
+    });
+  }
+
+  std::string describe() const override {
+    return fmt::format("attention, {} queries by {} keys at a time\n", query_block_, key_block_);
+  }
+
+ private:
+  void attend(const QueryBlock& block, const Matrix& keys, const Matrix& values, std::byte* scratch) const {
+    const Matrix weighted = weighted_.in(scratch);
+    float* peaks = statistics_.in(scratch).floats(0);
+    float* totals = statistics_.in(scratch).floats(1);
+    std::fill_n(peaks, query_block_, -INFINITY);
+    std::fill_n(totals, query_block_, 0.0F);
+    gather_transposed(queries_.in(scratch), q_.at(block.batch, block.head).from_row(block.first), 1, block.count,
+                      kernel_.depth, scratch);
+    const int64_t visible = visible_keys(block.first + block.count);
+    for (int64_t key = 0; key < visible; key += key_block_) {
+      const int64_t count = std::min(key_block_, visible - key);
+      routines_.product.softmax(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
+                                key == 0 ? 0 : kernel_.value_depth);
+      multiply(weighted, key != 0, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth, block.count,
+               count, scratch);
+    }
+    for (int64_t query = 0; query < block.count; ++query) {
+      const bool sees_nothing = totals[query] == 0;
+      if (log_sum_exp_ != nullptr)
+        log_sum_exp_of(block)[query] = sees_nothing ? INFINITY : peaks[query] + std::log(totals[query]);
+      totals[query] = sees_nothing ? 0 : 1 / totals[query];
+    }
+    routines_.product.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
+    write_transposed(output_.at(block.batch, block.head).from_row(block.first), weighted, staging_, block.count,
+                     kernel_.value_depth, scratch);
+  }
+
+  Area weighted_, statistics_, staging_;
+};
+
+// One thread takes a whole head, since all its queries add to the gradients of the same keys.
+class Backward final : public Attention {
+ public:
+  Backward(const AttentionBackKernel& kernel, const Binding& binding)
+      : Attention(kernel.forward, binding),
+        output_gradient_(kernel.output_gradient, binding),
+        dq_(kernel.dq, binding),
+        dk_(kernel.dk, binding),
+        dv_(kernel.dv, binding),
+        query_rows_(add_rows(query_block_, kernel_.depth)),
+        gradient_rows_(add_rows(query_block_, kernel_.value_depth)),
+        gradient_columns_(add_columns(kernel_.value_depth)),
+        output_columns_(add_columns(kernel_.value_depth)),
+        statistics_(add_columns(2)),
+        score_gradients_(add_columns(key_block_)),
+        query_gradients_(add_columns(kernel_.depth)),
+        key_gradients_(add_rows(kernel_.keys, kernel_.depth)),
+        value_gradients_(add_rows(kernel_.keys, kernel_.value_depth)) {
+    pool_.reserve_scratch(layout_.size());
+  }
+
+  void run() override {
+    pool_.run(kernel_.batch * kernel_.heads, pool_.tasks_for(cycles(5)),
+              [&](int64_t first, int64_t end, std::byte* scratch) {
+                for (int64_t unit = first; unit < end; ++unit)
+                  differentiate_head(unit / kernel_.heads, unit % kernel_.heads, scratch);
+              });
+  }
+
+  std::string describe() const override {
+    return fmt::format("gradients of attention, {} queries by {} keys at a time\n", query_block_, key_block_);
+  }
+
+ private:
+  void differentiate_head(int64_t batch, int64_t head, std::byte* scratch) const {
+    const Matrix keys = compact(k_.at(batch, head), keys_, kernel_.keys, kernel_.depth, scratch);
+    const Matrix values = compact(v_.at(batch, head), values_, kernel_.keys, kernel_.value_depth, scratch);
+    for (const Area& area : {key_gradients_, value_gradients_})
+      std::memset(area.in(scratch).data, 0, kernel_.keys * area.pitch * 4);
+    for (int64_t query = 0; query < kernel_.queries; query += query_block_) {
+      differentiate({batch, head, query, std::min(query_block_, kernel_.queries - query)}, keys, values, scratch);
+    }
+    narrow_rows(dk_.at(batch, head), key_gradients_.in(scratch), kernel_.keys, kernel_.depth);
+    narrow_rows(dv_.at(batch, head), value_gradients_.in(scratch), kernel_.keys, kernel_.value_depth);
+  }
+
+  void differentiate(const QueryBlock& block, const Matrix& keys, const Matrix& values, std::byte* scratch) const {
+    const int64_t depth = kernel_.depth;
+    const int64_t value_depth = kernel_.value_depth;
+    const auto rows_of = [&](const Heads& tensor) { return tensor.at(block.batch, block.head).from_row(block.first); };
+    const Matrix query_rows = query_rows_.in(scratch);
+    const Matrix gradient_rows = gradient_rows_.in(scratch);
+    const Matrix gradient_columns = gradient_columns_.in(scratch);
+    widen_rows(query_rows, rows_of(q_), block.count, depth);
+    widen_rows(gradient_rows, rows_of(output_gradient_), block.count, value_depth);
+    gather_transposed(queries_.in(scratch), query_rows, 1, block.count, depth, scratch);
+    gather_transposed(gradient_columns, gradient_rows, 1, block.count, value_depth, scratch);
+    gather_transposed(output_columns_.in(scratch), rows_of(output_), 1, block.count, value_depth, scratch);
+
+    float* log_sum_exp = statistics_.in(scratch).floats(0);
+    float* deltas = statistics_.in(scratch).floats(1);
+    std::fill(std::copy_n(log_sum_exp_of(block), block.count, log_sum_exp), log_sum_exp + query_block_, INFINITY);
+    routines_.product.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
+                                  query_block_, deltas);
+
+    const Matrix probabilities = scores_.in(scratch);
+    const Matrix score_gradients = score_gradients_.in(scratch);
+    const int64_t visible = visible_keys(block.first + block.count);
+    for (int64_t key = 0; key < visible; key += key_block_) {
+      const int64_t count = std::min(key_block_, visible - key);
+      const Scores scores = score(block, keys, key, count, scratch);
+      multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth,
+               scratch);
+      routines_.product.softmax_back(scores, log_sum_exp, deltas, score_gradients.floats());
+      multiply(value_gradients_.in(scratch).from_row(key), true, probabilities, false, gradient_rows, count,
+               value_depth, block.count, scratch);
+      multiply(key_gradients_.in(scratch).from_row(key), true, score_gradients, false, query_rows, count, depth,
+               block.count, scratch);
+      multiply(query_gradients_.in(scratch), key != 0, keys.from_row(key), true, score_gradients, depth, block.count,
+               count, scratch);
+    }
+    write_transposed(rows_of(dq_), query_gradients_.in(scratch), query_rows_, block.count, depth, scratch);
+  }
+
+  Heads output_gradient_, dq_, dk_, dv_;
+  Area query_rows_, gradient_rows_, gradient_columns_, output_columns_, statistics_, score_gradients_, query_gradients_,
+      key_gradients_, value_gradients_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> prepare(const AttentionKernel& kernel, const Binding& binding) {
+  return std::make_unique<Forward>(kernel, binding);
+}
+
+std::unique_ptr<Executable> prepare(const AttentionBackKernel& kernel, const Binding& binding) {
+  return std::make_unique<Backward>(kernel, binding);
+}
+
+}  // namespace gradc::cpu

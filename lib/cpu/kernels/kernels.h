@@ -1,0 +1,18 @@
+// Makes each kind of kernel ready to run.
+#pragma once
+
+#include <memory>
+
+#include "cpu/machine.h"
+
+namespace gradc::cpu {
+
+std::unique_ptr<Executable> prepare(const MapKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const RowKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const ContractionKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const ScanKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const ScatterKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const AttentionKernel& kernel, const Binding& binding);
+std::unique_ptr<Executable> prepare(const AttentionBackKernel& kernel, const Binding& binding);
+
+}  // namespace gradc::cpu

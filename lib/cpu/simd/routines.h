@@ -1,0 +1,161 @@
+// The routines that are compiled once for each instruction set. Nothing outside this folder sees a vector type.
+//
+// They may read past the ends of their operands, by less than Memory::kMargin, and never use what they find there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "graph/function.h"
+
+namespace gradc::cpu {
+
+// A chain is a list of ops on an accumulator of eight vectors of 32-bit lanes, in which a bool is all ones or all
+// zeros. Each op jumps to the next with the accumulator in registers, so that a fused body costs little more than
+// compiled code would.
+struct ChainOp {
+  using Code = void (*)();
+
+  enum class Kind : uint8_t {
+    Load,       // accumulator = a
+    Save,       // a = accumulator, where a has room for the whole of it
+    Store,      // a = accumulator, up to the end of the row
+    Apply,      // accumulator = function(accumulator, a, b), with as many operands as it takes
+    ApplyFlip,  // accumulator = function(a, accumulator)
+    Square,     // accumulator *= accumulator
+    Convert,    // accumulator = accumulator as `result`
+    ReduceRow,  // a[row] = function over the row, with b as one vector of scratch
+    FoldRows,   // a[column] = function over the rows
+    End,
+  };
+
+  struct Choice {
+    Kind kind = Kind::End;
+    Function function = Function::Add;
+    DType type = DType::F32;  // Of the operands.
+    DType result = DType::F32;
+    bool a_is_scalar = false;  // One value for the whole row.
+    bool b_is_scalar = false;
+  };
+
+  Code code = nullptr;
+  int32_t a = 0;  // Into the table of operands.
+  int32_t b = 0;
+};
+
+// Rows of contiguous values.
+struct Operand {
+  std::byte* data = nullptr;
+  int64_t pitch = 0;         // Bytes from one row to the next.
+  int64_t column_mask = -1;  // 0 for a temporary that holds one accumulator, whichever columns that is at.
+
+  std::byte* row(int64_t index) const { return data + index * pitch; }
+};
+
+// A routine over `count` contiguous elements.
+struct LoopArguments {
+  std::byte* result;
+  const std::byte* a;
+  const std::byte* b;
+  const std::byte* c;
+  int64_t count;
+};
+
+using Loop = void (*)(LoopArguments);
+
+// Neighbouring columns of a tile whose elements are evenly spaced in memory.
+struct Run {
+  static constexpr int64_t kOutside = INT64_MIN;
+
+  int64_t offset;  // Of the first element, or kOutside where a guard fails.
+  int32_t column;
+  int32_t length;
+};
+
+// Gathers element (k, lane) from source[depth_offsets[k] + lane_offsets[lane]] into panels of `width` lanes, at
+// target[lane / width * panel_stride + k * width + lane % width], widening it to its compute type. It writes whole
+// vectors, so each panel needs a vector of room at its end.
+struct Packing {
+  const std::byte* source;
+  std::span<const int64_t> lane_offsets;
+  std::span<const int64_t> depth_offsets;
+  std::byte* target;
+  int64_t width;
+  int64_t panel_stride = 0;
+};
+
+// c[i, j] = the sum, in order of k, of a[row_offsets[i] + depth_offsets[k]] * b(k, j), where b(k, j) is
+// b[j / panel_width * b_panel_stride + k * b_pitch + j % panel_width]. The tables let `a` be any view, such as the
+// windows of a convolution, without a copy. Columns are rounded up to whole vectors.
+struct Product {
+  const std::byte* a;
+  std::span<const int64_t> row_offsets;
+  std::span<const int64_t> depth_offsets;
+  const std::byte* b;
+  int64_t b_pitch;
+  int64_t b_panel_stride;
+  int64_t columns;
+  std::byte* c;
+  int64_t c_pitch;
+  bool accumulates = false;               // Adds the sums to c.
+  std::span<const std::byte> upcoming{};  // Memory to bring into the cache meanwhile.
+};
+
+// Attention scores with a row for each key and a column for each query, so that softmax needs no sums across lanes.
+struct Scores {
+  float* values;
+  int64_t keys;
+  int64_t queries;  // A multiple of the lanes.
+  int64_t pitch;
+  float scale;
+  const float* mask;  // Laid out as `values`, or null.
+  int64_t diagonal;   // Query i sees key j only if j - i <= diagonal.
+};
+
+struct ChainRoutines {
+  int64_t chunk;  // The elements in an accumulator.
+  // Null where a chain has no such op.
+  ChainOp::Code (*choose)(const ChainOp::Choice& choice);
+  void (*run)(const ChainOp* ops, const Operand* operands, int64_t rows, int64_t columns);
+};
+
+struct ProductRoutines {
+  static constexpr int64_t kPanelRows = 6;
+
+  int64_t vector_bytes;
+  int64_t panel_vectors;
+  void (*pack)(DType dtype, const Packing& packing);
+  void (*multiply)(DType dtype, const Product& product);
+
+  // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
+  // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
+  void (*softmax)(const Scores& scores, float* peaks, float* totals, float* weighted, int64_t rows);
+  // Turns scores into probabilities p, and `gradients` g into scale * p * (g - deltas).
+  void (*softmax_back)(const Scores& scores, const float* log_sum_exp, const float* deltas, float* gradients);
+  // On contiguous rows of `width`, a multiple of the lanes.
+  void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
+  void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
+};
+
+struct CopyRoutines {
+  // For 32-bit elements. It may write a vector past the end of the last run.
+  void (*load_runs)(std::byte* target, const std::byte* source, std::span<const Run> runs, int64_t stride);
+  Loop widen_f16;  // These two write whole vectors.
+  Loop widen_bf16;
+  Loop narrow_f16;
+  Loop narrow_bf16;
+};
+
+struct Routines {
+  std::string_view instruction_set;
+  ChainRoutines chain;
+  ProductRoutines product;
+  CopyRoutines copy;
+};
+
+// The best that this processor runs, and no better than `limit` if that names an instruction set.
+Routines choose_routines(std::string_view limit);
+
+}  // namespace gradc::cpu
