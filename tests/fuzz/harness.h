@@ -1,0 +1,33 @@
+// What the fuzz targets share. A parser may refuse its input as bad; any other exception is a finding.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "formats/contents.h"
+#include "support/error.h"
+
+namespace gradc {
+
+template <class Work>
+void allow_bad_input(const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.status() != ExitStatus::BadInput) throw;
+  }
+}
+
+// Reads every element of every member, so that the sanitizers see a tensor that reaches past its file.
+inline int fuzz_tensor_file(const uint8_t* data, size_t size, const std::string& file_name) {
+  const FileBytes bytes{{new std::byte[size], std::default_delete<std::byte[]>()}, size};
+  std::memcpy(bytes.data.get(), data, size);
+  allow_bad_input([&] {
+    for (const Member& member : open_contents(bytes, file_name).members) {
+      allow_bad_input([&] { member.decode().reals(); });
+    }
+  });
+  return 0;
+}
+
+}  // namespace gradc
