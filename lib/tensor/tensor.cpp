@@ -9,6 +9,28 @@
 #include "support/text.h"
 
 namespace gradc {
+namespace {
+
+template <class From>
+bool convert_to_f32(const Tensor& source, Tensor& target) {
+  const auto* from = reinterpret_cast<const From*>(source.bytes().data());
+  std::copy_n(from, source.size(), reinterpret_cast<float*>(target.mutable_bytes().data()));
+  return true;
+}
+
+// Data sets take these conversions on every batch, so they skip the trip through Scalar.
+bool convert_directly(const Tensor& source, Tensor& target) {
+  if (target.dtype() != DType::F32) return false;
+  switch (source.dtype()) {
+    case DType::F64: return convert_to_f32<double>(source, target);
+    case DType::I32: return convert_to_f32<int32_t>(source, target);
+    case DType::I16: return convert_to_f32<int16_t>(source, target);
+    case DType::U8: return convert_to_f32<uint8_t>(source, target);
+    default: return false;
+  }
+}
+
+}  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
   // calloc leaves the pages of a large tensor untouched until they are written.
@@ -75,9 +97,11 @@ Tensor Tensor::rows(int64_t first, int64_t count) const {
 Tensor Tensor::converted(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result(dtype, shape_);
+  if (convert_directly(*this, result)) return result;
   for (int64_t i = 0; i < size_; ++i) {
     const Scalar value = at(i);
-    if (!fits_exactly(value, dtype)) {
+    // As a Scalar, the float 2^63 looks like the largest i64.
+    if (!fits_exactly(value, dtype) || (is_float(dtype_) && !is_float(dtype) && value.real == 0x1p63)) {
       fail("element {} is {}, which {} cannot hold: it is {}", i, format_scalar(dtype_, value), name_of(dtype),
            value.real == std::trunc(value.real) ? "out of range" : "not an integer");
     }
