@@ -7,6 +7,8 @@
 #include <cctype>
 #include <numeric>
 
+#include "support/encoding.h"
+
 namespace gradc {
 namespace {
 
@@ -52,17 +54,17 @@ size_t display_width(std::string_view text) {
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
-    if (byte < 0x20 || byte == 0x7f) {
+  while (!text.empty()) {
+    const size_t length = utf8_length(text);
+    const auto byte = static_cast<unsigned char>(text[0]);
+    if (length == 0 || byte < 0x20 || byte == 0x7f) {
       result += fmt::format("\\x{:02x}", byte);
-    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // C1 controls, which hold a one-character CSI.
-      result += fmt::format("\\u{:04x}", next);
-      ++i;
+    } else if (byte == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0) {  // C1 controls hold a one-character CSI.
+      result += fmt::format("\\u{:04x}", static_cast<unsigned char>(text[1]));
     } else {
-      result += text[i];
+      result += text.substr(0, length);
     }
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;
 }
