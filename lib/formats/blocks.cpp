@@ -14,59 +14,6 @@ constexpr size_t kMaxBlockDepth = 32;
 constexpr size_t kMaxValues = 1'000'000;             // Tensors, nodes and uses of blocks, after expansion.
 constexpr size_t kMaxCopiedBytes = size_t{1} << 29;  // Of the names, arguments and attributes that expansion makes.
 
-struct Block {
-  std::string name;
-  std::vector<std::string> args{};
-  std::map<std::string, std::optional<Extent>> dims{};  // With their defaults.
-  Body body{};
-  std::unordered_set<std::string> locals{};
-  std::unordered_set<std::string_view> uses{};  // The names of its nodes that use blocks.
-};
-
-template <class Map>
-std::vector<std::string_view> keys_of(const Map& map) {
-  std::vector<std::string_view> keys;
-  for (const auto& entry : map) keys.push_back(entry.first);
-  return keys;
-}
-
-void index_names(Block& block) {
-  const auto declare = [&](const std::string& name) {
-    if (!block.locals.insert(name).second) fail("duplicate name {}", in_quotes(name));
-  };
-  for (const BodyNode& node : block.body.nodes) {
-    declare(node.declaration.name);
-    for (const std::string& result : node.declaration.results) declare(result);
-    if (node.use) block.uses.insert(node.declaration.name);
-  }
-  if (block.body.outputs.empty()) fail("it needs \"outputs\": the names of the nodes that it gives");
-  std::unordered_set<std::string_view> outputs;
-  for (const std::string& output : block.body.outputs) {
-    if (!block.locals.contains(output)) {
-      fail("output {} is not one of its nodes{}", in_quotes(output),
-           suggestion(output, {block.locals.begin(), block.locals.end()}));
-    }
-    if (!outputs.insert(output).second) fail("output {} is given twice", in_quotes(output));
-  }
-  for (const BodyTensor& tensor : block.body.tensors) declare(tensor.name);
-  for (const std::string& name : block.args) declare(name);
-}
-
-void parse_block(const Json& json, const std::filesystem::path& folder, Block& block) {
-  json.allow_keys({"about", "args", "dims", "params", "state", "constants", "nodes", "outputs"});
-  if (const Json* args = json.find("args")) block.args = within("args", [&] { return parse_names(*args); });
-  if (const Json* dims = json.find("dims")) {
-    within("dims", [&] {
-      for (const auto& [name, value] : dims->as_object()) {
-        std::optional<Extent>& fallback = block.dims[name];
-        if (!value.is_null()) fallback = value.is_string() ? Extent(value.as_string()) : value.as_integer();
-      }
-    });
-  }
-  block.body = parse_body(json, folder);
-  index_names(block);
-}
-
 // Counts what expansion makes, so that a short file cannot ask for unbounded time or memory.
 class Budget {
  public:
@@ -88,6 +35,81 @@ class Budget {
   size_t bytes_ = 0;
 };
 
+// The names that a graph or a block declares.
+struct Names {
+  std::unordered_set<std::string_view> own{};
+  std::unordered_set<std::string_view> uses{};  // Those of its nodes that use blocks.
+
+  void add(std::string_view name) {
+    if (!own.insert(name).second) fail("duplicate name {}", in_quotes(name));
+  }
+  void add_nodes(const Body& body) {
+    for (const BodyNode& node : body.nodes) {
+      add(node.declaration.name);
+      for (const std::string& result : node.declaration.results) add(result);
+      if (node.use) uses.insert(node.declaration.name);
+    }
+  }
+  void add_tensors(const Body& body) {
+    for (const BodyTensor& tensor : body.tensors) add(tensor.name);
+  }
+
+  // "attention.q" counts when "attention" is a use.
+  bool cover(std::string_view name, Budget& budget) const {
+    if (own.contains(name)) return true;
+    for (size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1)) {
+      budget.add_bytes(dot);
+      if (uses.contains(name.substr(0, dot))) return true;
+    }
+    return false;
+  }
+};
+
+struct Block {
+  std::string name;
+  std::vector<std::string> args{};
+  std::map<std::string, std::optional<Extent>> dims{};  // With their defaults.
+  Body body{};
+  Names names{};
+};
+
+template <class Map>
+std::vector<std::string_view> keys_of(const Map& map) {
+  std::vector<std::string_view> keys;
+  for (const auto& entry : map) keys.push_back(entry.first);
+  return keys;
+}
+
+void index_names(Block& block) {
+  block.names.add_nodes(block.body);
+  if (block.body.outputs.empty()) fail("it needs \"outputs\": the names of the nodes that it gives");
+  std::unordered_set<std::string_view> outputs;
+  for (const std::string& output : block.body.outputs) {
+    if (!block.names.own.contains(output)) {
+      fail("output {} is not one of its nodes{}", in_quotes(output),
+           suggestion(output, {block.names.own.begin(), block.names.own.end()}));
+    }
+    if (!outputs.insert(output).second) fail("output {} is given twice", in_quotes(output));
+  }
+  block.names.add_tensors(block.body);
+  for (const std::string& name : block.args) block.names.add(name);
+}
+
+void parse_block(const Json& json, const std::filesystem::path& folder, Block& block) {
+  json.allow_keys({"about", "args", "dims", "params", "state", "constants", "nodes", "outputs"});
+  if (const Json* args = json.find("args")) block.args = within("args", [&] { return parse_names(*args); });
+  if (const Json* dims = json.find("dims")) {
+    within("dims", [&] {
+      for (const auto& [name, value] : dims->as_object()) {
+        std::optional<Extent>& fallback = block.dims[name];
+        if (!value.is_null()) fallback = value.is_string() ? Extent(value.as_string()) : value.as_integer();
+      }
+    });
+  }
+  block.body = parse_body(json, folder);
+  index_names(block);
+}
+
 // One instance of a block. It turns the block's names into the graph's.
 struct Scope {
   const Block& block;
@@ -106,7 +128,7 @@ struct Scope {
     } else if (given.kind == Argument::Kind::Name) {
       if (const auto found = bound.find(given.name); found != bound.end()) {
         result = found->second;
-      } else if (is_local(given.name)) {
+      } else if (block.names.cover(given.name, budget)) {
         result.name = prefix + given.name;
       }
     }
@@ -142,16 +164,6 @@ struct Scope {
         substitute_dims(member);
       }
     }
-  }
-
-  // "attention.q" is local when "attention" is a use in this block.
-  bool is_local(const std::string& given) const {
-    if (block.locals.contains(given)) return true;
-    for (size_t dot = given.find('.'); dot != std::string::npos; dot = given.find('.', dot + 1)) {
-      budget.add_bytes(dot);
-      if (block.uses.contains(std::string_view(given).substr(0, dot))) return true;
-    }
-    return false;
   }
 
   BodyTensor instantiate(BodyTensor tensor) const {
@@ -192,6 +204,7 @@ class Expander {
   }
 
   Body expand(Body body) {
+    if (!blocks_.empty()) check_names_in_blocks(body);
     for (BodyTensor& tensor : body.tensors) add(std::move(tensor));
     for (BodyNode& node : body.nodes) {
       const std::string prefix = node.use ? node.declaration.name + "." : "";
@@ -202,6 +215,26 @@ class Expander {
   }
 
  private:
+  // Done before expansion, so that a slip is reported in the block's own names, and in an unused block too.
+  void check_names_in_blocks(const Body& graph) {
+    Names outer;
+    outer.add_tensors(graph);
+    outer.add_nodes(graph);
+    for (const auto& [name, block] : blocks_) {
+      for (const BodyNode& node : block.body.nodes) {
+        for (const Argument& argument : node.declaration.args) {
+          if (argument.kind != Argument::Kind::Name) continue;
+          if (block.names.cover(argument.name, budget_) || outer.cover(argument.name, budget_)) continue;
+          std::vector<std::string_view> known(block.names.own.begin(), block.names.own.end());
+          known.insert(known.end(), outer.own.begin(), outer.own.end());
+          fail("block {}: {}: unknown name {}{}", in_quotes(name),
+               place(node.declaration.attributes.line(), "node", node.declaration.name), in_quotes(argument.name),
+               suggestion(argument.name, known));
+        }
+      }
+    }
+  }
+
   void add(BodyTensor tensor) {
     budget_.add_value();
     expanded_.tensors.push_back(std::move(tensor));

@@ -65,14 +65,14 @@ FileBytes gunzip(const FileBytes& compressed) {
   if (compressed.size < 4) fail("the compressed data is cut short");
   const uint64_t stated = ByteReader(compressed, compressed.size - 4).little_endian(4);
   Inflater inflater(compressed.text(), true);
-  return collect_bytes(std::min(stated, compressed.size * kBestRatio),
+  return collect_bytes(std::min(stated, compressed.size * kBestRatio), kMaxStreamBytes,
                        [&](std::span<std::byte> target) { return inflater.read(target); });
 }
 
 FileBytes inflate_exactly(const FileBytes& compressed, uint64_t size) {
   Inflater inflater(compressed.text(), false);
   uint64_t total = 0;
-  return collect_bytes(std::min(size, compressed.size * kBestRatio), [&](std::span<std::byte> target) {
+  return collect_bytes(std::min(size, compressed.size * kBestRatio), size, [&](std::span<std::byte> target) {
     const size_t count = inflater.read(target);
     total += count;
     if (total > size || (count == 0 && total < size)) {

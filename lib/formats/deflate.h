@@ -1,4 +1,4 @@
-// Deflate streams, through zlib. None may grow past kMaxStreamBytes.
+// Deflate streams, through zlib.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@ namespace gradc {
 
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
 
+// Fails past kMaxStreamBytes.
 FileBytes gunzip(const FileBytes& compressed);
 
 // A bare stream, as a zip archive holds it, that must give exactly `size` bytes.

@@ -47,6 +47,8 @@ std::vector<std::string> parse_devices(const Json& json) {
   return devices;
 }
 
+bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
+
 // Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
 TensorDecl declare(BodyTensor tensor) {
   TensorSpec& spec = tensor.spec;
@@ -66,6 +68,10 @@ TensorDecl declare(BodyTensor tensor) {
     }
     spec.shape.emplace(shape.begin(), shape.end());
   }
+  if (data != nullptr && std::none_of(spec.shape->begin(), spec.shape->end(), is_named)) {
+    DimBinder unused;
+    fit_shape(data->values.shape(), fit_of_list(data->values.shape()), *spec.shape, unused, tensor.name);
+  }
   const DType dtype = spec.dtype.value_or(DType::F32);
   if (random != nullptr) check_random(*random, dtype, spec.shape->size());
   return {std::move(tensor.name), tensor.role,           dtype, std::move(*spec.shape),
@@ -78,14 +84,14 @@ void bind_dims_from_data(Model& model) {
   DimBinder binder{model.dims};
   for (const auto& dim : model.dims) binder.fixed_by[dim.first] = "its default";
   const auto is_unbound = [&](const Extent& extent) {
-    return std::holds_alternative<std::string>(extent) && !binder.dims.contains(std::get<std::string>(extent));
+    return is_named(extent) && !binder.dims.contains(std::get<std::string>(extent));
   };
   // Nested lists go first, because they leave less for a flat one to decide.
   for (const Fit fit : {Fit::Exact, Fit::Flat}) {
     for (const TensorDecl& tensor : model.tensors) {
       const auto* data = std::get_if<source::Data>(&tensor.source);
       if (data == nullptr || std::none_of(tensor.shape.begin(), tensor.shape.end(), is_unbound)) continue;
-      if (fit == Fit::Flat && data->values.shape().size() > 1) continue;
+      if (fit == Fit::Flat && fit_of_list(data->values.shape()) != Fit::Flat) continue;
       try {
         fit_shape(data->values.shape(), fit, tensor.shape, binder, tensor.name);
       } catch (const Error&) {

@@ -21,19 +21,14 @@ class Realizer {
   Tensor run(bool converts) {
     const auto* file = std::get_if<source::File>(&given_.source);
     Tensor values =
-        within(owner_, [&] { return std::visit([this](const auto& source) { return load(source); }, given_.source); });
+        within(owner_, [&] { return std::visit([&](const auto& source) { return load(source); }, given_.source); });
     within(file != nullptr ? fmt::format("{}: {}", owner_, printable(file->path.native())) : owner_, [&] {
       DimBinder trial = binder_;
-      Fit fit = file != nullptr                                                 ? Fit::Merge
-                : values.shape().size() <= 1 && !fills_any_shape(given_.source) ? Fit::Flat
-                                                                                : Fit::Exact;
-      if (given_.shape) {
-        values = values.reshaped(fit_shape(values.shape(), fit, *given_.shape, trial, owner_));
-        fit = Fit::Exact;
+      if (!fills_any_shape(given_.source)) {
+        const Fit fit = file != nullptr ? Fit::Merge : fit_of_list(values.shape());
+        values = values.reshaped(fit_shape(values.shape(), fit, given_.shape.value_or(declared_.shape), trial, owner_));
       }
-      if (given_.shape || !fills_any_shape(given_.source)) {
-        values = values.reshaped(fit_shape(values.shape(), fit, declared_.shape, trial, owner_));
-      }
+      if (given_.shape) fit_shape(values.shape(), Fit::Exact, declared_.shape, trial, owner_);
       if (converts) values = values.converted(dtype()).converted(declared_.dtype);
       binder_ = std::move(trial);
     });

@@ -14,6 +14,8 @@ enum class Fit : uint8_t {
   Merge,  // As for a file: adjacent axes may merge, and axes of size 1 may come and go.
 };
 
+inline Fit fit_of_list(const Shape& nesting) { return nesting.size() > 1 ? Fit::Exact : Fit::Flat; }
+
 // The declared shape with its dimensions' values, which `owner` then fixes in the binder. Where several fit, it takes
 // the one that matches axis for axis or else changes the fewest dimensions, and fails on a tie.
 Shape fit_shape(const Shape& given, Fit fit, const std::vector<Extent>& declared, DimBinder& binder,

@@ -34,8 +34,7 @@ class DataParser {
     }
     if (shape_.size() > kMaxRank) fail("rank {} is past the limit of {}", shape_.size(), kMaxRank);
     collect(json);
-    const bool all_whole = std::all_of(values_.begin(), values_.end(), is_whole);
-    Tensor tensor(all_bools_ && !values_.empty() ? DType::Bool : all_whole ? DType::I64 : DType::F64, shape_);
+    Tensor tensor(all_bools_ && !values_.empty() ? DType::Bool : all_integers_ ? DType::I64 : DType::F64, shape_);
     for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, values_[i]);
     return tensor;
   }
@@ -47,6 +46,7 @@ class DataParser {
       if (!json.is_number() && !json.is_bool()) within("at " + format_shape(position_), [&] { json.as_number(); });
       all_bools_ &= json.is_bool();
       values_.push_back(parse_scalar(json));
+      all_integers_ &= (json.is_integer() || json.is_bool()) && is_whole(values_.back());
       return;
     }
     if (!json.is_array() || std::ssize(json.as_array()) != shape_[axis]) {
@@ -65,6 +65,7 @@ class DataParser {
   Shape position_;
   std::vector<Scalar> values_;
   bool all_bools_ = true;
+  bool all_integers_ = true;
 };
 
 TensorSource parse_data(const Json& json) {

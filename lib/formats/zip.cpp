@@ -19,6 +19,7 @@ constexpr std::string_view kEnd = "PK\5\6";
 constexpr std::string_view kEnd64 = "PK\6\6";
 constexpr std::string_view kEnd64Locator = "PK\6\7";
 
+constexpr uint64_t kMaxInflated = uint64_t{2} << 30;
 constexpr size_t kEndSize = 22;
 constexpr size_t kLocatorSize = 20;
 constexpr size_t kLocalHeaderSize = 30;
@@ -143,7 +144,7 @@ std::vector<ZipEntry> list_zip(const FileBytes& archive) {
   ByteReader reader(archive, directory.offset);
   std::vector<ZipEntry> entries;
   uint64_t unclaimed = archive.size;
-  uint64_t allowance = kMaxStreamBytes;
+  uint64_t allowance = kMaxInflated;
   while (entries.size() < directory.count) {
     const ZipEntry& entry = entries.emplace_back(read_entry(reader));
     // Members that overlapped could multiply a small file without bound.
@@ -152,7 +153,7 @@ std::vector<ZipEntry> list_zip(const FileBytes& archive) {
     if (entry.method == kStored) continue;
     if (entry.size > allowance) {
       fail("it decompresses past the limit of {}: save it uncompressed, as with numpy.savez",
-           format_bytes(kMaxStreamBytes));
+           format_bytes(kMaxInflated));
     }
     allowance -= entry.size;
   }

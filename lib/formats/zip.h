@@ -21,7 +21,7 @@ struct ZipEntry {
 
 bool looks_like_zip(std::string_view bytes);
 
-// Fails when the compressed members together would grow past kMaxStreamBytes.
+// Fails when the compressed members together would grow past the limit.
 std::vector<ZipEntry> list_zip(const FileBytes& archive);
 
 // Checks the CRC. A stored member shares the archive's bytes.

@@ -74,16 +74,17 @@ class Descriptor {
 
 }  // namespace
 
-FileBytes collect_bytes(size_t expected, const std::function<size_t(std::span<std::byte>)>& read) {
+FileBytes collect_bytes(size_t expected, size_t limit, const std::function<size_t(std::span<std::byte>)>& read) {
   std::unique_ptr<std::byte, decltype(&std::free)> buffer(nullptr, std::free);
   size_t size = 0;
   size_t capacity = 0;
   while (true) {
-    if (size > kMaxStreamBytes)
-      fail("the data is past the limit of {} for a pipe or compressed file", format_bytes(kMaxStreamBytes));
+    if (size > limit) {
+      fail("the data is past the limit of {} for a pipe or compressed file", format_bytes(static_cast<int64_t>(limit)));
+    }
     if (size == capacity) {
       // One byte more than expected lets `read` report the end without a second buffer.
-      capacity = std::min(std::max({expected, capacity * 2, size_t{4096}}), kMaxStreamBytes) + 1;
+      capacity = std::min(std::max({expected, capacity * 2, size_t{4096}}), limit) + 1;
       void* grown = std::realloc(buffer.get(), capacity);  // Remaps a large block, with no copy.
       if (grown == nullptr) fail_system("out of host memory for {}", format_bytes(static_cast<int64_t>(capacity)));
       static_cast<void>(buffer.release());
@@ -102,8 +103,9 @@ FileBytes map_file(const fs::path& path) {
   if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
   const size_t size = S_ISREG(status.st_mode) ? status.st_size : 0;
   if (size < kSmallestMapped) {
-    return within(printable(path.native()),
-                  [&] { return collect_bytes(size, [&](std::span<std::byte> target) { return file.read(target); }); });
+    return within(printable(path.native()), [&] {
+      return collect_bytes(size, kMaxStreamBytes, [&](std::span<std::byte> target) { return file.read(target); });
+    });
   }
   void* memory = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (memory == MAP_FAILED) fail_on("map", path, errno);

@@ -24,10 +24,10 @@ struct FileBytes {
 // A file that cannot be opened is bad input.
 FileBytes map_file(const std::filesystem::path& path);
 
-constexpr size_t kMaxStreamBytes = size_t{2} << 30;  // From a pipe, or out of a compressed file.
+constexpr size_t kMaxStreamBytes = size_t{1} << 30;  // From a pipe or a gzipped file, whose size is not known ahead.
 
-// Calls `read` to fill free space until it returns 0. `expected` is a guess at the total. Fails past kMaxStreamBytes.
-FileBytes collect_bytes(size_t expected, const std::function<size_t(std::span<std::byte>)>& read);
+// Calls `read` to fill free space until it returns 0. `expected` is a guess at the total. Fails past `limit`.
+FileBytes collect_bytes(size_t expected, size_t limit, const std::function<size_t(std::span<std::byte>)>& read);
 
 void make_folders(const std::filesystem::path& path);
 

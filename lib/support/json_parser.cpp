@@ -13,7 +13,7 @@ namespace gradc {
 namespace {
 
 constexpr size_t kMaxNesting = 128;
-constexpr size_t kMaxValues = 20'000'000;  // Keys count too.
+constexpr size_t kMaxValues = 10'000'000;  // Keys count too.
 constexpr size_t kFewKeys = 16;            // Up to here a scan for a duplicate beats a hash set.
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kBareWords = {

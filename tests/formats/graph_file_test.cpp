@@ -77,6 +77,7 @@ TEST_CASE("a bad graph names the file, the place and the cause") {
     check_refused(R"({"inputs": {"x": )" + tensor + "}}", part);
   };
   check_tensor(R"({"data": 1, "normal": [0, 1]})", "two sources");
+  check_tensor(R"({"shape": [2, 2], "data": [1, 2, 3]})", "3 values do not fit");
   check_tensor("[[1, 2], [3]]", "ragged");
   check_tensor(R"([[1, "2"]])", "at [0, 1]: expected a number");
   check_tensor(R"({"shape": [-1]})", "negative");
@@ -134,7 +135,7 @@ TEST_CASE("a block's further outputs are carried and named, and an output may it
 TEST_CASE("a bad use of a block is refused") {
   const auto check_use = [](const std::string& use, const char* part) {
     check_refused(R"({"blocks": {
-      "pass": {"args": ["x"], "dims": {"size": null}, "nodes": {"y": {"op": "f", "args": ["typo"]}}, "outputs": ["y"]},
+      "pass": {"args": ["x"], "dims": {"size": null}, "nodes": {"y": {"op": "f", "args": ["x"]}}, "outputs": ["y"]},
       "loop": {"nodes": {"y": {"block": "loop"}}, "outputs": ["y"]},
       "wide": {"args": ["x"], "nodes": {"y": {"block": "pass", "args": [1], "dims": {"size": 1}, "repeat": 1e6}}, "outputs": ["y"]}},
       "nodes": {"n": )" +
@@ -145,8 +146,9 @@ TEST_CASE("a bad use of a block is refused") {
   check_use(R"({"block": "pass"})", "takes 1 argument (x), not 0");
   check_use(R"({"block": "pass", "args": [1]})", "needs a value for 'size'");
   check_use(R"({"block": "pass", "args": [1], "dims": {"sise": 1}})", "did you mean 'size'");
-  check_use(R"({"block": "pass", "args": [1], "dims": {"size": 1}, "repeat": 2})",
-            "line 2: node 'n.0': unknown name 'typo'");
+  check_refused(
+      R"({"blocks": {"b": {"args": ["image"], "nodes": {"y": {"op": "f", "args": ["imag"]}}, "outputs": "y"}}})",
+      "block 'b': line 1: node 'y': unknown name 'imag' (did you mean 'image'?)");
   check_use(R"({"block": "pass", "args": [1], "dims": {"size": 1}, "repeat": "n"})", "must be a number");
   check_use(R"({"block": "loop"})", "uses itself");
   check_use(R"({"block": "wide", "args": [1], "repeat": 1e6})", "past the limit");

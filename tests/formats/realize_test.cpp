@@ -60,6 +60,7 @@ TEST_CASE("lists and numbers take the declared shape") {
   check_fails([&] { give("1", rows); }, "dimension 'n' has no value");
   check_fails([&] { give("{}", rows); }, "it has no value");
   check_fails([] { give("[1, 2.5]", declare("[2]", DType::I32)); }, "element 1 is 2.5");
+  check_fails([] { give("[9223372036854775808]", declare("[1]", DType::I64)); }, "out of range");
   check_fails([] { give("256", declare("[2]", DType::U8)); }, "u8 cannot hold 256");
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/scratch.h"
 #include "support/json.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {
@@ -57,6 +58,10 @@ TEST_CASE("JSON numbers are exact") {
 
 TEST_CASE("written JSON is valid and cannot drive a terminal") {
   CHECK(Json("\x1b[2J\"\\\n\xc2\x9b\xff").dump() == R"("\u001b[2J\"\\\n\u009b\ufffd")");
+}
+
+TEST_CASE("a message is valid UTF-8 whatever it quotes") {
+  CHECK(printable("é\xff\xc2\x9b\xe2\x82") == R"(é\xff\u009b\xe2\x82)");
 }
 
 TEST_CASE("bad JSON names the place and the cause") {
