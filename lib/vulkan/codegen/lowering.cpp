@@ -1,0 +1,28 @@
+#include "vulkan/codegen/lowering.h"
+
+namespace gradc::vulkan {
+
+Lowering lower_kernel(const Kernel& kernel, bool may_fail, const Capabilities& device) {
+  Lowering lowering(device);
+  if (kernel.is_commit) {
+    lower(std::get<MapKernel>(kernel.work), lowering, may_fail);
+  } else {
+    std::visit([&](const auto& work) { lower(work, lowering); }, kernel.work);
+  }
+  return lowering;
+}
+
+Target target_for(const Capabilities& device) {
+  Target target;
+  target.alignment = 256;
+  target.largest_block = device.max_allocation;
+  target.overlaps_kernels = true;
+  target.longest_row = int64_t{1} << 16;
+  target.rows_to_fill = int64_t{2} * device.compute_units;
+  target.shortest_split_row = int64_t{1} << 13;
+  target.guards_in_contractions = true;
+  target.has_attention = [device](const AttentionShape& shape) { return has_attention_kernel(shape, device); };
+  return target;
+}
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,123 @@
+#include "vulkan/codegen/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tensor/shape.h"
+#include "vulkan/capabilities.h"
+
+namespace gradc::vulkan {
+namespace {
+
+// Times are in cycles of a compute unit.
+constexpr double kLoadLatency = 600;
+constexpr double kDispatch = 3500;     // With its barrier.
+constexpr double kBytesPerCycle = 24;  // From the last cache to one compute unit.
+// A longer run of additions loses accuracy, and lavapipe ends a thread's loops after 65,535 iterations.
+constexpr int64_t kLongestSum = int64_t{1} << 15;
+
+bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
+  const bool is_wide = shape.dtype == DType::F64;
+  if (tiling.uses_matrices && !device.has_matrices(shape.dtype)) return false;
+  if (is_wide && tiling.part_rows * tiling.part_columns > 32) return false;
+  const int quads = tiling.shared_quads(device.subgroup_size, shape.a_along_depth, shape.b_along_depth);
+  return tiling.threads(device.subgroup_size) <= device.max_threads &&
+         quads * (is_wide ? 32 : 16) <= device.shared_bytes;
+}
+
+double cycles_as_rows(const ProductShape& shape, const Capabilities& device) {
+  const auto results = static_cast<double>(shape.batch * shape.rows * shape.columns);
+  const bool reads_quads = shape.is_vectorized && shape.a_along_depth && shape.b_along_depth;
+  const double each = static_cast<double>(shape.depth) * (reads_quads ? 0.2 : 0.4) + 0.5;
+  return 2 * kLoadLatency + results * each / std::min<double>(results, device.compute_units);
+}
+
+double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, const Capabilities& device) {
+  const Tiling& tiling = *plan.tiling;
+  const int64_t groups =
+      shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns) * plan.splits;
+  const int threads = tiling.threads(device.subgroup_size);
+  const int sums = tiling.rows * tiling.columns * tiling.slices / threads;
+  const int resident = std::clamp(65536 / (threads * (sums + 64)), 1, 8);
+  const auto queued = static_cast<double>(ceil_div(groups, device.compute_units));
+  const double rounds = std::ceil(queued / resident);
+
+  const double arithmetic = tiling.rows * tiling.columns * tiling.depth / tiling.rate;
+  const auto bytes = static_cast<double>(size_of(shape.dtype)) * (tiling.rows + tiling.columns) * tiling.depth;
+  const double step = std::max(arithmetic, bytes / kBytesPerCycle);
+  // A workgroup alone cannot hide its loads and barriers, or with few threads fill the arithmetic units.
+  const double lone_step =
+      std::max(kLoadLatency, arithmetic * (threads >= 256 ? 1.1 : 1.3 * 128 / std::min(threads, 128)));
+  const double stores = 4.0 * tiling.rows * tiling.columns / kBytesPerCycle;
+  double cycles = static_cast<double>(plan.steps) * std::max(queued * step, rounds * lone_step) +
+                  rounds * 2 * kLoadLatency + queued * stores;
+  if (plan.splits > 1) {
+    const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
+    cycles += kDispatch + 2 * kLoadLatency + 4 * partial_sums / (kBytesPerCycle * device.compute_units);
+  }
+  return cycles;
+}
+
+}  // namespace
+
+int Tiling::threads(int subgroup_size) const {
+  return rows / part_rows * (columns / part_columns) * slices * (uses_matrices ? subgroup_size : 1);
+}
+
+int Tiling::shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const {
+  if (!uses_matrices) {
+    return std::max(stages * depth * ((rows + columns) / 4 + 2), slices > 1 ? slices * rows * columns / 4 : 0);
+  }
+  const auto operand = [&](int size, bool along_depth) {
+    return along_depth ? size * (depth / 8 + 1) : depth * (size / 8 + 1);
+  };
+  const int strips = threads(subgroup_size) / subgroup_size * 16 * 9;
+  return std::max(stages * (operand(rows, a_along_depth) + operand(columns, b_along_depth)), strips);
+}
+
+const std::vector<Tiling>& all_tilings() {
+  static const std::vector<Tiling> tilings = {
+      // clang-format off
+      // matrices  tile         part    slices stages rate
+      {false,  128, 128, 16,   8,  8,   1,     2,     95},
+      {false,  128,  64, 16,   8,  8,   1,     2,     88},
+      {false,   64, 128, 16,   8,  8,   1,     2,     88},
+      {false,   64,  64, 16,   8,  4,   1,     2,     70},
+      {false,   32, 128, 16,   4,  8,   1,     2,     65},
+      {false,   32,  32, 64,   4,  4,   4,     2,     50},
+      {false,   32,  32, 16,   4,  4,   1,     2,     45},
+      {false,   16,  32, 64,   4,  4,   4,     2,     40},
+      {true,   128, 256, 32,  64, 64,   1,     1,    750},
+      {true,   128, 128, 32,  64, 64,   1,     2,    600},
+      {true,    64, 128, 32,  32, 64,   1,     2,    450},
+      {true,    64,  64, 64,  32, 32,   1,     2,    350},
+      {true,    32,  64, 64,  16, 32,   1,     2,    200},
+      // clang-format on
+  };
+  return tilings;
+}
+
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device) {
+  ProductPlan best;
+  double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, device) : std::numeric_limits<double>::infinity();
+  const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
+  const int64_t fewest_splits = ceil_div(shape.depth, kLongestSum);
+  const int64_t most_splits =
+      std::max(fewest_splits, std::min<int64_t>(8 * device.compute_units, (int64_t{1} << 26) / result_bytes));
+  for (const Tiling& tiling : device.tilings) {
+    if (!fits(tiling, shape, device)) continue;
+    const int64_t all_steps = ceil_div(shape.depth, tiling.depth);
+    for (int64_t splits = fewest_splits; splits <= std::min(most_splits, all_steps); splits += 1 + splits / 32) {
+      const int64_t steps = ceil_div(all_steps, splits);
+      const ProductPlan plan{tiling, ceil_div(all_steps, steps), steps};
+      if (const double cycles = cycles_in_tiles(plan, shape, device); cycles < least) {
+        least = cycles;
+        best = plan;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace gradc::vulkan

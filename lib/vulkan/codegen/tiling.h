@@ -1,0 +1,45 @@
+// How a product is cut among workgroups: a table of tile shapes, and a cost model that picks one. The choice depends
+// only on the product and the device, so results repeat.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tensor/dtype.h"
+
+namespace gradc::vulkan {
+
+struct Capabilities;
+
+struct Tiling {
+  bool uses_matrices;
+  int rows, columns, depth;     // Of a workgroup's tile, and of each step.
+  int part_rows, part_columns;  // The sums of one thread, or with matrix units of one subgroup.
+  int slices;                   // Sets of threads that share each step's depth.
+  int stages;                   // Steps that shared memory holds.
+  double rate;                  // Multiply-adds in a cycle of one busy compute unit, as measured.
+
+  int threads(int subgroup_size) const;
+  // In units of 16 bytes, or for f64 of 32. Matrix operands keep their direction, which decides their padding.
+  int shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const;
+};
+
+const std::vector<Tiling>& all_tilings();
+
+struct ProductShape {
+  DType dtype;
+  int64_t batch, rows, columns, depth;
+  bool a_along_depth, b_along_depth;  // Which way each operand runs in memory.
+  bool is_vectorized;                 // Whether both can be read 16 bytes at a time.
+};
+
+struct ProductPlan {
+  std::optional<Tiling> tiling;  // None where each result is best done as a row's reduction.
+  int64_t splits = 1;            // Of the depth, among workgroups whose sums a second dispatch adds.
+  int64_t steps = 1;             // In each split.
+};
+
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device);
+
+}  // namespace gradc::vulkan

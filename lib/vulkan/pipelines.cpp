@@ -1,0 +1,154 @@
+#include "vulkan/pipelines.h"
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <thread>
+#include <unordered_set>
+
+#include "support/error.h"
+#include "vulkan/codegen/shader_library.h"
+#include "vulkan/spirv.h"
+
+namespace gradc::vulkan {
+namespace {
+
+constexpr size_t kMostInMemory = 512;
+constexpr size_t kMostOnDisk = 4096;
+constexpr std::string_view kBuilding = "building a pipeline";
+
+// What the disk cache holds for a shader.
+struct Entry {
+  Module module;
+  std::string driver_code;
+};
+
+using EntryHeader = std::array<uint32_t, 3>;
+
+std::string serialize(const Entry& entry) {
+  const std::vector<uint32_t>& words = entry.module.words;
+  const EntryHeader header = {entry.module.threads, entry.module.push_constant_bytes,
+                              static_cast<uint32_t>(words.size())};
+  return std::string(reinterpret_cast<const char*>(header.data()), sizeof header)
+      .append(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t))
+      .append(entry.driver_code);
+}
+
+std::optional<Entry> deserialize(std::string_view bytes) {
+  EntryHeader header{};
+  if (bytes.size() < sizeof header) return std::nullopt;
+  std::memcpy(header.data(), bytes.data(), sizeof header);
+  bytes.remove_prefix(sizeof header);
+  const size_t code_bytes = header[2] * sizeof(uint32_t);
+  if (bytes.size() < code_bytes) return std::nullopt;
+  Entry entry{{std::vector<uint32_t>(header[2]), header[0], header[1]}, std::string(bytes.substr(code_bytes))};
+  std::memcpy(entry.module.words.data(), bytes.data(), code_bytes);
+  return entry;
+}
+
+std::string identity_of(const Adapter& adapter) {
+  const VkPhysicalDeviceProperties& device = adapter.properties;
+  const std::string_view uuid(reinterpret_cast<const char*>(device.pipelineCacheUUID), VK_UUID_SIZE);
+  std::string library;
+  for (const ShaderFile& file : shader_files()) library += file.text;
+  return fmt::format("{:x} {:x} {:x} {:x} {:x} {}\n", device.vendorID, device.deviceID, device.driverVersion,
+                     fingerprint(uuid), fingerprint(library), GRADC_GLSLANG_MAJOR);
+}
+
+template <class Work>
+void in_parallel(size_t count, const Work& work) {
+  std::atomic<size_t> next = 0;
+  const auto drain = [&] {
+    for (size_t i = 0; (i = next++) < count;) work(i);
+  };
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min<size_t>(count, std::thread::hardware_concurrency()); ++i) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, drain));
+  }
+  drain();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+}  // namespace
+
+Pipelines::Pipelines(const Context& context, DiskCache disk)
+    : context_(context), disk_(std::move(disk)), identity_(identity_of(context.adapter())) {
+  const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                  static_cast<uint32_t>(context.capabilities().push_constant_bytes)};
+  auto info = structure<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  info.pushConstantRangeCount = 1;
+  info.pPushConstantRanges = &range;
+  layout_ = context.create(context.vk.CreatePipelineLayout, context.vk.DestroyPipelineLayout, info, kBuilding);
+}
+
+std::vector<std::shared_ptr<const Pipeline>> Pipelines::get(const std::vector<const Shader*>& shaders) {
+  if (by_source_.size() > kMostInMemory) {
+    std::erase_if(by_source_, [](const auto& each) { return each.second.use_count() == 1; });
+  }
+  std::vector<const Shader*> missing;
+  std::unordered_set<std::string_view> seen;
+  for (const Shader* shader : shaders) {
+    if (!by_source_.contains(shader->source) && seen.insert(shader->source).second) missing.push_back(shader);
+  }
+  std::vector<std::shared_ptr<const Pipeline>> built(missing.size());
+  in_parallel(missing.size(), [&](size_t i) { built[i] = std::make_shared<Pipeline>(build(*missing[i])); });
+  for (size_t i = 0; i < missing.size(); ++i) by_source_[missing[i]->source] = built[i];
+  if (compiled_ >= next_trim_) {
+    disk_.trim(kMostOnDisk);
+    next_trim_ = compiled_ + static_cast<int>(kMostOnDisk / 4);
+  }
+
+  std::vector<std::shared_ptr<const Pipeline>> pipelines;
+  pipelines.reserve(shaders.size());
+  for (const Shader* shader : shaders) pipelines.push_back(by_source_.at(shader->source));
+  return pipelines;
+}
+
+Pipeline Pipelines::build(const Shader& shader) {
+  const DeviceFunctions& vk = context_.vk;
+  const Capabilities& device = context_.capabilities();
+  const std::string key = identity_ + shader.source;
+  const std::optional<Entry> cached = deserialize(disk_.find(key).value_or(""));
+  Entry entry = cached ? *cached : Entry{compile_shader(shader), {}};
+  ensure(std::cmp_less_equal(entry.module.threads, device.max_threads) &&
+             std::cmp_less_equal(entry.module.push_constant_bytes, device.push_constant_bytes),
+         "a shader is within the device's limits");
+
+  auto module_info = structure<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
+  module_info.codeSize = entry.module.words.size() * sizeof(uint32_t);
+  module_info.pCode = entry.module.words.data();
+  const auto module = context_.create(vk.CreateShaderModule, vk.DestroyShaderModule, module_info, kBuilding);
+  auto cache_info = structure<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
+  cache_info.initialDataSize = entry.driver_code.size();
+  cache_info.pInitialData = entry.driver_code.data();
+  const auto cache = context_.create(vk.CreatePipelineCache, vk.DestroyPipelineCache, cache_info, kBuilding);
+
+  auto info = structure<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  info.layout = layout();
+  info.stage = structure<VkPipelineShaderStageCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO);
+  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  info.stage.module = module.get();
+  info.stage.pName = "main";
+  auto subgroups = structure<VkPipelineShaderStageRequiredSubgroupSizeCreateInfo>(
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO);
+  subgroups.requiredSubgroupSize = device.subgroup_size;
+  if (shader.uses_subgroups) {
+    chain(info.stage, subgroups);
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  }
+  VkPipeline handle = VK_NULL_HANDLE;
+  check(vk.CreateComputePipelines(context_.device(), cache.get(), 1, &info, nullptr, &handle), kBuilding);
+  Pipeline pipeline{context_.own(handle, vk.DestroyPipeline), entry.module.push_constant_bytes};
+  if (cached) return pipeline;
+
+  ++compiled_;
+  size_t size = 0;
+  check(vk.GetPipelineCacheData(context_.device(), cache.get(), &size, nullptr), kBuilding);
+  entry.driver_code.resize(size);
+  check(vk.GetPipelineCacheData(context_.device(), cache.get(), &size, entry.driver_code.data()), kBuilding);
+  entry.driver_code.resize(size);
+  disk_.store(key, serialize(entry));
+  return pipeline;
+}
+
+}  // namespace gradc::vulkan

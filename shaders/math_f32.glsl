@@ -1,0 +1,117 @@
+// What real.glsl needs to know about float.
+
+bool has_sign_bit(float x) { return floatBitsToInt(x) < 0; }
+float with_sign_of(float magnitude, float x) {
+  return uintBitsToFloat((floatBitsToUint(magnitude) & 0x7fffffffu) | (floatBitsToUint(x) & 0x80000000u));
+}
+// The leading half of the digits, so that the product of two is exact.
+float high_half(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
+// The integer n, from n + ROUNDER.
+int rounded_integer(float shifted) { return floatBitsToInt(shifted) - 0x4b400000; }
+// x * 2^n, for a normal 2^n.
+precise float shifted(float x, int n) { return x * intBitsToFloat((n + 127) << 23); }
+
+// A finite |x| as significand * 2^exponent.
+uint64_t significand_of(float x, out int exponent) {
+  const uint bits = floatBitsToUint(abs(x));
+  exponent = max(int(bits >> 23), 1) - 150;
+  return uint64_t((bits & 0x7fffffu) | (bits >= 0x800000u ? 0x800000u : 0u));
+}
+
+// A positive x as fraction * 2^exponent, with the fraction between sqrt(1/2) and sqrt(2).
+float fraction_of(float x, out int exponent) {
+  const bool is_subnormal = floatBitsToInt(x) < 0x800000;
+  const int bits = floatBitsToInt(is_subnormal ? float(floatBitsToInt(x)) : x);
+  const int power = (bits - 0x3f3504f3) >> 23;
+  exponent = power - (is_subnormal ? 149 : 0);
+  return intBitsToFloat(bits - (power << 23));
+}
+
+// A GPU multiplies by a reciprocal, so 6 / 3 may miss 2. One Newton step on the exact residual repairs that.
+float divide(float a, float b) {
+  precise float rough = a / b;
+#if IS_SOFTWARE
+  return rough;
+#else
+  precise float refined = fma(fma(-b, rough, a), 1.0 / b, rough);
+  return abs(refined) < INFINITY && rough != 0.0 ? refined : rough;
+#endif
+}
+
+float square_root(float x) {
+  precise float rough = sqrt(x);
+#if !IS_SOFTWARE
+  precise float refined = fma(fma(-rough, rough, x), 0.5 / rough, rough);
+  if (refined < INFINITY) rough = refined;
+#endif
+  return x < 0.0 ? NAN : rough;
+}
+
+// Polynomials are Chebyshev fits over the stated range.
+
+// (exp(t) - 1 - t) / t^2, for |t| <= 0.35.
+float exp_series(float t) {
+  precise float p = 0.0013926919;
+  p = fma(p, t, 0.008363767);
+  p = fma(p, t, 0.04166655);
+  p = fma(p, t, 0.16666573);
+  return fma(p, t, 0.5);
+}
+
+// (2 atanh(s) - 2 s) / s^3, for t = s^2 <= 0.03.
+float log_series(float t) {
+  precise float p = 0.23352413;
+  p = fma(p, t, 0.28550008);
+  p = fma(p, t, 0.4000013);
+  return fma(p, t, 0.6666667);
+}
+
+// (sin(r) - r) / r^3, for t = r^2 <= 0.63.
+float sin_series(float t) {
+  precise float p = 2.724341e-06;
+  p = fma(p, t, -0.00019840036);
+  p = fma(p, t, 0.008333332);
+  return fma(p, t, -0.16666667);
+}
+
+// (cos(r) - 1) / r^2, for t = r^2 <= 0.63.
+float cos_series(float t) {
+  precise float p = 2.4456634e-05;
+  p = fma(p, t, -0.0013887533);
+  p = fma(p, t, 0.04166665);
+  return fma(p, t, -0.5);
+}
+
+// erf(x) / x, for t = x^2 <= 1.
+float erf_series(float t) {
+  precise float p = 7.875875e-05;
+  p = fma(p, t, -0.00080168643);
+  p = fma(p, t, 0.0051890872);
+  p = fma(p, t, -0.026854211);
+  p = fma(p, t, 0.11283594);
+  p = fma(p, t, -0.37612626);
+  return fma(p, t, 1.1283791);
+}
+
+// erfc(x) exp(x^2), for t = (x - 2) / (x + 2) and 1 <= x <= 4.
+float erfc_series(float t) {
+  precise float p = -0.0008379754;
+  p = fma(p, t, 0.00681114);
+  p = fma(p, t, 0.0037323718);
+  p = fma(p, t, -0.07896831);
+  p = fma(p, t, 0.2416582);
+  p = fma(p, t, -0.42718598);
+  return fma(p, t, 0.25539568);
+}
+
+#define real float
+#define LOG2_E 1.442695
+#define LN2_HIGH 0.69314575
+#define LN2_LOW 1.4286068e-06
+#define HALF_PI 1.5707964
+#define HALF_PI_PARTS vec4(1.5703125, 0.0004837513, 7.5495336e-08, 2.563344e-12)
+#define FEW_TURNS 6000.0
+#define ROUNDER 12582912.0
+#define EXP_LIMIT 105.0
+#define ERF_LIMIT 4.0
+#include "real.glsl"

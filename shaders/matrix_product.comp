@@ -1,0 +1,157 @@
+// A tiled product on the matrix units. Each subgroup keeps PART_ROWS x PART_COLUMNS sums. Operands go from memory to
+// registers a step ahead, and from there to shared memory in the direction that they came: either way can be read as a
+// matrix. With one stage of shared memory, the next step is stored while the last matrices of this one multiply.
+
+#include "matrices.glsl"
+#include "tile.glsl"
+
+#define DOWN (PART_ROWS / 16)
+#define ACROSS (PART_COLUMNS / 16)
+
+#define A_PITCH (A_FAST + 1)
+#define B_PITCH (B_FAST + 1)
+#define B_START (A_SLOW * A_PITCH)
+#define STAGE (B_START + B_SLOW * B_PITCH)
+shared uvec4 tiles[SHARED_QUADS];
+
+// load_a(row, depth) and load_b(column, depth) give the bits of A_LANES or B_LANES elements: eight, or one.
+#pragma gradc operands
+
+#define A_FETCHES FETCHES(A_FAST, A_SLOW, A_ACROSS)
+#define B_FETCHES FETCHES(B_FAST, B_SLOW, B_ACROSS)
+uvec4 fetched_a[A_FETCHES];
+uvec4 fetched_b[B_FETCHES];
+
+// `at` is the element and the line in the tile.
+uvec4 fetch_a(ivec2 at, Index depth) {
+  if (A_ALONG_DEPTH != 0) return load_a(clamp_row(first_row + at.y, 1), depth + at.x);
+  return load_a(clamp_row(first_row + at.x, A_LANES), depth + at.y);
+}
+uvec4 fetch_b(ivec2 at, Index depth) {
+  if (B_ALONG_DEPTH != 0) return load_b(clamp_column(first_column + at.y, 1), depth + at.x);
+  return load_b(clamp_column(first_column + at.x, B_LANES), depth + at.y);
+}
+
+void fetch(Index depth) {
+  UNROLLED(n, A_FETCHES) {
+    const ivec2 at = fetched_run(n, A_FAST, A_SLOW, A_ACROSS) * ivec2(8, 1);
+    fetched_a[n] = fetch_a(at, depth);
+    UNROLLED(i, 8 - A_LANES) fetched_a[n][(i + 1) / 2] |= fetch_a(at + ivec2(i + 1, 0), depth).x << (i + 1) % 2 * 16;
+  }
+  UNROLLED(n, B_FETCHES) {
+    const ivec2 at = fetched_run(n, B_FAST, B_SLOW, B_ACROSS) * ivec2(8, 1);
+    fetched_b[n] = fetch_b(at, depth);
+    UNROLLED(i, 8 - B_LANES) fetched_b[n][(i + 1) / 2] |= fetch_b(at + ivec2(i + 1, 0), depth).x << (i + 1) % 2 * 16;
+  }
+}
+
+void stash(int start) {
+  UNROLLED(n, A_FETCHES) {
+    const ivec2 at = fetched_run(n, A_FAST, A_SLOW, A_ACROSS);
+    tiles[start + at.y * A_PITCH + at.x] = fetched_a[n];
+  }
+  UNROLLED(n, B_FETCHES) {
+    const ivec2 at = fetched_run(n, B_FAST, B_SLOW, B_ACROSS);
+    tiles[start + B_START + at.y * B_PITCH + at.x] = fetched_b[n];
+  }
+}
+
+int part_row, part_column;
+MatrixA a[DOWN];
+MatrixB b[ACROSS];
+Sums sums[DOWN][ACROSS];
+
+void read_matrices(int start, int depth) {
+  UNROLLED(i, DOWN) {
+    const int row = part_row + 16 * i;
+#if A_ALONG_DEPTH
+    coopMatLoad(a[i], tiles, start + row * A_PITCH + depth / 8, A_PITCH, BY_ROWS);
+#else
+    coopMatLoad(a[i], tiles, start + depth * A_PITCH + (row >> 3), A_PITCH, BY_COLUMNS);
+#endif
+  }
+  UNROLLED(j, ACROSS) {
+    const int column = part_column + 16 * j;
+#if B_ALONG_DEPTH
+    coopMatLoad(b[j], tiles, start + B_START + column * B_PITCH + depth / 8, B_PITCH, BY_COLUMNS);
+#else
+    coopMatLoad(b[j], tiles, start + B_START + depth * B_PITCH + (column >> 3), B_PITCH, BY_ROWS);
+#endif
+  }
+}
+
+void multiply() {
+  UNROLLED(i, DOWN) {
+    UNROLLED(j, ACROSS) sums[i][j] = coopMatMulAdd(a[i], b[j], sums[i][j]);
+  }
+}
+
+// Which thread holds which sum is the driver's secret, so the epilogue gets them through shared memory, in strips of
+// 16 x 32.
+#define STRIP_PITCH 9
+int strip_start, strip_row, strip_column;
+
+ivec2 place_in_strip(int item) {
+  const int element = (item * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * LANES;
+  return ivec2(element >> 5, element & 31);
+}
+
+float sum_at(ivec2 at, int lane) {
+  const uvec4 quad = tiles[strip_start + at.x * STRIP_PITCH + (at.y >> 2)];
+  return uintBitsToFloat(LANES == 4 ? quad[lane] : tiles[strip_start + at.x * STRIP_PITCH + (at.y >> 2)][at.y & 3]);
+}
+float strip[ITEMS][LANES];
+#define SUM_OF(item, lane) strip[item][lane]
+
+Position position_of(int item) {
+  const ivec2 at = place_in_strip(item);
+  return position_in_tile(strip_row + at.x, strip_column + at.y);
+}
+
+void main() {
+  find_tile();
+  part_row = int(gl_SubgroupID % (TILE_ROWS / PART_ROWS)) * PART_ROWS;
+  part_column = int(gl_SubgroupID / (TILE_ROWS / PART_ROWS)) * PART_COLUMNS;
+  UNROLLED(i, DOWN) {
+    UNROLLED(j, ACROSS) sums[i][j] = Sums(0.0);
+  }
+
+  fetch(first_depth);
+  stash(0);
+  barrier();
+  int start = 0;
+  [[dont_unroll]] for (int step = 1; step < STEPS; ++step) {
+    fetch(first_depth + Index(step) * TILE_DEPTH);
+    UNROLLED(k, TILE_DEPTH / 16) {
+      read_matrices(start, 16 * k);
+      if (k == TILE_DEPTH / 16 - 1) {
+        if (STAGES == 1) barrier();
+        start = (STAGES - 1) * STAGE - start;
+        stash(start);
+      }
+      multiply();
+    }
+    barrier();
+  }
+  UNROLLED(k, TILE_DEPTH / 16) {
+    read_matrices(start, 16 * k);
+    multiply();
+  }
+  barrier();
+
+  strip_start = int(gl_SubgroupID) * 16 * STRIP_PITCH;
+  UNROLLED(i, DOWN) {
+    UNROLLED(j, ACROSS / 2) {
+      strip_row = part_row + 16 * i;
+      strip_column = part_column + 32 * j;
+      coopMatStore(sums[i][2 * j], tiles, strip_start, STRIP_PITCH, BY_ROWS);
+      coopMatStore(sums[i][2 * j + 1], tiles, strip_start + 4, STRIP_PITCH, BY_ROWS);
+      subgroup_barrier();
+      UNROLLED(item, ITEMS) {
+        UNROLLED(lane, LANES) strip[item][lane] = sum_at(place_in_strip(item), lane);
+      }
+      subgroup_barrier();
+#pragma gradc epilogue
+    }
+  }
+}
