@@ -67,8 +67,8 @@ HWY_INLINE Floats power_of_two(Ints biased_exponent) { return from_bits(hn::Shif
 
 // factor * exp(r), for a power of two.
 HWY_INLINE Floats exp_reduced(Floats r, float factor) {
-  return polynomial(r, 0.00831247971F * factor, 0.0418905531F * factor, 0.166671163F * factor, 0.499992288F * factor,
-                    factor, factor);
+  return polynomial(r, 0.00138825076F * factor, 0.00836658048F * factor, 0.0416672018F * factor, 0.166665432F * factor,
+                    0.499999981F * factor, factor, factor);
 }
 
 HWY_INLINE Floats expm1_reduced(Floats r) {

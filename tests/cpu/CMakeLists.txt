@@ -1,0 +1,1 @@
+gradc_suite(cpu gradc_cpu)

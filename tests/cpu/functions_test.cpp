@@ -1,0 +1,116 @@
+// The vector functions of f32 against the C library's in f64.
+#include <doctest/doctest.h>
+
+#include <bit>
+#include <cmath>
+
+#include "rig.h"
+
+namespace gradc::test {
+namespace {
+
+const Values kSpecials = {0.0,      -0.0,      1,   -1,       0.5,       -0.5,           1.5,    2.5,
+                          INFINITY, -INFINITY, NAN, 0x1p-149, -0x1p-149, 0x1.fffffep127, 88.72F, -103.9F};
+
+// The special values, a sweep of every exponent, and a denser one where the functions bend.
+Values samples() {
+  Values values = kSpecials;
+  for (uint64_t bits = 0; bits < uint64_t{1} << 32; bits += 200003)
+    values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  for (const double x : Random(3).reals(20000)) values.push_back(static_cast<float>(12 * x * std::abs(x)));
+  return values;
+}
+
+double error_in_ulps(double got, double exact) {
+  const auto nearest = static_cast<float>(exact);
+  if (std::isnan(exact)) return std::isnan(got) ? 0 : INFINITY;
+  if (got == nearest) return std::signbit(got) == std::signbit(nearest) ? 0 : INFINITY;
+  if (!std::isfinite(got) || !std::isfinite(nearest)) return INFINITY;
+  return std::abs(got - exact) / std::ldexp(1, std::max(std::ilogb(exact), -126) - 23);
+}
+
+Values mapped(const std::string& instruction_set, Function function, const Values& a, const Values& b = {}) {
+  Rig rig(instruction_set);
+  BodyBuilder builder;
+  const int32_t x = builder.load(rig.access(rig.add(DType::F32, a), {1}));
+  const int32_t y = b.empty() ? -1 : builder.load(rig.access(rig.add(DType::F32, b), {1}));
+  const BufferId result = rig.add_output(DType::F32, std::ssize(a));
+  builder.store(rig.access(result, {1}), builder.convert(builder.apply(function, x, y), DType::F32));
+  rig.run({MapKernel{{std::ssize(a)}, builder.body}});
+  return rig.read(result);
+}
+
+TEST_CASE("functions of one float are within 3 units in the last place") {
+  using enum Function;
+  const std::vector<std::pair<Function, double (*)(double)>> functions = {
+      {Abs, std::fabs},
+      {Sqrt, std::sqrt},
+      {Exp, std::exp},
+      {Log, std::log},
+      {Expm1, std::expm1},
+      {Log1p, std::log1p},
+      {Sin, std::sin},
+      {Cos, std::cos},
+      {Tanh, std::tanh},
+      {Erf, std::erf},
+      {Floor, std::floor},
+      {Ceil, std::ceil},
+      {Round, std::nearbyint},
+      {Neg, [](double x) { return -x; }},
+      {Sign, [](double x) { return static_cast<double>((x > 0) - (x < 0)); }},
+      {Rsqrt, [](double x) { return 1 / std::sqrt(x); }},
+      {Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }}};
+  const Values inputs = samples();
+  for (const std::string& instruction_set : kInstructionSets) {
+    for (const auto& [function, exact] : functions) {
+      const Values results = mapped(instruction_set, function, inputs);
+      std::pair<double, double> worst;
+      for (size_t i = 0; i < inputs.size(); ++i)
+        worst = std::max(worst, {error_in_ulps(results[i], exact(inputs[i])), inputs[i]});
+      const std::string name(name_of(function));
+      INFO(name, " at ", worst.second, " on '", instruction_set, "'");
+      CHECK(worst.first <= 3);
+    }
+  }
+}
+
+TEST_CASE("max, min and comparisons treat NaN as specified") {
+  Values a;
+  Values b;
+  for (const double x : kSpecials) {
+    a.insert(a.end(), kSpecials.size(), x);
+    b.insert(b.end(), kSpecials.begin(), kSpecials.end());
+  }
+  const std::vector<std::pair<Function, double (*)(double, double)>> functions = {
+      {Function::Max, [](double x, double y) -> double { return std::isunordered(x, y) ? NAN : std::fmax(x, y); }},
+      {Function::Min, [](double x, double y) -> double { return std::isunordered(x, y) ? NAN : std::fmin(x, y); }},
+      {Function::Ne, [](double x, double y) -> double { return x != y; }},
+      {Function::Le, [](double x, double y) -> double { return x <= y; }}};
+  for (const std::string& instruction_set : kInstructionSets) {
+    for (const auto& [function, exact] : functions) {
+      Values expected;
+      for (size_t i = 0; i < a.size(); ++i) expected.push_back(exact(a[i], b[i]));
+      CHECK(largest_difference(mapped(instruction_set, function, a, b), expected) == 0);
+    }
+  }
+}
+
+TEST_CASE("f16 and bf16 round to nearest even, and widen exactly") {
+  const Values inputs = samples();
+  for (const std::string& instruction_set : kInstructionSets) {
+    for (const DType dtype : {DType::F16, DType::BF16}) {
+      Rig rig(instruction_set);
+      BodyBuilder builder;
+      const int32_t x = builder.load(rig.access(rig.add(DType::F32, inputs), {1}));
+      const BufferId result = rig.add_output(DType::F32, std::ssize(inputs));
+      builder.store(rig.access(result, {1}), builder.add({.kind = Instruction::Kind::Narrow,
+                                                          .args = {x, -1, -1},
+                                                          .access = {.dtype = dtype, .element = {}}}));
+      rig.run({MapKernel{{std::ssize(inputs)}, builder.body}});
+      CHECK(largest_difference(rig.read(result), rig.read(rig.add(dtype, inputs))) == 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gradc::test

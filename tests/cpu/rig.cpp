@@ -1,0 +1,207 @@
+#include "rig.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/error.h"
+
+namespace gradc::test {
+namespace {
+
+using Kind = Instruction::Kind;
+
+double rounded(double value, DType dtype) {
+  const Scalar scalar = Scalar::of_real(value).cast_to(dtype);
+  return is_float(dtype) ? scalar.real : static_cast<double>(scalar.integer);
+}
+
+double applied(Function function, double a, double b, double c) {
+  switch (function) {
+    case Function::Neg: return -a;
+    case Function::Abs: return std::abs(a);
+    case Function::Sign: return (a > 0) - (a < 0);
+    case Function::Not: return a == 0;
+    case Function::And: return a != 0 && b != 0;
+    case Function::Add: return a + b;
+    case Function::Sub: return a - b;
+    case Function::Mul: return a * b;
+    case Function::Rem: return std::fmod(a, b);
+    case Function::Max: return std::max(a, b);
+    case Function::Min: return std::min(a, b);
+    case Function::Eq: return a == b;
+    case Function::Ne: return a != b;
+    case Function::Lt: return a < b;
+    case Function::Le: return a <= b;
+    case Function::Where: return a != 0 ? b : c;
+    default: fail("the rig cannot evaluate {}", name_of(function));
+  }
+}
+
+bool is_inside(const Access& access, const Shape& position) {
+  for (const Guard& guard : access.guards) {
+    const int64_t index = value_at(guard.index, position);
+    if (index < 0 || index >= guard.limit) return false;
+  }
+  return true;
+}
+
+double value_of(const Instruction& instruction, const Shape& position, const std::vector<Values>& buffers, double a,
+                double b, double c) {
+  const Access& access = instruction.access;
+  switch (instruction.kind) {
+    case Kind::Constant: return instruction.constant.real;
+    case Kind::Index: return static_cast<double>(value_at(access.element, position));
+    case Kind::Inside: return is_inside(access, position);
+    case Kind::Load:
+    case Kind::Gather:
+      if (!is_inside(access, position)) return 0;
+      return buffers[access.buffer].at(value_at(access.element, position) +
+                                       static_cast<int64_t>(a) * instruction.extent);
+    case Kind::Apply: return rounded(applied(instruction.function, a, b, c), instruction.type);
+    case Kind::Convert: return rounded(a, instruction.type);
+    case Kind::Narrow: return rounded(a, access.dtype);
+    case Kind::Check: return a >= 0 && a < static_cast<double>(instruction.extent) ? a : 0;
+    default: fail("the rig cannot evaluate this instruction");
+  }
+}
+
+}  // namespace
+
+Rig::Rig(const std::string& instruction_set, int threads) : device_(cpu::open_device({threads, instruction_set})) {}
+
+BufferId Rig::add(DType dtype, const Values& values, bool is_param) {
+  const int64_t bytes = std::ssize(values) * size_of(dtype);
+  storage_.push_back(device_->allocate(bytes));
+  dtypes_.push_back(dtype);
+  plan_.buffers.push_back({.home = Buffer::Home::Slot, .bytes = bytes, .index = plan_.program.slots.size()});
+  plan_.program.slots.push_back({"", dtype, {std::ssize(values)}, is_param});
+  const auto buffer = static_cast<BufferId>(storage_.size() - 1);
+  write(buffer, values);
+  return buffer;
+}
+
+void Rig::write(BufferId buffer, const Values& values) {
+  const int64_t size = size_of(dtypes_[buffer]);
+  std::vector<std::byte> bytes(values.size() * size);
+  for (size_t i = 0; i < values.size(); ++i)
+    store_scalar(dtypes_[buffer], Scalar::of_real(values[i]), &bytes[i * size]);
+  device_->write({storage_[buffer].get()}, bytes);
+}
+
+Values Rig::read(BufferId buffer) {
+  const int64_t size = size_of(dtypes_[buffer]);
+  std::vector<std::byte> bytes(plan_.buffers[buffer].bytes);
+  device_->read({storage_[buffer].get()}, bytes);
+  Values values(bytes.size() / size);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = load_scalar(dtypes_[buffer], &bytes[i * size]).real;
+  return values;
+}
+
+Recording& Rig::record(std::vector<Kernel> kernels) {
+  recording_.reset();
+  plan_.kernels = std::move(kernels);
+  std::vector<Location> locations;
+  for (const auto& storage : storage_) locations.push_back({storage.get()});
+  recording_ = device_->record(plan_, locations);
+  return *recording_;
+}
+
+std::vector<Values> Rig::evaluate(const RowKernel& kernel) {
+  std::vector<Values> buffers;
+  for (BufferId buffer = 0; buffer < std::ssize(storage_); ++buffer) buffers.push_back(read(buffer));
+  std::vector<Shape> positions;
+  for_each_position(kernel.space, [&](const Shape& position) { positions.push_back(position); });
+  const size_t count = positions.size();
+  const size_t row = element_count(std::span(kernel.space).subspan(kernel.outer_axes));
+
+  std::vector<Values> values = {Values(count)};  // The first stands for a missing argument.
+  for (const Instruction& instruction : kernel.body.code) {
+    Values result(count);
+    const double* a = values[instruction.args[0] + 1].data();
+    const double* b = values[instruction.args[1] + 1].data();
+    const double* c = values[instruction.args[2] + 1].data();
+    for (size_t i = 0; i < count; ++i) {
+      if (instruction.kind != Kind::Reduce) {
+        result[i] = value_of(instruction, positions[i], buffers, a[i], b[i], c[i]);
+        continue;
+      }
+      result[i] = i % row == 0 ? a[i] : applied(instruction.function, result[i - 1], a[i], 0);
+      if ((i + 1) % row == 0) std::fill_n(&result[i + 1 - row], row, rounded(result[i], instruction.type));
+    }
+    values.push_back(std::move(result));
+  }
+  for (const Store& store : kernel.body.stores) {
+    for (size_t i = 0; i < count; ++i) {
+      buffers[store.access.buffer].at(value_at(store.access.element, positions[i])) =
+          rounded(values[store.value + 1][i], store.access.dtype);
+    }
+  }
+  return buffers;
+}
+
+int32_t BodyBuilder::add(Instruction instruction) {
+  for (const int32_t arg : instruction.args) {
+    if (arg >= 0) instruction.stage = std::max(instruction.stage, body.code[arg].stage);
+  }
+  if (instruction.kind == Kind::Reduce) ++instruction.stage;
+  body.code.push_back(std::move(instruction));
+  return static_cast<int32_t>(body.code.size() - 1);
+}
+
+int32_t BodyBuilder::load(const Access& access) {
+  return add({.kind = Kind::Load, .type = compute_type(access.dtype), .access = access});
+}
+
+int32_t BodyBuilder::constant(DType type, double value) {
+  return add({.type = type, .constant = Scalar::of_real(value)});
+}
+
+int32_t BodyBuilder::apply(Function function, int32_t a, int32_t b, int32_t c) {
+  return add({Kind::Apply, is_comparison(function) ? DType::Bool : type_of(c < 0 ? a : c), function, {a, b, c}});
+}
+
+int32_t BodyBuilder::convert(int32_t value, DType type) {
+  return type == type_of(value) ? value : add({.kind = Kind::Convert, .type = type, .args = {value, -1, -1}});
+}
+
+int32_t BodyBuilder::reduce(Function function, int32_t value) {
+  return add({Kind::Reduce, type_of(value), function, {value, -1, -1}});
+}
+
+Values Random::integers(int64_t count, int64_t low, int64_t high) {
+  Values values(count);
+  for (double& value : values) value = static_cast<double>(low + below(high - low));
+  return values;
+}
+
+Values Random::reals(int64_t count) {
+  Values values = integers(count, 1 - (1 << 23), 1 << 23);
+  for (double& value : values) value /= 1 << 23;
+  return values;
+}
+
+void for_each_position(const Shape& space, const std::function<void(const Shape&)>& visit) {
+  Shape position(space.size());
+  for (int64_t left = element_count(space); left > 0; --left) {
+    visit(position);
+    for (size_t axis = space.size(); axis-- > 0 && ++position[axis] == space[axis];) position[axis] = 0;
+  }
+}
+
+int64_t value_at(const Affine& affine, const Shape& position) {
+  const int64_t* strides = affine.strides.data();
+  int64_t value = affine.offset;
+  for (const int64_t index : std::span(position)) value += index * *strides++;
+  return value;
+}
+
+double largest_difference(const Values& a, const Values& b) {
+  double largest = a.size() == b.size() ? 0 : INFINITY;
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+    if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
+    largest = std::isnan(a[i] - b[i]) ? INFINITY : std::max(largest, std::abs(a[i] - b[i]));
+  }
+  return largest;
+}
+
+}  // namespace gradc::test
