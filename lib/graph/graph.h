@@ -181,6 +181,11 @@ struct Node {
   int64_t size() const { return element_count(shape); }
 };
 
+// The arguments that a node's value is computed from: all but the inputs of an Alias's rule.
+inline std::span<const NodeId> data_args(const Node& node) {
+  return {node.args.data(), node.is<prim::Alias>() ? 1 : node.args.size()};
+}
+
 class Graph {
  public:
   // The node takes the graph's current origin.

@@ -1,0 +1,106 @@
+// The rules that each primitive places on its arguments, shape and dtype.
+#include <algorithm>
+
+#include "graph/graph.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+struct NodeCheck {
+  const Program& program;
+  const Node& node;
+
+  const Node& arg(size_t index) const { return program.graph[node.args.at(index)]; }
+  bool keeps_dtype() const { return arg(0).dtype == node.dtype; }
+  bool keeps_type() const { return keeps_dtype() && arg(0).shape == node.shape; }
+  static bool is_index(const Node& index) { return index.dtype == DType::I32 || index.dtype == DType::I64; }
+
+  bool operator()(const prim::Input& input) const {
+    const Slot& slot = program.slots.at(input.slot);
+    return slot.dtype == node.dtype && slot.shape == node.shape;
+  }
+  bool operator()(const prim::Constant& constant) const {
+    return constant.value.dtype() == node.dtype && constant.value.shape() == node.shape;
+  }
+  bool operator()(const prim::Fill& /*fill*/) const { return node.args.empty(); }
+  bool operator()(const prim::Iota& /*iota*/) const { return node.shape.size() == 1 && is_index(node); }
+  bool operator()(const prim::Map& map) const {
+    if (std::ssize(node.args) != arity(map.function)) return false;
+    const DType operands = arg(node.args.size() - 1).dtype;
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      const DType wanted = map.function == Function::Where && i == 0 ? DType::Bool : operands;
+      if (arg(i).shape != node.shape || arg(i).dtype != wanted) return false;
+    }
+    return !is_narrow(operands) && node.dtype == (is_comparison(map.function) ? DType::Bool : operands);
+  }
+  bool operator()(const prim::Convert& /*convert*/) const { return arg(0).shape == node.shape; }
+  bool operator()(const prim::Reduce& reduce) const {
+    Shape shape = arg(0).shape;
+    for (const size_t axis : reduce.axes) shape.at(axis) = 1;
+    return keeps_dtype() && shape == node.shape && !is_narrow(node.dtype) && node.dtype != DType::Bool &&
+           std::ranges::is_sorted(reduce.axes);
+  }
+  bool operator()(const prim::Scan& /*scan*/) const { return keeps_type() && node.shape.size() == 3; }
+  bool operator()(const prim::Reshape& /*reshape*/) const { return keeps_dtype() && arg(0).size() == node.size(); }
+  bool operator()(const prim::View& view) const {
+    return keeps_dtype() && view.axes.size() == arg(0).shape.size() &&
+           std::ranges::all_of(view.axes, [&](const Affine& axis) { return axis.strides.size() == node.shape.size(); });
+  }
+  bool operator()(const prim::Concat& concat) const {
+    int64_t total = 0;
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      Shape shape = arg(i).shape;
+      total += std::exchange(shape.at(concat.axis), node.shape.at(concat.axis));
+      if (shape != node.shape || arg(i).dtype != node.dtype) return false;
+    }
+    return total == node.shape[concat.axis];
+  }
+  bool operator()(const prim::CheckIndex& /*check*/) const { return keeps_type() && is_index(node); }
+  bool operator()(const prim::Gather& /*gather*/) const {
+    return keeps_dtype() && is_index(arg(1)) && arg(1).shape == node.shape && same_outer_and_inner();
+  }
+  bool operator()(const prim::Scatter& /*scatter*/) const {
+    return keeps_dtype() && is_index(arg(1)) && arg(1).shape == arg(0).shape && same_outer_and_inner();
+  }
+  bool operator()(const prim::Contract& contract) const {
+    const Shape& a = arg(0).shape;
+    const Shape& b = arg(1).shape;
+    const auto batch = static_cast<ptrdiff_t>(contract.batch_axes);
+    const auto depth = static_cast<ptrdiff_t>(contract.depth_axes);
+    return is_float(arg(0).dtype) && arg(0).dtype == arg(1).dtype && node.dtype == compute_type(arg(0).dtype) &&
+           std::ssize(node.shape) == std::ssize(a) + std::ssize(b) - batch - 2 * depth &&
+           std::equal(a.begin(), a.begin() + batch, b.begin()) && std::equal(a.end() - depth, a.end(), b.end() - depth);
+  }
+  bool operator()(const prim::Attention& /*attention*/) const { return keeps_dtype() && node.shape.size() == 4; }
+  bool operator()(const prim::AttentionBack& /*back*/) const { return node.args.size() >= 6; }
+  bool operator()(const prim::Result& /*result*/) const {
+    return arg(0).is<prim::Attention>() || arg(0).is<prim::AttentionBack>();
+  }
+  bool operator()(const prim::Alias& /*alias*/) const { return keeps_type(); }
+
+  bool same_outer_and_inner() const {
+    const Shape& other = arg(0).shape;
+    return other.size() == 3 && node.shape.size() == 3 && other[0] == node.shape[0] && other[2] == node.shape[2];
+  }
+};
+
+}  // namespace
+
+void verify_program(const Program& program) {
+  for (NodeId id = 0; id < program.graph.size(); ++id) {
+    const Node& node = program.graph[id];
+    const bool ordered = std::ranges::all_of(node.args, [&](NodeId arg) { return arg >= 0 && arg < id; });
+    if (!ordered || !std::visit(NodeCheck{program, node}, node.primitive)) {
+      fail_system("internal error: %{} = {} {} in {} is malformed", id, format_type(node.dtype, node.shape),
+                  name_of(node.primitive), program.graph.describe(node.origin));
+    }
+  }
+  for (const Commit& commit : program.commits) {
+    const Node& value = program.graph[commit.value];
+    const Slot& slot = program.slots.at(commit.slot);
+    ensure(value.dtype == slot.dtype && value.shape == slot.shape, "a committed value has its slot's type");
+  }
+}
+
+}  // namespace gradc
