@@ -29,18 +29,20 @@ struct Buffer {
 
 struct Plan {
   Program program;  // As simplified. Kernels and buffers name its nodes.
-  std::vector<Buffer> buffers;
-  std::vector<Kernel> kernels;  // Commits come last.
+  std::vector<Buffer> buffers{};
+  std::vector<Kernel> kernels{};  // Commits come last.
   // One for each of program.outputs, with that node's dtype and shape. Buffers may repeat, and may be slots or
   // constants, but no commit writes one.
-  std::vector<BufferId> outputs;
-  std::vector<int64_t> blocks;  // The sizes of the arena's allocations.
-  int64_t unplanned_bytes = 0;  // What the arena would take with a buffer for each value.
+  std::vector<BufferId> outputs{};
+  std::vector<int64_t> blocks{};  // The sizes of the arena's allocations.
+  int64_t unplanned_bytes = 0;    // What the arena would take with a buffer for each value.
   bool has_checks = false;
 
   int64_t arena_bytes() const;
   // The user's nodes that a kernel computes, such as "fc0, relu1".
   std::string label(const Kernel& kernel) const;
+  // The name, dtype and shape of what a buffer holds.
+  Slot value_in(const Buffer& buffer) const;
 };
 
 // The kernels in order, then each value's offset, size and lifetime. `bodies` adds each kernel's code.

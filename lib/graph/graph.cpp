@@ -51,8 +51,9 @@ std::string name_of(const Primitive& primitive) {
     return fmt::format("reduce_{}", name_of(reduce->function));
   }
   constexpr std::array<const char*, std::variant_size_v<Primitive>> kNames = {
-      "input",  "constant",    "fill",   "iota",    "map",      "convert",   "reduce",         "scan",   "reshape", "view",
-      "concat", "check_index", "gather", "scatter", "contract", "attention", "attention_back", "result", "alias"};
+      "input",    "constant",  "fill",           "iota",   "map",         "convert", "reduce",
+      "scan",     "reshape",   "view",           "concat", "check_index", "gather",  "scatter",
+      "contract", "attention", "attention_back", "result", "alias"};
   return kNames[primitive.index()];
 }
 

@@ -32,7 +32,8 @@ Value constant(Graph& graph, Tensor value) {
 
 Value fill(Graph& graph, DType dtype, Shape shape, Scalar value) {
   // An f32 keeps its digits, for the reference's sake; kernels round it.
-  return {graph, graph.add(prim::Fill{dtype == DType::F32 ? value : value.cast_to(dtype)}, {}, dtype, std::move(shape))};
+  return {graph,
+          graph.add(prim::Fill{dtype == DType::F32 ? value : value.cast_to(dtype)}, {}, dtype, std::move(shape))};
 }
 
 Value iota(Graph& graph, DType dtype, int64_t count) { return {graph, graph.add(prim::Iota{}, {}, dtype, {count})}; }

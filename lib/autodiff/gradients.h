@@ -1,0 +1,15 @@
+// Reverse-mode differentiation. Gradients are ordinary nodes added to the same graph, so they can be differentiated
+// again. Those of narrow floats are carried, and returned, in f32.
+#pragma once
+
+#include <vector>
+
+#include "graph/value.h"
+
+namespace gradc {
+
+// The gradient of sum(y * seed) with respect to each of `inputs`, and zeros where `y` does not depend on one.
+// Without `differentiable`, a rule may use a kernel that has no gradient of its own.
+std::vector<Value> gradients(Value y, Value seed, const std::vector<Value>& inputs, bool differentiable);
+
+}  // namespace gradc

@@ -1,0 +1,120 @@
+#include "autodiff/rules.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "autodiff/view_adjoint.h"
+#include "graph/views.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+using Gradients = std::vector<Value>;
+
+Gradients map_rule(Function function, const GradientRequest& request) {
+  const Value g = request.gradient;
+  const Value y = request.output;
+  const Value a = request.inputs.front();
+  const Value b = request.inputs.back();
+  switch (function) {
+    case Function::Neg: return {-g};
+    case Function::Abs: return {g * sign(a)};
+    case Function::Sqrt: return {g / (2 * y)};
+    case Function::Rsqrt: return {-0.5 * g * (y * y * y)};
+    case Function::Exp: return {g * y};
+    case Function::Log: return {g / a};
+    case Function::Expm1: return {g * (y + 1)};
+    case Function::Log1p: return {g / (a + 1)};
+    case Function::Sin: return {g * cos(a)};
+    case Function::Cos: return {g * -sin(a)};
+    case Function::Tanh: return {g * (1 - y * y)};
+    case Function::Sigmoid: return {g * (1 - y) * y};
+    case Function::Erf: return {g * (2 * std::numbers::inv_sqrtpi * exp(-(a * a)))};
+    case Function::Add: return {g, g};
+    case Function::Sub: return {g, -g};
+    case Function::Mul: return {g * b, g * a};
+    case Function::Div: return {g / b, -g * (y / b)};
+    case Function::Rem: return {g, -g * apply(Function::Round, {(a - y) / b})};
+    case Function::Pow:
+      return {where(equal(b, 0), 0, g * (b * pow(a, b - 1))), g * where(equal(a, 0) & (b >= 0), 0, y * log(a))};
+    case Function::Max:
+    case Function::Min: {
+      const Value share = where(equal(a, b), g * 0.5, g);
+      const bool is_max = function == Function::Max;
+      return {where(is_max ? a < b : a > b, 0, share), where(is_max ? a > b : a < b, 0, share)};
+    }
+    case Function::Where: return {{}, where(a, g, 0), where(a, 0, g)};
+    default: return {};  // Steps, which are flat wherever they have a slope.
+  }
+}
+
+// The product of all the other elements, without dividing by a zero.
+Value product_of_others(Value x, const Axes& axes) {
+  const Value is_zero = equal(x, 0);
+  const Value nonzero = where(is_zero, 1, x);
+  const Value rest = reduce(Function::Mul, nonzero, axes) / nonzero;
+  const Value other_zeros = sum(is_zero, axes) - is_zero;
+  // With one other zero, the factor is that element and not the number 0, so that it keeps its own slope.
+  const Value zeros = where(is_zero, x, 0);
+  return rest * where(equal(other_zeros, 0), 1, where(equal(other_zeros, 1), sum(zeros, axes) - zeros, 0));
+}
+
+Value reduce_rule(const prim::Reduce& reduction, const GradientRequest& request) {
+  const Value x = request.inputs[0];
+  if (reduction.function == Function::Add) return broadcast(request.gradient, x.shape());
+  if (reduction.function == Function::Mul) return request.gradient * product_of_others(x, reduction.axes);
+  const Value ties = convert(equal(x, request.output), x.dtype());
+  return request.gradient / sum(ties, reduction.axes) * ties;
+}
+
+// Reorders [first..., second..., third...] as [first..., third..., second...].
+Value swap_groups(Value x, size_t first_axes, size_t second_axes) {
+  Axes order = all_axes(x);
+  const auto second = order.begin() + static_cast<ptrdiff_t>(first_axes);
+  std::rotate(second, second + static_cast<ptrdiff_t>(second_axes), order.end());
+  return permute(x, order);
+}
+
+Gradients contract_rule(const prim::Contract& product, const GradientRequest& request) {
+  const Value a = request.inputs[0];
+  const Value b = request.inputs[1];
+  const size_t batch = product.batch_axes;
+  const size_t rows = a.rank() - batch - product.depth_axes;
+  const size_t columns = b.rank() - batch - product.depth_axes;
+  const Value g = convert(request.gradient, a.dtype());
+  return {contract(g, swap_groups(b, batch, columns), batch, columns),
+          contract(swap_groups(g, batch, rows), swap_groups(a, batch, rows), batch, rows)};
+}
+
+Gradients concat_rule(size_t axis, const GradientRequest& request) {
+  Gradients parts;
+  int64_t start = 0;
+  for (const Value part : request.inputs) {
+    parts.push_back(slice(request.gradient, axis, start, part.shape()[axis]));
+    start += part.shape()[axis];
+  }
+  return parts;
+}
+
+}  // namespace
+
+std::vector<Value> input_gradients(const GradientRequest& request) {
+  const Node& node = request.output.node();
+  const Value g = request.gradient;
+  const Value x = request.inputs[0];
+  if (const auto* alias = node.as<prim::Alias>()) return alias->rule ? (*alias->rule)(request) : Gradients{g};
+  if (const auto* map = node.as<prim::Map>()) return map_rule(map->function, request);
+  if (const auto* reduction = node.as<prim::Reduce>()) return {reduce_rule(*reduction, request)};
+  if (const auto* product = node.as<prim::Contract>()) return contract_rule(*product, request);
+  if (const auto* joined = node.as<prim::Concat>()) return concat_rule(joined->axis, request);
+  if (const auto* viewed = node.as<prim::View>()) return {view_adjoint(g, viewed->axes, x.shape())};
+  if (node.is<prim::Convert>()) return {g};
+  if (node.is<prim::Reshape>()) return {reshape(g, x.shape())};
+  if (node.is<prim::Scan>()) return {flip(cumsum(flip(g, 1), 1), 1)};
+  if (node.is<prim::Gather>()) return {scatter_add(g, request.inputs[1], 1, x.dim(1))};
+  if (node.is<prim::Scatter>()) return {gather(g, request.inputs[1], 1)};
+  fail_system("internal error: {} has no gradient rule", name_of(node.primitive));
+}
+
+}  // namespace gradc

@@ -1,0 +1,17 @@
+// The gradients of views, built from views and sums so that they fuse and need no scatter.
+#pragma once
+
+#include <vector>
+
+#include "graph/value.h"
+
+namespace gradc {
+
+// Sums each element of `gradient` into the place of `shape` that a view with `axes` read it from. Each axis of the
+// view moves at most one of `axes`, and at most two move the same one, as a window's position and offset do.
+Value view_adjoint(Value gradient, const std::vector<Affine>& axes, const Shape& shape);
+
+// The sum of `terms`. The gradients of disjoint slices are joined, where adding them would cost slices times size.
+Value add_gradients(const std::vector<Value>& terms);
+
+}  // namespace gradc

@@ -1,0 +1,175 @@
+#include "compiler/buffers.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/rewrite.h"
+
+namespace gradc {
+namespace {
+
+const prim::Input* input_behind(const Graph& graph, NodeId id) {
+  return graph[behind_reshapes(graph, id)].as<prim::Input>();
+}
+
+class BufferAssigner {
+ public:
+  explicit BufferAssigner(Program program)
+      : plan_{.program = std::move(program)},
+        graph_(plan_.program.graph),
+        of_node_(graph_.size(), -1),
+        of_slot_(plan_.program.slots.size(), -1) {}
+
+  Plan with_kernels(std::vector<Kernel> kernels) && {
+    const std::vector<bool> in_place = choose_in_place(kernels);
+    std::vector<Kernel> commits;
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      if (!in_place[i]) continue;
+      for (const NodeId value : buffers_written(kernels[i])) of_node_[value] = slot_buffer(sole_slot_.at(value));
+    }
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      for_each_buffer(kernels[i], [&](BufferId& buffer, bool /*written*/) { buffer = node_buffer(buffer); });
+      kernels[i].is_commit = in_place[i];
+      (in_place[i] ? commits : plan_.kernels).push_back(std::move(kernels[i]));
+    }
+    for (const Commit& commit : plan_.program.commits) {
+      if (node_buffer(commit.value) != slot_buffer(commit.slot)) commits.push_back(copy_kernel(commit));
+    }
+    std::ranges::move(commits, std::back_inserter(plan_.kernels));
+    for (const NodeId output : plan_.program.outputs) plan_.outputs.push_back(node_buffer(output));
+    plan_.has_checks = any_node(graph_, [](const Node& node) { return node.is<prim::CheckIndex>(); });
+    return std::move(plan_);
+  }
+
+  Plan slots_only() && {
+    const std::vector<bool> needed = ancestors_of(graph_, results_of(plan_.program));
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (needed[id] && graph_[id].is<prim::Input>()) node_buffer(id);
+      plan_.has_checks |= needed[id] && graph_[id].is<prim::CheckIndex>();
+    }
+    for (const Commit& commit : plan_.program.commits) slot_buffer(commit.slot);
+    return std::move(plan_);
+  }
+
+ private:
+  BufferId add_buffer(Buffer buffer) {
+    plan_.buffers.push_back(buffer);
+    return static_cast<BufferId>(plan_.buffers.size()) - 1;
+  }
+
+  BufferId slot_buffer(size_t slot) {
+    const Slot& held = plan_.program.slots[slot];
+    if (of_slot_[slot] < 0) {
+      of_slot_[slot] = add_buffer({Buffer::Home::Slot, kNoNode, element_count(held.shape) * size_of(held.dtype), slot});
+    }
+    return of_slot_[slot];
+  }
+
+  BufferId node_buffer(NodeId id) {
+    id = behind_reshapes(graph_, id);
+    const Node& node = graph_[id];
+    if (of_node_[id] >= 0) return of_node_[id];
+    if (const auto* input = node.as<prim::Input>()) {
+      const BufferId buffer = slot_buffer(input->slot);
+      plan_.buffers[buffer].node = id;
+      return of_node_[id] = buffer;
+    }
+    const Buffer::Home home = node.is<prim::Constant>() ? Buffer::Home::Constant : Buffer::Home::Arena;
+    return of_node_[id] = add_buffer({home, id, node.size() * size_of(node.dtype)});
+  }
+
+  Kernel copy_kernel(const Commit& commit) {
+    const Node& node = graph_[commit.value];
+    const Shape space = node.size() == 1 ? Shape{} : Shape{node.size()};
+    const Affine element{0, Shape(space.size(), 1)};
+    const Instruction load{.kind = Instruction::Kind::Load,
+                           .type = compute_type(node.dtype),
+                           .access = {node_buffer(commit.value), node.dtype, element}};
+    const Store store{{slot_buffer(commit.slot), node.dtype, element}, 0};
+    return {MapKernel{space, {{load}, {store}}}, {commit.value}, true};
+  }
+
+  // Fills sole_slot_ with the values that one commit needs, and no kernel or output.
+  void find_unread_commits(const std::vector<Kernel>& kernels) {
+    std::vector<int> uses(graph_.size());
+    for (const NodeId result : results_of(plan_.program)) ++uses[behind_reshapes(graph_, result)];
+    for (const Kernel& kernel : kernels) {
+      for (const NodeId load : buffers_read(kernel)) ++uses[load];
+    }
+    for (const Commit& commit : plan_.program.commits) {
+      const NodeId value = behind_reshapes(graph_, commit.value);
+      if (uses[value] == 1 && !graph_[value].is<prim::Concat>()) sole_slot_.emplace(value, commit.slot);
+    }
+  }
+
+  std::vector<bool> choose_in_place(const std::vector<Kernel>& kernels) {
+    find_unread_commits(kernels);
+    std::vector<bool> in_place(kernels.size());
+    struct Writer {
+      size_t kernel;
+      const Affine* element;
+    };
+    std::unordered_map<size_t, Writer> writers;
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      const auto* map = std::get_if<MapKernel>(&kernels[i].work);
+      if (map == nullptr) continue;
+      const Body& body = map->body;
+      in_place[i] = std::ranges::all_of(body.stores,
+                                        [&](const Store& store) { return sole_slot_.contains(store.access.buffer); }) &&
+                    std::ranges::count(body.code, Instruction::Kind::Check, &Instruction::kind) == 0;
+      if (!in_place[i]) continue;
+      for (const Store& store : body.stores)
+        writers.emplace(sole_slot_.at(store.access.buffer), Writer{i, &store.access.element});
+    }
+    // A slot cannot change under another commit that reads it, or under its own at another element.
+    std::vector<bool> result = in_place;
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      if (!in_place[i]) continue;
+      for (const Instruction& instruction : std::get<MapKernel>(kernels[i].work).body.code) {
+        const Access& access = instruction.access;
+        const auto* input = access.buffer >= 0 ? graph_[access.buffer].as<prim::Input>() : nullptr;
+        const auto writer = input != nullptr ? writers.find(input->slot) : writers.end();
+        if (writer == writers.end()) continue;
+        if (writer->second.kernel != i || instruction.kind != Instruction::Kind::Load ||
+            access.element != *writer->second.element) {
+          result[writer->second.kernel] = false;
+        }
+      }
+    }
+    return result;
+  }
+
+  Plan plan_;
+  const Graph& graph_;
+  std::vector<BufferId> of_node_;
+  std::vector<BufferId> of_slot_;
+  std::unordered_map<NodeId, size_t> sole_slot_;
+};
+
+}  // namespace
+
+void isolate_commits(Program& program) {
+  Graph& graph = program.graph;
+  std::erase_if(program.commits, [&](const Commit& commit) {
+    const prim::Input* input = input_behind(graph, commit.value);
+    return graph[commit.value].size() == 0 || (input != nullptr && input->slot == commit.slot);
+  });
+  std::vector<bool> is_committed(program.slots.size());
+  for (const Commit& commit : program.commits) is_committed[commit.slot] = true;
+  const auto isolate = [&](NodeId& result) {
+    const prim::Input* input = input_behind(graph, result);
+    if (input == nullptr || !is_committed[input->slot]) return;
+    graph.origin = graph[result].origin;
+    result = alias({graph, result}).id();
+  };
+  for (NodeId& output : program.outputs) isolate(output);
+  for (Commit& commit : program.commits) isolate(commit.value);
+}
+
+Plan assign_buffers(Program program, std::vector<Kernel> kernels) {
+  return BufferAssigner(std::move(program)).with_kernels(std::move(kernels));
+}
+
+Plan plan_slots(Program program) { return BufferAssigner(std::move(program)).slots_only(); }
+
+}  // namespace gradc

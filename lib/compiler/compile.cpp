@@ -1,0 +1,32 @@
+#include "compiler/compile.h"
+
+#include "compiler/buffers.h"
+#include "compiler/fold.h"
+#include "compiler/fuse.h"
+#include "compiler/half_products.h"
+#include "compiler/memory.h"
+#include "compiler/schedule.h"
+#include "compiler/simplify.h"
+#include "compiler/split_reductions.h"
+
+namespace gradc {
+
+Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator) {
+  verify_program(program);
+  if (target.interprets_graph) return plan_slots(std::move(program));
+
+  program = simplify(program);
+  if (evaluator) fold_constants(program, evaluator);
+  if (options.half_products) use_half_products(program, target);
+  split_reductions(program, target);
+  isolate_commits(program);
+  verify_program(program);
+
+  std::vector<Kernel> kernels = fuse(program, target, options.fuse);
+  Plan plan = assign_buffers(std::move(program), std::move(kernels));
+  schedule(plan, target);
+  plan_memory(plan, target, options.reuse);
+  return plan;
+}
+
+}  // namespace gradc

@@ -1,0 +1,25 @@
+// The compiler's driver: from a program of primitives to a plan for one target.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "compiler/plan.h"
+#include "compiler/target.h"
+
+namespace gradc {
+
+struct CompileOptions {
+  bool fuse = true;
+  bool reuse = true;           // Whether a dead value's memory is handed on.
+  bool half_products = false;  // Whether products round f32 operands to f16.
+  bool operator==(const CompileOptions&) const = default;
+};
+
+// Runs a program that reads no slot, and returns its outputs.
+using Evaluator = std::function<std::vector<Tensor>(Program)>;
+
+// With an empty evaluator, constants are not folded.
+Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator);
+
+}  // namespace gradc

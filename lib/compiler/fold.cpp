@@ -1,0 +1,60 @@
+#include "compiler/fold.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/rewrite.h"
+#include "compiler/simplify.h"
+
+namespace gradc {
+namespace {
+
+bool is_view(const Node& node) { return node.is<prim::View>() || node.is<prim::Reshape>(); }
+
+// For each node, the number of constant elements behind it, or 0 if it is not to be folded.
+std::vector<int64_t> constant_elements(const Graph& graph) {
+  std::vector<int64_t> elements(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.args.empty()) {
+      elements[id] = node.is<prim::Constant>() ? node.size() : static_cast<int64_t>(node.is<prim::Fill>());
+      continue;
+    }
+    // A failed check belongs to a call, and a narrow number keeps its digits until it is stored.
+    const auto* conversion = node.as<prim::Convert>();
+    const bool stays = node.is<prim::CheckIndex>() || node.is<prim::Attention>() ||
+                       (conversion != nullptr && !conversion->rounds && is_narrow(node.dtype));
+    if (stays || std::ranges::any_of(node.args, [&](NodeId arg) { return elements[arg] == 0; })) continue;
+    int64_t behind = 0;
+    for (const NodeId arg : node.args) behind += elements[arg];
+    if (is_view(node) || node.size() <= behind) elements[id] = std::min(behind, node.size());
+  }
+  return elements;
+}
+
+}  // namespace
+
+void fold_constants(Program& program, const Evaluator& evaluator) {
+  const Graph& graph = program.graph;
+  const std::vector<int64_t> elements = constant_elements(graph);
+  std::unordered_map<NodeId, size_t> position;
+  std::vector<NodeId> frontier;
+  const auto used_at_run_time = [&](NodeId id) {
+    if (elements[id] == 0) return;
+    while (is_view(graph[id])) id = graph[id].args[0];
+    if (!graph[id].args.empty() && position.emplace(id, frontier.size()).second) frontier.push_back(id);
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (elements[id] == 0) std::ranges::for_each(graph[id].args, used_at_run_time);
+  }
+  std::ranges::for_each(results_of(program), used_at_run_time);
+  if (frontier.empty()) return;
+
+  const std::vector<Tensor> values = evaluator(simplify({graph, program.slots, frontier, {}}));
+  program = simplify(rewrite(program, [&](Graph& folded, NodeId id, const std::vector<Value>& args) {
+    const auto found = position.find(id);
+    return found == position.end() ? rebuild(folded, graph[id], args) : constant(folded, values[found->second]);
+  }));
+}
+
+}  // namespace gradc

@@ -1,0 +1,224 @@
+#include "compiler/fuse.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/finish.h"
+#include "compiler/lower_whole.h"
+#include "compiler/rewrite.h"
+#include "compiler/roots.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+// Past these a kernel spills its registers or its L1 tile, and gains nothing from growing.
+constexpr size_t kMostRoots = 24;
+constexpr size_t kMostInstructions = 160;
+constexpr size_t kMostLoads = 16;
+
+// A group's index is its place in the order of kernels.
+using GroupId = int32_t;
+constexpr GroupId kNoGroup = -1;
+constexpr GroupId kManyGroups = -2;
+
+struct Group {
+  std::vector<NodeId> roots{};  // Empty once it has joined another.
+  std::vector<Draft> drafts{};  // One, or one for each part of a concat.
+  std::optional<Kernel> whole{};
+  std::vector<NodeId> loads{};
+  NodeId reader = kNoNode;  // A root of the one other group that reads this one.
+  bool has_many_readers = false;
+};
+
+void add_loads(const Draft& draft, std::vector<NodeId>& loads) {
+  for (const Access& operand : draft.operands) loads.push_back(operand.buffer);
+  for (const Instruction& instruction : draft.body.code) {
+    if (instruction.access.buffer >= 0) loads.push_back(instruction.access.buffer);
+  }
+}
+
+std::unordered_map<NodeId, std::vector<NodeId>> results_by_kernel(Graph& graph) {
+  std::unordered_map<NodeId, std::vector<NodeId>> results;
+  const NodeId end = graph.size();
+  for (NodeId id = 0; id < end; ++id) {
+    if (graph[id].is<prim::Result>()) results[graph[id].args[0]].push_back(id);
+  }
+  for (NodeId id = 0; id < end; ++id) {
+    if (!graph[id].is<prim::AttentionBack>()) continue;
+    graph.origin = graph[id].origin;
+    for (const size_t index : {1, 2}) {
+      const auto is_it = [&](NodeId result) { return graph[result].as<prim::Result>()->index == index; };
+      if (std::ranges::any_of(results[id], is_it)) continue;
+      results[id].push_back(graph.add(prim::Result{index}, {id}, DType::F32, graph[graph[id].args[index]].shape));
+    }
+  }
+  return results;
+}
+
+class Fuser {
+ public:
+  Fuser(Program& program, const Target& target, bool fusing)
+      : results_(results_by_kernel(program.graph)),
+        program_(program),
+        graph_(program.graph),
+        fusing_(fusing),
+        is_stored_(graph_.size()),
+        group_of_(graph_.size(), kNoGroup),
+        context_{graph_, target, is_stored_} {}
+
+  std::vector<Kernel> run() && {
+    const std::vector<bool> roots = choose_roots(program_, context_.target, fusing_);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (is_resident(graph_[id])) is_stored_[id] = true;
+      if (roots[id] && !is_stored_[id] && graph_[id].size() > 0) place(id);
+    }
+
+    std::vector<bool> is_loaded(graph_.size());
+    for (const NodeId result : results_of(program_)) is_loaded[behind_reshapes(graph_, result)] = true;
+    for (const Group& group : groups_) {
+      for (const NodeId load : group.loads) is_loaded[load] = true;
+    }
+    std::vector<Kernel> kernels;
+    for (Group& group : groups_) {
+      if (group.whole) kernels.push_back(std::move(*group.whole));
+      // A root can end up unread, when a later one that stood for it was stored instead.
+      if (std::ranges::none_of(group.roots, [&](NodeId root) -> bool { return is_loaded[root]; })) continue;
+      for (Draft& draft : group.drafts) kernels.push_back(finish_kernel(std::move(draft), is_loaded));
+    }
+    return kernels;
+  }
+
+ private:
+  // Retries `lower`, each time after giving the node that blocked it a kernel of its own.
+  template <class Lower>
+  auto unblocked(Lower lower) {
+    while (true) {
+      auto attempt = lower();
+      if (attempt.result) return std::move(*attempt.result);
+      ensure(attempt.blocker != kNoNode && !is_stored_[attempt.blocker], "a root on its own can be lowered");
+      place(attempt.blocker);
+    }
+  }
+
+  Group lower_alone(NodeId id) {
+    const Node& node = graph_[id];
+    Group group{.roots = {id}};
+    if (is_whole_kernel(node)) {
+      group.whole = unblocked([&] { return lower_whole(context_, id, results_[id]); });
+      group.roots = group.whole->nodes;
+      group.loads = buffers_read(*group.whole);
+    } else if (const auto* concat = node.as<prim::Concat>()) {
+      int64_t start = 0;
+      for (const NodeId part : node.args) {
+        group.drafts.push_back(unblocked([&] { return lower_part(context_, id, part, start); }));
+        start += graph_[part].shape[concat->axis];
+      }
+    } else {
+      group.drafts.push_back(unblocked([&] { return lower_roots(context_, {id}); }));
+    }
+    for (const Draft& draft : group.drafts) add_loads(draft, group.loads);
+    return group;
+  }
+
+  void place(NodeId id) {
+    Group alone = lower_alone(id);
+    groups_.push_back(std::move(alone));
+    GroupId own = static_cast<GroupId>(groups_.size()) - 1;
+    for (const NodeId root : groups_[own].roots) {
+      is_stored_[root] = true;
+      group_of_[root] = own;
+    }
+    if (fusing_ && can_grow(groups_[own])) {
+      for (const GroupId producer : producers_of(groups_[own])) own = try_join(producer, own);
+    }
+    for (const GroupId producer : producers_of(groups_[own])) {
+      Group& group = groups_[producer];
+      group.has_many_readers |= group.reader != kNoNode && group_of_[group.reader] != own;
+      group.reader = id;
+    }
+  }
+
+  // The latest first.
+  std::vector<GroupId> producers_of(const Group& group) const {
+    std::vector<GroupId> producers;
+    for (const NodeId load : group.loads) {
+      if (group_of_[load] != kNoGroup) producers.push_back(group_of_[load]);
+    }
+    std::ranges::sort(producers, std::greater{});
+    producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
+    return producers;
+  }
+
+  GroupId reader_of(GroupId id) const {
+    const Group& group = groups_[id];
+    if (group.has_many_readers) return kManyGroups;
+    return group.reader == kNoNode || group_of_[group.reader] == id ? kNoGroup : group_of_[group.reader];
+  }
+
+  bool can_grow(const Group& group) const { return !group.whole && !graph_[group.roots[0]].is<prim::Concat>(); }
+
+  // Whether the group reduces across axes that are not innermost, as a bias gradient does.
+  bool sums_columns(const Group& group) const {
+    return std::ranges::any_of(group.roots, [&](NodeId root) {
+      const auto* reduction = graph_[root].as<prim::Reduce>();
+      return reduction != nullptr && element_count(std::span(graph_[root].shape).subspan(reduction->axes[0])) > 1;
+    });
+  }
+
+  bool is_worth_trying(const Group& producer, const Group& reader) const {
+    if (!can_grow(producer) || producer.roots.size() + reader.roots.size() > kMostRoots) return false;
+    const auto updates = [&](const Group& group) { return graph_[group.roots[0]].origin.phase == Phase::Update; };
+    if (updates(producer) != updates(reader)) return false;
+    const Draft& first = producer.drafts[0];
+    const Draft& second = reader.drafts[0];
+    const bool both_sum = first.space.groups() > 1 && second.space.groups() > 1;
+    if (both_sum && (!first.operands.empty() || !second.operands.empty())) return false;
+    // A map would lose its order through memory, and most of its parallel work.
+    return first.space.groups() > 1 || !sums_columns(reader);
+  }
+
+  // Returns the group that the reader's roots are in afterwards.
+  GroupId try_join(GroupId producer, GroupId reader) {
+    if (!is_worth_trying(groups_[producer], groups_[reader])) return reader;
+    // Either the reader moves up to its latest producer, or a producer that nothing else reads moves down.
+    const bool moves_up = reader_of(reader) == kNoGroup && producers_of(groups_[reader]).front() == producer;
+    if (!moves_up && reader_of(producer) != kNoGroup && reader_of(producer) != reader) return reader;
+    const GroupId kept = moves_up ? producer : reader;
+
+    std::vector<NodeId> roots;
+    std::ranges::merge(groups_[producer].roots, groups_[reader].roots, std::back_inserter(roots));
+    Attempt<Draft> attempt = lower_roots(context_, roots);
+    if (!attempt.result || attempt.result->body.code.size() > kMostInstructions) return reader;
+    std::vector<NodeId> loads;
+    add_loads(*attempt.result, loads);
+    if (loads.size() > kMostLoads || std::ranges::any_of(loads, [&](NodeId load) { return group_of_[load] >= kept; })) {
+      return reader;
+    }
+
+    groups_[moves_up ? reader : producer] = {};
+    for (const NodeId root : roots) group_of_[root] = kept;
+    Group& joined = groups_[kept];
+    joined.roots = std::move(roots);
+    joined.drafts[0] = std::move(*attempt.result);
+    joined.loads = std::move(loads);
+    return kept;
+  }
+
+  std::unordered_map<NodeId, std::vector<NodeId>> results_;
+  const Program& program_;
+  const Graph& graph_;
+  bool fusing_;
+  std::vector<bool> is_stored_;
+  std::vector<GroupId> group_of_;
+  std::vector<Group> groups_;
+  LoweringContext context_;
+};
+
+}  // namespace
+
+std::vector<Kernel> fuse(Program& program, const Target& target, bool fusing) {
+  return Fuser(program, target, fusing).run();
+}
+
+}  // namespace gradc

@@ -1,0 +1,368 @@
+#include "compiler/lower.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/rewrite.h"
+#include "compiler/roots.h"
+
+namespace gradc {
+namespace {
+
+using Kind = Instruction::Kind;
+using Guards = std::vector<Guard>;
+
+constexpr size_t kInnerGroup = 1;
+constexpr size_t kDepthGroup = 3;
+
+Shape sizes_along(const Shape& shape, const Axes& axes) {
+  Shape sizes;
+  for (const size_t axis : axes) sizes.push_back(shape[axis]);
+  return sizes;
+}
+
+std::vector<Shape> groups_of(const Graph& graph, const Node& anchor) {
+  if (const auto* reduction = anchor.as<prim::Reduce>()) {
+    return {anchor.shape, sizes_along(graph[anchor.args[0]].shape, reduction->axes)};
+  }
+  const auto* product = anchor.as<prim::Contract>();
+  if (product == nullptr) return {anchor.shape};
+  const Shape& a = graph[anchor.args[0]].shape;
+  const Shape& b = graph[anchor.args[1]].shape;
+  const auto batch = static_cast<ptrdiff_t>(product->batch_axes);
+  const auto depth = static_cast<ptrdiff_t>(product->depth_axes);
+  return {{a.begin(), a.begin() + batch},
+          {a.begin() + batch, a.end() - depth},
+          {b.begin() + batch, b.end() - depth},
+          {a.end() - depth, a.end()}};
+}
+
+// One try at a kernel over a fixed space. After `stop`, every function returns a dummy until the try is over.
+class Lowering {
+ public:
+  Lowering(const LoweringContext& context, const Space& space, const std::vector<NodeId>& roots)
+      : context_(context), graph_(context.graph), draft_{space} {
+    for (const NodeId id : roots) members_.push_back({id});
+  }
+
+  void lower_from(NodeId anchor) {
+    const std::vector<Shape> groups = groups_of(graph_, graph_[anchor]);
+    std::vector<Index> parts;
+    for (size_t group = 0; group < groups.size(); ++group) parts.push_back(spread(group, groups[group]));
+    if (stopped_) return;
+    place(*member(anchor), graph_[anchor].is<prim::Contract>() ? bind_product(graph_[anchor], parts) : parts[0]);
+    // A root that the others do not need takes its index from one that it needs.
+    for (bool progressed = true; progressed && !stopped_;) {
+      progressed = false;
+      for (Member& root : members_) {
+        if (root.value >= 0 || stopped_) continue;
+        inferred_.clear();
+        if (const std::optional<Index> index = infer_from_args(root.id)) progressed = place(root, *index) >= 0;
+      }
+    }
+    if (std::ranges::any_of(members_, [](const Member& root) { return root.value < 0; })) stop();
+  }
+
+  void lower_part(NodeId concat, NodeId part, int64_t start) {
+    const Node& node = graph_[concat];
+    Index index = spread(0, graph_[part].shape);
+    const int32_t value = pull(part, index, {});
+    if (stopped_) return;
+    index[node.as<prim::Concat>()->axis].offset += start;
+    draft_.body.stores.push_back({{concat, node.dtype, space().flatten(index, node.shape)}, value});
+    draft_.nodes.push_back(concat);
+  }
+
+  Space& space() { return draft_.space; }
+
+  Attempt<Draft> finish() && {
+    if (stopped_) return {std::nullopt, blocker_};
+    return {std::move(draft_)};
+  }
+
+ private:
+  struct Member {
+    NodeId id;
+    Index index{};
+    Affine flat{};
+    int32_t value = -1;
+  };
+
+  struct Inlined {
+    Index index;
+    Guards guards;
+    int32_t value;
+  };
+
+  int32_t stop(NodeId blocker = kNoNode) {
+    if (!stopped_) blocker_ = blocker;
+    stopped_ = true;
+    return -1;
+  }
+
+  Member* member(NodeId id) {
+    const auto found = std::ranges::find(members_, id, &Member::id);
+    return found == members_.end() ? nullptr : &*found;
+  }
+
+  bool is_row_kernel() const { return draft_.space.groups() == kInnerGroup + 1; }
+
+  Index spread(size_t group, const Shape& shape) {
+    std::optional<Index> index = space().spread(group, shape);
+    if (!index) stop();
+    return index.value_or(Index{});
+  }
+
+  Index bind_product(const Node& product, const std::vector<Index>& parts) {
+    const auto joined = [&](std::initializer_list<size_t> groups) {
+      Index index;
+      for (const size_t group : groups) index.insert(index.end(), parts[group].begin(), parts[group].end());
+      return index;
+    };
+    for (size_t side = 0; side < 2 && !stopped_; ++side) {
+      const Attempt<Access> operand =
+          resolve_access(context_, space(), product.args[side], joined({0, 1 + side, kDepthGroup}), true);
+      if (operand.result && member(operand.result->buffer) == nullptr) {
+        draft_.operands.push_back(*operand.result);
+      } else {
+        stop(operand.blocker);
+      }
+    }
+    return joined({0, 1, 2});
+  }
+
+  int32_t emit(Instruction instruction) {
+    if (stopped_) return -1;
+    std::vector<Instruction>& code = draft_.body.code;
+    const auto found = std::ranges::find(code, instruction);
+    if (found != code.end()) return static_cast<int32_t>(found - code.begin());
+    code.push_back(std::move(instruction));
+    return static_cast<int32_t>(code.size()) - 1;
+  }
+
+  int32_t emit_constant(DType dtype, Scalar value) {
+    return emit({.kind = Kind::Constant, .type = compute_type(dtype), .constant = value.cast_to(dtype)});
+  }
+
+  int32_t emit_narrow(int32_t value, DType dtype) {
+    if (stopped_ || !is_narrow(dtype)) return value;
+    const Instruction& source = draft_.body.code[value];
+    if ((source.kind == Kind::Narrow || source.kind == Kind::Load) && source.access.dtype == dtype) return value;
+    return emit(
+        {.kind = Kind::Narrow, .type = compute_type(dtype), .args = {value, -1, -1}, .access = {-1, dtype, {}}});
+  }
+
+  // Computes a root at `index`, which must meet each of its elements once.
+  int32_t place(Member& root, const Index& index) {
+    if (stopped_) return -1;
+    const Node& node = graph_[root.id];
+    root.index = index;
+    root.flat = space().flatten(index, node.shape);
+    const size_t unsummed = space().start_of(std::max<size_t>(space().groups() - 1, 1));
+    const bool fills_rows =
+        is_row_kernel() && !node.is<prim::Reduce>() && space().covers(root.flat, node.size(), space().extents().size());
+    if (!fills_rows && !space().covers(root.flat, node.size(), unsummed)) return stop();
+    // Users in this kernel see the value as it is stored, like those in any other.
+    root.value = emit_narrow(compute(root.id, index, {}), node.dtype);
+    draft_.body.stores.push_back({{root.id, node.dtype, root.flat}, root.value});
+    return root.value;
+  }
+
+  int32_t pull(NodeId id, const Index& index, const Guards& guards) {
+    if (stopped_) return -1;
+    const Node& node = graph_[id];
+    const NodeId base = behind_reshapes(graph_, id);
+    if (Member* root = member(base)) {
+      if (!guards.empty()) return stop();
+      if (root->value >= 0) return root->flat == space().flatten(index, node.shape) ? root->value : stop();
+      const std::optional<Index> own = space().reshape(index, node.shape, graph_[base].shape);
+      return own ? place(*root, *own) : stop();
+    }
+    if (context_.is_stored[base]) {
+      return emit({.kind = Kind::Load,
+                   .type = compute_type(node.dtype),
+                   .access = {base, node.dtype, space().flatten(index, node.shape), guards}});
+    }
+    for (const Inlined& earlier : inlined_[id]) {
+      if (earlier.index == index && earlier.guards == guards) return earlier.value;
+    }
+    const int32_t value = compute(id, index, guards);
+    inlined_[id].push_back({index, guards, value});
+    return value;
+  }
+
+  int32_t compute(NodeId id, const Index& index, const Guards& guards) {
+    const Node& node = graph_[id];
+    const DType type = compute_type(node.dtype);
+    draft_.nodes.push_back(id);
+    if (const auto* map = node.as<prim::Map>()) {
+      Instruction instruction{.kind = Kind::Apply, .type = type, .function = map->function};
+      for (size_t i = 0; i < node.args.size(); ++i) instruction.args[i] = pull(node.args[i], index, guards);
+      return emit(instruction);
+    }
+    if (const auto* fill = node.as<prim::Fill>()) return emit_constant(node.dtype, fill->value);
+    if (node.is<prim::Iota>()) return emit({.kind = Kind::Index, .type = type, .access = {-1, type, index[0]}});
+    if (node.is<prim::Contract>()) return emit({.kind = Kind::Accumulator, .type = type});
+    if (node.is<prim::View>()) return compute_view(node, index, guards);
+    if (node.is<prim::Convert>()) return compute_convert(node, pull(node.args[0], index, guards));
+    if (node.is<prim::Reduce>()) return compute_reduce(node, index);
+    if (node.is<prim::Gather>()) return compute_gather(node, index, guards);
+    if (node.is<prim::Reshape>()) {
+      const NodeId base = behind_reshapes(graph_, id);
+      const std::optional<Index> inner = space().reshape(index, node.shape, graph_[base].shape);
+      return inner ? pull(base, *inner, guards) : stop(base);
+    }
+    const int32_t value = pull(node.args[0], index, guards);
+    const auto* check = node.as<prim::CheckIndex>();
+    if (check == nullptr) return value;  // An Alias, which is a copy.
+    return emit({.kind = Kind::Check,
+                 .type = type,
+                 .args = {value, -1, -1},
+                 .extent = check->limit,
+                 .check = static_cast<uint32_t>(id)});
+  }
+
+  int32_t compute_view(const Node& node, const Index& index, const Guards& outer) {
+    Guards guards = outer;
+    const Index inner = space().through_view(graph_, node, index, guards);
+    const int32_t value = pull(node.args[0], inner, guards);
+    if (stopped_ || guards.size() == outer.size()) return value;
+    const Scalar fill = node.as<prim::View>()->fill;
+    if (draft_.body.code[value].kind == Kind::Load && fill == Scalar{}) return value;
+    guards.erase(guards.begin(), guards.begin() + std::ssize(outer));
+    const int32_t inside = emit({.kind = Kind::Inside, .type = DType::Bool, .access = {-1, DType::Bool, {}, guards}});
+    return emit({.kind = Kind::Apply,
+                 .type = compute_type(node.dtype),
+                 .function = Function::Where,
+                 .args = {inside, value, emit_constant(node.dtype, fill)}});
+  }
+
+  int32_t compute_convert(const Node& node, int32_t value) {
+    const DType type = compute_type(node.dtype);
+    if (type != compute_type(graph_[node.args[0]].dtype)) {
+      value = emit({.kind = Kind::Convert, .type = type, .args = {value, -1, -1}});
+    }
+    return node.as<prim::Convert>()->rounds || !is_float(node.dtype) ? emit_narrow(value, node.dtype) : value;
+  }
+
+  int32_t compute_reduce(const Node& node, Index index) {
+    const prim::Reduce& reduction = *node.as<prim::Reduce>();
+    const Shape sizes = sizes_along(graph_[node.args[0]].shape, reduction.axes);
+    if (!is_row_kernel() || element_count(sizes) != space().size_of_group(kInnerGroup)) return stop();
+    const Index inner = spread(kInnerGroup, sizes);
+    for (size_t i = 0; i < inner.size(); ++i) index[reduction.axes[i]] = inner[i];
+    const int32_t value = pull(node.args[0], index, {});
+    return emit({.kind = Kind::Reduce, .type = node.dtype, .function = reduction.function, .args = {value, -1, -1}});
+  }
+
+  int32_t compute_gather(const Node& node, Index index, const Guards& guards) {
+    const NodeId table = behind_reshapes(graph_, node.args[0]);
+    if (member(table) != nullptr) return stop();
+    const int32_t position = pull(node.args[1], index, guards);
+    index[1] = Affine::constant(space().extents().size(), 0);
+    return emit({.kind = Kind::Gather,
+                 .type = compute_type(node.dtype),
+                 .args = {position, -1, -1},
+                 .access = {table, node.dtype, space().flatten(index, graph_[node.args[0]].shape), guards},
+                 .extent = node.shape[2]});
+  }
+
+  // The index at which `id` would meet a placed root where that root is computed. It is a guess, which `place` checks.
+  std::optional<Index> infer(NodeId id) {
+    if (const Member* root = member(id)) return root->value >= 0 ? std::optional(root->index) : std::nullopt;
+    if (context_.is_stored[id] || stopped_) return std::nullopt;
+    if (const auto found = inferred_.find(id); found != inferred_.end()) return found->second;
+    std::optional<Index> index = infer_from_args(id);
+    if (space().wants_split()) stop();
+    return inferred_[id] = std::move(index);
+  }
+
+  std::optional<Index> infer_from_args(NodeId id) {
+    const Node& node = graph_[id];
+    for (const NodeId arg : std::span(node.args).subspan(node.is<prim::Gather>() ? 1 : 0)) {
+      std::optional<Index> index = infer(arg);
+      if (!index) continue;
+      if (node.is<prim::Reshape>()) return space().reshape(*index, graph_[arg].shape, node.shape);
+      if (node.is<prim::View>()) return invert_view(node, *index);
+      if (const auto* reduction = node.as<prim::Reduce>()) {
+        for (const size_t axis : reduction->axes) (*index)[axis] = Affine::constant(space().extents().size(), 0);
+      }
+      return index;
+    }
+    return std::nullopt;
+  }
+
+  // Transposes invert, and so does a broadcast of one value for each row across that row.
+  std::optional<Index> invert_view(const Node& node, const Index& inner) {
+    const std::vector<Affine>& axes = node.as<prim::View>()->axes;
+    Index index(node.shape.size(), Affine::constant(space().extents().size(), 0));
+    Axes repeated;
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      const auto source = std::ranges::find(axes, Affine::along(index.size(), axis));
+      if (source != axes.end()) index[axis] = inner[source - axes.begin()];
+      if (source == axes.end() && node.shape[axis] != 1) repeated.push_back(axis);
+    }
+    if (repeated.empty()) return index;
+    const Shape sizes = sizes_along(node.shape, repeated);
+    if (!is_row_kernel() || element_count(sizes) != space().size_of_group(kInnerGroup)) return std::nullopt;
+    const std::optional<Index> along_row = space().spread(kInnerGroup, sizes);
+    if (!along_row) return std::nullopt;
+    for (size_t i = 0; i < repeated.size(); ++i) index[repeated[i]] = (*along_row)[i];
+    return index;
+  }
+
+  const LoweringContext& context_;
+  const Graph& graph_;
+  Draft draft_;
+  std::vector<Member> members_;
+  std::unordered_map<NodeId, std::vector<Inlined>> inlined_;
+  std::unordered_map<NodeId, std::optional<Index>> inferred_;
+  bool stopped_ = false;
+  NodeId blocker_ = kNoNode;
+};
+
+template <class Lower>
+Attempt<Draft> with_splits(const LoweringContext& context, Space space, const std::vector<NodeId>& roots, Lower lower) {
+  while (true) {
+    Lowering lowering(context, space, roots);
+    lower(lowering);
+    if (!lowering.space().wants_split()) return std::move(lowering).finish();
+    space = lowering.space();
+    space.split();
+  }
+}
+
+}  // namespace
+
+Attempt<Draft> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots) {
+  const Graph& graph = context.graph;
+  const auto summing = std::ranges::find_if(
+      roots, [&](NodeId id) { return graph[id].is<prim::Contract>() || graph[id].is<prim::Reduce>(); });
+  const NodeId anchor = summing != roots.end() ? *summing : roots.back();
+  return with_splits(context, Space(groups_of(graph, graph[anchor])), roots,
+                     [&](Lowering& lowering) { lowering.lower_from(anchor); });
+}
+
+Attempt<Draft> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start) {
+  return with_splits(context, Space({context.graph[part].shape}), {},
+                     [&](Lowering& lowering) { lowering.lower_part(concat, part, start); });
+}
+
+Attempt<Access> resolve_access(const LoweringContext& context, Space& space, NodeId id, Index index, bool may_guard) {
+  const Graph& graph = context.graph;
+  Guards guards;
+  while (true) {
+    const Node& node = graph[id];
+    const NodeId base = behind_reshapes(graph, id);
+    if (context.is_stored[base]) return {Access{base, node.dtype, space.flatten(index, node.shape), guards}};
+    const auto* view = graph[base].as<prim::View>();
+    const std::optional<Index> own = space.reshape(index, node.shape, graph[base].shape);
+    if (view == nullptr || !own) return {std::nullopt, base};
+    const size_t guarded = guards.size();
+    index = space.through_view(graph, graph[base], *own, guards);
+    if (guards.size() > guarded && !(may_guard && can_guard(context.target, *view))) return {std::nullopt, base};
+    id = graph[base].args[0];
+  }
+}
+
+}  // namespace gradc

@@ -1,0 +1,129 @@
+#include "compiler/memory.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+namespace gradc {
+namespace {
+
+// Best fit, over blocks that grow as needed.
+class Arena {
+ public:
+  using Place = std::pair<size_t, int64_t>;  // A block, and an offset into it.
+
+  explicit Arena(int64_t largest_block) : largest_block_(largest_block) {}
+
+  Place take(int64_t bytes) {
+    if (const auto fit = by_size_.lower_bound({bytes, {}}); fit != by_size_.end()) {
+      const auto [size, place] = *fit;
+      remove_gap(gaps_.find(place));
+      if (size > bytes) add_gap({place.first, place.second + bytes}, size - bytes);
+      return place;
+    }
+    // Grow the last block, from the start of any gap at its end.
+    if (!blocks_.empty()) {
+      Place place{blocks_.size() - 1, blocks_.back()};
+      const auto gap = gap_ending_at(place);
+      if (gap != gaps_.end()) place = gap->first;
+      if (place.second + bytes <= largest_block_) {
+        if (gap != gaps_.end()) remove_gap(gap);
+        blocks_.back() = place.second + bytes;
+        return place;
+      }
+    }
+    blocks_.push_back(bytes);
+    return {blocks_.size() - 1, 0};
+  }
+
+  void give_back(Place place, int64_t bytes) {
+    if (const auto after = gaps_.find({place.first, place.second + bytes}); after != gaps_.end()) {
+      bytes += after->second;
+      remove_gap(after);
+    }
+    if (const auto before = gap_ending_at(place); before != gaps_.end()) {
+      place = before->first;
+      bytes += before->second;
+      remove_gap(before);
+    }
+    add_gap(place, bytes);
+  }
+
+  const std::vector<int64_t>& blocks() const { return blocks_; }
+
+ private:
+  using Gaps = std::map<Place, int64_t>;
+
+  Gaps::iterator gap_ending_at(Place place) {
+    auto gap = gaps_.lower_bound(place);
+    if (gap == gaps_.begin()) return gaps_.end();
+    --gap;
+    return Place{gap->first.first, gap->first.second + gap->second} == place ? gap : gaps_.end();
+  }
+
+  void add_gap(Place place, int64_t bytes) {
+    gaps_.emplace(place, bytes);
+    by_size_.emplace(bytes, place);
+  }
+
+  void remove_gap(Gaps::iterator gap) {
+    by_size_.erase({gap->second, gap->first});
+    gaps_.erase(gap);
+  }
+
+  int64_t largest_block_;
+  std::vector<int64_t> blocks_;
+  Gaps gaps_;
+  std::set<std::pair<int64_t, Place>> by_size_;
+};
+
+void find_lifetimes(Plan& plan) {
+  std::vector<bool> seen(plan.buffers.size());
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    for_each_buffer(plan.kernels[i], [&](const BufferId& id, bool /*written*/) {
+      if (!seen[id]) plan.buffers[id].first_use = i;
+      seen[id] = true;
+      plan.buffers[id].last_use = i;
+    });
+  }
+  for (const BufferId output : plan.outputs) plan.buffers[output].last_use = plan.kernels.size();
+}
+
+}  // namespace
+
+void plan_memory(Plan& plan, const Target& target, bool reuse) {
+  find_lifetimes(plan);
+  // Within a wave, everything is taken before anything is given back, and the largest goes first.
+  struct Event {
+    int32_t wave;
+    bool frees;
+    int64_t bytes;
+    Buffer* buffer;
+  };
+  std::vector<Event> events;
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.home != Buffer::Home::Arena || buffer.bytes == 0) continue;
+    const int64_t bytes = round_up(buffer.bytes, target.alignment);
+    plan.unplanned_bytes += bytes;
+    events.push_back({plan.kernels[buffer.first_use].wave, false, bytes, &buffer});
+    if (reuse && buffer.last_use < plan.kernels.size()) {
+      events.push_back({plan.kernels[buffer.last_use].wave, true, bytes, &buffer});
+    }
+  }
+  std::ranges::stable_sort(events, {},
+                           [](const Event& event) { return std::tuple(event.wave, event.frees, -event.bytes); });
+
+  Arena arena(target.largest_block);
+  for (const Event& event : events) {
+    Buffer& buffer = *event.buffer;
+    if (event.frees) {
+      arena.give_back({buffer.index, buffer.offset}, event.bytes);
+    } else {
+      std::tie(buffer.index, buffer.offset) = arena.take(event.bytes);
+    }
+  }
+  plan.blocks = arena.blocks();
+}
+
+}  // namespace gradc

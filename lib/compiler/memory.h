@@ -1,0 +1,12 @@
+// Places every computed value in the arena. A value's bytes are handed on after the wave of its last reader, so reuse
+// adds no hazard that the barriers between waves do not already cover. An output's bytes are never handed on.
+#pragma once
+
+#include "compiler/plan.h"
+#include "compiler/target.h"
+
+namespace gradc {
+
+void plan_memory(Plan& plan, const Target& target, bool reuse);
+
+}  // namespace gradc

@@ -1,0 +1,205 @@
+#include "compiler/simplify.h"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+
+#include "compiler/rewrite.h"
+#include "graph/views.h"
+
+namespace gradc {
+namespace {
+
+uint64_t hash_of(const Node& node) {
+  uint64_t hash = node.primitive.index();
+  const auto mix = [&](auto word) { hash = (std::rotl(hash, 23) ^ static_cast<uint64_t>(word)) * 0x9e3779b97f4a7c15U; };
+  for (const NodeId arg : node.args) mix(arg);
+  for (const int64_t size : node.shape) mix(size);
+  if (const auto* input = node.as<prim::Input>()) mix(input->slot);
+  if (const auto* fill = node.as<prim::Fill>()) mix(std::bit_cast<uint64_t>(fill->value.real));
+  if (const auto* view = node.as<prim::View>()) {
+    for (const Affine& axis : view->axes) mix(axis.offset);
+  }
+  if (const auto* constant = node.as<prim::Constant>()) {
+    const auto bytes = constant->value.bytes();
+    for (const std::byte byte : bytes.first(std::min<size_t>(bytes.size(), 256))) mix(byte);
+  }
+  return hash;
+}
+
+std::optional<Scalar> fill_of(Value x) {
+  const auto* fill = x.node().as<prim::Fill>();
+  return fill != nullptr ? std::optional(fill->value) : std::nullopt;
+}
+
+bool is_filled_with(Value x, double number) { return fill_of(x) == Scalar::of_real(number); }
+
+// The few functions that gradient rules apply to exponents and seeds. In f64 and then rounded, they are exact for f32.
+std::optional<double> fold_reals(Function function, double a, double b) {
+  switch (function) {
+    case Function::Neg: return -a;
+    case Function::Add: return a + b;
+    case Function::Sub: return a - b;
+    case Function::Mul: return a * b;
+    case Function::Div: return a / b;
+    case Function::Eq: return a == b ? 1 : 0;
+    default: return std::nullopt;
+  }
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(Graph& graph) : graph_(graph) {}
+
+  Value add(const Primitive& primitive, const std::vector<Value>& args, DType dtype, const Shape& shape) {
+    Node node{primitive, std::vector<NodeId>(args.size()), dtype, shape, graph_.origin};
+    std::ranges::transform(args, node.args.begin(), &Value::id);
+    if (node.size() == 0) return filled(node, {});
+    if (const Value simpler = reduce_node(node, args)) return simpler;
+    return shared(std::move(node));
+  }
+
+ private:
+  Value shared(Node node) {
+    const bool keeps_phase = node.is<prim::Map>() || node.is<prim::Convert>();
+    const uint64_t hash = hash_of(node);
+    for (auto [entry, end] = known_.equal_range(hash); entry != end; ++entry) {
+      const Node& other = graph_[entry->second];
+      if (other.args == node.args && other.dtype == node.dtype && other.shape == node.shape &&
+          other.primitive == node.primitive && (!keeps_phase || other.origin.phase == node.origin.phase)) {
+        return {graph_, entry->second};
+      }
+    }
+    const NodeId id = graph_.add(std::move(node.primitive), std::move(node.args), node.dtype, std::move(node.shape));
+    known_.emplace(hash, id);
+    return {graph_, id};
+  }
+
+  Value filled(const Node& like, Scalar value) {
+    return shared({prim::Fill{value.cast_to(like.dtype)}, {}, like.dtype, like.shape, graph_.origin});
+  }
+
+  Value mapped(Function function, const std::vector<Value>& args) {
+    return add(prim::Map{function}, args, args[0].dtype(), args[0].shape());
+  }
+
+  // Something simpler with the node's value, or nothing.
+  Value reduce_node(const Node& node, const std::vector<Value>& args) {
+    if (const auto* fill = node.as<prim::Fill>()) return filled(node, fill->value);
+    if (const auto* constant = node.as<prim::Constant>(); constant != nullptr && node.size() == 1) {
+      return filled(node, constant->value.at(0));
+    }
+    if (args.empty()) return {};
+    const Value x = args[0];
+    if (node.is<prim::Alias>()) return x;
+    if (node.is<prim::Reshape>()) return reduce_reshape(node, x);
+    if (node.is<prim::View>()) return reduce_view(node, x);
+    if (node.is<prim::Convert>()) return reduce_convert(node, x);
+    if (node.is<prim::Concat>()) return reduce_concat(node, args);
+    if (const auto* map = node.as<prim::Map>()) return reduce_map(node, map->function, args);
+    if (const auto* reduction = node.as<prim::Reduce>()) {
+      if (x.size() == 0) return filled(node, identity_of(reduction->function, node.dtype));
+      if (x.size() == node.size()) return x;
+    }
+    if (node.is<prim::Scan>() && x.dim(1) == 1) return x;
+    if ((node.is<prim::Contract>() || node.is<prim::Scatter>()) && x.size() == 0) return filled(node, {});
+    return {};
+  }
+
+  Value reduce_reshape(const Node& node, Value x) {
+    if (x.shape() == node.shape) return x;
+    if (const auto number = fill_of(x)) return filled(node, *number);
+    return x.node().is<prim::Reshape>() ? add(node.primitive, {x.arg(0)}, node.dtype, node.shape) : Value();
+  }
+
+  Value reduce_view(const Node& node, Value x) {
+    const prim::View& view = *node.as<prim::View>();
+    if (x.size() == 0) return filled(node, view.fill);
+    const bool pads = view_pads(graph_, node);
+    if (const auto number = fill_of(x); number && (!pads || *number == view.fill)) return filled(node, *number);
+    if (pads) return {};
+
+    Affine flat = Affine::constant(node.shape.size(), 0);
+    const std::vector<int64_t> from = contiguous_strides(x.shape());
+    for (size_t axis = 0; axis < from.size(); ++axis) flat.add(view.axes[axis], from[axis]);
+    const std::vector<int64_t> to = contiguous_strides(node.shape);
+    bool keeps_order = x.size() == node.size();
+    for (size_t axis = 0; axis < to.size(); ++axis)
+      keeps_order &= node.shape[axis] == 1 || flat.strides[axis] == to[axis];
+    if (keeps_order) return add(prim::Reshape{}, {x}, node.dtype, node.shape);
+
+    // Padding stays a node of its own, so that a device can write it out without the windows over it.
+    const auto* inner = x.node().as<prim::View>();
+    if (inner == nullptr || view_pads(graph_, x.node())) return {};
+    prim::View both{{}, {}};
+    for (const Affine& index : inner->axes) {
+      Affine& composed = both.axes.emplace_back(Affine::constant(node.shape.size(), index.offset));
+      for (size_t axis = 0; axis < view.axes.size(); ++axis) composed.add(view.axes[axis], index.strides[axis]);
+    }
+    return add(both, {x.arg(0)}, node.dtype, node.shape);
+  }
+
+  Value reduce_convert(const Node& node, Value x) {
+    if (x.dtype() == node.dtype && !is_narrow(node.dtype)) return x;
+    const auto* inner = x.node().as<prim::Convert>();
+    if (inner == nullptr) return x.node().is<prim::Input>() && x.dtype() == node.dtype ? x : Value();
+    const Value source = x.arg(0);
+    const bool undoes_widening = source.dtype() == node.dtype && x.dtype() == compute_type(node.dtype) &&
+                                 !(node.as<prim::Convert>()->rounds && source.node().is<prim::Convert>());
+    const bool restores_number = fill_of(source) && source.dtype() == node.dtype && is_float(x.dtype()) &&
+                                 compute_type(x.dtype()) == node.dtype && !inner->rounds;
+    return undoes_widening || restores_number ? source : Value();
+  }
+
+  Value reduce_concat(const Node& node, std::vector<Value> parts) {
+    if (std::erase_if(parts, [](Value part) { return part.size() == 0; }) == 0) return {};
+    return parts.size() == 1 ? parts[0] : add(node.primitive, parts, node.dtype, node.shape);
+  }
+
+  Value reduce_map(const Node& node, Function function, const std::vector<Value>& args) {
+    const Value a = args.front();
+    const Value b = args.back();
+    const std::optional<Scalar> left = fill_of(a);
+    const std::optional<Scalar> right = fill_of(b);
+    if (function == Function::Where) return left ? args[left->integer != 0 ? 1 : 2] : Value();
+    if (left && right && is_float(a.dtype())) {
+      if (const auto result = fold_reals(function, left->real, right->real))
+        return filled(node, Scalar::of_real(*result));
+    }
+    if (function == Function::Mul && is_filled_with(a, 1)) return b;
+    if ((function == Function::Mul || function == Function::Div) && is_filled_with(b, 1)) return a;
+    if (function == Function::Sub && is_filled_with(b, 0)) return a;
+    return function == Function::Pow && right ? reduce_power(node, a, right->real) : Value();
+  }
+
+  // PyTorch multiplies these out too.
+  Value reduce_power(const Node& node, Value x, double exponent) {
+    if (exponent == 0) return filled(node, Scalar::of_integer(1));
+    if (exponent == 1) return x;
+    if (exponent == 2 || exponent == 3) return mapped(Function::Mul, {reduce_power(node, x, exponent - 1), x});
+    if (is_float(node.dtype) && (exponent == -1 || exponent == -2)) {
+      return mapped(Function::Div, {reduce_power(node, x, 0), reduce_power(node, x, -exponent)});
+    }
+    return {};
+  }
+
+  Graph& graph_;
+  std::unordered_multimap<uint64_t, NodeId> known_;
+};
+
+}  // namespace
+
+Program simplify(const Program& program) {
+  std::optional<Simplifier> simplifier;
+  const Program simplified = rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
+    if (!simplifier) simplifier.emplace(graph);
+    const Node& node = program.graph[id];
+    return simplifier->add(node.primitive, args, node.dtype, node.shape);
+  });
+  // An identity leaves the nodes that it skipped without a user.
+  return rewrite(simplified, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
+    return rebuild(graph, simplified.graph[id], args);
+  });
+}
+
+}  // namespace gradc

@@ -1,0 +1,15 @@
+// Drops dead nodes and aliases, shares common subexpressions, and applies identities that change no bit:
+//
+//   transpose(transpose(x * 1)) + x   ->   x + x
+//
+// Afterwards only a Fill can be empty, so no kernel meets an empty axis. Elementwise work is not shared between the
+// forward and backward passes: what a gradient rule recomputes, it does so to spare memory.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace gradc {
+
+Program simplify(const Program& program);
+
+}  // namespace gradc

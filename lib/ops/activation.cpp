@@ -1,0 +1,95 @@
+// Activations. Each states its gradient, so that it stays finite where the function saturates.
+#include <numbers>
+
+#include "ops/composites.h"
+#include "ops/families.h"
+#include "ops/op_call.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+using Gradients = std::vector<Value>;
+
+// Past this, softplus(x) is x, as in PyTorch.
+constexpr double kSoftplusLinearFrom = 20;
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
+constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCubic = kGeluLinear * 0.044715;
+
+Value gelu_gate(Value x) { return sigmoid(x * (kGeluLinear + kGeluCubic * (x * x))); }
+Value normal_cdf(Value x) { return 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2))); }
+
+}  // namespace
+
+Value relu(Value x) {
+  // Narrowed here, so that the backward pass tests the value that the next layer stores, not a wider copy.
+  return with_gradient(convert(maximum(x, 0), x.dtype()), {x}, [](const GradientRequest& request) -> Gradients {
+    return {where(request.output <= 0, 0, request.gradient)};
+  });
+}
+
+Value silu(Value x) {
+  return with_gradient(x * sigmoid(x), {x}, [x](const GradientRequest& request) -> Gradients {
+    const Value gate = sigmoid(x);
+    return {request.gradient * (gate * (1 + x * (1 - gate)))};
+  });
+}
+
+Value softplus(Value x) {
+  const Value y = where(x > kSoftplusLinearFrom, x, log1p(exp(x)));
+  return with_gradient(y, {x}, [x](const GradientRequest& request) -> Gradients {
+    return {where(x > kSoftplusLinearFrom, request.gradient, request.gradient * sigmoid(x))};
+  });
+}
+
+Value gelu(Value x, bool tanh_form) {
+  const Value y = x * (tanh_form ? gelu_gate(x) : normal_cdf(x));
+  return with_gradient(y, {x}, [x, tanh_form](const GradientRequest& request) -> Gradients {
+    if (!tanh_form) {
+      const Value density = exp(-0.5 * (x * x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+      return {request.gradient * (normal_cdf(x) + x * density)};
+    }
+    const Value gate = gelu_gate(x);
+    return {request.gradient * (gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * (x * x)))};
+  });
+}
+
+Value elu(Value x, double alpha) {
+  const Value positive = x > 0;
+  return where(positive, x, alpha * expm1(where(positive, 0, x)));
+}
+
+std::vector<Op> activation_ops() {
+  using enum AttributeType;
+  using enum Typing;
+  return {
+      {"relu", "x", {}, Same, "max(x, 0)", [](OpCall& call) { return relu(call[0]); }},
+      {"sigmoid", "x", {}, Promote, "1 / (1 + exp(-x))", [](OpCall& call) { return sigmoid(call[0]); }},
+      {"silu", "x", {}, Float, "x * sigmoid(x)", [](OpCall& call) { return silu(call[0]); }},
+      {"softplus", "x", {}, Float, "log(1 + exp(x))", [](OpCall& call) { return softplus(call[0]); }},
+      {"gelu",
+       "x",
+       {{"approximate", Text, R"("none")"}},
+       Float,
+       R"(x times the normal CDF, exactly or by "tanh".)",
+       [](OpCall& call) {
+         return gelu(call[0], call.choice("approximate", {"none", "tanh"}) == "tanh");
+       }},
+      {"leaky_relu",
+       "x",
+       {{"slope", Number, "0.01"}},
+       Float,
+       "x above 0, and slope * x elsewhere.",
+       [](OpCall& call) { return where(call[0] > 0, call[0], call[0] * call.number("slope")); }},
+      {"elu",
+       "x",
+       {{"alpha", Number, "1"}},
+       Float,
+       "x above 0, and alpha * expm1(x) elsewhere.",
+       [](OpCall& call) { return elu(call[0], call.number("alpha")); }},
+  };
+}
+
+}  // namespace gradc

@@ -1,0 +1,135 @@
+// Scaled dot-product attention: its decomposition, and the kernel that stands for it where the device has one.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "autodiff/gradients.h"
+#include "ops/composites.h"
+#include "ops/families.h"
+#include "ops/op_call.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Softmax over the last axis, except that a row with every key masked gives zeros.
+Value masked_softmax(Value scores) {
+  const size_t keys = scores.rank() - 1;
+  const Value peak = reduce(Function::Max, scores, {keys});
+  const Value is_empty = equal(peak, -kInfinity);
+  const Value weights = exp(scores - where(is_empty, 0, peak));
+  return as_softmax_of(scores, keys, weights * where(is_empty, 0, 1 / sum(weights, {keys})));
+}
+
+// The inputs are q, k, v and perhaps an additive mask.
+Value decomposed(const std::vector<Value>& inputs, const prim::Attention& how) {
+  Value scores = matmul(inputs[0], swap_last_axes(inputs[1])) * how.scale;
+  if (inputs.size() > 3) scores = scores + inputs[3];
+  if (how.causal) {
+    const size_t keys = scores.rank() - 1;
+    scores = where(positions_along(scores, keys) <= positions_along(scores, keys - 1), scores, -kInfinity);
+  }
+  return matmul(convert(masked_softmax(scores), inputs[2].dtype()), inputs[2]);
+}
+
+// Whether x is a transposed [..., positions, heads, depth], as it is when heads were split from a projection.
+bool has_inner_heads(Value x) {
+  while (x.node().is<prim::Alias>()) x = x.arg(0);
+  const auto* transposed = x.node().as<prim::View>();
+  const size_t rank = x.rank();
+  return transposed != nullptr && rank >= 3 && transposed->axes.size() == rank &&
+         transposed->axes[rank - 2] == Affine::along(rank, rank - 3);
+}
+
+// Between the user's [leading..., positions, depth] and the kernel's [batch, positions, heads, depth]. The kernel
+// writes contiguously, so taking heads as q has them makes the transposes around it cancel.
+struct Layout {
+  Shape leading;
+  int64_t batch;
+  int64_t heads;
+
+  Value grouped(Value x, int64_t rows, int64_t columns) const {
+    return reshape(broadcast(x, with_leading(rows, columns)), {batch, heads, rows, columns});
+  }
+  Value to_kernel(Value x) const { return move_axis(grouped(x, x.dim(-2), x.dim(-1)), 1, 2); }
+  Value from_kernel(Value x) const { return reshape(move_axis(x, 2, 1), with_leading(x.dim(1), x.dim(3))); }
+  Shape with_leading(int64_t rows, int64_t columns) const {
+    Shape shape = leading;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  }
+};
+
+Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const Layout& layout, bool has_backward) {
+  const int64_t queries = inputs[0].dim(-2);
+  std::vector<Value> args = {layout.to_kernel(inputs[0]), layout.to_kernel(inputs[1]), layout.to_kernel(inputs[2])};
+  if (inputs.size() > 3) args.push_back(layout.grouped(inputs[3], queries, inputs[1].dim(-2)));
+  const Value output = make_node(how, args, args[0].dtype(), {layout.batch, queries, layout.heads, inputs[2].dim(-1)});
+  const Value totals = make_node(prim::Result{1}, {output}, DType::F32, {layout.batch, layout.heads, queries});
+
+  return with_gradient(layout.from_kernel(output), inputs, [=](const GradientRequest& request) {
+    if (!has_backward || request.differentiable || (inputs.size() > 3 && request.needed[3])) {
+      std::vector<Value> own(inputs.size());
+      std::ranges::transform(inputs, own.begin(), alias);
+      return gradients(decomposed(own, how), request.gradient, own, request.differentiable);
+    }
+    std::vector<Value> back_args = args;
+    back_args.insert(back_args.begin() + 3,
+                     {output, layout.to_kernel(convert(request.gradient, output.dtype())), totals});
+    const Value dq = make_node(prim::AttentionBack{how}, back_args, DType::F32, args[0].shape());
+    const Value dk = make_node(prim::Result{1}, {dq}, DType::F32, args[1].shape());
+    const Value dv = make_node(prim::Result{2}, {dq}, DType::F32, args[2].shape());
+    return std::vector{layout.from_kernel(dq), layout.from_kernel(dk), layout.from_kernel(dv)};
+  });
+}
+
+Shape leading_axes(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
+
+}  // namespace
+
+Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options, const Target& target) {
+  require_rank(q, "q", 2);
+  require_rank(k, "k", 2);
+  require_rank(v, "v", 2);
+  if (q.dim(-1) != k.dim(-1) || k.dim(-2) != v.dim(-2)) {
+    fail("q {}, k {} and v {} must be [..., queries, depth], [..., keys, depth] and [..., keys, any]",
+         format_shape(q.shape()), format_shape(k.shape()), format_shape(v.shape()));
+  }
+  const Shape leading = broadcast_shapes(broadcast_shapes(leading_axes(q), leading_axes(k)), leading_axes(v));
+  const int64_t heads = has_inner_heads(q) ? leading.back() : 1;
+  const Layout layout{leading, element_count(leading) / std::max<int64_t>(heads, 1), heads};
+
+  std::vector<Value> inputs = {q, k, v};
+  if (mask) {
+    if (is_integer(mask.dtype()))
+      fail("the mask is {}: cast it to bool, or to a float to add it", name_of(mask.dtype()));
+    within("mask", [&] { broadcast(mask, layout.with_leading(q.dim(-2), k.dim(-2))); });
+    inputs.push_back(is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype()))
+                                            : where(mask, number_like(q, 0), -kInfinity));
+  }
+  const prim::Attention how{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1)))), options.causal};
+  AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), static_cast<bool>(mask), false};
+  const bool is_empty = q.size() == 0 || k.size() == 0 || v.size() == 0;
+  if (is_empty || q.dtype() == DType::F64 || !target.has_attention(shape)) return decomposed(inputs, how);
+  shape.backward = true;
+  return fused(inputs, how, layout, target.has_attention(shape));
+}
+
+std::vector<Op> attention_ops() {
+  return {
+      {"attention",
+       "q, k, v, mask?:other",
+       {{"causal", AttributeType::Flag, "false"}, {"scale", AttributeType::Number}},
+       Typing::Float,
+       "softmax(scale * q k^T + mask) v. A bool mask attends where true; scale defaults to 1 / sqrt(depth).",
+       [](OpCall& call) {
+         AttentionOptions options{.causal = call.flag("causal")};
+         if (call.has("scale")) options.scale = call.number("scale");
+         return attention(call[0], call[1], call[2], call[3], options, call.environment().target());
+       }},
+  };
+}
+
+}  // namespace gradc

@@ -1,0 +1,177 @@
+// Convolutions of any rank, as products over a view of sliding windows. No window is ever written out.
+#include <algorithm>
+
+#include "ops/composites.h"
+#include "ops/families.h"
+#include "ops/op_call.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+using enum AttributeType;
+
+// Splits an axis into [groups, the rest].
+Value split_groups(Value x, size_t axis, int64_t groups) {
+  Shape shape = x.shape();
+  shape[axis] /= groups;
+  shape.insert(shape.begin() + static_cast<ptrdiff_t>(axis), groups);
+  return reshape(x, shape);
+}
+
+Value merge_groups(Value x, size_t axis) {
+  Shape shape = x.shape();
+  shape[axis + 1] *= shape[axis];
+  shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis));
+  return reshape(x, shape);
+}
+
+Shape space_of(Value x) { return {x.shape().begin() + 2, x.shape().end()}; }
+
+// [batch, channels, space...] -> [groups, batch, positions..., channels / groups, kernel...]
+Value patches(Value x, const Shape& kernel, const Convolution& how) {
+  std::vector<Window> windows;
+  for (size_t i = 0; i < kernel.size(); ++i) windows.push_back({kernel[i], how.strides[i], how.dilations[i]});
+  const Value unfolded = unfold(split_groups(pad(x, how.pads), 1, how.groups), windows);
+  return move_axis(move_axis(unfolded, 2, 2 + kernel.size()), 1, 0);
+}
+
+Value correlate(Value x, Value w, const Convolution& how) {
+  const Value product = contract(split_groups(w, 0, how.groups), patches(x, space_of(w), how), 1, w.rank() - 1);
+  return merge_groups(move_axis(product, 2, 0), 1);
+}
+
+Value weight_gradient(Value x, Value dy, const Shape& kernel, const Convolution& how) {
+  const Value windows = patches(x, kernel, how);
+  const size_t summed = kernel.size() + 1;  // The batch and the positions.
+  Axes order = all_axes(windows);
+  std::rotate(order.begin() + 1, order.begin() + 1 + static_cast<ptrdiff_t>(summed), order.end());
+  const Value filters = move_axis(split_groups(convert(dy, x.dtype()), 1, how.groups), 0, 2);
+  return merge_groups(contract(filters, permute(windows, order), 1, summed), 0);
+}
+
+// A convolution of the dilated gradient with the flipped kernel, whose channels and filters change places.
+Value input_gradient(Value dy, Value w, const Convolution& how, const Shape& space) {
+  Value spread = convert(dy, w.dtype());
+  Value kernel = merge_groups(move_axis(split_groups(w, 0, how.groups), 2, 1), 0);
+  Convolution back{std::vector<int64_t>(space.size(), 1), how.dilations, {}, how.groups};
+  for (size_t i = 0; i < space.size(); ++i) {
+    spread = dilate(spread, 2 + i, how.strides[i]);
+    kernel = flip(kernel, 2 + i);
+    const int64_t reach = (w.shape()[2 + i] - 1) * how.dilations[i];
+    const int64_t before = reach - how.pads[i].before;
+    back.pads.push_back({before, space[i] + reach - before - spread.shape()[2 + i]});
+  }
+  return convolve(spread, kernel, {}, back);
+}
+
+Value add_bias(Value y, Value bias) {
+  if (!bias) return y;
+  require_shape(bias, "b", {y.dim(1)});
+  Shape shape(y.rank() - 1, 1);
+  shape[0] = y.dim(1);
+  return y + reshape(bias, shape);
+}
+
+void check_kernel(Value w, int64_t groups) {
+  if (groups < 1 || groups > kMaxElements / std::max<int64_t>(w.dim(1), 1) || w.dim(0) % groups != 0) {
+    fail("{} groups do not divide the first axis of w {}", groups, format_shape(w.shape()));
+  }
+  if (element_count(space_of(w)) == 0) fail("w {} has an empty kernel", format_shape(w.shape()));
+}
+
+Convolution read_convolution(OpCall& call, size_t rank) {
+  require_rank(call[0], "x", rank + 1, rank + 2);
+  require_rank(call[1], "w", rank + 2, rank + 2);
+  Convolution how{call.integers("stride", rank, 1), call.integers("dilation", rank, 1), {}, call.integer("groups")};
+  const Json padding = call.attribute("padding");
+  const std::string named = padding.is_string() ? padding.as_string() : "";
+  for (size_t i = 0; i < rank; ++i) {
+    if (named == "same") {
+      if (how.strides[i] != 1) fail("padding 'same' needs a stride of 1");
+      const int64_t reach = (call[1].shape()[2 + i] - 1) * how.dilations[i];
+      how.pads.push_back({reach / 2, reach - reach / 2});
+    } else {
+      const int64_t amount = named == "valid" ? 0 : call.integers("padding", rank, 0)[i];
+      how.pads.push_back({amount, amount});
+    }
+  }
+  return how;
+}
+
+// As in PyTorch, x may leave out its batch axis.
+template <class Build>
+Value with_batch_axis(Value x, size_t rank, Build build) {
+  return x.rank() == rank + 2 ? build(x) : squeeze(build(unsqueeze(x, 0)), {0});
+}
+
+std::vector<Attribute> convolution_attributes() {
+  return {{"stride", Integers, "1"}, {"padding", Integers, "0"}, {"dilation", Integers, "1"}, {"groups", Integer, "1"}};
+}
+
+Op convolution_op(size_t rank, std::string_view summary) {
+  return {
+      fmt::format("conv{}d", rank), "x, w, b?", convolution_attributes(), Typing::Float, summary, [rank](OpCall& call) {
+        const Convolution how = read_convolution(call, rank);
+        return with_batch_axis(call[0], rank, [&](Value x) { return convolve(x, call[1], call[2], how); });
+      }};
+}
+
+Value build_transposed(OpCall& call, size_t rank) {
+  const Convolution how = read_convolution(call, rank);
+  return with_batch_axis(call[0], rank, [&](Value y) {
+    Shape space = call.integers("output_padding", rank, 0);
+    for (size_t i = 0; i < rank; ++i) {
+      if (space[i] >= std::max(how.strides[i], how.dilations[i])) {
+        fail("output_padding must be smaller than the stride or the dilation");
+      }
+      space[i] += (y.shape()[2 + i] - 1) * how.strides[i] + (call[1].shape()[2 + i] - 1) * how.dilations[i] + 1 -
+                  how.pads[i].before - how.pads[i].after;
+      if (space[i] < 1) fail("the padding leaves an output of size {}", space[i]);
+    }
+    return convolve_transposed(y, call[1], call[2], how, space);
+  });
+}
+
+Op transposed_op(size_t rank, std::string_view summary) {
+  std::vector<Attribute> attributes = convolution_attributes();
+  attributes.push_back({"output_padding", Integers, "0"});
+  return {fmt::format("conv_transpose{}d", rank), "x, w, b?", attributes, Typing::Float, summary, [rank](OpCall& call) {
+            return build_transposed(call, rank);
+          }};
+}
+
+}  // namespace
+
+Value convolve(Value x, Value w, Value bias, const Convolution& how) {
+  check_kernel(w, how.groups);
+  if (x.dim(1) != w.dim(1) * how.groups) {
+    fail("x {} has {} channels, but w {} in {} group(s) takes {}", format_shape(x.shape()), x.dim(1),
+         format_shape(w.shape()), how.groups, w.dim(1) * how.groups);
+  }
+  const Value y = with_gradient(correlate(x, w, how), {x, w}, [=](const GradientRequest& request) {
+    return std::vector{request.needed[0] ? input_gradient(request.gradient, w, how, space_of(x)) : Value(),
+                       weight_gradient(x, request.gradient, space_of(w), how)};
+  });
+  return add_bias(y, bias);
+}
+
+Value convolve_transposed(Value y, Value w, Value bias, const Convolution& how, const Shape& space) {
+  check_kernel(w, how.groups);
+  if (y.dim(1) != w.dim(0)) {
+    fail("x {} has {} channels, but w {} takes {}", format_shape(y.shape()), y.dim(1), format_shape(w.shape()),
+         w.dim(0));
+  }
+  return add_bias(input_gradient(y, w, how, space), bias);
+}
+
+std::vector<Op> convolution_ops() {
+  return {
+      convolution_op(1, "x[batch, channels, length] with w[filters, channels / groups, kernel]."),
+      convolution_op(2, R"(x in NCHW with w[filters, channels / groups, height, width]. Padding may be "same".)"),
+      transposed_op(1, "The adjoint of conv1d, with w[channels, filters / groups, kernel]."),
+      transposed_op(2, "The adjoint of conv2d, with w[channels, filters / groups, height, width]."),
+  };
+}
+
+}  // namespace gradc

@@ -1,0 +1,127 @@
+// Unary and binary ops.
+#include "ops/composites.h"
+#include "ops/families.h"
+#include "ops/op_call.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+using enum AttributeType;
+
+Op scalar_op(Function function, Typing typing, std::string_view summary, std::string_view name = "") {
+  return {std::string(name.empty() ? name_of(function) : name),
+          arity(function) == 1 ? "x" : "a, b",
+          {},
+          typing,
+          summary,
+          [function](OpCall& call) {
+            return apply(function, {call.args().begin(), call.args().end()});
+          }};
+}
+
+Op rounding_op(Function function, std::string_view summary) {
+  return {std::string(name_of(function)), "x", {}, Typing::Same, summary, [function](OpCall& call) {
+            return is_float(call[0].dtype()) ? apply(function, {call[0]}) : call[0];
+          }};
+}
+
+Value not_bool(Value x) {
+  if (x.dtype() == DType::Bool) fail("it is not defined on bool: use 'not' or 'ne', or cast first");
+  return x;
+}
+
+Value build_clamp(OpCall& call) {
+  if (!call.has("min") && !call.has("max")) fail("it needs 'min', 'max' or both");
+  const Value x = not_bool(call[0]);
+  const auto bound = [&](std::string_view name) {
+    return call.has(name) ? fill(call.graph(), compute_type(x.dtype()), {}, call.scalar(name, x.dtype())) : Value();
+  };
+  return clamp(x, bound("min"), bound("max"));
+}
+
+}  // namespace
+
+Value to_bool(Value x) { return convert(x, DType::Bool); }
+
+Value clamp(Value x, Value low, Value high) {
+  // Selects pass NaN through, and give x its whole gradient on a bound, where maximum would give half.
+  Value result = widen(x);
+  if (low) result = where(result < low, low, result);
+  if (high) result = where(result > high, high, result);
+  return result;
+}
+
+std::vector<Op> unary_ops() {
+  using enum Function;
+  using enum Typing;
+  return {
+      {"neg", "x", {}, Same, "-x", [](OpCall& call) { return -not_bool(call[0]); }},
+      scalar_op(Abs, Same, "The absolute value."),
+      scalar_op(Sign, Same, "-1, 0 or 1."),
+      {"square", "x", {}, Same, "x * x", [](OpCall& call) { return square(call[0]); }},
+      scalar_op(Sqrt, Promote, "The square root."),
+      scalar_op(Rsqrt, Promote, "1 / sqrt(x)"),
+      {"reciprocal", "x", {}, Promote, "1 / x", [](OpCall& call) { return 1 / call[0]; }},
+      scalar_op(Exp, Promote, "e to the power x."),
+      scalar_op(Log, Promote, "The natural logarithm."),
+      scalar_op(Expm1, Promote, "exp(x) - 1, accurate near 0."),
+      scalar_op(Log1p, Promote, "log(1 + x), accurate near 0."),
+      scalar_op(Sin, Promote, "The sine, of radians."),
+      scalar_op(Cos, Promote, "The cosine, of radians."),
+      scalar_op(Tanh, Promote, "The hyperbolic tangent."),
+      scalar_op(Erf, Promote, "The error function."),
+      rounding_op(Floor, "Rounds down."),
+      rounding_op(Ceil, "Rounds up."),
+      rounding_op(Round, "Rounds to the nearest integer, and halves to even."),
+      {"not", "x", {}, Counts, "Whether x is zero.", [](OpCall& call) { return ~to_bool(call[0]); }},
+      {"stop_gradient", "x", {}, Same, "x, with no gradient.", [](OpCall& call) { return stop_gradient(call[0]); }},
+      {"cast",
+       "x",
+       {{"dtype", Text, "", true}},
+       AsBuilt,
+       "Converts, and always rounds. Floats truncate to integers.",
+       [](OpCall& call) { return cast(call[0], parse_dtype(call.text("dtype"))); }},
+      {"clamp", "x", {{"min", Number}, {"max", Number}}, Same, "Limits x to [min, max].", build_clamp},
+  };
+}
+
+std::vector<Op> binary_ops() {
+  using enum Function;
+  using enum Typing;
+  return {
+      scalar_op(Add, Same, "a + b"),
+      {"sub", "a, b", {}, Same, "a - b", [](OpCall& call) { return not_bool(call[0]) - call[1]; }},
+      scalar_op(Mul, Same, "a * b"),
+      scalar_op(Div, Promote, "a / b; integers give f32."),
+      scalar_op(Pow, Same, "a to the power b."),
+      scalar_op(Max, Same, "The larger; NaN if either is. A tie shares the gradient.", "maximum"),
+      scalar_op(Min, Same, "The smaller; NaN if either is. A tie shares the gradient.", "minimum"),
+      scalar_op(Eq, Compare, "a == b"),
+      scalar_op(Ne, Compare, "a != b"),
+      scalar_op(Lt, Compare, "a < b"),
+      scalar_op(Le, Compare, "a <= b"),
+      {"gt", "a, b", {}, Compare, "a > b", [](OpCall& call) { return call[0] > call[1]; }},
+      {"ge", "a, b", {}, Compare, "a >= b", [](OpCall& call) { return call[0] >= call[1]; }},
+      {"and",
+       "a, b",
+       {},
+       Counts,
+       "Whether both are nonzero.",
+       [](OpCall& call) { return to_bool(call[0]) & to_bool(call[1]); }},
+      {"or",
+       "a, b",
+       {},
+       Counts,
+       "Whether either is nonzero.",
+       [](OpCall& call) { return to_bool(call[0]) | to_bool(call[1]); }},
+      {"where",
+       "condition:other, a, b",
+       {},
+       Same,
+       "a where the condition is nonzero, and b elsewhere.",
+       [](OpCall& call) { return where(to_bool(call[0]), call[1], call[2]); }},
+  };
+}
+
+}  // namespace gradc

@@ -1,0 +1,70 @@
+// Losses, each a mean over all of its terms.
+#include "ops/composites.h"
+#include "ops/families.h"
+#include "ops/op_call.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+Value total_mean(Value x) { return reshape(mean(x, all_axes(x)), {}); }
+
+Value cross_entropy(OpCall& call) {
+  const Value logits = call[0];
+  require_rank(logits, "logits", 1);
+  require_shape(call[1], "labels", {logits.shape().begin(), logits.shape().end() - 1});
+  const Axes classes = {logits.rank() - 1};
+  const Scalar ignored = Scalar::of_integer(call.integer("ignore_index"));
+  const Value labels =
+      unsqueeze(fits_exactly(ignored, DType::I32) ? widen(call[1]) : convert(call[1], DType::I64), classes[0]);
+
+  const Value is_counted = not_equal(labels, fill(call.graph(), labels.dtype(), {}, ignored));
+  const Value count = sum(convert(is_counted, compute_type(logits.dtype())), all_axes(labels));
+  const Value label =
+      make_node(prim::CheckIndex{logits.dim(-1)}, {where(is_counted, labels, 0)}, labels.dtype(), labels.shape());
+  // Comparing positions, where a gather would do, keeps the whole loss and its gradient in one row kernel.
+  const auto is_label = [=] { return equal(convert(positions_along(logits, classes[0]), label.dtype()), label); };
+
+  const Value peak = stop_gradient(reduce(Function::Max, logits, classes));
+  const Value shifted = logits - peak;
+  const Value total = sum(exp(shifted), classes);
+  const Value terms = where(is_counted, log(total) - sum(where(is_label(), shifted, 0), classes), 0);
+  const Value loss = reshape(sum(terms, all_axes(terms)) / count, {});
+  return with_gradient(loss, {logits}, [=](const GradientRequest& request) -> std::vector<Value> {
+    const Value weight = where(is_counted, request.gradient / count, 0);
+    return {exp(logits - peak) * (weight / total) - where(is_label(), weight, 0)};
+  });
+}
+
+Value bce_with_logits(OpCall& call) {
+  const Value z = call[0];
+  const Value target = call[1];
+  if (target.rank() > 0) require_shape(target, "target", z.shape());
+  const Value terms = (1 - target) * z - (minimum(z, 0) - log1p(exp(-abs(z))));
+  return total_mean(with_gradient(terms, {z, target}, [=](const GradientRequest& request) -> std::vector<Value> {
+    return {request.gradient * (sigmoid(z) - target), -(request.gradient * z)};
+  }));
+}
+
+}  // namespace
+
+std::vector<Op> loss_ops() {
+  using enum Typing;
+  return {
+      {"mse",
+       "y, target",
+       {},
+       Float,
+       "The mean of (y - target)^2.",
+       [](OpCall& call) { return total_mean(square(call[0] - call[1])); }},
+      {"cross_entropy",
+       "logits, labels:index",
+       {{"ignore_index", AttributeType::Integer, "-100"}},
+       Float,
+       "The mean of -log_softmax(logits[..., classes]) at labels[...]. A label out of range fails the call.",
+       cross_entropy},
+      {"bce_with_logits", "z, target", {}, Float, "The mean binary cross-entropy of sigmoid(z).", bce_with_logits},
+  };
+}
+
+}  // namespace gradc

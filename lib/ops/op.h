@@ -1,0 +1,77 @@
+// The op table. An op is one row and one function that builds primitives; its gradient, every back end, `gradc ops`
+// and the checks on a graph file follow from those.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/value.h"
+
+namespace gradc {
+
+class OpCall;
+
+enum class AttributeType : uint8_t { Integer, Number, Flag, Text, Integers, Numbers, Pairs, Any };
+
+struct Attribute {
+  std::string_view name;
+  AttributeType type;
+  std::string_view fallback{};  // As JSON. Empty when it may simply be absent.
+  bool required = false;
+};
+
+struct Parameter {
+  enum class Kind : uint8_t {
+    Operand,  // Shares its dtype with the other operands.
+    Index,    // An integer tensor; a number is i64.
+    Other,    // Of any dtype; a number is f32.
+  };
+  std::string name;
+  Kind kind = Kind::Operand;
+  bool optional = false;
+  bool variadic = false;
+};
+
+// How the operands' shared dtype becomes the results'.
+enum class Typing : uint8_t {
+  Same,     // Results in the operands' compute type go back to their dtype.
+  Promote,  // As Same, after integers and bools become f32.
+  Float,    // As Same, and the operands must be floats.
+  Counts,   // As Same for floats; integer and bool results stay as built.
+  Compare,  // As Counts, and a number is rounded to the operands' dtype.
+  AsBuilt,
+};
+
+// One value or several.
+struct Results : std::vector<Value> {
+  using std::vector<Value>::vector;
+  Results(Value value) : std::vector<Value>{value} {}
+  Results(std::vector<Value> values) : std::vector<Value>(std::move(values)) {}
+};
+
+struct Op {
+  std::string name;
+  // Such as "x, indices:index", "q, k, v, mask?:other" or "x...".
+  std::string_view signature;
+  std::vector<Attribute> attributes;
+  Typing typing;
+  std::string_view summary;
+  std::function<Results(OpCall&)> build;
+
+  std::vector<Parameter> parameters() const;
+};
+
+struct OpFamily {
+  std::string_view name;
+  std::vector<Op> ops;
+};
+
+const std::vector<OpFamily>& op_families();
+// Fails on an unknown name, and suggests the nearest.
+const Op& find_op(std::string_view name);
+// "x, w?; eps=1e-5"
+std::string format_signature(const Op& op);
+
+}  // namespace gradc

@@ -1,0 +1,82 @@
+// What an op's function is given: its arguments, its attributes with dimensions bound, and the call's setting.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/target.h"
+#include "graph/model.h"
+#include "ops/op.h"
+
+namespace gradc {
+
+// The world outside the graph, as the runtime provides it.
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  virtual const Dims& dims() const = 0;
+  virtual const Target& target() const = 0;
+  virtual bool training() const = 0;
+  virtual uint64_t seed() const = 0;
+
+  virtual Value tensor(const TensorDecl& declared) = 0;
+  // An i32 scalar that moves on after each call that uses it.
+  virtual Value random_counter() = 0;
+  // The value of `x` while the graph is built, for a shape or an axis. Inputs that it depends on join the
+  // recording's key.
+  virtual Tensor known(Value x) = 0;
+  // Host ops, which only an eager call accepts.
+  virtual Value load(const std::filesystem::path& path, const std::string& name) = 0;
+  virtual void print(const std::string& name, Value x) = 0;
+};
+
+class OpCall {
+ public:
+  OpCall(const Op& op, const NodeDecl& node, std::vector<Value> args, Graph& graph, Environment& environment)
+      : op_(op), node_(node), args_(std::move(args)), graph_(graph), environment_(environment) {}
+
+  // Empty for an optional argument that was left out.
+  Value operator[](size_t index) const { return index < args_.size() ? args_[index] : Value(); }
+  const std::vector<Value>& args() const { return args_; }
+  const NodeDecl& node() const { return node_; }
+  Graph& graph() const { return graph_; }
+  Environment& environment() const { return environment_; }
+
+  bool has(std::string_view name) const { return !attribute(name).is_null(); }
+  Json attribute(std::string_view name) const;  // Null when absent with no default.
+  int64_t integer(std::string_view name) const;
+  double number(std::string_view name) const;
+  bool flag(std::string_view name) const;
+  std::string text(std::string_view name) const;
+  // One of `choices`.
+  std::string choice(std::string_view name, const std::vector<std::string_view>& choices) const;
+  std::vector<int64_t> integers(std::string_view name) const;  // One integer is a list of one.
+  // `count` integers of at least `lowest`. One integer stands for all.
+  std::vector<int64_t> integers(std::string_view name, size_t count, int64_t lowest) const;
+  std::vector<double> numbers(std::string_view name) const;
+  std::vector<std::pair<int64_t, int64_t>> pairs(std::string_view name) const;
+  // A number that `dtype` can hold, rounded to its compute type.
+  Scalar scalar(std::string_view name, DType dtype) const;
+  // An axis of `x`.
+  size_t axis(Value x, std::string_view name = "axis") const;
+
+ private:
+  template <class Read>
+  auto read(std::string_view name, Read convert) const;
+  int64_t resolve_integer(const Json& value) const;
+  int64_t resolve_size(const Json& value) const;
+
+  const Op& op_;
+  const NodeDecl& node_;
+  std::vector<Value> args_;
+  Graph& graph_;
+  Environment& environment_;
+};
+
+// Fails, with `role` in the message, unless `x` has between `lowest` and `highest` axes.
+void require_rank(Value x, std::string_view role, size_t lowest, size_t highest = SIZE_MAX);
+void require_shape(Value x, std::string_view role, const Shape& shape);
+
+}  // namespace gradc
