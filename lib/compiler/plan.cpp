@@ -45,8 +45,7 @@ std::string format_values(const Plan& plan) {
                              std::to_string(buffer.offset), std::to_string(buffer.bytes),
                              fmt::format("{} to {}", buffer.first_use, last)});
     } else {
-      row.insert(row.end(),
-                 {buffer.home == Buffer::Home::Slot ? "resident" : "constant", "", std::to_string(buffer.bytes)});
+      row.insert(row.end(), {std::string(name_of(buffer.home)), "", std::to_string(buffer.bytes)});
     }
     rows.push_back(std::move(row));
   }
@@ -54,6 +53,11 @@ std::string format_values(const Plan& plan) {
 }
 
 }  // namespace
+
+std::string_view name_of(Buffer::Home home) {
+  if (home == Buffer::Home::Arena) return "arena";
+  return home == Buffer::Home::Slot ? "resident" : "constant";
+}
 
 int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), blocks.end(), int64_t{0}); }
 

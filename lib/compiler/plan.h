@@ -27,6 +27,8 @@ struct Buffer {
   size_t last_use = 0;
 };
 
+std::string_view name_of(Buffer::Home home);
+
 struct Plan {
   Program program;  // As simplified. Kernels and buffers name its nodes.
   std::vector<Buffer> buffers{};

@@ -1,0 +1,32 @@
+// The lines of a steps file, or of standard input as they arrive. Blank lines and comments are passed over.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "support/json.h"
+
+namespace gradc {
+
+class StepLines {
+ public:
+  explicit StepLines(const std::string& path);  // "-" for standard input.
+
+  bool next();  // False at the end.
+  Json json() const { return parse_json(line_); }
+  std::string place() const;                                       // "steps.jsonl: line 3"
+  const std::filesystem::path& folder() const { return folder_; }  // The base of relative paths.
+
+ private:
+  bool read_line();
+
+  std::string name_;
+  std::filesystem::path folder_;
+  bool from_input_;
+  std::string text_;
+  size_t position_ = 0;
+  std::string line_;
+  int64_t number_ = 0;
+};
+
+}  // namespace gradc

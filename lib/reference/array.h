@@ -1,0 +1,46 @@
+// A tensor as the reference holds it: every float an f64, and every integer or bool an i64.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tensor/tensor.h"
+
+namespace gradc::reference {
+
+union Number {
+  double real;
+  int64_t integer;
+};
+
+// Copies share their numbers.
+class Array {
+ public:
+  Array() = default;
+  Array(DType dtype, Shape shape);  // Zeros.
+  explicit Array(const Tensor& tensor);
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int64_t size() const { return size_; }
+  Number& operator[](int64_t index) const { return numbers_.get()[index]; }
+
+  Array relabelled(DType dtype, Shape shape) const;
+  Tensor rounded() const;
+
+  std::vector<Array> further_results;
+
+ private:
+  DType dtype_ = DType::F64;
+  Shape shape_;
+  int64_t size_ = 0;
+  std::shared_ptr<Number> numbers_;
+};
+
+Number number_of(Scalar value, DType dtype);
+
+// Calls `work(first, end)` on ranges that cover [0, count), on several threads if count * cost is worth them.
+void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work);
+
+}  // namespace gradc::reference

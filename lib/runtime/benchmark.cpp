@@ -1,0 +1,85 @@
+#include "runtime/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace gradc {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kFewestCalls = 5;
+constexpr double kWarmUpShare = 0.2;  // Long enough for caches to fill and a GPU's clock to rise.
+
+double microseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
+
+// Sorts `times`.
+double percentile(std::vector<double>& times, double share) {
+  std::ranges::sort(times);
+  return times[static_cast<size_t>(share * static_cast<double>(times.size()))];
+}
+
+// Drawing random tensors and reading files is not compiling.
+void make_tensors(Session& session) {
+  Variables& variables = session.variables();
+  for (size_t i = 0; i < variables.size(); ++i) {
+    const Variable& variable = variables[i];
+    const auto is_bound = [&](const Extent& extent) {
+      return std::holds_alternative<int64_t>(extent) || variables.dims().contains(std::get<std::string>(extent));
+    };
+    if (!variable.host && !variable.home && fills_any_shape(variable.declared->source) &&
+        std::ranges::all_of(variable.declared->shape, is_bound)) {
+      variables.read(i);
+    }
+  }
+}
+
+}  // namespace
+
+Timing time_calls(Session& session, const Step& step, double seconds) {
+  Timing timing;
+  const auto timed_call = [&] {
+    const Clock::time_point start = Clock::now();
+    timing.stats = session.call(step).stats;
+    return microseconds_since(start);
+  };
+  make_tensors(session);
+  const double first_us = timed_call();
+  for (const Clock::time_point start = Clock::now(); microseconds_since(start) < kWarmUpShare * seconds * 1e6;)
+    timed_call();
+
+  std::vector<double> times;
+  for (const Clock::time_point start = Clock::now();
+       times.size() < kFewestCalls || microseconds_since(start) < seconds * 1e6;) {
+    times.push_back(timed_call());
+  }
+  timing.median_us = percentile(times, 0.5);
+  timing.min_us = percentile(times, 0);
+  timing.p10_us = percentile(times, 0.1);
+  timing.p90_us = percentile(times, 0.9);
+  timing.calls = std::ssize(times);
+  timing.compile_ms = std::max(first_us - timing.median_us, 0.0) / 1e3;
+  return timing;
+}
+
+std::vector<KernelTiming> time_kernels(Session& session) {
+  const Executable* executable = session.latest_recording();
+  if (executable == nullptr) return {};
+  const Plan& plan = executable->plan();
+  std::vector<std::vector<double>> times(plan.kernels.size());
+  for (size_t pass = 0; pass < kFewestCalls; ++pass) {
+    const std::vector<KernelTime> profile = executable->recording().profile();
+    for (size_t i = 0; i < profile.size(); ++i) times[i].push_back(profile[i].duration_us);
+  }
+  std::vector<KernelTiming> kernels;
+  for (size_t i = 0; i < times.size() && !times[i].empty(); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    kernels.push_back(
+        {std::string(kind_of(kernel)), format_extent(kernel), plan.label(kernel), percentile(times[i], 0.5)});
+  }
+  return kernels;
+}
+
+}  // namespace gradc

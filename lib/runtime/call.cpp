@@ -1,0 +1,69 @@
+#include "runtime/call.h"
+
+#include "formats/graph_file.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+Supplies parse_supplies(const Json& json, const std::filesystem::path& folder) {
+  Supplies supplies;
+  for (const auto& member : json.as_object()) {
+    supplies.emplace_back(member.first,
+                          within(in_quotes(member.first), [&] { return parse_tensor_spec(member.second, folder); }));
+  }
+  return supplies;
+}
+
+void parse_key(const std::string& key, const Json& value, const std::filesystem::path& folder, Step& step) {
+  Call& call = step.call;
+  if (key == "device") step.device = value.as_string();
+  if (key == "set") step.set = parse_supplies(value, folder);
+  if (key == "rebind") step.rebind = parse_supplies(value, folder);
+  if (key == "release") step.release = value.as_bool();
+  if (key == "update") step.update = parse_update(value);
+  if (key == "grad") call.grad = value.as_bool();
+  if (key == "training") call.training = value.as_bool();
+  if (key == "eager") call.eager = value.as_bool();
+  if (key == "fuse") call.options.fuse = value.as_bool();
+  if (key == "reuse") call.options.reuse = value.as_bool();
+  if (key == "matmul_precision") call.options.half_products = parse_matmul_precision(value.as_string());
+  if (key == "outputs") {
+    std::vector<std::string>& outputs = call.outputs.emplace();
+    for (const Json& name : value.as_array()) outputs.push_back(name.as_string());
+  }
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string_view, int64_t>> Stats::named() const {
+  return {{"launches", launches},       {"kernels", kernels},
+          {"recorded", recorded},       {"recordings", recordings},
+          {"uploads", uploads},         {"upload_bytes", upload_bytes},
+          {"downloads", downloads},     {"download_bytes", download_bytes},
+          {"arena_bytes", arena_bytes}, {"unplanned_bytes", unplanned_bytes}};
+}
+
+NamedTensors CallResult::tensors() const {
+  NamedTensors all = outputs;
+  for (const auto& [name, gradient] : gradients) all.emplace_back("grad." + name, gradient);
+  return all;
+}
+
+Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults) {
+  json.allow_keys({"about", "device", "set", "rebind", "release", "outputs", "grad", "training", "eager", "fuse",
+                   "reuse", "matmul_precision", "update", "expect", "rtol", "atol"});
+  Step step{.call = defaults};
+  for (const auto& member : json.as_object()) {
+    within(member.first, [&] { parse_key(member.first, member.second, folder, step); });
+  }
+  return step;
+}
+
+bool parse_matmul_precision(const std::string& name) {
+  if (name != "f32" && name != "f16") fail("the matmul precision is f32 or f16, not {}", in_quotes(name));
+  return name == "f16";
+}
+
+}  // namespace gradc

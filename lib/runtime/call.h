@@ -1,0 +1,69 @@
+// What is asked of a session, and what comes back.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "graph/model.h"
+#include "runtime/optimizer.h"
+
+namespace gradc {
+
+// What a call computes, and how. With the dimensions and the kind of update, it is the key of a recording.
+struct Call {
+  std::optional<std::vector<std::string>> outputs{};  // Replaces the graph's list.
+  std::vector<std::string> dumps{};                   // Further outputs, or "all".
+  bool grad = false;
+  std::optional<bool> training{};  // By default, whether the step has an update.
+  bool eager = false;
+  CompileOptions options{};
+  bool operator==(const Call&) const = default;
+};
+
+using Supplies = std::vector<std::pair<std::string, TensorSpec>>;
+
+// Applied in this order, and all or nothing.
+struct Step {
+  std::optional<std::string> device{};
+  Supplies set{};
+  Supplies rebind{};
+  bool release = false;
+  Call call{};
+  std::optional<Update> update{};
+  bool download = true;  // False leaves the results on the device.
+};
+
+struct Stats {
+  int64_t launches = 0;
+  int64_t kernels = 0;
+  int64_t recorded = 0;
+  int64_t recordings = 0;
+  int64_t uploads = 0;
+  int64_t upload_bytes = 0;
+  int64_t downloads = 0;
+  int64_t download_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t unplanned_bytes = 0;
+
+  std::vector<std::pair<std::string_view, int64_t>> named() const;
+};
+
+struct CallResult {
+  std::string device;
+  NamedTensors outputs;
+  NamedTensors gradients;
+  Stats stats;
+
+  // The outputs, then the gradients as "grad.NAME": the keys of an --out file.
+  NamedTensors tensors() const;
+};
+
+// A step's keys on top of `defaults`. `expect`, `rtol` and `atol` are allowed, and left to the caller.
+Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults);
+
+// Whether "f32" or "f16" asks for half products.
+bool parse_matmul_precision(const std::string& name);
+
+}  // namespace gradc

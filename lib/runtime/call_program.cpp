@@ -1,0 +1,202 @@
+#include "runtime/call_program.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "autodiff/gradients.h"
+#include "formats/tensor_file.h"
+#include "graph/views.h"
+#include "ops/elaborate.h"
+#include "reference/interpreter.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+std::vector<std::string> output_names(const Model& model, const Call& call) {
+  std::vector<std::string> names;
+  std::unordered_set<std::string> seen;
+  const auto add = [&](const std::string& name) {
+    if (seen.insert(name).second) names.push_back(name);
+  };
+  const auto add_all = [&] {
+    for (const TensorDecl& tensor : model.tensors) add(tensor.name);
+    for (const NodeDecl& node : model.nodes) {
+      add(node.name);
+      std::ranges::for_each(node.results, add);
+    }
+  };
+  for (const auto* list : {call.outputs ? &*call.outputs : &model.outputs, &call.dumps}) {
+    for (const std::string& name : *list) name == "all" ? add_all() : add(name);
+  }
+  return names;
+}
+
+class CallBuilder : public Environment, public UpdateBuilder {
+ public:
+  CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
+              const Target& target, uint64_t seed)
+      : model_(model),
+        variables_(variables),
+        call_(call),
+        update_(update),
+        target_(target),
+        seed_(seed),
+        graph_(program_.graph),
+        elaborator_(model, graph_, *this) {}
+
+  CallProgram build() && {
+    wiring_.outputs = output_names(model_, call_);
+    for (const Value output : elaborator_.values(wiring_.outputs)) program_.outputs.push_back(output.id());
+    advance_state();
+    const std::vector<Trained> trained = call_.grad || update_ ? differentiate() : std::vector<Trained>{};
+    for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
+      graph_.origin = {trained[i].param.node().origin.source, Phase::Backward};
+      wiring_.gradients.push_back(trained[i].name);
+      program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
+    }
+    program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
+    graph_.origin = {.phase = Phase::Update};
+    if (counter_) commit(counter_, counter_ + 1);
+    if (update_) build_update(*update_, trained, *this);
+    return {std::move(program_), std::move(wiring_)};
+  }
+
+ private:
+  const Dims& dims() const override { return variables_.dims(); }
+  const Target& target() const override { return target_; }
+  bool training() const override { return call_.training.value_or(update_.has_value()); }
+  uint64_t seed() const override { return seed_; }
+
+  Value slot_for(size_t variable) {
+    Value& value = slots_[variable];
+    if (value) return value;
+    const TensorDecl& declared = *variables_[variable].declared;
+    const Shape shape = shape_of(declared);
+    program_.slots.push_back({declared.name, declared.dtype, shape, declared.role == Role::Param});
+    wiring_.variables.push_back(variable);
+    return value = {graph_, graph_.add(prim::Input{program_.slots.size() - 1}, {}, declared.dtype, shape)};
+  }
+
+  Shape shape_of(const TensorDecl& declared) const {
+    return within(fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name)), [&] {
+      Shape shape = resolve_extents(declared.shape, dims());
+      element_count(shape);
+      return shape;
+    });
+  }
+
+  Value tensor(const TensorDecl& declared) override {
+    const size_t variable = variables_.index_of(declared.name);
+    if (declared.role != Role::Constant) return slot_for(variable);
+    variables_.prepare(variable, shape_of(declared));
+    return constant(graph_, variables_.read(variable));
+  }
+
+  Value random_counter() override { return counter_ = hidden_state("random_counter", DType::I32, {}); }
+
+  Tensor known(Value x) override {
+    const auto given = [&](NodeId id) -> std::optional<reference::Array> {
+      if (const auto found = known_.find(id); found != known_.end()) return found->second;
+      const auto* input = graph_[id].as<prim::Input>();
+      if (input == nullptr) return std::nullopt;
+      const size_t variable = wiring_.variables[input->slot];
+      variables_.prepare(variable, graph_[id].shape);
+      return known_[id] =
+                 reference::Array(wiring_.assumptions.emplace_back(variable, variables_.read(variable)).second);
+    };
+    const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given);
+    if (evaluation.failed_check) {
+      fail("an index is out of range in {}", graph_.describe(graph_[*evaluation.failed_check].origin));
+    }
+    return (known_[x.id()] = evaluation.values[0]).rounded();
+  }
+
+  Value load(const std::filesystem::path& path, const std::string& name) override {
+    if (!call_.eager) {
+      fail("a recording would freeze what it reads: load it outside the graph and pass it as an input, or use --eager");
+    }
+    const Tensor value = read_tensor(model_.path.parent_path() / path, name);
+    const size_t variable = variables_.hidden("load/" + name, value.dtype(), value.shape());
+    variables_[variable] = {.declared = variables_[variable].declared, .host = std::make_shared<const Tensor>(value)};
+    return slot_for(variable);
+  }
+
+  void print(const std::string& name, Value x) override {
+    if (!call_.eager) fail("a recording would skip it: show the value outside the graph with --dump, or use --eager");
+    wiring_.prints.push_back(name);
+    printed_.push_back(x.id());
+  }
+
+  Value setting(size_t index, DType dtype) override {
+    const auto count = std::ssize(update_.value_or(Update{}).settings());
+    const size_t variable = variables_.hidden(fmt::format("settings/{}/{}", name_of(dtype), count), dtype, {count});
+    if (std::ranges::find(wiring_.settings, variable) == wiring_.settings.end()) wiring_.settings.push_back(variable);
+    return reshape(slice(slot_for(variable), 0, static_cast<int64_t>(index), 1), {});
+  }
+
+  Value hidden_state(const std::string& name, DType dtype, const Shape& shape) override {
+    return slot_for(variables_.hidden(name, dtype, shape));
+  }
+
+  void commit(Value tensor, Value next) override {
+    program_.commits.push_back({tensor.node().as<prim::Input>()->slot, convert(next, tensor.dtype()).id()});
+  }
+
+  void advance_state() {
+    for (const TensorDecl& declared : model_.tensors) {
+      if (declared.role != Role::State) continue;
+      const Value state = elaborator_.value(declared.name);
+      const Value next = elaborator_.value(declared.next);
+      if (next.dtype() != state.dtype() || next.shape() != state.shape()) {
+        fail("state {} is {}, but its next value {} is {}", in_quotes(declared.name), state.type(),
+             in_quotes(declared.next), next.type());
+      }
+      commit(state, next);
+    }
+  }
+
+  std::vector<Trained> differentiate() {
+    if (!model_.loss) fail("the graph has no loss to differentiate: name a one-element value under \"loss\"");
+    const Value loss = elaborator_.value(*model_.loss);
+    if (loss.size() != 1 || !is_float(loss.dtype())) {
+      fail("the loss {} is {}, but must be floating-point with one element", in_quotes(*model_.loss), loss.type());
+    }
+    std::vector<Trained> trained;
+    std::vector<Value> params;
+    for (const TensorDecl& declared : model_.tensors) {
+      if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
+      params.push_back(elaborator_.value(declared.name));
+      trained.push_back({declared.name, params.back(), {}});
+    }
+    graph_.origin = {loss.node().origin.source, Phase::Backward};
+    const std::vector<Value> slopes = gradients(loss, number_like(loss, 1), params, false);
+    for (size_t i = 0; i < trained.size(); ++i) trained[i].gradient = slopes[i];
+    return trained;
+  }
+
+  const Model& model_;
+  Variables& variables_;
+  const Call& call_;
+  const std::optional<Update>& update_;
+  const Target& target_;
+  uint64_t seed_;
+  Program program_;
+  Wiring wiring_;
+  Graph& graph_;
+  Elaborator elaborator_;
+  std::unordered_map<size_t, Value> slots_;
+  std::unordered_map<NodeId, reference::Array> known_;
+  std::vector<NodeId> printed_;
+  Value counter_;
+};
+
+}  // namespace
+
+CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
+                       const Target& target, uint64_t seed) {
+  return CallBuilder(model, variables, call, update, target, seed).build();
+}
+
+}  // namespace gradc

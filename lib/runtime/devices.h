@@ -1,0 +1,51 @@
+// Devices by name. Each is opened once, when it is first asked for, and shared by the sessions that use it.
+#pragma once
+
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "compiler/device.h"
+
+namespace gradc {
+
+class DevicePool {
+ public:
+  explicit DevicePool(DeviceOptions options = {}) : options_(std::move(options)) {}
+
+  // "cpu", "ref", "vulkan" or "vulkan:N". A named device is never replaced by another. With "" it is a hardware GPU if
+  // there is one, and otherwise the CPU.
+  std::shared_ptr<Device> get(const std::string& name);
+  // Starts opening a Vulkan device on another thread, since its driver takes longer than reading a graph.
+  void prefetch(const std::string& name);
+  // The CPU, the reference, and every Vulkan device.
+  std::vector<DeviceInfo> list();
+
+  // Folds constants on a CPU device of its own, so that no call's counters see it.
+  Evaluator evaluator();
+
+  const DeviceOptions& options() const { return options_; }
+  // What a bare "vulkan" means.
+  void set_default_vulkan(std::string id) { default_vulkan_ = std::move(id); }
+
+  // For tests: applied to each device as it is opened.
+  std::function<std::shared_ptr<Device>(std::shared_ptr<Device>)> decorate;
+
+ private:
+  std::string id_of(const std::string& name) const;
+  std::shared_future<std::shared_ptr<Device>>& opening(const std::string& id, std::launch policy);
+
+  DeviceOptions options_;
+  std::string default_vulkan_ = "vulkan:0";
+  std::map<std::string, std::shared_future<std::shared_ptr<Device>>> devices_;
+  std::shared_ptr<Device> folder_;
+};
+
+// "vulkan" for "vulkan:1".
+inline std::string kind_of_device(const std::string& id) { return id.substr(0, id.find(':')); }
+
+}  // namespace gradc

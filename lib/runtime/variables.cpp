@@ -1,0 +1,139 @@
+#include "runtime/variables.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+std::string describe(const TensorDecl& declared) {
+  return fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name));
+}
+
+Tensor own_copy(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
+  return copy;
+}
+
+}  // namespace
+
+Variables::Variables(const std::shared_ptr<const Model>& model, uint64_t seed)
+    : model_(model),
+      seed_(seed),
+      dims_(model->dims),
+      hidden_(std::make_shared<std::unordered_map<std::string, size_t>>()) {
+  for (const TensorDecl& declared : model->tensors) variables_.push_back({{model, &declared}});
+}
+
+size_t Variables::index_of(const std::string& name) const { return &model_->tensor(name) - model_->tensors.data(); }
+
+size_t Variables::hidden(const std::string& name, DType dtype, const Shape& shape) {
+  // An entry can outlive its variable, when the step that made it was undone.
+  size_t& index = hidden_->try_emplace(name, size()).first->second;
+  if (index >= size() || variables_[index].declared->name != name) {
+    index = size();
+    variables_.emplace_back();
+  }
+  const std::vector<Extent> extents(shape.begin(), shape.end());
+  const auto& declared = variables_[index].declared;
+  if (!declared || declared->dtype != dtype || declared->shape != extents) {
+    variables_[index] = {
+        std::make_shared<const TensorDecl>(TensorDecl{name, Role::State, dtype, extents, source::Number{}})};
+  }
+  return index;
+}
+
+void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder) {
+  Variable& variable = variables_[index];
+  Tensor value = realize(given, *variable.declared, binder, seed_);
+  // A mapped file may be rewritten between calls, and the old bytes are needed to tell that it changed.
+  if (std::holds_alternative<source::File>(given.source)) value = own_copy(value);
+  variable.host = std::make_shared<const Tensor>(std::move(value));
+}
+
+void Variables::supply(const Supplies& supplies, DimBinder& binder) {
+  // Those with a shape of their own go first, and so size the others.
+  for (const bool sized_by_others : {false, true}) {
+    for (const auto& [name, given] : supplies) {
+      const bool fills = fills_any_shape(given.source);
+      if ((fills && !given.shape) != sized_by_others) continue;
+      const size_t index = index_of(name);
+      if (variables_[index].declared->role == Role::Constant) {
+        fail("constant {} cannot be set, since the compiler may have folded it: make it an input", in_quotes(name));
+      }
+      assign(index, given, binder);
+      variables_[index].source = std::make_shared<const TensorSource>(fills ? given.source : source::None{});
+    }
+  }
+  dims_ = binder.dims;
+}
+
+void Variables::supply(const Supplies& supplies) {
+  DimBinder binder{dims_};
+  supply(supplies, binder);
+}
+
+void Variables::start(const Dims& fixed, const Supplies& supplies) {
+  DimBinder binder{dims_};
+  for (const auto& [name, size] : fixed) {
+    binder.dims[name] = size;
+    binder.fixed_by[name] = "--dim";
+  }
+  supply(supplies, binder);
+  const auto is_open = [&](const Extent& extent) {
+    return std::holds_alternative<std::string>(extent) && !binder.fixed_by.contains(std::get<std::string>(extent));
+  };
+  for (size_t index = 0; index < size(); ++index) {
+    const TensorDecl& declared = *variables_[index].declared;
+    const auto* file = std::get_if<source::File>(&declared.source);
+    std::error_code ignored;  // A missing file is reported by the first call that needs it.
+    if (file != nullptr && !variables_[index].host && std::ranges::any_of(declared.shape, is_open) &&
+        std::filesystem::exists(file->path, ignored)) {
+      assign(index, {.source = declared.source}, binder);
+    }
+  }
+  dims_ = binder.dims;
+}
+
+void Variables::prepare(size_t index, const Shape& shape) {
+  Variable& variable = variables_[index];
+  const TensorDecl& declared = *variable.declared;
+  const TensorSource& source = variable.source ? *variable.source : declared.source;
+  if (variable.host || variable.home) {
+    const Shape& held = variable.host ? variable.host->shape() : variable.home->shape;
+    if (held == shape) return;
+    if (declared.role != Role::Input || !fills_any_shape(source)) {
+      fail("{} has shape {}, which no longer fits {} = {}: give it a new value too", describe(declared),
+           format_shape(held), format_extents(declared.shape), format_shape(shape));
+    }
+  }
+  if (std::holds_alternative<source::None>(source)) {
+    fail("{} has no value: give it with --input {}=FILE, or give it a source in the graph", describe(declared),
+         printable(declared.name));
+  }
+  DimBinder binder{dims_};
+  for (const auto& [name, size] : dims_) binder.fixed_by[name] = "this call";
+  assign(index, {.source = source}, binder);
+}
+
+Tensor Variables::read(size_t index) {
+  Variable& variable = variables_[index];
+  if (!variable.host && !variable.home) prepare(index, resolve_extents(variable.declared->shape, dims_));
+  if (variable.host) return *variable.host;
+  Tensor value(variable.declared->dtype, variable.home->shape);
+  if (value.size() > 0) variable.home->device->read({variable.home->storage.get()}, value.mutable_bytes());
+  return value;
+}
+
+void Variables::leave_device() {
+  for (size_t index = 0; index < size(); ++index) {
+    Variable& variable = variables_[index];
+    if (variable.home && !variable.host) variable.host = std::make_shared<const Tensor>(read(index));
+    variable.home.reset();
+  }
+}
+
+}  // namespace gradc

@@ -1,0 +1,74 @@
+// The tensors that outlive a call, and where each one's current value is. A copy of the set is a snapshot: it shares
+// the values, which never change on the host, so a failed step is undone by assigning it back.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/device.h"
+#include "formats/realize.h"
+#include "runtime/call.h"
+
+namespace gradc {
+
+// Device memory for one variable at one shape.
+struct Residence {
+  Residence(std::shared_ptr<Device> on, DType dtype, Shape sized)
+      : device(std::move(on)),
+        shape(std::move(sized)),
+        bytes(element_count(shape) * size_of(dtype)),
+        storage(device->allocate(bytes)) {}
+
+  std::shared_ptr<Device> device;
+  Shape shape;
+  int64_t bytes;
+  std::unique_ptr<Storage> storage;
+  std::shared_ptr<const Tensor> contents;  // What the storage holds, when the host has the same.
+};
+
+struct Variable {
+  std::shared_ptr<const TensorDecl> declared;
+  std::shared_ptr<const TensorSource>
+      source{};  // Replaces the declared one, once a step gives a random or one-number one.
+  // With neither of these, the value has yet to be made from its source. With no `host`, it is only on the device.
+  std::shared_ptr<const Tensor> host{};
+  std::shared_ptr<Residence> home{};
+};
+
+class Variables {
+ public:
+  // The model's tensors come first, in order. Hidden ones, such as an optimizer's moments, follow.
+  Variables(const std::shared_ptr<const Model>& model, uint64_t seed);
+
+  size_t size() const { return variables_.size(); }
+  Variable& operator[](size_t index) { return variables_[index]; }
+  const Variable& operator[](size_t index) const { return variables_[index]; }
+  const Dims& dims() const { return dims_; }
+  size_t index_of(const std::string& name) const;  // Of one of the model's tensors.
+  // Finds a hidden variable. Where there is none of that type, it makes one of zeros.
+  size_t hidden(const std::string& name, DType dtype, const Shape& shape);
+
+  // The first supplies, which must agree with `fixed`. Afterwards the graph's own files bind any other dimension.
+  void start(const Dims& fixed, const Supplies& supplies);
+  // Tensors given together, which must agree with each other.
+  void supply(const Supplies& supplies);
+
+  // Makes sure that the variable has a value of `shape`: a random or one-number input is made anew if it must be.
+  void prepare(size_t index, const Shape& shape);
+  Tensor read(size_t index);  // The current value, from the device if need be.
+  void leave_device();        // Brings every value back to the host.
+
+ private:
+  void assign(size_t index, const TensorSpec& given, DimBinder& binder);
+  void supply(const Supplies& supplies, DimBinder& binder);
+
+  std::shared_ptr<const Model> model_;
+  uint64_t seed_;
+  Dims dims_;
+  std::vector<Variable> variables_;
+  // Only ever added to, so snapshots share it.
+  std::shared_ptr<std::unordered_map<std::string, size_t>> hidden_;
+};
+
+}  // namespace gradc

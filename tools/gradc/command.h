@@ -1,0 +1,50 @@
+// A subcommand: its flags, its help and what it runs. CLI11 stays behind this class, in one file, because it is slow
+// to compile.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "support/error.h"
+
+namespace gradc::cli {
+
+struct Flag {
+  using Target = std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::optional<int64_t>*,
+                              std::optional<double>*, std::string*, std::vector<std::string>*>;
+
+  std::string name;  // "--device", or "GRAPH" for a required positional argument.
+  Target target;     // A bool takes no value, and a vector may be given again.
+  std::string value_name;
+  std::string help;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string summary() const = 0;
+  virtual std::vector<std::string> examples() const = 0;
+  virtual std::vector<Flag> flags() = 0;  // Their targets are members of the command.
+  virtual ExitStatus run() = 0;
+};
+
+// In the order of --help.
+std::vector<std::unique_ptr<Command>> all_commands();
+
+std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> devices_command();
+std::unique_ptr<Command> ops_command();
+
+// Fills the flags of the command that the arguments name, and returns it. Returns null after printing help or the
+// version, and fails on bad usage.
+Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv);
+
+}  // namespace gradc::cli

@@ -1,0 +1,110 @@
+// The one file that includes CLI11.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+
+#include "command.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+template <class Number>
+Number parse_number(const std::string& flag, const std::string& text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    const char* wanted = std::is_unsigned_v<Number> ? "a whole number, 0 or more" : "a whole number";
+    fail("{} takes {}, not {}", flag, std::is_floating_point_v<Number> ? "a number" : wanted, in_quotes(text));
+  }
+  return number;
+}
+
+struct Assign {
+  const std::string& flag;
+  const std::vector<std::string>& words;
+
+  void operator()(bool* target) const { *target = true; }
+  void operator()(std::string* target) const { *target = words.back(); }
+  void operator()(std::vector<std::string>* target) const { *target = words; }
+  template <class Number>
+  void operator()(Number* target) const {
+    *target = parse_number<Number>(flag, words.back());
+  }
+  template <class Number>
+  void operator()(std::optional<Number>* target) const {
+    *target = parse_number<Number>(flag, words.back());
+  }
+};
+
+void add_flag(CLI::App& app, const Flag& flag) {
+  if (const auto* target = std::get_if<bool*>(&flag.target)) {
+    app.add_flag_callback(
+        flag.name, [set = *target] { *set = true; }, flag.help);
+    return;
+  }
+  const CLI::callback_t assign = [flag](const CLI::results_t& words) {
+    std::visit(Assign{flag.name, words}, flag.target);
+    return true;
+  };
+  CLI::Option* option =
+      app.add_option(flag.name, assign, flag.help)->option_text(flag.value_name.empty() ? " " : flag.value_name);
+  const bool repeats = std::holds_alternative<std::vector<std::string>*>(flag.target);
+  option->multi_option_policy(repeats ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::TakeLast);
+  if (flag.name.starts_with('-')) return;
+  option->required();
+  if (repeats) option->expected(1, -1)->allow_extra_args();
+}
+
+std::string examples_text(const std::vector<std::string>& examples) { return "Examples:\n  " + join(examples, "\n  "); }
+
+// CLI11 only says that a word was not expected.
+std::string hint_for(const std::vector<std::string>& extras, const std::vector<std::string>& known) {
+  return extras.empty() ? "" : suggestion(extras[0].substr(0, extras[0].find('=')), {known.begin(), known.end()});
+}
+
+}  // namespace
+
+Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv) {
+  CLI::App app("gradc compiles a tensor graph and runs it on the CPU or on Vulkan.", "gradc");
+  app.set_version_flag("--version", "gradc " GRADC_VERSION);
+  app.require_subcommand(0, 1);
+  Command* chosen = nullptr;
+  std::vector<std::string> known;
+  std::vector<std::string> examples;
+  for (const auto& command : commands) {
+    CLI::App& sub = *app.add_subcommand(command->name(), command->summary());
+    examples.push_back(command->examples().front());
+    if (argc < 2 || command->name() != argv[1]) continue;
+    chosen = command.get();
+    sub.footer(examples_text(command->examples()));
+    for (const Flag& flag : command->flags()) {
+      add_flag(sub, flag);
+      known.push_back(flag.name);
+    }
+  }
+  app.footer(examples_text(examples) +
+             "\n\nExit status: 0 success, 1 a comparison failed, 2 bad usage or input, 3 a device or system failure.");
+  if (chosen == nullptr) {
+    for (const auto& command : commands) known.push_back(command->name());
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForVersion& version) {
+    write_output(std::string(version.what()) + "\n");
+    return nullptr;
+  } catch (const CLI::Success&) {
+    write_output(app.help());
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    fail("{}{}; see 'gradc {}--help'", printable(error.what()), hint_for(app.remaining(true), known),
+         chosen != nullptr ? chosen->name() + " " : "");
+  }
+  if (chosen == nullptr) fail("a command is needed\n\n{}", app.help());
+  return chosen;
+}
+
+}  // namespace gradc::cli

@@ -1,0 +1,69 @@
+// gradc devices
+#include <algorithm>
+
+#include "graph_flags.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+class Devices : public Command {
+ public:
+  std::string name() const override { return "devices"; }
+  std::string summary() const override { return "List each device, its limits and the features in use"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc devices", "gradc devices --limits minimum --json"};
+  }
+  std::vector<Flag> flags() override {
+    std::vector<Flag> all = options_.flags({});
+    std::erase_if(all, [](const Flag& flag) {
+      return flag.name != "--limits" && flag.name != "--threads" && flag.name != "--json";
+    });
+    return all;
+  }
+
+  ExitStatus run() override {
+    const std::shared_ptr<DevicePool> pool = options_.device_pool();
+    const std::vector<DeviceInfo> devices = pool->list();
+    const auto gpu = std::ranges::find(devices, true, &DeviceInfo::is_hardware_gpu);
+    const std::string chosen = gpu != devices.end() ? gpu->id : "cpu";
+    write_output(options_.json ? as_json(devices, chosen).dump() + "\n" : as_text(devices, chosen));
+    if (kind_of_device(devices.back().id) != "vulkan") {
+      write_note("No Vulkan device was found. Install your GPU's driver, or mesa-vulkan-drivers for a software one.");
+    }
+    return ExitStatus::Success;
+  }
+
+ private:
+  static Json as_json(const std::vector<DeviceInfo>& devices, const std::string& chosen) {
+    Json::Array rows;
+    for (const DeviceInfo& device : devices) {
+      rows.emplace_back(Json::Object{{"id", device.id},
+                                     {"name", device.name},
+                                     {"hardware_gpu", device.is_hardware_gpu},
+                                     {"memory_bytes", device.memory_bytes},
+                                     {"properties", Json::Object(device.properties.begin(), device.properties.end())}});
+    }
+    return Json::Object{{"default", chosen}, {"devices", rows}};
+  }
+
+  static std::string as_text(const std::vector<DeviceInfo>& devices, const std::string& chosen) {
+    std::vector<std::string> parts;
+    for (const DeviceInfo& device : devices) {
+      std::vector<std::vector<std::string>> rows = {{"", "memory", format_bytes(device.memory_bytes)}};
+      for (const auto& [key, value] : device.properties) rows.push_back({"", key, printable(value)});
+      parts.push_back(fmt::format("{}  {}{}\n{}", styled(Style::Bold, device.id), printable(device.name),
+                                  device.id == chosen ? " (default)" : "", format_table(rows)));
+    }
+    return join(parts, "\n");
+  }
+
+  GraphFlags options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> devices_command() { return std::make_unique<Devices>(); }
+
+}  // namespace gradc::cli

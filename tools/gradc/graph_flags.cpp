@@ -1,0 +1,164 @@
+#include "graph_flags.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "formats/graph_file.h"
+#include "formats/tensor_file.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+void collect_strings(const Json& json, std::set<std::string>& found) {
+  if (json.is_string()) found.insert(json.as_string());
+  if (json.is_array()) {
+    for (const Json& element : json.as_array()) collect_strings(element, found);
+  }
+  if (json.is_object()) {
+    for (const auto& member : json.as_object()) collect_strings(member.second, found);
+  }
+}
+
+// Every word that the graph may be using as a dimension.
+std::set<std::string> dimension_names(const Model& model) {
+  std::set<std::string> names;
+  for (const auto& dim : model.dims) names.insert(dim.first);
+  for (const TensorDecl& tensor : model.tensors) {
+    for (const Extent& extent : tensor.shape) {
+      if (const auto* name = std::get_if<std::string>(&extent)) names.insert(*name);
+    }
+  }
+  for (const NodeDecl& node : model.nodes) {
+    collect_strings(node.attributes, names);
+    for (const Argument& argument : node.args) {
+      if (argument.kind == Argument::Kind::Dim) names.insert(argument.name);
+    }
+  }
+  return names;
+}
+
+Dims parse_dims(const std::vector<std::string>& assignments, const Model& model) {
+  Dims dims;
+  const std::set<std::string> known = assignments.empty() ? std::set<std::string>{} : dimension_names(model);
+  for (const std::string& text : assignments) {
+    const size_t equals = text.rfind('=');
+    int64_t size = -1;
+    const char* end = text.data() + text.size();
+    if (equals == std::string::npos || std::from_chars(text.data() + equals + 1, end, size).ptr != end || size < 0) {
+      fail("--dim takes NAME=N with a size of 0 or more, not {}", in_quotes(text));
+    }
+    const std::string name = text.substr(0, equals);
+    if (!known.contains(name)) {
+      fail("{}: there is no dimension {}{}", printable(model.path.string()), in_quotes(name),
+           suggestion(name, {known.begin(), known.end()}));
+    }
+    dims[name] = size;
+  }
+  return dims;
+}
+
+// The file's params and state, but for those that --input gives.
+void add_saved_params(const std::string& path, const Model& model, Supplies& supplies) {
+  const NamedTensors members = read_tensors(path);
+  const std::map<std::string, Tensor> saved(members.begin(), members.end());
+  const size_t given = supplies.size();
+  std::vector<std::string> missing;
+  size_t matched = 0;
+  for (const TensorDecl& tensor : model.tensors) {
+    if (tensor.role != Role::Param && tensor.role != Role::State) continue;
+    const auto found = saved.find(tensor.name);
+    matched += found != saved.end() ? 1 : 0;
+    if (std::ranges::count(std::span(supplies).first(given), tensor.name, &Supplies::value_type::first) > 0) continue;
+    if (found != saved.end()) supplies.push_back({tensor.name, {.source = source::Data{found->second}}});
+    if (found == saved.end() && tensor.role == Role::Param) missing.push_back(in_quotes(tensor.name));
+  }
+  if (matched == 0) fail("{} holds none of the params of {}", printable(path), printable(model.path.string()));
+  if (!missing.empty()) {
+    write_note(fmt::format("gradc: warning: {} lacks {}, so the graph's own values are used", printable(path),
+                           join(missing, ", ")));
+  }
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> split_assignment(const std::string& flag, const std::string& text,
+                                                     const Model& model) {
+  const size_t first = text.find('=');
+  if (first == std::string::npos) fail("{} takes NAME=FILE, not {}", flag, in_quotes(text));
+  size_t equals = first;
+  while (equals != std::string::npos && !model.symbols.contains(text.substr(0, equals)))
+    equals = text.find('=', equals + 1);
+  if (equals == std::string::npos) equals = first;
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted) {
+  std::vector<Flag> all = {
+      {"GRAPH", &graph, "", "The graph file"},
+      {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
+      {"--input", &inputs, "NAME=FILE", "Give an input or a param from a tensor file"},
+      {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file"},
+      {"--dim", &dims, "NAME=N", "Bind a named dimension"},
+      {"--seed", &seed, "N", "Seed the random tensors (default 0)"},
+      {"--grad", &grad, "", "Compute the gradient of the loss for each param"},
+      {"--dump", &dumps, "NAME", "A further output, or 'all'"},
+      {"--training", &training, "", "Turn on dropout and batch statistics"},
+      {"--matmul-precision", &matmul_precision, "P", "f32 (default), or f16 to round the operands of products"},
+      {"--threads", &threads, "N", "CPU threads (default: one for each core)"},
+      {"--limits", &limits, "PROFILE", "Behave as a weaker device: minimum, no-f64, no-subgroups, avx2 or portable"},
+      {"--eager", &eager, "", "One launch for each op, with nothing recorded"},
+      {"--no-fuse", &no_fuse, "", "A kernel for each primitive"},
+      {"--no-reuse", &no_reuse, "", "A buffer for each value"},
+      {"--stats", &stats, "", "Show launches, transfers and memory"},
+      {"--trace", &trace, "", "Log each kernel and transfer to standard error"},
+      {"--json", &json, "", "Print results as JSON lines"},
+  };
+  std::erase_if(all, [&](const Flag& flag) { return std::ranges::find(omitted, flag.name) != omitted.end(); });
+  std::ranges::move(own, std::back_inserter(all));
+  return all;
+}
+
+std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
+  if (threads < 0 || threads > kMostThreads) fail("--threads takes 1 to {}, not {}", kMostThreads, threads);
+  auto pool = std::make_shared<DevicePool>(DeviceOptions{.threads = threads, .limits = limits});
+  pool->prefetch(device);
+  return pool;
+}
+
+std::shared_ptr<const Model> GraphFlags::model() const { return std::make_shared<const Model>(read_model(graph)); }
+
+SessionOptions GraphFlags::session_options(const Model& model) const {
+  SessionOptions options{.device = device, .seed = seed, .dims = parse_dims(dims, model)};
+  for (const std::string& text : inputs) {
+    auto [name, file] = split_assignment("--input", text, model);
+    if (std::ranges::count(options.supplied, name, &Supplies::value_type::first) > 0) {
+      fail("--input gives {} twice", in_quotes(name));
+    }
+    options.supplied.push_back({std::move(name), {.source = source::File{file}}});
+  }
+  if (!params.empty()) add_saved_params(params, model, options.supplied);
+  if (trace) options.trace = write_note;
+  options.print = [](const std::string& name, const Tensor& value) { write_note(format_tensor(name, value)); };
+  return options;
+}
+
+Call GraphFlags::call() const {
+  return {.dumps = dumps,
+          .grad = grad,
+          .training = training ? std::optional(true) : std::nullopt,
+          .eager = eager,
+          .options = {.fuse = !no_fuse, .reuse = !no_reuse, .half_products = parse_matmul_precision(matmul_precision)}};
+}
+
+Session GraphFlags::open() const {
+  std::shared_ptr<DevicePool> pool = device_pool();
+  const std::shared_ptr<const Model> loaded = model();
+  return {loaded, std::move(pool), session_options(*loaded)};
+}
+
+}  // namespace gradc::cli

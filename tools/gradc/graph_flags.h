@@ -1,0 +1,47 @@
+// The flags of every command that runs a graph, and the session that they describe.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "runtime/session.h"
+
+namespace gradc::cli {
+
+struct GraphFlags {
+  std::string graph;
+  std::string device;
+  std::vector<std::string> inputs;
+  std::string params;
+  std::vector<std::string> dims;
+  uint64_t seed = 0;
+  int threads = 0;
+  std::string limits;
+  std::string matmul_precision = "f32";
+  std::vector<std::string> dumps;
+  bool grad = false;
+  bool training = false;
+  bool eager = false;
+  bool no_fuse = false;
+  bool no_reuse = false;
+  bool trace = false;
+  bool stats = false;
+  bool json = false;
+
+  // All of the above, less those named in `omitted`, and then `own`.
+  std::vector<Flag> flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted = {});
+
+  std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
+  std::shared_ptr<const Model> model() const;
+  SessionOptions session_options(const Model& model) const;
+  Call call() const;
+  Session open() const;
+};
+
+// Splits NAME=VALUE at the first '=' that leaves one of the model's names before it, since a name may hold one.
+std::pair<std::string, std::string> split_assignment(const std::string& flag, const std::string& text,
+                                                     const Model& model);
+
+}  // namespace gradc::cli

@@ -1,0 +1,76 @@
+// gradc plan
+#include "graph_flags.h"
+#include "output.h"
+
+namespace gradc::cli {
+namespace {
+
+Json numbers_json(const auto& numbers) { return Json::Array(numbers.begin(), numbers.end()); }
+
+Json plan_json(const Plan& plan, const std::string& device) {
+  Json::Array kernels;
+  for (const Kernel& kernel : plan.kernels) {
+    kernels.emplace_back(Json::Object{{"kind", kind_of(kernel)},
+                                      {"size", format_extent(kernel)},
+                                      {"nodes", plan.label(kernel)},
+                                      {"wave", kernel.wave},
+                                      {"reads", numbers_json(buffers_read(kernel))},
+                                      {"writes", numbers_json(buffers_written(kernel))}});
+  }
+  Json::Array values;
+  for (const Buffer& buffer : plan.buffers) {
+    const Slot held = plan.value_in(buffer);
+    Json& value = values.emplace_back(Json::Object{{"name", held.name},
+                                                   {"dtype", name_of(held.dtype)},
+                                                   {"shape", numbers_json(held.shape)},
+                                                   {"bytes", buffer.bytes}});
+    value.set("home", name_of(buffer.home));
+    if (buffer.home != Buffer::Home::Arena) continue;
+    value.set("block", buffer.index);
+    value.set("offset", buffer.offset);
+    value.set("first_use", buffer.first_use);
+    value.set("last_use", buffer.last_use);
+  }
+  return Json::Object{{"device", device},
+                      {"kernels", kernels},
+                      {"values", values},
+                      {"arena_bytes", plan.arena_bytes()},
+                      {"unplanned_bytes", plan.unplanned_bytes}};
+}
+
+class PlanCommand : public Command {
+ public:
+  std::string name() const override { return "plan"; }
+  std::string summary() const override { return "Print the kernels in order, and where each value lives"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc plan graphs/linear_regression.json --grad", "gradc plan model.json --device cpu --bodies"};
+  }
+  std::vector<Flag> flags() override {
+    return graph_.flags({{"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
+                         {"--primitives", &primitives_, "", "Print the simplified graph first"}});
+  }
+
+  ExitStatus run() override {
+    Session session = graph_.open();
+    const Plan plan = session.plan({.call = graph_.call()});
+    if (graph_.json) {
+      write_output(plan_json(plan, session.device().info().id).dump() + "\n");
+      return ExitStatus::Success;
+    }
+    const bool interprets = session.device().target().interprets_graph;
+    if (primitives_ || interprets) write_output(format_program(plan.program) + "\n");
+    if (!interprets) write_output(format_plan(plan, bodies_));
+    return ExitStatus::Success;
+  }
+
+ private:
+  GraphFlags graph_;
+  bool bodies_ = false;
+  bool primitives_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> plan_command() { return std::make_unique<PlanCommand>(); }
+
+}  // namespace gradc::cli

@@ -1,0 +1,82 @@
+// gradc run
+#include <algorithm>
+
+#include "formats/step_lines.h"
+#include "formats/tensor_file.h"
+#include "graph_flags.h"
+#include "output.h"
+#include "support/current_error.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+class Run : public Command {
+ public:
+  std::string name() const override { return "run"; }
+  std::string summary() const override { return "Run a graph once, or once for each line of a steps file"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc run graphs/linear_regression.json --grad",
+            "gradc run model.json --input x=x.npy --dump hidden --out results",
+            R"(echo '{"set": {"x": [[1, 2, 3]]}}' | gradc run model.json --steps - --json)"};
+  }
+  std::vector<Flag> flags() override {
+    return graph_.flags({{"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
+                         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}});
+  }
+
+  ExitStatus run() override {
+    const Call call = graph_.call();
+    Session session = graph_.open();
+    if (steps_.empty()) {
+      show(session.call({.call = call}), out_);
+      return ExitStatus::Success;
+    }
+    ExitStatus worst = ExitStatus::Success;
+    StepLines lines(steps_);
+    for (int64_t number = 0; lines.next(); ++number) {
+      try {
+        serve(session, lines, call, number);
+      } catch (...) {
+        worst = std::max(worst, report_error(current_error(), graph_.json));
+        if (std::ferror(stdout) != 0) break;
+      }
+    }
+    return worst;
+  }
+
+ private:
+  void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {
+    const CallResult result =
+        within(lines.place(), [&] { return session.call(parse_step(lines.json(), lines.folder(), call)); });
+    if (!graph_.json) write_output(styled(Style::Dim, fmt::format("call {}", number)) + "\n");
+    show(result, out_.empty() ? "" : path_for_call(number));
+  }
+
+  // DIR/N, or NAME.N.safetensors beside NAME.safetensors.
+  std::filesystem::path path_for_call(int64_t number) const {
+    std::filesystem::path path = out_;
+    const std::string extension = path.extension().string();
+    if (extension != ".safetensors" && extension != ".npz" && extension != ".npy") return path / std::to_string(number);
+    return path.replace_extension(fmt::format(".{}{}", number, extension));
+  }
+
+  void show(const CallResult& result, const std::filesystem::path& out) const {
+    if (!out.empty()) write_tensors(out, result.tensors());
+    if (graph_.json) return write_output(result_json(result, out.empty()));
+    std::string text;
+    for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
+    if (graph_.stats) text += styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats);
+    write_output(text);
+  }
+
+  GraphFlags graph_;
+  std::string steps_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<Run>(); }
+
+}  // namespace gradc::cli
