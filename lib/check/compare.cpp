@@ -1,0 +1,151 @@
+#include "check/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct FloatFormat {
+  int fraction_bits;
+  int lowest_exponent;  // Of a normal number.
+};
+
+FloatFormat format_of(DType dtype) {
+  switch (dtype) {
+    case DType::F64: return {52, -1022};
+    case DType::F16: return {10, -14};
+    case DType::BF16: return {7, -126};
+    default: return {23, -126};
+  }
+}
+
+// Scaled by the largest magnitude, so that the squares neither overflow nor vanish.
+double finite_rms(const Tensor& tensor) {
+  double scale = 0;
+  double squares = 0;
+  int64_t count = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double magnitude = std::abs(tensor.at(i).real);
+    if (!std::isfinite(magnitude)) continue;
+    ++count;
+    if (magnitude > scale) {
+      squares *= (scale / magnitude) * (scale / magnitude);
+      scale = magnitude;
+    }
+    if (magnitude > 0) squares += (magnitude / scale) * (magnitude / scale);
+  }
+  return count == 0 ? 0 : scale * std::sqrt(squares / static_cast<double>(count));
+}
+
+// Subtracts as integers, since two large ones may differ by less than a double can tell.
+double integer_distance(int64_t a, int64_t b) {
+  return static_cast<double>(static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b)));
+}
+
+double real_distance(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : kInfinity;
+}
+
+}  // namespace
+
+void GivenTolerance::validate() const {
+  for (const auto& [name, value] : {std::pair{"rtol", rtol}, std::pair{"atol", atol}}) {
+    if (value && !(std::isfinite(*value) && *value >= 0)) fail("{} must be finite and 0 or more, not {}", name, *value);
+  }
+}
+
+double default_rtol(DType dtype) {
+  switch (dtype) {
+    case DType::F64: return 1e-10;
+    case DType::F32: return 1e-4;
+    case DType::F16: return 2e-3;
+    case DType::BF16: return 2e-2;
+    default: return 0;
+  }
+}
+
+Tolerance step_tolerance(DType dtype, const GivenTolerance& given) {
+  if (!is_float(dtype)) return {};
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  return {rtol, given.atol.value_or(rtol / 10)};
+}
+
+Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given) {
+  if (!is_float(dtype)) return {};
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  return {rtol, given.atol ? *given.atol : rtol * finite_rms(want)};
+}
+
+DType coarser_dtype(DType a, DType b) {
+  if (is_float(a) != is_float(b)) return is_float(a) ? b : a;
+  return default_rtol(a) >= default_rtol(b) ? a : b;
+}
+
+double error_in_ulps(double got, double want, DType dtype) {
+  const double error = real_distance(got, want);
+  if (error == 0 || std::isinf(error) || !is_float(dtype)) return error;
+  const FloatFormat format = format_of(dtype);
+  const int exponent = want == 0 ? format.lowest_exponent : std::max(std::ilogb(want), format.lowest_exponent);
+  return std::ldexp(error, format.fraction_bits - exponent);
+}
+
+Shape unravel_index(int64_t index, const Shape& shape) {
+  Shape position(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0 && shape[axis] > 0;) {
+    position[axis] = index % shape[axis];
+    index /= shape[axis];
+  }
+  return position;
+}
+
+Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance) {
+  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
+  if (!is_float(dtype)) tolerance = {};
+  Comparison result{got.dtype(), want.dtype(), got.shape(), want.shape(), tolerance};
+  if (got.shape() != want.shape()) return result;
+  result.count = got.size();
+  if (got.same_bits(want)) return result;
+
+  const bool integers = !is_float(got.dtype()) && !is_float(want.dtype());
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const Scalar a = got.at(i);
+    const Scalar b = want.at(i);
+    const double error = integers ? integer_distance(a.integer, b.integer) : real_distance(a.real, b.real);
+    if (error == 0) continue;
+    const bool finite = std::isfinite(a.real) && std::isfinite(b.real);
+    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
+    result.failures += error > allowed;
+    result.non_finite_failures += !finite;
+    const double excess = allowed > 0 ? error / allowed : kInfinity;
+    if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
+      result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
+    }
+  }
+  return result;
+}
+
+std::string Comparison::describe() const {
+  if (got_shape != want_shape) {
+    return fmt::format("got shape {}, want {}", format_shape(got_shape), format_shape(want_shape));
+  }
+  if (!worst) return "equal";
+  std::string text = failures == 0 ? "within tolerance"
+                                   : fmt::format("{} of {} element{} differ{}", failures, count, count == 1 ? "" : "s",
+                                                 failures == 1 ? "s" : "");
+  if (!got_shape.empty()) text += "; the worst is at " + format_shape(unravel_index(worst->index, got_shape));
+  text +=
+      fmt::format(": got {}, want {}", format_scalar(got_dtype, worst->got), format_scalar(want_dtype, worst->want));
+  if (is_float(got_dtype) && is_float(want_dtype) && std::isfinite(worst->error)) {
+    text += fmt::format(" ({:.3g} ULPs; rtol {:.3g}, atol {:.3g})", worst->ulps, tolerance.rtol, tolerance.atol);
+  }
+  return text;
+}
+
+}  // namespace gradc
