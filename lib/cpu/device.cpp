@@ -23,25 +23,34 @@ void read_bytes(Location source, std::span<std::byte> bytes) {
   if (!bytes.empty()) std::memcpy(bytes.data(), HostStorage::address(source), bytes.size());
 }
 
-// The params and constants that the plan does not itself update.
-std::vector<bool> find_weights(const Plan& plan) {
+std::vector<BufferUse> find_uses(const Plan& plan) {
+  constexpr int64_t kLargeBytes = 6 << 20;
   std::vector<bool> is_updated(plan.program.slots.size());
   for (const Commit& commit : plan.program.commits) is_updated[commit.slot] = true;
-  std::vector<bool> is_weight;
+  std::vector<BufferUse> uses;
   for (const Buffer& buffer : plan.buffers) {
-    const bool is_slot = buffer.home == Buffer::Home::Slot;
-    is_weight.push_back(is_slot ? plan.program.slots[buffer.index].is_param && !is_updated[buffer.index]
-                                : buffer.home == Buffer::Home::Constant);
+    if (buffer.home == Buffer::Home::Arena) {
+      uses.push_back(buffer.bytes >= kLargeBytes ? BufferUse::LargeResult : BufferUse::Ordinary);
+    } else {
+      const bool is_weight = buffer.home == Buffer::Home::Constant ||
+                             (plan.program.slots[buffer.index].is_param && !is_updated[buffer.index]);
+      uses.push_back(is_weight ? BufferUse::Weight : BufferUse::Ordinary);
+    }
   }
-  return is_weight;
+  for (const Kernel& kernel : plan.kernels) {
+    for (const BufferId buffer : buffers_read(kernel)) {
+      if (uses[buffer] == BufferUse::LargeResult) uses[buffer] = BufferUse::Ordinary;
+    }
+  }
+  return uses;
 }
 
 class CpuRecording final : public Recording {
  public:
   CpuRecording(const Plan& plan, std::span<const Location> locations, Machine& machine, Counters& counters)
       : counters_(counters) {
-    const std::vector<bool> is_weight = find_weights(plan);
-    const Binding binding{machine, locations, is_weight, failed_check_};
+    const std::vector<BufferUse> uses = find_uses(plan);
+    const Binding binding{machine, locations, uses, failed_check_};
     for (const Kernel& kernel : plan.kernels) {
       Entry& entry = entries_.emplace_back();
       entry.executable = std::visit([&](const auto& work) { return prepare(work, binding); }, kernel.work);

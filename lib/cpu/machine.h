@@ -41,11 +41,17 @@ struct Machine {
 
 constexpr uint32_t kNoFailedCheck = UINT32_MAX;
 
+enum class BufferUse : uint8_t {
+  Ordinary,
+  Weight,       // It seldom changes, and never during a launch.
+  LargeResult,  // No kernel reads it, and it would only push other data out of the cache.
+};
+
 // A plan's buffers on a machine.
 struct Binding {
   Machine& machine;
   std::span<const Location> locations;
-  const std::vector<bool>& is_weight;  // Whether a buffer seldom changes, and never during a launch.
+  std::span<const BufferUse> uses;
   std::atomic<uint32_t>& failed_check;
 
   std::byte* address(BufferId buffer) const { return HostStorage::address(locations[buffer]); }

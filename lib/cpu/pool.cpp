@@ -11,9 +11,13 @@
 namespace gradc::cpu {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr double kSmallestTaskCycles = 6000;  // Several times what it costs to hand a task and its data to a core.
 constexpr int64_t kTasksPerThread = 8;        // Enough for stealing to even out cores of unequal speed.
 constexpr auto kSpinTime = std::chrono::microseconds(200);  // Outlasts the gap between two kernels, or two replays.
+
+constexpr auto kTimeBetweenMoves = std::chrono::milliseconds(5);
 
 void relax() {
 #if defined(__x86_64__)
@@ -25,18 +29,27 @@ void relax() {
 
 // Spins until `value` changes, offering the core to any thread that waits for it, and then sleeps.
 uint32_t await_change(const std::atomic<uint32_t>& value, uint32_t old) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = Clock::now() + kSpinTime;
   while (true) {
     for (int spin = 0; spin < 256; ++spin) {
       if (const uint32_t now = value.load(std::memory_order_acquire); now != old) return now;
       relax();
     }
-    if (std::chrono::steady_clock::now() < deadline) {
+    if (Clock::now() < deadline) {
       std::this_thread::yield();
     } else {
       value.wait(old);
     }
   }
+}
+
+// A system may wake a worker on the caller's core although another is idle, and leave it there for many milliseconds.
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 // An owner takes from the front of its range and a thief from the back.
@@ -97,6 +110,7 @@ void Pool::run_job(const Job& job) {
   if (seats <= 1) return job.call(job.work, 0, job.count, seats_[0].scratch->data());
   start_workers(seats);
   job_ = job;
+  callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
   seats_in_job_.store(seats, std::memory_order_relaxed);
   unfinished_.store(static_cast<uint32_t>(job.tasks), std::memory_order_relaxed);
   for (int seat = seats - 1; seat >= 0; --seat) {
@@ -121,9 +135,15 @@ void Pool::start_workers(int seats) {
 }
 
 void Pool::serve(int seat) {
+  Clock::time_point next_move;
   for (uint32_t calls = 0;;) {
     calls = await_change(seats_[seat].calls, calls);
     if (stopping_) return;
+    if (const int core = sched_getcpu();
+        core >= 0 && core == callers_core_.load(std::memory_order_relaxed) && Clock::now() >= next_move) {
+      next_move = Clock::now() + kTimeBetweenMoves;
+      leave_core(core);
+    }
     take_tasks(seat);
   }
 }
@@ -140,6 +160,7 @@ void Pool::take_tasks(int seat) {
       ++done;
     }
   }
+  // On x86 this locked instruction also flushes any streaming stores.
   if (done != 0 && unfinished_.fetch_sub(done) == done) unfinished_.notify_one();
 }
 

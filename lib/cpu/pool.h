@@ -64,6 +64,7 @@ class Pool {
   std::atomic<bool> stopping_ = false;
   alignas(kCacheLine) Job job_{};  // Read only by a thread that holds one of its tasks.
   std::atomic<int> seats_in_job_ = 0;
+  std::atomic<int> callers_core_ = -1;
   alignas(kCacheLine) std::atomic<uint32_t> unfinished_ = 0;
 };
 

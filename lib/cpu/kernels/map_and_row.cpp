@@ -131,7 +131,10 @@ std::unique_ptr<Executable> reduce_along_rows(const Body& body, const Grid& grid
     sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{.spans_tiles = true});
     columns = even_part(columns, tile_elements(sweep->program()), binding.machine.routines.chain.chunk);
   }
-  const int64_t rows = std::min(tile_elements(sweep->program()) / columns, ceil_div(grid.height(), sweep->tasks()));
+  // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
+  // cache.
+  const int64_t fitting = std::max(tile_elements(sweep->program()), kLargestTile / 2) / columns;
+  const int64_t rows = std::min(fitting, ceil_div(grid.height(), sweep->tasks()));
   sweep->set_tile(even_part(grid.height(), rows), columns);
   return sweep;
 }

@@ -83,7 +83,7 @@ ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& bind
   plan.columns = size_along(kernel.space, columns);
   plan.depth = size_along(kernel.space, depth);
   plan.a_feed = feed_of_a(plan);
-  plan.b_feed = feed_of_b(plan, binding.is_weight[b.buffer]);
+  plan.b_feed = feed_of_b(plan, binding.uses[b.buffer] == BufferUse::Weight);
 
   const Affine& stored = kernel.epilogue.stores.front().access.element;
   plan.is_transposed = std::abs(Walk(kernel.space, rows, stored).stride()) == 1;

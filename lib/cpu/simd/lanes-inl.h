@@ -65,6 +65,7 @@ HWY_INLINE Floats on_floats(Floats a, Floats b) {
   if constexpr (kFunction == Log) return log(a);
   if constexpr (kFunction == Expm1) return expm1(a);
   if constexpr (kFunction == Log1p) return log1p(a);
+  if constexpr (kFunction == Sin || kFunction == Cos) return sine_or_cosine<kFunction == Cos>(a);
   if constexpr (kFunction == Tanh) return tanh(a);
   if constexpr (kFunction == Sigmoid) return sigmoid(a);
   if constexpr (kFunction == Erf) return erf(a);

@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+#include <cmath>
 #include <limits>
 
 HWY_BEFORE_NAMESPACE();
@@ -30,6 +32,32 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Ints bits_of(Floats x) { return hn::BitCast(kInts, x); }
 HWY_INLINE Floats from_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
+
+// The positions of the lanes of the `vector`th of up to eight vectors.
+HWY_INLINE Floats lane_numbers(int vector = 0) {
+  static constexpr auto kNumbers = [] {
+    std::array<float, 8 * kLanes> numbers{};
+    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(i);
+    return numbers;
+  }();
+  return hn::LoadU(kFloats, kNumbers.data() + vector * kLanes);
+}
+
+// Stores fewer lanes than all. AMD's masked stores are slow before AVX-512.
+template <class Tag = FloatTag>
+HWY_INLINE void store_first(hn::Vec<Tag> x, int64_t count, float* target) {
+  constexpr auto kHalf = static_cast<int64_t>(hn::MaxLanes(Tag()) / 2);
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    hn::BlendedStore(x, hn::FirstN(Tag(), count), Tag(), target);
+  } else if constexpr (kHalf > 0) {
+#if HWY_TARGET != HWY_SCALAR
+    using Half = hn::Half<Tag>;
+    if (count < kHalf) return store_first<Half>(hn::LowerHalf(Half(), x), count, target);
+    hn::StoreU(hn::LowerHalf(Half(), x), Half(), target);
+    store_first<Half>(hn::UpperHalf(Half(), x), count - kHalf, target + kHalf);
+#endif
+  }
+}
 
 // min(x, limit) and max(x, limit) that keep a NaN in x. x86 returns its second operand when either is NaN.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -137,6 +165,39 @@ HWY_INLINE Floats log1p(Floats x) {
   const auto is_regular = hn::And(sum > splat(0), sum < splat(0x1p24F));
   const Floats lost = hn::IfThenElseZero(is_regular, (x - (sum - splat(1))) / sum);
   return hn::IfThenElse(sum == splat(1), x, log(sum) + lost);
+}
+
+// Replaces the lanes that are too large to reduce in f32.
+template <bool kIsCosine>
+HWY_NOINLINE Floats correct_large_angles(Floats x, Floats result, float limit) {
+  float angles[kLanes];
+  float results[kLanes];
+  hn::StoreU(x, kFloats, angles);
+  hn::StoreU(result, kFloats, results);
+  for (int64_t i = 0; i < kLanes; ++i) {
+    if (std::abs(angles[i]) > limit) results[i] = kIsCosine ? std::cos(angles[i]) : std::sin(angles[i]);
+  }
+  return hn::LoadU(kFloats, results);
+}
+
+template <bool kIsCosine>
+HWY_NOINLINE Floats sine_or_cosine(Floats x) {
+  // Without a fused multiply-add, the products with pi / 2 below would round.
+  constexpr float kLimit = HWY_NATIVE_FMA ? 1e5F : 0.75F;
+  const Floats size = hn::Abs(x);
+  const Floats shifted = hn::MulAdd(size, splat(0.636619772F), splat(0x1.8p23F));
+  const Floats n = shifted - splat(0x1.8p23F);
+  Floats r = size;
+  for (const float part : {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F}) r = hn::NegMulAdd(n, splat(part), r);
+  // In r^2, for |r| <= pi / 4.
+  const Floats z = r * r;
+  const Floats sine = hn::MulAdd(polynomial(z, -0.000195156567F, 0.00833216637F, -0.166666548F), z * r, r);
+  const Floats cosine = polynomial(z, 2.44366086e-05F, -0.0013887352F, 0.0416666466F, -0.5F, 1.0F);
+  const Ints quadrant = bits_of(shifted) + hn::Set(kInts, kIsCosine ? 1 : 0);
+  const Floats value = hn::IfThenElse(hn::RebindMask(kFloats, hn::TestBit(quadrant, hn::Set(kInts, 1))), cosine, sine);
+  const Floats sign = from_bits(hn::ShiftLeft<30>(quadrant));
+  const Floats result = hn::Xor(value, hn::And(kIsCosine ? sign : hn::Xor(sign, x), splat(-0.0F)));
+  return hn::AllFalse(kFloats, size > splat(kLimit)) ? result : correct_large_angles<kIsCosine>(x, result, kLimit);
 }
 
 HWY_INLINE Floats erf(Floats x) {

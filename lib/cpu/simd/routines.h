@@ -22,12 +22,15 @@ struct ChainOp {
     Load,       // accumulator = a
     Save,       // a = accumulator, where a has room for the whole of it
     Store,      // a = accumulator, up to the end of the row
+    Stream,     // As Store, to whole cache lines, and past the cache
     Apply,      // accumulator = function(accumulator, a, b), with as many operands as it takes
     ApplyFlip,  // accumulator = function(a, accumulator)
     Square,     // accumulator *= accumulator
     Convert,    // accumulator = accumulator as `result`
     ReduceRow,  // a[row] = function over the row, with b as one vector of scratch
     FoldRows,   // a[column] = function over the rows
+    Prefetch,   // Starts to bring a into the cache.
+    Argument,   // Holds the b of the op before it.
     End,
   };
 
@@ -41,8 +44,7 @@ struct ChainOp {
   };
 
   Code code = nullptr;
-  int32_t a = 0;  // Into the table of operands.
-  int32_t b = 0;
+  int32_t operand = 0;  // Its a, in the table of operands.
 };
 
 // Rows of contiguous values.
@@ -52,6 +54,12 @@ struct Operand {
   int64_t column_mask = -1;  // 0 for a temporary that holds one accumulator, whichever columns that is at.
 
   std::byte* row(int64_t index) const { return data + index * pitch; }
+};
+
+// An op as it runs, with its operand at the current row.
+struct BoundOp {
+  ChainOp::Code code;
+  Operand operand;
 };
 
 // A routine over `count` contiguous elements.
@@ -118,7 +126,10 @@ struct ChainRoutines {
   int64_t chunk;  // The elements in an accumulator.
   // Null where a chain has no such op.
   ChainOp::Code (*choose)(const ChainOp::Choice& choice);
-  void (*run)(const ChainOp* ops, const Operand* operands, int64_t rows, int64_t columns);
+  // Gives neighbouring ops one piece of code where that is faster.
+  void (*join)(std::span<ChainOp> ops);
+  // `room` has an entry for each op.
+  void (*run)(std::span<const ChainOp> ops, const Operand* operands, BoundOp* room, int64_t rows, int64_t columns);
 };
 
 struct ProductRoutines {

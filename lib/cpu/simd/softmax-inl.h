@@ -21,7 +21,7 @@ HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query
   Floats x = hn::LoadU(kFloats, scores.values + at) * splat(scores.scale);
   if (scores.mask != nullptr) x = x + hn::LoadU(kFloats, scores.mask + at);
   const int64_t hidden = key - query - scores.diagonal;
-  if (hidden > 0) x = hn::IfThenElse(hn::Iota(kFloats, 0) < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
+  if (hidden > 0) x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
   return x;
 }
 

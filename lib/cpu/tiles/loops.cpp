@@ -203,7 +203,7 @@ Loop loop_applying(Function function, DType type) {
     case DType::I64:
       return choose_among<int64_t, Neg, Abs, Sign, Not, And, Or, Xor, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne,
                           Lt, Le>(function);
-    case DType::F32: return choose_among<float, Sin, Cos, Rem, Pow, Add, Mul, Max, Min>(function);
+    case DType::F32: return choose_among<float, Rem, Pow, Add, Mul, Max, Min>(function);
     default: return choose_among<int32_t, Neg, Abs, Sign, Div, Rem, Pow, Add, Mul, Max, Min>(function);
   }
 }

@@ -34,10 +34,19 @@ class Lowering {
   TileCode run() {
     for (const Schedule::Sweep& pass : schedule_.passes) {
       code_.passes.push_back({{}, pass.sweeps});
-      for (const Action action : pass.actions) count_uses(action, 1);
       for (const Action action : pass.actions) {
-        action.is_store ? lower_store(body_.stores[action.index]) : lower_instruction(action.index);
-        count_uses(action, -1);
+        if (action.kind == Action::Kind::Compute) {
+          uses_left_[action.index] = action.uses;
+          lower_instruction(action.index);
+          for (const int32_t arg : body_.code[action.index].args) {
+            if (arg >= 0) --uses_left_[arg];
+          }
+        } else if (action.kind == Action::Kind::Store) {
+          lower_store(body_.stores[action.index]);
+          --uses_left_[body_.stores[action.index].value];
+        } else {
+          lower_prefetch(body_.code[action.index].access);
+        }
       }
       close_chain();
       for (const Step& step : closing_steps_) add_step(step);
@@ -47,16 +56,6 @@ class Lowering {
   }
 
  private:
-  void count_uses(Action action, int32_t change) {
-    if (action.is_store) {
-      uses_left_[body_.stores[action.index].value] += change;
-      return;
-    }
-    for (const int32_t arg : body_.code[action.index].args) {
-      if (arg >= 0) uses_left_[arg] += change;
-    }
-  }
-
   int32_t add_place(Place::Kind kind, Spread spread, int64_t element_size) {
     code_.places.push_back({kind, spread, element_size});
     writers_.push_back(kNone);
@@ -93,9 +92,10 @@ class Lowering {
 
   bool chain_has(const ChainOp::Choice& choice) const { return routines_.chain.choose(choice) != nullptr; }
 
-  void add_op(std::string_view name, const ChainOp::Choice& choice, int32_t a = 0, int32_t b = 0) {
-    code_.ops.push_back({routines_.chain.choose(choice), a, b});
+  void add_op(std::string_view name, const ChainOp::Choice& choice, int32_t a = 0, int32_t b = kNone) {
+    code_.ops.push_back({routines_.chain.choose(choice), a});
     code_.op_names.push_back(name);
+    if (b != kNone) add_op("", {Op::Argument}, b);
   }
 
   void open_chain(Spread domain) {
@@ -109,8 +109,13 @@ class Lowering {
     if (chain_ == kNone) return;
     release_accumulator(0);
     add_op("", {Op::End});
-    add_step(
-        {.kind = Step::Kind::Chain, .domain = chain_domain_, .name = "chain", .index = static_cast<size_t>(chain_)});
+    const std::span ops = std::span(code_.ops).subspan(chain_);
+    routines_.chain.join(ops);
+    add_step({.kind = Step::Kind::Chain,
+              .domain = chain_domain_,
+              .name = "chain",
+              .index = static_cast<size_t>(chain_),
+              .extent = std::ssize(ops)});
     chain_ = kNone;
   }
 
@@ -165,9 +170,9 @@ class Lowering {
       }
     }
     const int32_t a = args[1] == kNone ? 0 : home_of(args[1]);
-    const int32_t b = args[2] == kNone ? 0 : home_of(args[2]);
+    const int32_t b = args[2] == kNone ? kNone : home_of(args[2]);
     choice.a_is_scalar = is_scalar(a, chain_domain_);
-    choice.b_is_scalar = is_scalar(b, chain_domain_);
+    choice.b_is_scalar = b != kNone && is_scalar(b, chain_domain_);
     load_accumulator(args[0]);
     release_accumulator(static_cast<int32_t>(std::ranges::count(body_.code[index].args, args[0])));
     add_op(name, choice, a, b);
@@ -298,7 +303,8 @@ class Lowering {
     if (chain_has(choice)) {
       enter_chain(Spread::Full, instruction.args);
       load_accumulator(instruction.args[0]);
-      add_op("reduce", choice, result, add_place(Place::Kind::Temporary, Spread::Full, 4));
+      add_op("reduce", choice, result,
+             reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
       writers_[result] = chain_;
     } else if (const int32_t rows = whole_rows_of(instruction.args[0], Spread::Full); reduction_.is_down_rows) {
       add_step({Step::Kind::Fold, Spread::Full, "reduce", result, {rows}, 0, loop_applying(function, type)});
@@ -320,6 +326,14 @@ class Lowering {
     closing_steps_.push_back({Step::Kind::Loop, spread, "convert", result, {total}, 0, loop_converting(wide, type)});
   }
 
+  void lower_prefetch(const Access& load) {
+    const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
+    if (chain_ == kNone || !code_.accesses[access].is_always_in_place() || size_of(load.dtype) != 4) return;
+    const int32_t place = add_view(access, Spread::Full, load.dtype);
+    add_step({Step::Kind::AimAhead, Spread::Full, "aim ahead", place, {}, access});
+    add_op("prefetch", {Op::Prefetch}, place);
+  }
+
   void lower_store(const Store& store) {
     const Spread spread = spread_of(store.access, grid_);
     const DType dtype = store.access.dtype;
@@ -329,7 +343,11 @@ class Lowering {
     if (dtype == DType::F32 || dtype == DType::I32) {
       enter_chain(spread, {&store.value, 1});
       load_accumulator(store.value);
-      add_op("store", {Op::Store}, place);
+      // Only maps and row kernels start their tiles at whole chunks.
+      const bool streams = spread == Spread::Full && binding_.uses[store.access.buffer] == BufferUse::LargeResult &&
+                           code_.accesses[access].has_aligned_rows() &&
+                           std::ranges::count(body_.code, Kind::Accumulator, &Instruction::kind) == 0;
+      add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
     } else {
       add_step({Step::Kind::Loop,
                 spread,
@@ -351,9 +369,9 @@ class Lowering {
   Schedule schedule_;
   TileCode code_;
 
-  std::vector<int32_t> homes_;      // Each value's place, or none while only the accumulator holds it.
-  std::vector<int32_t> uses_left_;  // In this pass.
-  std::vector<int32_t> writers_;    // The chain that writes each place.
+  std::vector<int32_t> homes_;  // Each value's place, or none while only the accumulator holds it.
+  std::vector<int32_t> uses_left_;
+  std::vector<int32_t> writers_;  // The chain that writes each place.
   std::vector<Step> closing_steps_;
   int32_t chain_ = kNone;  // The first op of the open chain.
   Spread chain_domain_ = Spread::Full;

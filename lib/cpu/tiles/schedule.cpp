@@ -1,6 +1,7 @@
 #include "cpu/tiles/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace gradc::cpu {
 namespace {
@@ -22,17 +23,18 @@ class Scheduler {
       schedule_.spreads.push_back(instruction.kind == Kind::Reduce ? reduced : spread_from_inputs(instruction));
       if (instruction.kind != Kind::Reduce) continue;
       stages.resize(std::max<size_t>(stages.size(), instruction.stage + 1));
-      stages[instruction.stage].push_back({false, index});
+      stages[instruction.stage].push_back({Action::Kind::Compute, index});
     }
     std::vector<Action> reduced_stores;
     std::vector<Action> full_stores;
     for (int32_t index = 0; index < std::ssize(body_.stores); ++index) {
       const bool is_full = spread_of(body_.stores[index].access, grid_) == Spread::Full;
-      (is_full ? full_stores : reduced_stores).push_back({true, index});
+      (is_full ? full_stores : reduced_stores).push_back({Action::Kind::Store, index});
     }
     for (const std::vector<Action>& reductions : stages) add_stage(reductions, true);
     add_stage(reduced_stores, false);
     add_stage(full_stores, true);
+    for (Schedule::Sweep& pass : schedule_.passes) count_uses(pass.actions);
     return std::move(schedule_);
   }
 
@@ -57,7 +59,7 @@ class Scheduler {
   }
 
   int32_t argument_of(Action goal) const {
-    return goal.is_store ? body_.stores[goal.index].value : body_.code[goal.index].args[0];
+    return goal.kind == Action::Kind::Store ? body_.stores[goal.index].value : body_.code[goal.index].args[0];
   }
 
   // Schedules the goals, and all that they still need.
@@ -70,6 +72,10 @@ class Scheduler {
       }
     }
     std::vector<Action>& actions = schedule_.passes.back().actions;
+    const bool follows_stage = !actions.empty();
+    for (size_t index = 0; index < is_done_.size(); ++index) {
+      if (is_cheaper_than_keeping(body_.code[index])) is_done_[index] = false;
+    }
     std::vector<bool> is_needed(body_.code.size());
     for (const Action goal : goals) is_needed[argument_of(goal)] = true;
     for (size_t index = is_needed.size(); index-- > 0;) {
@@ -81,14 +87,47 @@ class Scheduler {
     for (const Spread spread : {Spread::Uniform, Spread::PerRow, Spread::PerColumn}) {
       for (int32_t index = 0; index < std::ssize(is_needed); ++index) {
         if (!is_needed[index] || schedule_.spreads[index] != spread) continue;
-        actions.push_back({false, index});
+        actions.push_back({Action::Kind::Compute, index});
         is_done_[index] = true;
       }
     }
     for (const Action goal : goals) {
       add_depth_first(argument_of(goal), actions);
       actions.push_back(goal);
-      if (!goal.is_store) is_done_[goal.index] = true;
+      if (goal.kind == Action::Kind::Compute) is_done_[goal.index] = true;
+    }
+    // Later stages read nothing from memory, which would otherwise stand idle.
+    if (follows_stage && sweeps && !reduction_.is_down_rows) add_prefetch(actions);
+  }
+
+  void add_prefetch(std::vector<Action>& actions) {
+    for (; next_prefetch_ < std::ssize(body_.code); ++next_prefetch_) {
+      if (body_.code[next_prefetch_].kind != Kind::Load || schedule_.spreads[next_prefetch_] != Spread::Full) continue;
+      actions.push_back({Action::Kind::Prefetch, next_prefetch_++});
+      return;
+    }
+  }
+
+  // One cheap step from a load, such as x - mean, costs less than the store and the cache that keeping it would.
+  bool is_cheaper_than_keeping(const Instruction& instruction) const {
+    const Function function = instruction.function;
+    if (instruction.kind != Kind::Apply || instruction.type != DType::F32 ||
+        (function != Function::Sub && function != Function::Mul))
+      return false;
+    const int32_t a = instruction.args[0];
+    return body_.code[a].kind == Kind::Load && schedule_.spreads[a] == Spread::Full &&
+           schedule_.spreads[instruction.args[1]] != Spread::Full;
+  }
+
+  void count_uses(std::vector<Action>& actions) const {
+    std::vector<int32_t> uses(body_.code.size());
+    for (auto action = actions.rbegin(); action != actions.rend(); ++action) {
+      if (action->kind == Action::Kind::Store) ++uses[argument_of(*action)];
+      if (action->kind != Action::Kind::Compute) continue;
+      action->uses = std::exchange(uses[action->index], 0);
+      for (const int32_t arg : body_.code[action->index].args) {
+        if (arg >= 0) ++uses[arg];
+      }
     }
   }
 
@@ -103,7 +142,7 @@ class Scheduler {
         continue;
       }
       pending.pop_back();
-      if (!is_done_[index]) actions.push_back({false, index});
+      if (!is_done_[index]) actions.push_back({Action::Kind::Compute, index});
       is_done_[index] = true;
     }
   }
@@ -120,6 +159,7 @@ class Scheduler {
   const Grid& grid_;
   Reduction reduction_;
   std::vector<bool> is_done_;
+  int32_t next_prefetch_ = 0;
   Schedule schedule_;
 };
 

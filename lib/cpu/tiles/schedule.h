@@ -11,8 +11,15 @@
 namespace gradc::cpu {
 
 struct Action {
-  bool is_store = false;
+  enum class Kind : uint8_t {
+    Compute,
+    Store,
+    Prefetch,  // The rows that a load will read in the next tile.
+  };
+
+  Kind kind = Kind::Compute;
   int32_t index = 0;  // Into the body's code, or its stores.
+  int32_t uses = 0;   // Of a computed value, before it is computed again.
 };
 
 struct Schedule {

@@ -66,6 +66,11 @@ std::optional<Operand> TileAccess::in_place(const Tile& tile) const {
   return Operand{address(offset_ + rows_.at(tile.row) + columns_.at(tile.column)), rows_.stride() * element_size_};
 }
 
+bool TileAccess::has_aligned_rows() const {
+  return is_always_in_place() && reinterpret_cast<intptr_t>(address(offset_)) % kCacheLine == 0 &&
+         rows_.stride() * element_size_ % kCacheLine == 0;
+}
+
 bool TileAccess::is_transposed() const {
   return rows_.stride() == 1 && rows_.run_length() >= 4 && std::abs(columns_.stride()) > 2;
 }

@@ -39,6 +39,8 @@ class TileAccess {
   // The tile where it lies, if its rows are contiguous and evenly spaced.
   std::optional<Operand> in_place(const Tile& tile) const;
   bool is_always_in_place() const { return is_plain() && columns_.is_one_run() && rows_.is_one_run(); }
+  // Whether it is always in place, with each row at the start of a cache line.
+  bool has_aligned_rows() const;
   // Whether its elements are neighbours down the rows, and not along the columns.
   bool is_transposed() const;
   // About how many cycles it takes to move each element.

@@ -44,6 +44,7 @@ int64_t TileProgram::preferred_rows() const {
 void TileProgram::fit(int64_t rows, int64_t columns, ScratchLayout& layout) {
   const int64_t chunk = routines_.chain.chunk;
   table_offset_ = layout.add(std::ssize(code_.places) * static_cast<int64_t>(sizeof(Operand)));
+  bound_ops_offset_ = layout.add(std::ssize(code_.ops) * static_cast<int64_t>(sizeof(BoundOp)));
   for (Place& place : code_.places) {
     const Tile region = region_of({0, rows, 0, columns}, place.spread);
     const int64_t row_bytes = round_up(region.columns, chunk) * place.element_size + kCacheLine;
@@ -85,7 +86,12 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
   Operand& result = table[step.result];
   const Operand& a = table[step.args[0]];
   switch (step.kind) {
-    case Chain: return routines_.chain.run(&code_.ops[step.index], table, tile.rows, tile.columns);
+    case Chain:
+      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
+                                 as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
+    case AimAhead:
+      result = *code_.accesses[step.index].in_place({tile.row + tile.rows, tile.rows, tile.column, tile.columns});
+      return;
     case Load:
     case Aim: {
       const TileAccess& access = code_.accesses[step.index];
@@ -156,7 +162,9 @@ std::string TileProgram::describe() const {
     for (const Step& step : pass.steps) {
       text += fmt::format("  {:<13} {}", kDomains[static_cast<size_t>(step.domain)], step.name);
       if (step.kind == Step::Kind::Chain) {
-        for (size_t op = step.index; !code_.op_names[op].empty(); ++op) text += fmt::format(" {}", code_.op_names[op]);
+        for (const std::string_view name : std::span(code_.op_names).subspan(step.index, step.extent)) {
+          if (!name.empty()) text += fmt::format(" {}", name);
+        }
       }
       text += '\n';
     }

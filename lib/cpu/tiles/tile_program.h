@@ -41,11 +41,12 @@ struct Place {
 
 struct Step {
   enum class Kind : uint8_t {
-    Load,     // Points `result` at the tile, or copies the tile to it.
-    Gather,   // Copies the tile shifted by a.
-    Indices,  // Writes the access's addresses.
-    Aim,      // Points `result` at the tile if it can be written in place.
-    Flush,    // Copies `result` to the tile unless it was.
+    Load,      // Points `result` at the tile, or copies the tile to it.
+    Gather,    // Copies the tile shifted by a.
+    Indices,   // Writes the access's addresses.
+    Aim,       // Points `result` at the tile if it can be written in place.
+    AimAhead,  // Points `result` at the rows after the tile.
+    Flush,     // Copies `result` to the tile unless it was.
     Chain,
     Loop,   // For each row.
     Fold,   // result = loop(result, a) for each row, where the first row is a copy.
@@ -60,7 +61,7 @@ struct Step {
   std::array<int32_t, 3> args{};
   size_t index = 0;  // Of the access, or the chain's first op.
   Loop loop = nullptr;
-  int64_t extent = 0;
+  int64_t extent = 0;  // Of a gather or a check, or the length of a chain.
   uint32_t check = 0;
 };
 
@@ -113,6 +114,7 @@ class TileProgram {
   std::atomic<uint32_t>& failed_check_;
   TileCode code_;
   int64_t table_offset_ = 0;
+  int64_t bound_ops_offset_ = 0;
 };
 
 // About how many cycles each position of the grid takes.
