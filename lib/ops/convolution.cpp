@@ -52,6 +52,7 @@ Value weight_gradient(Value x, Value dy, const Shape& kernel, const Convolution&
 
 // A convolution of the dilated gradient with the flipped kernel, whose channels and filters change places.
 Value input_gradient(Value dy, Value w, const Convolution& how, const Shape& space) {
+  if (element_count(space) == 0) return {};  // The convolution saw only padding.
   Value spread = convert(dy, w.dtype());
   Value kernel = merge_groups(move_axis(split_groups(w, 0, how.groups), 2, 1), 0);
   Convolution back{std::vector<int64_t>(space.size(), 1), how.dilations, {}, how.groups};
@@ -162,6 +163,7 @@ Value convolve_transposed(Value y, Value w, Value bias, const Convolution& how, 
     fail("x {} has {} channels, but w {} takes {}", format_shape(y.shape()), y.dim(1), format_shape(w.shape()),
          w.dim(0));
   }
+  if (element_count(space) == 0) fail("the output would be empty: {}", format_shape(space));
   return add_bias(input_gradient(y, w, how, space), bias);
 }
 

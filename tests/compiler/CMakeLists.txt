@@ -1,0 +1,1 @@
+gradc_suite(compiler gradc_runtime)

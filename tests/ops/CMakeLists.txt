@@ -1,0 +1,1 @@
+gradc_suite(ops gradc_check)

@@ -1,0 +1,1 @@
+gradc_suite(runtime gradc_runtime)
