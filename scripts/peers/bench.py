@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,11 +10,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
-
 import report
+import torch
 import torch_peer
+from torch import Tensor
 from torch_graph import Graph, make_leaves
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -42,10 +42,17 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def use_pytorchs_cores() -> None:
+    """Under OMP_PROC_BIND each of PyTorch's threads is bound to one core, and a child would inherit just the first."""
+    threads = Path(f"/proc/{os.getppid()}/task").iterdir()
+    os.sched_setaffinity(0, {core for thread in threads for core in os.sched_getaffinity(int(thread.name))})
+
+
 def gradc(command: str, path: Path, graph: Graph, options: argparse.Namespace, *more: str) -> str:
     flags = ["--device", options.device, "--threads", str(options.threads), "--json"]
     flags += ["--matmul-precision", options.matmul_precision, *(["--grad"] if "loss" in graph else [])]
-    done = subprocess.run([options.gradc, command, path, *flags, *more], capture_output=True, text=True, check=False)
+    words = [options.gradc, command, path, *flags, *more]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, preexec_fn=use_pytorchs_cores)  # noqa: PLW1509
     if done.returncode != 0:
         sys.exit(f"gradc {command} {path} failed: {done.stdout}{done.stderr}")
     return done.stdout

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-
 from torch_graph import Graph, forward, result_name
 
 Call = Callable[[], dict[str, Tensor]]

@@ -56,7 +56,7 @@ class Attention : public Executable {
         output_(kernel.output, binding),
         mask_(kernel.mask ? as<float>(binding.address(kernel.mask->buffer)) : nullptr),
         log_sum_exp_(kernel.log_sum_exp ? as<float>(binding.address(*kernel.log_sum_exp)) : nullptr),
-        lanes_(routines_.product.vector_bytes / 4),
+        lanes_(routines_.lanes()),
         panel_(lanes_ * routines_.product.panel_vectors),
         query_block_(std::max<int64_t>(panel_, 32)),
         key_block_(std::min(kernel.keys, kScoreBytes / 4 / query_block_ / 12 * 12)) {

@@ -137,6 +137,18 @@ GRADC_READS_MARGINS void load_runs(std::byte* target, const std::byte* source, s
   }
 }
 
+GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
+                                 const int32_t* patterns) {
+  Ints result = hn::Zero(kInts);
+  for (const Shuffle& step : shuffles) {
+    const Ints pattern = hn::LoadU(kInts, patterns + step.pattern);
+    const Ints moved = hn::TableLookupLanes(hn::LoadU(kInts, as<int32_t>(source) + step.source),
+                                            hn::IndicesFromVec(kInts, hn::And(pattern, hn::Set(kInts, kLanes - 1))));
+    result = hn::OrAnd(hn::AndNot(hn::BroadcastSignBit(pattern), moved), result, hn::Set(kInts, step.keeps));
+    hn::StoreU(result, kInts, as<int32_t>(target) + step.column);
+  }
+}
+
 template <class Stored>
 GRADC_READS_MARGINS void widen(LoopArguments loop) {
   for (int64_t i = 0; i < loop.count; i += kLanes) {
@@ -175,7 +187,7 @@ ProductRoutines product_routines() {
   return {4 * kLanes, kVectors, pack, multiply, softmax, softmax_back, scale_columns, dot_columns};
 }
 CopyRoutines copy_routines() {
-  return {load_runs, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
+  return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
 }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE

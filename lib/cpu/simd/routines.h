@@ -82,6 +82,14 @@ struct Run {
   int32_t length;
 };
 
+// Fills some lanes of the vector at `column` from the vector at `source`.
+struct Shuffle {
+  int32_t source;
+  int32_t column;
+  int32_t pattern;  // Into a table that gives each lane the source's lane, or -1 for none.
+  int32_t keeps;    // -1 if the other lanes keep what the last shuffle gave them, and 0 if they are zero.
+};
+
 // Gathers element (k, lane) from source[depth_offsets[k] + lane_offsets[lane]] into panels of `width` lanes, at
 // target[lane / width * panel_stride + k * width + lane % width], widening it to its compute type. It writes whole
 // vectors, so each panel needs a vector of room at its end.
@@ -153,6 +161,8 @@ struct ProductRoutines {
 struct CopyRoutines {
   // For 32-bit elements. It may write a vector past the end of the last run.
   void (*load_runs)(std::byte* target, const std::byte* source, std::span<const Run> runs, int64_t stride);
+  void (*shuffle)(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
+                  const int32_t* patterns);
   Loop widen_f16;  // These two write whole vectors.
   Loop widen_bf16;
   Loop narrow_f16;
@@ -160,6 +170,8 @@ struct CopyRoutines {
 };
 
 struct Routines {
+  int64_t lanes() const { return product.vector_bytes / 4; }
+
   std::string_view instruction_set;
   ChainRoutines chain;
   ProductRoutines product;

@@ -218,6 +218,7 @@ class Lowering {
 
   int32_t lower_load(const Access& load, Spread spread, std::byte* buffer) {
     const size_t access = add_access(load, spread, buffer);
+    code_.accesses[access].consider_shuffles(routines_.lanes());
     // A commit must copy the old value before any of its stores replaces it.
     const bool is_overwritten =
         std::ranges::any_of(body_.stores, [&](const Store& store) { return store.access.buffer == load.buffer; });

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/memory.h"
 
@@ -75,7 +77,7 @@ bool TileAccess::is_transposed() const {
   return rows_.stride() == 1 && rows_.run_length() >= 4 && std::abs(columns_.stride()) > 2;
 }
 
-double TileAccess::cost(bool is_store) const {
+double TileAccess::run_cost(bool is_store) const {
   const auto run = static_cast<double>(columns_.run_length());
   if (bounds_.empty() && !columns_.moves()) return 2 / run;
   if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
@@ -85,6 +87,46 @@ double TileAccess::cost(bool is_store) const {
   if (is_transposed()) return is_store ? 2 : 0.7;
   if (stride == 2 && !is_store) return per_run + 0.3;
   return per_run + (std::abs(stride) <= 4 ? 1 : 4);
+}
+
+// Whole vectors, and enough of them to be worth a call.
+int64_t TileAccess::shuffle_period(int64_t lanes) const {
+  const int64_t width = columns_.size();
+  const auto repeats = [&](const Bound& bound) { return bound.columns.at(columns_.period()) == 0; };
+  if (!std::ranges::all_of(bounds_, repeats)) return width;
+  return std::min(width, round_up(512, std::lcm(columns_.period(), lanes)));
+}
+
+double TileAccess::shuffle_cost(int64_t lanes) const {
+  constexpr int64_t kLongestPeriod = 4096;
+  constexpr int64_t kFewestUses = 16;  // To repay making the table.
+  const int64_t period = shuffle_period(lanes);
+  if (element_size_ != 4 || bounds_move_along_rows_ || period > kLongestPeriod ||
+      rows_.size() * columns_.size() < kFewestUses * period)
+    return INFINITY;
+  const auto vectors = [&](int64_t stride) {
+    return static_cast<double>(std::min(std::abs(stride), lanes)) / static_cast<double>(lanes);
+  };
+  const int64_t jump = columns_.stride_between_runs() - columns_.stride() * columns_.run_length();
+  const double per_element =
+      std::max(vectors(1), vectors(columns_.stride())) + vectors(jump) / static_cast<double>(columns_.run_length());
+  return 3 * per_element + 20 / static_cast<double>(period);
+}
+
+void TileAccess::consider_shuffles(int64_t lanes) {
+  if (shuffle_cost(lanes) >= run_cost(false)) return;
+  const int64_t period = shuffle_period(lanes);
+  std::vector<int64_t> offsets(period);
+  columns_.offsets(0, period, offsets.data());
+  std::vector<int64_t> indices(period);
+  for (const Bound& bound : bounds_) {
+    bound.columns.offsets(0, period, indices.data());
+    for (int64_t i = 0; i < period; ++i) {
+      if (bound.offset + indices[i] < 0 || bound.offset + indices[i] >= bound.limit) offsets[i] = Run::kOutside;
+    }
+  }
+  shuffles_ = ShuffleTable::build(offsets, columns_.at(period), lanes);
+  shuffled_columns_ = period == columns_.size() ? period : columns_.size() / lanes * lanes;
 }
 
 // Calls `visit(row of the tile, element at which the row starts, runs)`, from left to right within each row.
@@ -172,6 +214,13 @@ void TileAccess::load_transposed(const Routines& routines, const Tile& tile, con
 }
 
 void TileAccess::load(const Routines& routines, const Tile& tile, const Operand& target) const {
+  if (shuffles_ && tile.column % routines.lanes() == 0 && tile.column + tile.columns <= shuffled_columns_) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      shuffles_->load(routines, target.row(row), address(offset_ + rows_.at(tile.row + row)), tile.column,
+                      tile.columns);
+    }
+    return;
+  }
   if (tile.rows >= 4 && element_size_ >= 4 && bounds_.empty() && is_transposed()) {
     return load_transposed(routines, tile, target);
   }

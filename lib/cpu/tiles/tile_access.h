@@ -1,10 +1,12 @@
 // A kernel's space as a grid of rows and columns, and an Access as a way to move a tile of that grid.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
 #include "compiler/kernel.h"
+#include "cpu/tiles/shuffle_table.h"
 #include "cpu/tiles/walk.h"
 
 namespace gradc::cpu {
@@ -44,7 +46,10 @@ class TileAccess {
   // Whether its elements are neighbours down the rows, and not along the columns.
   bool is_transposed() const;
   // About how many cycles it takes to move each element.
-  double cost(bool is_store) const;
+  double load_cost(int64_t lanes) const { return std::min(run_cost(false), shuffle_cost(lanes)); }
+  double store_cost() const { return run_cost(true); }
+  // Makes loads use shuffles, if they are cheaper.
+  void consider_shuffles(int64_t lanes);
 
   // `target` needs a vector of room after each row.
   void load(const Routines& routines, const Tile& tile, const Operand& target) const;
@@ -64,6 +69,9 @@ class TileAccess {
   };
 
   bool is_plain() const { return bounds_.empty() && (columns_.stride() == 1 || columns_.size() == 1); }
+  double run_cost(bool is_store) const;
+  double shuffle_cost(int64_t lanes) const;
+  int64_t shuffle_period(int64_t lanes) const;
   std::byte* address(int64_t element) const { return buffer_ + element * element_size_; }
   template <class Visit>
   void for_each_row(const Tile& tile, Visit visit) const;
@@ -78,6 +86,8 @@ class TileAccess {
   Walk columns_;
   std::vector<Bound> bounds_;
   bool bounds_move_along_rows_ = false;
+  std::optional<ShuffleTable> shuffles_;
+  int64_t shuffled_columns_ = 0;  // Past these, a vector would reach into a period that does not exist.
 };
 
 }  // namespace gradc::cpu

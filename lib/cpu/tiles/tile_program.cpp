@@ -173,19 +173,24 @@ std::string TileProgram::describe() const {
 }
 
 double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines) {
+  using enum Instruction::Kind;
   const auto width = static_cast<double>(grid.width());
   const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
   const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
   double cycles = 10 / width;
   for (const Instruction& instruction : body.code) {
-    using enum Instruction::Kind;
-    const bool is_access = instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index;
-    if (is_access) cycles += TileAccess(instruction.access, grid, nullptr).cost(false);
+    const Access& access = instruction.access;
+    if (instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index) {
+      double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
+      if (instruction.kind == Index && moves_along(access, grid.columns)) cost += 1;
+      // The rows of a tile share one that does not move along them.
+      cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
+    }
     if (instruction.kind == Gather || size_of(instruction.type) == 8) cycles += 0.5;
     if (instruction.kind != Constant) cycles += op_cycles;
     if (instruction.kind == Apply && is_costly(instruction.function)) cycles += 10 * op_cycles;
   }
-  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).cost(true);
+  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).store_cost();
   return cycles;
 }
 

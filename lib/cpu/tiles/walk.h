@@ -33,6 +33,9 @@ class Walk {
   int64_t stride() const { return fastest_.stride; }
   int64_t run_length() const { return fastest_.size; }
   int64_t size() const;
+  // All but the slowest axis, after which the offsets repeat with a shift.
+  int64_t period() const { return is_one_run() ? 1 : size() / slower_.back().size; }
+  int64_t stride_between_runs() const { return is_one_run() ? 0 : slower_.front().stride; }
   bool moves() const;
   bool is_one_run() const { return slower_.empty(); }
   bool is_one_run(int64_t first, int64_t count) const {
