@@ -13,8 +13,9 @@
 namespace gradc {
 
 inline std::shared_ptr<DevicePool> shared_devices() {
-  static const auto pool = std::make_shared<DevicePool>();
-  return pool;
+  // Never destroyed: at exit, the validation layer's own statics would be gone before it.
+  static const auto* pool = new std::shared_ptr(std::make_shared<DevicePool>());
+  return *pool;
 }
 
 inline Session open_model(const Model& model, const std::string& device, uint64_t seed = 0) {
