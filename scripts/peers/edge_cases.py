@@ -1,0 +1,51 @@
+"""Graphs that put each op at its ties, kinks, zeros and infinities, where a formula and PyTorch most often part."""
+
+from itertools import product
+from typing import Any
+
+from torch_graph import Graph
+
+SPECIAL: list[Any] = ["-inf", -30, -2.5, -1, -0.5, 0, 0.5, 1, 1.5, 25, "inf", "nan"]
+FINITE = SPECIAL[1:-2]
+PAIRED = [-2, -1, 0, 0.5, 1, 3]
+ROWS = [[1, 3, 3, -2], [0, 2, 0, 5], [2, 0, -1, 4], [7, 7, 7, 7]]
+
+
+def graph_of(about: str, uses: list[tuple[str, list[Any], dict[str, Any]]]) -> Graph:
+    """Each use has params of its own, so that no gradient hides another."""
+    graph: Graph = {"about": about, "params": {}, "nodes": {}, "outputs": [], "loss": "loss"}
+    for op, operands, attributes in uses:
+        name = f"{op}_{len(graph['outputs'])}"
+        arguments = [f"{name}.{i}" for i in range(len(operands))]
+        graph["params"] |= {argument: {"data": data} for argument, data in zip(arguments, operands, strict=True)}
+        graph["nodes"][name] = {"op": op, "args": arguments, **attributes}
+        graph["nodes"][f"{name}.flat"] = {"op": "reshape", "args": [name], "shape": [-1]}
+        graph["outputs"].append(name)
+    graph["nodes"]["joined"] = {"op": "concat", "args": [f"{name}.flat" for name in graph["outputs"]]}
+    graph["nodes"]["loss"] = {"op": "sum", "args": ["joined"]}
+    return graph
+
+
+def edge_cases() -> dict[str, Graph]:
+    unary = "neg abs sign square sqrt rsqrt reciprocal exp log expm1 log1p sin cos tanh erf floor ceil round"
+    left, right = (list(side) for side in zip(*product(PAIRED, PAIRED), strict=True))
+    masked = [[0, "-inf", 1], ["-inf", "-inf", "-inf"]]
+    return {
+        "unary": graph_of(
+            "PyTorch's values and gradients for the unary ops, at zeros, poles, halves, infinities and NaN.",
+            [(op, [SPECIAL], {}) for op in [*unary.split(), "relu", "sigmoid", "softplus", "leaky_relu"]]
+            + [(op, [FINITE], {}) for op in ("silu", "gelu", "elu")]
+            + [("gelu", [FINITE], {"approximate": "tanh"}), ("clamp", [SPECIAL], {"min": -1, "max": 0.5})],
+        ),
+        "binary": graph_of(
+            "PyTorch's values and gradients for the binary ops and losses, at ties, zeros and negative bases.",
+            [(op, [left, right], {}) for op in ("div", "pow", "maximum", "minimum", "bce_with_logits")],
+        ),
+        "ties": graph_of(
+            "PyTorch's values and gradients for reductions, pooling and attention, at ties, zeros and masked rows.",
+            [(op, [ROWS], {"axes": [1]}) for op in ("max", "min", "prod", "var", "logsumexp")]
+            + [("logsumexp", [masked[0]], {}), ("log_softmax", [[0, -1000, 1000]], {})]
+            + [("max_pool2d", [[ROWS]], {"kernel": 3, "stride": 1, "padding": 1})]
+            + [("attention", [ROWS[:2], ROWS[1:], ROWS[:3], masked], {"scale": 0.1})],
+        ),
+    }

@@ -1,0 +1,132 @@
+"""Each gradc op as the function that a PyTorch user would call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Op = Callable[..., Tensor]
+
+DTYPES = {
+    "f64": torch.float64,
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i64": torch.int64,
+    "i32": torch.int32,
+    "i16": torch.int16,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "bool": torch.bool,
+}
+
+
+def norm_back(dz: Tensor, x: Tensor, eps: float = 1e-5) -> Tensor:
+    sigma = (x.var(-1, correction=0, keepdim=True) + eps).sqrt()
+    y = (x - x.mean(-1, keepdim=True)) / sigma
+    return (dz - dz.mean(-1, keepdim=True) - y * (dz * y).mean(-1, keepdim=True)) / sigma
+
+
+def reduction(function: Op, **defaults: Any) -> Op:
+    def run(x: Tensor, axes: list[int] | None = None, keepdims: bool = False, **options: Any) -> Tensor:
+        return function(x, tuple(axes or range(max(x.ndim, 1))), keepdim=keepdims, **(defaults | options))
+
+    return run
+
+
+def product(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+    for axis in sorted((axis % max(x.ndim, 1) for axis in axes), reverse=True):
+        x = x.prod(axis, keepdim=keepdim)
+    return x
+
+
+def with_numbers(function: Op) -> Op:
+    """A number takes the dtype of the tensor beside it."""
+
+    def run(*args: Any) -> Tensor:
+        *conditions, a, b = args
+        partner = a if isinstance(a, Tensor) else b
+        return function(*conditions, *(x if isinstance(x, Tensor) else partner.new_tensor(x) for x in (a, b)))
+
+    return run
+
+
+def take(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
+    return x[(slice(None),) * (axis % x.ndim) + (index.long(),)]
+
+
+def slice_axis(x: Tensor, axis: int = 0, start: int | None = None, stop: int | None = None, step: int = 1) -> Tensor:
+    if step > 0:
+        return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)]
+    return take(x, torch.tensor(range(x.shape[axis])[start:stop:step]), axis)
+
+
+def gradient(y: Tensor, x: Tensor) -> Tensor:
+    if not (y.requires_grad and x.requires_grad):
+        return torch.zeros_like(x)
+    return torch.autograd.grad(y, x, create_graph=True, allow_unused=True, materialize_grads=True)[0]
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False, **scale: Any
+) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, **scale)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, **options: Any) -> Tensor:
+    return functional.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1).long(), **options)
+
+
+def named(module: Any, names: str) -> dict[str, Op]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+OPS: dict[str, Op] = {
+    **named(torch, "neg abs sign square sqrt rsqrt reciprocal exp log expm1 log1p sin cos tanh erf floor ceil round"),
+    **named(torch, "relu sigmoid matmul clamp"),
+    **named(functional, "silu softplus gelu elu linear conv1d conv2d conv_transpose1d conv_transpose2d"),
+    **{name: with_numbers(op) for name, op in named(torch, "maximum minimum eq ne lt le gt ge where").items()},
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "pow": lambda a, b: a**b,
+    "not": torch.logical_not,
+    "and": with_numbers(torch.logical_and),
+    "or": with_numbers(torch.logical_or),
+    "stop_gradient": torch.detach,
+    "cast": lambda x, dtype: x.to(DTYPES[dtype]),
+    "leaky_relu": lambda x, slope=0.01: functional.leaky_relu(x, slope),
+    "sum": reduction(torch.sum),
+    "mean": reduction(torch.mean),
+    "max": reduction(torch.amax),
+    "min": reduction(torch.amin),
+    "prod": reduction(product),
+    "logsumexp": reduction(torch.logsumexp),
+    "var": reduction(torch.var, correction=0),
+    "argmax": lambda x, axis=-1: x.argmax(axis),
+    "argmin": lambda x, axis=-1: x.argmin(axis),
+    "cumsum": lambda x, axis=-1: x.cumsum(axis),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "transpose": lambda x, perm=None: x.mT if perm is None else x.permute(perm),
+    "broadcast": lambda x, shape: x.expand(shape),
+    "slice": slice_axis,
+    "concat": lambda *parts, axis=0: torch.cat(parts, axis),
+    "pad": lambda x, pads, value=0: functional.pad(x, [n for pair in reversed(pads) for n in pair], value=value),
+    "take": take,
+    "take_along": lambda x, index, axis=-1: torch.take_along_dim(x, index.long() % x.shape[axis], axis),
+    "max_pool2d": lambda x, kernel, **options: functional.max_pool2d(x, kernel, **options),
+    "avg_pool2d": lambda x, kernel, **options: functional.avg_pool2d(x, kernel, **options),
+    "softmax": lambda x, axis=-1: x.softmax(axis),
+    "log_softmax": lambda x, axis=-1: x.log_softmax(axis),
+    "layer_norm": lambda x, w=None, b=None, eps=1e-5: functional.layer_norm(x, x.shape[-1:], w, b, eps),
+    "rms_norm": lambda x, w=None, eps=1e-5: functional.rms_norm(x, x.shape[-1:], w, eps),
+    "norm_back": norm_back,
+    "attention": attention,
+    "mse": functional.mse_loss,
+    "cross_entropy": cross_entropy,
+    "bce_with_logits": functional.binary_cross_entropy_with_logits,
+    "grad": gradient,
+}
