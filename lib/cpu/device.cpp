@@ -53,7 +53,7 @@ class CpuRecording final : public Recording {
     const Binding binding{machine, locations, uses, failed_check_};
     for (const Kernel& kernel : plan.kernels) {
       Entry& entry = entries_.emplace_back();
-      entry.executable = std::visit([&](const auto& work) { return prepare(work, binding); }, kernel.work);
+      entry.runner = std::visit([&](const auto& work) { return prepare(work, binding); }, kernel.work);
       if (!kernel.is_commit) continue;
       for (const Store& store : std::get<MapKernel>(kernel.work).body.stores) {
         entry.commits_to.push_back(&HostStorage::at(locations[store.access.buffer]));
@@ -91,18 +91,18 @@ class CpuRecording final : public Recording {
     return times;
   }
 
-  std::string source_of(size_t kernel) const override { return entries_[kernel].executable->describe(); }
+  std::string source_of(size_t kernel) const override { return entries_[kernel].runner->describe(); }
 
  private:
   struct Entry {
-    std::unique_ptr<Executable> executable;
+    std::unique_ptr<Runner> runner;
     std::vector<HostStorage*> commits_to;
   };
 
   void run(const Entry& entry) {
     ++counters_.kernels;
     if (!entry.commits_to.empty() && failed_check_ != kNoFailedCheck) return;
-    entry.executable->run();
+    entry.runner->run();
     for (HostStorage* storage : entry.commits_to) ++storage->version;
   }
 

@@ -58,9 +58,9 @@ struct Binding {
 };
 
 // A kernel that is ready to run. It has reserved all the memory that it needs.
-class Executable {
+class Runner {
  public:
-  virtual ~Executable() = default;
+  virtual ~Runner() = default;
 
   virtual void run() = 0;
   virtual std::string describe() const = 0;

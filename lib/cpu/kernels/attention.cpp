@@ -44,7 +44,7 @@ class Heads {
 };
 
 // What the two directions share: sizes, scratch, and moves between layouts.
-class Attention : public Executable {
+class Attention : public Runner {
  protected:
   Attention(const AttentionKernel& kernel, const Binding& binding)
       : kernel_(kernel),
@@ -341,11 +341,11 @@ class Backward final : public Attention {
 
 }  // namespace
 
-std::unique_ptr<Executable> prepare(const AttentionKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding) {
   return std::make_unique<Forward>(kernel, binding);
 }
 
-std::unique_ptr<Executable> prepare(const AttentionBackKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding) {
   return std::make_unique<Backward>(kernel, binding);
 }
 

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPanelRows = ProductRoutines::kPanelRows;
 constexpr int64_t kEpilogueRows = 12;
 
-class Contraction final : public Executable {
+class Contraction final : public Runner {
  public:
   Contraction(const ContractionKernel& kernel, const Binding& binding)
       : machine_(binding.machine),
@@ -205,20 +205,23 @@ class Contraction final : public Executable {
   void finish(int64_t batch, const Tile& slab, const Operand& sums, std::byte* scratch) const {
     if (!plan_.is_transposed) {
       for (int64_t row = 0; row < slab.rows; row += kEpilogueRows) {
-        epilogue_.set_accumulator(scratch, {sums.row(row), sums.pitch});
-        epilogue_.run(scratch, {batch * plan_.rows + slab.row + row, std::min(kEpilogueRows, slab.rows - row),
-                                slab.column, slab.columns});
+        epilogue_.run_epilogue(
+            scratch,
+            {batch * plan_.rows + slab.row + row, std::min(kEpilogueRows, slab.rows - row), slab.column, slab.columns},
+            {sums.row(row), sums.pitch});
       }
       return;
     }
     const int64_t line = kCacheLine / size_;
     const auto rows = evenly_spaced(slab.rows, sums.pitch / size_, scratch + offsets_.lanes);
-    epilogue_.set_accumulator(scratch, {scratch + offsets_.transposed, transposed_pitch_ * size_});
+    const Operand transposed{scratch + offsets_.transposed, transposed_pitch_ * size_};
     for (int64_t column = 0; column < slab.columns; column += line) {
       const auto columns = evenly_spaced(std::min(line, slab.columns - column), 1, scratch + offsets_.other_lanes);
-      machine_.routines.product.pack(
-          plan_.type, {sums.data + column * size_, rows, columns, scratch + offsets_.transposed, transposed_pitch_});
-      epilogue_.run(scratch, {batch * plan_.columns + slab.column + column, std::ssize(columns), slab.row, slab.rows});
+      machine_.routines.product.pack(plan_.type,
+                                     {sums.data + column * size_, rows, columns, transposed.data, transposed_pitch_});
+      epilogue_.run_epilogue(scratch,
+                             {batch * plan_.columns + slab.column + column, std::ssize(columns), slab.row, slab.rows},
+                             transposed);
     }
   }
 
@@ -284,7 +287,7 @@ RowKernel as_row_kernel(const ContractionKernel& kernel) {
 
 }  // namespace
 
-std::unique_ptr<Executable> prepare(const ContractionKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
   constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
   const int64_t multiplies = size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size()));
   if (kernel.row_axes == 0 || kernel.column_axes == 0 || multiplies < kFewestMultiplies) {

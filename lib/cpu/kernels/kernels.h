@@ -7,12 +7,12 @@
 
 namespace gradc::cpu {
 
-std::unique_ptr<Executable> prepare(const MapKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const RowKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const ContractionKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const ScanKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const ScatterKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const AttentionKernel& kernel, const Binding& binding);
-std::unique_ptr<Executable> prepare(const AttentionBackKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ScanKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
 }  // namespace gradc::cpu

@@ -24,7 +24,7 @@ int64_t even_part(int64_t size, int64_t limit, int64_t unit = 1) {
 }
 
 // A task takes whole lines of tiles. A line is one tile, or all those that a reduction spans.
-class Sweep final : public Executable {
+class Sweep final : public Runner {
  public:
   Sweep(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
       : pool_(binding.machine.pool),
@@ -123,13 +123,14 @@ Grid cheapest_grid(const MapKernel& kernel, const Routines& routines) {
   return best;
 }
 
-std::unique_ptr<Executable> reduce_along_rows(const Body& body, const Grid& grid, const Binding& binding) {
+std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, const Binding& binding) {
   auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{});
   int64_t columns = grid.width();
   if (columns > kLargestTile / 2 &&
       columns * std::max<int64_t>(sweep->program().bytes_per_element(), 16) > kWholeRowBytes) {
     sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{.spans_tiles = true});
     columns = even_part(columns, tile_elements(sweep->program()), binding.machine.routines.chain.chunk);
+    if (const int64_t cut = sweep->program().column_cut(); cut != 0) columns = std::min(columns, cut);
   }
   // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
   // cache.
@@ -139,7 +140,7 @@ std::unique_ptr<Executable> reduce_along_rows(const Body& body, const Grid& grid
   return sweep;
 }
 
-std::unique_ptr<Executable> reduce_down_rows(const Body& body, const Grid& grid, const Binding& binding) {
+std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, const Binding& binding) {
   const bool spans_tiles = grid.height() > kLongestPlainSum;
   auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{true, spans_tiles});
   const int64_t rows = even_part(grid.height(), kLongestPlainSum);
@@ -152,7 +153,7 @@ std::unique_ptr<Executable> reduce_down_rows(const Body& body, const Grid& grid,
 
 }  // namespace
 
-std::unique_ptr<Executable> prepare(const MapKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding) {
   const Routines& routines = binding.machine.routines;
   const Grid grid = cheapest_grid(kernel, routines);
   auto sweep = std::make_unique<Sweep>(kernel.body, grid, binding, Reduction{});
@@ -168,7 +169,7 @@ std::unique_ptr<Executable> prepare(const MapKernel& kernel, const Binding& bind
 }
 
 // Vectors lie along each row where that suits its layout, and otherwise across neighbouring rows.
-std::unique_ptr<Executable> prepare(const RowKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding) {
   constexpr double kLaneFoldCycles = 15;
   const Routines& routines = binding.machine.routines;
   const Grid along{kernel.space, axes_between(0, kernel.outer_axes),

@@ -14,7 +14,7 @@ template <class T>
 using Total = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
 template <class T>
-class Scan final : public Executable {
+class Scan final : public Runner {
  public:
   Scan(const ScanKernel& kernel, const Binding& binding)
       : kernel_(kernel),
@@ -64,7 +64,7 @@ class Scan final : public Executable {
 // A task owns a block of the output's columns. It sums into 64-bit totals of only the rows that are hit, so a large
 // table with few updates costs little more than its zeros.
 template <class T>
-class Scatter final : public Executable {
+class Scatter final : public Runner {
  public:
   Scatter(const ScatterKernel& kernel, const Binding& binding)
       : kernel_(kernel),
@@ -141,23 +141,23 @@ class Scatter final : public Executable {
   int64_t totals_offset_ = 0;
 };
 
-template <template <class> class Runner, class Work>
-std::unique_ptr<Executable> prepare_for(DType dtype, const Work& kernel, const Binding& binding) {
+template <template <class> class Typed, class Work>
+std::unique_ptr<Runner> prepare_for(DType dtype, const Work& kernel, const Binding& binding) {
   switch (dtype) {
-    case DType::F64: return std::make_unique<Runner<double>>(kernel, binding);
-    case DType::F32: return std::make_unique<Runner<float>>(kernel, binding);
-    case DType::I64: return std::make_unique<Runner<int64_t>>(kernel, binding);
-    default: return std::make_unique<Runner<int32_t>>(kernel, binding);
+    case DType::F64: return std::make_unique<Typed<double>>(kernel, binding);
+    case DType::F32: return std::make_unique<Typed<float>>(kernel, binding);
+    case DType::I64: return std::make_unique<Typed<int64_t>>(kernel, binding);
+    default: return std::make_unique<Typed<int32_t>>(kernel, binding);
   }
 }
 
 }  // namespace
 
-std::unique_ptr<Executable> prepare(const ScanKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const ScanKernel& kernel, const Binding& binding) {
   return prepare_for<Scan>(kernel.dtype, kernel, binding);
 }
 
-std::unique_ptr<Executable> prepare(const ScatterKernel& kernel, const Binding& binding) {
+std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding) {
   return prepare_for<Scatter>(kernel.updates.dtype, kernel, binding);
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/tiles/lower_body.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/tiles/loops.h"
 #include "cpu/tiles/schedule.h"
@@ -13,8 +14,18 @@ using Op = ChainOp::Kind;
 
 constexpr int32_t kNone = -1;
 
-// What an Inside loads where its guards hold.
 constexpr int32_t kTrue = -1;
+constexpr int32_t kSmallIntegers = 4096;
+
+// Element i is i, from kTrue up. It serves as the buffer of an Inside and of a small Index, which then are plain loads.
+std::byte* small_integers() {
+  static const auto table = [] {
+    auto memory = std::make_unique<Memory>(kCacheLine + 4 * kSmallIntegers);
+    std::iota(as<int32_t>(memory->data()), as<int32_t>(memory->data() + memory->size()), -kCacheLine / 4);
+    return memory;
+  }();
+  return table->data() + kCacheLine;
+}
 
 // A step that needs nothing from the open chain goes before it, so that the chain stays whole.
 class Lowering {
@@ -233,12 +244,17 @@ class Lowering {
     const int32_t arg = instruction.args[0];
     switch (instruction.kind) {
       case Kind::Constant: return lower_constant(instruction);
-      case Kind::Accumulator: return TileCode::kAccumulator;
+      case Kind::Accumulator:
+        code_.places[TileCode::kAccumulator].element_size = size_of(instruction.type);
+        return TileCode::kAccumulator;
       case Kind::Load: return lower_load(access, spread, binding_.address(access.buffer));
       case Kind::Inside:
-        return lower_load({-1, DType::I32, Affine::constant(grid_.space.size(), 0), access.guards}, spread,
-                          reinterpret_cast<std::byte*>(const_cast<int32_t*>(&kTrue)));
+        return lower_load({-1, DType::I32, Affine::constant(grid_.space.size(), kTrue), access.guards}, spread,
+                          small_integers());
       case Kind::Index: {
+        if (is_small_index(instruction, grid_))
+          return converted(lower_load({-1, DType::I32, access.element}, spread, small_integers()), DType::I32,
+                           instruction.type);
         const int32_t place = add_scratch(spread, DType::I64);
         add_step({Step::Kind::Indices,
                   spread,
@@ -348,6 +364,7 @@ class Lowering {
       const bool streams = spread == Spread::Full && binding_.uses[store.access.buffer] == BufferUse::LargeResult &&
                            code_.accesses[access].has_aligned_rows() &&
                            std::ranges::count(body_.code, Kind::Accumulator, &Instruction::kind) == 0;
+      code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
     } else {
       add_step({Step::Kind::Loop,
@@ -380,6 +397,10 @@ class Lowering {
 };
 
 }  // namespace
+
+bool is_small_index(const Instruction& index, const Grid& grid) {
+  return index.access.element.stays_below(kSmallIntegers, grid.space);
+}
 
 TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
   return Lowering(body, grid, binding, reduction).run();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/tiles/lower_body.h"
 
@@ -26,7 +27,25 @@ Tile region_of(const Tile& tile, Spread spread) {
 TileProgram::TileProgram(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
     : routines_(binding.machine.routines),
       failed_check_(binding.failed_check),
-      code_(lower_body(body, grid, binding, reduction)) {}
+      code_(lower_body(body, grid, binding, reduction)) {
+  choose_cuts(body, reduction);
+}
+
+// Cutting tiles where long runs end keeps operands in place, which would otherwise be copied.
+void TileProgram::choose_cuts(const Body& body, Reduction reduction) {
+  constexpr int64_t kFewestRows = 8;
+  constexpr int64_t kFewestColumns = 128;
+  const bool reduces = std::ranges::count(body.code, Instruction::Kind::Reduce, &Instruction::kind) != 0;
+  if (reduces && (reduction.is_down_rows || !reduction.spans_tiles)) return;
+  for (const Step& step : code_.passes.front().steps) {
+    if (step.domain != Spread::Full || (step.kind != Step::Kind::Load && step.kind != Step::Kind::Aim)) continue;
+    row_cut_ = std::gcd(row_cut_, code_.accesses[step.index].rows_in_place());
+    column_cut_ = std::gcd(column_cut_, code_.accesses[step.index].columns_in_place());
+  }
+  if (reduces || row_cut_ < kFewestRows) row_cut_ = 0;
+  const bool needs_whole_chunks = code_.streams || std::ranges::any_of(code_.accesses, &TileAccess::has_shuffles);
+  if (column_cut_ < kFewestColumns || (needs_whole_chunks && column_cut_ % routines_.chain.chunk != 0)) column_cut_ = 0;
+}
 
 int64_t TileProgram::bytes_per_element() const {
   int64_t bytes = 0;
@@ -72,12 +91,23 @@ void TileProgram::prepare(std::byte* scratch) const {
     operands(scratch)[index] = in_scratch(scratch, index);
 }
 
-void TileProgram::set_accumulator(std::byte* scratch, const Operand& accumulator) const {
-  operands(scratch)[TileCode::kAccumulator] = accumulator;
-}
-
-void TileProgram::run(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep) const {
-  for (const Step& step : code_.passes[pass].steps) run_step(step, scratch, region_of(tile, step.domain), starts_sweep);
+void TileProgram::run_pieces(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep,
+                             const Operand& accumulator) const {
+  const auto piece = [](int64_t first, int64_t left, int64_t cut) {
+    return cut == 0 ? left : std::min(left, cut - first % cut);
+  };
+  const int64_t accumulator_size = code_.places[TileCode::kAccumulator].element_size;
+  for (int64_t row = 0, rows = 0; row < tile.rows; row += rows) {
+    rows = piece(tile.row + row, tile.rows - row, row_cut_);
+    for (int64_t column = 0, columns = 0; column < tile.columns; column += columns) {
+      columns = piece(tile.column + column, tile.columns - column, column_cut_);
+      operands(scratch)[TileCode::kAccumulator] = {accumulator.row(row) + column * accumulator_size, accumulator.pitch};
+      for (const Step& step : code_.passes[pass].steps) {
+        run_step(step, scratch, region_of({tile.row + row, rows, tile.column + column, columns}, step.domain),
+                 starts_sweep && column == 0);
+      }
+    }
+  }
 }
 
 void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& tile, bool starts_sweep) const {
@@ -182,7 +212,8 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
     const Access& access = instruction.access;
     if (instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index) {
       double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
-      if (instruction.kind == Index && moves_along(access, grid.columns)) cost += 1;
+      if (instruction.kind == Index && !is_small_index(instruction, grid) && moves_along(access, grid.columns))
+        cost += 2;
       // The rows of a tile share one that does not move along them.
       cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
     }

@@ -80,6 +80,7 @@ struct TileCode {
   std::vector<ChainOp> ops;
   std::vector<std::string_view> op_names;
   std::vector<int64_t> constants;
+  bool streams = false;
 };
 
 class TileProgram {
@@ -90,6 +91,8 @@ class TileProgram {
   int64_t bytes_per_element() const;
   // The fewest rows with which a tile uses whole cache lines of a transposed operand.
   int64_t preferred_rows() const;
+  // The most columns that are run at a time, or 0 for any number.
+  int64_t column_cut() const { return column_cut_; }
   // Lays out scratch for tiles of at most this size.
   void fit(int64_t rows, int64_t columns, ScratchLayout& layout);
 
@@ -98,14 +101,22 @@ class TileProgram {
 
   // Once for each task, before its tiles.
   void prepare(std::byte* scratch) const;
-  void set_accumulator(std::byte* scratch, const Operand& accumulator) const;
-  void run(std::byte* scratch, const Tile& tile, size_t pass = 0, bool starts_sweep = true) const;
+
+  void run(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep) const {
+    run_pieces(scratch, tile, pass, starts_sweep, {scratch});
+  }
+  void run_epilogue(std::byte* scratch, const Tile& tile, const Operand& accumulator) const {
+    run_pieces(scratch, tile, 0, true, accumulator);
+  }
 
   std::string describe() const;
 
  private:
   Operand* operands(std::byte* scratch) const { return as<Operand>(scratch + table_offset_); }
   Operand in_scratch(std::byte* scratch, int32_t place) const;
+  void choose_cuts(const Body& body, Reduction reduction);
+  void run_pieces(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep,
+                  const Operand& accumulator) const;
   void run_step(const Step& step, std::byte* scratch, const Tile& tile, bool starts_sweep) const;
   template <class T>
   void check(const Step& step, const Operand* table, const Tile& tile) const;
@@ -113,6 +124,8 @@ class TileProgram {
   const Routines& routines_;
   std::atomic<uint32_t>& failed_check_;
   TileCode code_;
+  int64_t row_cut_ = 0;  // Tiles are cut at multiples of these, or if 0 not at all.
+  int64_t column_cut_ = 0;
   int64_t table_offset_ = 0;
   int64_t bound_ops_offset_ = 0;
 };
