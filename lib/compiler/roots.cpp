@@ -28,6 +28,7 @@ struct Cone {
   bool costly = false;
   bool reads_memory = false;
   bool follows_reduction = false;        // With no broadcast between, so it can join that kernel for nothing.
+  bool follows_product = false;          // Likewise.
   int steps_from_stored = kLargestTree;  // Cheap steps from one tensor that is stored whatever happens.
 };
 
@@ -86,10 +87,27 @@ class RootChooser {
 
   Cone cone_seen_by_user(NodeId id) const {
     Cone cone = cones_[id];
-    if (is_stored(id))
-      cone = {1, false, true, graph_[id].is<prim::Reduce>(), is_resident(graph_[id]) ? 0 : kLargestTree};
+    const Node& node = graph_[id];
+    if (is_stored(id)) {
+      cone = {1, false, true, node.is<prim::Reduce>(), node.is<prim::Contract>(), is_resident(node) ? 0 : kLargestTree};
+    }
     if (users_[id] > 1) cone.steps_from_stored = 0;
     return cone;
+  }
+
+  bool only_permutes(const Node& view) const {
+    return view.size() == graph_[view.args[0]].size() && !view_pads(graph_, view);
+  }
+
+  // Work that a product's epilogue would do once must not move behind padding or overlapping windows. And where guards
+  // are dear, padding is written out before many windows read it.
+  void store_before_windows(const Node& view) {
+    const NodeId source = behind_reshapes(graph_, view.args[0]);
+    const Node& operand = graph_[source];
+    const bool is_epilogue = operand.is<prim::Map>() && cones_[source].follows_product;
+    const bool is_padding = operand.is<prim::View>() && view_pads(graph_, operand);
+    if (is_epilogue && (repeats(view) || view_pads(graph_, view))) store(source);
+    if (is_padding && repeats(view) && !target_.guards_in_contractions) store(source);
   }
 
   void measure_cone(NodeId id) {
@@ -99,6 +117,7 @@ class RootChooser {
       const Cone& repeated = cones_[node.args[0]];
       if (repeated.follows_reduction || (repeated.costly && node.size() >= kSmallBroadcast)) store(node.args[0]);
     }
+    if (node.is<prim::View>()) store_before_windows(node);
     const auto* map = node.as<prim::Map>();
     Cone cone{.costly = node.is<prim::Gather>() || (map != nullptr && is_costly(map->function))};
     NodeId full_operand = kNoNode;
@@ -110,6 +129,7 @@ class RootChooser {
       cone.costly |= is_inlined && operand.costly;
       cone.reads_memory |= operand.reads_memory;
       cone.follows_reduction |= operand.follows_reduction && !repeats(node);
+      cone.follows_product |= operand.follows_product && (!node.is<prim::View>() || only_permutes(node));
       if (!operand.reads_memory || repeats(graph_[arg]) || arg == full_operand) continue;
       is_cheap_step &= full_operand == kNoNode;
       full_operand = arg;

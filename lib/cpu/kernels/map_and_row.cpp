@@ -160,9 +160,9 @@ std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding)
   const int64_t elements =
       std::min(tile_elements(sweep->program()), ceil_div(grid.height() * grid.width(), sweep->tasks()));
   // A few rows share the work of finding their runs, and may share cache lines.
-  const int64_t fewest_rows =
-      std::min(grid.height(),
-               std::max<int64_t>(sweep->program().preferred_rows(), sweep->program().bytes_per_element() == 0 ? 1 : 4));
+  const int64_t fewest_rows = std::min(
+      grid.height(), std::max<int64_t>(sweep->program().preferred_rows(),
+                                       grid.width() <= elements || sweep->program().bytes_per_element() == 0 ? 1 : 4));
   const int64_t columns = even_part(grid.width(), elements / fewest_rows, routines.chain.chunk);
   sweep->set_tile(std::clamp(elements / columns / fewest_rows * fewest_rows, fewest_rows, grid.height()), columns);
   return sweep;

@@ -139,8 +139,10 @@ GRADC_READS_MARGINS void load_runs(std::byte* target, const std::byte* source, s
 
 GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
                                  const int32_t* patterns) {
+  constexpr int64_t kPrefetchDistance = 512;
   Ints result = hn::Zero(kInts);
   for (const Shuffle& step : shuffles) {
+    __builtin_prefetch(as<int32_t>(source) + step.source + kPrefetchDistance);
     const Ints pattern = hn::LoadU(kInts, patterns + step.pattern);
     const Ints moved = hn::TableLookupLanes(hn::LoadU(kInts, as<int32_t>(source) + step.source),
                                             hn::IndicesFromVec(kInts, hn::And(pattern, hn::Set(kInts, kLanes - 1))));

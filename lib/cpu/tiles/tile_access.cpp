@@ -82,7 +82,7 @@ double TileAccess::run_cost(bool is_store) const {
   if (bounds_.empty() && !columns_.moves()) return 2 / run;
   if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
   const int64_t stride = columns_.stride();
-  const double per_run = (10 + 15.0 * static_cast<double>(bounds_.size())) / run;
+  const double per_run = (7 + 15.0 * static_cast<double>(bounds_.size())) / run;
   if (stride == 1 || stride == 0) return per_run + 0.15;
   if (is_transposed()) return is_store ? 2 : 0.7;
   if (stride == 2 && !is_store) return per_run + 0.3;
@@ -110,7 +110,7 @@ double TileAccess::shuffle_cost(int64_t lanes) const {
   const int64_t jump = columns_.stride_between_runs() - columns_.stride() * columns_.run_length();
   const double per_element =
       std::max(vectors(1), vectors(columns_.stride())) + vectors(jump) / static_cast<double>(columns_.run_length());
-  return 3 * per_element + 20 / static_cast<double>(period);
+  return 3.5 * per_element + 20 / static_cast<double>(period);
 }
 
 void TileAccess::consider_shuffles(int64_t lanes) {
