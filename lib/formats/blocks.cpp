@@ -43,14 +43,14 @@ struct Names {
   void add(std::string_view name) {
     if (!own.insert(name).second) fail("duplicate name {}", in_quotes(name));
   }
-  void add_nodes(const Body& body) {
+  void add_nodes(const GraphBody& body) {
     for (const BodyNode& node : body.nodes) {
       add(node.declaration.name);
       for (const std::string& result : node.declaration.results) add(result);
       if (node.use) uses.insert(node.declaration.name);
     }
   }
-  void add_tensors(const Body& body) {
+  void add_tensors(const GraphBody& body) {
     for (const BodyTensor& tensor : body.tensors) add(tensor.name);
   }
 
@@ -69,7 +69,7 @@ struct Block {
   std::string name;
   std::vector<std::string> args{};
   std::map<std::string, std::optional<Extent>> dims{};  // With their defaults.
-  Body body{};
+  GraphBody body{};
   Names names{};
 };
 
@@ -203,7 +203,7 @@ class Expander {
     }
   }
 
-  Body expand(Body body) {
+  GraphBody expand(GraphBody body) {
     if (!blocks_.empty()) check_names_in_blocks(body);
     for (BodyTensor& tensor : body.tensors) add(std::move(tensor));
     for (BodyNode& node : body.nodes) {
@@ -216,7 +216,7 @@ class Expander {
 
  private:
   // Done before expansion, so that a slip is reported in the block's own names, and in an unused block too.
-  void check_names_in_blocks(const Body& graph) {
+  void check_names_in_blocks(const GraphBody& graph) {
     Names outer;
     outer.add_tensors(graph);
     outer.add_nodes(graph);
@@ -326,12 +326,12 @@ class Expander {
   std::map<std::string, Block> blocks_;
   std::vector<const Block*> open_;  // The blocks being expanded, outermost first.
   Budget budget_;
-  Body expanded_;
+  GraphBody expanded_;
 };
 
 }  // namespace
 
-Body expand_blocks(Body body, const Json& blocks, const std::filesystem::path& folder) {
+GraphBody expand_blocks(GraphBody body, const Json& blocks, const std::filesystem::path& folder) {
   return Expander(blocks, folder).expand(std::move(body));
 }
 

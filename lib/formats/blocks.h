@@ -9,6 +9,6 @@
 namespace gradc {
 
 // `body` with every use replaced by the tensors and nodes of its block. `blocks` is the graph's object of that name.
-Body expand_blocks(Body body, const Json& blocks, const std::filesystem::path& folder);
+GraphBody expand_blocks(GraphBody body, const Json& blocks, const std::filesystem::path& folder);
 
 }  // namespace gradc

@@ -93,8 +93,8 @@ std::string line_prefix(int line) { return line > 0 ? fmt::format("line {}: ", l
 
 }  // namespace
 
-Body parse_body(const Json& json, const std::filesystem::path& folder) {
-  Body body;
+GraphBody parse_body(const Json& json, const std::filesystem::path& folder) {
+  GraphBody body;
   for (const Role role : {Role::Input, Role::Param, Role::State, Role::Constant}) {
     for_each_member(json, kRoleKeys[static_cast<size_t>(role)], name_of(role),
                     [&](const std::string& name, const Json& value) {
@@ -113,6 +113,16 @@ std::vector<std::string> parse_names(const Json& json) {
   std::vector<std::string> names;
   for (const Json& name : json.as_array()) names.push_back(name.as_string());
   return names;
+}
+
+std::vector<std::string> parse_device_kinds(const Json& json) {
+  const std::vector<std::string_view> kinds = {"cpu", "vulkan", "ref"};
+  std::vector<std::string> devices = parse_names(json);
+  for (const std::string& device : devices) {
+    if (std::find(kinds.begin(), kinds.end(), device) != kinds.end()) continue;
+    fail("unknown device kind {}{}; the kinds are cpu, vulkan and ref", in_quotes(device), suggestion(device, kinds));
+  }
+  return devices;
 }
 
 std::string place(int line, std::string_view kind, std::string_view name) {

@@ -35,16 +35,17 @@ struct BodyNode {
   std::optional<BlockUse> use{};
 };
 
-struct Body {
+struct GraphBody {
   std::vector<BodyTensor> tensors;
   std::vector<BodyNode> nodes;
   std::vector<std::string> outputs;
 };
 
 // Reads the keys of `json` that a graph and a block share. Files are relative to `folder`.
-Body parse_body(const Json& json, const std::filesystem::path& folder);
+GraphBody parse_body(const Json& json, const std::filesystem::path& folder);
 
 std::vector<std::string> parse_names(const Json& json);  // A list, or one name.
+std::vector<std::string> parse_device_kinds(const Json& json);
 
 // "line 7: node 'y'", to put before an error.
 std::string place(int line, std::string_view kind, std::string_view name);

@@ -37,16 +37,6 @@ Dims parse_dims(const Json& json) {
   return dims;
 }
 
-std::vector<std::string> parse_devices(const Json& json) {
-  const std::vector<std::string_view> kinds = {"cpu", "vulkan", "ref"};
-  std::vector<std::string> devices = parse_names(json);
-  for (const std::string& device : devices) {
-    if (std::find(kinds.begin(), kinds.end(), device) != kinds.end()) continue;
-    fail("unknown device kind {}{}; the kinds are cpu, vulkan and ref", in_quotes(device), suggestion(device, kinds));
-  }
-  return devices;
-}
-
 bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
 
 // Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
@@ -111,7 +101,7 @@ Model build_model(const Json& json, const std::filesystem::path& path) {
   model.path = path;
   read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
   read_key(json, "dims", [&](const Json& dims) { model.dims = parse_dims(dims); });
-  read_key(json, "devices", [&](const Json& devices) { model.devices = parse_devices(devices); });
+  read_key(json, "devices", [&](const Json& devices) { model.devices = parse_device_kinds(devices); });
   read_key(json, "steps", [&](const Json& steps) { model.steps = steps.as_array(); });
   read_key(json, "loss", [&](const Json& loss) {
     if (!loss.is_null()) model.loss = loss.as_string();
@@ -119,7 +109,7 @@ Model build_model(const Json& json, const std::filesystem::path& path) {
 
   const Json no_blocks = Json::Object{};
   const Json* blocks = json.find("blocks");
-  Body body =
+  GraphBody body =
       expand_blocks(parse_body(json, path.parent_path()), blocks != nullptr ? *blocks : no_blocks, path.parent_path());
   for (BodyTensor& tensor : body.tensors) {
     within(place(tensor.line, name_of(tensor.role), tensor.name),
