@@ -39,7 +39,9 @@ std::vector<std::unique_ptr<Command>> all_commands();
 
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> test_command();
 std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> devices_command();
 std::unique_ptr<Command> ops_command();
 

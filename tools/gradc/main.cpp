@@ -14,7 +14,9 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   for (const auto make : {
            run_command,
            plan_command,
+           test_command,
            bench_command,
+           compare_command,
            devices_command,
            ops_command,
        }) {

@@ -1,0 +1,92 @@
+#include "check/cases.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "formats/graph_file.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> search_folder(const fs::path& folder) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error)) {
+    const fs::path& path = entry->path();
+    std::error_code ignored;
+    if (path.filename().native().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (path.extension() == ".json" && !entry->is_directory(ignored)) {
+      found.push_back(path);
+    }
+  }
+  if (error) fail("cannot search the folder {}: {}", in_quotes(folder.native()), error.message());
+  std::ranges::sort(found);
+  return found;
+}
+
+bool looks_like_graph(const Json& json) {
+  const auto has = [&](std::string_view key) { return json.find(key) != nullptr; };
+  return json.is_object() && (has("nodes") || has("outputs") || has("steps"));
+}
+
+}  // namespace
+
+std::vector<TestCase> find_cases(const std::vector<std::string>& paths) {
+  std::vector<TestCase> cases;
+  std::set<fs::path> seen;
+  const auto add = [&](const fs::path& path, bool was_named) {
+    if (seen.insert(fs::absolute(fs::path(".") / path).lexically_normal()).second) cases.push_back({path, was_named});
+  };
+  for (const std::string& path : paths) {
+    if (std::error_code ignored; !fs::is_directory(path, ignored)) {
+      add(path, true);
+      continue;
+    }
+    for (const fs::path& found : search_folder(path)) add(found, false);
+  }
+  return cases;
+}
+
+void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& patterns) {
+  if (patterns.empty()) return;
+  std::erase_if(cases, [&](const TestCase& test) {
+    return std::ranges::none_of(patterns, [&](const std::string& pattern) {
+      return test.path.native().find(pattern) != std::string::npos ||
+             fnmatch(("*" + pattern + "*").c_str(), test.path.c_str(), 0) == 0;
+    });
+  });
+}
+
+void shard_cases(std::vector<TestCase>& cases, const std::string& shard) {
+  size_t index = 0;
+  size_t count = 0;
+  const char* end = shard.data() + shard.size();
+  const char* slash = std::from_chars(shard.data(), end, index).ptr;
+  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, count).ptr != end || index < 1 ||
+      index > count) {
+    fail("a shard is K/N with K from 1 to N, not {}", in_quotes(shard));
+  }
+  std::vector<TestCase> kept;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (i % count == index - 1) kept.push_back(std::move(cases[i]));
+  }
+  cases = std::move(kept);
+}
+
+std::optional<Model> load_case(const TestCase& test) {
+  const FileBytes bytes = map_file(test.path);
+  const Json json = within(printable(test.path.native()), [&] { return parse_json(bytes.text()); });
+  if (!test.was_named && !looks_like_graph(json)) return std::nullopt;
+  return parse_model(json, test.path);
+}
+
+}  // namespace gradc

@@ -1,0 +1,113 @@
+// gradc compare
+#include "check/compare.h"
+
+#include <algorithm>
+#include <map>
+
+#include "command.h"
+#include "formats/tensor_file.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+struct Row {
+  std::string key;
+  std::optional<Comparison> comparison;  // None when one side lacks the key.
+  std::string message;
+
+  bool passed() const { return comparison && comparison->passed(); }
+};
+
+class Compare : public Command {
+ public:
+  std::string name() const override { return "compare"; }
+  std::string summary() const override { return "Compare two --out paths or tensor files"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc compare gpu.safetensors cpu.safetensors", "gradc compare results/y.npy torch_y.npy --rtol 1e-3"};
+  }
+  std::vector<Flag> flags() override {
+    return {{"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
+            {"B", &want_path_, "", "The results to hold them to"},
+            {"--rtol", &tolerance_.rtol, "X", "Relative tolerance (default: by dtype, 1e-4 for f32)"},
+            {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the tensor's root mean square)"},
+            {"--json", &json_, "", "Print the result as a JSON line"}};
+  }
+
+  ExitStatus run() override {
+    tolerance_.validate();
+    const std::vector<Row> rows = compare_files();
+    const int64_t passed = std::ranges::count_if(rows, &Row::passed);
+    write_output(json_ ? as_json(rows, passed).dump() + "\n" : as_text(rows, passed));
+    return passed == std::ssize(rows) ? ExitStatus::Success : ExitStatus::Mismatch;
+  }
+
+ private:
+  std::vector<Row> compare_files() const {
+    NamedTensors got = read_tensors(got_path_);
+    NamedTensors want = read_tensors(want_path_);
+    if (got.empty() && want.empty()) fail("{} and {} hold no tensors", in_quotes(got_path_), in_quotes(want_path_));
+    // A lone .npy has no name, and so stands for the other side's only tensor.
+    if (got.size() == 1 && want.size() == 1 && (got[0].first.empty() || want[0].first.empty())) {
+      got[0].first = want[0].first = got[0].first + want[0].first;
+    }
+    std::map<std::string, Tensor> unmatched(got.begin(), got.end());
+    std::vector<Row> rows;
+    for (const auto& [key, wanted] : want) {
+      const auto found = unmatched.extract(key);
+      if (found.empty()) {
+        rows.push_back({key, {}, "missing from " + printable(got_path_)});
+        continue;
+      }
+      const DType dtype = coarser_dtype(found.mapped().dtype(), wanted.dtype());
+      const Comparison comparison =
+          compare_tensors(found.mapped(), wanted, scaled_tolerance(dtype, wanted, tolerance_));
+      rows.push_back({key, comparison, comparison.describe()});
+    }
+    for (const auto& extra : unmatched) rows.push_back({extra.first, {}, "missing from " + printable(want_path_)});
+    return rows;
+  }
+
+  static std::string as_text(const std::vector<Row>& rows, int64_t passed) {
+    std::vector<std::vector<std::string>> table;
+    for (const Row& row : rows) {
+      table.push_back({row.passed() ? styled(Style::Green, "pass") : styled(Style::Red, "FAIL"), printable(row.key),
+                       row.comparison ? format_type(row.comparison->got_dtype, row.comparison->got_shape) : "",
+                       row.message});
+    }
+    return format_table(table) + fmt::format("{} passed, {} failed\n", passed, std::ssize(rows) - passed);
+  }
+
+  static Json as_json(const std::vector<Row>& rows, int64_t passed) {
+    Json::Object tensors;
+    for (const Row& row : rows) {
+      Json& json =
+          tensors.emplace_back(row.key, Json::Object{{"passed", row.passed()}, {"message", row.message}}).second;
+      if (!row.comparison) continue;
+      json.set("elements", row.comparison->count);
+      json.set("failures", row.comparison->failures);
+      if (const std::optional<ElementError>& worst = row.comparison->worst) {
+        const Shape index = unravel_index(worst->index, row.comparison->got_shape);
+        json.set("worst", Json::Object{{"index", Json::Array(index.begin(), index.end())},
+                                       {"got", number(row.comparison->got_dtype, worst->got)},
+                                       {"want", number(row.comparison->want_dtype, worst->want)},
+                                       {"ulps", worst->ulps}});
+      }
+    }
+    return Json::Object{{"passed", passed}, {"failed", std::ssize(rows) - passed}, {"tensors", std::move(tensors)}};
+  }
+
+  static Json number(DType dtype, Scalar value) { return is_float(dtype) ? Json(value.real) : Json(value.integer); }
+
+  std::string got_path_;
+  std::string want_path_;
+  GivenTolerance tolerance_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> compare_command() { return std::make_unique<Compare>(); }
+
+}  // namespace gradc::cli
