@@ -1,0 +1,143 @@
+"""run, plan, bench, devices and ops, as a script sees them."""
+
+import json
+import os
+import pty
+import struct
+import subprocess
+
+from harness import GRADC, ROOT, CommandTest
+
+REGRESSION = ROOT / "graphs/linear_regression.json"
+NO_DRIVER = {"VK_DRIVER_FILES": "/nonexistent.json", "VK_ICD_FILENAMES": "/nonexistent.json"}
+
+
+class Run(CommandTest):
+    def test_values_and_gradients_match_the_closed_form(self):
+        self.write("x.csv", "1,2,3\n4,5,6\n")
+        self.write("t.csv", "1\n2\n")
+        for device in ("cpu", "ref", "vulkan"):
+            result = self.json(
+                "run", REGRESSION, "--device", device, "--input=x=x.csv", "--input", "target=t.csv", "--grad"
+            )
+            self.assertEqual(result["outputs"]["y"], {"dtype": "f32", "shape": [2, 1], "data": [4.5, 9]})
+            self.assertEqual(result["gradients"]["w"]["data"], [31.5, 42, 52.5])
+            self.assertEqual(result["stats"]["launches"], 1)
+            self.assertEqual(result["stats"]["downloads"], int(device == "vulkan"))
+
+    def test_json_numbers_read_back_exactly(self):
+        data = {"f32": [0.1, 1e-45, -0.0, 7.038531e-26], "f64": [0.1, 5e-324], "i64": [2**63 - 1], "bool": [True]}
+        inputs = {name: {"dtype": name, "data": values} for name, values in data.items()} | {
+            "odd": {"data": ["nan", "-inf"]}
+        }
+        outputs = self.json(
+            "run", self.write("g.json", {"inputs": inputs, "outputs": list(inputs)}), "--device", "cpu"
+        )["outputs"]
+        self.assertEqual(struct.pack("4f", *outputs["f32"]["data"]), struct.pack("4f", *data["f32"]))
+        for name in ("f64", "i64", "bool", "odd"):
+            self.assertEqual(outputs[name]["data"], inputs[name]["data"])
+
+    def test_saved_results_come_back_as_params(self):
+        self.gradc("run", REGRESSION, "--device", "cpu", "--dump", "all", "--grad", "--out", "results")
+        self.assertEqual(
+            sorted(path.stem for path in (self.folder / "results").iterdir()),
+            ["grad.w", "loss", "target", "w", "x", "y"],
+        )
+        steps = self.write("steps.jsonl", '{"update": {"optimizer": "sgd", "lr": 0.1}}\n\n{}\n')
+        lines = self.gradc("run", REGRESSION, "--device", "cpu", "--steps", steps, "--json").stdout.splitlines()
+        self.gradc("run", REGRESSION, "--device", "cpu", "--steps", steps, "--dump", "w", "--out", "p.safetensors")
+        resumed = self.json("run", REGRESSION, "--device", "cpu", "--params", "p.1.safetensors")
+        self.assertEqual(resumed["outputs"], json.loads(lines[1])["outputs"])
+
+    def test_standard_input_is_answered_line_by_line_and_past_errors(self):
+        command = [GRADC, "run", REGRESSION, "--device", "cpu", "--steps", "-", "--json"]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as run:
+
+            def ask(line):
+                print(line, file=run.stdin, flush=True)
+                return json.loads(run.stdout.readline())
+
+            self.assertIn("line 1", ask("{oops")["error"])
+            self.assertIn("did you mean 'grad'", ask('{"gard": true}')["error"])
+            self.assertEqual(ask('{"set": {"x": [[2, 0, 0]]}}')["outputs"]["y"]["data"], [1])
+            run.stdin.close()
+            self.assertEqual(run.wait(), 2)
+
+    def test_bad_usage_is_status_2_with_the_cause(self):
+        for flags, cause in {
+            "--device cuda": "unknown device 'cuda'",
+            "--dim btach=3": "did you mean 'batch'",
+            "--dim batch=-1": "NAME=N",
+            "--seed x": "--seed",
+            "--input x": "NAME=FILE",
+            "--input x=absent.npy": "absent.npy",
+            "--dump lsos": "did you mean 'loss'",
+            "--matmul-precision f8": "f32 or f16",
+            "--grda": "did you mean '--grad'",
+        }.items():
+            self.assertIn(cause, self.json("run", REGRESSION, "--device", "cpu", *flags.split(), status=2)["error"])
+
+    def test_with_no_driver_the_cpu_works_and_vulkan_says_what_to_install(self):
+        self.assertEqual(self.json("run", REGRESSION, env=NO_DRIVER)["device"], "cpu")
+        self.assertIn(
+            "mesa-vulkan-drivers", self.gradc("run", REGRESSION, "--device", "vulkan", env=NO_DRIVER, status=3).stderr
+        )
+
+    def test_a_failed_write_is_status_3(self):
+        with open("/dev/full", "w") as full:
+            self.gradc("run", REGRESSION, "--device", "cpu", stdout=full, status=3)
+        reader, writer = os.pipe()
+        os.close(reader)
+        self.gradc("run", REGRESSION, "--device", "cpu", "--steps", "-", input="{}\n{}\n", stdout=writer, status=3)
+        os.close(writer)
+
+    def test_text_is_summarised_and_coloured_only_on_a_terminal(self):
+        graph = self.write(
+            "g.json", {"inputs": {"a\x1b[2J": {"shape": [1000, 1000], "data": 2}}, "outputs": ["a\x1b[2J"]}
+        )
+        text = self.gradc("run", graph, "--device", "cpu").stdout
+        self.assertNotIn("\x1b", text)
+        self.assertLess(len(text), 500)
+        reader, terminal = pty.openpty()
+        self.gradc("run", graph, "--device", "cpu", stdout=terminal)
+        self.assertEqual(b"\x1b[1m" in os.read(reader, 4096), "NO_COLOR" not in os.environ)
+        os.close(reader)
+        os.close(terminal)
+
+    def test_trace_logs_each_transfer_and_kernel(self):
+        done = self.gradc("run", REGRESSION, "--device", "vulkan", "--trace", "--json")
+        stats = json.loads(done.stdout)["stats"]
+        words = [line.split()[0] for line in done.stderr.splitlines()]
+        for word in ("upload", "kernel", "download"):
+            self.assertEqual(words.count(word), stats[word + "s"])
+
+
+class Inspect(CommandTest):
+    def test_the_memory_bound_workloads_are_one_kernel(self):
+        for device, folder in (("cpu", "cpu"), ("vulkan", "gpu")):
+            for name in ("chain", "norm", "norm_back"):
+                plan = self.json("plan", ROOT / f"graphs/workloads/{folder}/{name}.json", "--device", device)
+                self.assertEqual(len(plan["kernels"]), 1, name)
+
+    def test_plan_names_each_value(self):
+        text = self.gradc("plan", REGRESSION, "--device", "cpu", "--grad").stdout
+        self.assertRegex(text, r"\bloss +f32\[.*arena +\d+ +4 +\d+ to output")
+
+    def test_bench_replays_with_no_transfer(self):
+        result = self.json("bench", REGRESSION, "--device", "vulkan", "--grad", "--seconds", 0)
+        self.assertGreater(result["median_us"], 0)
+        self.assertIn("compile_ms", result)
+        self.assertEqual(
+            [result["stats"][key] for key in ("launches", "uploads", "downloads", "recorded")], [1, 0, 0, 0]
+        )
+
+    def test_devices_lists_all_three_kinds(self):
+        self.assertEqual([device["id"] for device in self.json("devices")["devices"]][:3], ["cpu", "ref", "vulkan:0"])
+
+    def test_the_manual_holds_the_op_table(self):
+        self.assertTrue((ROOT / "docs/ops.md").read_text().endswith(self.gradc("ops", "--markdown").stdout))
+
+    def test_fashion_mnist_agrees_between_the_cpu_and_vulkan(self):
+        self.assertIn("grad.hidden.w", self.gradc("diff", ROOT / "graphs/fashion_classifier.json", "--grad").stdout)
