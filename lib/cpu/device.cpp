@@ -137,7 +137,8 @@ class CpuDevice final : public Device {
     info_.properties = {{"threads", fmt::format("{}", machine_.pool.threads())},
                         {"instruction set", std::string(machine_.routines.instruction_set)}};
     target_.alignment = kCacheLine;
-    target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64; };
+    // Queries fill the lanes, so one or two alone are better served by products with a vector.
+    target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64 && shape.queries > 2; };
   }
 
   const DeviceInfo& info() const override { return info_; }

@@ -31,7 +31,7 @@ def make_call(graph: Graph, leaves: dict[str, Tensor], device: str, mode: str, a
         result = model(*leaves.values())
         gradients = torch.autograd.grad(result, list(params.values())) if params else ()
         named = {f"grad.{name}": gradient for name, gradient in zip(params, gradients, strict=True)}
-        return {result_name(graph): result.detach(), **named}
+        return {result_name(graph): result.detach().contiguous(), **named}
 
     call()
     return as_cuda_graph(call) if device == "cuda" and mode != "eager" else call

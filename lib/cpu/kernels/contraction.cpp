@@ -48,7 +48,7 @@ class Contraction final : public Runner {
   }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 3> kFeeds = {"in place", "packed", "from kept panels"};
+    constexpr std::array<std::string_view, 4> kFeeds = {"in place", "streamed", "packed", "from kept panels"};
     return fmt::format(
         "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
         plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
@@ -169,7 +169,7 @@ class Contraction final : public Runner {
     if (plan_.b_feed == Feed::Kept) {
       product.b = kept_->block(block.batch, depth, tile.column, tile.columns).data();
       product.b_panel_stride = depths * plan_.panel_width;
-    } else if (plan_.b_feed == Feed::InPlace) {
+    } else if (plan_.b_feed != Feed::Packed) {
       product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
       product.b_pitch = b.depth.stride();
       product.b_panel_stride = plan_.panel_width;
@@ -265,7 +265,17 @@ class Contraction final : public Runner {
   } offsets_{};
 };
 
-// A product with a vector uses each element of the matrix once, so there is nothing for packing to gain.
+// A product with a vector uses each element of the matrix once. Unless those lie along the vectors, packing them would
+// cost more than the product.
+bool is_better_as_rows(const ContractionKernel& kernel) {
+  constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
+  if (size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size())) < kFewestMultiplies) return true;
+  if (kernel.row_axes != 0 && kernel.column_axes != 0) return false;
+  const Axes lanes = axes_between(kernel.batch_axes, kernel.space.size() - kernel.depth_axes);
+  const Walk matrix(kernel.space, lanes, (kernel.row_axes == 0 ? kernel.b : kernel.a).element);
+  return kernel.depth_axes == 0 || matrix.stride() != 1 || matrix.run_length() < 7;
+}
+
 RowKernel as_row_kernel(const ContractionKernel& kernel) {
   using enum Instruction::Kind;
   const DType type = compute_type(kernel.a.dtype);
@@ -288,11 +298,7 @@ RowKernel as_row_kernel(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
-  constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
-  const int64_t multiplies = size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size()));
-  if (kernel.row_axes == 0 || kernel.column_axes == 0 || multiplies < kFewestMultiplies) {
-    return prepare(as_row_kernel(kernel), binding);
-  }
+  if (is_better_as_rows(kernel)) return prepare(as_row_kernel(kernel), binding);
   return std::make_unique<Contraction>(kernel, binding);
 }
 

@@ -11,6 +11,7 @@ constexpr int64_t kDeepestBlock = 384;      // Six rows of `a` this deep take a 
 constexpr int64_t kBlockBytes = 272 << 10;  // Of `b`: half of the smallest second-level cache in common use.
 constexpr int64_t kMostTaskRows = 516;      // Enough that packing `b` takes a fiftieth of a task.
 constexpr int64_t kMostTaskColumns = 512;
+constexpr int64_t kStreamedRows = 8;  // As many as the cache has ways, and the prefetcher follows.
 constexpr int64_t kShallowestSplit = 1024;
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -33,11 +34,12 @@ Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
   const int64_t copy_bytes =
       plan.b.batch.size() * round_up(plan.columns, plan.panel_width) * plan.depth * size_of(plan.b.dtype);
   const bool is_compact = copy_bytes <= 2 * HostStorage::at(plan.b.location).memory.size() || copy_bytes <= kBlockBytes;
-  if (is_weight && is_compact) return Feed::Kept;
+  if (is_weight && is_compact && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
   const bool is_small = std::abs(plan.b.depth.stride()) * plan.depth * size_of(plan.type) <= 16 << 10;
-  return has_rows && (is_small || plan.columns <= plan.panel_width) ? Feed::InPlace : Feed::Packed;
+  if (has_rows && (is_small || plan.b.depth.stride() <= 4 * plan.panel_width)) return Feed::InPlace;
+  return has_rows && plan.rows <= 3 * ProductRoutines::kPanelRows ? Feed::Streamed : Feed::Packed;
 }
 
 // For one block of the result, over the whole depth.
@@ -49,6 +51,7 @@ double task_cycles(const ProductPlan& plan, int64_t rows, int64_t columns) {
   double per_depth = std::max(real(rows * vectors) / 2, 4 * steps);
   per_depth += real(columns) * (plan.b_feed == Feed::Packed ? packing_cycles(plan.b) : 0.1);
   per_depth += real(rows) * (plan.a_feed == Feed::Packed ? packing_cycles(plan.a) : 0.15) + 2;
+  if (plan.b_feed == Feed::Streamed) per_depth += 15 * steps / kStreamedRows;
   const double per_result = plan.is_transposed ? 0.9 : 0.3;
   return per_depth * real(plan.depth) + per_result * real(rows * columns) + 30 * steps + 500;
 }
@@ -101,6 +104,7 @@ ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& bind
 void cut_depth(ProductPlan& plan) {
   const int64_t blocks = ceil_div(plan.depth, kDeepestBlock);
   plan.depth_block = std::min(plan.depth, round_up(ceil_div(plan.depth, blocks), 16));
+  if (plan.b_feed == Feed::Streamed) plan.depth_block = std::min(plan.depth, kStreamedRows);
   const int64_t result_blocks = ceil_div(plan.batch * plan.rows * plan.columns, 96 * 64);
   if (result_blocks <= 4 || (result_blocks <= 16 && plan.depth >= 8 * kShallowestSplit)) {
     plan.splits = std::clamp<int64_t>(plan.depth / kShallowestSplit, 1, 32);
@@ -111,7 +115,9 @@ void cut_depth(ProductPlan& plan) {
 // Finds the cut with which the last thread finishes soonest.
 void cut_result(ProductPlan& plan, int threads) {
   const int64_t panels = ceil_div(plan.columns, plan.panel_width);
-  const int64_t widest = std::min(kBlockBytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
+  const int64_t widest = plan.b_feed == Feed::Streamed
+                             ? std::max<int64_t>(4096 / plan.rows, kMostTaskColumns)
+                             : std::min(kBlockBytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
   const int64_t fewest_column_parts = ceil_div(panels, std::max<int64_t>(widest / plan.panel_width, 1));
   const int64_t fewest_row_parts = ceil_div(plan.rows, kMostTaskRows);
   const int64_t further_parts = threads == 1 ? 1 : 2 * threads;

@@ -29,8 +29,9 @@ struct Factor {
 
 enum class Feed : uint8_t {
   InPlace,
-  Packed,  // By each task, for itself.
-  Kept,    // Packed once, and again only when the weight changes.
+  Streamed,  // In place, a few long rows at a time, for a `b` whose elements are each used only a few times.
+  Packed,    // By each task, for itself.
+  Kept,      // Packed once, and again only when the weight changes.
 };
 
 struct ProductPlan {

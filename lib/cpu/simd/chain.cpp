@@ -21,14 +21,16 @@ using Handler = void (*)(const BoundOp* op, int64_t row, int64_t column, int64_t
                          Floats, Floats, Floats, Floats);
 
 template <class First, class... Rest>
-GRADC_READS_MARGINS void handler(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0, Floats v1,
-                                 Floats v2, Floats v3, Floats v4, Floats v5, Floats v6, Floats v7) {
+GRADC_READS_MARGINS HWY_NOINLINE void handler(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0,
+                                              Floats v1, Floats v2, Floats v3, Floats v4, Floats v5, Floats v6,
+                                              Floats v7) {
   if constexpr ((kNeedsWholeChunk<First> || ... || kNeedsWholeChunk<Rest>)) {
     // At the end of a row the ops run one by one, each by its own handler.
     if (HWY_UNLIKELY(left < kChunkBytes))
       return handler<typename AtEndOfRow<First>::Op>(op, row, column, left, v0, v1, v2, v3, v4, v5, v6, v7);
   }
-  Floats v[kChunkVectors] = {v0, v1, v2, v3, v4, v5, v6, v7};
+  Floats v[kChunkVectors];
+  v[0] = v0, v[1] = v1, v[2] = v2, v[3] = v3, v[4] = v4, v[5] = v5, v[6] = v6, v[7] = v7;
   op += First::run({op, row, column, left}, v);
   ((op += Rest::run({op, row, column, left}, v)), ...);
   reinterpret_cast<Handler>(op->code)(op, row, column, left, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]);

@@ -11,7 +11,17 @@
 #include "cpu/simd/lanes-inl.h"
 #include "cpu/simd/routines.h"
 
-#define GRADC_FOR_EACH_VECTOR(i) _Pragma("GCC unroll 8") for (int i = 0; i < kChunkVectors; ++i)
+// Written out, because GCC keeps an array in registers only if its indices are constant from the start.
+#define GRADC_FOR_VECTOR(index, ...) \
+  {                                  \
+    constexpr int i = index;         \
+    __VA_ARGS__;                     \
+  }
+#define GRADC_FOR_EACH_VECTOR(...)                                                                   \
+  GRADC_FOR_VECTOR(0, __VA_ARGS__)                                                                   \
+  GRADC_FOR_VECTOR(1, __VA_ARGS__)                                                                   \
+  GRADC_FOR_VECTOR(2, __VA_ARGS__) GRADC_FOR_VECTOR(3, __VA_ARGS__) GRADC_FOR_VECTOR(4, __VA_ARGS__) \
+      GRADC_FOR_VECTOR(5, __VA_ARGS__) GRADC_FOR_VECTOR(6, __VA_ARGS__) GRADC_FOR_VECTOR(7, __VA_ARGS__)
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
@@ -57,7 +67,7 @@ template <class Source>
 struct Load {
   static HWY_INLINE int run(At at, Floats* v) {
     const Source source(at);
-    GRADC_FOR_EACH_VECTOR(i) v[i] = source[i];
+    GRADC_FOR_EACH_VECTOR(v[i] = source[i]);
     return 1;
   }
 };
@@ -65,7 +75,7 @@ struct Load {
 struct Save {
   static HWY_INLINE int run(At at, Floats* v) {
     float* target = at.chunk();
-    GRADC_FOR_EACH_VECTOR(i) hn::StoreU(v[i], kFloats, target + i * kLanes);
+    GRADC_FOR_EACH_VECTOR(hn::StoreU(v[i], kFloats, target + i * kLanes));
     return 1;
   }
 };
@@ -75,7 +85,7 @@ struct Store : Save {};
 struct Stream {
   static HWY_INLINE int run(At at, Floats* v) {
     float* target = at.chunk();
-    GRADC_FOR_EACH_VECTOR(i) hn::Stream(v[i], kFloats, target + i * kLanes);
+    GRADC_FOR_EACH_VECTOR(hn::Stream(v[i], kFloats, target + i * kLanes));
     return 1;
   }
 };
@@ -85,10 +95,8 @@ struct StoreEnd {
     float* target = at.chunk();
     const int64_t count = at.left / 4;
     Floats last = v[0];
-    GRADC_FOR_EACH_VECTOR(i) {
-      if ((i + 1) * kLanes <= count) hn::StoreU(v[i], kFloats, target + i * kLanes);
-      if (i * kLanes <= count) last = v[i];
-    }
+    GRADC_FOR_EACH_VECTOR(if ((i + 1) * kLanes <= count) hn::StoreU(v[i], kFloats, target + i * kLanes);
+                          if (i * kLanes <= count) last = v[i]);
     store_first(last, count % kLanes, target + count / kLanes * kLanes);
     return 1;
   }
@@ -97,7 +105,7 @@ struct StoreEnd {
 template <Function kFunction, bool kIsFloat>
 struct Unary {
   static HWY_INLINE int run(At /*at*/, Floats* v) {
-    GRADC_FOR_EACH_VECTOR(i) v[i] = compute<kFunction, kIsFloat>(v[i], v[i]);
+    GRADC_FOR_EACH_VECTOR(v[i] = compute<kFunction, kIsFloat>(v[i], v[i]));
     return 1;
   }
 };
@@ -108,7 +116,7 @@ template <Function kFunction, bool kIsFloat, class Source, bool kFlips = false>
 struct Binary {
   static HWY_INLINE int run(At at, Floats* v) {
     const Source source(at);
-    GRADC_FOR_EACH_VECTOR(i) v[i] = compute<kFunction, kIsFloat>(kFlips ? source[i] : v[i], kFlips ? v[i] : source[i]);
+    GRADC_FOR_EACH_VECTOR(v[i] = compute<kFunction, kIsFloat>(kFlips ? source[i] : v[i], kFlips ? v[i] : source[i]));
     return 1;
   }
 };
@@ -118,7 +126,7 @@ struct Select {
   static HWY_INLINE int run(At at, Floats* v) {
     const A a(at);
     const B b(at, 1);
-    GRADC_FOR_EACH_VECTOR(i) v[i] = where(v[i], a[i], b[i]);
+    GRADC_FOR_EACH_VECTOR(v[i] = where(v[i], a[i], b[i]));
     return 2;
   }
 };
@@ -126,7 +134,7 @@ struct Select {
 template <DType kFrom, DType kTo>
 struct Convert {
   static HWY_INLINE int run(At /*at*/, Floats* v) {
-    GRADC_FOR_EACH_VECTOR(i) v[i] = convert<kFrom, kTo>(v[i]);
+    GRADC_FOR_EACH_VECTOR(v[i] = convert<kFrom, kTo>(v[i]));
     return 1;
   }
 };
@@ -159,7 +167,7 @@ struct ReduceEndOfRow {
     constexpr float kIdentity = kFunction == Function::Add ? 0 : kFunction == Function::Max ? -kInfinity : kInfinity;
     const Floats count = splat(static_cast<float>(at.left / 4));
     Floats masked[kChunkVectors];
-    GRADC_FOR_EACH_VECTOR(i) masked[i] = hn::IfThenElse(lane_numbers(i) < count, v[i], splat(kIdentity));
+    GRADC_FOR_EACH_VECTOR(masked[i] = hn::IfThenElse(lane_numbers(i) < count, v[i], splat(kIdentity)));
     return ReduceRow<kFunction>::run(at, masked);
   }
 };
@@ -169,10 +177,8 @@ struct FoldRows {
   static HWY_INLINE int run(At at, Floats* v) {
     if (at.row == 0) return Save::run(at, v);
     float* partial = at.chunk();
-    GRADC_FOR_EACH_VECTOR(i) {
-      hn::StoreU(compute<kFunction, kIsFloat>(hn::LoadU(kFloats, partial + i * kLanes), v[i]), kFloats,
-                 partial + i * kLanes);
-    }
+    GRADC_FOR_EACH_VECTOR(hn::StoreU(compute<kFunction, kIsFloat>(hn::LoadU(kFloats, partial + i * kLanes), v[i]),
+                                     kFloats, partial + i * kLanes));
     return 1;
   }
 };

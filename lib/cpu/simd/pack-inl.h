@@ -66,9 +66,19 @@ class Packer {
     constexpr int64_t kGroups = 32;
     Group groups[kGroups];
     const int64_t lanes = std::ssize(packing.lane_offsets);
-    for (int64_t lane = 0; lane < lanes;) {
+    T* panel = reinterpret_cast<T*>(packing.target);
+    for (int64_t lane = 0, in_panel = 0; lane < lanes;) {
       int64_t used = 0;
-      for (; used < kGroups && lane < lanes; lane += groups[used++].count) groups[used] = group_at(packing, lane);
+      while (used < kGroups && lane < lanes) {
+        const int64_t count = std::min({kWidth, packing.width - in_panel, lanes - lane});
+        groups[used++] = group_of(&packing.lane_offsets[lane], count, panel + in_panel);
+        lane += count;
+        in_panel += count;
+        if (in_panel == packing.width) {
+          in_panel = 0;
+          panel += packing.panel_stride;
+        }
+      }
       // A vector spills into the next row of its panel, which is harmless only if that row is written later.
       if (packing.width > kWidth && packing.width % kWidth != 0) {
         for (int64_t g = 0; g < used; ++g) copy_lanes(packing, groups[g]);
@@ -79,25 +89,19 @@ class Packer {
   }
 
  private:
-  static Group group_at(const Packing& packing, int64_t lane) {
-    const int64_t in_panel = lane % packing.width;
-    Group group;
-    group.offsets = &packing.lane_offsets[lane];
-    group.count = std::min({kWidth, packing.width - in_panel, std::ssize(packing.lane_offsets) - lane});
-    group.split = contiguous_count(group.offsets, group.count);
-    const int64_t rest = group.count - group.split;
-    group.in_two_runs = rest == 0 || contiguous_count(group.offsets + group.split, rest) == rest;
-    group.target = reinterpret_cast<T*>(packing.target) + lane / packing.width * packing.panel_stride + in_panel;
-    return group;
+  static HWY_INLINE Group group_of(const int64_t* offsets, int64_t count, T* target) {
+    const int64_t split = contiguous_count(offsets, count);
+    return {offsets, count, split, split == count || contiguous_count(offsets + split, count - split) == count - split,
+            target};
   }
 
   static void pack_groups(const Packing& packing, const Group* groups, int64_t count) {
     const int64_t depth = std::ssize(packing.depth_offsets);
     // A copy reads a few rows from end to end, and a transpose a few columns, so that both read memory in order.
-    constexpr int64_t kRowsAtOnce = 8;
-    for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
+    const int64_t rows_at_once = depth <= 16 ? depth : 8;
+    for (int64_t first = 0; first < depth; first += rows_at_once) {
       for (int64_t g = 0; g < count; ++g) {
-        if (groups[g].in_two_runs) copy_runs(packing, groups[g], first, std::min(first + kRowsAtOnce, depth));
+        if (groups[g].in_two_runs) copy_runs(packing, groups[g], first, std::min(first + rows_at_once, depth));
       }
     }
     for (int64_t g = 0; g < count; ++g) {

@@ -61,8 +61,22 @@ TileAccess::TileAccess(const Access& access, const Grid& grid, std::byte* buffer
   }
 }
 
+// An index that moves evenly over the tile is in range if its corners are.
+bool TileAccess::is_inside(const Tile& tile) const {
+  return std::ranges::all_of(bounds_, [&](const Bound& bound) {
+    if (!bound.rows.is_one_run(tile.row, tile.rows) || !bound.columns.is_one_run(tile.column, tile.columns))
+      return false;
+    const int64_t first = bound.offset + bound.rows.at(tile.row) + bound.columns.at(tile.column);
+    const int64_t down = bound.rows.stride() * (tile.rows - 1);
+    const int64_t across = bound.columns.stride() * (tile.columns - 1);
+    const auto [lowest, highest] = std::minmax({first, first + down, first + across, first + down + across});
+    return lowest >= 0 && highest < bound.limit;
+  });
+}
+
 std::optional<Operand> TileAccess::in_place(const Tile& tile) const {
-  if (!is_plain() || !columns_.is_one_run(tile.column, tile.columns) || !rows_.is_one_run(tile.row, tile.rows)) {
+  if (!is_contiguous() || !columns_.is_one_run(tile.column, tile.columns) || !rows_.is_one_run(tile.row, tile.rows) ||
+      !is_inside(tile)) {
     return std::nullopt;
   }
   return Operand{address(offset_ + rows_.at(tile.row) + columns_.at(tile.column)), rows_.stride() * element_size_};

@@ -72,7 +72,9 @@ class TileAccess {
     Walk columns;
   };
 
-  bool is_plain() const { return bounds_.empty() && (columns_.stride() == 1 || columns_.size() == 1); }
+  bool is_contiguous() const { return columns_.stride() == 1 || columns_.size() == 1; }
+  bool is_plain() const { return bounds_.empty() && is_contiguous(); }
+  bool is_inside(const Tile& tile) const;
   double run_cost(bool is_store) const;
   double shuffle_cost(int64_t lanes) const;
   int64_t shuffle_period(int64_t lanes) const;
