@@ -27,7 +27,7 @@ Op rounding_op(Function function, std::string_view summary) {
 }
 
 Value not_bool(Value x) {
-  if (x.dtype() == DType::Bool) fail("it is not defined on bool: use 'not' or 'ne', or cast first");
+  if (x.dtype() == DType::Bool) fail("it is not defined on bool: cast it first");
   return x;
 }
 
@@ -45,11 +45,18 @@ Value build_clamp(OpCall& call) {
 Value to_bool(Value x) { return convert(x, DType::Bool); }
 
 Value clamp(Value x, Value low, Value high) {
-  // Selects pass NaN through, and give x its whole gradient on a bound, where maximum would give half.
-  Value result = widen(x);
-  if (low) result = where(result < low, low, result);
-  if (high) result = where(result > high, high, result);
-  return result;
+  // On a bound x keeps its whole gradient, where a plain maximum would give it half.
+  if (low) {
+    x = with_gradient(maximum(x, low), {x, low}, [=](const GradientRequest& request) {
+      return std::vector{where(x >= low, request.gradient, 0), where(x < low, request.gradient, 0)};
+    });
+  }
+  if (high) {
+    x = with_gradient(minimum(x, high), {x, high}, [=](const GradientRequest& request) {
+      return std::vector{where(x <= high, request.gradient, 0), where(x > high, request.gradient, 0)};
+    });
+  }
+  return widen(x);
 }
 
 std::vector<Op> unary_ops() {
@@ -59,7 +66,12 @@ std::vector<Op> unary_ops() {
       {"neg", "x", {}, Same, "-x", [](OpCall& call) { return -not_bool(call[0]); }},
       scalar_op(Abs, Same, "The absolute value."),
       scalar_op(Sign, Same, "-1, 0 or 1."),
-      {"square", "x", {}, Same, "x * x", [](OpCall& call) { return square(call[0]); }},
+      {"square",
+       "x",
+       {},
+       Same,
+       "x * x",
+       [](OpCall& call) { return call[0].dtype() == DType::Bool ? convert(call[0], DType::I64) : square(call[0]); }},
       scalar_op(Sqrt, Promote, "The square root."),
       scalar_op(Rsqrt, Promote, "1 / sqrt(x)"),
       {"reciprocal", "x", {}, Promote, "1 / x", [](OpCall& call) { return 1 / call[0]; }},
@@ -82,7 +94,12 @@ std::vector<Op> unary_ops() {
        AsBuilt,
        "Converts, and always rounds. Floats truncate to integers.",
        [](OpCall& call) { return cast(call[0], parse_dtype(call.text("dtype"))); }},
-      {"clamp", "x", {{"min", Number}, {"max", Number}}, Same, "Limits x to [min, max].", build_clamp},
+      {"clamp",
+       "x",
+       {{"min", Number}, {"max", Number}},
+       Same,
+       "Limits x to [min, max]. On a bound, x keeps its gradient.",
+       build_clamp},
   };
 }
 
@@ -94,7 +111,7 @@ std::vector<Op> binary_ops() {
       {"sub", "a, b", {}, Same, "a - b", [](OpCall& call) { return not_bool(call[0]) - call[1]; }},
       scalar_op(Mul, Same, "a * b"),
       scalar_op(Div, Promote, "a / b; integers give f32."),
-      scalar_op(Pow, Same, "a to the power b."),
+      {"pow", "a, b", {}, Same, "a to the power b.", [](OpCall& call) { return pow(not_bool(call[0]), call[1]); }},
       scalar_op(Max, Same, "The larger; NaN if either is. A tie shares the gradient.", "maximum"),
       scalar_op(Min, Same, "The smaller; NaN if either is. A tie shares the gradient.", "minimum"),
       scalar_op(Eq, Compare, "a == b"),

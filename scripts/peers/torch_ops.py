@@ -53,6 +53,12 @@ def with_numbers(function: Op) -> Op:
     return run
 
 
+def clamp(x: Tensor, **bounds: float) -> Tensor:
+    """PyTorch's versions differ on the gradient at a bound. gradc passes it on."""
+    clamped = x.detach().clamp(**bounds)
+    return torch.where(clamped == x, x, clamped)
+
+
 def take(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return x[(slice(None),) * (axis % x.ndim) + (index.long(),)]
 
@@ -85,7 +91,7 @@ def named(module: Any, names: str) -> dict[str, Op]:
 
 OPS: dict[str, Op] = {
     **named(torch, "neg abs sign square sqrt rsqrt reciprocal exp log expm1 log1p sin cos tanh erf floor ceil round"),
-    **named(torch, "relu sigmoid matmul clamp"),
+    **named(torch, "relu sigmoid matmul"),
     **named(functional, "silu softplus gelu elu linear conv1d conv2d conv_transpose1d conv_transpose2d"),
     **{name: with_numbers(op) for name, op in named(torch, "maximum minimum eq ne lt le gt ge where").items()},
     "add": lambda a, b: a + b,
@@ -96,7 +102,8 @@ OPS: dict[str, Op] = {
     "not": torch.logical_not,
     "and": with_numbers(torch.logical_and),
     "or": with_numbers(torch.logical_or),
-    "stop_gradient": torch.detach,
+    "clamp": clamp,
+    "stop_gradient": lambda x: x.detach().requires_grad_(x.is_floating_point()),
     "cast": lambda x, dtype: x.to(DTYPES[dtype]),
     "leaky_relu": lambda x, slope=0.01: functional.leaky_relu(x, slope),
     "sum": reduction(torch.sum),

@@ -18,6 +18,10 @@ BLOCKS = """{"dims": {"d": 2}, "inputs": {"x": {"shape": ["n", "d"], "data": [1,
   "nodes": {"p": {"block": "dense", "args": ["a"], "dims": {"in": "d"}}, "q": {"op": "add", "args": ["p.w", "b"]}}}},
 "nodes": {"h": {"block": "pair", "args": ["x", true], "repeat": 2, "results": ["c"]}}, "outputs": ["c"], "loss": "h"}"""
 
+STEPS = """{"set": {"x": [[1, 2]], "i": [-1], "s": 3}, "grad": true, "update": {"optimizer": "sgd", "lr": 0.1}}
+{"rebind": {"w": {"uniform": [0, 1]}}, "set": {"x": {"shape": [3, 2], "data": 1}}, "outputs": ["all"], "eager": true}
+{"device": "ref", "release": true, "fuse": false, "reuse": false, "training": true, "matmul_precision": "f16"}"""
+
 TABLES = [
     'Title\n\n"a ""b""",c\r\n1.5,-2\n"1,234.5",nan\n',
     "sep=;\n;x;y\n0;1,5;1.234,5\n1;TRUE;1e-400;\n",
@@ -57,6 +61,7 @@ def main(folder: Path) -> None:
     cases = Path(__file__).parents[2] / "graphs" / "cases"
     idx = b"\0\0\x0b\x02" + struct.pack(">2I2h", 1, 2, 3, -4)
     corpora = {
+        "steps": [STEPS.encode()],
         "graph": [BLOCKS.encode(), BLOCKS.encode("utf-16")]
         + [path.read_bytes() for path in sorted(cases.rglob("*.json")) if path.stat().st_size < 2000],
         "npy": [npy(array, 1 + index % 3) for index, array in enumerate(arrays())],
