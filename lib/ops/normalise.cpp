@@ -23,9 +23,12 @@ Statistics statistics_of(Value x, const Axes& axes, double eps, bool centred) {
   return {centre, rsqrt(mean(square(centred ? x - centre : x), axes) + eps)};
 }
 
+// (dz - mean(dz) - y * mean(dz * y)) / sigma. Written in the centred x and not in y, so that no sum waits for sigma.
 Value normalise_back(Value dz, Value x, const Axes& axes, const Statistics& statistics) {
-  const Value y = statistics.applied_to(x);
-  return ((statistics.centre ? dz - mean(dz, axes) : dz) - y * mean(dz * y, axes)) * statistics.inverse_deviation;
+  const Value centred = statistics.centre ? x - statistics.centre : x;
+  const Value inverse = statistics.inverse_deviation;
+  const Value trend = centred * (mean(dz * centred, axes) * inverse * inverse);
+  return (dz - (statistics.centre ? trend + mean(dz, axes) : trend)) * inverse;
 }
 
 Axes last_axis(Value x) {

@@ -51,7 +51,7 @@ def use_pytorchs_cores() -> None:
 def gradc(command: str, path: Path, graph: Graph, options: argparse.Namespace, *more: str) -> str:
     flags = ["--device", options.device, "--threads", str(options.threads), "--json"]
     flags += ["--matmul-precision", options.matmul_precision, *(["--grad"] if "loss" in graph else [])]
-    words = [options.gradc, command, path, *flags, *more]
+    words = [options.gradc.resolve(), command, path, *flags, *more]
     done = subprocess.run(words, capture_output=True, text=True, check=False, preexec_fn=use_pytorchs_cores)  # noqa: PLW1509
     if done.returncode != 0:
         sys.exit(f"gradc {command} {path} failed: {done.stdout}{done.stderr}")

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/tiles/loops.h"
-#include "cpu/tiles/walk.h"
 
 namespace gradc::cpu {
 namespace {
@@ -61,7 +61,16 @@ class Attention : public Runner {
         query_block_(std::max<int64_t>(panel_, 32)),
         key_block_(std::min(kernel.keys, kScoreBytes / 4 / query_block_ / 12 * 12)) {
     const int64_t longest = std::max({kernel.depth, kernel.value_depth, query_block_, key_block_});
-    tables_ = {layout_.add(longest * 8), layout_.add(longest * 8)};
+    std::vector<int64_t> steps = {1, query_block_, round_up(kernel.depth, lanes_),
+                                  round_up(kernel.value_depth, lanes_)};
+    if (kernel.mask)
+      steps.insert(steps.end(), kernel.mask->element.strides.begin() + 2, kernel.mask->element.strides.end());
+    for (const Access* tensor : {&kernel.q, &kernel.k, &kernel.v, &kernel.output})
+      steps.push_back(tensor->element.strides[1]);
+    for (const int64_t step : steps) {
+      std::vector<int64_t>& table = offsets_[step];
+      while (std::ssize(table) < longest) table.push_back(std::ssize(table) * step);
+    }
     scores_ = add_columns(key_block_);
     mask_block_ = add_columns(key_block_);
     queries_ = add_columns(kernel.depth);
@@ -92,12 +101,15 @@ class Attention : public Runner {
     return pairs * static_cast<double>(products * kernel_.depth + 32) / static_cast<double>(2 * lanes_);
   }
 
+  std::span<const int64_t> offsets(int64_t count, int64_t step) const {
+    return std::span(offsets_.at(step)).first(count);
+  }
+
   // target[j, i] = source[i * row_stride + j * column_stride].
   void gather_transposed(const Matrix& target, const Matrix& source, int64_t column_stride, int64_t rows,
-                         int64_t columns, std::byte* scratch) const {
-    routines_.product.pack(source.dtype,
-                           {source.data, evenly_spaced(rows, source.pitch, scratch + tables_[0]),
-                            evenly_spaced(columns, column_stride, scratch + tables_[1]), target.data, target.pitch});
+                         int64_t columns) const {
+    routines_.product.pack(source.dtype, {source.data, offsets(rows, source.pitch), offsets(columns, column_stride),
+                                          target.data, target.pitch});
   }
 
   void widen_rows(const Matrix& target, const Matrix& source, int64_t rows, int64_t width) const {
@@ -122,11 +134,10 @@ class Attention : public Runner {
 
   // c (+)= a b, or with `transposes_a`, a^T b.
   void multiply(const Matrix& c, bool accumulates, const Matrix& a, bool transposes_a, const Matrix& b, int64_t rows,
-                int64_t columns, int64_t depth, std::byte* scratch) const {
+                int64_t columns, int64_t depth) const {
     routines_.product.multiply(
-        DType::F32, {a.data, evenly_spaced(rows, transposes_a ? 1 : a.pitch, scratch + tables_[0]),
-                     evenly_spaced(depth, transposes_a ? a.pitch : 1, scratch + tables_[1]), b.data, b.pitch, panel_,
-                     columns, c.data, c.pitch, accumulates});
+        DType::F32, {a.data, offsets(rows, transposes_a ? 1 : a.pitch), offsets(depth, transposes_a ? a.pitch : 1),
+                     b.data, b.pitch, panel_, columns, c.data, c.pitch, accumulates});
   }
 
   struct QueryBlock {
@@ -139,14 +150,13 @@ class Attention : public Runner {
   // Needs the block's queries in their area.
   Scores score(const QueryBlock& block, const Matrix& keys, int64_t key, int64_t count, std::byte* scratch) const {
     const Matrix scores = scores_.in(scratch);
-    multiply(scores, false, keys.from_row(key), false, queries_.in(scratch), count, block.count, kernel_.depth,
-             scratch);
+    multiply(scores, false, keys.from_row(key), false, queries_.in(scratch), count, block.count, kernel_.depth);
     if (mask_ != nullptr) {
       const Affine& at = kernel_.mask->element;
       float* first = mask_ + at.offset + block.batch * at.strides[0] + block.head * at.strides[1] +
                      block.first * at.strides[2] + key * at.strides[3];
       gather_transposed(mask_block_.in(scratch), {reinterpret_cast<std::byte*>(first), at.strides[2]}, at.strides[3],
-                        block.count, count, scratch);
+                        block.count, count);
     }
     return {scores.floats(),
             count,
@@ -162,7 +172,7 @@ class Attention : public Runner {
                         int64_t width, std::byte* scratch) const {
     const bool is_direct =
         target.dtype == DType::F32 && width % lanes_ == 0 && target.pitch >= width && target.pitch % lanes_ == 0;
-    gather_transposed(is_direct ? target : staging.in(scratch), transposed, 1, width, queries, scratch);
+    gather_transposed(is_direct ? target : staging.in(scratch), transposed, 1, width, queries);
     if (!is_direct) narrow_rows(target, staging.in(scratch), queries, width);
   }
 
@@ -181,7 +191,7 @@ class Attention : public Runner {
   int64_t query_block_;
   int64_t key_block_;
   ScratchLayout layout_;
-  std::array<int64_t, 2> tables_{};
+  std::map<int64_t, std::vector<int64_t>> offsets_;  // The multiples of each pitch.
   Area scores_, mask_block_, queries_, keys_, values_;
 };
 
@@ -227,14 +237,14 @@ class Forward final : public Attention {
     std::fill_n(peaks, query_block_, -INFINITY);
     std::fill_n(totals, query_block_, 0.0F);
     gather_transposed(queries_.in(scratch), q_.at(block.batch, block.head).from_row(block.first), 1, block.count,
-                      kernel_.depth, scratch);
+                      kernel_.depth);
     const int64_t visible = visible_keys(block.first + block.count);
     for (int64_t key = 0; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
       routines_.product.softmax(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
                                 key == 0 ? 0 : kernel_.value_depth);
       multiply(weighted, key != 0, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth, block.count,
-               count, scratch);
+               count);
     }
     for (int64_t query = 0; query < block.count; ++query) {
       const bool sees_nothing = totals[query] == 0;
@@ -305,9 +315,9 @@ class Backward final : public Attention {
     const Matrix gradient_columns = gradient_columns_.in(scratch);
     widen_rows(query_rows, rows_of(q_), block.count, depth);
     widen_rows(gradient_rows, rows_of(output_gradient_), block.count, value_depth);
-    gather_transposed(queries_.in(scratch), query_rows, 1, block.count, depth, scratch);
-    gather_transposed(gradient_columns, gradient_rows, 1, block.count, value_depth, scratch);
-    gather_transposed(output_columns_.in(scratch), rows_of(output_), 1, block.count, value_depth, scratch);
+    gather_transposed(queries_.in(scratch), query_rows, 1, block.count, depth);
+    gather_transposed(gradient_columns, gradient_rows, 1, block.count, value_depth);
+    gather_transposed(output_columns_.in(scratch), rows_of(output_), 1, block.count, value_depth);
 
     float* log_sum_exp = statistics_.in(scratch).floats(0);
     float* deltas = statistics_.in(scratch).floats(1);
@@ -321,15 +331,14 @@ class Backward final : public Attention {
     for (int64_t key = 0; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
       const Scores scores = score(block, keys, key, count, scratch);
-      multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth,
-               scratch);
+      multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth);
       routines_.product.softmax_back(scores, log_sum_exp, deltas, score_gradients.floats());
       multiply(value_gradients_.in(scratch).from_row(key), true, probabilities, false, gradient_rows, count,
-               value_depth, block.count, scratch);
+               value_depth, block.count);
       multiply(key_gradients_.in(scratch).from_row(key), true, score_gradients, false, query_rows, count, depth,
-               block.count, scratch);
+               block.count);
       multiply(query_gradients_.in(scratch), key != 0, keys.from_row(key), true, score_gradients, depth, block.count,
-               count, scratch);
+               count);
     }
     write_transposed(rows_of(dq_), query_gradients_.in(scratch), query_rows_, block.count, depth, scratch);
   }

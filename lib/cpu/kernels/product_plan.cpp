@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kDeepestBlock = 384;      // Six rows of `a` this deep take a third of the first-level cache.
 constexpr int64_t kBlockBytes = 272 << 10;  // Of `b`: half of the smallest second-level cache in common use.
 constexpr int64_t kMostTaskRows = 516;      // Enough that packing `b` takes a fiftieth of a task.
+constexpr int64_t kNarrowestBlock = 64;
 constexpr int64_t kMostTaskColumns = 512;
 constexpr int64_t kStreamedRows = 8;  // As many as the cache has ways, and the prefetcher follows.
 constexpr int64_t kShallowestSplit = 1024;
@@ -102,7 +103,12 @@ ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& bind
 
 // A deep product with a small result, such as a filter's gradient, has too few blocks to share out otherwise.
 void cut_depth(ProductPlan& plan) {
-  const int64_t blocks = ceil_div(plan.depth, kDeepestBlock);
+  // Deep blocks save passes over the sums. They are narrow, so `a` is read more often, which must cost no packing.
+  const bool reads_rows = plan.a_feed == Feed::InPlace && plan.a.depth.is_one_run() && plan.b_feed == Feed::Packed;
+  const int64_t deepest = reads_rows
+                              ? std::max(kDeepestBlock, kBlockBytes / size_of(plan.type) / kNarrowestBlock / 16 * 16)
+                              : kDeepestBlock;
+  const int64_t blocks = ceil_div(plan.depth, std::min(deepest, kShallowestSplit));
   plan.depth_block = std::min(plan.depth, round_up(ceil_div(plan.depth, blocks), 16));
   if (plan.b_feed == Feed::Streamed) plan.depth_block = std::min(plan.depth, kStreamedRows);
   const int64_t result_blocks = ceil_div(plan.batch * plan.rows * plan.columns, 96 * 64);

@@ -29,11 +29,12 @@ GRADC_READS_MARGINS HWY_NOINLINE void handler(const BoundOp* op, int64_t row, in
     if (HWY_UNLIKELY(left < kChunkBytes))
       return handler<typename AtEndOfRow<First>::Op>(op, row, column, left, v0, v1, v2, v3, v4, v5, v6, v7);
   }
-  Floats v[kChunkVectors];
-  v[0] = v0, v[1] = v1, v[2] = v2, v[3] = v3, v[4] = v4, v[5] = v5, v[6] = v6, v[7] = v7;
+  Floats v[kChunkVectors] = {v0, v1, v2, v3, v4, v5, v6, v7};
   op += First::run({op, row, column, left}, v);
   ((op += Rest::run({op, row, column, left}, v)), ...);
-  reinterpret_cast<Handler>(op->code)(op, row, column, left, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]);
+  // Passed straight from the array, they would also be stored to it.
+  v0 = v[0], v1 = v[1], v2 = v[2], v3 = v[3], v4 = v[4], v5 = v[5], v6 = v[6], v7 = v[7];
+  reinterpret_cast<Handler>(op->code)(op, row, column, left, v0, v1, v2, v3, v4, v5, v6, v7);
 }
 
 void end(const BoundOp*, int64_t, int64_t, int64_t, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats) {}
@@ -123,6 +124,7 @@ template <class... Ops>
 Handler with_ending(const ChainOp* next) {
   const auto code = reinterpret_cast<Handler>(next->code);
   if (code == handler<Save> || code == handler<Store>) return handler<Ops..., Store>;
+  if (code == handler<Stream>) return handler<Ops..., Stream>;
   return code == handler<ReduceRow<Function::Add>> ? handler<Ops..., ReduceRow<Function::Add>> : handler<Ops...>;
 }
 

@@ -104,8 +104,9 @@ class Packer {
         if (groups[g].in_two_runs) copy_runs(packing, groups[g], first, std::min(first + rows_at_once, depth));
       }
     }
+    const int64_t first_run = contiguous_count(packing.depth_offsets.data(), depth);
     for (int64_t g = 0; g < count; ++g) {
-      if (!groups[g].in_two_runs) transpose(packing, groups[g]);
+      if (!groups[g].in_two_runs) transpose(packing, groups[g], first_run);
     }
   }
 
@@ -115,7 +116,10 @@ class Packer {
     const int64_t width = packing.width;
     T* target = group.target;
     if (group.split == group.count) {
+      // The next rows are too far away for the processor to fetch them unasked.
+      const int64_t ahead = end < std::ssize(packing.depth_offsets) ? depth_offsets[end] - depth_offsets[first] : 0;
       for (int64_t k = first; k < end; ++k) {
+        __builtin_prefetch(source + depth_offsets[k] + ahead);
         hn::StoreU(load_widened(kTag, source + depth_offsets[k]), kTag, target + k * width);
       }
       return;
@@ -139,7 +143,8 @@ class Packer {
   }
 
 #if HWY_TARGET == HWY_SCALAR
-  static void transpose(const Packing& /*packing*/, const Group& /*group*/) {}  // One lane is always one run.
+  static void transpose(const Packing& /*packing*/, const Group& /*group*/, int64_t /*first_run*/) {
+  }  // One lane is always one run.
 #else
   // Block j of the result is from the lane `j * kBlock` of `offsets`.
   template <class Part>
@@ -153,14 +158,14 @@ class Packer {
     }
   }
 
-  GRADC_READS_MARGINS static void transpose(const Packing& packing, const Group& group) {
+  GRADC_READS_MARGINS static void transpose(const Packing& packing, const Group& group, int64_t first_run) {
     int64_t offsets[kWidth];
     for (int64_t i = 0; i < kWidth; ++i) offsets[i] = group.offsets[std::min(i, group.count - 1)];
     const int64_t* depth_offsets = packing.depth_offsets.data();
     const int64_t depth = std::ssize(packing.depth_offsets);
     const int64_t width = packing.width;
     for (int64_t k = 0; k < depth;) {
-      const int64_t rows = contiguous_count(depth_offsets + k, depth - k);
+      const int64_t rows = k == 0 ? first_run : contiguous_count(depth_offsets + k, depth - k);
       const Stored* source = reinterpret_cast<const Stored*>(packing.source) + depth_offsets[k];
       T* target = group.target + k * width;
       int64_t row = 0;

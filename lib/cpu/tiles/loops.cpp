@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -172,6 +173,11 @@ void repeat(LoopArguments loop) {
   std::fill_n(as<T>(loop.result), loop.count, T{*as<T>(loop.a)});
 }
 
+template <int64_t kSize>
+void copy(LoopArguments loop) {
+  std::memcpy(loop.result, loop.a, loop.count * kSize);
+}
+
 template <class T, Function... kFunctions>
 Loop choose_among(Function function) {
   Loop loop = nullptr;
@@ -229,7 +235,7 @@ Loop loop_reducing(Function function, DType type) {
 
 Loop loop_repeating(DType type) { return size_in_tile(type) == 8 ? repeat<int64_t> : repeat<int32_t>; }
 
-Loop loop_copying(DType type) { return size_in_tile(type) == 8 ? kCast<int64_t, int64_t> : kCast<int32_t, int32_t>; }
+Loop loop_copying(DType type) { return size_in_tile(type) == 8 ? copy<8> : copy<4>; }
 
 Loop loop_widening(DType stored, const Routines& routines) {
   switch (stored) {
