@@ -40,6 +40,16 @@ function(gradc_library name)
   gradc_warnings(gradc_${name})
 endfunction()
 
+# Lets the target include `output`, a list of {name, text} initializers for the files in `folder`.
+function(gradc_embed target folder output)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
+  set(script ${PROJECT_SOURCE_DIR}/lib/embed_files.cmake)
+  add_custom_command(OUTPUT ${output} COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DOUTPUT=${output} -P ${script}
+                     DEPENDS ${files} ${script})
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 add_subdirectory(lib)
 add_subdirectory(tools/gradc)
 if(GRADC_TESTS)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/origins.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -63,12 +64,7 @@ int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), block
 
 std::string Plan::label(const Kernel& kernel) const {
   std::vector<std::string> names;
-  for (const NodeId id : kernel.nodes) {
-    const Node& node = program.graph[id];
-    if (node.args.empty() && id != kernel.nodes.back()) continue;  // Numbers are shared between nodes.
-    std::string name = program.graph.label(node.origin);
-    if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
-  }
+  for (const Origin origin : origins_of(kernel, program.graph)) names.push_back(program.graph.label(origin));
   return join(names, ", ");
 }
 

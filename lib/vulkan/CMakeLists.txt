@@ -52,11 +52,4 @@ if(glslang_prefix)
 endif()
 set(GRADC_GLSLANG_LIBRARIES ${private_libraries} CACHE INTERNAL "")
 
-file(GLOB shaders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/*)
-add_custom_command(
-  OUTPUT shader_files.inc
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/shaders -DOUTPUT=shader_files.inc
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_shaders.cmake
-  DEPENDS ${shaders} embed_shaders.cmake)
-target_sources(gradc_vulkan PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shader_files.inc)
-target_include_directories(gradc_vulkan PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+gradc_embed(gradc_vulkan ${PROJECT_SOURCE_DIR}/shaders shader_files.inc)

@@ -1,11 +1,16 @@
 // gradc bench
+#include "check/baseline.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "report/trace.h"
 #include "runtime/benchmark.h"
+#include "support/files.h"
 #include "support/text.h"
 
 namespace gradc::cli {
 namespace {
+
+constexpr int kBaselineTries = 3;  // A busy moment slows one run, and a regression slows them all.
 
 class Bench : public Command {
  public:
@@ -13,43 +18,71 @@ class Bench : public Command {
   std::string summary() const override { return "Time replays, with inputs resident and results left on the device"; }
   std::vector<std::string> examples() const override {
     return {"gradc bench graphs/workloads/both/mlp_grad.json --grad",
-            R"(gradc bench model.json --update '{"optimizer": "sgd", "lr": 0.1}' --kernels)"};
+            R"(gradc bench model.json --update '{"optimizer": "sgd", "lr": 0.1}' --kernels)",
+            "gradc bench model.json --json > before.json; gradc bench model.json --baseline before.json"};
   }
   std::vector<Flag> flags() override {
-    return graph_.flags({{"--seconds", &seconds_, "S", "How long to time for (default 1)"},
-                         {"--update", &update_, "JSON", "Include an optimizer's update, written as in a step"},
-                         {"--kernels", &kernels_, "", "Also time each kernel on the device"}});
+    return graph_.flags(
+        {{"--seconds", &seconds_, "S", "How long to time for (default 1)"},
+         {"--update", &update_, "JSON", "Include an optimizer's update, written as in a step"},
+         {"--kernels", &kernels_, "", "Also time each kernel on the device"},
+         {"--profile", &profile_, "FILE", "Write a Chrome trace of one replay's kernels"},
+         {"--baseline", &baseline_, "FILE", "Fail if slower, beyond the noise, than this saved --json output"},
+         {"--noise", &noise_percent_, "PERCENT", "The least slowdown that --baseline fails on (default 10)"}});
   }
 
   ExitStatus run() override {
     if (!(seconds_ >= 0 && seconds_ <= 3600)) fail("--seconds takes 0 to 3600, not {}", seconds_);
+    if (!(noise_percent_ >= 0)) fail("--noise takes 0 or more, not {}", noise_percent_);
     Step step{.call = graph_.call(), .download = false};
     if (!update_.empty()) step.update = within("--update", [&] { return parse_update(parse_json(update_)); });
     Session session = graph_.open();
-    const Timing timing = time_calls(session, step, seconds_);
+    const DeviceInfo& device = session.device().info();
+    if (!profile_.empty()) check_can_profile(session.device(), step.call);
+    const Timing timing =
+        baseline_.empty() ? time_calls(session, step, seconds_) : time_against_baseline(session, step);
     const std::vector<KernelTiming> kernels =
         kernels_ || graph_.json ? time_kernels(session) : std::vector<KernelTiming>{};
-    const DeviceInfo& device = session.device().info();
     write_output(graph_.json ? as_json(device, timing, kernels).dump() + "\n" : as_text(device, timing, kernels));
-    return ExitStatus::Success;
+    if (!profile_.empty()) write_file(profile_, profile_as_trace(session));
+    return slowdown_ && slowdown_->is_real() ? ExitStatus::Mismatch : ExitStatus::Success;
   }
 
  private:
-  static Json as_json(const DeviceInfo& device, const Timing& timing, const std::vector<KernelTiming>& kernels) {
+  Timing time_against_baseline(Session& session, const Step& step) {
+    const Timing baseline = read_baseline(baseline_, session.device().info().id);
+    Timing best = time_calls(session, step, seconds_);
+    for (int tries = 1;; ++tries) {
+      slowdown_ = measure_slowdown(best, baseline, noise_percent_ / 100);
+      if (!slowdown_->is_real() || tries == kBaselineTries) return best;
+      Timing again = time_calls(session, step, seconds_);
+      again.compile_ms = best.compile_ms;
+      if (again.median_us < best.median_us) best = again;
+    }
+  }
+
+  Json as_json(const DeviceInfo& device, const Timing& timing, const std::vector<KernelTiming>& kernels) const {
     Json::Array rows;
     for (const KernelTiming& kernel : kernels) {
       rows.emplace_back(Json::Object{
           {"kind", kernel.kind}, {"size", kernel.extent}, {"nodes", kernel.label}, {"median_us", kernel.median_us}});
     }
-    return Json::Object{{"device", device.id},
-                        {"median_us", timing.median_us},
-                        {"min_us", timing.min_us},
-                        {"p10_us", timing.p10_us},
-                        {"p90_us", timing.p90_us},
-                        {"calls", timing.calls},
-                        {"compile_ms", timing.compile_ms},
-                        {"stats", stats_json(timing.stats)},
-                        {"kernels", rows}};
+    Json json = Json::Object{{"device", device.id},
+                             {"median_us", timing.median_us},
+                             {"min_us", timing.min_us},
+                             {"p10_us", timing.p10_us},
+                             {"p90_us", timing.p90_us},
+                             {"calls", timing.calls},
+                             {"compile_ms", timing.compile_ms},
+                             {"stats", stats_json(timing.stats)},
+                             {"kernels", rows}};
+    if (slowdown_) {
+      json.set("baseline", Json::Object{{"median_us", slowdown_->baseline_us},
+                                        {"change", slowdown_->change},
+                                        {"noise", slowdown_->noise},
+                                        {"slower", slowdown_->is_real()}});
+    }
+    return json;
   }
 
   std::string as_text(const DeviceInfo& device, const Timing& timing, const std::vector<KernelTiming>& kernels) const {
@@ -62,6 +95,11 @@ class Bench : public Command {
         {"kernels", std::to_string(timing.stats.kernels)},
         {"arena", format_bytes(timing.stats.arena_bytes)},
     });
+    if (slowdown_) {
+      text += fmt::format("\n{}: {:+.1f}% against the baseline's {}, with noise of {:.1f}%\n",
+                          slowdown_->is_real() ? styled(Style::Red, "slower") : styled(Style::Green, "no slowdown"),
+                          100 * slowdown_->change, format_microseconds(slowdown_->baseline_us), 100 * slowdown_->noise);
+    }
     if (graph_.stats) text += "\n" + format_stats(timing.stats);
     if (kernels.empty()) return text;
     std::vector<std::vector<std::string>> rows = {{"kernel", "time", "kind", "size", "nodes"}};
@@ -76,6 +114,10 @@ class Bench : public Command {
   double seconds_ = 1;
   std::string update_;
   bool kernels_ = false;
+  std::string profile_;
+  std::string baseline_;
+  double noise_percent_ = 10;
+  std::optional<Slowdown> slowdown_;
 };
 
 }  // namespace

@@ -1,6 +1,9 @@
 // gradc plan
 #include "graph_flags.h"
 #include "output.h"
+#include "report/dot.h"
+#include "report/report.h"
+#include "support/files.h"
 
 namespace gradc::cli {
 namespace {
@@ -43,21 +46,32 @@ class PlanCommand : public Command {
   std::string name() const override { return "plan"; }
   std::string summary() const override { return "Print the kernels in order, and where each value lives"; }
   std::vector<std::string> examples() const override {
-    return {"gradc plan graphs/linear_regression.json --grad", "gradc plan model.json --device cpu --bodies"};
+    return {"gradc plan graphs/linear_regression.json --grad", "gradc plan model.json --device cpu --bodies",
+            "gradc plan model.json --dot | dot -Tsvg > plan.svg", "gradc plan model.json --grad --report plan.html"};
   }
   std::vector<Flag> flags() override {
-    return graph_.flags({{"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
-                         {"--primitives", &primitives_, "", "Print the simplified graph first"}});
+    return graph_.flags(
+        {{"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
+         {"--primitives", &primitives_, "", "Print the simplified graph first"},
+         {"--dot", &dot_, "", "Print the kernels as a Graphviz graph instead"},
+         {"--report", &report_, "FILE", "Also time the kernels, and write an HTML page about the plan"}});
   }
 
   ExitStatus run() override {
+    if (dot_ && graph_.json) fail("--dot and --json both replace the output, so give one");
     Session session = graph_.open();
-    const Plan plan = session.plan({.call = graph_.call()});
+    const Step step{.call = graph_.call()};
+    const Plan plan = session.plan(step);
+    if (!report_.empty()) write_file(report_, format_report(session, step));
+    const bool interprets = session.device().target().interprets_graph;
+    if (dot_) {
+      write_output(format_dot(plan, !interprets));
+      return ExitStatus::Success;
+    }
     if (graph_.json) {
       write_output(plan_json(plan, session.device().info().id).dump() + "\n");
       return ExitStatus::Success;
     }
-    const bool interprets = session.device().target().interprets_graph;
     if (primitives_ || interprets) write_output(format_program(plan.program) + "\n");
     if (!interprets) write_output(format_plan(plan, bodies_));
     return ExitStatus::Success;
@@ -67,6 +81,8 @@ class PlanCommand : public Command {
   GraphFlags graph_;
   bool bodies_ = false;
   bool primitives_ = false;
+  bool dot_ = false;
+  std::string report_;
 };
 
 }  // namespace

@@ -5,7 +5,9 @@
 #include "formats/tensor_file.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "report/trace.h"
 #include "support/current_error.h"
+#include "support/files.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -22,12 +24,21 @@ class Run : public Command {
   }
   std::vector<Flag> flags() override {
     return graph_.flags({{"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
-                         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}});
+                         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
+                         {"--profile", &profile_, "FILE", "Write a Chrome trace of the last call's kernels"}});
   }
 
   ExitStatus run() override {
     const Call call = graph_.call();
     Session session = graph_.open();
+    if (!profile_.empty()) check_can_profile(session.device(), call);
+    const ExitStatus status = make_calls(session, call);
+    if (!profile_.empty()) write_file(profile_, profile_as_trace(session));
+    return status;
+  }
+
+ private:
+  ExitStatus make_calls(Session& session, const Call& call) const {
     if (steps_.empty()) {
       show(session.call({.call = call}), out_);
       return ExitStatus::Success;
@@ -45,7 +56,6 @@ class Run : public Command {
     return worst;
   }
 
- private:
   void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {
     const CallResult result =
         within(lines.place(), [&] { return session.call(parse_step(lines.json(), lines.folder(), call)); });
@@ -73,6 +83,7 @@ class Run : public Command {
   GraphFlags graph_;
   std::string steps_;
   std::string out_;
+  std::string profile_;
 };
 
 }  // namespace

@@ -1,0 +1,157 @@
+#include "report/report.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/origins.h"
+#include "runtime/benchmark.h"
+#include "support/error.h"
+#include "support/markup.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+std::string_view page_file(std::string_view name) {
+  static const std::map<std::string_view, std::string_view> files = {
+#include "report_files.inc"
+  };
+  return files.at(name);
+}
+
+Json numbers_json(const auto& numbers) { return Json::Array(numbers.begin(), numbers.end()); }
+
+// As `printable`, but lines stay lines.
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = std::min(text.find('\n'), text.size());
+    shown += printable(text.substr(0, end)) + "\n";
+  }
+  return shown;
+}
+
+// Repeated layers have the same source, which is stored once.
+class SharedTexts {
+ public:
+  size_t add(std::string text) {
+    const auto [place, is_new] = index_.emplace(std::move(text), index_.size());
+    if (is_new) list_.emplace_back(place->first);
+    return place->second;
+  }
+  Json::Array take() { return std::move(list_); }
+
+ private:
+  std::map<std::string, size_t> index_;
+  Json::Array list_;
+};
+
+Json kernels_json(const Plan& plan, const Recording* recording, const std::vector<KernelTiming>& times,
+                  SharedTexts& sources) {
+  const Graph& graph = plan.program.graph;
+  Json::Array kernels;
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    Json::Array nodes;
+    for (const Origin origin : origins_of(kernel, graph)) {
+      nodes.emplace_back(Json::Object{{"name", printable(graph.label(origin))},
+                                      {"op", origin.source >= 0 ? printable(graph.sources[origin.source].op) : ""}});
+    }
+    kernels.emplace_back(
+        Json::Object{{"kind", kind_of(kernel)},
+                     {"size", format_extent(kernel)},
+                     {"nodes", std::move(nodes)},
+                     {"reads", numbers_json(buffers_read(kernel))},
+                     {"writes", numbers_json(buffers_written(kernel))},
+                     {"us", i < times.size() ? Json(times[i].median_us) : Json()},
+                     {"body", sources.add(format_kernel(kernel))},
+                     {"source", recording != nullptr ? Json(sources.add(recording->source_of(i))) : Json()}});
+  }
+  return kernels;
+}
+
+Json values_json(const Plan& plan) {
+  std::vector<int64_t> block_starts = {0};
+  for (const int64_t bytes : plan.blocks) block_starts.push_back(block_starts.back() + bytes);
+  Json::Array values;
+  for (const Buffer& buffer : plan.buffers) {
+    const Slot held = plan.value_in(buffer);
+    Json& value = values.emplace_back(Json::Object{{"name", printable(held.name)},
+                                                   {"type", format_type(held.dtype, held.shape)},
+                                                   {"home", name_of(buffer.home)},
+                                                   {"bytes", buffer.bytes}});
+    if (buffer.home != Buffer::Home::Arena || buffer.bytes == 0) continue;
+    value.set("offset", block_starts[buffer.index] + buffer.offset);
+    value.set("first", buffer.first_use);
+    value.set("last", buffer.last_use);
+  }
+  return values;
+}
+
+Json findings_json(const Findings& findings) {
+  Json::Array errors;
+  for (const ReportedError& error : findings.errors) {
+    // JSON has no infinity, and the page's scale ends long before this.
+    errors.emplace_back(Json::Object{{"kernel", error.kernel},
+                                     {"name", printable(error.name)},
+                                     {"excess", error.excess <= 1e300 ? error.excess : 1e300},
+                                     {"detail", printable(error.detail)}});
+  }
+  return Json::Object{{"passed", findings.passed},
+                      {"text", printable_lines(findings.text)},
+                      {"errors", std::move(errors)},
+                      {"guilty", findings.guilty_kernel ? Json(*findings.guilty_kernel) : Json()}};
+}
+
+// Inside a <script>, only a '<' can end the element or start a comment.
+std::string script_safe(const Json& json) {
+  std::string text;
+  for (const char byte : json.dump()) text += byte == '<' ? std::string_view("\\u003c") : std::string_view(&byte, 1);
+  return text;
+}
+
+// In one pass, so that nothing put in is searched again. A {{name}} not among `fields` is one of the page's files.
+std::string fill_page(const std::map<std::string_view, std::string>& fields) {
+  std::string page;
+  std::string_view rest = page_file("report.html");
+  for (size_t open = 0; (open = rest.find("{{")) != std::string_view::npos;) {
+    const size_t close = rest.find("}}", open);
+    const std::string_view name = rest.substr(open + 2, close - open - 2);
+    page += rest.substr(0, open);
+    page += fields.contains(name) ? fields.at(name) : page_file(name);
+    rest.remove_prefix(close + 2);
+  }
+  return page += rest;
+}
+
+}  // namespace
+
+std::string format_report(Session& session, const Step& step, const std::optional<Findings>& findings) {
+  const DeviceInfo& device = session.device().info();
+  if (session.device().target().interprets_graph) fail("--report shows kernels, and {} has none", device.id);
+  std::string note = step.call.eager ? "Not timed: an eager call leaves no recording." : "";
+  try {
+    if (note.empty()) session.call(step);
+  } catch (const Error& error) {
+    if (error.status() != ExitStatus::BadInput) throw;
+    note = fmt::format("Not timed: {}", error.what());
+  }
+  const Executable* executable = note.empty() ? session.latest_recording() : nullptr;
+  const Plan plan = executable != nullptr ? executable->plan() : session.plan(step);
+  const std::vector<KernelTiming> times = executable != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
+
+  SharedTexts sources;
+  Json data = Json::Object{{"device", fmt::format("{} ({})", device.id, printable(device.name))},
+                           {"note", note},
+                           {"arenaBytes", plan.arena_bytes()},
+                           {"unplannedBytes", plan.unplanned_bytes},
+                           {"findings", findings ? findings_json(*findings) : Json()}};
+  data.set("kernels", kernels_json(plan, executable != nullptr ? &executable->recording() : nullptr, times, sources));
+  data.set("values", values_json(plan));
+  data.set("sources", sources.take());
+  return fill_page({{"title", escape_markup(session.model().path.filename().native())},
+                    {"command", findings ? "diff" : "plan"},
+                    {"data", script_safe(data)}});
+}
+
+}  // namespace gradc

@@ -1,0 +1,54 @@
+#include "report/trace.h"
+
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+// For each kernel.
+std::vector<int64_t> live_bytes(const Plan& plan) {
+  std::vector<int64_t> live(plan.kernels.size() + 2);
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.home != Buffer::Home::Arena) continue;
+    live[buffer.first_use] += buffer.bytes;
+    live[buffer.last_use + 1] -= buffer.bytes;
+  }
+  for (size_t i = 1; i < live.size(); ++i) live[i] += live[i - 1];
+  return live;
+}
+
+Json event(std::string name, std::string_view phase, double time_us, Json::Object args) {
+  return Json::Object{{"name", std::move(name)}, {"ph", phase}, {"pid", 1}, {"tid", 1}, {"ts", time_us},
+                      {"args", std::move(args)}};
+}
+
+}  // namespace
+
+void check_can_profile(const Device& device, const Call& call) {
+  if (call.eager) fail("--profile times a recording, and --eager makes none; --no-fuse gives a kernel for each op");
+  if (device.target().interprets_graph) fail("--profile times kernels, and {} has none", device.info().id);
+}
+
+std::string profile_as_trace(Session& session) {
+  const Executable* executable = session.latest_recording();
+  if (executable == nullptr) fail("--profile has nothing to time, since no call left a recording");
+  check_can_profile(executable->device(), {});
+  const Plan& plan = executable->plan();
+  const DeviceInfo& device = executable->device().info();
+  const std::vector<KernelTime> times = executable->recording().profile();
+  const std::vector<int64_t> live = live_bytes(plan);
+
+  std::string events = event("process_name", "M", 0, {{"name", session.model().path.native()}}).dump();
+  events += ",\n" + event("thread_name", "M", 0, {{"name", fmt::format("{} ({})", device.id, device.name)}}).dump();
+  for (size_t i = 0; i < times.size(); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    Json span = event(plan.label(kernel), "X", times[i].start_us, {{"kernel", i}, {"size", format_extent(kernel)}});
+    span.set("cat", kind_of(kernel));
+    span.set("dur", times[i].duration_us);
+    events += ",\n" + span.dump();
+    events += ",\n" + event("arena", "C", times[i].start_us, {{"live_bytes", live[i]}}).dump();
+  }
+  return fmt::format("{{\"displayTimeUnit\": \"ns\", \"traceEvents\": [\n{}\n]}}\n", events);
+}
+
+}  // namespace gradc
