@@ -134,7 +134,7 @@ std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, co
   }
   // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
   // cache.
-  const int64_t fitting = std::max(tile_elements(sweep->program()), kLargestTile / 2) / columns;
+  const int64_t fitting = 4 * std::min(tile_elements(sweep->program()), kLargestTile / 2) / columns;
   const int64_t rows = std::min(fitting, ceil_div(grid.height(), sweep->tasks()));
   sweep->set_tile(even_part(grid.height(), rows), columns);
   return sweep;

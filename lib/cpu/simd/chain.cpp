@@ -16,6 +16,8 @@ namespace {
 using Kind = ChainOp::Kind;
 using Choice = ChainOp::Choice;
 
+constexpr int64_t kLapBytes = 32 * kChunkBytes;
+
 // Eight vectors are as many as the x86-64 and AArch64 calling conventions pass in registers.
 using Handler = void (*)(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats, Floats, Floats, Floats,
                          Floats, Floats, Floats, Floats);
@@ -37,7 +39,15 @@ GRADC_READS_MARGINS HWY_NOINLINE void handler(const BoundOp* op, int64_t row, in
   reinterpret_cast<Handler>(op->code)(op, row, column, left, v0, v1, v2, v3, v4, v5, v6, v7);
 }
 
-void end(const BoundOp*, int64_t, int64_t, int64_t, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats) {}
+// Starts the next chunk at the first op, which its operand points to. It returns to `run` now and then, which bounds
+// the stack in a build where calls do not become jumps.
+void end(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0, Floats v1, Floats v2, Floats v3,
+         Floats v4, Floats v5, Floats v6, Floats v7) {
+  column += kChunkBytes;
+  if (left <= kChunkBytes || (column & (kLapBytes - 1)) == 0) return;
+  const BoundOp* first = as<BoundOp>(op->operand.data);
+  reinterpret_cast<Handler>(first->code)(first, row, column, left - kChunkBytes, v0, v1, v2, v3, v4, v5, v6, v7);
+}
 
 template <Function kFunction, bool kIsFloat>
 Handler choose_form(const Choice& choice) {
@@ -119,43 +129,56 @@ Handler choose_alone(const Choice& choice) {
 }
 
 // The cheapest ops cost less than the jump between them. So an addition, subtraction or multiplication shares its
-// handler with a load before it and with a store or a sum after it.
-template <class... Ops>
-Handler with_ending(const ChainOp* next) {
-  const auto code = reinterpret_cast<Handler>(next->code);
-  if (code == handler<Save> || code == handler<Store>) return handler<Ops..., Store>;
-  if (code == handler<Stream>) return handler<Ops..., Stream>;
-  return code == handler<ReduceRow<Function::Add>> ? handler<Ops..., ReduceRow<Function::Add>> : handler<Ops...>;
-}
-
-template <class... Arithmetic>
-struct Joiner {
-  template <class... Before>
-  static Handler from(const ChainOp* op) {
-    const auto code = reinterpret_cast<Handler>(op->code);
+// handler with a load before it and with a store or a sum after it, or else with another of its kind.
+template <class... Cheap>
+class Joiner {
+ public:
+  static Handler join(const ChainOp* op) {
     Handler joined = nullptr;
-    ((joined = code == handler<Arithmetic> ? with_ending<Before..., Arithmetic>(op + 1) : joined), ...);
+    if (is<Load<VectorSource>>(op)) {
+      ((joined = is<Cheap>(op + 1) ? with_ending<Load<VectorSource>, Cheap>(op + 2) : joined), ...);
+      return joined != nullptr ? joined : with_ending<Load<VectorSource>>(op + 1);
+    }
+    ((joined = is<Cheap>(op) ? with_next<Cheap>(op + 1) : joined), ...);
+    return joined;
+  }
+
+ private:
+  using Sum = ReduceRow<Function::Add>;
+
+  template <class Op>
+  static bool is(const ChainOp* op) {
+    return reinterpret_cast<Handler>(op->code) == handler<Op>;
+  }
+
+  template <class... Ops>
+  static Handler with_ending(const ChainOp* next) {
+    if (is<Save>(next) || is<Store>(next)) return handler<Ops..., Store>;
+    if (is<Stream>(next)) return handler<Ops..., Stream>;
+    return is<Sum>(next) ? handler<Ops..., Sum> : handler<Ops...>;
+  }
+
+  template <class First>
+  static Handler with_next(const ChainOp* next) {
+    Handler joined = with_ending<First>(next);
+    ((joined = is<Cheap>(next) ? handler<First, Cheap> : joined), ...);
     return joined;
   }
 };
 
-Handler choose_joined(const ChainOp* op) {
+ChainOp::Code choose(const Choice& choice) { return reinterpret_cast<ChainOp::Code>(choose_alone(choice)); }
+
+void join([[maybe_unused]] std::span<ChainOp> ops) {
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // There it is not worth its time to compile.
   using enum Function;
   using Cheap =
       Joiner<Binary<Add, true, ScalarSource>, Binary<Add, true, VectorSource>, Binary<Sub, true, ScalarSource>,
              Binary<Sub, true, VectorSource>, Binary<Sub, true, VectorSource, true>, Binary<Mul, true, ScalarSource>,
              Binary<Mul, true, VectorSource>, Square>;
-  if (reinterpret_cast<Handler>(op->code) != handler<Load<VectorSource>>) return Cheap::from(op);
-  const Handler joined = Cheap::from<Load<VectorSource>>(op + 1);
-  return joined != nullptr ? joined : with_ending<Load<VectorSource>>(op + 1);
-}
-
-ChainOp::Code choose(const Choice& choice) { return reinterpret_cast<ChainOp::Code>(choose_alone(choice)); }
-
-void join(std::span<ChainOp> ops) {
   for (ChainOp& op : ops) {
-    if (const Handler joined = choose_joined(&op)) op.code = reinterpret_cast<ChainOp::Code>(joined);
+    if (const Handler joined = Cheap::join(&op)) op.code = reinterpret_cast<ChainOp::Code>(joined);
   }
+#endif
 }
 
 void run(std::span<const ChainOp> ops, const Operand* operands, BoundOp* bound, int64_t rows, int64_t columns) {
@@ -163,10 +186,11 @@ void run(std::span<const ChainOp> ops, const Operand* operands, BoundOp* bound, 
     const Operand& operand = operands[ops[i].operand];
     bound[i] = {ops[i].code, {operand.data, operand.pitch, operand.column_mask}};
   }
+  bound[ops.size() - 1].operand.data = reinterpret_cast<std::byte*>(bound);
   const auto first = reinterpret_cast<Handler>(bound->code);
   const Floats zero = splat(0);
   for (int64_t row = 0;;) {
-    for (int64_t column = 0; column < 4 * columns; column += kChunkBytes) {
+    for (int64_t column = 0; column < 4 * columns; column += kLapBytes) {
       first(bound, row, column, 4 * columns - column, zero, zero, zero, zero, zero, zero, zero, zero);
     }
     if (++row == rows) break;

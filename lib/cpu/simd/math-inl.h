@@ -120,7 +120,8 @@ HWY_INLINE Floats exp_nonpositive(Floats x) {
 // hundred cycles over a subnormal.
 HWY_INLINE Floats exp_weight(Floats x) {
   const auto [r, biased] = reduce_by_ln2(x, 127);
-  return hn::IfThenZeroElse(x < splat(-70), exp_reduced(r, 1) * power_of_two(biased));
+  const Floats mantissa = polynomial(r, 0.00831247971F, 0.0418905531F, 0.166671163F, 0.499992288F, 1.0F, 1.0F);
+  return hn::IfThenZeroElse(x < splat(-70), mantissa * power_of_two(biased));
 }
 
 HWY_INLINE Floats expm1(Floats x) {

@@ -25,6 +25,23 @@ HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query
   return x;
 }
 
+// With `kMasks`, it first scales and masks the scores in place.
+template <bool kMasks>
+HWY_INLINE Floats column_peaks(const Scores& scores, int64_t query) {
+  Floats peak = splat(-kInfinity);
+  Floats other_peak = peak;  // Two chains hide the latency of max.
+#pragma GCC unroll 4
+  for (int64_t key = 0; key < scores.keys; ++key) {
+    float* at = scores.values + key * scores.pitch + query;
+    const Floats x = kMasks ? masked_scores(scores, key, query) : hn::LoadU(kFloats, at);
+    if (kMasks) hn::StoreU(x, kFloats, at);
+    const Floats higher = at_least(other_peak, x);
+    other_peak = peak;
+    peak = higher;
+  }
+  return at_least(peak, other_peak);
+}
+
 inline void scale_columns(float* values, int64_t rows, int64_t width, const float* factors) {
   for (int64_t column = 0; column < width; column += kLanes) {
     const Floats factor = hn::LoadU(kFloats, factors + column);
@@ -47,23 +64,18 @@ inline void softmax(const Scores& block, float* peaks, float* totals, float* wei
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
     float* values = scores.values + query;
     const Floats old_peak = hn::LoadU(kFloats, peaks + query);
-    Floats peak = old_peak;
-    Floats other_peak = old_peak;  // Two chains hide the latency of max.
-    for (int64_t key = 0; key < scores.keys; ++key) {
-      const Floats x = masked_scores(scores, key, query);
-      hn::StoreU(x, kFloats, values + key * scores.pitch);
-      const Floats higher = at_least(other_peak, x);
-      other_peak = peak;
-      peak = higher;
-    }
-    peak = at_least(peak, other_peak);
+    // Where nothing is masked, the scale can wait for the second pass, and the first need store nothing.
+    const bool is_plain = scores.mask == nullptr && scores.keys - 1 - query <= scores.diagonal && scores.scale > 0;
+    const Floats scale = splat(is_plain ? scores.scale : 1);
+    const Floats peak =
+        at_least(old_peak, scale * (is_plain ? column_peaks<false>(scores, query) : column_peaks<true>(scores, query)));
     hn::StoreU(peak, kFloats, peaks + query);
 
     const Floats shift = hn::IfThenZeroElse(peak == splat(-kInfinity), peak);
     Floats total = splat(0);
 #pragma GCC unroll 4
     for (int64_t key = 0; key < scores.keys; ++key) {
-      const Floats weight = exp_weight(hn::LoadU(kFloats, values + key * scores.pitch) - shift);
+      const Floats weight = exp_weight(hn::LoadU(kFloats, values + key * scores.pitch) * scale - shift);
       hn::StoreU(weight, kFloats, values + key * scores.pitch);
       total = total + weight;
     }
