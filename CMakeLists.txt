@@ -52,6 +52,7 @@ endfunction()
 
 add_subdirectory(lib)
 add_subdirectory(tools/gradc)
+add_subdirectory(tools/package)
 if(GRADC_TESTS)
   enable_testing()
   add_subdirectory(tests)

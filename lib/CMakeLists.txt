@@ -14,3 +14,4 @@ gradc_library(runtime gradc_ops gradc_formats gradc_cpu gradc_vulkan gradc_refer
 gradc_library(check gradc_runtime)
 gradc_library(report gradc_runtime)
 gradc_embed(gradc_report ${CMAKE_CURRENT_SOURCE_DIR}/report/page report_files.inc)
+add_subdirectory(gradc)

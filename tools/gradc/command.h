@@ -44,6 +44,7 @@ std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> devices_command();
 std::unique_ptr<Command> ops_command();
+std::unique_ptr<Command> generate_command();
 
 // Fills the flags of the command that the arguments name, and returns it. Returns null after printing help or the
 // version, and fails on bad usage.

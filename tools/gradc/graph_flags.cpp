@@ -108,7 +108,7 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
       {"--grad", &grad, "", "Compute the gradient of the loss for each param"},
       {"--dump", &dumps, "NAME", "A further output, or 'all'"},
       {"--training", &training, "", "Turn on dropout and batch statistics"},
-      {"--matmul-precision", &matmul_precision, "P", "f32 (default), or f16 to round the operands of products"},
+      {"--matmul-precision", &matmul_precision, "f32|f16", "f32 (default), or f16 to round the operands of products"},
       {"--threads", &threads, "N", "CPU threads (default: one for each core)"},
       {"--limits", &limits, "PROFILE", "Behave as a weaker device: minimum, no-f64, no-subgroups, avx2 or portable"},
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},

@@ -19,6 +19,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
            compare_command,
            devices_command,
            ops_command,
+           generate_command,
        }) {
     commands.push_back(make());
   }

@@ -1,0 +1,1 @@
+gradc_suite(library gradc::gradc)

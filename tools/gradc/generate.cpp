@@ -1,0 +1,49 @@
+// gradc generate
+#include "generate.h"
+
+#include "output.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+class Generate : public Command {
+ public:
+  std::string name() const override { return "generate"; }
+  std::string summary() const override { return "Print the man page, shell completions or a JSON Schema for graphs"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc generate schema --out graph.schema.json", "source <(gradc generate bash)"};
+  }
+  std::vector<Flag> flags() override {
+    return {{"WHAT", &what_, std::string(kChoices), "The file to make"},
+            {"--out", &out_, "FILE", "Write it here, and not to standard output"}};
+  }
+
+  ExitStatus run() override {
+    out_.empty() ? write_output(text()) : write_file(out_, text());
+    return ExitStatus::Success;
+  }
+
+ private:
+  static constexpr std::string_view kChoices = "man|markdown|bash|zsh|fish|schema";
+
+  std::string text() const {
+    if (what_ == "man") return man_page(all_commands());
+    if (what_ == "markdown") return markdown_page(all_commands());
+    if (what_ == "bash") return bash_completions(all_commands());
+    if (what_ == "zsh") return zsh_completions(all_commands());
+    if (what_ == "fish") return fish_completions(all_commands());
+    if (what_ == "schema") return json_schema();
+    fail("gradc generate takes {}, not {}", kChoices, in_quotes(what_));
+  }
+
+  std::string what_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> generate_command() { return std::make_unique<Generate>(); }
+
+}  // namespace gradc::cli

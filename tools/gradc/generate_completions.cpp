@@ -1,0 +1,124 @@
+// Completions for bash, zsh and fish.
+#include <algorithm>
+
+#include "generate.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+// The words that a flag's value may be, with spaces between, or "". A value name such as "f32|f16" lists its own.
+std::string choices_of(const Flag& flag) {
+  if (flag.name == "--device") return "cpu vulkan ref";
+  if (flag.name == "--devices") return "cpu,vulkan ref,cpu ref,vulkan";
+  if (flag.value_name.find('|') == std::string::npos) return "";
+  std::string words = flag.value_name;
+  std::ranges::replace(words, '|', ' ');
+  return words;
+}
+
+bool takes_path(const Flag& flag) {
+  const auto names = [&](std::string_view kind) { return flag.value_name.find(kind) != std::string::npos; };
+  return choices_of(flag).empty() && (is_positional(flag) || names("FILE") || names("PATH") || names("DIR"));
+}
+
+// For bash and zsh.
+std::string single_quoted(std::string_view text) { return "'" + escaped(text, "'", "'\\'") + "'"; }
+
+}  // namespace
+
+std::string bash_completions(const Commands& commands) {
+  std::string names;
+  std::string cases;
+  for (const auto& command : commands) {
+    names += command->name() + " ";
+    std::string flags;
+    std::string values;
+    std::string positional = ":";
+    for (const Flag& flag : command->flags()) {
+      const std::string offer = takes_path(flag) ? "files=1" : "words=" + single_quoted(choices_of(flag));
+      if (is_positional(flag)) {
+        positional = offer;
+        continue;
+      }
+      flags += flag.name + " ";
+      if (takes_value(flag)) values += fmt::format("        {}:*) {} ;;\n", flag.name, offer);
+    }
+    cases += fmt::format(
+        "    {})\n      case $previous:$current in\n{}        *:-*) words='{}--help' ;;\n        *) {} ;;\n      "
+        "esac\n      ;;\n",
+        command->name(), values, flags, positional);
+  }
+  return fmt::format(R"script(# shellcheck shell=bash
+_gradc() {{
+  local current=${{COMP_WORDS[COMP_CWORD]}} previous=${{COMP_WORDS[COMP_CWORD - 1]}} command='' words='' files=''
+  ((COMP_CWORD > 1)) && command=${{COMP_WORDS[1]}}
+  # Bash splits NAME=FILE and --flag=VALUE at the equals sign.
+  [[ $current == = ]] && current=''
+  [[ $previous == = && ${{COMP_WORDS[COMP_CWORD - 2]}} == --* ]] && previous=${{COMP_WORDS[COMP_CWORD - 2]}}
+  case $command in
+    '') words='{}--help --version' ;;
+{}  esac
+  mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
+  [[ -z $files ]] || compopt -o default
+}}
+complete -F _gradc gradc
+)script",
+                     names, cases);
+}
+
+std::string zsh_completions(const Commands& commands) {
+  std::string names;
+  std::string cases;
+  for (const auto& command : commands) {
+    names += fmt::format("    {}\n", single_quoted(command->name() + ":" + command->summary()));
+    cases += fmt::format("  {}) _arguments \\\n", command->name());
+    for (const Flag& flag : command->flags()) {
+      std::string spec = repeats(flag) ? "*" : "";
+      if (!is_positional(flag)) {
+        spec += fmt::format("{}{}[{}]", flag.name, takes_value(flag) ? "=" : "", escaped(flag.help, "[]:\\"));
+      }
+      if (takes_value(flag)) {
+        const std::string choices = choices_of(flag);
+        const std::string files = flag.value_name.starts_with("NAME=") ? "{compset -P \"*=\"; _files}" : "_files";
+        spec += fmt::format(":{}:{}", escaped(is_positional(flag) ? flag.name : flag.value_name, ":"),
+                            takes_path(flag) ? files : (choices.empty() ? " " : "(" + choices + ")"));
+      }
+      cases += fmt::format("    {} \\\n", single_quoted(spec));
+    }
+    cases += "    '--help[Describe this command]' ;;\n";
+  }
+  return fmt::format(R"(#compdef gradc
+if ((CURRENT == 2)); then
+  local -a subcommands=(
+{}  )
+  _describe command subcommands
+  return
+fi
+shift words
+((CURRENT--))
+case $words[1] in
+{}esac
+)",
+                     names, cases);
+}
+
+std::string fish_completions(const Commands& commands) {
+  const auto quoted = [](std::string_view text) { return "'" + escaped(text, "'\\") + "'"; };
+  std::string script = "complete -c gradc -f\ncomplete -c gradc -l help -d 'Describe a command'\n";
+  for (const auto& command : commands) {
+    script += fmt::format("complete -c gradc -n __fish_use_subcommand -a {} -d {}\n", command->name(),
+                          quoted(command->summary()));
+    for (const Flag& flag : command->flags()) {
+      script += fmt::format("complete -c gradc -n '__fish_seen_subcommand_from {}'", command->name());
+      if (!is_positional(flag)) {
+        script += fmt::format(" -l {} -d {}{}", flag.name.substr(2), quoted(flag.help), takes_value(flag) ? " -r" : "");
+      }
+      if (takes_value(flag)) script += takes_path(flag) ? " -F" : " -f -a " + quoted(choices_of(flag));
+      script += "\n";
+    }
+  }
+  return script;
+}
+
+}  // namespace gradc::cli
