@@ -17,13 +17,13 @@
     constexpr int i = index;         \
     __VA_ARGS__;                     \
   }
-#define GRADC_FOR_EACH_VECTOR(...)                                                                   \
-  GRADC_FOR_VECTOR(0, __VA_ARGS__)                                                                   \
-  GRADC_FOR_VECTOR(1, __VA_ARGS__)                                                                   \
-  GRADC_FOR_VECTOR(2, __VA_ARGS__)                                                                   \
-  GRADC_FOR_VECTOR(3, __VA_ARGS__)                                                                   \
-  GRADC_FOR_VECTOR(4, __VA_ARGS__) GRADC_FOR_VECTOR(5, __VA_ARGS__) GRADC_FOR_VECTOR(6, __VA_ARGS__) \
-      GRADC_FOR_VECTOR(7, __VA_ARGS__)
+#define GRADC_FOR_EACH_VECTOR(...) \
+  GRADC_FOR_VECTOR(0, __VA_ARGS__) \
+  GRADC_FOR_VECTOR(1, __VA_ARGS__) \
+  GRADC_FOR_VECTOR(2, __VA_ARGS__) \
+  GRADC_FOR_VECTOR(3, __VA_ARGS__) \
+  GRADC_FOR_VECTOR(4, __VA_ARGS__) \
+  GRADC_FOR_VECTOR(5, __VA_ARGS__) GRADC_FOR_VECTOR(6, __VA_ARGS__) GRADC_FOR_VECTOR(7, __VA_ARGS__)
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {

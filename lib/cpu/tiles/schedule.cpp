@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+constexpr int64_t kLargeGrid = 1 << 20;  // A smaller one is probably in the cache already.
+
 Spread operator|(Spread a, Spread b) { return static_cast<Spread>(static_cast<int>(a) | static_cast<int>(b)); }
 
 class Scheduler {
@@ -97,7 +99,8 @@ class Scheduler {
       if (goal.kind == Action::Kind::Compute) is_done_[goal.index] = true;
     }
     // Later stages read nothing from memory, which would otherwise stand idle.
-    if (follows_stage && sweeps && !reduction_.is_down_rows) add_prefetch(actions);
+    const bool is_large = element_count(grid_.space) >= kLargeGrid;
+    if (follows_stage && sweeps && is_large && !reduction_.is_down_rows) add_prefetch(actions);
   }
 
   void add_prefetch(std::vector<Action>& actions) {
