@@ -67,15 +67,16 @@ class Updater {
 
   // The first device to run gives the values.
   void measure(const std::string& device, const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings) {
-    run_steps(model_, device, devices, settings, [&](size_t step, const Expectation& expectation, StepOutcome outcome) {
-      if (expectation.wants_error() || outcome.error) {
-        const std::vector<std::string> unmet = expectation.unmet(outcome);
-        if (!unmet.empty()) throw Error(ExitStatus::Mismatch, unmet[0]);
-        return;
-      }
-      if (runs_[step].empty()) update_values(step, expectation, outcome);
-      runs_[step].push_back({outcome.result.device, {}, {}, outcome.result.stats});
-    });
+    run_steps(model_, device, devices, settings,
+              [&](size_t step, const Expectation& expectation, const StepOutcome& outcome) {
+                if (expectation.wants_error() || outcome.error) {
+                  const std::vector<std::string> unmet = expectation.unmet(outcome);
+                  if (!unmet.empty()) throw Error(ExitStatus::Mismatch, unmet[0]);
+                  return;
+                }
+                if (runs_[step].empty()) update_values(step, expectation, outcome);
+                runs_[step].push_back({outcome.result.device, {}, {}, outcome.result.stats});
+              });
   }
 
   // Whether anything changed.
@@ -174,9 +175,16 @@ class Updater {
     expects_[step].set("stats", std::move(stats));
   }
 
-  // Widens a bound to hold what was measured. A budget tightens too, if every device that it binds was measured.
+  // Widens a bound to hold what was measured. A budget also takes in the devices that ran, and tightens if every
+  // device that it binds was measured.
   Json refitted(Json json, std::string_view name, const std::vector<CallResult>& runs, bool is_budget) const {
-    const StatBound bound = StatBound::parse(json);
+    StatBound bound = StatBound::parse(json);
+    if (is_budget && !bound.devices.empty()) {
+      std::set<std::string> kinds = Measured(name, runs, {}).kinds;
+      kinds.insert(bound.devices.begin(), bound.devices.end());
+      if (kinds.size() > bound.devices.size()) json.set("devices", Json::Array(kinds.begin(), kinds.end()));
+      bound.devices.assign(kinds.begin(), kinds.end());
+    }
     const Measured measured(name, runs, bound);
     if (measured.kinds.empty()) return json;
     if (!json.is_object()) {
@@ -211,7 +219,7 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
     std::erase_if(chosen,
                   [&](const std::string& device) { return reason_to_skip(*model, device, *devices).has_value(); });
     if (chosen.empty()) return result;
-    std::ranges::stable_partition(chosen, [](const std::string& device) { return device == "ref"; });
+    std::stable_partition(chosen.begin(), chosen.end(), [](const std::string& device) { return device == "ref"; });
 
     const std::string text(map_file(test.path).text());
     Updater updater(parse_json(text), std::move(*model));

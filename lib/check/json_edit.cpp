@@ -5,11 +5,13 @@
 
 #include "support/encoding.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr size_t kLongestLine = 100;
 
 // Equal, whatever the order of their members.
 bool same_value(const Json& a, const Json& b) {
@@ -20,6 +22,24 @@ bool same_value(const Json& a, const Json& b) {
   return a.as_object().size() == members.size() && std::ranges::all_of(a.as_object(), [&](const auto& member) {
            return members.contains(member.first) && same_value(member.second, *members[member.first]);
          });
+}
+
+bool holds_objects(const Json& json) {
+  return json.is_array() && !json.as_array().empty() && json.as_array()[0].is_object();
+}
+
+// `separator` is what comes before a sibling. If it starts a line, a long object takes a line for each member.
+std::string lay_out(const Json& json, const std::string& separator) {
+  std::string line = json.dump();
+  if (line.size() <= kLongestLine || separator == " " || !(json.is_object() || holds_objects(json))) return line;
+  const std::string inner = separator + (separator.ends_with('\t') ? "\t" : "  ");
+  std::vector<std::string> parts;
+  if (json.is_object()) {
+    for (const auto& [key, value] : json.as_object()) parts.push_back(Json(key).dump() + ": " + lay_out(value, inner));
+  } else {
+    for (const Json& element : json.as_array()) parts.push_back(lay_out(element, inner));
+  }
+  return line.front() + inner + join(parts, "," + inner) + separator + line.back();
 }
 
 // Walks text that is known to parse, beside the value that it parsed to, and copies or replaces each part.
@@ -73,9 +93,6 @@ class Editor {
   std::string_view take_mark(char mark) { return next() == mark ? text_.substr(position_++, 1) : std::string_view(); }
 
   void edit_value(const Json& old, const Json& wanted) {
-    const auto holds_objects = [](const Json& json) {
-      return json.is_array() && !json.as_array().empty() && json.as_array()[0].is_object();
-    };
     if (old.is_object() && wanted.is_object()) return edit_object(old.as_object(), wanted.as_object());
     if (holds_objects(old) && holds_objects(wanted) && old.as_array().size() == wanted.as_array().size()) {
       return edit_list(old.as_array(), wanted.as_array());
@@ -139,7 +156,7 @@ class Editor {
     std::string added;
     for (const auto& [key, value] : wanted) {
       if (!unwritten.contains(key)) continue;
-      added += fmt::format("{}{}: {}", any_kept ? "," + separator : "", Json(key).dump(), value.dump());
+      added += fmt::format("{}{}: {}", any_kept ? "," + separator : "", Json(key).dump(), lay_out(value, separator));
       any_kept = true;
     }
     out_.insert(end_of_members, added);

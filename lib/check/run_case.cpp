@@ -79,7 +79,7 @@ std::string place_of_step(const Model& model, size_t step) {
 
 void run_steps(const std::shared_ptr<const Model>& model, const std::string& device,
                const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings,
-               const std::function<void(size_t step, const Expectation&, StepOutcome)>& judge) {
+               const std::function<void(size_t step, const Expectation&, const StepOutcome&)>& judge) {
   devices->set_default_vulkan(kind_of_device(device) == "vulkan" ? device : "vulkan:0");
   SessionOptions options = settings.session_options(*model);
   options.device = device;
@@ -96,7 +96,7 @@ void run_steps(const std::shared_ptr<const Model>& model, const std::string& dev
       } catch (...) {
         outcome.error = without_path(current_error(), *model);
       }
-      judge(i, expectation, std::move(outcome));
+      judge(i, expectation, outcome);
     });
   }
 }

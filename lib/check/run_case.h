@@ -42,7 +42,7 @@ std::optional<std::string> reason_to_skip(const Model& model, const std::string&
 // Hands each step's outcome to `judge`, and stops if that throws. Errors name the step.
 void run_steps(const std::shared_ptr<const Model>& model, const std::string& device,
                const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings,
-               const std::function<void(size_t step, const Expectation&, StepOutcome)>& judge);
+               const std::function<void(size_t step, const Expectation&, const StepOutcome&)>& judge);
 
 // "step 2 (line 14)", counting from 0 as --out does.
 std::string place_of_step(const Model& model, size_t step);

@@ -208,8 +208,10 @@ class Update(CommandTest):
         budgets = f'"uploads": {{"max": 0}}, "downloads": {{"max": 0}}, "arena_bytes": {{"max": {arena}}}'
         first = before.replace('[0, 0, 0], "gone": 1', '{"shape": [3], "data": [-1, -2, "nan"]}')
         head, tail = first.replace('"launches": 7', f'"launches": 1, {budgets}').split(" // Last.")
-        self.assertTrue(after.startswith(head + ',\r\n      "expect": {"outputs": {"y": {"shape": [3]'), after)
-        self.assertTrue(after.endswith("}}} // Last." + tail), after)
+        self.assertTrue(
+            after.startswith(head + ',\r\n      "expect": {\r\n        "outputs": {"y": {"shape": [3]'), after
+        )
+        self.assertTrue(after.endswith("}\r\n      } // Last." + tail), after)
         self.assertEqual(path.stat().st_mode & 0o777, 0o640)
         self.assertNotIn("updated", self.gradc("test", "case.json", "--update").stdout)
         self.assertEqual(self.read("case.json"), after)
@@ -228,6 +230,9 @@ class Update(CommandTest):
         self.assertIn("gradient 'w'", self.gradc("test", ".", *CPU, "--seed", 1, status=1).stdout)
         self.gradc("test", ".", *CPU, "--seed", 1, "--update")
         self.gradc("test", ".", *CPU, status=1)
+        self.gradc("test", ".", "--device", "vulkan", "--update")
+        stats = json.loads(self.read("case.json"))["steps"][0]["expect"]["stats"]
+        self.assertEqual(stats["uploads"], {"max": 1, "devices": ["cpu", "vulkan"]})
 
     def test_the_users_files_are_not_lost(self):
         self.gradc("run", self.write("g.json", constants(y={"data": [5]})), *CPU, "--out", "theirs.npz")
