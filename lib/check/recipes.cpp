@@ -181,6 +181,56 @@ Made norm(GraphMaker& maker, Name op, const Made& x) {
   return maker.node(op, {x.name, maybe_like(maker, x, width), maybe_like(maker, x, width)}, eps);
 }
 
+Made channel_norm(GraphMaker& maker, Name op, const Made& x) {
+  const Shape channels = {x.shape()[1]};
+  Json::Array args = {x.name};
+  Json::Object attributes = {{"eps", 0.01}};
+  if (op == "group_norm") {
+    attributes.emplace_back("groups", std::gcd(channels[0], maker.dice.between(1, 6)));
+  } else if (maker.dice.one_in(2)) {
+    args.resize(3);
+  } else {
+    args.push_back(like(maker, x, channels));
+    args.emplace_back(positive_unary(maker, "sqrt", maker.operand(x.dtype(), channels)).name);
+  }
+  args.push_back(maybe_like(maker, x, channels));
+  args.push_back(maybe_like(maker, x, channels));
+  return maker.node(op, args, attributes);
+}
+
+Made rope(GraphMaker& maker, Name op, const Made& x) {
+  const Made even = x.shape().back() % 2 == 0 ? x : maker.node("concat", {x.name, x.name}, {{"axis", -1}});
+  const int64_t axis = maker.dice.between(0, x.rank() - 2);
+  Shape positions = {x.shape()[axis]};
+  if (axis > 0 && maker.dice.one_in(2)) positions.insert(positions.begin(), x.shape()[0]);
+  return maker.node(op, {even.name, maker.dice.one_in(2) ? Json() : maker.indices(positions, 0, 20).name},
+                    {{"axis", axis}, {"interleaved", maker.dice.one_in(2)}});
+}
+
+Made one_hot(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t classes = x.shape().back();
+  const Made hot = maker.node(op, {maker.indices(leading(x, 1), 0, classes).name},
+                              {{"classes", classes}, {"dtype", name_of(x.dtype())}});
+  return maker.node("mul", {x.name, hot.name});
+}
+
+Made recurrent(GraphMaker& maker, Name op, const Made& x) {
+  const bool batch_first = maker.dice.one_in(2);
+  const int64_t width = maker.dice.between(1, 5);
+  const int64_t gates = (op == "lstm" ? 4 : 3) * width;
+  const Shape state = {x.shape()[batch_first ? 0 : 1], width};
+  // A few steps show every path, and each further one is more kernels to compile.
+  const Made steps = maker.node("slice", {x.name}, {{"axis", batch_first ? 1 : 0}, {"stop", 3}});
+  Json::Array args = {steps.name,
+                      like(maker, x, {gates, x.shape()[2]}),
+                      like(maker, x, {gates, width}),
+                      maybe_like(maker, x, {gates}),
+                      maybe_like(maker, x, {gates}),
+                      maybe_like(maker, x, state)};
+  if (op == "lstm") args.push_back(maybe_like(maker, x, state));
+  return maker.node(op, args, {{"batch_first", batch_first}, {"reverse", maker.dice.one_in(2)}});
+}
+
 Made attention(GraphMaker& maker, Name op, const Made& q) {
   const int64_t queries = q.shape()[q.rank() - 2];
   const int64_t depth = q.shape().back();
@@ -216,7 +266,7 @@ const std::vector<Recipe>& recipes() {
   static const std::vector<Recipe> table = [] {
     const std::vector<Recipe> groups = {
         {"neg abs sign square exp expm1 sin cos tanh erf floor ceil round not stop_gradient cast clamp", 0, 5, unary},
-        {"relu sigmoid silu softplus gelu leaky_relu elu", 0, 5, unary},
+        {"relu sigmoid silu softplus gelu leaky_relu elu dropout", 0, 5, unary},
         {"sqrt rsqrt reciprocal log log1p", 0, 5, positive_unary},
         {"add sub mul div pow maximum minimum eq ne lt le gt ge and or where", 0, 5, binary},
         {"sum mean max min prod logsumexp var", 0, 5, reduction},
@@ -233,7 +283,11 @@ const std::vector<Recipe>& recipes() {
         {"conv2d conv_transpose2d", 4, 4, convolution},
         {"max_pool2d avg_pool2d", 3, 4, pooling},
         {"layer_norm rms_norm norm_back", 1, 4, norm},
+        {"batch_norm group_norm", 2, 4, channel_norm},
         {"attention", 2, 4, attention},
+        {"rope", 2, 4, rope},
+        {"one_hot", 1, 3, one_hot},
+        {"lstm gru", 3, 3, recurrent},
         {"mse cross_entropy bce_with_logits", 1, 3, loss},
         {"grad", 0, 5, gradient},
     };

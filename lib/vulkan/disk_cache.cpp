@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
+#include "support/fingerprint.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -18,12 +19,6 @@ std::string header_of(std::string_view key, std::string_view value) {
 }
 
 }  // namespace
-
-uint64_t fingerprint(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a.
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  return hash;
-}
 
 std::filesystem::path DiskCache::default_folder() {
   // The XDG specification says to ignore a relative path.

@@ -10,8 +10,6 @@
 
 namespace gradc::vulkan {
 
-uint64_t fingerprint(std::string_view bytes);
-
 class DiskCache {
  public:
   // $XDG_CACHE_HOME/gradc/shaders or ~/.cache/gradc/shaders. Empty, which turns the cache off, where neither is set.

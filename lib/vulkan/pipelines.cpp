@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "support/error.h"
+#include "support/fingerprint.h"
 #include "vulkan/codegen/shader_library.h"
 #include "vulkan/spirv.h"
 

@@ -85,6 +85,41 @@ def cross_entropy(logits: Tensor, labels: Tensor, **options: Any) -> Tensor:
     return functional.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1).long(), **options)
 
 
+def batch_norm(
+    x: Tensor, mean: Tensor | None = None, var: Tensor | None = None, *affine: Tensor | None, **options: Any
+) -> Tensor:
+    return functional.batch_norm(x, mean, var, *affine, **({"training": mean is None} | options))
+
+
+def rope(
+    x: Tensor, positions: Tensor | None = None, base: float = 10000, axis: int = -2, interleaved: bool = False
+) -> Tensor:
+    """PyTorch has no such function: this multiplies each pair, as a complex number, by a phase."""
+    x = x.movedim(axis, -2)
+    positions = torch.arange(x.shape[-2]) if positions is None else positions
+    if positions.ndim == 2:
+        positions = positions.reshape(len(x), *[1] * (x.ndim - 3), -1)
+    angles = positions[..., None] * base ** -(torch.arange(0, x.shape[-1], 2, dtype=torch.float64) / x.shape[-1])
+    real, imaginary = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    turned = torch.complex(real.double(), imaginary.double()) * torch.exp(1j * angles)
+    return torch.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2).to(x.dtype).movedim(-2, axis)
+
+
+def recurrent(layer: Callable[..., Any], states: int) -> Op:
+    def run(
+        x: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Tensor | None, batch_first: bool = True, reverse: bool = False
+    ) -> Tensor:
+        time = 1 if batch_first else 0
+        b_ih, b_hh, *first = (*rest, *[None] * (2 + states - len(rest)))
+        weights = [w_ih, w_hh, *(x.new_zeros(len(w_ih)) if b is None else b for b in (b_ih, b_hh))]
+        start = [(x.new_zeros(x.shape[1 - time], w_hh.shape[1]) if h is None else h)[None] for h in first]
+        ordered = x.flip(time) if reverse else x
+        y: Tensor = layer(ordered, start if states > 1 else start[0], weights, True, 1, 0, True, False, batch_first)[0]
+        return y.flip(time) if reverse else y
+
+    return run
+
+
 def named(module: Any, names: str) -> dict[str, Op]:
     return {name: getattr(module, name) for name in names.split()}
 
@@ -131,7 +166,14 @@ OPS: dict[str, Op] = {
     "layer_norm": lambda x, w=None, b=None, eps=1e-5: functional.layer_norm(x, x.shape[-1:], w, b, eps),
     "rms_norm": lambda x, w=None, eps=1e-5: functional.rms_norm(x, x.shape[-1:], w, eps),
     "norm_back": norm_back,
+    "batch_norm": batch_norm,
+    "group_norm": lambda x, w=None, b=None, *, groups, eps=1e-5: functional.group_norm(x, groups, w, b, eps),
     "attention": attention,
+    "rope": rope,
+    "one_hot": lambda indices, classes, dtype="i64": functional.one_hot(indices.long(), classes).to(DTYPES[dtype]),
+    "lstm": recurrent(torch.lstm, 2),
+    "gru": recurrent(torch.gru, 1),
+    "dropout": lambda x, p=0.5: functional.dropout(x, p, training=False),
     "mse": functional.mse_loss,
     "cross_entropy": cross_entropy,
     "bce_with_logits": functional.binary_cross_entropy_with_logits,
