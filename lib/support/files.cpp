@@ -1,7 +1,6 @@
 #include "support/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/mapped_pages.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -107,9 +107,9 @@ FileBytes map_file(const fs::path& path) {
       return collect_bytes(size, kMaxStreamBytes, [&](std::span<std::byte> target) { return file.read(target); });
     });
   }
-  void* memory = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (memory == MAP_FAILED) fail_on("map", path, errno);
-  return {{static_cast<std::byte*>(memory), [size](std::byte* start) { ::munmap(start, size); }}, size};
+  std::shared_ptr<std::byte> pages = map_pages(file.number(), size);
+  if (!pages) fail_on("map", path, errno);
+  return {std::move(pages), size};
 }
 
 void make_folders(const fs::path& path) {
