@@ -7,7 +7,7 @@
 
 #include "compiler/compile.h"
 #include "graph/model.h"
-#include "runtime/optimizer.h"
+#include "runtime/update.h"
 
 namespace gradc {
 
@@ -19,6 +19,7 @@ struct Call {
   std::optional<bool> training{};  // By default, whether the step has an update.
   bool eager = false;
   CompileOptions options{};
+  bool advances_state = true;  // False leaves state as it is, as an evaluation should.
   bool operator==(const Call&) const = default;
 };
 
@@ -55,6 +56,9 @@ struct CallResult {
   NamedTensors outputs;
   NamedTensors gradients;
   Stats stats;
+  // The update found a loss or gradient that is not finite, and skipped. No param or state changed, and there are no
+  // results.
+  bool skipped = false;
 
   // The outputs, then the gradients as "grad.NAME": the keys of an --out file.
   NamedTensors tensors() const;

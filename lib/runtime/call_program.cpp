@@ -3,35 +3,16 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "autodiff/gradients.h"
 #include "formats/tensor_file.h"
 #include "graph/views.h"
 #include "ops/elaborate.h"
 #include "reference/interpreter.h"
+#include "runtime/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {
 namespace {
-
-std::vector<std::string> output_names(const Model& model, const Call& call) {
-  std::vector<std::string> names;
-  std::unordered_set<std::string> seen;
-  const auto add = [&](const std::string& name) {
-    if (seen.insert(name).second) names.push_back(name);
-  };
-  const auto add_all = [&] {
-    for (const TensorDecl& tensor : model.tensors) add(tensor.name);
-    for (const NodeDecl& node : model.nodes) {
-      add(node.name);
-      std::ranges::for_each(node.results, add);
-    }
-  };
-  for (const auto* list : {call.outputs ? &*call.outputs : &model.outputs, &call.dumps}) {
-    for (const std::string& name : *list) name == "all" ? add_all() : add(name);
-  }
-  return names;
-}
 
 class CallBuilder : public Environment, public UpdateBuilder {
  public:
@@ -47,10 +28,11 @@ class CallBuilder : public Environment, public UpdateBuilder {
         elaborator_(model, graph_, *this) {}
 
   CallProgram build() && {
-    wiring_.outputs = output_names(model_, call_);
+    wiring_.outputs = requested_outputs(model_, call_);
     for (const Value output : elaborator_.values(wiring_.outputs)) program_.outputs.push_back(output.id());
-    advance_state();
-    const std::vector<Trained> trained = call_.grad || update_ ? differentiate() : std::vector<Trained>{};
+    if (call_.advances_state) advance_state();
+    const Value loss = call_.grad || update_ ? checked_loss() : Value();
+    const std::vector<Trained> trained = loss ? with_gradients(loss) : std::vector<Trained>{};
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
       graph_.origin = {trained[i].param.node().origin.source, Phase::Backward};
       wiring_.gradients.push_back(trained[i].name);
@@ -59,7 +41,7 @@ class CallBuilder : public Environment, public UpdateBuilder {
     program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
     graph_.origin = {.phase = Phase::Update};
     if (counter_) commit(counter_, counter_ + 1);
-    if (update_) build_update(*update_, trained, *this);
+    if (update_) build_update(*update_, loss, trained, *this);
     return {std::move(program_), std::move(wiring_)};
   }
 
@@ -129,11 +111,11 @@ class CallBuilder : public Environment, public UpdateBuilder {
     printed_.push_back(x.id());
   }
 
-  Value setting(size_t index, DType dtype) override {
-    const auto count = std::ssize(update_.value_or(Update{}).settings());
-    const size_t variable = variables_.hidden(fmt::format("settings/{}/{}", name_of(dtype), count), dtype, {count});
+  Value setting(Setting which, DType dtype) override {
+    const auto count = static_cast<int64_t>(Setting::Count);
+    const size_t variable = variables_.hidden(fmt::format("{}{}", kSettingsPrefix, name_of(dtype)), dtype, {count});
     if (std::ranges::find(wiring_.settings, variable) == wiring_.settings.end()) wiring_.settings.push_back(variable);
-    return reshape(slice(slot_for(variable), 0, static_cast<int64_t>(index), 1), {});
+    return reshape(slice(slot_for(variable), 0, static_cast<int64_t>(which), 1), {});
   }
 
   Value hidden_state(const std::string& name, DType dtype, const Shape& shape) override {
@@ -142,6 +124,13 @@ class CallBuilder : public Environment, public UpdateBuilder {
 
   void commit(Value tensor, Value next) override {
     program_.commits.push_back({tensor.node().as<prim::Input>()->slot, convert(next, tensor.dtype()).id()});
+  }
+
+  // The session knows this check from a user's by its phase.
+  void cancel_if(Value condition) override {
+    const Value index = convert(condition, DType::I32);
+    graph_.origin = {.phase = Phase::Update};
+    program_.outputs.push_back(make_node(prim::CheckIndex{1}, {index}, DType::I32, {}).id());
   }
 
   void advance_state() {
@@ -157,22 +146,22 @@ class CallBuilder : public Environment, public UpdateBuilder {
     }
   }
 
-  std::vector<Trained> differentiate() {
+  Value checked_loss() {
     if (!model_.loss) fail("the graph has no loss to differentiate: name a one-element value under \"loss\"");
     const Value loss = elaborator_.value(*model_.loss);
     if (loss.size() != 1 || !is_float(loss.dtype())) {
       fail("the loss {} is {}, but must be floating-point with one element", in_quotes(*model_.loss), loss.type());
     }
+    return loss;
+  }
+
+  std::vector<Trained> with_gradients(Value loss) {
     std::vector<Trained> trained;
-    std::vector<Value> params;
     for (const TensorDecl& declared : model_.tensors) {
       if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
-      params.push_back(elaborator_.value(declared.name));
-      trained.push_back({declared.name, params.back(), {}});
+      trained.push_back({declared.name, elaborator_.value(declared.name), {}});
     }
-    graph_.origin = {loss.node().origin.source, Phase::Backward};
-    const std::vector<Value> slopes = gradients(loss, number_like(loss, 1), params, false);
-    for (size_t i = 0; i < trained.size(); ++i) trained[i].gradient = slopes[i];
+    differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);
     return trained;
   }
 
@@ -193,6 +182,25 @@ class CallBuilder : public Environment, public UpdateBuilder {
 };
 
 }  // namespace
+
+std::vector<std::string> requested_outputs(const Model& model, const Call& call) {
+  std::vector<std::string> names;
+  std::unordered_set<std::string> seen;
+  const auto add = [&](const std::string& name) {
+    if (seen.insert(name).second) names.push_back(name);
+  };
+  const auto add_all = [&] {
+    for (const TensorDecl& tensor : model.tensors) add(tensor.name);
+    for (const NodeDecl& node : model.nodes) {
+      add(node.name);
+      std::ranges::for_each(node.results, add);
+    }
+  };
+  for (const auto* list : {call.outputs ? &*call.outputs : &model.outputs, &call.dumps}) {
+    for (const std::string& name : *list) name == "all" ? add_all() : add(name);
+  }
+  return names;
+}
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
                        const Target& target, uint64_t seed) {

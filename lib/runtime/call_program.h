@@ -9,11 +9,14 @@
 
 namespace gradc {
 
+// Starts the names of the hidden variables that each call fills anew.
+constexpr std::string_view kSettingsPrefix = "settings/";
+
 // How a program's slots and outputs relate to the session.
 struct Wiring {
   std::vector<size_t> variables;  // For each slot.
   std::vector<size_t> settings;   // The variables that hold the update's settings.
-  // The program's outputs are these three lists, in order.
+  // The program's outputs are these three lists, in order, and then the check of an update that may be skipped.
   std::vector<std::string> outputs;
   std::vector<std::string> gradients;
   std::vector<std::string> prints;
@@ -25,6 +28,9 @@ struct CallProgram {
   Program program;
   Wiring wiring;
 };
+
+// The call's outputs and dumps, each once.
+std::vector<std::string> requested_outputs(const Model& model, const Call& call);
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
                        const Target& target, uint64_t seed);

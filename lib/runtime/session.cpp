@@ -226,7 +226,9 @@ CallResult Session::run(const Step& step, const Observer& observer, const State*
   if (options_.trace) trace(*recorded, step);
 
   RunResult ran = executable.run({copies_, uploads_, step.download, step.call.eager, observer ? &observer : nullptr});
-  if (ran.failed_check) {
+  const bool skipped =
+      ran.failed_check && executable.plan().program.graph[*ran.failed_check].origin.phase == Phase::Update;
+  if (ran.failed_check && !skipped) {
     for (const Backup& backup : backups_) {
       Tensor bytes(DType::U8, {backup.original->bytes});
       device().read({backup.copy.get()}, bytes.mutable_bytes());
@@ -247,12 +249,12 @@ CallResult Session::run(const Step& step, const Observer& observer, const State*
     recordings.push_back(recorded);
   }
 
-  CallResult result{device().info().id, {}, {}, stats_since(counters, device().counters())};
+  CallResult result{device().info().id, {}, {}, stats_since(counters, device().counters()), skipped};
   result.stats.recorded = is_new && !step.call.eager ? 1 : 0;
   result.stats.recordings = std::ssize(recordings);
   result.stats.arena_bytes = executable.plan().arena_bytes();
   result.stats.unplanned_bytes = executable.plan().unplanned_bytes;
-  if (!step.download) return result;
+  if (!step.download || skipped) return result;
   auto next = ran.outputs.begin();
   for (const std::string& name : recorded->wiring.outputs) result.outputs.emplace_back(name, std::move(*next++));
   for (const std::string& name : recorded->wiring.gradients) result.gradients.emplace_back(name, std::move(*next++));

@@ -154,9 +154,9 @@ Json stats_json(const Stats& stats) {
 }
 
 std::string result_json(const CallResult& result, bool with_data) {
-  return fmt::format(R"({{"device": "{}", "outputs": {}, "gradients": {}, "stats": {}}})", result.device,
+  return fmt::format(R"({{"device": "{}", "outputs": {}, "gradients": {}, "stats": {}{}}})", result.device,
                      tensors_json(result.outputs, with_data), tensors_json(result.gradients, with_data),
-                     stats_json(result.stats).dump()) +
+                     stats_json(result.stats).dump(), result.skipped ? R"(, "skipped": true)" : "") +
          "\n";
 }
 
