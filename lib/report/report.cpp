@@ -88,7 +88,7 @@ Json values_json(const Plan& plan) {
   return values;
 }
 
-Json findings_json(const Findings& findings) {
+Json findings_json(const ReportedDiff& findings) {
   Json::Array errors;
   for (const ReportedError& error : findings.errors) {
     // JSON has no infinity, and the page's scale ends long before this.
@@ -126,7 +126,7 @@ std::string fill_page(const std::map<std::string_view, std::string>& fields) {
 
 }  // namespace
 
-std::string format_report(Session& session, const Step& step, const std::optional<Findings>& findings) {
+std::string format_report(Session& session, const Step& step, const std::optional<ReportedDiff>& findings) {
   const DeviceInfo& device = session.device().info();
   if (session.device().target().interprets_graph) fail("--report shows kernels, and {} has none", device.id);
   std::string note = step.call.eager ? "Not timed: an eager call leaves no recording." : "";

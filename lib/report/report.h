@@ -18,7 +18,7 @@ struct ReportedError {
   std::string detail;
 };
 
-struct Findings {
+struct ReportedDiff {
   bool passed = true;
   std::string text{};  // As the command prints it.
   std::vector<ReportedError> errors{};
@@ -27,6 +27,7 @@ struct Findings {
 
 // Makes the step's call, to time its kernels and show their sources. If the call is refused, as for an input with no
 // value, the page says so and shows the plan alone. The kernels in `findings` are those of this session and step.
-std::string format_report(Session& session, const Step& step, const std::optional<Findings>& findings = std::nullopt);
+std::string format_report(Session& session, const Step& step,
+                          const std::optional<ReportedDiff>& findings = std::nullopt);
 
 }  // namespace gradc
