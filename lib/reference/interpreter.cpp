@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
+#include "graph/evaluate.h"
 #include "reference/attention.h"
 #include "reference/scalar.h"
 #include "support/error.h"
@@ -195,41 +195,15 @@ Array evaluate_node(const Node& node, const std::vector<Array>& args) {
 }
 
 Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given) {
-  struct Entry {
-    std::optional<Array> value;
-    int uses = 0;
-  };
-  std::unordered_map<NodeId, Entry> entries;
-  std::vector<NodeId> order;
-  for (std::vector<NodeId> pending = wanted; !pending.empty();) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    Entry& entry = entries[id];
-    if (entry.uses++ > 0) continue;
-    entry.value = given(id);
-    if (entry.value) continue;
-    order.push_back(id);
-    std::ranges::copy(data_args(graph[id]), std::back_inserter(pending));
-  }
-  std::ranges::sort(order);
-
-  const auto use = [&](NodeId id) {
-    Entry& entry = entries[id];
-    Array value = entry.value.value_or(Array{});
-    if (--entry.uses == 0) entry.value.reset();
-    return value;
-  };
-  Evaluation evaluation{{}, std::nullopt, std::ssize(order)};
-  for (const NodeId id : order) {
-    std::vector<Array> args;
-    std::ranges::transform(data_args(graph[id]), std::back_inserter(args), use);
+  Evaluation evaluation;
+  evaluation.values = evaluate_in_order<Array>(graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
     Array value = evaluate_node(graph[id], args);
+    ++evaluation.nodes;
     if (const auto* check = graph[id].as<prim::CheckIndex>(); check != nullptr && !evaluation.failed_check) {
       if (differ(value, args[0]) || (check->limit == 0 && value.size() > 0)) evaluation.failed_check = id;
     }
-    entries[id].value = std::move(value);
-  }
-  std::ranges::transform(wanted, std::back_inserter(evaluation.values), use);
+    return value;
+  });
   return evaluation;
 }
 

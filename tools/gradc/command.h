@@ -38,6 +38,9 @@ class Command {
 std::vector<std::unique_ptr<Command>> all_commands();
 
 std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> diff_command();
+std::unique_ptr<Command> gradcheck_command();
+std::unique_ptr<Command> shrink_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> test_command();
 std::unique_ptr<Command> bench_command();

@@ -13,6 +13,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   std::vector<std::unique_ptr<Command>> commands;
   for (const auto make : {
            run_command,
+           diff_command,
            plan_command,
            test_command,
            bench_command,

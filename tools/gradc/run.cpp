@@ -1,6 +1,7 @@
 // gradc run
 #include <algorithm>
 
+#include "check/non_finite.h"
 #include "formats/step_lines.h"
 #include "formats/tensor_file.h"
 #include "graph_flags.h"
@@ -25,6 +26,7 @@ class Run : public Command {
   std::vector<Flag> flags() override {
     return graph_.flags({{"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
                          {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
+                         {"--check-finite", &check_finite_, "", "Fail at the first node to produce NaN or infinity"},
                          {"--profile", &profile_, "FILE", "Write a Chrome trace of the last call's kernels"}});
   }
 
@@ -40,7 +42,7 @@ class Run : public Command {
  private:
   ExitStatus make_calls(Session& session, const Call& call) const {
     if (steps_.empty()) {
-      show(session.call({.call = call}), out_);
+      show(call_once(session, {.call = call}), out_);
       return ExitStatus::Success;
     }
     ExitStatus worst = ExitStatus::Success;
@@ -56,9 +58,13 @@ class Run : public Command {
     return worst;
   }
 
+  CallResult call_once(Session& session, const Step& step) const {
+    return check_finite_ ? call_checking_finite(session, step) : session.call(step);
+  }
+
   void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {
     const CallResult result =
-        within(lines.place(), [&] { return session.call(parse_step(lines.json(), lines.folder(), call)); });
+        within(lines.place(), [&] { return call_once(session, parse_step(lines.json(), lines.folder(), call)); });
     if (!graph_.json) write_output(styled(Style::Dim, fmt::format("call {}", number)) + "\n");
     show(result, out_.empty() ? "" : path_for_call(number));
   }
@@ -83,6 +89,7 @@ class Run : public Command {
   GraphFlags graph_;
   std::string steps_;
   std::string out_;
+  bool check_finite_ = false;
   std::string profile_;
 };
 

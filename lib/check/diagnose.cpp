@@ -1,0 +1,189 @@
+#include "check/diagnose.h"
+
+#include <cmath>
+#include <string_view>
+
+#include "check/compare.h"
+#include "compiler/rewrite.h"
+#include "graph/evaluate.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+using reference::Array;
+
+// In elements over all nodes: about a second of the reference's time.
+constexpr int64_t kLargestWholeCheck = int64_t{1} << 23;
+
+std::shared_ptr<Device> device_of(const Trial& trial) { return trial.devices->get(trial.session.device); }
+
+bool is_reference(const Device& device) { return device.target().interprets_graph; }
+
+std::string overwriter_of(BufferId buffer, const Trial& trial, size_t call) {
+  std::string culprit;
+  Tensor held;
+  Runner(trial).run(call, [&](Executable& executable, size_t next_kernel) {
+    const Plan& plan = executable.plan();
+    const bool is_born =
+        plan.buffers[buffer].home != Buffer::Home::Arena || next_kernel > plan.buffers[buffer].first_use;
+    if (!culprit.empty() || !is_born) return;
+    const Tensor before = std::exchange(held, executable.read(buffer));
+    if (next_kernel == 0 || held.same_bits(before)) return;
+    const Kernel& kernel = plan.kernels[next_kernel - 1];
+    if (std::ranges::binary_search(buffers_written(kernel), buffer)) return;
+    const Graph& graph = plan.program.graph;
+    culprit = fmt::format(", by {} in kernel {}", graph.describe(graph[kernel.nodes.back()].origin), next_kernel - 1);
+  });
+  return culprit;
+}
+
+// Launches the plan's beginnings itself, which is harmless as long as it stops short of the commits.
+std::optional<Fault> first_unsteady_kernel(Executable& executable, int tries) {
+  const Plan& plan = executable.plan();
+  const auto work = static_cast<size_t>(std::ranges::count(plan.kernels, false, &Kernel::is_commit));
+  const auto digest = [&](BufferId buffer) {
+    const Tensor value = executable.read(buffer);
+    return std::hash<std::string_view>{}({reinterpret_cast<const char*>(value.bytes().data()), value.bytes().size()});
+  };
+  std::map<BufferId, std::pair<size_t, size_t>> serial;  // The last kernel to write each, and what it left.
+  for (size_t kernel = 0; kernel < work; ++kernel) {
+    executable.recording().launch({.first_kernel = kernel, .end_kernel = kernel + 1});
+    for (const BufferId buffer : buffers_written(plan.kernels[kernel])) serial[buffer] = {kernel, digest(buffer)};
+  }
+  std::optional<Fault> fault;
+  const auto is_steady = [&](size_t end) {
+    for (int attempt = 0; attempt < tries; ++attempt) {
+      executable.recording().launch({.end_kernel = end});
+      for (const auto& [buffer, left] : serial) {
+        if (left.first >= end || plan.buffers[buffer].last_use < end || digest(buffer) == left.second) continue;
+        fault = fault_at(Fault::Kind::Unsteady, plan, plan.buffers[buffer].node, left.first,
+                         "is the first whose bits change between runs of the same call");
+        return false;
+      }
+    }
+    return true;
+  };
+  if (is_steady(work)) return std::nullopt;
+  for (size_t steady = 0, unsteady = work; steady + 1 < unsteady;) {
+    const size_t middle = (steady + unsteady) / 2;
+    (is_steady(middle) ? steady : unsteady) = middle;
+  }
+  return fault;
+}
+
+// The program's results in f64, but with `narrowed` rounded to its dtype where that overflows.
+std::vector<Array> results_with(const Findings& findings, NodeId narrowed) {
+  const Program& program = findings.plan.program;
+  const auto compute = [&](NodeId id, const std::vector<Array>& args) {
+    Array value = reference::evaluate_node(program.graph[id], args);
+    if (id != narrowed) return value;
+    Array stored(value.rounded());
+    for (int64_t i = 0; i < value.size(); ++i) {
+      if (std::isfinite(stored[i].real)) stored[i] = value[i];
+    }
+    stored.further_results = value.further_results;
+    return stored;
+  };
+  return evaluate_in_order<Array>(program.graph, results_of(program), given_by(findings.slots), compute);
+}
+
+bool agree(const Array& got, const Array& want) {
+  const Tensor wanted = want.rounded();
+  return compare_tensors(got.rounded(), wanted, scaled_tolerance(want.dtype(), wanted)).passed();
+}
+
+}  // namespace
+
+Fault pin_down(Findings& findings, const Trial& trial, size_t call, const std::shared_ptr<Device>& other) {
+  if (!findings.suspect) {
+    Fault fault = findings.fault.value_or(Fault{});
+    if (findings.overwritten >= 0) fault.detail += overwriter_of(findings.overwritten, trial, call);
+    return fault;
+  }
+  Suspect& suspect = *findings.suspect;
+  narrow_down(suspect, device_of(trial), findings.plan, trial.steps[call].call.options);
+  Fault fault = fault_at(Fault::Kind::WrongKernel, findings.plan, suspect.node, suspect.kernel,
+                         "is the first to go wrong: the error is made here, from good inputs");
+  if (!is_reference(*other)) {
+    suspect.element.other =
+        element_on(other, findings.plan.program.graph, suspect.node, suspect.inputs, suspect.element.position);
+  }
+  fault.element = suspect.element;
+  return fault;
+}
+
+Fault find_unsteady(const Trial& trial, size_t call, int tries) {
+  std::optional<Fault> fault;
+  Runner(trial).run(call, [&](Executable& executable, size_t next_kernel) {
+    if (next_kernel == 0 && !is_reference(executable.device())) fault = first_unsteady_kernel(executable, tries);
+  });
+  return fault.value_or(
+      Fault{.kind = Fault::Kind::Unsteady, .detail = "the same call gives other bits on another run"});
+}
+
+std::optional<Fault> find_overflow(const Findings& findings, const Trial& trial, const std::shared_ptr<Device>& other) {
+  if (findings.overflows.empty()) return std::nullopt;
+  const Graph& graph = findings.plan.program.graph;
+  const std::vector<Array> exact = results_with(findings, kNoNode);
+  for (const auto& [overflow, kernel] : findings.overflows) {
+    if (std::ranges::equal(results_with(findings, overflow.node), exact, agree)) continue;
+    const Node& node = graph[overflow.node];
+    Fault fault = fault_at(Fault::Kind::Overflow, findings.plan, overflow.node, kernel,
+                           fmt::format("overflows {}, and that changes the results", name_of(node.dtype)));
+    const Shape position = unravel_index(overflow.index, node.shape);
+    const Scalar value = Scalar::of_real(overflow.value);
+    const auto on = [&, id = overflow.node](const std::shared_ptr<Device>& device) {
+      return is_reference(*device) ? std::nullopt : element_on(device, graph, id, findings.slots, position);
+    };
+    fault.element = {.dtype = node.dtype,
+                     .position = position,
+                     .got = on(device_of(trial)).value_or(value.cast_to(node.dtype)),
+                     .reference = value,
+                     .other = on(other),
+                     .count = node.size()};
+    return fault;
+  }
+  return std::nullopt;
+}
+
+std::optional<Fault> find_miscompiled(const Findings& findings, const Outcome& outcome, const Trial& trial,
+                                      Session& session, size_t call) {
+  const Program& compiled = findings.plan.program;
+  // An attention kernel does not round as its decomposition would.
+  if (any_node(compiled.graph, [](const Node& node) { return node.is<prim::Attention>(); })) return std::nullopt;
+  const Step& step = trial.steps[call];
+  const Plan built{build_call(*trial.model, session.variables(), step.call, step.update, {.interprets_graph = true},
+                              trial.session.seed)
+                       .program};
+  const Graph& graph = built.program.graph;
+  std::map<size_t, Tensor> slots;
+  for (const auto& [id, value] : findings.slots) slots[compiled.graph[id].as<prim::Input>()->slot] = value;
+  const std::vector<bool> needed = ancestors_of(graph, built.program.outputs);
+  NodeValues inputs;
+  int64_t elements = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!needed[id]) continue;
+    elements += graph[id].size();
+    if (elements > kLargestWholeCheck) return std::nullopt;
+    const auto* input = graph[id].as<prim::Input>();
+    if (input == nullptr) continue;
+    // A slot that the compiler found no use for was never sent, and any value will do.
+    inputs[id] = slots.try_emplace(input->slot, graph[id].dtype, graph[id].shape).first->second;
+    if (inputs[id].shape() != graph[id].shape) return std::nullopt;
+  }
+  const Estimates estimates = estimate(graph, built.program.outputs, given_by(inputs), step.call.options.half_products);
+  for (size_t i = 0; i < std::min(estimates.values.size(), outcome.results.size()); ++i) {
+    const Tensor& got = outcome.results[i].second;
+    if (got.shape() != estimates.values[i].value.shape() || outcome.results[i].first.starts_with("next.")) break;
+    const std::optional<WrongElement> wrong = measure(got, estimates.values[i]).wrong;
+    if (!wrong) continue;
+    Fault fault = fault_at(Fault::Kind::Miscompiled, built, built.program.outputs[i], std::nullopt,
+                           "is wrong, though each kernel is right: the compiler changed what the graph means");
+    fault.element = wrong;
+    return fault;
+  }
+  return std::nullopt;
+}
+
+}  // namespace gradc

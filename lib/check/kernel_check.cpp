@@ -1,0 +1,103 @@
+#include "check/kernel_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "check/compare.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+// The nodes of a kernel that end a user's node, up to `last`.
+std::set<NodeId> ends_of_user_nodes(const Graph& graph, const Kernel& kernel, const NodeValues& inputs, NodeId last) {
+  std::set<NodeId> ends;
+  for (const NodeId id : kernel.nodes) {
+    if (id > last) break;
+    for (const NodeId arg : graph[id].args) {
+      const bool is_computed = !inputs.contains(arg) && !graph[arg].args.empty();
+      if (is_computed && graph[arg].origin != graph[id].origin && std::ranges::binary_search(kernel.nodes, arg)) {
+        ends.insert(arg);
+      }
+    }
+  }
+  return ends;
+}
+
+}  // namespace
+
+Deviation measure(const Tensor& got, const Estimate& estimate) {
+  const bool floats = is_float(got.dtype());
+  const auto wanted = [&](int64_t i) {
+    return floats ? Scalar::of_real(estimate.value[i].real) : Scalar::of_integer(estimate.value[i].integer);
+  };
+  std::pair<double, double> worst;  // The excess, then the error.
+  int64_t worst_index = 0;
+  int64_t failures = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double bound = estimate.bound_at(i);
+    const Scalar a = got.at(i);
+    const double b = floats ? estimate.value[i].real : static_cast<double>(estimate.value[i].integer);
+    const bool same = floats ? a.real == b || (std::isnan(a.real) && std::isnan(b)) : a.integer == wanted(i).integer;
+    if (same || bound == kUnbounded) continue;
+    const double error = std::isfinite(a.real - b) ? std::abs(a.real - b) : kUnbounded;
+    const double excess = bound > 0 ? error / bound : kUnbounded;
+    failures += excess > 1 ? 1 : 0;
+    if (std::pair(excess, error) > worst) {
+      worst = {excess, error};
+      worst_index = i;
+    }
+  }
+  if (worst.first == 0) return {};
+  const WrongElement element{.dtype = got.dtype(),
+                             .position = unravel_index(worst_index, got.shape()),
+                             .got = got.at(worst_index),
+                             .reference = wanted(worst_index),
+                             .allowed = estimate.bound_at(worst_index),
+                             .failures = failures,
+                             .count = got.size()};
+  return {element.ulps(), worst.first, failures > 0 ? std::optional(element) : std::nullopt};
+}
+
+WrongElement first_change(const Tensor& got, const Tensor& want) {
+  const Comparison comparison = compare_tensors(got, want, {});
+  // Zeros of opposite signs, and two NaNs, compare equal.
+  const int64_t index =
+      comparison.worst
+          ? comparison.worst->index
+          : (std::ranges::mismatch(got.bytes(), want.bytes()).in1 - got.bytes().begin()) / size_of(got.dtype());
+  return {.dtype = got.dtype(),
+          .position = unravel_index(index, got.shape()),
+          .got = got.at(index),
+          .reference = want.at(index),
+          .failures = std::max<int64_t>(comparison.failures, 1),
+          .count = got.size()};
+}
+
+void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const Plan& plan,
+                 const CompileOptions& options) {
+  const Graph& graph = plan.program.graph;
+  for (const NodeId id : ends_of_user_nodes(graph, plan.kernels[suspect.kernel], suspect.inputs, suspect.node)) {
+    const Tensor got = run_node(device, graph, id, suspect.inputs, options);
+    if (const auto wrong = measure(got, estimate(graph, {id}, given_by(suspect.inputs)).values[0]).wrong) {
+      suspect.node = id;
+      suspect.element = *wrong;
+      return;
+    }
+  }
+}
+
+std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
+                                 const NodeValues& inputs, const Shape& position) {
+  const std::vector<int64_t> strides = contiguous_strides(graph[node].shape);
+  try {
+    return run_node(device, graph, node, inputs, {})
+        .at(std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}));
+  } catch (const Error&) {
+    return std::nullopt;  // The kernel was made for another device, whose attention this one may lack.
+  }
+}
+
+}  // namespace gradc

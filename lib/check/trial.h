@@ -1,0 +1,46 @@
+// A series of calls on one device, which can be made again from the start: watched, or with something turned off.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/session.h"
+#include "support/error.h"
+
+namespace gradc {
+
+struct Trial {
+  std::shared_ptr<const Model> model;
+  std::shared_ptr<DevicePool> devices;
+  SessionOptions session{};
+  std::vector<Step> steps{};  // A switch of device in one only releases the recordings.
+  bool replays = true;        // False sends every tensor and records anew for each call.
+};
+
+struct Outcome {
+  // The outputs, the gradients as "grad.NAME", and as "next.NAME" the params and state that the call changed.
+  NamedTensors results{};
+  std::optional<Error> error{};  // Never a system failure, which is thrown.
+
+  bool same_bits(const Outcome& other) const;
+};
+
+class Runner {
+ public:
+  explicit Runner(const Trial& trial);  // The trial outlives the runner.
+
+  Outcome next(const Observer& observer = {});
+  // Passes over the calls before `call`. An earlier call starts the trial again, unless a replay is the same thing.
+  Outcome run(size_t call, const Observer& observer = {});
+
+  size_t next_call() const { return next_call_; }
+  Session& session() { return *session_; }
+
+ private:
+  const Trial& trial_;
+  std::unique_ptr<Session> session_;
+  size_t next_call_ = 0;
+};
+
+}  // namespace gradc

@@ -1,0 +1,54 @@
+#include "diff_flags.h"
+
+#include <algorithm>
+
+#include "formats/step_lines.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+
+std::vector<Flag> DiffFlags::flags(std::vector<Flag> own) {
+  std::vector<Flag> all = {
+      {"--devices", &devices, "A,B", "Two of cpu, ref, vulkan and vulkan:N (default cpu,vulkan)"},
+      {"--rtol", &tolerance.rtol, "X", "Relative tolerance. With a tolerance given, rounding beyond it fails"},
+      {"--atol", &tolerance.atol, "X", "Absolute tolerance (default: rtol times the tensor's root mean square)"},
+      {"--steps", &steps, "FILE", "Make a call for each JSON line; '-' reads standard input"},
+      {"--graph-steps", &graph_steps, "", "Make the calls in the graph file's own \"steps\""},
+      {"--repeat", &repeat, "N", "Make each call N times, and fail if its bits change"},
+      {"--check-finite", &check_finite, "", "Fail at the first node to produce NaN or infinity"},
+  };
+  std::ranges::move(own, std::back_inserter(all));
+  return all;
+}
+
+DiffOptions DiffFlags::options() const {
+  const size_t comma = devices.find(',');
+  if (std::ranges::count(devices, ',') != 1 || comma == 0 || comma + 1 == devices.size()) {
+    fail("--devices takes two devices, such as cpu,vulkan, not {}", in_quotes(devices));
+  }
+  if (repeat < 1) fail("--repeat takes 1 or more, not {}", repeat);
+  if (graph_steps && !steps.empty()) fail("give --steps or --graph-steps, not both");
+  tolerance.validate();
+  return {{devices.substr(0, comma), devices.substr(comma + 1)}, tolerance, repeat, check_finite};
+}
+
+void DiffFlags::for_each_step(const Model& model,
+                              const std::function<void(const Json&, const std::filesystem::path&)>& visit) const {
+  if (graph_steps) {
+    const std::string file = printable(model.path.string());
+    if (model.steps.empty()) fail("{} has no steps", file);
+    for (size_t i = 0; i < model.steps.size(); ++i) {
+      within(fmt::format("{}: step {}", file, i), [&] { visit(model.steps[i], model.path.parent_path()); });
+    }
+  } else if (steps.empty()) {
+    visit(Json::Object{}, {});
+  } else {
+    StepLines lines(steps);
+    if (!lines.next()) fail("{} has no steps", steps == "-" ? "standard input" : printable(steps));
+    do {
+      within(lines.place(), [&] { visit(lines.json(), lines.folder()); });
+    } while (lines.next());
+  }
+}
+
+}  // namespace gradc::cli

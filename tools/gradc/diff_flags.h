@@ -1,0 +1,28 @@
+// The flags that say what diff compares, which shrink shares.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "check/diff.h"
+#include "graph_flags.h"
+
+namespace gradc::cli {
+
+struct DiffFlags {
+  std::string devices = "cpu,vulkan";
+  GivenTolerance tolerance;
+  std::string steps;
+  bool graph_steps = false;
+  int repeat = 1;
+  bool check_finite = false;
+
+  std::vector<Flag> flags(std::vector<Flag> own);  // The above, and then `own`.
+
+  DiffOptions options() const;
+  // Calls `visit` with each step that the flags ask for, and the folder that its files are relative to.
+  void for_each_step(const Model& model,
+                     const std::function<void(const Json& step, const std::filesystem::path& folder)>& visit) const;
+};
+
+}  // namespace gradc::cli
