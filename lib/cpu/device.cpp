@@ -137,6 +137,7 @@ class CpuDevice final : public Device {
     info_.properties = {{"threads", fmt::format("{}", machine_.pool.threads())},
                         {"instruction set", std::string(machine_.routines.instruction_set)}};
     target_.alignment = kCacheLine;
+    target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
     // Queries fill the lanes, so one or two alone are better served by products with a vector.
     target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64 && shape.queries > 2; };
   }

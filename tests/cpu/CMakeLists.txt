@@ -1,1 +1,1 @@
-gradc_suite(cpu gradc_cpu)
+gradc_suite(cpu gradc_cpu gradc_runtime)

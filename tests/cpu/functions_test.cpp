@@ -1,4 +1,4 @@
-// The vector functions of f32 against the C library's in f64.
+// The vector functions against the C library's, in a wider type.
 #include <doctest/doctest.h>
 
 #include <bit>
@@ -29,13 +29,14 @@ double error_in_ulps(double got, double exact) {
   return std::abs(got - exact) / std::ldexp(1, std::max(std::ilogb(exact), -126) - 23);
 }
 
-Values mapped(const std::string& instruction_set, Function function, const Values& a, const Values& b = {}) {
+Values mapped(const std::string& instruction_set, Function function, const Values& a, const Values& b = {},
+              DType type = DType::F32) {
   Rig rig(instruction_set);
   BodyBuilder builder;
-  const int32_t x = builder.load(rig.access(rig.add(DType::F32, a), {1}));
-  const int32_t y = b.empty() ? -1 : builder.load(rig.access(rig.add(DType::F32, b), {1}));
-  const BufferId result = rig.add_output(DType::F32, std::ssize(a));
-  builder.store(rig.access(result, {1}), builder.convert(builder.apply(function, x, y), DType::F32));
+  const int32_t x = builder.load(rig.access(rig.add(type, a), {1}));
+  const int32_t y = b.empty() ? -1 : builder.load(rig.access(rig.add(type, b), {1}));
+  const BufferId result = rig.add_output(type, std::ssize(a));
+  builder.store(rig.access(result, {1}), builder.convert(builder.apply(function, x, y), type));
   rig.run({MapKernel{{std::ssize(a)}, builder.body}});
   return rig.read(result);
 }
@@ -70,6 +71,24 @@ TEST_CASE("functions of one float are within 3 units in the last place") {
       const std::string name(name_of(function));
       INFO(name, " at ", worst.second, " on '", instruction_set, "'");
       CHECK(worst.first <= 3);
+    }
+  }
+}
+
+TEST_CASE("exp and sigmoid of doubles are within 3 units in the last place") {
+  Values inputs = kSpecials;
+  for (const double x : Random(8).reals(5000)) inputs.push_back(760 * x * x * x);
+  for (const std::string& instruction_set : kInstructionSets) {
+    for (const Function function : {Function::Exp, Function::Sigmoid}) {
+      const Values results = mapped(instruction_set, function, inputs, {}, DType::F64);
+      int wrong = 0;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const long double x = inputs[i];
+        const auto exact = static_cast<double>(function == Function::Exp ? std::exp(x) : 1 / (1 + std::exp(-x)));
+        const double unit = std::isfinite(exact) ? std::nextafter(exact, INFINITY) - exact : 0;
+        wrong += largest_difference({results[i]}, {exact}) > 3 * unit ? 1 : 0;
+      }
+      CHECK(wrong == 0);
     }
   }
 }

@@ -17,6 +17,7 @@ void* operator new(size_t bytes) {
   ++allocations;
   return std::malloc(std::max<size_t>(bytes, 1));
 }
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return operator new(bytes); }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 

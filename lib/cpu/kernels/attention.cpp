@@ -241,8 +241,8 @@ class Forward final : public Attention {
     const int64_t visible = visible_keys(block.first + block.count);
     for (int64_t key = 0; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
-      routines_.product.softmax(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
-                                key == 0 ? 0 : kernel_.value_depth);
+      routines_.row.softmax(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
+                            key == 0 ? 0 : kernel_.value_depth);
       multiply(weighted, key != 0, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth, block.count,
                count);
     }
@@ -252,7 +252,7 @@ class Forward final : public Attention {
         log_sum_exp_of(block)[query] = sees_nothing ? INFINITY : peaks[query] + std::log(totals[query]);
       totals[query] = sees_nothing ? 0 : 1 / totals[query];
     }
-    routines_.product.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
+    routines_.row.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
     write_transposed(output_.at(block.batch, block.head).from_row(block.first), weighted, staging_, block.count,
                      kernel_.value_depth, scratch);
   }
@@ -322,8 +322,8 @@ class Backward final : public Attention {
     float* log_sum_exp = statistics_.in(scratch).floats(0);
     float* deltas = statistics_.in(scratch).floats(1);
     std::fill(std::copy_n(log_sum_exp_of(block), block.count, log_sum_exp), log_sum_exp + query_block_, INFINITY);
-    routines_.product.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
-                                  query_block_, deltas);
+    routines_.row.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
+                              query_block_, deltas);
 
     const Matrix probabilities = scores_.in(scratch);
     const Matrix score_gradients = score_gradients_.in(scratch);
@@ -332,7 +332,7 @@ class Backward final : public Attention {
       const int64_t count = std::min(key_block_, visible - key);
       const Scores scores = score(block, keys, key, count, scratch);
       multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth);
-      routines_.product.softmax_back(scores, log_sum_exp, deltas, score_gradients.floats());
+      routines_.row.softmax_back(scores, log_sum_exp, deltas, score_gradients.floats());
       multiply(value_gradients_.in(scratch).from_row(key), true, probabilities, false, gradient_rows, count,
                value_depth, block.count);
       multiply(key_gradients_.in(scratch).from_row(key), true, score_gradients, false, query_rows, count, depth,

@@ -48,7 +48,8 @@ class Contraction final : public Runner {
   }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 4> kFeeds = {"in place", "streamed", "packed", "from kept panels"};
+    constexpr std::array<std::string_view, 5> kFeeds = {"in place", "streamed", "as dot products", "packed",
+                                                        "from kept panels"};
     return fmt::format(
         "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
         plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
@@ -79,7 +80,8 @@ class Contraction final : public Runner {
     offsets_.a_depth = layout.add(plan_.depth_block * 8);
     offsets_.packed_depth = layout.add(plan_.depth_block * 8);
     offsets_.lanes = layout.add(std::max(slab_rows_, plan_.task_columns) * 8);
-    offsets_.other_lanes = layout.add(plan_.task_columns * 8);
+    offsets_.other_lanes = layout.add(kCacheLine * 8);
+    offsets_.column_offsets = layout.add(plan_.task_columns * 8);
     if (plan_.a_feed == Feed::Packed)
       offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
     if (plan_.b_feed == Feed::Packed)
@@ -156,7 +158,11 @@ class Contraction final : public Runner {
         product.c_pitch = sums.pitch / size_;
         product.upcoming = upcoming.first(upcoming.size() * part.rows / (tile.rows - slab));
         upcoming = upcoming.subspan(product.upcoming.size());
-        machine_.routines.product.multiply(plan_.type, product);
+        if (plan_.b_feed == Feed::Dotted) {
+          machine_.routines.product.multiply_rows(plan_.type, product, as<int64_t>(scratch + offsets_.column_offsets));
+        } else {
+          machine_.routines.product.multiply(plan_.type, product);
+        }
         if (is_last && plan_.splits == 1 && !output_) finish(block.batch, part, sums, scratch);
       }
     }
@@ -169,6 +175,9 @@ class Contraction final : public Runner {
     if (plan_.b_feed == Feed::Kept) {
       product.b = kept_->block(block.batch, depth, tile.column, tile.columns).data();
       product.b_panel_stride = depths * plan_.panel_width;
+    } else if (plan_.b_feed == Feed::Dotted) {
+      product.b = b.data(block.batch) + depth * size_;
+      b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.column_offsets));
     } else if (plan_.b_feed != Feed::Packed) {
       product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
       product.b_pitch = b.depth.stride();
@@ -226,7 +235,7 @@ class Contraction final : public Runner {
   }
 
   void add_splits() {
-    const Loop add = loop_applying(Function::Add, plan_.type);
+    const Loop add = loop_applying(Function::Add, plan_.type, machine_.routines);
     const int64_t rows = std::min<int64_t>(slab_rows_, 32);
     const int64_t slabs = ceil_div(plan_.rows, rows);
     const auto cycles = static_cast<double>(plan_.splits * plan_.batch * plan_.rows * plan_.columns);
@@ -261,16 +270,17 @@ class Contraction final : public Runner {
   std::shared_ptr<KeptPanels> kept_;
   std::optional<Operand> output_;
   struct {
-    int64_t a_depth, packed_depth, lanes, other_lanes, a, b, sums, transposed;
+    int64_t a_depth, packed_depth, lanes, other_lanes, column_offsets, a, b, sums, transposed;
   } offsets_{};
 };
 
-// A product with a vector uses each element of the matrix once. Unless those lie along the vectors, packing them would
-// cost more than the product.
+// A product with a vector uses each element of the matrix once. Unless those lie along the vectors or the depth,
+// packing them would cost more than the product.
 bool is_better_as_rows(const ContractionKernel& kernel) {
   constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
   if (size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size())) < kFewestMultiplies) return true;
   if (kernel.row_axes != 0 && kernel.column_axes != 0) return false;
+  if (kernel.row_axes + kernel.column_axes != 0 && suits_dot_products(kernel)) return false;
   const Axes lanes = axes_between(kernel.batch_axes, kernel.space.size() - kernel.depth_axes);
   const Walk matrix(kernel.space, lanes, (kernel.row_axes == 0 ? kernel.b : kernel.a).element);
   return kernel.depth_axes == 0 || matrix.stride() != 1 || matrix.run_length() < 7;

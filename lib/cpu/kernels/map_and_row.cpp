@@ -27,7 +27,8 @@ int64_t even_part(int64_t size, int64_t limit, int64_t unit = 1) {
 class Sweep final : public Runner {
  public:
   Sweep(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
-      : pool_(binding.machine.pool),
+      : machine_(binding.machine),
+        pool_(binding.machine.pool),
         program_(body, grid, binding, reduction),
         reduction_(reduction),
         height_(grid.height()),
@@ -38,15 +39,22 @@ class Sweep final : public Runner {
   const TileProgram& program() const { return program_; }
   int64_t tasks() const { return tasks_; }
 
+  // Whether it is a plain reduction down columns, whose tiles need nothing from each other until the end.
+  bool can_share_lines() const { return reduction_.is_down_rows && program_.passes() == 2 && !program_.sweeps(1); }
+
   void set_tile(int64_t rows, int64_t columns) {
     rows_ = rows;
     columns_ = columns;
     ScratchLayout layout;
     program_.fit(rows, columns, layout);
     pool_.reserve_scratch(layout.size());
+    shares_lines_ = can_share_lines() && ceil_div(width_, columns) < tasks_;
+    if (shares_lines_)
+      machine_.reserve_shared_scratch(ceil_div(height_, rows) * ceil_div(width_, columns) * totals_bytes());
   }
 
   void run() override {
+    if (shares_lines_) return run_sharing_lines();
     const bool spans_rows = reduction_.spans_tiles && reduction_.is_down_rows;
     const bool spans_columns = reduction_.spans_tiles && !reduction_.is_down_rows;
     const int64_t line_rows = spans_rows ? height_ : rows_;
@@ -67,6 +75,38 @@ class Sweep final : public Runner {
   }
 
  private:
+  int64_t totals_bytes() const { return program_.totals_per_column() * columns_ * 8; }
+
+  // Threads take rows, as they do in most kernels, and so find them in their own caches.
+  void run_sharing_lines() {
+    const int64_t lines = ceil_div(width_, columns_);
+    const int64_t tiles = ceil_div(height_, rows_) * lines;
+    const auto tile_at = [&](int64_t index) {
+      const int64_t row = index / lines * rows_;
+      const int64_t column = index % lines * columns_;
+      return Tile{row, std::min(rows_, height_ - row), column, std::min(columns_, width_ - column)};
+    };
+    std::byte* totals = machine_.shared_scratch->data();
+    pool_.run(tiles, tasks_, [&](int64_t first, int64_t end, std::byte* scratch) {
+      program_.prepare(scratch);
+      for (int64_t index = first; index < end; ++index) {
+        program_.run(scratch, tile_at(index), 0, true);
+        program_.export_totals(scratch, tile_at(index).columns, totals + index * totals_bytes());
+      }
+    });
+    pool_.run(lines, pool_.tasks_for(static_cast<double>(tiles * totals_bytes()) / 8),
+              [&](int64_t first, int64_t end, std::byte* scratch) {
+                program_.prepare(scratch);
+                for (int64_t line = first; line < end; ++line) {
+                  for (int64_t index = line; index < tiles; index += lines) {
+                    program_.import_totals(scratch, tile_at(line).columns, totals + index * totals_bytes(),
+                                           index == line);
+                  }
+                  program_.run(scratch, tile_at(line), 1, true);
+                }
+              });
+  }
+
   void run_line(std::byte* scratch, const Tile& line) const {
     for (size_t pass = 0; pass < program_.passes(); ++pass) {
       const bool sweeps = program_.sweeps(pass);
@@ -80,6 +120,7 @@ class Sweep final : public Runner {
     }
   }
 
+  Machine& machine_;
   Pool& pool_;
   TileProgram program_;
   Reduction reduction_;
@@ -88,6 +129,7 @@ class Sweep final : public Runner {
   int64_t tasks_;
   int64_t rows_ = 1;
   int64_t columns_ = 1;
+  bool shares_lines_ = false;
 };
 
 // Puts last the row axis along which a load that strides across the columns is contiguous, so that tiles transpose it.
@@ -146,7 +188,9 @@ std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, con
   const int64_t rows = even_part(grid.height(), kLongestPlainSum);
   // With no scratch to keep hot, wide tiles read memory in the longest runs.
   const int64_t room = sweep->program().bytes_per_element() == 0 ? 1024 : tile_elements(sweep->program()) / rows;
-  const int64_t share = ceil_div(grid.width(), std::min<int64_t>(sweep->tasks(), binding.machine.pool.threads()));
+  const int64_t threads = std::min<int64_t>(sweep->tasks(), binding.machine.pool.threads());
+  const int64_t share =
+      ceil_div(grid.width(), sweep->can_share_lines() ? ceil_div(threads, ceil_div(grid.height(), rows)) : threads);
   sweep->set_tile(rows, even_part(grid.width(), std::min(room, share), binding.machine.routines.chain.chunk));
   return sweep;
 }
@@ -170,6 +214,7 @@ std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding)
 
 // Vectors lie along each row where that suits its layout, and otherwise across neighbouring rows.
 std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding) {
+  if (auto tuned = prepare_norm_back(kernel, binding)) return tuned;
   constexpr double kLaneFoldCycles = 15;
   const Routines& routines = binding.machine.routines;
   const Grid along{kernel.space, axes_between(0, kernel.outer_axes),

@@ -13,6 +13,7 @@ constexpr int64_t kMostTaskRows = 516;      // Enough that packing `b` takes a f
 constexpr int64_t kNarrowestBlock = 64;
 constexpr int64_t kMostTaskColumns = 512;
 constexpr int64_t kStreamedRows = 8;  // As many as the cache has ways, and the prefetcher follows.
+constexpr int64_t kShortestDot = 64;
 constexpr int64_t kShallowestSplit = 1024;
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -45,6 +46,12 @@ Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
 
 // For one block of the result, over the whole depth.
 double task_cycles(const ProductPlan& plan, int64_t rows, int64_t columns) {
+  constexpr double kTaskCycles = 500;
+  if (plan.b_feed == Feed::Dotted) {
+    return real(round_up(columns, 4)) *
+               (real(plan.depth) * (0.6 * real(rows) / real(plan.lanes) + 0.1) + 6 * real(rows)) +
+           kTaskCycles;
+  }
   const int64_t vectors = ceil_div(columns, plan.lanes);
   // Two multiply-adds start in a cycle, but each waits four cycles for the last on its register.
   const int64_t panels = ceil_div(columns, plan.panel_width);
@@ -54,7 +61,7 @@ double task_cycles(const ProductPlan& plan, int64_t rows, int64_t columns) {
   per_depth += real(rows) * (plan.a_feed == Feed::Packed ? packing_cycles(plan.a) : 0.15) + 2;
   if (plan.b_feed == Feed::Streamed) per_depth += 15 * steps / kStreamedRows;
   const double per_result = plan.is_transposed ? 0.9 : 0.3;
-  return per_depth * real(plan.depth) + per_result * real(rows * columns) + 30 * steps + 500;
+  return per_depth * real(plan.depth) + per_result * real(rows * columns) + 30 * steps + kTaskCycles;
 }
 
 ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& binding, bool swaps) {
@@ -88,6 +95,8 @@ ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& bind
   plan.depth = size_along(kernel.space, depth);
   plan.a_feed = feed_of_a(plan);
   plan.b_feed = feed_of_b(plan, binding.uses[b.buffer] == BufferUse::Weight);
+  const int64_t most_dotted_rows = plan.b_feed == Feed::Kept ? 2 : std::min<int64_t>(12, plan.depth / 16);
+  if (suits_dot_products(kernel) && plan.rows <= most_dotted_rows) plan.b_feed = Feed::Dotted;
 
   const Affine& stored = kernel.epilogue.stores.front().access.element;
   plan.is_transposed = std::abs(Walk(kernel.space, rows, stored).stride()) == 1;
@@ -110,10 +119,12 @@ void cut_depth(ProductPlan& plan) {
                               : kDeepestBlock;
   const int64_t blocks = ceil_div(plan.depth, std::min(deepest, kShallowestSplit));
   plan.depth_block = std::min(plan.depth, round_up(ceil_div(plan.depth, blocks), 16));
+  if (plan.b_feed == Feed::Dotted)
+    plan.depth_block = std::min(plan.depth, plan.rows <= 3 ? 4 * kShallowestSplit : kShallowestSplit);
   if (plan.b_feed == Feed::Streamed) plan.depth_block = std::min(plan.depth, kStreamedRows);
   const int64_t result_blocks = ceil_div(plan.batch * plan.rows * plan.columns, 96 * 64);
   if (result_blocks <= 4 || (result_blocks <= 16 && plan.depth >= 8 * kShallowestSplit)) {
-    plan.splits = std::clamp<int64_t>(plan.depth / kShallowestSplit, 1, 32);
+    plan.splits = std::clamp<int64_t>(plan.depth / std::max(kShallowestSplit, plan.depth_block), 1, 32);
     plan.splits = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(plan.splits)));
   }
 }
@@ -121,7 +132,7 @@ void cut_depth(ProductPlan& plan) {
 // Finds the cut with which the last thread finishes soonest.
 void cut_result(ProductPlan& plan, int threads) {
   const int64_t panels = ceil_div(plan.columns, plan.panel_width);
-  const int64_t widest = plan.b_feed == Feed::Streamed
+  const int64_t widest = plan.b_feed == Feed::Streamed || plan.b_feed == Feed::Dotted
                              ? std::max<int64_t>(4096 / plan.rows, kMostTaskColumns)
                              : std::min(kBlockBytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
   const int64_t fewest_column_parts = ceil_div(panels, std::max<int64_t>(widest / plan.panel_width, 1));
@@ -148,6 +159,11 @@ void cut_result(ProductPlan& plan, int threads) {
 }
 
 }  // namespace
+
+bool suits_dot_products(const ContractionKernel& kernel) {
+  return kernel.depth_axes == 1 && kernel.space.back() >= kShortestDot && !is_narrow(kernel.a.dtype) &&
+         kernel.a.element.strides.back() == 1 && kernel.b.element.strides.back() == 1;
+}
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding) {
   ProductPlan plan = plan_with_parts(kernel, binding, false);

@@ -30,6 +30,7 @@ struct Factor {
 enum class Feed : uint8_t {
   InPlace,
   Streamed,  // In place, a few long rows at a time, for a `b` whose elements are each used only a few times.
+  Dotted,    // In place, as dot products, for such a `b` that is contiguous along the depth.
   Packed,    // By each task, for itself.
   Kept,      // Packed once, and again only when the weight changes.
 };
@@ -61,6 +62,9 @@ struct ProductPlan {
   int64_t task_columns = 1;  // Whole panels.
   double cycles = 0;         // An estimate, for one thread.
 };
+
+// Whether both operands can be read as they are, in long runs along the depth.
+bool suits_dot_products(const ContractionKernel& kernel);
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding);
 

@@ -1,4 +1,4 @@
-// The register tiles of a matrix product, and the other routines that move or multiply blocks.
+// The register tiles of a matrix product.
 #include <algorithm>
 #include <array>
 
@@ -11,7 +11,6 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/simd/pack-inl.h"
-#include "cpu/simd/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
@@ -102,6 +101,67 @@ void multiply(DType dtype, const Product& product) {
   dtype == DType::F64 ? multiply_as<double>(product) : multiply_as<float>(product);
 }
 
+// Four rows of `b` at a time give memory four streams to work on.
+constexpr int kDotRows = 3;
+constexpr int kDotColumns = 4;
+
+template <class T, int kTileRows>
+GRADC_READS_MARGINS void dot_tile(const Product& product, const int64_t* row_offsets, const int64_t* column_offsets,
+                                  int64_t columns, T* c) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kWidth = HWY_LANES(T);
+  using Vector = hn::Vec<decltype(kTag)>;
+  const T* a[kTileRows];
+  const T* b[kDotColumns];
+  Vector sums[kTileRows][kDotColumns];
+#pragma GCC unroll 12
+  for (int at = 0; at < kTileRows * kDotColumns; ++at) {
+    const int i = at / kDotColumns;
+    const int j = at % kDotColumns;
+    a[i] = as<T>(product.a) + row_offsets[i] + product.depth_offsets[0];
+    b[j] = as<T>(product.b) + column_offsets[std::min<int64_t>(j, columns - 1)];
+    sums[i][j] = hn::Zero(kTag);
+  }
+  const int64_t depth = std::ssize(product.depth_offsets);
+  const int64_t whole = depth / kWidth * kWidth;
+  for (int64_t k = 0; k < whole; k += kWidth) {
+#pragma GCC unroll 12
+    for (int at = 0; at < kTileRows * kDotColumns; ++at) {
+      const int i = at % kTileRows;
+      const int j = at / kTileRows;
+      sums[i][j] = hn::MulAdd(hn::LoadU(kTag, a[i] + k), hn::LoadU(kTag, b[j] + k), sums[i][j]);
+    }
+  }
+  const auto is_left = hn::FirstN(kTag, depth - whole);
+#pragma GCC unroll 12
+  for (int at = 0; at < kTileRows * kDotColumns; ++at) {
+    const int i = at / kDotColumns;
+    const int j = at % kDotColumns;
+    const Vector last = hn::IfThenElseZero(is_left, hn::LoadU(kTag, a[i] + whole) * hn::LoadU(kTag, b[j] + whole));
+    const T sum = hn::GetLane(hn::SumOfLanes(kTag, sums[i][j] + last));
+    T* result = c + i * product.c_pitch + j;
+    if (j < columns) *result = product.accumulates ? *result + sum : sum;
+  }
+}
+
+template <class T>
+void multiply_rows_as(const Product& product, const int64_t* column_offsets) {
+  static constexpr std::array kTiles = {dot_tile<T, 1>, dot_tile<T, 2>, dot_tile<T, kDotRows>};
+  const int64_t rows = std::ssize(product.row_offsets);
+  for (int64_t column = 0; column < product.columns; column += kDotColumns) {
+    for (int64_t row = 0; row < rows; row += kDotRows) {
+      kTiles[std::min<int64_t>(kDotRows, rows - row) - 1](product, &product.row_offsets[row], column_offsets + column,
+                                                          product.columns - column,
+                                                          as<T>(product.c) + row * product.c_pitch + column);
+    }
+  }
+}
+
+void multiply_rows(DType dtype, const Product& product, const int64_t* column_offsets) {
+  dtype == DType::F64 ? multiply_rows_as<double>(product, column_offsets)
+                      : multiply_rows_as<float>(product, column_offsets);
+}
+
 void pack(DType dtype, const Packing& packing) {
   switch (dtype) {
     case DType::F64: return Packer<double>::pack(packing);
@@ -111,86 +171,9 @@ void pack(DType dtype, const Packing& packing) {
   }
 }
 
-GRADC_READS_MARGINS void load_runs(std::byte* target, const std::byte* source, std::span<const Run> runs,
-                                   int64_t stride) {
-  for (const Run& run : runs) {
-    float* to = as<float>(target) + run.column;
-    const int64_t length = run.length;
-    if (run.offset == Run::kOutside || stride == 0) {
-      const Floats value = splat(run.offset == Run::kOutside ? 0 : as<float>(source)[run.offset]);
-      for (int64_t i = 0; i < length; i += kLanes) hn::StoreU(value, kFloats, to + i);
-      continue;
-    }
-    const float* from = as<float>(source) + run.offset;
-    if (stride == 1) {
-      for (int64_t i = 0; i < length; i += kLanes) hn::StoreU(hn::LoadU(kFloats, from + i), kFloats, to + i);
-#if HWY_TARGET != HWY_SCALAR
-    } else if (stride == 2) {
-      for (int64_t i = 0; i < length; i += kLanes) {
-        const Floats low = hn::LoadU(kFloats, from + 2 * i);
-        hn::StoreU(hn::ConcatEven(kFloats, hn::LoadU(kFloats, from + 2 * i + kLanes), low), kFloats, to + i);
-      }
-#endif
-    } else {
-      for (int64_t i = 0; i < length; ++i) to[i] = from[i * stride];
-    }
-  }
-}
-
-GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
-                                 const int32_t* patterns) {
-  constexpr int64_t kPrefetchDistance = 512;
-  Ints result = hn::Zero(kInts);
-  for (const Shuffle& step : shuffles) {
-    __builtin_prefetch(as<int32_t>(source) + step.source + kPrefetchDistance);
-    const Ints pattern = hn::LoadU(kInts, patterns + step.pattern);
-    const Ints moved = hn::TableLookupLanes(hn::LoadU(kInts, as<int32_t>(source) + step.source),
-                                            hn::IndicesFromVec(kInts, hn::And(pattern, hn::Set(kInts, kLanes - 1))));
-    result = hn::OrAnd(hn::AndNot(hn::BroadcastSignBit(pattern), moved), result, hn::Set(kInts, step.keeps));
-    hn::StoreU(result, kInts, as<int32_t>(target) + step.column);
-  }
-}
-
-template <class Stored>
-GRADC_READS_MARGINS void widen(LoopArguments loop) {
-  for (int64_t i = 0; i < loop.count; i += kLanes) {
-    hn::StoreU(load_widened(kFloats, as<Stored>(loop.a) + i), kFloats, as<float>(loop.result) + i);
-  }
-}
-
-void narrow_f16(LoopArguments loop) {
-  const float* source = as<float>(loop.a);
-  int64_t i = 0;
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // Highway's portable conversion truncates.
-  const hn::Rebind<hwy::float16_t, FloatTag> halves;
-  for (; i + kLanes <= loop.count; i += kLanes) {
-    hn::StoreU(hn::DemoteTo(halves, hn::LoadU(kFloats, source + i)), halves, as<hwy::float16_t>(loop.result) + i);
-  }
-#endif
-  for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_f16(source[i]);
-}
-
-void narrow_bf16(LoopArguments loop) {
-  const float* source = as<float>(loop.a);
-  const hn::Rebind<int16_t, IntTag> halves;
-  int64_t i = 0;
-  for (; i + kLanes <= loop.count; i += kLanes) {
-    const Floats x = hn::LoadU(kFloats, source + i);
-    const Ints bits = bits_of(hn::IfThenElse(hn::IsNaN(x), splat(std::numeric_limits<float>::quiet_NaN()), x));
-    const Ints rounded = bits + hn::Set(kInts, 0x7fff) + hn::And(hn::ShiftRight<16>(bits), hn::Set(kInts, 1));
-    hn::StoreU(hn::DemoteTo(halves, hn::ShiftRight<16>(rounded)), halves, as<int16_t>(loop.result) + i);
-  }
-  for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_bf16(source[i]);
-}
-
 }  // namespace
 
-ProductRoutines product_routines() {
-  return {4 * kLanes, kVectors, pack, multiply, softmax, softmax_back, scale_columns, dot_columns};
-}
-CopyRoutines copy_routines() {
-  return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
-}
+ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -130,6 +130,16 @@ struct Scores {
   int64_t diagonal;   // Query i sees key j only if j - i <= diagonal.
 };
 
+// Contiguous rows.
+struct NormBackRows {
+  const float* x;
+  const float* dz;
+  float* dx;
+  int64_t count;
+  int64_t width;
+  float epsilon;
+};
+
 struct ChainRoutines {
   int64_t chunk;  // The elements in an accumulator.
   // Null where a chain has no such op.
@@ -147,6 +157,12 @@ struct ProductRoutines {
   int64_t panel_vectors;
   void (*pack)(DType dtype, const Packing& packing);
   void (*multiply)(DType dtype, const Product& product);
+  // As dot products, where the depth of `a` is contiguous and b(k, j) is b[column_offsets[j] + k].
+  void (*multiply_rows)(DType dtype, const Product& product, const int64_t* column_offsets);
+};
+
+struct RowRoutines {
+  void (*norm_back)(const NormBackRows& rows);
 
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
@@ -156,6 +172,9 @@ struct ProductRoutines {
   // On contiguous rows of `width`, a multiple of the lanes.
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
+
+  Loop exp_f64;  // These two write whole vectors.
+  Loop sigmoid_f64;
 };
 
 struct CopyRoutines {
@@ -175,6 +194,7 @@ struct Routines {
   std::string_view instruction_set;
   ChainRoutines chain;
   ProductRoutines product;
+  RowRoutines row;
   CopyRoutines copy;
 };
 

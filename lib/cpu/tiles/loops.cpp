@@ -35,7 +35,7 @@ T on_reals(T a, [[maybe_unused]] T b) {
   if constexpr (kFunction == Abs) return std::abs(a);
   if constexpr (kFunction == Sqrt) return std::sqrt(a);
   if constexpr (kFunction == Rsqrt) return 1 / std::sqrt(a);
-  if constexpr (kFunction == Exp) return std::exp(a);
+
   if constexpr (kFunction == Log) return std::log(a);
   if constexpr (kFunction == Expm1) return std::expm1(a);
   if constexpr (kFunction == Log1p) return std::log1p(a);
@@ -52,10 +52,6 @@ T on_reals(T a, [[maybe_unused]] T b) {
   if constexpr (kFunction == Div) return a / b;
   if constexpr (kFunction == Rem) return std::fmod(a, b);
   if constexpr (kFunction == Pow) return std::pow(a, b);
-  if constexpr (kFunction == Sigmoid) {
-    const T e = std::exp(-std::abs(a));
-    return (a < 0 ? e : 1) / (1 + e);
-  }
 }
 
 template <Function kFunction, class T>
@@ -199,13 +195,15 @@ Loop for_type(DType type, Choose choose) {
 
 }  // namespace
 
-Loop loop_applying(Function function, DType type) {
+Loop loop_applying(Function function, DType type, const Routines& routines) {
   using enum Function;
   if (function == Where) return select_wide;
   switch (type) {
     case DType::F64:
-      return choose_among<double, Neg, Abs, Sign, Sqrt, Rsqrt, Exp, Log, Expm1, Log1p, Sin, Cos, Tanh, Sigmoid, Erf,
-                          Floor, Ceil, Round, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne, Lt, Le>(function);
+      if (function == Exp) return routines.row.exp_f64;
+      if (function == Sigmoid) return routines.row.sigmoid_f64;
+      return choose_among<double, Neg, Abs, Sign, Sqrt, Rsqrt, Log, Expm1, Log1p, Sin, Cos, Tanh, Erf, Floor, Ceil,
+                          Round, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne, Lt, Le>(function);
     case DType::I64:
       return choose_among<int64_t, Neg, Abs, Sign, Not, And, Or, Xor, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne,
                           Lt, Le>(function);

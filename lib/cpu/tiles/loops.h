@@ -13,7 +13,7 @@ namespace gradc::cpu {
 inline int64_t size_in_tile(DType type) { return type == DType::Bool ? 4 : size_of(type); }
 
 // `type` is that of the operands, or of those that Where chooses between.
-Loop loop_applying(Function function, DType type);
+Loop loop_applying(Function function, DType type, const Routines& routines);
 Loop loop_converting(DType from, DType to);
 // result[0] = a reduced.
 Loop loop_reducing(Function function, DType type);

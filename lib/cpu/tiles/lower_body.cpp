@@ -294,8 +294,8 @@ class Lowering {
     }
     std::array<int32_t, 3> places{};
     for (int i = 0; i < arity(instruction.function); ++i) places[i] = whole_rows_of(instruction.args[i], spread);
-    return add_loop(name_of(instruction.function), loop_applying(instruction.function, body_.code[arg].type), spread,
-                    size_in_tile(instruction.type), places);
+    return add_loop(name_of(instruction.function), loop_applying(instruction.function, body_.code[arg].type, routines_),
+                    spread, size_in_tile(instruction.type), places);
   }
 
   void lower_instruction(int32_t index) {
@@ -324,7 +324,7 @@ class Lowering {
              reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
       writers_[result] = chain_;
     } else if (const int32_t rows = whole_rows_of(instruction.args[0], Spread::Full); reduction_.is_down_rows) {
-      add_step({Step::Kind::Fold, Spread::Full, "reduce", result, {rows}, 0, loop_applying(function, type)});
+      add_step({Step::Kind::Fold, Spread::Full, "reduce", result, {rows}, 0, loop_applying(function, type, routines_)});
     } else {
       add_step({Step::Kind::Loop, Spread::Full, "reduce", result, {rows}, 0, loop_reducing(function, type)});
     }
@@ -339,7 +339,8 @@ class Lowering {
     const int32_t part = add_scratch(spread, wide);
     const int32_t total = add_scratch(spread, wide);
     closing_steps_.push_back({Step::Kind::Loop, spread, "convert", part, {result}, 0, loop_converting(type, wide)});
-    closing_steps_.push_back({Step::Kind::Carry, spread, "carry", total, {part}, 0, loop_applying(function, wide)});
+    closing_steps_.push_back(
+        {Step::Kind::Carry, spread, "carry", total, {part}, 0, loop_applying(function, wide, routines_)});
     closing_steps_.push_back({Step::Kind::Loop, spread, "convert", result, {total}, 0, loop_converting(wide, type)});
   }
 

@@ -5,11 +5,16 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "cpu/tiles/lower_body.h"
 
 namespace gradc::cpu {
 namespace {
+
+bool touches_tile(const Step& step) {
+  return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Aim);
+}
 
 // The part of a tile on which a value of this spread is computed.
 Tile region_of(const Tile& tile, Spread spread) {
@@ -38,7 +43,7 @@ void TileProgram::choose_cuts(const Body& body, Reduction reduction) {
   const bool reduces = std::ranges::count(body.code, Instruction::Kind::Reduce, &Instruction::kind) != 0;
   if (reduces && (reduction.is_down_rows || !reduction.spans_tiles)) return;
   for (const Step& step : code_.passes.front().steps) {
-    if (step.domain != Spread::Full || (step.kind != Step::Kind::Load && step.kind != Step::Kind::Aim)) continue;
+    if (!touches_tile(step)) continue;
     row_cut_ = std::gcd(row_cut_, code_.accesses[step.index].rows_in_place());
     column_cut_ = std::gcd(column_cut_, code_.accesses[step.index].columns_in_place());
   }
@@ -181,6 +186,27 @@ void TileProgram::check(const Step& step, const Operand* table, const Tile& tile
   }
   for (uint32_t lowest = kNoFailedCheck; fails && step.check < lowest;) {
     if (failed_check_.compare_exchange_weak(lowest, step.check)) return;
+  }
+}
+
+int64_t TileProgram::totals_per_column() const {
+  return std::ranges::count(code_.passes.front().steps, Step::Kind::Carry, &Step::kind);
+}
+
+void TileProgram::export_totals(std::byte* scratch, int64_t columns, std::byte* totals) const {
+  for (const Step& step : code_.passes.front().steps) {
+    if (step.kind == Step::Kind::Carry) totals = std::copy_n(operands(scratch)[step.result].data, columns * 8, totals);
+  }
+}
+
+void TileProgram::import_totals(std::byte* scratch, int64_t columns, const std::byte* totals, bool starts_sweep) const {
+  const std::vector<Step>& steps = code_.passes.front().steps;
+  for (size_t index = 0; index < steps.size(); ++index) {
+    if (steps[index].kind != Step::Kind::Carry) continue;
+    std::copy_n(std::exchange(totals, totals + columns * 8), columns * 8, operands(scratch)[steps[index].args[0]].data);
+    // The step after a carry rounds its total.
+    for (const Step& step : std::span(steps).subspan(index, 2))
+      run_step(step, scratch, {.columns = columns}, starts_sweep);
   }
 }
 

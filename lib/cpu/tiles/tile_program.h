@@ -109,6 +109,12 @@ class TileProgram {
     run_pieces(scratch, tile, 0, true, accumulator);
   }
 
+  // So that threads can share a sweep of the first pass: each runs a tile as if it began the sweep and exports its
+  // totals, and one thread then imports them all in order.
+  int64_t totals_per_column() const;
+  void export_totals(std::byte* scratch, int64_t columns, std::byte* totals) const;
+  void import_totals(std::byte* scratch, int64_t columns, const std::byte* totals, bool starts_sweep) const;
+
   std::string describe() const;
 
  private:
