@@ -132,7 +132,7 @@ std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
   alone->link();
   try {
     Session session(alone, devices_, {.device = "ref", .seed = seed_});
-    const Plan plan = session.plan({});
+    const Plan plan = session.plan({.call = {.training = true}});  // Which some ops ask more of.
     const Graph& graph = plan.program.graph;
     // Windows and scores may be larger than the result, within reason.
     for (NodeId id = 0; id < graph.size(); ++id) {

@@ -18,6 +18,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
            test_command,
            bench_command,
            compare_command,
+           fuzz_command,
            devices_command,
            ops_command,
            generate_command,

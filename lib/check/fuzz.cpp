@@ -1,0 +1,95 @@
+#include "check/fuzz.h"
+
+#include <algorithm>
+
+#include "check/diff.h"
+#include "check/workers.h"
+#include "formats/graph_file.h"
+#include "support/current_error.h"
+#include "support/files.h"
+
+namespace gradc {
+namespace {
+
+constexpr double kTimeLimitSeconds = 300;  // For one graph, shrinking included.
+constexpr uint64_t kSeedsAtOnce = 4096;
+constexpr std::string_view kWhichDevice = "device";
+
+Trial trial_of(const Model& model, const std::shared_ptr<DevicePool>& devices, uint64_t seed) {
+  Trial trial{std::make_shared<const Model>(model), devices, {.seed = seed}};
+  for (const Json& step : model.steps) trial.steps.push_back(parse_step(step, ".", {}));
+  return trial;
+}
+
+// Every random graph is valid, so an error on both devices is a failure too.
+std::string failure_of(const DiffResult& result) {
+  if (result.fault) return result.fault->headline();
+  for (const CallDiff& call : result.calls) {
+    if (call.error) return call.error->what();
+  }
+  return result.passed ? "" : "the results differ";
+}
+
+Json check_seed(uint64_t seed, const FuzzOptions& options, const std::shared_ptr<DevicePool>& devices) {
+  const Model model = random_graph(seed, options.graphs);
+  const DiffOptions how{.devices = {"ref", devices->get(options.device)->info().id}, .blame = false};
+  const DiffResult result = diff(trial_of(model, devices, seed), how);
+  Json answer = Json::Object{{"failure", failure_of(result)}};
+  return answer;
+}
+
+Workers::Server make_server(const FuzzOptions& options) {
+  return [options, devices = std::make_shared<DevicePool>(options.device_options)](const std::string& request) {
+    try {
+      if (request == kWhichDevice)
+        return Json(Json::Object{{"device", devices->get(options.device)->info().id}}).dump();
+      return check_seed(std::stoull(request), options, devices).dump();
+    } catch (...) {
+      const Error error = current_error();
+      return Json(Json::Object{{"failure", error.what()}, {"status", static_cast<int>(error.status())}}).dump();
+    }
+  };
+}
+
+Json answer_in(const WorkerReply& reply) {
+  if (reply.kind == WorkerReply::Kind::Answered) return parse_json(reply.text);
+  return Json::Object{{"failure", reply.kind == WorkerReply::Kind::TimedOut ? "it did not finish" : reply.text},
+                      {"status", static_cast<int>(ExitStatus::SystemFailure)}};
+}
+
+// A device that will not open is the command's error, not a fault in each graph.
+std::string open_device(Workers& workers) {
+  Json answer;
+  workers.ask({std::string(kWhichDevice)}, kTimeLimitSeconds,
+              [&](size_t, const WorkerReply& reply) { answer = answer_in(reply); });
+  if (const Json* device = answer.find("device")) return device->as_string();
+  throw Error(static_cast<ExitStatus>(answer.at("status").as_integer()), answer.at("failure").as_string());
+}
+
+}  // namespace
+
+std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options) {
+  const Model model = random_graph(seed, options.graphs);
+  std::filesystem::path path = options.folder / model.path;
+  write_file(path, format_model(model, options.folder));
+  return path;
+}
+
+void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear) {
+  Workers workers(options.jobs, [&] { return make_server(options); });
+  const std::string device = open_device(workers);
+  for (uint64_t done = 0; done < options.count; done += kSeedsAtOnce) {
+    std::vector<std::string> seeds(std::min(kSeedsAtOnce, options.count - done));
+    for (size_t i = 0; i < seeds.size(); ++i) seeds[i] = std::to_string(options.first_seed + done + i);
+    workers.ask(seeds, kTimeLimitSeconds, [&](size_t index, const WorkerReply& reply) {
+      const Json answer = answer_in(reply);
+      FuzzFinding finding{options.first_seed + done + index, device, answer.at("failure").as_string()};
+      if (!finding.failure.empty()) finding.file = write_random_graph(finding.seed, options).string();
+      if (const Json* smaller = answer.find("file")) finding.file = smaller->as_string();
+      hear(finding);
+    });
+  }
+  workers.finish();
+}
+
+}  // namespace gradc

@@ -1,0 +1,37 @@
+// Diffs seeded random graphs against the reference, and keeps each that fails beside a shrunken copy.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "check/random_graph.h"
+#include "compiler/device.h"
+
+namespace gradc {
+
+struct FuzzOptions {
+  std::string device{};
+  DeviceOptions device_options{};
+  RandomGraphOptions graphs{};
+  uint64_t first_seed = 0;
+  uint64_t count = 100;
+  size_t jobs = 1;
+  bool shrink = true;
+  std::filesystem::path folder = "fuzz-failures";
+};
+
+struct FuzzFinding {
+  uint64_t seed = 0;
+  std::string device{};
+  std::string failure{};  // Empty when the graph passed.
+  std::string file{};     // The smallest graph that shows it.
+};
+
+// Writes the graph for `seed` into the folder, and returns its path.
+std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options);
+
+// Calls `hear` for each seed in order. Graphs run in child processes, so a crash or a hang is a finding too.
+void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear);
+
+}  // namespace gradc

@@ -1,0 +1,96 @@
+// gradc fuzz
+#include "check/fuzz.h"
+
+#include "command.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+constexpr int kMostJobs = 1024;
+constexpr int64_t kMostOps = 1000;
+
+class Fuzz : public Command {
+ public:
+  std::string name() const override { return "fuzz"; }
+  std::string summary() const override {
+    return "Diff seeded random graphs against the reference, and shrink failures";
+  }
+  std::vector<std::string> examples() const override {
+    return {"gradc fuzz --device cpu --count 1000", "gradc fuzz --device vulkan --limits minimum --seed 5000 --jobs 8"};
+  }
+  std::vector<Flag> flags() override {
+    return {{"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
+            {"--count", &options_.count, "N", "How many graphs (default 100)"},
+            {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
+            {"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"},
+            {"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"},
+            {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
+            {"--limits", &options_.device_options.limits, "PROFILE", "Behave as a weaker device, as in run"},
+            {"--threads", &options_.device_options.threads, "N", "CPU threads (default: one for each core)"},
+            {"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"},
+            {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
+            {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
+            {"--write-only", &write_only_, "", "Write every graph, and run none"},
+            {"--json", &json_, "", "Print a JSON line for each failure, and one for the totals"}};
+  }
+
+  ExitStatus run() override {
+    complete_options();
+    if (write_only_) {
+      for (uint64_t i = 0; i < options_.count; ++i) write_random_graph(options_.first_seed + i, options_);
+      return ExitStatus::Success;
+    }
+    uint64_t failed = 0;
+    fuzz(options_, [&](const FuzzFinding& finding) {
+      if (finding.failure.empty()) return;
+      ++failed;
+      show(finding);
+    });
+    const uint64_t passed = options_.count - failed;
+    write_output(json_ ? Json(Json::Object{{"passed", passed}, {"failed", failed}}).dump() + "\n"
+                       : fmt::format("{} passed, {} failed\n", passed, failed));
+    return failed > 0 ? ExitStatus::Mismatch : ExitStatus::Success;
+  }
+
+ private:
+  void complete_options() {
+    const auto require = [](std::string_view flag, int64_t value, int64_t low, int64_t high) {
+      if (value < low || value > high) fail("{} takes {} to {}, not {}", flag, low, high, value);
+    };
+    require("--jobs", jobs_, 1, kMostJobs);
+    require("--threads", options_.device_options.threads, 0, kMostJobs);
+    require("--ops", options_.graphs.ops, 1, kMostOps);
+    require("--largest", options_.graphs.largest, 16, INT32_MAX);
+    if (!dtype_.empty()) options_.graphs.dtype = parse_dtype(dtype_);
+    if (!out_.empty()) options_.folder = out_;
+    options_.jobs = jobs_;
+    options_.shrink = !no_shrink_;
+  }
+
+  void show(const FuzzFinding& finding) const {
+    if (json_) {
+      const Json line = Json::Object{
+          {"seed", finding.seed}, {"device", finding.device}, {"failure", finding.failure}, {"file", finding.file}};
+      return write_output(line.dump() + "\n");
+    }
+    write_output(fmt::format("{} seed {}: {}\n  gradc diff {} --devices ref,{} --seed {} --graph-steps\n",
+                             styled(Style::Red, "FAIL"), finding.seed, finding.failure, printable(finding.file),
+                             finding.device, finding.seed));
+  }
+
+  FuzzOptions options_;
+  std::string dtype_;
+  std::string out_;
+  int jobs_ = 1;
+  bool no_shrink_ = false;
+  bool write_only_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> fuzz_command() { return std::make_unique<Fuzz>(); }
+
+}  // namespace gradc::cli
