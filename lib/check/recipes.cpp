@@ -44,15 +44,17 @@ Made unary(GraphMaker& maker, Name op, const Made& x) {
   return maker.node(op, {x.name}, attributes);
 }
 
+Json above_one(GraphMaker& maker, const Json& x) { return maker.node("add", {maker.node("abs", {x}).name, 1}).name; }
+
 // For functions that need a positive argument, or have a pole at zero.
-Made positive_unary(GraphMaker& maker, Name op, const Made& x) {
-  return maker.node(op, {maker.node("add", {maker.node("abs", {x.name}).name, 1}).name});
-}
+Made positive_unary(GraphMaker& maker, Name op, const Made& x) { return maker.node(op, {above_one(maker, x.name)}); }
 
 Made binary(GraphMaker& maker, Name op, const Made& x) {
   Json::Array args = {x.name, partner(maker, x)};
   if (maker.dice.one_in(2)) std::swap(args[0], args[1]);
-  if (op == "div" && args[1].is_string()) args[1] = maker.node("add", {maker.node("abs", {args[1]}).name, 1}).name;
+  if (op == "div" && args[1].is_string()) args[1] = above_one(maker, args[1]);
+  // Whether a negative base has a power at all would depend on how the exponent was rounded.
+  if (op == "pow" && args[1].is_string()) args[0] = args[0].is_string() ? above_one(maker, args[0]) : Json(2);
   if (op == "where") args.insert(args.begin(), maker.operand(DType::Bool, maker.broadcastable(x.shape())).name);
   return maker.node(op, args);
 }
