@@ -88,19 +88,29 @@ Json values_json(const Plan& plan) {
   return values;
 }
 
-Json findings_json(const ReportedDiff& findings) {
+// JSON has no infinity, and the page's scales end long before this.
+double bounded(double error) { return error <= 1e300 ? error : 1e300; }
+
+Json errors_json(const Survey& survey) {
+  const Graph& graph = survey.plan.program.graph;
   Json::Array errors;
-  for (const ReportedError& error : findings.errors) {
-    // JSON has no infinity, and the page's scale ends long before this.
+  for (const ValueError& error : survey.values) {
+    const Node& node = graph[error.node];
     errors.emplace_back(Json::Object{{"kernel", error.kernel},
-                                     {"name", printable(error.name)},
-                                     {"excess", error.excess <= 1e300 ? error.excess : 1e300},
-                                     {"detail", printable(error.detail)}});
+                                     {"name", printable(graph.label(node.origin))},
+                                     {"excess", bounded(error.excess)},
+                                     {"ulps", bounded(error.ulps)},
+                                     {"drift", bounded(error.drift)},
+                                     {"hasDrifted", !(error.drift <= default_rtol(node.dtype))}});
   }
-  return Json::Object{{"passed", findings.passed},
-                      {"text", printable_lines(findings.text)},
-                      {"errors", std::move(errors)},
-                      {"guilty", findings.guilty_kernel ? Json(*findings.guilty_kernel) : Json()}};
+  return errors;
+}
+
+// A fault may have been found in another plan of the same call, with less fusion.
+Json guilty_kernel(const std::optional<Fault>& fault, const Plan& plan, const std::string& device) {
+  if (!fault || fault->device != device || !fault->kernel || *fault->kernel >= plan.kernels.size()) return {};
+  return fault->kernel_summary.ends_with(printable(plan.label(plan.kernels[*fault->kernel]))) ? Json(*fault->kernel)
+                                                                                              : Json();
 }
 
 // Inside a <script>, only a '<' can end the element or start a comment.
@@ -124,34 +134,66 @@ std::string fill_page(const std::map<std::string_view, std::string>& fields) {
   return page += rest;
 }
 
-}  // namespace
+// Why the latest call, which ended in `error` if any, left nothing to time. Empty if it did.
+std::string reason_untimed(const Step& step, const std::optional<Error>& error) {
+  if (error) return fmt::format("Not timed: {}", error->what());
+  return step.call.eager ? "Not timed: an eager call leaves no recording." : "";
+}
 
-std::string format_report(Session& session, const Step& step, const std::optional<ReportedDiff>& findings) {
+// `plan` is that of the session's latest recording, unless `untimed` says why there is none.
+std::string format_page(Session& session, const Plan& plan, const std::string& untimed, Json findings) {
   const DeviceInfo& device = session.device().info();
-  if (session.device().target().interprets_graph) fail("--report shows kernels, and {} has none", device.id);
-  std::string note = step.call.eager ? "Not timed: an eager call leaves no recording." : "";
-  try {
-    if (note.empty()) session.call(step);
-  } catch (const Error& error) {
-    if (error.status() != ExitStatus::BadInput) throw;
-    note = fmt::format("Not timed: {}", error.what());
-  }
-  const Executable* executable = note.empty() ? session.latest_recording() : nullptr;
-  const Plan plan = executable != nullptr ? executable->plan() : session.plan(step);
+  const Executable* executable = untimed.empty() ? session.latest_recording() : nullptr;
   const std::vector<KernelTiming> times = executable != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
-
+  const std::string command = findings.is_null() ? "plan" : "diff";
   SharedTexts sources;
   Json data = Json::Object{{"device", fmt::format("{} ({})", device.id, printable(device.name))},
-                           {"note", note},
+                           {"note", untimed},
                            {"arenaBytes", plan.arena_bytes()},
-                           {"unplannedBytes", plan.unplanned_bytes},
-                           {"findings", findings ? findings_json(*findings) : Json()}};
+                           {"unplannedBytes", plan.unplanned_bytes}};
+  data.set("findings", std::move(findings));
   data.set("kernels", kernels_json(plan, executable != nullptr ? &executable->recording() : nullptr, times, sources));
   data.set("values", values_json(plan));
   data.set("sources", sources.take());
   return fill_page({{"title", escape_markup(session.model().path.filename().native())},
-                    {"command", findings ? "diff" : "plan"},
+                    {"command", command},
                     {"data", script_safe(data)}});
+}
+
+}  // namespace
+
+std::string format_plan_report(Session& session, const Step& step) {
+  if (session.device().target().interprets_graph) {
+    fail("--report shows kernels, and {} has none", session.device().info().id);
+  }
+  const Plan plan = session.plan(step);
+  std::optional<Error> refusal;
+  try {
+    session.call(step);
+  } catch (const Error& error) {
+    if (error.status() != ExitStatus::BadInput) throw;
+    refusal = error;
+  }
+  return format_page(session, plan, reason_untimed(step, refusal), {});
+}
+
+std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict) {
+  std::string& device = trial.session.device = result.devices[result.devices[1] == "ref" ? 0 : 1];
+  if (result.fault && result.fault->device != "ref") device = result.fault->device;
+  const auto survey = std::ranges::find(result.surveys, device, &Survey::device);
+  const bool is_surveyed = survey != result.surveys.end();
+  const size_t call = is_surveyed ? survey->call : result.calls.size() - 1;
+
+  Runner runner(trial);
+  const std::string untimed = reason_untimed(trial.steps[call], runner.run(call).error);
+  // A call that is refused may have no plan at all.
+  const Plan plan =
+      untimed.empty() ? runner.session().latest_recording()->plan() : (is_surveyed ? survey->plan : Plan{});
+  return format_page(runner.session(), plan, untimed,
+                     Json::Object{{"passed", result.passed},
+                                  {"text", printable_lines(verdict)},
+                                  {"errors", is_surveyed ? errors_json(*survey) : Json::Array{}},
+                                  {"guilty", guilty_kernel(result.fault, plan, device)}});
 }
 
 }  // namespace gradc

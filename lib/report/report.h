@@ -1,33 +1,20 @@
 // One offline HTML page about a plan: its kernels as a graph, their times and sources, the memory plan, and, for a
 // diff, the error along the way. The page itself is the files in page/, and this fills in its data.
+//
+// The calls are made again, to time the kernels. If one is refused, as for an input with no value, the page says so and
+// shows the plan alone.
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
-#include "runtime/session.h"
+#include "check/diff.h"
 
 namespace gradc {
 
-// How far one value is from where it should be.
-struct ReportedError {
-  size_t kernel = 0;  // That wrote it.
-  std::string name;
-  double excess = 0;  // The error over its tolerance, so that it fails above 1.
-  std::string detail;
-};
+std::string format_plan_report(Session& session, const Step& step);
 
-struct ReportedDiff {
-  bool passed = true;
-  std::string text{};  // As the command prints it.
-  std::vector<ReportedError> errors{};
-  std::optional<size_t> guilty_kernel{};
-};
-
-// Makes the step's call, to time its kernels and show their sources. If the call is refused, as for an input with no
-// value, the page says so and shows the plan alone. The kernels in `findings` are those of this session and step.
-std::string format_report(Session& session, const Step& step,
-                          const std::optional<ReportedDiff>& findings = std::nullopt);
+// About the device at fault, or else the last that has kernels. `result` comes from a survey of `trial`, and `verdict`
+// is what the command says of it.
+std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict);
 
 }  // namespace gradc

@@ -139,6 +139,20 @@ class Report(CommandTest):
             return [rows().map((row) => row.textContent), details, find("h1").textContent, !find("img, b")];""")
         self.assertEqual(seen, [SHOWN, SHOWN, "<b>&.json ", True])
 
+    def test_a_diff_opens_at_the_first_fault_and_shows_its_spread(self):
+        graph = chain(["before", "product", "grown", "after"], ("abs", "matmul", "exp", "matmul"))
+        graph["inputs"]["x"] = graph["params"]["w"] = {"shape": [4, 4], "data": 6}
+        graph["nodes"]["last"] = {"op": "log", "args": ["after"]}
+        command = ("diff", self.write("g.json", graph | {"outputs": ["last"]}), "--no-fuse", "--devices")
+        self.assertTrue(self.report(*command, "cpu,vulkan")["findings"]["passed"])
+        data = self.report(*command, "ref,vulkan", status=1)
+        self.assertEqual([error["hasDrifted"] for error in data["findings"]["errors"]][::4], [False, True])
+        verdict, text, node = self.browse(
+            'return ["#verdict", "#findings", ".row.selected .names"].map((part) => find(part).textContent)'
+        )
+        self.assertEqual((verdict, node), ("fail", "grown"))
+        self.assertIn("'grown' (exp) overflows", text)
+
     def test_five_thousand_nodes_can_be_searched_and_are_drawn(self):
         self.report("plan", self.write("g.json", chain([f"n{i}" for i in range(5000)])), *CPU, "--no-fuse")
         elements, title, colours = self.browse("""

@@ -4,6 +4,8 @@
 
 #include "diff_flags.h"
 #include "output.h"
+#include "report/report.h"
+#include "support/files.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -53,6 +55,13 @@ std::string format_verdict(const DiffResult& result) {
                      result.passed ? "" : "beyond the given tolerance, but ");
 }
 
+// Users' own escapes are spelt out, so any left are ours.
+std::string unstyled(std::string text) {
+  for (size_t start = 0; (start = text.find('\x1b', start)) != std::string::npos;)
+    text.erase(start, text.find('m', start) - start + 1);
+  return text;
+}
+
 Json call_json(const CallDiff& call) {
   Json::Object results;
   for (const auto& [name, comparison] : call.results) {
@@ -93,13 +102,15 @@ class Diff : public Command {
   }
   std::vector<Flag> flags() override {
     return graph_.flags(diff_.flags({{"--every-kernel", &every_kernel_, "",
-                                      "Check each kernel against the reference even if the results agree"}}),
+                                      "Check each kernel against the reference even if the results agree"},
+                                     {"--report", &report_, "FILE",
+                                      "Check every kernel, and write an HTML page of the error along the graph"}}),
                         {"--device", "--stats"});
   }
 
   ExitStatus run() override {
     DiffOptions options = diff_.options();
-    options.survey = every_kernel_;
+    options.survey = every_kernel_ || !report_.empty();
     Trial trial{nullptr, graph_.device_pool()};
     for (const std::string& device : options.devices) trial.devices->prefetch(device);
     trial.model = graph_.model();
@@ -115,6 +126,7 @@ class Diff : public Command {
       if (compared.error && !diff_.graph_steps && !result.fault) throw Error(*compared.error);
     }
     write_output(graph_.json ? diff_json(result).dump() + "\n" : format(result));
+    if (!report_.empty()) write_file(report_, format_diff_report(trial, result, unstyled(format_verdict(result))));
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
   }
 
@@ -131,6 +143,7 @@ class Diff : public Command {
   GraphFlags graph_;
   DiffFlags diff_;
   bool every_kernel_ = false;
+  std::string report_;
 };
 
 }  // namespace

@@ -62,7 +62,7 @@ class PlanCommand : public Command {
     Session session = graph_.open();
     const Step step{.call = graph_.call()};
     const Plan plan = session.plan(step);
-    if (!report_.empty()) write_file(report_, format_report(session, step));
+    if (!report_.empty()) write_file(report_, format_plan_report(session, step));
     const bool interprets = session.device().target().interprets_graph;
     if (dot_) {
       write_output(format_dot(plan, !interprets));

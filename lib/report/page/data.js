@@ -8,7 +8,7 @@ const { kernels, values, findings } = report;
 kernels.forEach((kernel, index) => {
   kernel.index = index;
   kernel.errors = [];
-  kernel.excess = null;
+  kernel.excess = kernel.drift = null;
   kernel.names = kernel.nodes.map((node) => node.name).join(", ");
   kernel.words = [kernel.kind, ...kernel.nodes.flatMap((node) => [node.name, node.op])].join("\n").toLowerCase();
   kernel.inputs = kernel.reads.map((id) => ({ value: values[id], from: values[id].writer }));
@@ -19,6 +19,8 @@ for (const error of findings?.errors ?? []) {
   const kernel = kernels[error.kernel];
   kernel.errors.push(error);
   kernel.excess = Math.max(kernel.excess ?? 0, error.excess);
+  kernel.drift = Math.max(kernel.drift ?? 0, error.drift);
+  kernel.hasDrifted ||= error.hasDrifted;
 }
 
 const isTimed = kernels.some((kernel) => kernel.us !== null);
@@ -32,10 +34,11 @@ const KIND_COLOURS = { contraction: "accent", map: "teal", row: "violet", attent
 const COLOURINGS = {
   error: {
     isAvailable: findings !== null,
-    legend: { "within tolerance": "good", "near it": "warn", "past it": "bad", "not compared": "edge" },
-    of: ({ excess }) => {
-      if (excess === null) return ["edge", 0.3];
-      return excess > 1 ? ["bad", 0.8] : excess > 0.1 ? ["warn", 0.6] : ["good", 0.4];
+    legend: { right: "good", "right on inputs that have drifted": "warn", wrong: "bad" },
+    of: (kernel) => {
+      if (kernel === guilty || kernel.excess > 1) return ["bad", 0.8];
+      if (kernel.excess === null) return ["edge", 0.3];
+      return kernel.hasDrifted ? ["warn", 0.55] : ["good", 0.4];
     },
   },
   kind: {
@@ -75,14 +78,19 @@ function formatTime(us) {
   return `${threeDigits(us / 1000 ** power)} ${["µs", "ms", "s"][power]}`;
 }
 
-function formatExcess(excess) {
-  if (excess === null) return "";
-  if (excess >= 1e300) return "∞";
-  return `${excess === 0 || (excess >= 0.01 && excess < 1e4) ? threeDigits(excess) : excess.toExponential(1)}×`;
+function formatError(error) {
+  if (error === null) return "";
+  if (error >= 1e300) return "∞";
+  return error === 0 || (error >= 0.01 && error < 1e4) ? threeDigits(error) : error.toExponential(1);
 }
 
+const describeError = ({ excess, drift }) => `${formatError(excess)} × the rounding bound · drift ${formatError(drift)}`;
+
+// The one figure that goes with a kernel's colour.
+const figureOf = (kernel) => (state.colouring === "error" ? formatError(kernel.drift) : formatTime(kernel.us));
+
 function describeKernel(kernel) {
-  const error = kernel.excess === null ? "" : `error ${formatExcess(kernel.excess)} the tolerance`;
+  const error = kernel.excess === null ? "" : describeError(kernel);
   const figures = [`${kernel.kind} ${kernel.size}`, formatTime(kernel.us), error].filter(Boolean);
   return `Kernel ${kernel.index}: ${kernel.names.slice(0, 200)}\n${figures.join(" · ")}`;
 }

@@ -178,9 +178,8 @@ class GraphView extends Drawing {
       this.ink(style.colour, presence);
       this.write(text, left, middle, { room: right - left - taken - 6, ...style });
     };
-    const figure = state.colouring === "error" ? formatExcess(kernel.excess) : formatTime(kernel.us);
     const heading = kernel === guilty ? { colour: "bad", size: 10, weight: 700 } : { colour: "muted", size: 10, weight: 600 };
-    writeRow(y + 13, `${kernel.index} · ${kernel === guilty ? "first fault" : kernel.kind}`, figure, heading);
+    writeRow(y + 13, `${kernel.index} · ${kernel === guilty ? "first fault" : kernel.kind}`, figureOf(kernel), heading);
     kernel.nodes.slice(0, BOX.mostLines).forEach((node, line) => {
       const middle = y + BOX.heading + (line + 0.5) * BOX.line;
       const isCut = line === BOX.mostLines - 1 && kernel.nodes.length > BOX.mostLines;

@@ -5,6 +5,7 @@ const ORDERS = {
   "In plan order": () => 0,
   ...(isTimed && { "Slowest first": (a, b) => b.us - a.us }),
   ...(findings && { "Worst error first": (a, b) => (b.excess ?? -1) - (a.excess ?? -1) }),
+  ...(findings && { "Worst drift first": (a, b) => (b.drift ?? -1) - (a.drift ?? -1) }),
 };
 
 // Strings among the children become text, never markup.
@@ -35,8 +36,8 @@ function showHeading() {
     byId("totals").append(element("div", {}, element("dt", {}, name), element("dd", {}, figure)));
   }
   if (!findings) return;
-  Object.assign(byId("verdict"), { hidden: false, textContent: findings.passed ? "agree" : "mismatch" });
-  Object.assign(byId("findings"), { hidden: false, textContent: findings.text.trimEnd() });
+  Object.assign(byId("verdict"), { hidden: false, textContent: findings.passed ? "pass" : "fail" });
+  Object.assign(byId("findings"), { hidden: false, textContent: findings.text.trim() });
   for (const id of ["verdict", "findings"]) byId(id).classList.toggle("passed", findings.passed);
 }
 
@@ -89,7 +90,7 @@ class KernelList {
       element("span", { className: "number" }, kernel.index),
       swatch(...colourOf(kernel)),
       element("span", { className: "names" }, kernel.names),
-      muted(state.colouring === "error" ? formatExcess(kernel.excess) : formatTime(kernel.us)),
+      muted(figureOf(kernel)),
     ));
     if (this.kernels.length === 0) rows.push(element("div", { className: "row muted" }, "No kernel matches."));
     byId("rows").replaceChildren(...rows);
@@ -104,8 +105,8 @@ function showDetails(kernel) {
     `${value.type} · ${value.offset === undefined ? value.home : formatBytes(value.bytes)}`,
   );
   const errorLines = (error) => [
-    line(error.name, `${formatExcess(error.excess)} the tolerance`),
-    element("p", { className: error.excess > 1 ? "bad" : "muted" }, error.detail),
+    line(error.name, `${formatError(error.ulps)} ULPs`),
+    element("p", { className: error.excess > 1 ? "bad" : "muted" }, describeError(error)),
   ];
   const code = (title, id, open) =>
     element("details", { open }, element("summary", {}, title), element("pre", {}, report.sources[id]));

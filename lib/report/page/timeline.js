@@ -1,7 +1,10 @@
 // Strips that share the order of the kernels as their axis: error, time, and the arena as offset against time.
 
 const FRAME = { left: 132, right: 14, top: 12, bottom: 24, gap: 16 };
-const ERROR_DECADES = { low: -4, high: 4 }; // Of the error over its tolerance.
+
+// The share of a strip's height for a value between two powers of ten.
+const logScale = (low, high) => (value) => (Math.log10(value) - low) / (high - low);
+const ERROR_SCALES = { excess: logScale(-3, 3), drift: logScale(-9, 1) };
 
 class TimelineView extends Drawing {
   constructor(canvas) {
@@ -11,8 +14,9 @@ class TimelineView extends Drawing {
     this.span = this.count;
     this.arena = values.filter((value) => value.offset !== undefined);
     this.strips = [
-      findings && { title: "Error", share: 2, ticks: [[0.5, "tolerance"]], paint: this.paintErrors },
-      isTimed && { title: "Time", share: 1.4, ticks: [[1, formatTime(longestUs)]], paint: this.paintTimes },
+      findings && { title: "Own error", key: "excess", share: 1.5, ticks: [[0.5, "bound"]], paint: this.paintErrors },
+      findings && { title: "Drift", key: "drift", share: 1.5, ticks: [[0.3, "1e-6"], [0.9, "1"]], paint: this.paintErrors },
+      isTimed && { title: "Time", share: 1.2, ticks: [[1, formatTime(longestUs)]], paint: this.paintTimes },
       { title: "Arena", share: 3, ticks: [[0, "0"], [1, formatBytes(report.arenaBytes)]], paint: this.paintArena },
     ].filter(Boolean);
   }
@@ -107,7 +111,7 @@ class TimelineView extends Drawing {
     for (const kernel of shown) {
       if (kernel.excess === null) continue;
       this.ink(COLOURINGS.error.of(kernel)[0], matchesQuery(kernel) ? 0.85 : 0.15);
-      this.paintBar(strip, kernel, (Math.log10(kernel.excess) - ERROR_DECADES.low) / (ERROR_DECADES.high - ERROR_DECADES.low));
+      this.paintBar(strip, kernel, ERROR_SCALES[strip.key](kernel[strip.key]));
     }
   }
 
