@@ -4,9 +4,9 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_8bit_storage : require
-#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
 #if SUBGROUP_SIZE > 1
+#extension GL_EXT_shader_subgroup_extended_types_int64 : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
@@ -65,6 +65,15 @@ int thread_index() {
   return int(gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID);
 #else
   return int(gl_LocalInvocationIndex);
+#endif
+}
+
+// A condition that is the same throughout a subgroup. A driver that cannot see this makes each shuffle under it slow.
+bool is_agreed(bool condition) {
+#if SUBGROUP_SIZE > 1
+  return subgroupAny(condition);
+#else
+  return condition;
 #endif
 }
 

@@ -34,7 +34,7 @@ float divide(float a, float b) {
   return rough;
 #else
   precise float refined = fma(fma(-b, rough, a), 1.0 / b, rough);
-  return abs(refined) < INFINITY && rough != 0.0 ? refined : rough;
+  return mix(rough, refined, all(bvec2(abs(refined) < INFINITY, rough != 0.0)));
 #endif
 }
 

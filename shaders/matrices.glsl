@@ -1,5 +1,5 @@
-// The 16 x 16 matrices of a subgroup. Shared memory holds their elements in 16-byte units, where a line of an odd number
-// of units lets eight lines be read at once.
+// The 16 x 16 matrices of a subgroup. Shared memory holds their elements in 16-byte units, where a line of an odd
+// number of units lets eight lines be read at once.
 
 #define MatrixA coopmat<Narrow, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
 #define MatrixB coopmat<Narrow, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>

@@ -1,6 +1,6 @@
 // A tiled product on the matrix units. Each subgroup keeps PART_ROWS x PART_COLUMNS sums. Operands go from memory to
 // registers a step ahead, and from there to shared memory in the direction that they came: either way can be read as a
-// matrix. With one stage of shared memory, the next step is stored while the last matrices of this one multiply.
+// matrix. The next step is stored while the last matrices of this one multiply.
 
 #include "matrices.glsl"
 #include "tile.glsl"
@@ -11,7 +11,6 @@
 #define A_PITCH (A_FAST + 1)
 #define B_PITCH (B_FAST + 1)
 #define B_START (A_SLOW * A_PITCH)
-#define STAGE (B_START + B_SLOW * B_PITCH)
 shared uvec4 tiles[SHARED_QUADS];
 
 // load_a(row, depth) and load_b(column, depth) give the bits of A_LANES or B_LANES elements: eight, or one.
@@ -45,14 +44,14 @@ void fetch(Index depth) {
   }
 }
 
-void stash(int start) {
+void stash() {
   UNROLLED(n, A_FETCHES) {
     const ivec2 at = fetched_run(n, A_FAST, A_SLOW, A_ACROSS);
-    tiles[start + at.y * A_PITCH + at.x] = fetched_a[n];
+    tiles[at.y * A_PITCH + at.x] = fetched_a[n];
   }
   UNROLLED(n, B_FETCHES) {
     const ivec2 at = fetched_run(n, B_FAST, B_SLOW, B_ACROSS);
-    tiles[start + B_START + at.y * B_PITCH + at.x] = fetched_b[n];
+    tiles[B_START + at.y * B_PITCH + at.x] = fetched_b[n];
   }
 }
 
@@ -61,21 +60,21 @@ MatrixA a[DOWN];
 MatrixB b[ACROSS];
 Sums sums[DOWN][ACROSS];
 
-void read_matrices(int start, int depth) {
+void read_matrices(int depth) {
   UNROLLED(i, DOWN) {
     const int row = part_row + 16 * i;
 #if A_ALONG_DEPTH
-    coopMatLoad(a[i], tiles, start + row * A_PITCH + depth / 8, A_PITCH, BY_ROWS);
+    coopMatLoad(a[i], tiles, row * A_PITCH + depth / 8, A_PITCH, BY_ROWS);
 #else
-    coopMatLoad(a[i], tiles, start + depth * A_PITCH + (row >> 3), A_PITCH, BY_COLUMNS);
+    coopMatLoad(a[i], tiles, depth * A_PITCH + (row >> 3), A_PITCH, BY_COLUMNS);
 #endif
   }
   UNROLLED(j, ACROSS) {
     const int column = part_column + 16 * j;
 #if B_ALONG_DEPTH
-    coopMatLoad(b[j], tiles, start + B_START + column * B_PITCH + depth / 8, B_PITCH, BY_COLUMNS);
+    coopMatLoad(b[j], tiles, B_START + column * B_PITCH + depth / 8, B_PITCH, BY_COLUMNS);
 #else
-    coopMatLoad(b[j], tiles, start + B_START + depth * B_PITCH + (column >> 3), B_PITCH, BY_ROWS);
+    coopMatLoad(b[j], tiles, B_START + depth * B_PITCH + (column >> 3), B_PITCH, BY_ROWS);
 #endif
   }
 }
@@ -86,26 +85,27 @@ void multiply() {
   }
 }
 
-// Which thread holds which sum is the driver's secret, so the epilogue gets them through shared memory, in strips of
-// 16 x 32.
-#define STRIP_PITCH 9
-int strip_start, strip_row, strip_column;
+// Which thread holds which sum is the driver's secret, so the epilogue gets them through shared memory, in strips of 16
+// rows. Unrolled, it would outgrow the instruction cache, so it always takes the first strip and the rest move up.
+#define STRIP_PITCH (PART_COLUMNS / 4 + 1)
+int strip_row, first_run;
 
 ivec2 place_in_strip(int item) {
-  const int element = (item * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * LANES;
-  return ivec2(element >> 5, element & 31);
+  const int element = ((first_run + item) * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * LANES;
+  return ivec2(quotient(element, PART_COLUMNS), modulo(element, PART_COLUMNS));
 }
 
-float sum_at(ivec2 at, int lane) {
-  const uvec4 quad = tiles[strip_start + at.x * STRIP_PITCH + (at.y >> 2)];
-  return uintBitsToFloat(LANES == 4 ? quad[lane] : tiles[strip_start + at.x * STRIP_PITCH + (at.y >> 2)][at.y & 3]);
+int strip_start() { return int(gl_SubgroupID) * 16 * STRIP_PITCH; }
+
+vec4 run_in_strip(ivec2 at) {
+  const int quad = strip_start() + at.x * STRIP_PITCH + (at.y >> 2);
+  return uintBitsToFloat(LANES == 4 ? tiles[quad] : uvec4(tiles[quad][at.y & 3]));
 }
-float strip[ITEMS][LANES];
-#define SUM_OF(item, lane) strip[item][lane]
+#define SUM_OF(item, lane) runs[item][lane]
 
 Position position_of(int item) {
   const ivec2 at = place_in_strip(item);
-  return position_in_tile(strip_row + at.x, strip_column + at.y);
+  return position_in_tile(strip_row + at.x, part_column + at.y);
 }
 
 void main() {
@@ -117,41 +117,38 @@ void main() {
   }
 
   fetch(first_depth);
-  stash(0);
+  stash();
   barrier();
-  int start = 0;
   [[dont_unroll]] for (int step = 1; step < STEPS; ++step) {
     fetch(first_depth + Index(step) * TILE_DEPTH);
     UNROLLED(k, TILE_DEPTH / 16) {
-      read_matrices(start, 16 * k);
+      read_matrices(16 * k);
       if (k == TILE_DEPTH / 16 - 1) {
-        if (STAGES == 1) barrier();
-        start = (STAGES - 1) * STAGE - start;
-        stash(start);
+        barrier();
+        stash();
       }
       multiply();
     }
     barrier();
   }
   UNROLLED(k, TILE_DEPTH / 16) {
-    read_matrices(start, 16 * k);
+    read_matrices(16 * k);
     multiply();
   }
   barrier();
 
-  strip_start = int(gl_SubgroupID) * 16 * STRIP_PITCH;
-  UNROLLED(i, DOWN) {
-    UNROLLED(j, ACROSS / 2) {
-      strip_row = part_row + 16 * i;
-      strip_column = part_column + 32 * j;
-      coopMatStore(sums[i][2 * j], tiles, strip_start, STRIP_PITCH, BY_ROWS);
-      coopMatStore(sums[i][2 * j + 1], tiles, strip_start + 4, STRIP_PITCH, BY_ROWS);
-      subgroup_barrier();
-      UNROLLED(item, ITEMS) {
-        UNROLLED(lane, LANES) strip[item][lane] = sum_at(place_in_strip(item), lane);
-      }
-      subgroup_barrier();
+  [[dont_unroll]] for (int strip = 0; strip < DOWN; ++strip) {
+    strip_row = part_row + 16 * strip;
+    UNROLLED(j, ACROSS) {
+      coopMatStore(sums[0][j], tiles, strip_start() + 4 * j, STRIP_PITCH, BY_ROWS);
+      UNROLLED(i, DOWN - 1) sums[i][j] = sums[i + 1][j];
+    }
+    subgroup_barrier();
+    [[dont_unroll]] for (first_run = 0; first_run < 16 * PART_COLUMNS / (SUBGROUP_SIZE * LANES); first_run += ITEMS) {
+      vec4 runs[ITEMS];
+      UNROLLED(item, ITEMS) runs[item] = run_in_strip(place_in_strip(item));
 #pragma gradc epilogue
     }
+    subgroup_barrier();
   }
 }

@@ -18,7 +18,7 @@ float narrow_f16(float x) {
 }
 float narrow_bf16(float x) {
   const uint bits = floatBitsToUint(x);
-  return isnan(x) ? NAN : uintBitsToFloat((bits + 0x7fffu + ((bits >> 16) & 1u)) & 0xffff0000u);
+  return mix(uintBitsToFloat((bits + 0x7fffu + ((bits >> 16) & 1u)) & 0xffff0000u), NAN, isnan(x));
 }
 int narrow_i16(int x) { return (x << 16) >> 16; }
 int narrow_i8(int x) { return (x << 24) >> 24; }

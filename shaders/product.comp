@@ -1,5 +1,5 @@
 // A tiled product on the ordinary arithmetic units. Each step of the depth goes from memory to registers while the step
-// before is multiplied, and from there to one of two halves of shared memory. A thread keeps PART_ROWS x
+// before is multiplied, and from there to one of the STAGES of shared memory. A thread keeps PART_ROWS x
 // PART_COLUMNS sums, as blocks of 4 x 4 spread over the tile, so that it reads quads and its neighbours read the
 // next. A small tile has too few such threads, so SLICES sets of them share each step, and add up at the end.
 
@@ -10,11 +10,9 @@
 #define COLUMN_QUADS (PART_COLUMNS / 4)
 #define SUMS (PART_ROWS * COLUMN_QUADS)
 
-// In quads. Tiles are stored depth by depth, and a quad of padding spreads a transposing store over the banks.
-#define A_PITCH (TILE_ROWS / 4 + 1)
-#define B_PITCH (TILE_COLUMNS / 4 + 1)
-#define B_START (TILE_DEPTH * A_PITCH)
-#define HALF (TILE_DEPTH * (A_PITCH + B_PITCH))
+// Tiles are stored depth by depth, in quads.
+#define B_START (TILE_DEPTH * (TILE_ROWS / 4 + 1))
+#define STAGE (B_START + TILE_DEPTH * (TILE_COLUMNS / 4 + 1))
 shared Quad tiles[SHARED_QUADS];
 
 // load_a(row, depth) and load_b(column, depth) give a run of A_LANES or B_LANES elements.
@@ -35,45 +33,78 @@ ivec2 place_in_b(int n) {
   return B_ALONG_DEPTH != 0 ? run.yx : run;
 }
 
+// A run past the end of the depth repeats the last, until clear_tail makes it 0.
+Index clamp_depth(Index depth, int lanes) {
+  return IS_GUARDED == 0 && DEPTH_IS_WHOLE ? depth : min(depth, (DEPTH - 1) / lanes * lanes);
+}
+
 void fetch(Index depth) {
   UNROLLED(n, A_FETCHES) {
     const ivec2 at = place_in_a(n);
-    fetched_a[n] = load_a(clamp_row(first_row + at.x, A_ALONG_DEPTH != 0 ? 1 : A_LANES), depth + at.y);
+    const ivec2 lanes = A_ALONG_DEPTH != 0 ? ivec2(1, A_LANES) : ivec2(A_LANES, 1);
+    fetched_a[n] = load_a(clamp_row(first_row + at.x, lanes.x), clamp_depth(depth + at.y, lanes.y));
   }
   UNROLLED(n, B_FETCHES) {
     const ivec2 at = place_in_b(n);
-    fetched_b[n] = load_b(clamp_column(first_column + at.x, B_ALONG_DEPTH != 0 ? 1 : B_LANES), depth + at.y);
+    const ivec2 lanes = B_ALONG_DEPTH != 0 ? ivec2(1, B_LANES) : ivec2(B_LANES, 1);
+    fetched_b[n] = load_b(clamp_column(first_column + at.x, lanes.x), clamp_depth(depth + at.y, lanes.y));
   }
 }
 
-void stash_run(Quad run, int start, int pitch, ivec2 at, int lanes, bool along_depth) {
-  const int quad = start + at.y * pitch + (at.x >> 2);
+void clear_tail(Index depth) {
+  UNROLLED(n, A_FETCHES) fetched_a[n] = has_depth(depth + place_in_a(n).y) ? fetched_a[n] : Quad(0);
+  UNROLLED(n, B_FETCHES) fetched_b[n] = has_depth(depth + place_in_b(n).y) ? fetched_b[n] : Quad(0);
+}
+
+// Where a depth starts in a tile of `size`. The gaps spread a transposing store over the banks.
+int line_at(int depth, int size, int lanes, bool along_depth) {
+  const int gaps = !along_depth ? 0 : lanes == 1 ? depth : (depth >> 2) * max(32 / TILE_DEPTH, 1);
+  return depth * (size / 4) + gaps;
+}
+int line_in_a(int depth) { return line_at(depth, TILE_ROWS, A_LANES, A_ALONG_DEPTH != 0); }
+int line_in_b(int depth) { return line_at(depth, TILE_COLUMNS, B_LANES, B_ALONG_DEPTH != 0); }
+
+void stash_run(Quad run, int line, int place, int size, int lanes, bool along_depth) {
+  const int quad = line + (place >> 2);
   if (lanes == 1) {
-    tiles[quad][at.x & 3] = run.x;
+    tiles[quad][place & 3] = run.x;
   } else if (along_depth) {
-    UNROLLED(lane, 4) tiles[quad + lane * pitch][at.x & 3] = run[lane];
+    UNROLLED(lane, 4) tiles[quad + lane * (size / 4)][place & 3] = run[lane];
   } else {
     tiles[quad] = run;
   }
 }
 
 void stash(int start) {
-  UNROLLED(n, A_FETCHES) stash_run(fetched_a[n], start, A_PITCH, place_in_a(n), A_LANES, A_ALONG_DEPTH != 0);
-  UNROLLED(n, B_FETCHES) stash_run(fetched_b[n], start + B_START, B_PITCH, place_in_b(n), B_LANES, B_ALONG_DEPTH != 0);
+  UNROLLED(n, A_FETCHES) {
+    const ivec2 at = place_in_a(n);
+    stash_run(fetched_a[n], start + line_in_a(at.y), at.x, TILE_ROWS, A_LANES, A_ALONG_DEPTH != 0);
+  }
+  UNROLLED(n, B_FETCHES) {
+    const ivec2 at = place_in_b(n);
+    stash_run(fetched_b[n], start + B_START + line_in_b(at.y), at.x, TILE_COLUMNS, B_LANES, B_ALONG_DEPTH != 0);
+  }
 }
 
 int slice, down, across;
 Quad sums[SUMS];
 
 void multiply(int start) {
-  UNROLLED_ON_GPU(step, TILE_DEPTH / SLICES) {
-    const int depth = slice * (TILE_DEPTH / SLICES) + step;
+  // A slice's share is a multiple of four deep, so its lines are spaced as the tile's first are.
+  const int first_a = start + line_in_a(slice * (TILE_DEPTH / SLICES)) + down;
+  const int first_b = start + B_START + line_in_b(slice * (TILE_DEPTH / SLICES)) + across;
+  UNROLLED_ON_GPU(depth, TILE_DEPTH / SLICES) {
     Quad a[PART_ROWS / 4];
     Quad b[COLUMN_QUADS];
-    UNROLLED(i, PART_ROWS / 4) a[i] = tiles[start + depth * A_PITCH + i * DOWN + down];
-    UNROLLED(j, COLUMN_QUADS) b[j] = tiles[start + B_START + depth * B_PITCH + j * ACROSS + across];
-    UNROLLED(i, PART_ROWS) {
-      UNROLLED(j, COLUMN_QUADS) sums[i * COLUMN_QUADS + j] = fma(Quad(a[i / 4][i % 4]), b[j], sums[i * COLUMN_QUADS + j]);
+    UNROLLED(i, PART_ROWS / 4) a[i] = tiles[first_a + line_in_a(depth) + i * DOWN];
+    UNROLLED(j, COLUMN_QUADS) b[j] = tiles[first_b + line_in_b(depth) + j * ACROSS];
+    // Down one column and up the next, so that each multiplication shares a register with the one before.
+    UNROLLED(j, PART_COLUMNS) {
+      UNROLLED(n, PART_ROWS) {
+        const int i = j % 2 == 0 ? n : PART_ROWS - 1 - n;
+        const int sum = i * COLUMN_QUADS + j / 4;
+        sums[sum][j % 4] = fma(a[i / 4][i % 4], b[j / 4][j % 4], sums[sum][j % 4]);
+      }
     }
   }
 }
@@ -90,13 +121,15 @@ void add_slices() {
   }
 }
 
-// The epilogue takes the sums ITEMS runs at a time, from `first_run` on.
-int first_run;
-#define SUM_OF(item, lane) sums[(first_run + item) * LANES / 4][(first_run + item) * LANES % 4 + lane]
+// The epilogue takes ITEMS runs from the front of `sums` in each round, and the rest move up. Unrolled, it would
+// outgrow the instruction cache.
+#define ROUND_SUMS (ITEMS * LANES / 4)
+#define SUM_OF(item, lane) sums[item * LANES / 4][item * LANES % 4 + lane]
+int first_sum;
 
 Position position_of(int item) {
-  const int element = (first_run + item) * LANES;
-  const int sum = slice * (SUMS / SLICES) + element / 4;
+  const int element = item * LANES;
+  const int sum = slice * (SUMS / SLICES) + first_sum + element / 4;
   const int i = quotient(sum, COLUMN_QUADS);
   const int j = modulo(sum, COLUMN_QUADS);
   return position_in_tile(((i >> 2) * DOWN + down) * 4 + (i & 3), (j * ACROSS + across) * 4 + element % 4);
@@ -112,22 +145,25 @@ void main() {
   across = quotient(place, width * DOWN) * width + modulo(place, width);
   UNROLLED(i, SUMS) sums[i] = Quad(0);
 
+  // A driver delays a load until just before its use, unless a barrier is in the way.
   fetch(first_depth);
-  stash(0);
-  barrier();
   int start = 0;
-  [[dont_unroll]] for (int step = 1; step < STEPS; ++step) {
-    fetch(first_depth + Index(step) * TILE_DEPTH);
-    multiply(start);
-    start = HALF - start;
+  [[dont_unroll]] for (int step = 1; step <= STEPS; ++step) {
+    const Index next = first_depth + Index(step) * TILE_DEPTH;
+    if (!has_depth(next - 1)) clear_tail(next - TILE_DEPTH);
+    if (STAGES == 1 && STEPS > 1) barrier();
     stash(start);
+    // Skipping a guarded fetch would make the driver wait for its loads, so that one runs a step too far instead.
+    if (step < STEPS || (IS_GUARDED != 0 && STEPS > 1)) fetch(next);
     barrier();
+    multiply(start);
+    start = (STAGES - 1) * STAGE - start;
   }
-  multiply(start);
   if (SLICES > 1) add_slices();
 
-  UNROLLED_ON_GPU(round, SUMS / SLICES * 4 / (LANES * ITEMS)) {
-    first_run = round * ITEMS;
+  [[dont_unroll]] for (int round = 0; round < SUMS / SLICES / ROUND_SUMS; ++round) {
+    first_sum = round * ROUND_SUMS;
 #pragma gradc epilogue
+    UNROLLED(i, SUMS / SLICES - ROUND_SUMS) sums[i] = sums[i + ROUND_SUMS];
   }
 }

@@ -1,10 +1,11 @@
 // The scalar functions on `real`, which is float or double, to a few units in the last place. Everything is `precise`,
-// so a function gives the same bits in every kernel. Nothing relies on fma being fused, since on some drivers it is not.
+// so a function gives the same bits in every kernel. Nothing relies on fma being fused, which some drivers omit.
+// Common functions choose with mix, since ?: may branch, and a branch keeps neighbouring elements from overlapping.
 //
 // LN2_HIGH and the first three HALF_PI_PARTS have few digits, so their products with a small integer are exact.
 
-real maximum(real a, real b) { return a > b || isnan(a) ? a : b; }
-real minimum(real a, real b) { return a < b || isnan(a) ? a : b; }
+real maximum(real a, real b) { return mix(b, a, any(bvec2(a > b, isnan(a)))); }
+real minimum(real a, real b) { return mix(b, a, any(bvec2(a < b, isnan(a)))); }
 real sign_of(real x) { return real(int(x > 0.0) - int(x < 0.0)); }
 real reciprocal_root(real x) { return divide(real(1), square_root(x)); }
 
@@ -41,7 +42,7 @@ real reduced_exp(real x, real correction, out int n) {
 real exponential(real x, real correction) {
   int n;
   precise real fraction = 1.0 + reduced_exp(clamp(x, real(-EXP_LIMIT), real(EXP_LIMIT)), correction, n);
-  return isnan(x) ? x : scaled(fraction, n);
+  return mix(scaled(fraction, n), x, isnan(x));
 }
 real exponential(real x) { return exponential(x, real(0)); }
 
@@ -58,7 +59,7 @@ real expm1(real x) { return x == 0.0 ? x : x < 40.0 ? bounded_expm1(max(x, real(
 real hyperbolic_tangent(real x) {
   precise real e = bounded_expm1(2.0 * min(abs(x), real(20)));
   precise real ratio = e / (e + 2.0);
-  return isnan(x) ? x : with_sign_of(abs(x) < 20.0 ? min(ratio, real(1)) : real(1), x);
+  return mix(with_sign_of(mix(real(1), min(ratio, real(1)), abs(x) < 20.0), x), x, isnan(x));
 }
 
 precise real sigmoid(real x) {
@@ -112,7 +113,7 @@ real erf(real x) {
   const real a = min(abs(x), real(ERF_LIMIT));
   precise real near = x * erf_series(a * a);
   precise real far = fma(-exponential(-a * a), erfc_series((a - 2.0) / (a + 2.0)), real(1));
-  return abs(x) >= 1.0 ? with_sign_of(far, x) : near;
+  return mix(near, with_sign_of(far, x), abs(x) >= 1.0);
 }
 
 // x^y for a positive finite x. The logarithm is carried in two parts, because y multiplies its error.

@@ -26,8 +26,9 @@ Index clamp_row(Index row, int lanes) { return ROWS % TILE_ROWS == 0 ? row : min
 Index clamp_column(Index column, int lanes) {
   return COLUMNS % TILE_COLUMNS == 0 ? column : min(column, (COLUMNS - 1) / lanes * lanes);
 }
-// Past the end of the depth, operands are 0.
-bool has_depth(Index depth) { return DEPTH == SPLITS * STEPS * TILE_DEPTH || depth < DEPTH; }
+// Past the end of the depth, operands must be 0.
+#define DEPTH_IS_WHOLE (DEPTH == SPLITS * STEPS * TILE_DEPTH)
+bool has_depth(Index depth) { return DEPTH_IS_WHOLE || depth < DEPTH; }
 
 // Where the epilogue runs.
 struct Position {

@@ -84,11 +84,14 @@ class Probe {
   bool find_queue() {
     const auto families = enumerate<VkQueueFamilyProperties>(
         [&](uint32_t* count, auto items) { vk_.GetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
-    for (uint32_t family = 0; family < families.size(); ++family) {
-      if ((families[family].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0) continue;
-      adapter.queue_family = family;
-      adapter.timestamp_bits = families[family].timestampValidBits;
-      return true;
+    // A queue without graphics starts and ends a submission about 2 us sooner.
+    for (const VkQueueFlags unwanted : {VkQueueFlags{VK_QUEUE_GRAPHICS_BIT}, VkQueueFlags{0}}) {
+      for (uint32_t family = 0; family < families.size(); ++family) {
+        if ((families[family].queueFlags & (VK_QUEUE_COMPUTE_BIT | unwanted)) != VK_QUEUE_COMPUTE_BIT) continue;
+        adapter.queue_family = family;
+        adapter.timestamp_bits = families[family].timestampValidBits;
+        return true;
+      }
     }
     return false;
   }
@@ -108,6 +111,7 @@ class Probe {
     can.push_constant_bytes = static_cast<int>(std::min(limits.maxPushConstantsSize, 256U));
     can.max_groups = std::min<int64_t>(limits.maxComputeWorkGroupCount[0], INT32_MAX);
     can.max_allocation = static_cast<int64_t>(std::min<uint64_t>(v11.maxMemoryAllocationSize, uint64_t{1} << 46));
+    can.max_buffer = can.max_allocation;
     can.has_f64 = features.all.features.shaderFloat64;
     can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
     can.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
@@ -115,7 +119,8 @@ class Probe {
 
     const auto v13 =
         properties<VkPhysicalDeviceVulkan13Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
-    can.max_allocation = static_cast<int64_t>(std::min<uint64_t>(can.max_allocation, v13.maxBufferSize));
+    can.max_buffer = static_cast<int64_t>(std::min<uint64_t>(v13.maxBufferSize, uint64_t{1} << 46));
+    can.max_allocation = std::min(can.max_allocation, can.max_buffer);
     constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
     const uint32_t size = std::clamp(32U, v13.minSubgroupSize, v13.maxSubgroupSize);
     if ((v11.subgroupSupportedOperations & kOperations) == kOperations && features.v12.shaderSubgroupExtendedTypes &&
@@ -153,6 +158,11 @@ class Probe {
 #if GRADC_MATRIX_UNITS
     can.why_no_matrices = "the device has none for 16x16x16 f16 products";
     if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16) return;
+    // An older layer would refuse what it does not know.
+    if (vk_.validated_version != 0 && vk_.validated_version < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
+      can.why_no_matrices = "the validation layer predates them";
+      return;
+    }
     Features features(true);
     chain(features.all, features.matrices);
     if (has_extension(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME)) chain(features.all, features.conversions);
@@ -231,8 +241,8 @@ VkDevice create_device(const Adapter& adapter) {
   if (can.f16_matrices) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
     features.matrices.cooperativeMatrix = features.v12.vulkanMemoryModel = features.v12.shaderFloat16 = VK_TRUE;
-    // Checks use atomics of device scope.
-    features.v12.vulkanMemoryModelDeviceScope = VK_TRUE;
+    // Checks use atomics of device scope, and SPIR-V 1.6 gives the workgroup size by constants.
+    features.v12.vulkanMemoryModelDeviceScope = features.v13.maintenance4 = VK_TRUE;
     chain(features.all, features.matrices);
   }
   if (can.bf16_matrices) {

@@ -29,7 +29,13 @@ bool wants_validation() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
-void start_reporting(const Instance& instance) {
+void start_validating(Instance& instance) {
+  const auto list = reinterpret_cast<PFN_vkEnumerateInstanceLayerProperties>(
+      instance.GetInstanceProcAddr(VK_NULL_HANDLE, "vkEnumerateInstanceLayerProperties"));
+  for (const VkLayerProperties& layer : enumerate<VkLayerProperties>(list)) {
+    if (std::string_view(layer.layerName) == kValidationLayer) instance.validated_version = layer.specVersion;
+  }
+
   auto info = structure<VkDebugUtilsMessengerCreateInfoEXT>(VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
   info.messageSeverity =
       VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT | VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
@@ -82,7 +88,7 @@ Instance create_instance() {
 #define GRADC_LOAD(name) created.name = created.find<PFN_vk##name>("vk" #name);
   GRADC_INSTANCE_FUNCTIONS(GRADC_LOAD)
 #undef GRADC_LOAD
-  if (validates) start_reporting(created);
+  if (validates) start_validating(created);
   return created;
 }
 

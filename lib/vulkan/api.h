@@ -35,6 +35,7 @@ namespace gradc::vulkan {
 struct Instance {
   VkInstance handle = VK_NULL_HANDLE;  // Null where there is no loader or no driver.
   std::string why_missing;
+  uint32_t validated_version = 0;  // The Vulkan that the validation layer knows, where it is on.
   PFN_vkGetInstanceProcAddr GetInstanceProcAddr = nullptr;
   GRADC_INSTANCE_FUNCTIONS(GRADC_DECLARE_FUNCTION)
 

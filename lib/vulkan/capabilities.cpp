@@ -21,6 +21,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.push_constant_bytes = least.push_constant_bytes;
     capabilities.max_groups = least.max_groups;
     capabilities.max_allocation = least.max_allocation;
+    capabilities.max_buffer = least.max_buffer;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
   } else if (profile == "no-subgroups") {
@@ -56,7 +57,7 @@ std::vector<std::pair<std::string, std::string>> describe(const Capabilities& ca
       {"workgroup",
        fmt::format("{} threads, {} shared", capabilities.max_threads, format_bytes(capabilities.shared_bytes))},
       {"workgroups in a dispatch", std::to_string(capabilities.max_groups)},
-      {"largest allocation", format_bytes(capabilities.max_allocation)},
+      {"largest buffer", format_bytes(capabilities.max_buffer)},
   };
 }
 

@@ -15,8 +15,9 @@ struct Capabilities {
   int max_threads = 128;  // In a workgroup. A power of two.
   int shared_bytes = 16384;
   int push_constant_bytes = 128;
-  int64_t max_groups = 65535;  // In one dispatch.
-  int64_t max_allocation = int64_t{1} << 30;
+  int64_t max_groups = 65535;                 // In one dispatch.
+  int64_t max_allocation = int64_t{1} << 30;  // Past this one may fail, so only a single tensor asks for more.
+  int64_t max_buffer = int64_t{1} << 30;
 
   // How many threads can shuffle values, where the device lets a pipeline fix that. Otherwise 1.
   int subgroup_size = 1;

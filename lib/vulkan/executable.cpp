@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "support/error.h"
-#include "support/text.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -15,15 +14,14 @@ constexpr size_t kStatusWords = 2;
 
 }  // namespace
 
-Lowering lower_kernel(const Plan& plan, size_t kernel, const Capabilities& device) {
+Lowering Executable::lower(size_t index) const {
+  const Kernel& kernel = plan_.kernels[index];
   try {
-    return lower_kernel(plan.kernels[kernel], plan.has_checks, device);
+    return lower_kernel(kernel, device_.context.capabilities(), plan_.has_checks);
   } catch (const Error& error) {
-    const std::vector<NodeId>& nodes = plan.kernels[kernel].nodes;
-    const Graph& graph = plan.program.graph;
-    const int32_t source = nodes.empty() ? -1 : graph[nodes.back()].origin.source;
-    if (source < 0) throw;
-    throw Error(error.status(), fmt::format("{}: {}", in_quotes(graph.sources[source].name), error.what()));
+    if (kernel.nodes.empty()) throw;
+    const Graph& graph = plan_.program.graph;
+    throw Error(error.status(), fmt::format("{}: {}", graph.describe(graph[kernel.nodes.back()].origin), error.what()));
   }
 }
 
@@ -35,13 +33,13 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
   std::vector<const Shader*> shaders;
   size_t words = kStatusWords;
   for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
-    for (const Dispatch& dispatch : lowerings.emplace_back(lower_kernel(plan, kernel, capabilities)).dispatches) {
+    for (const Dispatch& dispatch : lowerings.emplace_back(lower(kernel)).dispatches) {
       shaders.push_back(&dispatch.shader);
       if (needs_table(dispatch.arguments.size(), capabilities.push_constant_bytes)) words += dispatch.arguments.size();
     }
   }
   pipelines_ = device.pipelines.get(shaders);
-  const std::vector<std::vector<uint64_t>> scratch = place_scratch(lowerings);
+  const std::vector<std::vector<Range>> scratch = place_scratch(lowerings);
 
   if (plan.has_checks || words > kStatusWords) {
     constants_on_device_ = device.memory.allocate(static_cast<int64_t>(words * sizeof(uint64_t)));
@@ -53,45 +51,56 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
   auto pipeline = pipelines_.begin();
   for (size_t kernel = 0; kernel < lowerings.size(); ++kernel) {
     for (const Dispatch& dispatch : lowerings[kernel].dispatches) {
-      std::vector<uint64_t> addresses;
+      std::vector<Range> arguments;
       for (const BufferId id : dispatch.arguments) {
         if (id >= 0) {
-          addresses.push_back(allocation_of(buffers[id]).address() + buffers[id].offset);
-          ensure(addresses.back() % 16 == 0, "a buffer is aligned");
+          const uint64_t start = allocation_of(buffers[id]).address() + buffers[id].offset;
+          ensure(start % 16 == 0, "a buffer is aligned");
+          arguments.push_back({start, start + plan.buffers[id].bytes});
         } else if (id == kStatusBuffer) {
           ensure(plan.has_checks, "a plan with checks says so");
-          addresses.push_back(constants_on_device_->address());
+          const uint64_t start = constants_on_device_->address();
+          arguments.push_back({start, start + kStatusWords * sizeof(uint64_t)});
         } else {
-          addresses.push_back(scratch[kernel][kFirstScratch - id]);
+          arguments.push_back(scratch[kernel][kFirstScratch - id]);
         }
       }
-      add_steps(kernel, dispatch, **pipeline++, addresses);
+      add_steps(kernel, dispatch, **pipeline++, arguments);
     }
   }
 }
 
-// The kernels of a wave lie side by side, and each wave starts again from the front.
-std::vector<std::vector<uint64_t>> Executable::place_scratch(const std::vector<Lowering>& lowerings) {
-  std::vector<std::vector<uint64_t>> addresses(lowerings.size());
-  int64_t used = 0;
-  int64_t most = 0;
+// The kernels of a wave lie side by side. Waves take turns in two areas, since the end of one may run beside the next.
+std::vector<std::vector<Executable::Range>> Executable::place_scratch(const std::vector<Lowering>& lowerings) {
+  std::vector<std::vector<Range>> ranges(lowerings.size());
+  std::array<uint64_t, 2> sizes{};
+  uint64_t used = 0;
   for (size_t kernel = 0; kernel < lowerings.size(); ++kernel) {
-    if (kernel > 0 && plan_.kernels[kernel].wave != plan_.kernels[kernel - 1].wave) used = 0;
+    const int32_t wave = plan_.kernels[kernel].wave;
+    if (kernel > 0 && wave != plan_.kernels[kernel - 1].wave) used = 0;
     for (const int64_t bytes : lowerings[kernel].scratch_bytes) {
-      addresses[kernel].push_back(used);
+      ranges[kernel].push_back({used, used + bytes});
       used += round_up(bytes, Heap::kAlignment);
     }
-    most = std::max(most, used);
+    sizes[wave % 2] = std::max(sizes[wave % 2], used);
   }
-  if (most > 0) scratch_ = device_.memory.allocate(most);
-  for (std::vector<uint64_t>& of_kernel : addresses) {
-    for (uint64_t& address : of_kernel) address += scratch_->address();
+  for (size_t area = 0; area < 2; ++area) {
+    if (sizes[area] > 0) scratch_[area] = device_.memory.allocate(static_cast<int64_t>(sizes[area]));
   }
-  return addresses;
+  for (size_t kernel = 0; kernel < lowerings.size(); ++kernel) {
+    for (Range& range : ranges[kernel]) {
+      const uint64_t base = scratch_[plan_.kernels[kernel].wave % 2]->address();
+      range = {base + range.start, base + range.end};
+    }
+  }
+  return ranges;
 }
 
 void Executable::add_steps(size_t kernel, const Dispatch& dispatch, const Pipeline& pipeline,
-                           const std::vector<uint64_t>& addresses) {
+                           const std::vector<Range>& arguments) {
+  std::vector<uint64_t> addresses;
+  addresses.reserve(arguments.size());
+  for (const Range& argument : arguments) addresses.push_back(argument.start);
   const Capabilities& capabilities = device_.context.capabilities();
   std::vector<uint64_t> push_constants = {0};  // The first workgroup.
   if (needs_table(addresses.size(), capabilities.push_constant_bytes)) {
@@ -110,7 +119,7 @@ void Executable::add_steps(size_t kernel, const Dispatch& dispatch, const Pipeli
     push_constants[0] = first;
     steps_[kernel].push_back({&pipeline, push_constants, static_cast<uint32_t>(groups),
                               dispatch.operations * static_cast<double>(groups) / static_cast<double>(dispatch.groups),
-                              dispatch.phase});
+                              dispatch.phase, arguments});
   }
 }
 

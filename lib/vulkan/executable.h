@@ -10,6 +10,11 @@ namespace gradc::vulkan {
 
 class Executable {
  public:
+  struct Range {
+    uint64_t start = 0;  // A device address.
+    uint64_t end = 0;
+  };
+
   // One vkCmdDispatch: a dispatch, or a piece of one whose grid or work is too long.
   struct Step {
     const Pipeline* pipeline = nullptr;
@@ -17,10 +22,13 @@ class Executable {
     uint32_t groups = 0;
     double operations = 0;
     int phase = 0;
+    std::vector<Range> ranges{};  // Its arguments.
   };
 
   Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers);
 
+  // Errors name the kernel's node.
+  Lowering lower(size_t index) const;
   const std::vector<Step>& steps_of(size_t kernel) const { return steps_[kernel]; }
 
   // Forgets any failed check. Until `confirm_reset`, `pending_reset` then gives what the device must be sent before it
@@ -31,23 +39,20 @@ class Executable {
   std::optional<NodeId> failed_check() const;
 
  private:
-  std::vector<std::vector<uint64_t>> place_scratch(const std::vector<Lowering>& lowerings);
+  std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings);
   void add_steps(size_t kernel, const Dispatch& dispatch, const Pipeline& pipeline,
-                 const std::vector<uint64_t>& addresses);
+                 const std::vector<Range>& arguments);
 
   VulkanDevice& device_;
   const Plan& plan_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
-  std::unique_ptr<Allocation> scratch_;
+  std::array<std::unique_ptr<Allocation>, 2> scratch_;
   // Starts with the Status of shaders/status.glsl.
   std::vector<uint64_t> constants_;
   std::unique_ptr<Allocation> constants_on_device_;
   std::unique_ptr<Allocation> host_status_;
   bool needs_reset_ = true;
 };
-
-// Errors name the kernel's nodes.
-Lowering lower_kernel(const Plan& plan, size_t kernel, const Capabilities& device);
 
 }  // namespace gradc::vulkan

@@ -68,9 +68,8 @@ uint32_t Heap::choose_memory_type(uint32_t allowed) const {
 Block Heap::create_block(int64_t bytes) const {
   const DeviceFunctions& vk = context_.vk;
   const std::string doing = fmt::format("allocating {}", format_bytes(bytes));
-  if (const int64_t limit = context_.capabilities().max_allocation; bytes > limit) {
-    fail_system("the Vulkan device ran out of memory while {}: its largest allocation is {}", doing,
-                format_bytes(limit));
+  if (const int64_t limit = context_.capabilities().max_buffer; bytes > limit) {
+    fail_system("the Vulkan device ran out of memory while {}: its largest buffer is {}", doing, format_bytes(limit));
   }
 
   Block block;

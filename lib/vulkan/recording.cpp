@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "support/error.h"
-#include "vulkan/executable.h"
+#include "vulkan/batches.h"
 #include "vulkan/transfers.h"
 
 namespace gradc::vulkan {
@@ -18,23 +18,9 @@ class Encoder {
 
   VkCommandBuffer commands() const { return submissions_.back().get(); }
 
-  // Asks for a barrier before the next step.
-  void separate() { needs_barrier_ = operations_ > 0; }
-
-  void add(const Executable::Step& step) {
-    const DeviceFunctions& vk = context_.vk;
-    if (operations_ > 0 && operations_ + step.operations > context_.capabilities().operations_per_submission) {
-      end();
-      begin();
-    }
-    if (std::exchange(needs_barrier_, false)) context_.barrier(commands(), kCompute, kCompute);
-    if (std::exchange(bound_, step.pipeline) != step.pipeline) {
-      vk.CmdBindPipeline(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, step.pipeline->handle.get());
-    }
-    vk.CmdPushConstants(commands(), device_.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                        step.pipeline->push_constant_bytes, step.push_constants.data());
-    vk.CmdDispatch(commands(), step.groups, 1, 1);
-    operations_ += std::max(step.operations, 1.0);
+  void add(const Batch& batch) {
+    if (operations_ > 0) context_.barrier(commands(), kCompute, kCompute);
+    for (const Executable::Step& step : batch) add(step);
   }
 
   Submissions finish(bool host_reads_status) {
@@ -44,11 +30,25 @@ class Encoder {
   }
 
  private:
+  void add(const Executable::Step& step) {
+    const DeviceFunctions& vk = context_.vk;
+    if (operations_ > 0 && operations_ + step.operations > context_.capabilities().operations_per_submission) {
+      end();
+      begin();
+    }
+    if (std::exchange(bound_, step.pipeline) != step.pipeline) {
+      vk.CmdBindPipeline(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, step.pipeline->handle.get());
+    }
+    vk.CmdPushConstants(commands(), device_.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                        step.pipeline->push_constant_bytes, step.push_constants.data());
+    vk.CmdDispatch(commands(), step.groups, 1, 1);
+    operations_ += std::max(step.operations, 1.0);
+  }
+
   void begin() {
     context_.begin(submissions_.emplace_back(context_.allocate_commands()).get());
     bound_ = nullptr;
     operations_ = 0;
-    needs_barrier_ = false;
   }
   void end() const { context_.end(commands()); }
 
@@ -57,7 +57,6 @@ class Encoder {
   Submissions submissions_;
   const Pipeline* bound_ = nullptr;
   double operations_ = 0;
-  bool needs_barrier_ = false;
 };
 
 class VulkanRecording : public Recording {
@@ -94,7 +93,7 @@ class VulkanRecording : public Recording {
     Encoder encoder(device_);
     vk.CmdResetQueryPool(encoder.commands(), pool.get(), 0, info.queryCount);
     for (uint32_t done = 0; done < info.queryCount; ++done) {
-      if (done > 0) encode_together(encoder, done - 1, done);
+      for (const Batch& batch : batches_of(plan_, executable_, done > 0 ? done - 1 : 0, done, true)) encoder.add(batch);
       vk.CmdWriteTimestamp(encoder.commands(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool.get(), done);
     }
     executable_.reset_checks();
@@ -118,38 +117,16 @@ class VulkanRecording : public Recording {
 
   std::string source_of(size_t kernel) const override {
     std::string source;
-    for (const Dispatch& dispatch : lower_kernel(plan_, kernel, context_.capabilities()).dispatches) {
+    for (const Dispatch& dispatch : executable_.lower(kernel).dispatches) {
       source += dispatch.shader.source;
     }
     return source;
   }
 
  private:
-  // Independent kernels share their barriers: all first phases go together, then all second phases.
-  void encode_together(Encoder& encoder, size_t first, size_t end) const {
-    std::vector<const Executable::Step*> steps;
-    for (size_t kernel = first; kernel < end; ++kernel) {
-      for (const Executable::Step& step : executable_.steps_of(kernel)) steps.push_back(&step);
-    }
-    // The longest start first, and the short ones fill in around them.
-    std::stable_sort(steps.begin(), steps.end(), [](const auto* a, const auto* b) {
-      return a->phase != b->phase ? a->phase < b->phase : a->operations > b->operations;
-    });
-    int phase = -1;
-    for (const Executable::Step* step : steps) {
-      if (std::exchange(phase, step->phase) != step->phase) encoder.separate();
-      encoder.add(*step);
-    }
-  }
-
   Submissions encode(size_t first, size_t end) const {
     Encoder encoder(device_);
-    while (first < end) {
-      size_t next = first + 1;
-      while (next < end && !device_.full_barriers && plan_.kernels[next].wave == plan_.kernels[first].wave) ++next;
-      encode_together(encoder, first, next);
-      first = next;
-    }
+    for (const Batch& batch : batches_of(plan_, executable_, first, end, device_.full_barriers)) encoder.add(batch);
     return encoder.finish(plan_.has_checks);
   }
 

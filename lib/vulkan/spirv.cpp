@@ -59,16 +59,16 @@ const Glslang& glslang() {
   return functions;
 }
 
-// Debian's SPIRV-Cross cannot read the workgroup size of SPIR-V 1.6.
-std::vector<uint32_t> to_spirv(const std::string& source) {
+// Only matrix units get SPIR-V 1.6, whose workgroup size Debian's SPIRV-Cross cannot read.
+std::vector<uint32_t> to_spirv(const std::string& source, bool uses_matrices) {
   const Glslang& compiler = glslang();
   glslang_input_t input{};
   input.language = GLSLANG_SOURCE_GLSL;
   input.stage = GLSLANG_STAGE_COMPUTE;
   input.client = GLSLANG_CLIENT_VULKAN;
-  input.client_version = GLSLANG_TARGET_VULKAN_1_2;
+  input.client_version = uses_matrices ? GLSLANG_TARGET_VULKAN_1_3 : GLSLANG_TARGET_VULKAN_1_2;
   input.target_language = GLSLANG_TARGET_SPV;
-  input.target_language_version = GLSLANG_TARGET_SPV_1_5;
+  input.target_language_version = uses_matrices ? GLSLANG_TARGET_SPV_1_6 : GLSLANG_TARGET_SPV_1_5;
   input.code = source.c_str();
   input.default_version = 460;
   input.default_profile = GLSLANG_NO_PROFILE;
@@ -108,14 +108,15 @@ void reflect(const std::vector<uint32_t>& words, Module& module) {
 }  // namespace
 
 Module compile_shader(const Shader& shader) {
-  Module module{to_spirv(expand_includes(shader.source))};
+  Module module{to_spirv(expand_includes(shader.source), shader.uses_matrices)};
   if (!shader.uses_matrices) {
     reflect(module.words, module);
     return module;
   }
   // Debian's SPIRV-Cross throws on cooperative matrices. The interface is all in common.glsl, so the rest can go.
-  const std::string interface = shader.source.substr(0, shader.source.find("#include \"memory.glsl\""));
-  reflect(to_spirv(expand_includes(interface) + "void main() { group_index(); }\n"), module);
+  const std::string interface = shader.source.substr(0, shader.source.find("#include")) +
+                                "#undef Narrow\n#include \"common.glsl\"\nvoid main() { group_index(); }\n";
+  reflect(to_spirv(expand_includes(interface), false), module);
   return module;
 }
 

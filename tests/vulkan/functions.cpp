@@ -36,7 +36,7 @@ const Case kCases[] = {
     {Function::Floor, 0, UNARY(std::floor(x))},
     {Function::Ceil, 0, UNARY(std::ceil(x))},
     {Function::Round, 0, UNARY(std::nearbyint(x))},
-    {Function::Div, 1, BINARY(x / y)},
+    {Function::Div, 2.5, BINARY(x / y)},  // Vulkan's own bound, which is all that holds where a residual underflows.
     {Function::Rem, 0, BINARY(std::fmod(x, y))},
     {Function::Pow, 4, BINARY(std::pow(x, y))},
 };

@@ -1,6 +1,7 @@
 // Each tile shape, over aligned and odd sizes and every direction of its operands, against a plain loop.
 #include <cmath>
 
+#include "vulkan/batches.h"
 #include "vulkan/rig.h"
 
 namespace gradc::vulkan::test {
@@ -82,7 +83,7 @@ Change only(const Tiling& tiling) {
 }
 
 bool is_tiled(const ContractionKernel& kernel, const Capabilities& device) {
-  for (const Dispatch& dispatch : lower_kernel({kernel}, false, device).dispatches) {
+  for (const Dispatch& dispatch : lower_kernel({kernel}, device).dispatches) {
     if (dispatch.shader.source.find("#define TILE_ROWS") != std::string::npos) return true;
   }
   return false;
@@ -131,9 +132,24 @@ TEST_CASE("an operand with odd lines is packed where it is used often") {
   Rig rig([](Capabilities& device) { device.compute_units = 1; });
   for (const bool along_depth : {false, true}) {
     const ContractionKernel kernel = matmul(DType::F32, 1, 257, 1024, 13, along_depth, false);
-    CHECK(lower_kernel({kernel}, false, rig.capabilities()).dispatches.size() == 2);
+    CHECK(lower_kernel({kernel}, rig.capabilities()).dispatches.size() == 2);
     check_product(rig, kernel);
   }
+}
+
+TEST_CASE("the sum of a split product runs beside the next wave only if they share no buffer") {
+  Rig rig;
+  const auto count_batches = [&](BufferId read, BufferId written) {
+    const MapKernel next{{6}, {{load(contiguous(read, DType::F32, {6}))}, {{contiguous(written, DType::F32, {6}), 0}}}};
+    const auto loaded =
+        rig.load({{matmul(DType::F32, 1, 2, 3, 200001, true, true)}, {next}}, {1600008, 2400012, 24, 24, 24, 24});
+    const Executable executable(rig.device, loaded->plan, loaded->locations);
+    CHECK(batches_of(loaded->plan, executable, 0, 2, true).size() == 3);
+    return batches_of(loaded->plan, executable, 0, 2, false).size();
+  };
+  CHECK(count_batches(4, 5) == 2);
+  CHECK(count_batches(2, 5) == 3);  // It reads the product.
+  CHECK(count_batches(4, 3) == 3);  // It overwrites what the epilogue reads.
 }
 
 #if GRADC_MATRIX_UNITS

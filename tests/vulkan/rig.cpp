@@ -35,6 +35,7 @@ std::unique_ptr<Loaded> Rig::load(std::vector<Kernel> kernels, const std::vector
     plan.has_checks |= plan.kernels[i].is_commit;
   }
   for (const int64_t size : bytes) {
+    plan.buffers.push_back({.bytes = size});
     plan.outputs.push_back(static_cast<BufferId>(plan.outputs.size()));
     loaded->locations.push_back({loaded->storage.emplace_back(device.allocate(size)).get()});
   }
@@ -68,7 +69,7 @@ Capabilities with_matrix_units() {
 
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {
   int count = 0;
-  for (const Dispatch& dispatch : lower_kernel(kernel, false, device).dispatches) {
+  for (const Dispatch& dispatch : lower_kernel(kernel, device).dispatches) {
     if (!dispatch.shader.uses_matrices) continue;
     ++count;
     const Module module = compile_shader(dispatch.shader);

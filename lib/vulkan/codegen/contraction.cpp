@@ -105,10 +105,25 @@ class Product {
       run = operand.lanes == 1 ? fmt::format("uvec4(load_bits16({}), 0, 0, 0)", place)
                                : fmt::format("load8_bits16({})", place);
     }
-    const std::string guards = access.guards.empty() ? "true" : indexer.holds(access.guards);
-    return fmt::format(
-        "{0} load_{1}(Index {2}, Index depth) {{\nreturn all(bvec2(has_depth(depth), {3})) ? {4} : {0}(0);\n}}\n", type,
-        operand.name, operand.own.position, guards, run);
+    // Matrix tiles have no later step that clears what is past the depth.
+    std::string inside = indexer.holds(access.guards);
+    if (tiling.uses_matrices)
+      inside = fmt::format("all(bvec2(has_depth(depth), {}))", inside.empty() ? "true" : inside);
+    if (!inside.empty()) run = fmt::format("{} ? {} : {}(0)", inside, run, type);
+    return fmt::format("{} load_{}(Index {}, Index depth) {{ return {}; }}\n", type, operand.name, operand.own.position,
+                       run);
+  }
+
+  // How many of its sums a thread takes through the epilogue together. More put more loads in flight, and more code.
+  int sums_at_once(const Body& epilogue, int lanes) const {
+    const Tiling& tiling = *plan_.tiling;
+    const Capabilities& device = lowering_.device;
+    const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / device.subgroup_size
+                                          : tiling.part_rows * tiling.part_columns / tiling.slices;
+    const bool is_light = lanes == 4 && count_loads(epilogue) <= 2 && cost_of(epilogue) <= 128;
+    int most = device.is_software ? 4 : is_light ? 32 : 16;
+    while (sums % most != 0) most -= 4;
+    return most;
   }
 
   void multiply(const Body& epilogue, const Shape& space, const std::vector<AxisGroup>& groups) const {
@@ -131,16 +146,13 @@ class Product {
     shader.define("SLICES", tiling.slices);
     shader.define("STAGES", tiling.stages);
     shader.define("SHARED_QUADS", tiling.shared_quads(subgroup_size, a_.along_depth, b_.along_depth));
+    shader.define("IS_GUARDED", !a_.access.guards.empty() || !b_.access.guards.empty());
     const std::string load_a = write_operand(shader, a_, tiling.rows, threads);
     shader.fill("operands", load_a + write_operand(shader, b_, tiling.columns, threads));
 
     const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
-    // A thread's share of a strip, or up to four of its quads.
-    const int at_once = tiling.uses_matrices ? 16 * 32 / subgroup_size
-                                             : std::min(lowering_.device.is_software ? 4 : 16,
-                                                        tiling.part_rows * tiling.part_columns / tiling.slices);
     shader.define("LANES", lanes);
-    shader.define("ITEMS", at_once / lanes);
+    shader.define("ITEMS", sums_at_once(epilogue, lanes) / lanes);
     shader.fill("epilogue", BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all());
 
     const int64_t tiles = shape_.batch * ceil_div(shape_.rows, tiling.rows) * ceil_div(shape_.columns, tiling.columns);

@@ -2,7 +2,7 @@
 
 namespace gradc::vulkan {
 
-Lowering lower_kernel(const Kernel& kernel, bool may_fail, const Capabilities& device) {
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, bool may_fail) {
   Lowering lowering(device);
   if (kernel.is_commit) {
     lower(std::get<MapKernel>(kernel.work), lowering, may_fail);

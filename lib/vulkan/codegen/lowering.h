@@ -47,7 +47,7 @@ class Lowering {
 };
 
 // `may_fail` says whether the plan has checks, whose failure cancels a commit.
-Lowering lower_kernel(const Kernel& kernel, bool may_fail, const Capabilities& device);
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, bool may_fail = false);
 
 // What the compiler should hand to this lowering.
 Target target_for(const Capabilities& device);

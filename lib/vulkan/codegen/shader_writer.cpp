@@ -130,7 +130,9 @@ void ShaderWriter::dispatch(std::string_view skeleton, int64_t groups, double op
   define("PRESERVES_F32", device().preserves_special_values);
   define("IS_SOFTWARE", device().is_software);
 
-  std::string source = "#version 460\n" + definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
+  // A definition may hold a 64-bit literal.
+  std::string source = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n";
+  source += definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
   if (uses_math_) source += "#include \"math.glsl\"\n";
   if (uses_status_) source += "#include \"status.glsl\"\n";
   source += '\n' + filled(skeleton);

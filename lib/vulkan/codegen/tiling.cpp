@@ -26,35 +26,30 @@ bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& d
          quads * (is_wide ? 32 : 16) <= device.shared_bytes;
 }
 
-double cycles_as_rows(const ProductShape& shape, const Capabilities& device) {
+double cycles_as_rows(const ProductShape& shape, double units) {
   const auto results = static_cast<double>(shape.batch * shape.rows * shape.columns);
   const bool reads_quads = shape.is_vectorized && shape.a_along_depth && shape.b_along_depth;
-  const double each = static_cast<double>(shape.depth) * (reads_quads ? 0.2 : 0.4) + 0.5;
-  return 2 * kLoadLatency + results * each / std::min<double>(results, device.compute_units);
+  const double each = static_cast<double>(shape.depth) * (reads_quads ? 0.15 : 0.4) + 0.5;
+  return 2 * kLoadLatency + results * each / std::min(results, units);
 }
 
-double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, const Capabilities& device) {
+double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, double units) {
   const Tiling& tiling = *plan.tiling;
-  const int64_t groups =
-      shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns) * plan.splits;
-  const int threads = tiling.threads(device.subgroup_size);
-  const int sums = tiling.rows * tiling.columns * tiling.slices / threads;
-  const int resident = std::clamp(65536 / (threads * (sums + 64)), 1, 8);
-  const auto queued = static_cast<double>(ceil_div(groups, device.compute_units));
-  const double rounds = std::ceil(queued / resident);
+  const int64_t tiles = shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns);
+  const double per_unit = std::ceil(static_cast<double>(tiles * plan.splits) / units);
+  // Workgroups that start together end together, so a unit that takes any more takes a full load.
+  const double rounds = std::ceil(per_unit / tiling.resident);
+  const double together = std::min<double>(per_unit, tiling.resident);
 
-  const double arithmetic = tiling.rows * tiling.columns * tiling.depth / tiling.rate;
-  const auto bytes = static_cast<double>(size_of(shape.dtype)) * (tiling.rows + tiling.columns) * tiling.depth;
-  const double step = std::max(arithmetic, bytes / kBytesPerCycle);
-  // A workgroup alone cannot hide its loads and barriers, or with few threads fill the arithmetic units.
-  const double lone_step =
-      std::max(kLoadLatency, arithmetic * (threads >= 256 ? 1.1 : 1.3 * 128 / std::min(threads, 128)));
-  const double stores = 4.0 * tiling.rows * tiling.columns / kBytesPerCycle;
-  double cycles = static_cast<double>(plan.steps) * std::max(queued * step, rounds * lone_step) +
-                  rounds * 2 * kLoadLatency + queued * stores;
+  const double work = tiling.rows * tiling.columns * tiling.depth;
+  const double step = std::max({together * work / tiling.rate, work / tiling.lone_rate, kLoadLatency});
+  const double stores = together * 4 * tiling.rows * tiling.columns / kBytesPerCycle;
+  // With a unit to itself, a workgroup has nothing to hide its start and its end behind.
+  const double steps = static_cast<double>(plan.steps) + (tiling.resident == 1 ? 4 : 0);
+  double cycles = rounds * (steps * step + 2 * kLoadLatency + stores);
   if (plan.splits > 1) {
     const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
-    cycles += kDispatch + 2 * kLoadLatency + 4 * partial_sums / (kBytesPerCycle * device.compute_units);
+    cycles += kDispatch + 2 * kLoadLatency + 8 * partial_sums / (kBytesPerCycle * units);
   }
   return cycles;
 }
@@ -72,35 +67,38 @@ int Tiling::shared_quads(int subgroup_size, bool a_along_depth, bool b_along_dep
   const auto operand = [&](int size, bool along_depth) {
     return along_depth ? size * (depth / 8 + 1) : depth * (size / 8 + 1);
   };
-  const int strips = threads(subgroup_size) / subgroup_size * 16 * 9;
+  const int strips = threads(subgroup_size) / subgroup_size * 16 * (part_columns / 4 + 1);
   return std::max(stages * (operand(rows, a_along_depth) + operand(columns, b_along_depth)), strips);
 }
 
 const std::vector<Tiling>& all_tilings() {
+  // 8x12 and 8x16 parts are as quick once running, but take 10 us to fetch their code whenever it has left the cache.
   static const std::vector<Tiling> tilings = {
       // clang-format off
-      // matrices  tile         part    slices stages rate
-      {false,  128, 128, 16,   8,  8,   1,     2,     95},
-      {false,  128,  64, 16,   8,  8,   1,     2,     88},
-      {false,   64, 128, 16,   8,  8,   1,     2,     88},
-      {false,   64,  64, 16,   8,  4,   1,     2,     70},
-      {false,   32, 128, 16,   4,  8,   1,     2,     65},
-      {false,   32,  32, 64,   4,  4,   4,     2,     50},
-      {false,   32,  32, 16,   4,  4,   1,     2,     45},
-      {false,   16,  32, 64,   4,  4,   4,     2,     40},
-      {true,   128, 256, 32,  64, 64,   1,     1,    750},
-      {true,   128, 128, 32,  64, 64,   1,     2,    600},
-      {true,    64, 128, 32,  32, 64,   1,     2,    450},
-      {true,    64,  64, 64,  32, 32,   1,     2,    350},
-      {true,    32,  64, 64,  16, 32,   1,     2,    200},
+      // matrices  tile       part    slices stages resident rate lone
+      {false,  128, 128, 16,   8,  8,   1,     2,     1,     92,  92},
+      {false,  128,  64, 16,   8,  8,   1,     2,     3,     90,  75},
+      {false,   64, 128, 16,   8,  8,   1,     2,     3,     89,  75},
+      {false,   64,  96, 16,   4, 12,   1,     2,     3,     76,  60},
+      {false,   64,  64, 16,   8,  4,   1,     2,     4,     76,  55},
+      {false,   32, 128, 16,   4,  8,   1,     2,     4,     66,  45},
+      {false,   32,  32, 64,   8,  4,   8,     2,     2,     58,  56},
+      {false,   32,  32, 16,   4,  4,   1,     2,     8,     48,  20},
+      {false,   32,  16, 64,   4,  4,   4,     1,     4,     40,  30},
+      {true,   128, 128, 64,  64, 64,   1,     1,     2,    760, 680},
+      {true,    96, 128, 64,  48, 64,   1,     1,     2,    700, 600},
+      {true,    64, 128, 64,  32, 64,   1,     1,     3,    500, 450},
+      {true,    64,  64, 64,  32, 32,   1,     1,     4,    400, 300},
+      {true,    32,  64, 64,  16, 32,   1,     1,     5,    200, 150},
       // clang-format on
   };
   return tilings;
 }
 
 ProductPlan plan_product(const ProductShape& shape, const Capabilities& device) {
+  const double units = device.compute_units;
   ProductPlan best;
-  double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, device) : std::numeric_limits<double>::infinity();
+  double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
   const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
   const int64_t fewest_splits = ceil_div(shape.depth, kLongestSum);
   const int64_t most_splits =
@@ -111,7 +109,7 @@ ProductPlan plan_product(const ProductShape& shape, const Capabilities& device) 
     for (int64_t splits = fewest_splits; splits <= std::min(most_splits, all_steps); splits += 1 + splits / 32) {
       const int64_t steps = ceil_div(all_steps, splits);
       const ProductPlan plan{tiling, ceil_div(all_steps, steps), steps};
-      if (const double cycles = cycles_in_tiles(plan, shape, device); cycles < least) {
+      if (const double cycles = cycles_in_tiles(plan, shape, units); cycles < least) {
         least = cycles;
         best = plan;
       }

@@ -18,7 +18,10 @@ struct Tiling {
   int part_rows, part_columns;  // The sums of one thread, or with matrix units of one subgroup.
   int slices;                   // Sets of threads that share each step's depth.
   int stages;                   // Steps that shared memory holds.
-  double rate;                  // Multiply-adds in a cycle of one busy compute unit, as measured.
+  // As measured on one compute unit: the workgroups that it holds, and its multiply-adds in a cycle with them and with
+  // one.
+  int resident;
+  double rate, lone_rate;
 
   int threads(int subgroup_size) const;
   // In units of 16 bytes, or for f64 of 32. Matrix operands keep their direction, which decides their padding.

@@ -1,0 +1,164 @@
+// Attention without stored scores. A workgroup owns a tile of rows of one head and streams past the other side's rows,
+// so that each result has one writer and a fixed order. The three passes differ in who plays which part:
+//
+//   pass            owns    streams   scores   pulls    first sums    second sums
+//   forward         q       k, v      q . k                           output += p v
+//   query gradient  q, do   k, v      q . k    do . v   dq += ds k
+//   key gradient    k, v    q, do     k . q    v . do   dk += ds q    dv += p do
+//
+// where p = exp(score - log-sum-exp), ds = p (pull - delta), and delta = do . output. First operands and sums are DEPTH
+// wide, and second ones VALUE_DEPTH.
+
+#define HAS_FIRST_SUMS (!IS_FORWARD)
+#define HAS_SECOND_SUMS (IS_FORWARD || OWNS_KEYS)
+#define OWN_TILES CEIL_DIV(OWN_COUNT, OWN_TILE)
+#define LOG2_OF_E 1.44269504
+// Stands for the maximum of no scores, and unlike -infinity can be taken from itself.
+#define LOWEST (-3.40282347e38)
+// Heads are taken this many at a time, so that what they stream stays in the cache.
+#define BAND 32
+
+Index head;  // Counted through the batch.
+Index first_owned, first_streamed, end_streamed;
+
+// load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of takes a query
+// and a key.
+#pragma gradc accesses
+
+void find_tile() {
+  const Index band = quotient(group_index(), BAND * OWN_TILES) * BAND;
+  const Index width = min(HEADS - band, Index(BAND));
+  const Index in_band = group_index() - band * OWN_TILES;
+  head = band + modulo(in_band, width);
+  // Under a causal mask, the tiles with most to do start first.
+  const Index turn = quotient(in_band, width);
+  first_owned = (OWNS_KEYS != 0 ? turn : OWN_TILES - 1 - turn) * OWN_TILE;
+  first_streamed = IS_CAUSAL != 0 && OWNS_KEYS != 0 ? first_owned : Index(0);
+  end_streamed = IS_CAUSAL != 0 && OWNS_KEYS == 0 ? min(first_owned + OWN_TILE, STREAM_COUNT) : STREAM_COUNT;
+}
+
+// Rows past the end repeat the last.
+Index clamp_owned(Index row) { return OWN_COUNT % OWN_TILE == 0 ? row : min(row, OWN_COUNT - 1); }
+Index clamp_streamed(Index row) { return min(row, STREAM_COUNT - 1); }
+
+bool sees(Index owned, Index streamed) {
+  return streamed < STREAM_COUNT && (IS_CAUSAL == 0 || (OWNS_KEYS != 0 ? owned <= streamed : streamed <= owned));
+}
+
+// Of a block of `height` owned and `width` streamed rows.
+bool sees_any(Index owned, int height, Index streamed, int width) {
+  return OWNS_KEYS != 0 ? streamed < STREAM_COUNT && (IS_CAUSAL == 0 || owned < streamed + width)
+                        : sees(owned + height - 1, streamed);
+}
+bool sees_all(Index owned, int height, Index streamed, int width) {
+  return sees(owned, streamed + width - 1) && sees(owned + height - 1, streamed);
+}
+
+float mask_at(Index owned, Index streamed) {
+  return OWNS_KEYS != 0 ? mask_of(clamp_streamed(streamed), clamp_owned(owned))
+                        : mask_of(clamp_owned(owned), clamp_streamed(streamed));
+}
+
+#if !IS_FORWARD
+// The log-sum-exp and delta of a query.
+vec2 load_statistics(Index query) {
+  return vec2(load_f32(LOG_SUM_EXP, head * QUERIES + query), load_f32(DELTA, head * QUERIES + query));
+}
+#endif
+
+// A query that sees no key has a total of 0.
+float share_of(float total) { return total == 0.0 ? 0.0 : 1.0 / total; }
+
+void store_log_sum_exp(Index query, float top, float total) {
+#ifdef LOG_SUM_EXP
+  store_f32(LOG_SUM_EXP, head * QUERIES + query, total == 0.0 ? INFINITY : top + logarithm(total));
+#endif
+}
+
+// The streamed rows go through registers, a tile ahead, to shared memory. A row there is RUNS1 runs of the first
+// operand and RUNS2 of the second, each of RUN elements.
+#define FETCHES1 CEIL_DIV(STREAM_TILE * RUNS1, THREADS)
+#define FETCHES2 CEIL_DIV(STREAM_TILE * RUNS2, THREADS)
+#define PITCH ((RUNS1 + RUNS2) | 1)
+#define STAGE (STREAM_TILE * PITCH)
+shared Run stream[2 * STAGE];
+Run fetched1[FETCHES1];
+Run fetched2[FETCHES2];
+#if OWNS_KEYS
+shared float log_sum_exps[2 * STREAM_TILE];
+shared float deltas[2 * STREAM_TILE];
+vec2 fetched_statistics;
+#endif
+
+// The row and the run of a thread's nth fetch. Spare threads repeat the last.
+ivec2 fetched_run(int n, int runs) {
+  const int run = n * THREADS + thread_index();
+  const int kept = STREAM_TILE * runs % THREADS == 0 ? run : min(run, STREAM_TILE * runs - 1);
+  return ivec2(quotient(kept, runs), modulo(kept, runs));
+}
+
+void fetch(Index first) {
+  UNROLLED(n, FETCHES1) {
+    const ivec2 at = fetched_run(n, RUNS1);
+    fetched1[n] = load_streamed1(clamp_streamed(first + at.x), Index(at.y * RUN));
+  }
+  UNROLLED(n, FETCHES2) {
+    const ivec2 at = fetched_run(n, RUNS2);
+    fetched2[n] = load_streamed2(clamp_streamed(first + at.x), Index(at.y * RUN));
+  }
+#if OWNS_KEYS
+  fetched_statistics = load_statistics(clamp_streamed(first + modulo(thread_index(), STREAM_TILE)));
+#endif
+}
+
+void stash(int stage) {
+  UNROLLED(n, FETCHES1) {
+    const ivec2 at = fetched_run(n, RUNS1);
+    stream[stage * STAGE + at.x * PITCH + at.y] = fetched1[n];
+  }
+  UNROLLED(n, FETCHES2) {
+    const ivec2 at = fetched_run(n, RUNS2);
+    stream[stage * STAGE + at.x * PITCH + RUNS1 + at.y] = fetched2[n];
+  }
+#if OWNS_KEYS
+  if (thread_index() < STREAM_TILE) {
+    log_sum_exps[stage * STREAM_TILE + thread_index()] = fetched_statistics.x;
+    deltas[stage * STREAM_TILE + thread_index()] = fetched_statistics.y;
+  }
+#endif
+}
+
+// Takes in BLOCK streamed rows from `streamed` on, which lie in shared memory from row `line`. Away from an edge, every
+// owned row sees them all.
+void attend(Index streamed, int line, bool at_edge);
+
+// Brings the tile from `first` on into the other stage, and returns its first line.
+int advance(Index first) {
+  const int stage = int(modulo(quotient(first, Index(STREAM_TILE)), Index(2)));
+  stash(stage);
+  fetch(first + STREAM_TILE);  // Skipping the last would make the driver wait for each.
+  barrier();
+  return stage * STREAM_TILE;
+}
+
+// The subgroup owns `rows` rows from `owned` on.
+void attend_to_all(Index owned, int rows) {
+  Index first = first_streamed;
+  fetch(first);
+#if OWNS_KEYS == 0 && !IS_SOFTWARE
+  [[dont_unroll]] for (; sees_all(first_owned, OWN_TILE, first, STREAM_TILE); first += STREAM_TILE) {
+    const int start = advance(first);
+    [[dont_unroll]] for (int line = 0; line < STREAM_TILE; line += BLOCK) attend(first + line, start + line, false);
+  }
+#endif
+  [[dont_unroll]] for (; first < end_streamed; first += STREAM_TILE) {
+    const int start = advance(first);
+    int line = 0;
+#if OWNS_KEYS
+    while (is_agreed(line < STREAM_TILE && !sees_any(owned, rows, first + line, BLOCK))) line += BLOCK;
+#endif
+    [[dont_unroll]] for (; is_agreed(line < STREAM_TILE && sees_any(owned, rows, first + line, BLOCK)); line += BLOCK) {
+      attend(first + line, start + line, true);
+    }
+  }
+}

@@ -1,0 +1,291 @@
+// Attention on the matrix units. A subgroup keeps PART owned rows and their sums as matrices.
+//
+// Which thread holds which element of a matrix is the driver's secret, so everything here works element by element: a
+// row's statistic is a matrix with that value in every column. Only a row's maximum needs shared memory, and it is
+// found anew only when some score has passed it by a wide margin, which after the first block is rare.
+
+#include "matrices.glsl"
+
+#define Run uvec4
+#define RUN 8
+#define WIDE1 CEIL_DIV(DEPTH, 16)
+#define WIDE2 CEIL_DIV(VALUE_DEPTH, 16)
+#define RUNS1 (2 * WIDE1)
+#define RUNS2 (2 * WIDE2)
+#include "attention.glsl"
+
+#define DOWN (PART / 16)
+#define ACROSS (BLOCK / 16)
+#define EACH_ELEMENT(e) UNROLLED(e, tops[0].length())
+// A driver may not unroll a loop around a barrier, and would then keep the matrices in memory.
+#if DOWN == 1
+#define EACH_PART(work) work(0)
+#else
+#define EACH_PART(work) work(0), work(1)
+#endif
+// A score is a product times UNIT. Where it can, the scale waits to share a multiplication with the change of base.
+#define UNIT (SCALES_LATE != 0 ? SCALE : 1.0)
+// exp(5.5) is far from the largest f16.
+#define MARGIN (5.5 / UNIT)
+
+// Each subgroup has a desk: room for one matrix of floats.
+#define DESK_PITCH 5
+shared uvec4 desks[THREADS / SUBGROUP_SIZE * 16 * DESK_PITCH];
+shared float counting[16];
+int desk;
+int lane;
+
+Index part_row;
+MatrixA own1[DOWN][WIDE1];
+MatrixA own2[DOWN][WIDE2];
+Sums sums1[DOWN][WIDE1];
+Sums sums2[DOWN][WIDE2];
+// Forward: the score that exponents are measured from, and their total. Query gradient: log-sum-exp and delta.
+Sums tops[DOWN];
+Sums totals[DOWN];
+
+void put_on_desk(Sums matrix) {
+  subgroup_barrier();
+  coopMatStore(matrix, desks, desk, DESK_PITCH, BY_ROWS);
+  subgroup_barrier();
+}
+
+vec4 quad_on_desk(int row, int quad) { return uintBitsToFloat(desks[desk + row * DESK_PITCH + quad]); }
+
+// Row r is filled with the value of lane r.
+Sums from_lanes(float value) {
+  subgroup_barrier();
+  if (lane < 16) {
+    UNROLLED(quad, 4) desks[desk + lane * DESK_PITCH + quad] = uvec4(floatBitsToUint(value));
+  }
+  subgroup_barrier();
+  Sums matrix;
+  coopMatLoad(matrix, desks, desk, DESK_PITCH, BY_ROWS);
+  return matrix;
+}
+
+MatrixA as_operand(Sums matrix) {
+#if CONVERTS_MATRICES
+  return MatrixA(matrix);
+#else
+  subgroup_barrier();
+  coopMatStore(NarrowSums(matrix), desks, desk, 3, BY_ROWS);
+  subgroup_barrier();
+  MatrixA operand;
+  coopMatLoad(operand, desks, desk, 3, BY_ROWS);
+  return operand;
+#endif
+}
+
+// Lane n brings half n % 2 of row n / 2.
+MatrixA from_runs(uvec4 run) {
+  subgroup_barrier();
+  if (lane < 32) desks[desk + (lane >> 1) * 3 + (lane & 1)] = run;
+  subgroup_barrier();
+  MatrixA operand;
+  coopMatLoad(operand, desks, desk, 3, BY_ROWS);
+  return operand;
+}
+
+// 16 streamed rows by 16 of their elements: as it lies, or transposed.
+MatrixB streamed_matrix(int line, int run) {
+  MatrixB matrix;
+  coopMatLoad(matrix, stream, line * PITCH + run, PITCH, BY_ROWS);
+  return matrix;
+}
+MatrixB transposed_matrix(int line, int run) {
+  MatrixB matrix;
+  coopMatLoad(matrix, stream, line * PITCH + run, PITCH, BY_COLUMNS);
+  return matrix;
+}
+
+Sums scores[DOWN][ACROSS];
+
+void mask_scores(Index streamed) {
+  Sums rows, columns;
+  coopMatLoad(rows, counting, 0, 0, BY_COLUMNS);
+  coopMatLoad(columns, counting, 0, 0, BY_ROWS);
+  EACH_ELEMENT(e) {
+    const Index row = part_row + Index(rows[e]);
+    const Index column = streamed + Index(columns[e]);
+    UNROLLED(i, DOWN) {
+      UNROLLED(j, ACROSS) {
+        precise float score = scores[i][j][e];
+        if (IS_MASKED != 0) score += mask_at(row + 16 * i, column + 16 * j);
+        scores[i][j][e] = sees(row + 16 * i, column + 16 * j) ? score : -INFINITY;
+      }
+    }
+  }
+}
+
+void find_scores(Index streamed, int line, bool at_edge) {
+  UNROLLED(j, ACROSS) {
+    UNROLLED(i, DOWN) scores[i][j] = Sums(0.0);
+    UNROLLED(k, WIDE1) {
+      const MatrixB other = transposed_matrix(line + 16 * j, 2 * k);
+      UNROLLED(i, DOWN) scores[i][j] = coopMatMulAdd(own1[i][k], other, scores[i][j]);
+    }
+    if (SCALES_LATE == 0) {
+      UNROLLED(i, DOWN) scores[i][j] = scores[i][j] * SCALE;
+    }
+  }
+  if (IS_MASKED != 0 || at_edge) mask_scores(streamed);
+}
+
+void add_second_sums(MatrixA p[DOWN], int line) {
+  UNROLLED(k, WIDE2) {
+    const MatrixB other = streamed_matrix(line, RUNS1 + 2 * k);
+    UNROLLED(i, DOWN) sums2[i][k] = coopMatMulAdd(p[i], other, sums2[i][k]);
+  }
+}
+
+#if IS_FORWARD
+precise float exp_of_difference(float a, float b) { return exp2((a - b) * (UNIT * LOG2_OF_E)); }
+
+float highest_score(int i, int e) {
+  float highest = scores[i][0][e];
+  UNROLLED(j, ACROSS - 1) highest = max(highest, scores[i][j + 1][e]);
+  return highest;
+}
+
+bool tops_are_stale() {
+  float excess = 0.0;
+  UNROLLED(i, DOWN) {
+    EACH_ELEMENT(e) excess = max(excess, highest_score(i, e) - tops[i][e]);
+  }
+  return subgroupAny(excess > MARGIN);
+}
+
+void raise_tops(int i) {
+  Sums highest = tops[i];
+  EACH_ELEMENT(e) highest[e] = max(highest[e], highest_score(i, e));
+  put_on_desk(highest);
+  vec4 top = vec4(LOWEST);
+  UNROLLED(quad, 4) top = max(top, quad_on_desk(lane & 15, quad));
+  highest = from_lanes(max(max(top.x, top.y), max(top.z, top.w)));
+  Sums decay = highest;
+  EACH_ELEMENT(e) decay[e] = exp_of_difference(tops[i][e], highest[e]);
+  totals[i] = totals[i] * decay;
+  UNROLLED(k, WIDE2) sums2[i][k] = sums2[i][k] * decay;
+  tops[i] = highest;
+}
+
+void attend(Index streamed, int line, bool at_edge) {
+  find_scores(streamed, line, at_edge);
+  [[dont_flatten]] if (tops_are_stale()) EACH_PART(raise_tops);
+  UNROLLED(j, ACROSS) {
+    MatrixA p[DOWN];
+    UNROLLED(i, DOWN) {
+      EACH_ELEMENT(e) scores[i][j][e] = exp_of_difference(scores[i][j][e], tops[i][e]);
+      p[i] = as_operand(scores[i][j]);
+      // A product with ones adds up each row.
+      totals[i] = coopMatMulAdd(p[i], MatrixB(Narrow(1.0)), totals[i]);
+    }
+    add_second_sums(p, line + 16 * j);
+  }
+}
+#else
+void attend(Index streamed, int line, bool at_edge) {
+  find_scores(streamed, line, at_edge);
+  UNROLLED(j, ACROSS) {
+    Sums pulls[DOWN];
+    UNROLLED(i, DOWN) pulls[i] = Sums(0.0);
+    UNROLLED(k, WIDE2) {
+      const MatrixB other = transposed_matrix(line + 16 * j, RUNS1 + 2 * k);
+      UNROLLED(i, DOWN) pulls[i] = coopMatMulAdd(own2[i][k], other, pulls[i]);
+    }
+    MatrixA p[DOWN];
+    MatrixA ds[DOWN];
+    UNROLLED(i, DOWN) {
+#if OWNS_KEYS
+      Sums log_sum_exp, delta;
+      coopMatLoad(log_sum_exp, log_sum_exps, line + 16 * j, 0, BY_ROWS);
+      coopMatLoad(delta, deltas, line + 16 * j, 0, BY_ROWS);
+#else
+      const Sums log_sum_exp = tops[i];
+      const Sums delta = totals[i];
+#endif
+      EACH_ELEMENT(e) {
+        precise float exponent = fma(scores[i][j][e], UNIT, -log_sum_exp[e]) * LOG2_OF_E;
+        scores[i][j][e] = exp2(exponent);
+        pulls[i][e] = scores[i][j][e] * (pulls[i][e] - delta[e]);
+      }
+      if (OWNS_KEYS != 0) p[i] = as_operand(scores[i][j]);
+      ds[i] = as_operand(pulls[i]);
+    }
+    UNROLLED(k, WIDE1) {
+      const MatrixB other = streamed_matrix(line + 16 * j, 2 * k);
+      UNROLLED(i, DOWN) sums1[i][k] = coopMatMulAdd(ds[i], other, sums1[i][k]);
+    }
+    if (OWNS_KEYS != 0) add_second_sums(p, line + 16 * j);
+  }
+}
+#endif
+
+void load_owned(int i) {
+  const Index row = clamp_owned(part_row + 16 * i + (lane >> 1 & 15));
+  const Index depth = (lane & 1) * RUN;
+  uvec4 runs1[WIDE1];
+  UNROLLED(k, WIDE1) runs1[k] = load_own1(row, depth + 16 * k);
+#if IS_FORWARD
+  tops[i] = Sums(LOWEST);
+  totals[i] = Sums(0.0);
+#else
+  uvec4 runs2[WIDE2];
+  UNROLLED(k, WIDE2) runs2[k] = load_own2(row, depth + 16 * k);
+  if (OWNS_KEYS == 0) {
+    const vec2 statistics = load_statistics(clamp_owned(part_row + 16 * i + (lane & 15)));
+    tops[i] = from_lanes(statistics.x);
+    totals[i] = from_lanes(statistics.y);
+  }
+  UNROLLED(k, WIDE2) own2[i][k] = from_runs(runs2[k]);
+#endif
+  UNROLLED(k, WIDE1) own1[i][k] = from_runs(runs1[k]);
+  UNROLLED(k, WIDE1) sums1[i][k] = Sums(0.0);
+  UNROLLED(k, WIDE2) sums2[i][k] = Sums(0.0);
+}
+
+// Each lane stores quads of the matrix on the desk.
+#define STORE_DESK(store, first_row, depth)                                                           \
+  UNROLLED(n, 64 / SUBGROUP_SIZE) {                                                                   \
+    const int row = (n * SUBGROUP_SIZE + lane) >> 2;                                                  \
+    if (first_row + row < OWN_COUNT) {                                                                \
+      store(first_row + row, Index(depth + (lane & 3) * 4), quad_on_desk(row, lane & 3));             \
+    }                                                                                                 \
+  }
+
+void store_owned(int i) {
+  const Index first_row = part_row + 16 * i;
+#if HAS_FIRST_SUMS
+  UNROLLED(k, WIDE1) {
+    put_on_desk(sums1[i][k] * SCALE);
+    STORE_DESK(store1, first_row, 16 * k)
+  }
+#endif
+#if HAS_SECOND_SUMS
+  UNROLLED(k, WIDE2) {
+    if (IS_FORWARD != 0) {
+      EACH_ELEMENT(e) sums2[i][k][e] *= share_of(totals[i][e]);
+    }
+    put_on_desk(sums2[i][k]);
+    STORE_DESK(store2, first_row, 16 * k)
+  }
+#endif
+#if IS_FORWARD && defined(LOG_SUM_EXP)
+  put_on_desk(tops[i]);
+  const float top = quad_on_desk(lane & 15, 0).x * UNIT;
+  put_on_desk(totals[i]);
+  if (lane < 16 && first_row + lane < OWN_COUNT) store_log_sum_exp(first_row + lane, top, quad_on_desk(lane, 0).x);
+#endif
+}
+
+void main() {
+  find_tile();
+  lane = int(gl_SubgroupInvocationID);
+  desk = int(gl_SubgroupID) * 16 * DESK_PITCH;
+  part_row = first_owned + int(gl_SubgroupID) * PART;
+  if (thread_index() < 16) counting[thread_index()] = float(thread_index());
+  EACH_PART(load_owned);
+  attend_to_all(part_row, PART);
+  EACH_PART(store_owned);
+}

@@ -1,0 +1,216 @@
+// Submissions, checks, weaker devices, and what happens when the device or the disk lets us down.
+#include <unistd.h>
+
+#include <cmath>
+#include <thread>
+
+#include "support/error.h"
+#include "support/files.h"
+#include "vulkan/rig.h"
+#include "vulkan/vulkan_backend.h"
+
+namespace gradc::vulkan::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_fails(ExitStatus status, std::string_view part, const std::function<void()>& work) {
+  try {
+    work();
+    FAIL("expected an error that holds: ", std::string(part));
+  } catch (const Error& error) {
+    INFO(std::string(error.what()));
+    CHECK(error.status() == status);
+    CHECK(std::string_view(error.what()).find(part) != std::string_view::npos);
+  }
+}
+
+void check_negation(Rig& rig, int64_t count = 100) {
+  std::vector<Tensor> tensors = {Tensor::filled(DType::F32, {count}, Scalar::of_real(2)),
+                                 poisoned(DType::F32, {count})};
+  rig.run({{elementwise(Function::Neg, DType::F32, count)}}, tensors);
+  CHECK(worst_error(tensors[1], std::vector<double>(count, -2)) == 0);
+}
+
+struct Folder {
+  Folder() { fs::create_directories(path); }
+  ~Folder() { fs::remove_all(path); }
+  fs::path path = fs::temp_directory_path() / fmt::format("gradc-cache-test-{}", getpid());
+};
+
+TEST_CASE("a launch is one submission, with its transfers") {
+  Rig rig;
+  check_negation(rig, 5'000'000);  // More than one staging block.
+  const Counters& counters = rig.device.counters();
+  CHECK(counters.launches == 1);
+  CHECK(counters.uploads == 2);
+  CHECK(counters.downloads == 1);
+  CHECK(counters.download_bytes == 40'000'000);
+}
+
+TEST_CASE("work that would near a watchdog is split, within one kernel too") {
+  Rig rig([](Capabilities& device) { device.operations_per_submission = 1e6; });
+  check_negation(rig, 1000);
+  CHECK(rig.device.counters().launches == 1);
+  check_negation(rig, 300'001);
+  CHECK(rig.device.counters().launches > 5);
+}
+
+TEST_CASE("a grid past the device's limit is dispatched in pieces") {
+  Rig rig([](Capabilities& device) { device.max_groups = 3; });
+  check_negation(rig, 100'001);
+  CHECK(rig.device.counters().launches == 1);
+}
+
+TEST_CASE("a failed check is reported, cancels commits, and is forgotten by the next launch") {
+  Rig rig;
+  const auto checked = [](uint32_t id) {
+    const Instruction check{.kind = Kind::Check, .type = DType::I32, .args = {0, -1, -1}, .extent = 4, .check = id};
+    return Kernel{
+        MapKernel{{2}, {{load(contiguous(0, DType::I32, {2})), check}, {{contiguous(1, DType::I32, {2}), 1}}}}};
+  };
+  const MapKernel commit{{2}, {{load(contiguous(1, DType::I32, {2}))}, {{contiguous(2, DType::I32, {2}), 0}}}};
+  const auto loaded = rig.load({checked(9), checked(5), {.work = commit, .is_commit = true}}, {8, 8, 8});
+  const auto step = [&](int64_t index, std::optional<NodeId> failure, int64_t committed) {
+    Tensor values = Tensor::of_integers(DType::I32, {2}, {1, index});
+    const Upload upload{loaded->locations[0], values.bytes()};
+    CHECK(loaded->recording->launch({.uploads = {&upload, 1}}) == failure);
+    rig.device.read(loaded->locations[2], values.mutable_bytes());
+    CHECK(values.at(1).integer == committed);
+  };
+  step(3, std::nullopt, 3);
+  step(-1, 5, 3);
+  step(2, std::nullopt, 2);
+  CHECK(loaded->recording->profile().size() == 3);
+}
+
+TEST_CASE("a lost device is a system failure, and stays one") {
+  Rig rig;
+  const auto real = rig.device.context.vk;
+  rig.device.context.vk.WaitForFences = [](VkDevice, uint32_t, const VkFence*, VkBool32, uint64_t) {
+    return VK_ERROR_DEVICE_LOST;
+  };
+  rig.device.context.vk.GetFenceStatus = [](VkDevice, VkFence) { return VK_ERROR_DEVICE_LOST; };
+  check_fails(ExitStatus::SystemFailure, "device was lost", [&] { check_negation(rig); });
+  rig.device.context.vk = real;
+  check_fails(ExitStatus::SystemFailure, "device was lost", [&] { check_negation(rig); });
+}
+
+TEST_CASE("running out of memory is a system failure that the device outlives") {
+  Rig rig;
+  DeviceFunctions& vk = rig.device.context.vk;
+  const DeviceFunctions real = vk;
+  vk.AllocateMemory = [](VkDevice, const VkMemoryAllocateInfo*, const VkAllocationCallbacks*, VkDeviceMemory*) {
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  };
+  check_fails(ExitStatus::SystemFailure, "out of memory", [&] { check_negation(rig); });
+  vk = real;
+  vk.QueueSubmit = [](VkQueue, uint32_t, const VkSubmitInfo*, VkFence) { return VK_ERROR_OUT_OF_HOST_MEMORY; };
+  check_fails(ExitStatus::SystemFailure, "out of host memory", [&] { check_negation(rig); });
+  vk = real;
+  check_fails(ExitStatus::SystemFailure, "out of memory", [&] { rig.device.allocate(int64_t{1} << 45); });
+  check_negation(rig);
+}
+
+TEST_CASE("freed memory is used again") {
+  Rig rig;
+  const auto pinned = rig.device.memory.allocate(1);
+  std::vector<std::unique_ptr<Allocation>> pieces;
+  for (int i = 0; i < 7; ++i) pieces.push_back(rig.device.memory.allocate(1 << 21));
+  const VkDeviceAddress first = pieces[0]->address();
+  for (const int i : {1, 5, 3, 0, 2, 6, 4}) pieces[i].reset();
+  CHECK(rig.device.memory.allocate(15 << 20)->address() == first);
+}
+
+TEST_CASE("limits profiles") {
+  check_fails(ExitStatus::BadInput, "did you mean 'minimum'", [] { open_device(0, {.limits = "no-f64,minimun"}); });
+  check_fails(ExitStatus::SystemFailure, "vulkan:0", [] { open_device(99, {}); });
+  Rig rig([](Capabilities& device) { device = restricted(device, {.limits = "minimum,no-f64"}); });
+  CHECK(rig.capabilities().shared_bytes == 16384);
+  check_negation(rig);
+  check_fails(ExitStatus::SystemFailure, "no f64", [&] {
+    rig.load({{elementwise(Function::Neg, DType::F64, 2)}}, {16, 16});
+  });
+}
+
+TEST_CASE("the shader cache saves compiling, and a damaged entry costs only time") {
+  const Folder folder;
+  const auto compiled = [&] {
+    Rig rig({}, folder.path);
+    check_negation(rig);
+    check_negation(rig);
+    return rig.device.pipelines.compiled();
+  };
+  CHECK(compiled() == 1);
+  CHECK(compiled() == 0);
+  const fs::path entry = fs::directory_iterator(folder.path)->path();
+  const std::string whole(map_file(entry).text());
+  std::string flipped = whole;
+  flipped[whole.size() - 100] ^= 1;
+  for (const std::string& damaged :
+       {whole.substr(0, whole.size() - 9), flipped, std::string(whole.size(), 'x'), std::string()}) {
+    write_file(entry, damaged);
+    CHECK(compiled() == 1);
+  }
+  CHECK(compiled() == 0);
+}
+
+TEST_CASE("a cache folder that cannot be written is left alone") {
+  const Folder folder;
+  write_file(folder.path / "file", "");
+  Rig rig({}, folder.path / "file/shaders");
+  check_negation(rig);
+}
+
+TEST_CASE("a reader that shares a cache with writers sees whole entries, and the cache stays bounded") {
+  const Folder folder;
+  const DiskCache cache(folder.path);
+  const std::string values[] = {std::string(100'000, 'a'), std::string(50'000, 'b')};
+  cache.store("key", values[0]);
+  {
+    std::vector<std::jthread> writers;
+    for (const std::string& value : values) {
+      writers.emplace_back([&] {
+        for (int i = 0; i < 10; ++i) DiskCache(folder.path).store("key", value);
+      });
+    }
+    for (int i = 0; i < 100; ++i) {
+      const std::optional<std::string> found = cache.find("key");
+      CHECK((found == values[0] || found == values[1]));
+    }
+  }
+  for (int i = 0; i < 20; ++i) cache.store(std::to_string(i), "value");
+  cache.trim(10);
+  CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 5);
+}
+
+TEST_CASE("tensors past 2^31 elements and 4 GiB") {
+  Rig rig;
+  constexpr int64_t kRows = 70'001;
+  constexpr int64_t kLength = 65'536;
+  if (rig.capabilities().is_software || rig.capabilities().max_buffer < kRows * kLength) {
+    MESSAGE("skipped: this device cannot hold one");
+    return;
+  }
+  // Each byte is its row plus its column, wrapped, so each row's total is the same, and its last byte is not.
+  const Shape space = {kRows, kLength};
+  const Access bytes = contiguous(0, DType::U8, space);
+  const Instruction position{.kind = Kind::Index, .type = DType::I32, .access = {.element = {0, {1, 1}}}};
+  const Instruction total{.kind = Kind::Reduce, .type = DType::I32, .args = {0, -1, -1}, .stage = 1};
+  const Access last_bytes{0, DType::U8, {kLength - 1, {kLength}}};
+  const auto loaded = rig.load({{MapKernel{space, {{position}, {{bytes, 0}}}}},
+                                {RowKernel{space, 1, {{load(bytes), total}, {{{1, DType::I32, {0, {1, 0}}}, 1}}}}},
+                                {MapKernel{{kRows}, {{load(last_bytes)}, {{contiguous(2, DType::I32, {kRows}), 0}}}}}},
+                               {kRows * kLength, 4 * kRows, 4 * kRows});
+  loaded->recording->launch({});
+  Tensor results(DType::I32, {kRows});
+  rig.device.read(loaded->locations[1], results.mutable_bytes());
+  CHECK(results.integers() == std::vector<int64_t>(kRows, kLength / 2 * 255));
+  rig.device.read(loaded->locations[2], results.mutable_bytes());
+  std::vector<int64_t> want;
+  for (int64_t row = 0; row < kRows; ++row) want.push_back((row + kLength - 1) % 256);
+  CHECK(results.integers() == want);
+}
+
+}  // namespace
+}  // namespace gradc::vulkan::test
