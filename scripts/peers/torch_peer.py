@@ -46,7 +46,7 @@ def native_norm_back(_: Tensor, x: Tensor) -> Callable[..., Tensor]:
 
 def as_cuda_graph(call: Call) -> Call:
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(torch.cuda.Stream()):
         call()
         call()
     torch.cuda.synchronize()

@@ -1,3 +1,8 @@
+// At -O2, GCC vectorises only loops that leave no remainder.
+#ifndef __clang__
+#pragma GCC optimize("vect-cost-model=cheap", "fp-contract=off", "no-strict-aliasing")
+#endif
+
 #include "cpu/tiles/loops.h"
 
 #include <algorithm>

@@ -1,10 +1,10 @@
 #include "cpu/tiles/lower_body.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "cpu/tiles/loops.h"
 #include "cpu/tiles/schedule.h"
+#include "cpu/tiles/small_integers.h"
 
 namespace gradc::cpu {
 namespace {
@@ -13,19 +13,6 @@ using Kind = Instruction::Kind;
 using Op = ChainOp::Kind;
 
 constexpr int32_t kNone = -1;
-
-constexpr int32_t kTrue = -1;
-constexpr int32_t kSmallIntegers = 4096;
-
-// Element i is i, from kTrue up. It serves as the buffer of an Inside and of a small Index, which then are plain loads.
-std::byte* small_integers() {
-  static const auto table = [] {
-    auto memory = std::make_unique<Memory>(kCacheLine + 4 * kSmallIntegers);
-    std::iota(as<int32_t>(memory->data()), as<int32_t>(memory->data() + memory->size()), -kCacheLine / 4);
-    return memory;
-  }();
-  return table->data() + kCacheLine;
-}
 
 // A step that needs nothing from the open chain goes before it, so that the chain stays whole.
 class Lowering {
@@ -252,7 +239,7 @@ class Lowering {
         return lower_load({-1, DType::I32, Affine::constant(grid_.space.size(), kTrue), access.guards}, spread,
                           small_integers());
       case Kind::Index: {
-        if (is_small_index(instruction, grid_))
+        if (are_small_integers(access.element, grid_.space))
           return converted(lower_load({-1, DType::I32, access.element}, spread, small_integers()), DType::I32,
                            instruction.type);
         const int32_t place = add_scratch(spread, DType::I64);
@@ -398,10 +385,6 @@ class Lowering {
 };
 
 }  // namespace
-
-bool is_small_index(const Instruction& index, const Grid& grid) {
-  return index.access.element.stays_below(kSmallIntegers, grid.space);
-}
 
 TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
   return Lowering(body, grid, binding, reduction).run();

@@ -5,9 +5,6 @@
 
 namespace gradc::cpu {
 
-// Whether an Index can be loaded from a table of small integers.
-bool is_small_index(const Instruction& index, const Grid& grid);
-
 TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction);
 
 }  // namespace gradc::cpu

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cpu/tiles/lower_body.h"
+#include "cpu/tiles/small_integers.h"
 
 namespace gradc::cpu {
 namespace {
@@ -238,7 +239,8 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
     const Access& access = instruction.access;
     if (instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index) {
       double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
-      if (instruction.kind == Index && !is_small_index(instruction, grid) && moves_along(access, grid.columns))
+      if (instruction.kind == Index && !are_small_integers(access.element, grid.space) &&
+          moves_along(access, grid.columns))
         cost += 2;
       // The rows of a tile share one that does not move along them.
       cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
