@@ -14,6 +14,14 @@ std::string variable(int32_t id) { return fmt::format("v{}", id); }
 
 bool contains(const std::vector<int32_t>& ids, int32_t id) { return std::binary_search(ids.begin(), ids.end(), id); }
 
+bool multiplies_by_zero(const Body& body, const Instruction& instruction) {
+  const auto is_zero = [&](int32_t id) {
+    return body.code[id].kind == Kind::Constant && body.code[id].constant.real == 0;
+  };
+  return instruction.function == Function::Mul && is_float(instruction.type) &&
+         (is_zero(instruction.args[0]) || is_zero(instruction.args[1]));
+}
+
 // The GLSL operator for a function, or nothing where math.glsl has it.
 std::string_view operator_of(Function function, DType type) {
   const bool is_bool = type == DType::Bool;
@@ -93,7 +101,10 @@ std::string BodyWriter::expression(int32_t id, const Indexer& indexer) const {
           access, 1,
           fmt::format(" + uint64_t(int64_t({}) * {}l)", operands[0], instruction.extent * size_of(access.dtype)));
     case Kind::Accumulator: return "SUM_OF(item, lane)";
-    case Kind::Apply: return apply(instruction.function, operand_type, operands);
+    case Kind::Apply:
+      if (!multiplies_by_zero(body_, instruction)) return apply(instruction.function, operand_type, operands);
+      shader_.use_math();
+      return fmt::format("multiply_by_zero({}, {})", operands[0], operands[1]);
     case Kind::Convert: return convert(operands[0], operand_type, instruction.type);
     case Kind::Narrow:
       return is_narrow(access.dtype) ? fmt::format("narrow_{}({})", name_of(access.dtype), operands[0]) : operands[0];
