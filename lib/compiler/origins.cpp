@@ -8,9 +8,10 @@ std::vector<Origin> origins_of(const Kernel& kernel, const Graph& graph) {
   std::vector<Origin> origins;
   for (const NodeId id : kernel.nodes) {
     const Node& node = graph[id];
-    // Numbers are shared between nodes, and so are their broadcasts.
+    // Numbers are shared between nodes, and so are their broadcasts and an update's settings.
+    const bool is_setting = node.origin.phase == Phase::Update && (node.is<prim::View>() || node.is<prim::Reshape>());
     const bool is_number = node.args.empty() || (node.is<prim::View>() && graph[node.args[0]].is<prim::Fill>());
-    if (is_number && id != kernel.nodes.back()) continue;
+    if ((is_number || is_setting) && id != kernel.nodes.back()) continue;
     if (std::ranges::find(origins, node.origin) == origins.end()) origins.push_back(node.origin);
   }
   return origins;
