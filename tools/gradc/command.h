@@ -41,6 +41,8 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> diff_command();
 std::unique_ptr<Command> gradcheck_command();
 std::unique_ptr<Command> shrink_command();
+std::unique_ptr<Command> train_command();
+std::unique_ptr<Command> predict_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> test_command();
 std::unique_ptr<Command> bench_command();

@@ -14,6 +14,8 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   for (const auto make : {
            run_command,
            diff_command,
+           train_command,
+           predict_command,
            plan_command,
            test_command,
            bench_command,

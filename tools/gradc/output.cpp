@@ -147,6 +147,13 @@ std::string format_stats(const Stats& stats) {
   return format_table(rows, "llrr");
 }
 
+std::string format_result(const CallResult& result, bool with_stats) {
+  std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
+  for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
+  if (with_stats) text += styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats);
+  return text;
+}
+
 Json stats_json(const Stats& stats) {
   Json json;
   for (const auto& [name, value] : stats.named()) json.set(name, value);

@@ -22,6 +22,7 @@ std::string styled(Style style, std::string_view text);
 // For a person: a heading, then aligned rows, with the middle of a long axis left out.
 std::string format_tensor(const std::string& name, const Tensor& tensor);
 std::string format_stats(const Stats& stats);
+std::string format_result(const CallResult& result, bool with_stats);
 
 Json stats_json(const Stats& stats);
 // One line. Without `with_data`, each tensor has only its dtype and shape.

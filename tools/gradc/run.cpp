@@ -80,10 +80,7 @@ class Run : public Command {
   void show(const CallResult& result, const std::filesystem::path& out) const {
     if (!out.empty()) write_tensors(out, result.tensors());
     if (graph_.json) return write_output(result_json(result, out.empty()));
-    std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
-    for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
-    if (graph_.stats) text += styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats);
-    write_output(text);
+    write_output(format_result(result, graph_.stats));
   }
 
   GraphFlags graph_;

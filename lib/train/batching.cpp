@@ -1,0 +1,73 @@
+#include "train/batching.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+bool has_supply(const Supplies& supplies, const std::string& name) {
+  return std::ranges::count(supplies, name, &Supplies::value_type::first) > 0;
+}
+
+bool starts_with(const TensorDecl& declared, const Extent& extent) {
+  return declared.role == Role::Input && !declared.shape.empty() && declared.shape[0] == extent;
+}
+
+Extent batch_extent(const Model& model, const Supplies& supplies) {
+  const auto rank = [&](const TensorDecl& declared) {
+    const bool has_rows = declared.role == Role::Input && !declared.shape.empty();
+    return std::tuple(has_rows, starts_with(declared, "batch"), has_supply(supplies, declared.name),
+                      has_rows && std::holds_alternative<std::string>(declared.shape[0]));
+  };
+  const auto best = std::ranges::max_element(model.tensors, {}, rank);
+  if (best == model.tensors.end() || !std::get<0>(rank(*best))) fail("the graph has no input to cut into batches");
+  return best->shape[0];
+}
+
+}  // namespace
+
+bool Batching::cuts(const TensorDecl& declared) const { return starts_with(declared, dimension); }
+
+bool Batching::is_given(const std::string& name) const { return has_supply(given, name); }
+
+Batching find_batching(const Model& model, SessionOptions options) {
+  const Extent extent = batch_extent(model, options.supplied);
+  const auto* name = std::get_if<std::string>(&extent);
+  Batching batching{.model = model, .dimension = name != nullptr ? *name : "batch size", .session = std::move(options)};
+  if (name == nullptr) {
+    batching.was_number = true;
+    batching.model.dims[batching.dimension] = std::get<int64_t>(extent);
+    for (TensorDecl& declared : batching.model.tensors) {
+      if (starts_with(declared, extent)) declared.shape[0] = batching.dimension;
+    }
+  }
+  for (const Dims* dims : {&batching.model.dims, &batching.session.dims}) {
+    if (const auto found = dims->find(batching.dimension); found != dims->end()) batching.own_size = found->second;
+  }
+  batching.session.dims.erase(batching.dimension);
+  for (auto& supply : std::exchange(batching.session.supplied, {})) {
+    const bool is_cut = batching.cuts(batching.model.tensor(supply.first));
+    (is_cut ? batching.given : batching.session.supplied).push_back(std::move(supply));
+  }
+  return batching;
+}
+
+std::set<std::string> needed_for(const Model& model, std::vector<std::string> names) {
+  std::set<std::string> needed;
+  while (!names.empty()) {
+    const std::string name = std::move(names.back());
+    names.pop_back();
+    const Symbol& symbol = model.symbol(name);
+    if (!needed.insert(name).second || symbol.is_tensor) continue;
+    const NodeDecl& node = model.nodes[symbol.index];
+    if (symbol.result > 0) names.push_back(node.name);
+    for (const Argument& argument : node.args) {
+      if (argument.kind == Argument::Kind::Name) names.push_back(argument.name);
+    }
+  }
+  return needed;
+}
+
+}  // namespace gradc

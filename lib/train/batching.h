@@ -1,0 +1,31 @@
+// Which of a graph's inputs are cut into batches: those whose first axis is the batch dimension. That is "batch" if an
+// input starts with it, and otherwise the first axis of the first input that is given a file.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/session.h"
+
+namespace gradc {
+
+struct Batching {
+  Model model;  // A batch axis that was a number is now a dimension.
+  std::string dimension;
+  std::optional<int64_t> own_size{};  // From --dim, or else from the graph.
+  bool was_number = false;
+  Supplies given{};        // For the inputs that are cut.
+  SessionOptions session;  // With the other supplies.
+
+  bool cuts(const TensorDecl& declared) const;
+  bool is_given(const std::string& name) const;
+};
+
+Batching find_batching(const Model& model, SessionOptions options);
+
+// The tensors and nodes that `names` are computed from, and those names too.
+std::set<std::string> needed_for(const Model& model, std::vector<std::string> names);
+
+}  // namespace gradc

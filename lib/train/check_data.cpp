@@ -1,0 +1,79 @@
+#include "train/check_data.h"
+
+#include <map>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+struct Range {
+  const NodeDecl* node;
+  int64_t low;
+  int64_t limit;
+  std::optional<int64_t> ignored{};
+};
+
+// The input behind ops that keep every value.
+const TensorDecl* input_behind(const Model& model, const Argument* argument) {
+  while (argument->kind == Argument::Kind::Name) {
+    const Symbol& symbol = model.symbol(argument->name);
+    if (symbol.is_tensor) return &model.tensors[symbol.index];
+    const NodeDecl& node = model.nodes[symbol.index];
+    const bool widens = node.op == "cast" && size_of(parse_dtype(node.attributes.at("dtype").as_string())) >= 4;
+    if (node.op != "reshape" && node.op != "transpose" && !widens) break;
+    argument = node.args.data();
+  }
+  return nullptr;
+}
+
+int64_t ignored_label(const NodeDecl& node, const Dims& dims) {
+  const Json* given = node.attributes.find("ignore_index");
+  if (given == nullptr || given->is_null()) return -100;
+  if (given->is_object()) given = &given->at("dim");
+  return given->is_integer() ? given->as_integer() : resolve_extents({given->as_string()}, dims)[0];
+}
+
+std::map<std::string, std::vector<Range>> ranges_by_input(const Model& model, const Graph& graph, const Dims& dims) {
+  std::map<std::string, std::vector<Range>> ranges;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* check = graph[id].as<prim::CheckIndex>();
+    if (check == nullptr) continue;
+    const Source& source = graph.sources[graph[id].origin.source];
+    const auto symbol = model.symbols.find(source.name);
+    const bool wraps = source.op == "take" || source.op == "take_along";
+    if (symbol == model.symbols.end() || !(wraps || source.op == "cross_entropy" || source.op == "one_hot")) continue;
+    const NodeDecl& node = model.nodes[symbol->second.index];
+    const TensorDecl* input = input_behind(model, &node.args.back());
+    if (input == nullptr) continue;
+    Range& range = ranges[input->name].emplace_back(Range{&node, wraps ? -check->limit : 0, check->limit});
+    if (source.op == "cross_entropy") range.ignored = ignored_label(node, dims);
+  }
+  return ranges;
+}
+
+void check_range(const Column& column, int64_t first_row, const Tensor& piece, const Range& range) {
+  const std::vector<int64_t> values = piece.integers();
+  for (int64_t i = 0; i < piece.size(); ++i) {
+    if ((values[i] >= range.low && values[i] < range.limit) || values[i] == range.ignored) continue;
+    fail("row {} of {} holds {}, which is out of range: node {} ({}) takes 0 to {}",
+         first_row + i / (piece.size() / piece.shape()[0]), column.place, values[i], in_quotes(range.node->name),
+         range.node->op, range.limit - 1);
+  }
+}
+
+}  // namespace
+
+void check_data(const Dataset& set, const Model& model, const Program& program, const Dims& dims) {
+  auto ranges = ranges_by_input(model, program.graph, dims);
+  for (const Column& column : set.columns) {
+    const std::vector<Range>& own = ranges[column.input];
+    if (own.empty() && (is_float(column.dtype) || column.values.dtype() == column.dtype)) continue;
+    column.for_each_piece(column.dtype, [&](int64_t first_row, const Tensor& piece) {
+      for (const Range& range : own) check_range(column, first_row, piece, range);
+    });
+  }
+}
+
+}  // namespace gradc

@@ -1,0 +1,37 @@
+// A checkpoint is one safetensors file. Params and state have their own names, so it serves as --params too. The
+// optimizer's tensors and the random counter follow under a prefix, and the rest is metadata.
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/variables.h"
+#include "train/dataset.h"
+#include "train/progress.h"
+
+namespace gradc {
+
+// What a run was asked to do. The keys are as a message should name them.
+struct RunIdentity {
+  std::string graph;    // From describe_graph.
+  Json::Object layout;  // A position in the data means nothing if one of these changes.
+  Json::Object tuning;  // These may change on purpose.
+};
+
+struct Checkpoint {
+  Progress progress;
+  NamedTensors best;  // The params and state of progress.best.
+};
+
+// A fingerprint of what decides the training: the loss, the state, and what they are computed from.
+std::string describe_graph(const Model& model);
+
+// The params and state, as they are now.
+NamedTensors learned_tensors(const Model& model, Variables& variables);
+
+void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
+                      const Model& model, Variables& variables);
+// Puts the file's tensors into `variables`. Fails if it is of another graph or layout, and notes a change of tuning.
+Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, const Model& model,
+                       Variables& variables, const Note& note);
+
+}  // namespace gradc

@@ -1,0 +1,134 @@
+#include "train/dataset.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "support/error.h"
+#include "support/files.h"
+#include "support/mapped_pages.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+constexpr int64_t kPieceElements = int64_t{1} << 21;
+
+Column load_column(Batching& batching, const TensorDecl& declared, const TensorSpec& given) {
+  DimBinder binder{batching.model.dims};
+  if (batching.own_size) binder.dims[batching.dimension] = *batching.own_size;
+  for (const auto& [name, size] : batching.session.dims) {
+    binder.dims[name] = size;
+    binder.fixed_by[name] = "--dim or other data";
+  }
+  const Tensor values = realize_unconverted(given, declared, binder, batching.session.seed);
+  for (const auto& fixed : binder.fixed_by) {
+    if (fixed.first != batching.dimension) batching.session.dims[fixed.first] = binder.dims[fixed.first];
+  }
+  std::string place = "input " + in_quotes(declared.name);
+  if (const auto* file = std::get_if<source::File>(&given.source)) place += " (" + printable(file->path.native()) + ")";
+  return {declared.name, place, declared.dtype, values};
+}
+
+Dataset of_equal_length(std::vector<Column> columns) {
+  Dataset set{std::move(columns)};
+  for (const Column& column : set.columns) {
+    if (column.values.shape()[0] == set.rows()) continue;
+    fail("the data differs in length: {} has {} rows, but {} has {}", set.columns[0].place, set.rows(), column.place,
+         column.values.shape()[0]);
+  }
+  if (set.rows() == 0) fail("{} has no rows", set.columns[0].place);
+  return set;
+}
+
+const TensorSpec* find_supply(const Supplies& supplies, const std::string& name) {
+  const auto found = std::ranges::find(supplies, name, &Supplies::value_type::first);
+  return found != supplies.end() ? &found->second : nullptr;
+}
+
+}  // namespace
+
+int64_t Column::row_bytes() const { return values.byte_size() / values.shape()[0]; }
+
+Tensor Column::gather(std::span<const int64_t> rows) const {
+  Shape shape = values.shape();
+  shape[0] = std::ssize(rows);
+  Tensor batch(values.dtype(), shape);
+  const int64_t bytes = row_bytes();
+  for (size_t i = 0; bytes > 0 && i < rows.size(); ++i) {
+    std::memcpy(&batch.mutable_bytes()[i * bytes], &values.bytes()[rows[i] * bytes], bytes);
+  }
+  return within(place, [&] { return batch.converted(dtype); });
+}
+
+void Column::for_each_piece(DType converted, const std::function<void(int64_t, const Tensor&)>& visit) const {
+  const int64_t rows = values.shape()[0];
+  const int64_t most = std::max<int64_t>(kPieceElements / std::max<int64_t>(values.size() / rows, 1), 1);
+  for (int64_t first = 0; first < rows; first += most) {
+    const Tensor piece = values.rows(first, std::min(most, rows - first));
+    const std::string where = first == 0 ? place : fmt::format("{}, counting from row {}", place, first);
+    visit(first, within(where, [&] { return piece.converted(converted); }));
+    release_pages(piece.bytes());
+  }
+}
+
+int64_t Dataset::bytes() const {
+  int64_t total = 0;
+  for (const Column& column : columns) total += column.values.byte_size();
+  return total;
+}
+
+Dataset load_dataset(Batching& batching, const std::set<std::string>& needed, const Note& note) {
+  std::vector<Column> columns;
+  std::vector<const TensorDecl*> generated;
+  for (const TensorDecl& declared : batching.model.tensors) {
+    const TensorSpec* given = find_supply(batching.given, declared.name);
+    if (!batching.cuts(declared) || (given == nullptr && !needed.contains(declared.name))) continue;
+    if (given == nullptr && fills_any_shape(declared.source)) {
+      generated.push_back(&declared);
+    } else {
+      columns.push_back(load_column(batching, declared, given ? *given : TensorSpec{.source = declared.source}));
+    }
+  }
+  // With no other data, the graph's random inputs are the data set. Beside data, they are made for the batch.
+  const bool has_data = !columns.empty();
+  for (const TensorDecl* declared : generated) {
+    if (!has_data) columns.push_back(load_column(batching, *declared, {.source = declared->source}));
+    if (has_data && std::holds_alternative<source::Random>(declared->source)) {
+      note(fmt::format("warning: input {} is not given, so it has the graph's random values",
+                       in_quotes(declared->name)));
+    }
+  }
+  if (columns.empty()) fail("there is no data: give it with --input NAME=FILE");
+  return of_equal_length(std::move(columns));
+}
+
+Dataset load_validation(Batching& batching, const Supplies& supplies, const Dataset& like) {
+  for (const auto& supply : supplies) {
+    const TensorDecl& declared = batching.model.tensor(supply.first);
+    if (std::ranges::count(like.columns, declared.name, &Column::input) == 0) {
+      fail("{} {} is not part of the training data", name_of(declared.role), in_quotes(declared.name));
+    }
+  }
+  std::vector<Column> columns;
+  for (const Column& column : like.columns) {
+    const TensorSpec* given = find_supply(supplies, column.input);
+    if (given == nullptr) fail("input {} is missing: give it with --validation too", in_quotes(column.input));
+    columns.push_back(load_column(batching, batching.model.tensor(column.input), *given));
+  }
+  return of_equal_length(std::move(columns));
+}
+
+TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims) {
+  if (declared.shape.empty()) fail("{} is a scalar, which has no rows", in_quotes(declared.name));
+  Shape shape = resolve_extents({declared.shape.begin() + 1, declared.shape.end()}, dims);
+  const int64_t row = element_count(shape);
+  const FileBytes file = map_file(path);
+  const auto size = static_cast<int64_t>(file.size);
+  if (row == 0 || size < row) {
+    fail("{} has {} bytes, but a row of {} takes {}", printable(path.native()), size, in_quotes(declared.name), row);
+  }
+  shape.insert(shape.begin(), size / row);
+  return {.source = source::Data{Tensor(DType::U8, shape, file.data)}};
+}
+
+}  // namespace gradc

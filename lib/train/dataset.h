@@ -1,0 +1,45 @@
+// Whole data sets, as their files hold them: mapped where the format allows, and converted a batch at a time.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "train/batching.h"
+
+namespace gradc {
+
+using Note = std::function<void(const std::string& line)>;
+
+// The rows of one input.
+struct Column {
+  std::string input;
+  std::string place;  // "input 'x' (x.npy)"
+  DType dtype;        // The input's. `values` may have another.
+  Tensor values;
+
+  int64_t row_bytes() const;
+  Tensor gather(std::span<const int64_t> rows) const;
+  // Every row in order, converted, in pieces that leave no more of a mapped file in memory.
+  void for_each_piece(DType converted, const std::function<void(int64_t first_row, const Tensor& piece)>& visit) const;
+};
+
+struct Dataset {
+  std::vector<Column> columns;  // At least one, all of the same length.
+
+  int64_t rows() const { return columns.front().values.shape()[0]; }
+  int64_t bytes() const;
+};
+
+// A column for each input that is given, and for each `needed` one that has a file or data in the graph. The other
+// dimensions that they bind go into batching.session.
+Dataset load_dataset(Batching& batching, const std::set<std::string>& needed, const Note& note);
+// A second set, with the same columns as `like`.
+Dataset load_validation(Batching& batching, const Supplies& supplies, const Dataset& like);
+
+// A file's bytes, cut into as many whole rows of `declared` as they fill.
+TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims);
+
+}  // namespace gradc

@@ -1,0 +1,169 @@
+#include "train/feed.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/mapped_pages.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+constexpr int64_t kHostMemory = int64_t{256} << 20;
+constexpr int64_t kStreamingWindow = int64_t{64} << 20;  // Mapped bytes between two releases.
+constexpr int64_t kFaultBytes = int64_t{64} << 10;       // Linux maps this much around each page that is read.
+constexpr const char* kRowsInput = "rows of the batch";
+
+std::string whole_name(const Column& column) { return "all rows of " + column.input; }
+
+int64_t total_rows(std::span<const Dataset> sets) {
+  int64_t rows = 0;
+  for (const Dataset& set : sets) rows += set.rows();
+  return rows;
+}
+
+// Pixels stay bytes on the device, and become floats as a batch is taken.
+DType resident_dtype(const std::vector<Dataset>& sets, size_t column) {
+  const Column& first = sets[0].columns[column];
+  const auto is_bytes = [&](const Dataset& set) { return set.columns[column].values.dtype() == DType::U8; };
+  return size_of(first.dtype) > 1 && std::ranges::all_of(sets, is_bytes) ? DType::U8 : first.dtype;
+}
+
+Shape resident_shape(const std::vector<Dataset>& sets, size_t column) {
+  Shape shape = sets[0].columns[column].values.shape();
+  shape[0] = total_rows(sets);
+  return shape;
+}
+
+bool fits_device(const std::vector<Dataset>& sets, const DeviceInfo& device, std::optional<int64_t> memory) {
+  int64_t bytes = 0;
+  for (size_t column = 0; column < sets[0].columns.size(); ++column) {
+    bytes += element_count(resident_shape(sets, column)) * size_of(resident_dtype(sets, column));
+  }
+  return !device.uses_host_memory && total_rows(sets) <= INT32_MAX && bytes <= memory.value_or(device.memory_bytes / 2);
+}
+
+bool fits_host(const std::vector<Dataset>& sets, std::optional<int64_t> memory) {
+  int64_t bytes = 0;
+  for (const Dataset& set : sets) bytes += set.bytes();
+  return bytes <= memory.value_or(kHostMemory);
+}
+
+// Each data input becomes a node of the same name.
+void take_batches_from_whole(Model& model, const std::vector<Dataset>& sets, const std::string& dimension) {
+  for (size_t i = 0; i < sets[0].columns.size(); ++i) {
+    const Column& column = sets[0].columns[i];
+    const Shape shape = resident_shape(sets, i);
+    const std::string taken = "the batch of " + column.input;
+    model.tensors[model.symbol(column.input).index] = {
+        whole_name(column), Role::Input, resident_dtype(sets, i), {shape.begin(), shape.end()}};
+    model.nodes.push_back({taken, "take", {{.name = whole_name(column)}, {.name = kRowsInput}}});
+    model.nodes.push_back({column.input, "cast", {{.name = taken}}, Json::Object{{"dtype", name_of(column.dtype)}}});
+  }
+  model.tensors.push_back({kRowsInput, Role::Input, DType::I32, {dimension}});
+  model.link();
+}
+
+}  // namespace
+
+Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
+           const std::shared_ptr<DevicePool>& devices)
+    : sets_(std::move(sets)),
+      dimension_(batching.dimension),
+      was_number_(batching.was_number),
+      seed_(batching.session.seed),
+      is_resident_(fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
+      keeps_pages_(fits_host(sets_, memory)),
+      session_(open(batching, batch_size, devices)) {
+  if (is_resident_) upload(devices->get(batching.session.device));
+}
+
+Session Feed::open(const Batching& batching, int64_t batch_size, const std::shared_ptr<DevicePool>& devices) const {
+  auto model = std::make_shared<Model>(batching.model);
+  for (const Column& column : sets_[0].columns) model->tensors[model->symbol(column.input).index].source = {};
+  if (is_resident_) take_batches_from_whole(*model, sets_, dimension_);
+  SessionOptions options = batching.session;
+  options.dims[dimension_] = batch_size;
+  return {model, devices, options};
+}
+
+void Feed::upload(const std::shared_ptr<Device>& device) {
+  Variables& variables = session_.variables();
+  for (size_t column = 0; column < sets_[0].columns.size(); ++column) {
+    const DType dtype = resident_dtype(sets_, column);
+    const auto home = std::make_shared<Residence>(device, dtype, resident_shape(sets_, column));
+    Location end{home->storage.get()};
+    for (const Dataset& set : sets_) {
+      set.columns[column].for_each_piece(dtype, [&](int64_t /*first_row*/, const Tensor& piece) {
+        if (piece.size() > 0) device->write(end, piece.bytes());
+        end.offset += piece.byte_size();
+      });
+    }
+    variables[variables.index_of(whole_name(sets_[0].columns[column]))].home = home;
+  }
+}
+
+Supplies Feed::batch(size_t set, std::span<const int64_t> rows) {
+  if (is_resident_) {
+    std::vector<int64_t> in_whole(rows.begin(), rows.end());
+    const int64_t first = total_rows(std::span(sets_).first(set));
+    for (int64_t& row : in_whole) row += first;
+    return {{kRowsInput, {.source = source::Data{Tensor::of_integers(DType::I32, {std::ssize(rows)}, in_whole)}}}};
+  }
+  Supplies supplies;
+  for (const Column& column : sets_[set].columns) {
+    supplies.push_back({column.input, {.source = source::Data{column.gather(rows)}}});
+  }
+  if (!keeps_pages_) limit_mapped_pages(sets_[set], std::ssize(rows));
+  return supplies;
+}
+
+void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
+  for (const Column& column : set.columns) mapped_bytes_ += rows * (column.row_bytes() + kFaultBytes);
+  if (mapped_bytes_ < kStreamingWindow) return;
+  for (const Column& column : set.columns) release_pages(column.values.bytes());
+  mapped_bytes_ = 0;
+}
+
+Program Feed::program(const Call& call, int64_t rows) {
+  Variables variables = session_.variables();
+  variables.supply(batch(0, std::vector<int64_t>(rows)));
+  return build_call(session_.model(), variables, call, std::nullopt, session_.device().target(), seed_).program;
+}
+
+bool Feed::accepts(const Call& call, int64_t rows) {
+  try {
+    program(call, rows);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Feed::check_batch_size(const Call& call, int64_t rows, std::string_view advice) {
+  try {
+    for (const TensorDecl& declared : session_.model().tensors) {
+      const bool resizes = std::ranges::count(declared.shape, Extent(dimension_)) > 0 &&
+                           session_.variables().dims().at(dimension_) != rows;
+      if (resizes && declared.role != Role::Input) {
+        fail("{} {} has the size of a full batch", name_of(declared.role), in_quotes(declared.name));
+      }
+    }
+    program(call, rows);
+  } catch (const Error& error) {
+    throw Error(error.status(), fmt::format("with a batch of {}: {}; {}{}", rows, error.what(), advice,
+                                            was_number_ ? ", or write the batch axis as a named dimension" : ""));
+  }
+}
+
+void add_stats(Stats& total, const Stats& call) {
+  for (const auto count : {&Stats::launches, &Stats::kernels, &Stats::recorded, &Stats::uploads, &Stats::upload_bytes,
+                           &Stats::downloads, &Stats::download_bytes}) {
+    total.*count += call.*count;
+  }
+  for (const auto size : {&Stats::recordings, &Stats::arena_bytes, &Stats::unplanned_bytes}) {
+    total.*size = std::max(total.*size, call.*size);
+  }
+}
+
+}  // namespace gradc

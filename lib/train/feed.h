@@ -1,0 +1,49 @@
+// A session that is fed batches. Data that fits a GPU is put there once, and the graph is rewritten to take each batch
+// from it by a list of rows. Otherwise each batch is gathered on the host.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "train/dataset.h"
+
+namespace gradc {
+
+class Feed {
+ public:
+  // `memory` is the most bytes of data to hold: by default half of a GPU's, or 256 MiB of mapped files.
+  Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
+       const std::shared_ptr<DevicePool>& devices);
+
+  Session& session() { return session_; }
+  const std::vector<Dataset>& sets() const { return sets_; }
+  bool is_resident() const { return is_resident_; }
+
+  // What a step sets to run on these rows of a set.
+  Supplies batch(size_t set, std::span<const int64_t> rows);
+  // The call's primitives for a batch of this size. Nothing is compiled or changed.
+  Program program(const Call& call, int64_t rows);
+  bool accepts(const Call& call, int64_t rows);
+  // Fails now, with `advice`, if a batch of this size would fail later.
+  void check_batch_size(const Call& call, int64_t rows, std::string_view advice);
+
+ private:
+  Session open(const Batching& batching, int64_t batch_size, const std::shared_ptr<DevicePool>& devices) const;
+  void upload(const std::shared_ptr<Device>& device);
+  void limit_mapped_pages(const Dataset& set, int64_t rows);
+
+  std::vector<Dataset> sets_;
+  std::string dimension_;
+  bool was_number_;
+  uint64_t seed_;
+  bool is_resident_;
+  bool keeps_pages_;
+  int64_t mapped_bytes_ = 0;
+  Session session_;
+};
+
+// Adds a call's counts to `total`, and keeps the greater of each size.
+void add_stats(Stats& total, const Stats& call);
+
+}  // namespace gradc

@@ -1,0 +1,200 @@
+#include "train/trainer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "check/non_finite.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int64_t kGrowthInterval = 2000;  // As in PyTorch's GradScaler.
+constexpr double kLeastLossScale = 0x1p-16;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+bool is_finite(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.reals(), [](double value) { return std::isfinite(value); });
+}
+
+}  // namespace
+
+Trainer::Ending Trainer::run() {
+  Progress& progress = state_.progress;
+  while (progress.epochs() < options_.epochs) {
+    if (is_out_of_patience()) return Ending::StoppedEarly;
+    const Clock::time_point start = Clock::now();
+    EpochCost cost;
+    const std::optional<Metrics> validation = train_epoch(cost) ? validate() : std::nullopt;
+    if (!validation) {
+      save_checkpoint();
+      return Ending::Interrupted;
+    }
+    cost.seconds = seconds_since(start);
+    const int64_t epoch = progress.epochs() + 1;
+    const int64_t steps = epoch * steps_per_epoch();
+    progress.history.push_back({epoch, steps, rate_at(steps - 1), progress.sums.means(), *validation});
+    progress.batches = 0;
+    progress.sums = {};
+    track_best(progress.history.back());
+    save_checkpoint();
+    listener_.after_epoch(progress.history.back(), cost);
+  }
+  return Ending::Finished;
+}
+
+double Trainer::rate_at(int64_t step) const {
+  return options_.schedule.rate(options_.update.lr, step, steps_per_epoch(), options_.epochs);
+}
+
+Step Trainer::step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows) {
+  const int64_t first = batch * batch_size_;
+  rows = std::min(batch_size_, part.count - first);
+  std::vector<int64_t> chosen(rows);
+  for (int64_t i = 0; i < rows; ++i) chosen[i] = split_[part.first + order[first + i]];
+  return {.set = feed_->batch(part.set, chosen)};
+}
+
+Update Trainer::update_for(int64_t batch, int64_t rows) const {
+  Update update = options_.update;
+  const int64_t group = batch / options_.accumulate;
+  update.lr = rate_at(state_.progress.epochs() * steps_per_epoch() + group);
+  update.skip_non_finite = true;
+  if (options_.accumulate > 1) {
+    // Weighted by rows, the sum is the gradient of one large batch.
+    const int64_t group_start = group * options_.accumulate * batch_size_;
+    const int64_t group_rows = std::min(options_.accumulate * batch_size_, training_.count - group_start);
+    update.weight = static_cast<double>(rows) / static_cast<double>(group_rows);
+    update.accumulate =
+        batch * batch_size_ + rows == group_start + group_rows ? Accumulation::Finish : Accumulation::Add;
+  }
+  return update;
+}
+
+// An overflow changes nothing, so the batch is tried again at half the scale, and none is lost.
+CallResult Trainer::call_scaled(Step& step, Stats& stats) {
+  Progress& progress = state_.progress;
+  const bool scales = step.call.options.half_products;
+  while (true) {
+    if (scales) step.update.value().loss_scale = progress.loss_scale;
+    CallResult result = feed_->session().call(step);
+    add_stats(stats, result.stats);
+    if (!result.skipped) {
+      if (scales && ++progress.batches_at_scale % kGrowthInterval == 0) progress.loss_scale *= 2;
+      return result;
+    }
+    if (!scales || progress.loss_scale <= kLeastLossScale) {
+      fail_not_finite(step, fmt::format("epoch {}, batch {}", progress.epochs() + 1, progress.batches + 1));
+    }
+    progress.loss_scale /= 2;
+    progress.batches_at_scale = 0;
+  }
+}
+
+bool Trainer::train_epoch(EpochCost& cost) {
+  Progress& progress = state_.progress;
+  const Clock::time_point start = Clock::now();
+  // Every row can be drawn, so those that --drop-last leaves out differ from epoch to epoch.
+  const int64_t drawn_from = feed_->sets()[0].rows() - (validation_.set == 0 ? validation_.count : 0);
+  const Shuffle order =
+      options_.shuffle ? Shuffle(drawn_from, seed_, fmt::format("epoch {}", progress.epochs())) : Shuffle();
+  const int64_t batches = batches_in(training_);
+  int64_t rows_done = 0;
+  while (progress.batches < batches) {
+    if (listener_.is_interrupted()) return false;
+    int64_t rows = 0;
+    Step step = step_for(training_, order, progress.batches, rows);
+    step.call = training_call_;
+    step.update = update_for(progress.batches, rows);
+    progress.sums.add(call_scaled(step, cost.stats).outputs, rows);
+    ++progress.batches;
+    rows_done += rows;
+
+    const int64_t steps = progress.epochs() * steps_per_epoch() + progress.batches / options_.accumulate;
+    const bool is_due = options_.checkpoint_every > 0 && steps % options_.checkpoint_every == 0;
+    if (is_due && progress.batches % options_.accumulate == 0 && progress.batches < batches) save_checkpoint();
+    listener_.after_batch(progress, batches, rows);
+  }
+  cost.rows_per_second = static_cast<double>(rows_done) / seconds_since(start);
+  return true;
+}
+
+std::optional<Metrics> Trainer::validate() {
+  MetricSums sums;
+  for (int64_t batch = 0; batch < batches_in(validation_); ++batch) {
+    if (listener_.is_interrupted()) return std::nullopt;
+    int64_t rows = 0;
+    Step step = step_for(validation_, {}, batch, rows);
+    step.call = validation_call_;
+    const NamedTensors outputs = feed_->session().call(step).outputs;
+    if (!is_finite(outputs[0].second)) {
+      fail_not_finite(step, fmt::format("epoch {}, validation batch {}", state_.progress.epochs() + 1, batch + 1));
+    }
+    sums.add(outputs, rows);
+  }
+  return sums.means();
+}
+
+void Trainer::track_best(const EpochRecord& record) {
+  const auto& stopping = options_.early_stopping;
+  if (!stopping) return;
+  const double* value = find_metric(record.validation.empty() ? record.training : record.validation, stopping->metric);
+  std::optional<BestEpoch>& best = state_.progress.best;
+  if (value == nullptr) return;  // The epoch was trained before the graph had this metric.
+  if (best && !std::isnan(best->value)) {
+    const double gain = stopping->maximize ? *value - best->value : best->value - *value;
+    if (!(gain > stopping->min_delta)) return;
+  }
+  check_params();
+  best = {stopping->monitor(), record.epoch, *value};
+  state_.best = learned_tensors(feed_->session().model(), feed_->session().variables());
+}
+
+bool Trainer::is_out_of_patience() const {
+  const auto& best = state_.progress.best;
+  return best && options_.early_stopping && state_.progress.epochs() - best->epoch >= options_.early_stopping->patience;
+}
+
+void Trainer::save_checkpoint() {
+  if (options_.checkpoint.empty()) return;
+  check_params();
+  write_checkpoint(options_.checkpoint, identity_, state_, feed_->session().model(), feed_->session().variables());
+}
+
+NamedTensors Trainer::learned() {
+  if (state_.progress.best) return state_.best;
+  check_params();
+  return learned_tensors(feed_->session().model(), feed_->session().variables());
+}
+
+// A finite gradient can still make an update overflow, which only the next step would notice.
+void Trainer::check_params() {
+  Session& session = feed_->session();
+  for (size_t index = 0; index < session.model().tensors.size(); ++index) {
+    const TensorDecl& declared = session.model().tensors[index];
+    if (declared.role != Role::Param || options_.update.is_frozen(declared.name)) continue;
+    if (is_finite(session.variables().read(index))) continue;
+    throw Error(ExitStatus::Mismatch,
+                fmt::format("{}: param {} is not finite, so nothing more is saved: lower --lr, or --freeze it if it is "
+                            "meant to be so",
+                            printable(session.model().path.native()), in_quotes(declared.name)));
+  }
+}
+
+void Trainer::fail_not_finite(Step step, const std::string& when) {
+  step.call.grad = step.update.has_value();
+  step.update.reset();
+  const std::optional<Fault> fault = find_non_finite(feed_->session(), step);
+  // The search sees one batch's gradients, and not their sum or their norm.
+  throw Error(
+      ExitStatus::Mismatch,
+      fmt::format("{}: {}: the loss or a gradient is not finite: {}", printable(feed_->session().model().path.native()),
+                  when, fault ? fault->headline() : "the gradients overflow when they are summed"));
+}
+
+}  // namespace gradc

@@ -1,0 +1,112 @@
+// Fits a graph's params to a data set: epochs of batches, each one launch, with validation and checkpoints between.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "train/checkpoint.h"
+#include "train/feed.h"
+#include "train/schedule.h"
+#include "train/shuffle.h"
+
+namespace gradc {
+
+struct EarlyStopping {
+  int64_t patience = 1;  // The epochs without a new best that end the run.
+  std::string metric{};  // The loss when empty. Its validation value counts, where there is one.
+  bool maximize = false;
+  double min_delta = 0;
+
+  std::string monitor() const { return (maximize ? "max:" : "min:") + metric; }
+};
+
+struct TrainOptions {
+  int64_t epochs = 1;
+  std::optional<int64_t> batch_size{};
+  int64_t accumulate = 1;  // Batches to a step.
+  bool shuffle = true;
+  bool drop_last = false;
+  Supplies validation{};
+  double validation_split = 0;
+  std::optional<int64_t> data_memory{};
+  Call call{};
+  Update update{};
+  Schedule schedule{};
+  std::optional<EarlyStopping> early_stopping{};
+  std::filesystem::path checkpoint{};  // Written after each epoch, and when the run is interrupted.
+  int64_t checkpoint_every = 0;        // In steps, as well.
+  std::filesystem::path resume{};
+  Json::Object tuning{};  // The settings as the user wrote them, to compare with a checkpoint's.
+};
+
+struct EpochCost {
+  double seconds = 0;  // With validation.
+  double rows_per_second = 0;
+  Stats stats{};  // Of the training batches.
+};
+
+struct TrainListener {
+  std::function<void(const Progress& progress, int64_t batches_per_epoch, int64_t rows)> after_batch;
+  std::function<void(const EpochRecord& record, const EpochCost& cost)> after_epoch;
+  std::function<bool()> is_interrupted;
+  Note note;
+};
+
+class Trainer {
+ public:
+  enum class Ending : uint8_t { Finished, StoppedEarly, Interrupted };
+
+  // Checks the data, the options and the checkpoint to resume from. It writes nothing.
+  Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
+          TrainOptions options, TrainListener listener);
+
+  // A loss or gradient that is not finite fails with ExitStatus::Mismatch, and changes no param.
+  Ending run();
+
+  const Progress& progress() const { return state_.progress; }
+  NamedTensors learned();  // The params and state: under early stopping, the best epoch's.
+
+ private:
+  // The rows of one of the feed's sets at these positions of `split_`.
+  struct Part {
+    size_t set = 0;
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  std::vector<Dataset> load(Batching& batching);
+  void choose_metrics();
+  void check_batch_sizes();
+  RunIdentity identity(const Model& model) const;
+  void resume();
+
+  int64_t batches_in(const Part& part) const { return ceil_div(part.count, batch_size_); }
+  int64_t steps_per_epoch() const { return ceil_div(batches_in(training_), options_.accumulate); }
+  double rate_at(int64_t step) const;
+  Step step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows);
+  Update update_for(int64_t batch, int64_t rows) const;
+  CallResult call_scaled(Step& step, Stats& stats);
+  bool train_epoch(EpochCost& cost);
+  std::optional<Metrics> validate();
+  void track_best(const EpochRecord& record);
+  bool is_out_of_patience() const;
+  void save_checkpoint();
+  void check_params();
+  [[noreturn]] void fail_not_finite(Step step, const std::string& when);
+
+  TrainOptions options_;
+  TrainListener listener_;
+  uint64_t seed_;
+  std::optional<Feed> feed_;
+  int64_t batch_size_ = 0;
+  Shuffle split_;
+  Part training_;
+  Part validation_;
+  Call training_call_;
+  Call validation_call_;
+  RunIdentity identity_;
+  Checkpoint state_;
+};
+
+}  // namespace gradc

@@ -1,0 +1,82 @@
+#include "data_flags.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "support/text.h"
+#include "train/dataset.h"
+
+namespace gradc::cli {
+
+namespace fs = std::filesystem;
+
+std::vector<Flag> DataFlags::flags(const std::string& default_batch_size, std::vector<Flag> own) {
+  own.insert(own.begin(),
+             {{"--text", &texts, "NAME=FILE", "Give an input as the bytes of any file, cut into rows"},
+              {"--batch-size", &batch_size, "N", "Rows in a batch (default: " + default_batch_size + ")"}});
+  return graph.flags(std::move(own), {"--grad", "--training"});
+}
+
+SessionOptions DataFlags::session_options(const Model& model) const {
+  require_at_least("--batch-size", batch_size, 1);
+  SessionOptions options = graph.session_options(model);
+  for (auto& supply : supplies("--text", texts, model, options.dims)) {
+    if (std::ranges::count(options.supplied, supply.first, &Supplies::value_type::first) > 0) {
+      fail("--text and --input both give {}", in_quotes(supply.first));
+    }
+    options.supplied.push_back(std::move(supply));
+  }
+  return options;
+}
+
+Supplies DataFlags::supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
+                             const Dims& dims) const {
+  Dims bound = dims;
+  bound.insert(model.dims.begin(), model.dims.end());
+  Supplies result;
+  for (const std::string& assignment : assignments) {
+    const std::pair<std::string, std::string> given = split_assignment(flag, assignment, model);
+    if (std::ranges::count(result, given.first, &Supplies::value_type::first) > 0) {
+      fail("{} gives {} twice", flag, in_quotes(given.first));
+    }
+    const bool is_text = std::ranges::any_of(
+        texts, [&](const std::string& text) { return split_assignment("--text", text, model).first == given.first; });
+    result.emplace_back(given.first, within(flag, [&] {
+                          return is_text ? bytes_as_rows(given.second, model.tensor(given.first), bound)
+                                         : TensorSpec{.source = source::File{given.second}};
+                        }));
+  }
+  return result;
+}
+
+void DataFlags::check_output(const std::string& flag, const std::string& path, bool may_be_folder, const Model& model,
+                             const std::vector<std::string>& other_data) const {
+  if (path.empty()) return;
+  std::error_code ignored;
+  std::vector<std::string> sources = {graph.graph};
+  for (const auto* assignments : {&graph.inputs, &texts, &other_data}) {
+    for (const std::string& text : *assignments) sources.push_back(split_assignment(flag, text, model).second);
+  }
+  for (const std::string& source : sources) {
+    if (fs::equivalent(path, source, ignored))
+      fail("{} would replace {}, which is being read", flag, in_quotes(source));
+  }
+  if (!may_be_folder && fs::is_directory(path, ignored)) fail("{}: {} is a folder", flag, in_quotes(path));
+  const fs::path whole = fs::absolute(path);
+  fs::path existing = whole;
+  while (!fs::exists(existing, ignored) && existing.has_relative_path()) existing = existing.parent_path();
+  const bool is_folder = fs::is_directory(existing, ignored);
+  const bool is_replaced = fs::is_regular_file(existing, ignored);
+  if ((existing != whole && !is_folder) || ::access(existing.c_str(), W_OK) != 0 ||
+      (is_replaced && ::access(fs::canonical(existing).parent_path().c_str(), W_OK) != 0)) {
+    fail("{}: cannot write {}", flag, in_quotes(path));
+  }
+}
+
+void require_at_least(const std::string& flag, std::optional<int64_t> value, int64_t lowest) {
+  if (value && *value < lowest) fail("{} takes {} or more, not {}", flag, lowest, *value);
+  if (value && *value > kMaxElements) fail("{} takes at most 2^40, not {}", flag, *value);
+}
+
+}  // namespace gradc::cli

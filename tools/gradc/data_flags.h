@@ -1,0 +1,29 @@
+// The flags of the commands that go through a data set in batches.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph_flags.h"
+
+namespace gradc::cli {
+
+struct DataFlags {
+  GraphFlags graph;
+  std::vector<std::string> texts;
+  std::optional<int64_t> batch_size;
+
+  std::vector<Flag> flags(const std::string& default_batch_size, std::vector<Flag> own);
+  SessionOptions session_options(const Model& model) const;
+  // The files of NAME=FILE assignments, read as text where --text names the same input.
+  Supplies supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
+                    const Dims& dims) const;
+  // Fails now on a path that could not be written at the end, or that would replace the graph or the data.
+  void check_output(const std::string& flag, const std::string& path, bool may_be_folder, const Model& model,
+                    const std::vector<std::string>& other_data = {}) const;
+};
+
+void require_at_least(const std::string& flag, std::optional<int64_t> value, int64_t lowest);
+
+}  // namespace gradc::cli

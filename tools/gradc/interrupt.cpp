@@ -1,0 +1,40 @@
+#include "interrupt.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <ctime>
+
+namespace gradc::cli {
+namespace {
+
+constexpr int kSignalStatus = 128;
+
+std::atomic<int> caught = 0;
+std::atomic<int64_t> caught_at_ms = 0;
+
+void note_signal(int signal) {
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC, &now);
+  const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+  int64_t first_ms = 0;
+  // `timeout` signals a process twice, which is still one request.
+  if (!caught_at_ms.compare_exchange_strong(first_ms, now_ms) && now_ms - first_ms >= 1000) {
+    ::_exit(kSignalStatus + signal);
+  }
+  caught = signal;
+}
+
+}  // namespace
+
+void catch_interrupts() {
+  std::signal(SIGINT, note_signal);
+  std::signal(SIGTERM, note_signal);
+}
+
+bool is_interrupted() { return caught != 0; }
+
+ExitStatus interrupted_status() { return static_cast<ExitStatus>(kSignalStatus + caught); }
+
+}  // namespace gradc::cli

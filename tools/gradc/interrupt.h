@@ -1,0 +1,12 @@
+// Turns SIGINT and SIGTERM into a request to stop. Another, a second or more later, ends the process at once.
+#pragma once
+
+#include "support/error.h"
+
+namespace gradc::cli {
+
+void catch_interrupts();
+bool is_interrupted();
+ExitStatus interrupted_status();  // 128 plus the signal, as a shell reports it.
+
+}  // namespace gradc::cli

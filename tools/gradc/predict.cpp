@@ -1,0 +1,61 @@
+// gradc predict
+#include "train/predict.h"
+
+#include "data_flags.h"
+#include "formats/tensor_file.h"
+#include "output.h"
+#include "progress_bar.h"
+
+namespace gradc::cli {
+namespace {
+
+class Predict : public Command {
+ public:
+  std::string name() const override { return "predict"; }
+  std::string summary() const override { return "Run a data set through a graph in batches, and join the outputs"; }
+  std::vector<std::string> examples() const override {
+    return {
+        "gradc predict model.json --params p.safetensors --input x=test.npy --out results",
+        "gradc predict model.json --params p.safetensors --input x=test.npy --input labels=y.npy --output accuracy"};
+  }
+  std::vector<Flag> flags() override {
+    return data_.flags(
+        "the graph's if it is a number, or 256",
+        {{"--output", &outputs_, "NAME", "Compute this, and not the graph's outputs that the data is enough for"},
+         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}});
+  }
+
+  ExitStatus run() override {
+    const GraphFlags& graph = data_.graph;
+    const std::shared_ptr<DevicePool> devices = graph.device_pool();
+    const std::shared_ptr<const Model> model = graph.model();
+    data_.check_output("--out", out_, true, *model);
+    ProgressBar bar;
+    int64_t shown = 0;
+    const auto after_batch = [&](int64_t done, int64_t rows) {
+      const double part = static_cast<double>(done) / static_cast<double>(rows);
+      bar.advance(done - shown, part, [&] { return ProgressBar::Text{"predict", part}; });
+      shown = done;
+    };
+    PredictOptions options{data_.batch_size, graph.call(), after_batch,
+                           [](const std::string& line) { write_note("gradc: " + line); }};
+    if (!outputs_.empty()) options.call.outputs = outputs_;
+    const CallResult result = predict(*model, devices, data_.session_options(*model), options);
+    bar.clear();
+
+    if (!out_.empty()) write_tensors(out_, result.outputs);
+    write_output(graph.json ? result_json(result, out_.empty()) : format_result(result, graph.stats));
+    return ExitStatus::Success;
+  }
+
+ private:
+  DataFlags data_;
+  std::vector<std::string> outputs_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> predict_command() { return std::make_unique<Predict>(); }
+
+}  // namespace gradc::cli
