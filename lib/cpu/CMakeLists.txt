@@ -4,3 +4,4 @@ gradc_library(cpu gradc_compiler Threads::Threads)
 target_include_directories(gradc_cpu SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # Integers and bools travel through vectors of floats, and nothing reads errno.
 target_compile_options(gradc_cpu PRIVATE -fno-strict-aliasing -fno-math-errno)
+set_source_files_properties(tiles/loops.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # Links no OpenMP library.

@@ -116,12 +116,11 @@ HWY_INLINE Floats exp_nonpositive(Floats x) {
   return exp_reduced(r, 0x1p-32F) * power_of_two(biased);
 }
 
-// For x <= 0, and 0 in place of a result below 2^-100, which no sum that holds a 1 would notice. A processor may take a
-// hundred cycles over a subnormal.
+// For x <= 0, and 0 in place of a subnormal, over which a processor may take a hundred cycles.
 HWY_INLINE Floats exp_weight(Floats x) {
   const auto [r, biased] = reduce_by_ln2(x, 127);
   const Floats mantissa = polynomial(r, 0.00831247971F, 0.0418905531F, 0.166671163F, 0.499992288F, 1.0F, 1.0F);
-  return hn::IfThenZeroElse(x < splat(-70), mantissa * power_of_two(biased));
+  return hn::IfThenZeroElse(x < splat(-87), mantissa * power_of_two(biased));
 }
 
 HWY_INLINE Floats expm1(Floats x) {

@@ -173,8 +173,8 @@ struct RowRoutines {
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
 
-  Loop exp_f64;  // These two write whole vectors.
-  Loop sigmoid_f64;
+  // Null for the rarer functions. These loops write whole vectors.
+  Loop (*loop_on_doubles)(Function function);
 };
 
 struct CopyRoutines {

@@ -112,22 +112,47 @@ HWY_INLINE Doubles exp_of_doubles(Doubles x) {
          hn::BitCast(kDoubles, hn::ShiftLeft<52>(biased - half));
 }
 
-template <bool kIsSigmoid>
-GRADC_READS_MARGINS void each_double(LoopArguments loop) {
+template <Function kFunction>
+HWY_INLINE Doubles on_doubles(Doubles a, [[maybe_unused]] Doubles b) {
+  using enum Function;
+  if constexpr (kFunction == Add) return a + b;
+  if constexpr (kFunction == Sub) return a - b;
+  if constexpr (kFunction == Mul) return a * b;
+  if constexpr (kFunction == Div) return a / b;
+  if constexpr (kFunction == Exp) return exp_of_doubles(a);
+  if constexpr (kFunction == Sigmoid) {
+    const Doubles e = exp_of_doubles(hn::Or(a, wide(-0.0)));
+    return hn::IfThenElse(a < wide(0), e, wide(1)) / (e + wide(1));
+  }
+}
+
+template <Function kFunction>
+GRADC_READS_MARGINS void apply_to_doubles(LoopArguments loop) {
+  const double* a = as<double>(loop.a);
+  const double* b = arity(kFunction) == 1 ? a : as<double>(loop.b);
 #pragma GCC unroll 2
   for (int64_t i = 0; i < loop.count; i += HWY_LANES(double)) {
-    const Doubles x = hn::LoadU(kDoubles, as<double>(loop.a) + i);
-    const Doubles e = exp_of_doubles(kIsSigmoid ? hn::Or(x, wide(-0.0)) : x);
-    hn::StoreU(kIsSigmoid ? hn::IfThenElse(x < wide(0), e, wide(1)) / (e + wide(1)) : e, kDoubles,
+    hn::StoreU(on_doubles<kFunction>(hn::LoadU(kDoubles, a + i), hn::LoadU(kDoubles, b + i)), kDoubles,
                as<double>(loop.result) + i);
+  }
+}
+
+Loop loop_on_doubles(Function function) {
+  using enum Function;
+  switch (function) {
+    case Add: return apply_to_doubles<Add>;
+    case Sub: return apply_to_doubles<Sub>;
+    case Mul: return apply_to_doubles<Mul>;
+    case Div: return apply_to_doubles<Div>;
+    case Exp: return apply_to_doubles<Exp>;
+    case Sigmoid: return apply_to_doubles<Sigmoid>;
+    default: return nullptr;
   }
 }
 
 }  // namespace
 
-RowRoutines row_routines() {
-  return {norm_back, softmax, softmax_back, scale_columns, dot_columns, each_double<false>, each_double<true>};
-}
+RowRoutines row_routines() { return {norm_back, softmax, softmax_back, scale_columns, dot_columns, loop_on_doubles}; }
 CopyRoutines copy_routines() {
   return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
 }

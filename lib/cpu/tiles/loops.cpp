@@ -1,8 +1,3 @@
-// At -O2, GCC vectorises only loops that leave no remainder.
-#ifndef __clang__
-#pragma GCC optimize("vect-cost-model=cheap", "fp-contract=off", "no-strict-aliasing")
-#endif
-
 #include "cpu/tiles/loops.h"
 
 #include <algorithm>
@@ -52,9 +47,9 @@ T on_reals(T a, [[maybe_unused]] T b) {
   if constexpr (kFunction == Ceil) return std::ceil(a);
   if constexpr (kFunction == Round) return std::nearbyint(a);
   if constexpr (kFunction == Add) return a + b;
-  if constexpr (kFunction == Sub) return a - b;
+
   if constexpr (kFunction == Mul) return a * b;
-  if constexpr (kFunction == Div) return a / b;
+
   if constexpr (kFunction == Rem) return std::fmod(a, b);
   if constexpr (kFunction == Pow) return std::pow(a, b);
 }
@@ -110,11 +105,12 @@ void apply(LoopArguments loop) {
   const T* a = as<T>(loop.a);
   const T* b = arity(kFunction) == 1 ? a : as<T>(loop.b);
   auto* result = as<decltype(evaluate<kFunction>(*a, *b))>(loop.result);
-#pragma GCC ivdep
+#pragma omp simd simdlen(8)
   for (int64_t i = 0; i < loop.count; ++i) result[i] = evaluate<kFunction>(a[i], b[i]);
 }
 
 void select_wide(LoopArguments loop) {
+#pragma omp simd simdlen(8)
   for (int64_t i = 0; i < loop.count; ++i) {
     const int64_t mask = as<int32_t>(loop.a)[i];
     as<int64_t>(loop.result)[i] = (as<int64_t>(loop.b)[i] & mask) | (as<int64_t>(loop.c)[i] & ~mask);
@@ -141,7 +137,7 @@ void reduce(LoopArguments loop) {
 
 template <class From, class To, To (*kConvert)(From)>
 void each(LoopArguments loop) {
-#pragma GCC ivdep
+#pragma omp simd simdlen(8)
   for (int64_t i = 0; i < loop.count; ++i) as<To>(loop.result)[i] = kConvert(as<From>(loop.a)[i]);
 }
 
@@ -171,7 +167,9 @@ To zero_or_one(int32_t mask) {
 
 template <class T>
 void repeat(LoopArguments loop) {
-  std::fill_n(as<T>(loop.result), loop.count, T{*as<T>(loop.a)});
+  const T value = *as<T>(loop.a);
+#pragma omp simd simdlen(8)
+  for (int64_t i = 0; i < loop.count; ++i) as<T>(loop.result)[i] = value;
 }
 
 template <int64_t kSize>
@@ -205,10 +203,9 @@ Loop loop_applying(Function function, DType type, const Routines& routines) {
   if (function == Where) return select_wide;
   switch (type) {
     case DType::F64:
-      if (function == Exp) return routines.row.exp_f64;
-      if (function == Sigmoid) return routines.row.sigmoid_f64;
+      if (const Loop loop = routines.row.loop_on_doubles(function)) return loop;
       return choose_among<double, Neg, Abs, Sign, Sqrt, Rsqrt, Log, Expm1, Log1p, Sin, Cos, Tanh, Erf, Floor, Ceil,
-                          Round, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne, Lt, Le>(function);
+                          Round, Rem, Pow, Max, Min, Eq, Ne, Lt, Le>(function);
     case DType::I64:
       return choose_among<int64_t, Neg, Abs, Sign, Not, And, Or, Xor, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne,
                           Lt, Le>(function);
