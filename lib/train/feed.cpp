@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "check/non_finite.h"
 #include "support/error.h"
 #include "support/mapped_pages.h"
 #include "support/text.h"
@@ -69,25 +70,25 @@ void take_batches_from_whole(Model& model, const std::vector<Dataset>& sets, con
 Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
            const std::shared_ptr<DevicePool>& devices)
     : sets_(std::move(sets)),
-      dimension_(batching.dimension),
-      was_number_(batching.was_number),
-      seed_(batching.session.seed),
+      batching_(batching),
+      devices_(devices),
       is_resident_(fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
       keeps_pages_(fits_host(sets_, memory)),
-      session_(open(batching, batch_size, devices)) {
-  if (is_resident_) upload(devices->get(batching.session.device));
+      session_(open(batch_size, is_resident_)) {
+  if (is_resident_) upload();
 }
 
-Session Feed::open(const Batching& batching, int64_t batch_size, const std::shared_ptr<DevicePool>& devices) const {
-  auto model = std::make_shared<Model>(batching.model);
+Session Feed::open(int64_t batch_size, bool resident) const {
+  auto model = std::make_shared<Model>(batching_.model);
   for (const Column& column : sets_[0].columns) model->tensors[model->symbol(column.input).index].source = {};
-  if (is_resident_) take_batches_from_whole(*model, sets_, dimension_);
-  SessionOptions options = batching.session;
-  options.dims[dimension_] = batch_size;
-  return {model, devices, options};
+  if (resident) take_batches_from_whole(*model, sets_, batching_.dimension);
+  SessionOptions options = batching_.session;
+  options.dims[batching_.dimension] = batch_size;
+  return {model, devices_, options};
 }
 
-void Feed::upload(const std::shared_ptr<Device>& device) {
+void Feed::upload() {
+  const std::shared_ptr<Device> device = devices_->get(batching_.session.device);
   Variables& variables = session_.variables();
   for (size_t column = 0; column < sets_[0].columns.size(); ++column) {
     const DType dtype = resident_dtype(sets_, column);
@@ -104,18 +105,41 @@ void Feed::upload(const std::shared_ptr<Device>& device) {
 }
 
 Supplies Feed::batch(size_t set, std::span<const int64_t> rows) {
+  latest_set_ = set;
+  latest_rows_.assign(rows.begin(), rows.end());
   if (is_resident_) {
     std::vector<int64_t> in_whole(rows.begin(), rows.end());
     const int64_t first = total_rows(std::span(sets_).first(set));
     for (int64_t& row : in_whole) row += first;
     return {{kRowsInput, {.source = source::Data{Tensor::of_integers(DType::I32, {std::ssize(rows)}, in_whole)}}}};
   }
+  if (!keeps_pages_) limit_mapped_pages(sets_[set], std::ssize(rows));
+  return gather(set, rows);
+}
+
+Supplies Feed::gather(size_t set, std::span<const int64_t> rows) const {
   Supplies supplies;
   for (const Column& column : sets_[set].columns) {
     supplies.push_back({column.input, {.source = source::Data{column.gather(rows)}}});
   }
-  if (!keeps_pages_) limit_mapped_pages(sets_[set], std::ssize(rows));
   return supplies;
+}
+
+std::optional<Fault> Feed::find_non_finite(const Call& call) {
+  const Step step{.set = gather(latest_set_, latest_rows_), .call = call};
+  if (!is_resident_) return gradc::find_non_finite(session_, step);
+  // The search widens every tensor that a kernel reads, so it runs in a session that does not hold the whole data.
+  Session streamed = open(std::ssize(latest_rows_), false);
+  Variables& from = session_.variables();
+  Variables& to = streamed.variables();
+  for (size_t index = 0; index < from.size(); ++index) {
+    const TensorDecl& declared = *from[index].declared;
+    if (declared.role == Role::Input || !from[index].home) continue;
+    const bool is_hidden = index >= session_.model().tensors.size();
+    const size_t copy = is_hidden ? to.hidden(declared.name, declared.dtype, from[index].home->shape) : index;
+    to[copy].host = std::make_shared<const Tensor>(from.read(index));
+  }
+  return gradc::find_non_finite(streamed, step);
 }
 
 void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
@@ -128,7 +152,8 @@ void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
 Program Feed::program(const Call& call, int64_t rows) {
   Variables variables = session_.variables();
   variables.supply(batch(0, std::vector<int64_t>(rows)));
-  return build_call(session_.model(), variables, call, std::nullopt, session_.device().target(), seed_).program;
+  return build_call(session_.model(), variables, call, std::nullopt, session_.device().target(), batching_.session.seed)
+      .program;
 }
 
 bool Feed::accepts(const Call& call, int64_t rows) {
@@ -143,16 +168,17 @@ bool Feed::accepts(const Call& call, int64_t rows) {
 void Feed::check_batch_size(const Call& call, int64_t rows, std::string_view advice) {
   try {
     for (const TensorDecl& declared : session_.model().tensors) {
-      const bool resizes = std::ranges::count(declared.shape, Extent(dimension_)) > 0 &&
-                           session_.variables().dims().at(dimension_) != rows;
+      const bool resizes = std::ranges::count(declared.shape, Extent(batching_.dimension)) > 0 &&
+                           session_.variables().dims().at(batching_.dimension) != rows;
       if (resizes && declared.role != Role::Input) {
         fail("{} {} has the size of a full batch", name_of(declared.role), in_quotes(declared.name));
       }
     }
     program(call, rows);
   } catch (const Error& error) {
-    throw Error(error.status(), fmt::format("with a batch of {}: {}; {}{}", rows, error.what(), advice,
-                                            was_number_ ? ", or write the batch axis as a named dimension" : ""));
+    throw Error(error.status(),
+                fmt::format("with a batch of {}: {}; {}{}", rows, error.what(), advice,
+                            batching_.was_number ? ", or write the batch axis as a named dimension" : ""));
   }
 }
 

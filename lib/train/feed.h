@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "check/fault.h"
 #include "train/dataset.h"
 
 namespace gradc {
@@ -18,10 +19,11 @@ class Feed {
 
   Session& session() { return session_; }
   const std::vector<Dataset>& sets() const { return sets_; }
-  bool is_resident() const { return is_resident_; }
 
   // What a step sets to run on these rows of a set.
   Supplies batch(size_t set, std::span<const int64_t> rows);
+  // The first node to produce NaN or infinity in the call on the latest batch. It changes nothing.
+  std::optional<Fault> find_non_finite(const Call& call);
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
   Program program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);
@@ -29,18 +31,20 @@ class Feed {
   void check_batch_size(const Call& call, int64_t rows, std::string_view advice);
 
  private:
-  Session open(const Batching& batching, int64_t batch_size, const std::shared_ptr<DevicePool>& devices) const;
-  void upload(const std::shared_ptr<Device>& device);
+  Session open(int64_t batch_size, bool resident) const;
+  void upload();
+  Supplies gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 
   std::vector<Dataset> sets_;
-  std::string dimension_;
-  bool was_number_;
-  uint64_t seed_;
+  Batching batching_;
+  std::shared_ptr<DevicePool> devices_;
   bool is_resident_;
   bool keeps_pages_;
   int64_t mapped_bytes_ = 0;
   Session session_;
+  size_t latest_set_ = 0;
+  std::vector<int64_t> latest_rows_;
 };
 
 // Adds a call's counts to `total`, and keeps the greater of each size.

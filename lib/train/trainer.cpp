@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cmath>
 
-#include "check/non_finite.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -186,10 +185,10 @@ void Trainer::check_params() {
   }
 }
 
-void Trainer::fail_not_finite(Step step, const std::string& when) {
-  step.call.grad = step.update.has_value();
-  step.update.reset();
-  const std::optional<Fault> fault = find_non_finite(feed_->session(), step);
+void Trainer::fail_not_finite(const Step& step, const std::string& when) {
+  Call call = step.call;
+  call.grad = step.update.has_value();
+  const std::optional<Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.
   throw Error(
       ExitStatus::Mismatch,

@@ -93,7 +93,7 @@ class Trainer {
   bool is_out_of_patience() const;
   void save_checkpoint();
   void check_params();
-  [[noreturn]] void fail_not_finite(Step step, const std::string& when);
+  [[noreturn]] void fail_not_finite(const Step& step, const std::string& when);
 
   TrainOptions options_;
   TrainListener listener_;
