@@ -7,6 +7,8 @@
 
 #define DOWN (TILE_ROWS / PART_ROWS)
 #define ACROSS (TILE_COLUMNS / PART_COLUMNS)
+// Neighbouring threads form patches this wide, which read fewer different quads than a line of them would.
+#define WIDTH (ACROSS < 8 ? ACROSS : 8)
 #define COLUMN_QUADS (PART_COLUMNS / 4)
 #define SUMS (PART_ROWS * COLUMN_QUADS)
 
@@ -124,25 +126,39 @@ void add_slices() {
 // The epilogue takes ITEMS runs from the front of `sums` in each round, and the rest move up. Unrolled, it would
 // outgrow the instruction cache.
 #define ROUND_SUMS (ITEMS * LANES / 4)
-#define SUM_OF(item, lane) sums[item * LANES / 4][item * LANES % 4 + lane]
 int first_sum;
 
+#if LANES == 4
+#define SUM_OF(item, lane) sums[item][lane]
+#else
+// Without quads, the threads of a patch's line swap sums, so that neighbours take neighbouring columns.
+#define SUM_OF(item, lane) \
+  tiles[item / 4 * THREADS + thread_index() - modulo(across, WIDTH) + (swapped_column(item) >> 2)][across & 3]
+int swapped_column(int item) { return item % 4 * WIDTH + modulo(across, WIDTH); }
+
+void share_sums() {
+  barrier();
+  UNROLLED(i, ROUND_SUMS) tiles[i * THREADS + thread_index()] = sums[i];
+  barrier();
+}
+#endif
+
 Position position_of(int item) {
-  const int element = item * LANES;
-  const int sum = slice * (SUMS / SLICES) + first_sum + element / 4;
+  const int sum = slice * (SUMS / SLICES) + first_sum + item * LANES / 4;
   const int i = quotient(sum, COLUMN_QUADS);
-  const int j = modulo(sum, COLUMN_QUADS);
-  return position_in_tile(((i >> 2) * DOWN + down) * 4 + (i & 3), (j * ACROSS + across) * 4 + element % 4);
+  int column = (modulo(sum, COLUMN_QUADS) * ACROSS + across) * 4;
+#if LANES == 1
+  column += swapped_column(item) - modulo(across, WIDTH) * 4;
+#endif
+  return position_in_tile(((i >> 2) * DOWN + down) * 4 + (i & 3), column);
 }
 
 void main() {
   find_tile();
   slice = SLICES == 1 ? 0 : quotient(thread_index(), DOWN * ACROSS);
-  // Neighbouring threads form patches 8 wide, which read fewer different quads than a line of them would.
-  const int width = min(ACROSS, 8);
   const int place = modulo(thread_index(), DOWN * ACROSS);
-  down = modulo(quotient(place, width), DOWN);
-  across = quotient(place, width * DOWN) * width + modulo(place, width);
+  down = modulo(quotient(place, WIDTH), DOWN);
+  across = quotient(place, WIDTH * DOWN) * WIDTH + modulo(place, WIDTH);
   UNROLLED(i, SUMS) sums[i] = Quad(0);
 
   // A driver delays a load until just before its use, unless a barrier is in the way.
@@ -163,6 +179,9 @@ void main() {
 
   [[dont_unroll]] for (int round = 0; round < SUMS / SLICES / ROUND_SUMS; ++round) {
     first_sum = round * ROUND_SUMS;
+#if LANES == 1
+    share_sums();
+#endif
 #pragma gradc epilogue
     UNROLLED(i, SUMS / SLICES - ROUND_SUMS) sums[i] = sums[i + ROUND_SUMS];
   }

@@ -178,12 +178,21 @@ class Fuser {
     return first.space.groups() > 1 || !sums_columns(reader);
   }
 
+  // A total of inputs alone, such as a count of labels, can run beside the first kernels. Moved down to its first
+  // reader, it would keep its later ones from joining anything in between.
+  bool should_stay_early(const Group& group) const {
+    const Node& first = graph_[group.roots[0]];
+    return context_.target.overlaps_kernels && first.is<prim::Reduce>() && first.size() == 1 &&
+           producers_of(group).empty();
+  }
+
   // Returns the group that the reader's roots are in afterwards.
   GroupId try_join(GroupId producer, GroupId reader) {
     if (!is_worth_trying(groups_[producer], groups_[reader])) return reader;
     // Either the reader moves up to its latest producer, or a producer that nothing else reads moves down.
     const bool moves_up = reader_of(reader) == kNoGroup && producers_of(groups_[reader]).front() == producer;
     if (!moves_up && reader_of(producer) != kNoGroup && reader_of(producer) != reader) return reader;
+    if (!moves_up && should_stay_early(groups_[producer])) return reader;
     const GroupId kept = moves_up ? producer : reader;
 
     std::vector<NodeId> roots;

@@ -6,6 +6,9 @@
 namespace gradc::vulkan {
 namespace {
 
+// The multiply-adds for each compute unit that pay for another dispatch.
+constexpr double kLeastToPack = 4e6;
+
 struct Operand {
   std::string_view name;    // "a" or "b".
   std::string_view prefix;  // Of its definitions.
@@ -72,7 +75,9 @@ class Product {
       return;
     }
     const AxisGroup& group = direction(operand);
-    const bool is_worth_it = uses >= (plan_.tiling->uses_matrices ? 256 : 1024) && extent(operand.own) >= 256;
+    const bool is_worth_it = uses >= 256 && static_cast<double>(shape_.batch * shape_.rows * shape_.columns) *
+                                                    static_cast<double>(shape_.depth) >=
+                                                kLeastToPack * lowering_.device.compute_units;
     if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
     PackedOperand copy = packed(operand.access, kernel_.space, group.first, lanes);
     if (copy.bytes > lowering_.device.max_allocation / 4) return;

@@ -46,7 +46,9 @@ RowLayout choose_layout(const RowKernel& kernel, const AxisGroup& outer, const A
   RowLayout layout;
   layout.lanes = !across && capacity >= 4 && gains_from_quads(kernel.body, kernel.space, inner) ? 4 : 1;
   const int64_t runs = length / layout.lanes;
-  const int64_t items = std::min<int64_t>(capacity / layout.lanes, layout.lanes == 4 ? 4 : 8);
+  // A thread wants many loads in flight, but a short row wants a whole subgroup's width more.
+  const int64_t elements = layout.lanes == 4 || (!across && length > 1024) ? 16 : 8;
+  const int64_t items = std::min(capacity, elements) / layout.lanes;
 
   // Without subgroups each member reads every other's part, so teams stay small.
   const int max_threads = std::min(device.max_threads, device.is_software ? 64 : 1024);

@@ -30,13 +30,14 @@ double cycles_as_rows(const ProductShape& shape, double units) {
   const auto results = static_cast<double>(shape.batch * shape.rows * shape.columns);
   const bool reads_quads = shape.is_vectorized && shape.a_along_depth && shape.b_along_depth;
   const double each = static_cast<double>(shape.depth) * (reads_quads ? 0.15 : 0.4) + 0.5;
-  return 2 * kLoadLatency + results * each / std::min(results, units);
+  return kLoadLatency + results * each / std::min(results, units);
 }
 
 double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, double units) {
   const Tiling& tiling = *plan.tiling;
   const int64_t tiles = shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns);
-  const double per_unit = std::ceil(static_cast<double>(tiles * plan.splits) / units);
+  const auto groups = static_cast<double>(tiles * plan.splits);
+  const double per_unit = std::ceil(groups / units);
   // Workgroups that start together end together, so a unit that takes any more takes a full load.
   const double rounds = std::ceil(per_unit / tiling.resident);
   const double together = std::min<double>(per_unit, tiling.resident);
@@ -46,7 +47,10 @@ double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, doubl
   const double stores = together * 4 * tiling.rows * tiling.columns / kBytesPerCycle;
   // With a unit to itself, a workgroup has nothing to hide its start and its end behind.
   const double steps = static_cast<double>(plan.steps) + (tiling.resident == 1 ? 4 : 0);
-  double cycles = rounds * (steps * step + 2 * kLoadLatency + stores);
+  const double alone = rounds * (steps * step + 2 * kLoadLatency + stores);
+  // A product often has company in its wave, which fills the units that it leaves idle.
+  const double in_company = groups / units * (steps * work / tiling.rate + stores / together);
+  double cycles = (alone + in_company) / 2;
   if (plan.splits > 1) {
     const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
     cycles += kDispatch + 2 * kLoadLatency + 8 * partial_sums / (kBytesPerCycle * units);
