@@ -39,5 +39,5 @@ class Manual(CommandTest):
 
     def test_links(self):
         for page in PAGES:
-            for target in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text())):
+            for target in re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text())):
                 self.assertTrue((page.parent / target).exists(), f"{page.name} links to {target}")
