@@ -101,7 +101,7 @@ class Network:
         if "clip_value" in self.settings:
             torch.nn.utils.clip_grad_value_(self.trained, self.settings["clip_value"])
         self.optimizer.step()
-        return loss.item()
+        return float(loss.detach())
 
     def learned(self) -> dict[str, Tensor]:
         return {name: value.detach() for name, value in (self.params | self.state).items()}

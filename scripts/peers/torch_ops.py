@@ -85,10 +85,13 @@ def cross_entropy(logits: Tensor, labels: Tensor, **options: Any) -> Tensor:
     return functional.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1).long(), **options)
 
 
-def batch_norm(
-    x: Tensor, mean: Tensor | None = None, var: Tensor | None = None, *affine: Tensor | None, **options: Any
-) -> Tensor:
-    return functional.batch_norm(x, mean, var, *affine, **({"training": mean is None} | options))
+def padded(optional: tuple[Tensor | None, ...], count: int) -> list[Tensor | None]:
+    return [*optional] + [None] * (count - len(optional))
+
+
+def batch_norm(x: Tensor, *tensors: Tensor | None, **options: Any) -> Tensor:
+    mean, var, w, b = padded(tensors, 4)
+    return functional.batch_norm(x, mean, var, w, b, training=mean is None, **options)
 
 
 def rope(
@@ -110,7 +113,7 @@ def recurrent(layer: Callable[..., Any], states: int) -> Op:
         x: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Tensor | None, batch_first: bool = True, reverse: bool = False
     ) -> Tensor:
         time = 1 if batch_first else 0
-        b_ih, b_hh, *first = (*rest, *[None] * (2 + states - len(rest)))
+        b_ih, b_hh, *first = padded(rest, 2 + states)
         weights = [w_ih, w_hh, *(x.new_zeros(len(w_ih)) if b is None else b for b in (b_ih, b_hh))]
         start = [(x.new_zeros(x.shape[1 - time], w_hh.shape[1]) if h is None else h)[None] for h in first]
         ordered = x.flip(time) if reverse else x
@@ -173,7 +176,7 @@ OPS: dict[str, Op] = {
     "one_hot": lambda indices, classes, dtype="i64": functional.one_hot(indices.long(), classes).to(DTYPES[dtype]),
     "lstm": recurrent(torch.lstm, 2),
     "gru": recurrent(torch.gru, 1),
-    "dropout": lambda x, p=0.5: functional.dropout(x, p, training=False),
+    "dropout": lambda x, p=0.5: functional.dropout(x, p, training=False).clone(),
     "mse": functional.mse_loss,
     "cross_entropy": cross_entropy,
     "bce_with_logits": functional.binary_cross_entropy_with_logits,
