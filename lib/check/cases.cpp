@@ -6,6 +6,7 @@
 #include <charconv>
 #include <set>
 
+#include "check/onnx_case.h"
 #include "formats/graph_file.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -25,6 +26,8 @@ std::vector<fs::path> search_folder(const fs::path& folder) {
     if (path.filename().native().starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (path.extension() == ".json" && !entry->is_directory(ignored)) {
+      found.push_back(path);
+    } else if (path.extension() == ".onnx" && has_onnx_data_sets(path)) {
       found.push_back(path);
     }
   }
@@ -83,6 +86,7 @@ void shard_cases(std::vector<TestCase>& cases, const std::string& shard) {
 }
 
 std::optional<Model> load_case(const TestCase& test) {
+  if (test.path.extension() == ".onnx") return load_onnx_case(test.path);
   const FileBytes bytes = map_file(test.path);
   const Json json = within(printable(test.path.native()), [&] { return parse_json(bytes.text()); });
   if (!test.was_named && !looks_like_graph(json)) return std::nullopt;

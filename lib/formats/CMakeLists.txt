@@ -1,4 +1,16 @@
 find_package(ZLIB REQUIRED)
-gradc_library(formats gradc_graph ZLIB::ZLIB Threads::Threads)
+
+# The lite runtime, linked statically: loading the shared one would cost every run, ONNX or not, milliseconds.
+set(Protobuf_USE_STATIC_LIBS ON)
+find_package(Protobuf REQUIRED)
+find_file(GRADC_ONNX_SCHEMA onnx/onnx.proto REQUIRED)
+protobuf_generate_cpp(schema_source schema_header ${GRADC_ONNX_SCHEMA})
+add_library(onnx_schema STATIC ${schema_source} ${schema_header})
+target_include_directories(onnx_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(onnx_schema PUBLIC protobuf::libprotobuf-lite)
+
+gradc_library(formats gradc_ops onnx_schema ZLIB::ZLIB Threads::Threads)
+file(GLOB onnx_importer CONFIGURE_DEPENDS onnx/*.cpp)
+set_source_files_properties(${schema_source} ${onnx_importer} PROPERTIES COMPILE_OPTIONS -O1)
 # Lets the loops that draw random numbers vectorise. Neither flag changes a result.
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")

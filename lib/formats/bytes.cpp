@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {
@@ -93,6 +94,13 @@ Tensor decode_array(const FileBytes& bytes, const ArrayLayout& layout) {
     if (value < 0) fail("element {} is {}, which i64 cannot hold", i, static_cast<uint64_t>(value));
   }
   return result;
+}
+
+Tensor read_bare_array(const std::filesystem::path& path, int64_t offset, const ArrayLayout& layout) {
+  const FileBytes bytes = map_file(path);
+  return within(printable(path.native()), [&] {
+    return decode_array(ByteReader(bytes, offset).take(element_count(layout.shape) * size_of(layout.dtype)), layout);
+  });
 }
 
 }  // namespace gradc

@@ -39,5 +39,7 @@ struct ArrayLayout {
 
 // The array that fills `bytes` exactly. It shares them unless they must be aligned, swapped or reordered.
 Tensor decode_array(const FileBytes& bytes, const ArrayLayout& layout);
+// The same for the bytes at `offset` in a file that has no header for them.
+Tensor read_bare_array(const std::filesystem::path& path, int64_t offset, const ArrayLayout& layout);
 
 }  // namespace gradc

@@ -8,6 +8,7 @@
 #include "formats/deflate.h"
 #include "formats/idx.h"
 #include "formats/npy.h"
+#include "formats/onnx/file.h"
 #include "formats/safetensors.h"
 #include "formats/zip.h"
 #include "support/error.h"
@@ -40,6 +41,8 @@ Contents open_npz(const FileBytes& bytes) {
 Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name) {
   const std::string_view text = bytes.text();
   if (text.empty()) fail("the file is empty");
+  // A TensorProto has no magic, and may start as any other format does.
+  if (file_name.ends_with(".pb")) return single(onnx::decode_tensor, bytes);
   if (text.starts_with(kNpyMagic)) return single(decode_npy, bytes);
   if (looks_like_zip(text)) return open_npz(bytes);
   if (looks_like_safetensors(text)) return open_safetensors(bytes);
@@ -59,7 +62,7 @@ Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name)
   const std::string_view start = text.substr(0, 256);
   if (std::any_of(start.begin(), start.end(), [](char byte) { return byte > 0 && byte < '\t'; }) &&
       !name.ends_with(".csv")) {
-    fail("its format is unknown: tensor files are .npy, .npz, .safetensors, CSV or IDX");
+    fail("its format is unknown: tensor files are .npy, .npz, .safetensors, .pb, CSV or IDX");
   }
   return single(decode_csv, bytes);
 }

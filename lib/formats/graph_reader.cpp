@@ -3,6 +3,7 @@
 #include "formats/blocks.h"
 #include "formats/graph_body.h"
 #include "formats/graph_file.h"
+#include "formats/onnx/importer.h"
 #include "formats/random.h"
 #include "formats/shape_fit.h"
 #include "formats/tensor_file.h"
@@ -131,6 +132,7 @@ Model parse_model(const Json& json, const std::filesystem::path& path) {
 
 Model read_model(const std::filesystem::path& path) {
   const FileBytes bytes = map_file(path);
+  if (onnx::looks_like_model(bytes, path)) return onnx::import_model(bytes, path, onnx::Leftovers::Kept);
   return parse_model(within(printable(path.native()), [&] { return parse_json(bytes.text()); }), path);
 }
 

@@ -1,5 +1,6 @@
 #include "formats/realize.h"
 
+#include "formats/bytes.h"
 #include "formats/random.h"
 #include "formats/shape_fit.h"
 #include "formats/tensor_file.h"
@@ -44,7 +45,10 @@ class Realizer {
          printable(declared_.name), declared_.role == Role::Param ? " or --params FILE" : "");
   }
   static Tensor load(const source::Data& data) { return data.values; }
-  Tensor load(const source::File& file) const { return read_tensor(file.path, declared_.name, file.key); }
+  Tensor load(const source::File& file) const {
+    if (!file.offset) return read_tensor(file.path, declared_.name, file.key);
+    return read_bare_array(file.path, *file.offset, {dtype(), current_shape()});
+  }
   Tensor load(const source::Random& random) const {
     return draw_random(random, dtype(), current_shape(), seed_, declared_.name);
   }

@@ -1,4 +1,5 @@
-// Tensor files. Read: .npy, .npz, .safetensors, .csv and IDX. Written: the first three, and a folder of .npy.
+// Tensor files. Read: .npy, .npz, .safetensors, .csv, IDX and ONNX's .pb. Written: the first three, and a folder of
+// .npy.
 #pragma once
 
 #include <filesystem>

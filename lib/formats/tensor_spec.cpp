@@ -203,7 +203,7 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder) { return 
 TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
                              const std::vector<std::string_view>& other_keys) {
   if (!json.is_object()) return {.source = parse_data(json)};
-  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "about"};
+  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "about"};
   keys.insert(keys.end(), kRandomKeys.begin(), kRandomKeys.end());
   keys.insert(keys.end(), other_keys.begin(), other_keys.end());
   json.allow_keys(keys);
@@ -231,6 +231,12 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     if (source_key != "file") fail("\"key\" picks a member of a file, but there is no \"file\"");
     std::get<source::File>(spec.source).key = within("key", [&] { return key->as_string(); });
   }
+  if (const Json* offset = json.find("offset")) {
+    if (source_key != "file" || !spec.shape) fail("\"offset\" needs a \"file\" and a \"shape\"");
+    const int64_t bytes = within("offset", [&] { return offset->as_integer(); });
+    if (bytes < 0) fail("the offset {} is negative", bytes);
+    std::get<source::File>(spec.source).offset = bytes;
+  }
   return spec;
 }
 
@@ -251,6 +257,7 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
   } else if (const auto* file = std::get_if<source::File>(&tensor.source)) {
     json.set("file", relative_path(file->path, folder));
     if (file->key) json.set("key", *file->key);
+    if (file->offset) json.set("offset", *file->offset);
   }
   if (tensor.role == Role::State) json.set("next", tensor.next);
   return json;

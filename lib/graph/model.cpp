@@ -34,7 +34,7 @@ std::string nearest_name(const Model& model, const std::string& name, bool tenso
 }
 
 void declare(Model& model, const std::string& name, Symbol symbol) {
-  if (name == "all" || name == "nan" || name == "inf" || name == "-inf" || name.starts_with("grad.")) {
+  if (is_reserved_name(name)) {
     fail("the name {} is reserved, as are 'all', 'nan', 'inf', '-inf' and any that starts with 'grad.'",
          in_quotes(name));
   }
@@ -141,6 +141,10 @@ const TensorDecl& Model::tensor(const std::string& name) const {
   if (entry == symbols.end()) fail("unknown tensor {}{}", in_quotes(name), nearest_name(*this, name, true));
   if (!entry->second.is_tensor) fail("{} is a node, not an input, a param or state", in_quotes(name));
   return tensors[entry->second.index];
+}
+
+bool is_reserved_name(std::string_view name) {
+  return name == "all" || name == "nan" || name == "inf" || name == "-inf" || name.starts_with("grad.");
 }
 
 std::string_view name_of(Role role) {

@@ -36,6 +36,7 @@ struct Number {
 struct File {
   std::filesystem::path path;  // Ready to open.
   std::optional<std::string> key{};
+  std::optional<int64_t> offset{};  // Of bare little-endian elements, in the tensor's own dtype and shape.
 };
 
 struct Random {
@@ -111,6 +112,7 @@ struct Model {
   const TensorDecl& tensor(const std::string& name) const;
 };
 
+bool is_reserved_name(std::string_view name);
 std::string_view name_of(Role role);                           // "input"
 std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"
 // Fails on a dimension that has no value.

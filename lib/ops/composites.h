@@ -26,6 +26,7 @@ Value position_of(Value x, Value extreme, const Axes& axes);
 // The row-major position within `axes`, shaped to broadcast against `x`.
 Value flat_positions(Value x, const Axes& axes);
 
+Value reshape_inferring(Value x, Shape shape);  // One size may be -1.
 // Python's x[start:stop:step] along an axis.
 Value python_slice(Value x, size_t axis, std::optional<int64_t> start, std::optional<int64_t> stop, int64_t step);
 Value take(Value x, Value indices, size_t axis);

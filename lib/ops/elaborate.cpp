@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ops/composites.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -89,7 +90,8 @@ std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
   };
   for (const std::string& name : names) need(name);
   for (size_t next = 0; next < missing.size();) {
-    for (const Argument& argument : model_.nodes[missing[next++]].args) {
+    const NodeDecl& node = model_.nodes[missing[next++]];
+    for (const Argument& argument : std::span(node.args).first(find_op(node.op).branches ? 1 : node.args.size())) {
       if (argument.kind == Argument::Kind::Name) need(argument.name);
     }
   }
@@ -157,9 +159,29 @@ std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std
   return args;
 }
 
+// The node with only the arguments that its condition picks, which are then built.
+NodeDecl Elaborator::taken_branch(NodeDecl node) {
+  constexpr int kDeepestBranch = 100;
+  const auto is_name = [](const Argument& argument) { return argument.kind == Argument::Kind::Name; };
+  if (node.args.size() % 2 == 0 || !std::ranges::all_of(node.args, is_name)) {
+    fail("it needs the names of a condition and of two branches of equal length");
+  }
+  const Tensor condition = environment_.known(reshape(to_bool(built(model_.symbol(node.args[0].name))), {}));
+  const auto half = std::ssize(node.args) / 2;
+  const auto first = node.args.begin() + (condition.at(0).integer != 0 ? 1 : 1 + half);
+  node.args = std::vector(first, first + half);
+  std::vector<std::string> names;
+  std::ranges::transform(node.args, std::back_inserter(names), &Argument::name);
+  if (++open_branches_ > kDeepestBranch) fail("branches nest past the limit of {}", kDeepestBranch);
+  values(names);
+  --open_branches_;
+  return node;
+}
+
 void Elaborator::build_node(size_t index) {
-  const NodeDecl& node = model_.nodes[index];
-  const Op& op = find_op(node.op);
+  const Op& op = find_op(model_.nodes[index].op);
+  const std::optional<NodeDecl> taken = op.branches ? std::optional(taken_branch(model_.nodes[index])) : std::nullopt;
+  const NodeDecl& node = taken ? *taken : model_.nodes[index];
   graph_.origin = {static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward};
   std::optional<DType> operand_dtype;
   OpCall call(op, node, arguments(op, node, operand_dtype), graph_, environment_);

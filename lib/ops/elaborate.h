@@ -24,6 +24,7 @@ class Elaborator {
  private:
   Value built(const Symbol& symbol);
   std::vector<Value> arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype);
+  NodeDecl taken_branch(NodeDecl node);
   void build_node(size_t index);
 
   const Model& model_;
@@ -31,6 +32,7 @@ class Elaborator {
   Environment& environment_;
   std::vector<Value> tensors_;
   std::vector<std::vector<Value>> nodes_;
+  int open_branches_ = 0;
 };
 
 }  // namespace gradc

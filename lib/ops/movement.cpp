@@ -11,21 +11,6 @@ namespace {
 
 using enum AttributeType;
 
-Value build_reshape(OpCall& call) {
-  Shape shape = call.integers("shape");
-  const auto inferred = std::ranges::find(shape, -1);
-  if (inferred == shape.end()) return reshape(call[0], shape);
-  if (std::ranges::count(shape, -1) > 1) fail("shape {} has more than one -1", format_shape(shape));
-  const std::string asked = format_shape(shape);
-  *inferred = 1;
-  const int64_t rest = element_count(shape);
-  if (rest == 0 || call[0].size() % rest != 0) {
-    fail("cannot reshape {} ({} elements) to {}", format_shape(call[0].shape()), call[0].size(), asked);
-  }
-  *inferred = call[0].size() / rest;
-  return reshape(call[0], shape);
-}
-
 Value build_transpose(OpCall& call) {
   const Value x = call[0];
   if (!call.has("perm")) {
@@ -70,6 +55,20 @@ Value build_pad(OpCall& call) {
 
 }  // namespace
 
+Value reshape_inferring(Value x, Shape shape) {
+  const auto inferred = std::ranges::find(shape, -1);
+  if (inferred == shape.end()) return reshape(x, shape);
+  if (std::ranges::count(shape, -1) > 1) fail("shape {} has more than one -1", format_shape(shape));
+  const std::string asked = format_shape(shape);
+  *inferred = 1;
+  const int64_t rest = element_count(shape);
+  if (rest == 0 || x.size() % rest != 0) {
+    fail("cannot reshape {} ({} elements) to {}", format_shape(x.shape()), x.size(), asked);
+  }
+  *inferred = x.size() / rest;
+  return reshape(x, shape);
+}
+
 Value python_slice(Value x, size_t axis, std::optional<int64_t> start, std::optional<int64_t> stop, int64_t step) {
   if (step == 0) fail("the step cannot be 0");
   const int64_t size = x.shape()[axis];
@@ -110,7 +109,7 @@ std::vector<Op> movement_ops() {
        {{"shape", Integers, "", true}},
        Same,
        "The same elements in a new shape; one size may be -1.",
-       build_reshape},
+       [](OpCall& call) { return reshape_inferring(call[0], call.integers("shape")); }},
       {"transpose",
        "x",
        {{"perm", Integers}},

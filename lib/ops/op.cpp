@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ops/families.h"
+#include "ops/onnx/table.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -38,7 +39,9 @@ const Op& find_op(std::string_view name) {
     return index;
   }();
   if (const auto found = by_name.find(name); found != by_name.end()) return *found->second;
+  if (const Op* row = name.starts_with(onnx::kOpPrefix) ? onnx::find_row(name) : nullptr) return *row;
   std::vector<std::string_view> names;
+  for (const Op& row : onnx::rows()) names.emplace_back(row.name);
   for (const OpFamily& family : op_families()) {
     for (const Op& op : family.ops) names.emplace_back(op.name);
   }

@@ -59,6 +59,9 @@ struct Op {
   Typing typing;
   std::string_view summary;
   std::function<Results(OpCall&)> build;
+  // The first argument, known as the graph is built, picks the first or the second half of the rest. The other half is
+  // never built, and `build` is given the picked half alone.
+  bool branches = false;
 
   std::vector<Parameter> parameters() const;
 };

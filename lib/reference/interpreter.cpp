@@ -194,10 +194,11 @@ Array evaluate_node(const Node& node, const std::vector<Array>& args) {
   return std::visit(NodeEvaluator{node, args}, node.primitive);
 }
 
-Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given) {
+Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given, bool rounds_each) {
   Evaluation evaluation;
   evaluation.values = evaluate_in_order<Array>(graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
     Array value = evaluate_node(graph[id], args);
+    if (rounds_each && value.further_results.empty()) value = Array(value.rounded());
     ++evaluation.nodes;
     if (const auto* check = graph[id].as<prim::CheckIndex>(); check != nullptr && !evaluation.failed_check) {
       if (differ(value, args[0]) || (check->limit == 0 && value.size() > 0)) evaluation.failed_check = id;

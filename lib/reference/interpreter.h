@@ -20,8 +20,10 @@ struct Evaluation {
 // Supplies a node's value, so that nothing behind it is computed. It must supply every Input that is reached.
 using Given = std::function<std::optional<Array>(NodeId)>;
 
-// Takes time in proportion to the nodes reached, not to the graph.
-Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given);
+// Takes time in proportion to the nodes reached, not to the graph. With `rounds_each`, every node's value is rounded to
+// its dtype, as a size computed in f32 needs: floor(10 * 0.7) is 7 there, and 6 in f64.
+Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given,
+                    bool rounds_each = false);
 
 // One node from its data arguments. A CheckIndex gives 0 where it fails.
 Array evaluate_node(const Node& node, const std::vector<Array>& args);

@@ -88,7 +88,7 @@ class CallBuilder : public Environment, public UpdateBuilder {
       return known_[id] =
                  reference::Array(wiring_.assumptions.emplace_back(variable, variables_.read(variable)).second);
     };
-    const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given);
+    const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given, true);
     if (evaluation.failed_check) {
       fail("an index is out of range in {}", graph_.describe(graph_[*evaluation.failed_check].origin));
     }

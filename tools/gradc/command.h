@@ -48,6 +48,7 @@ std::unique_ptr<Command> test_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> fuzz_command();
+std::unique_ptr<Command> import_command();
 std::unique_ptr<Command> devices_command();
 std::unique_ptr<Command> ops_command();
 std::unique_ptr<Command> generate_command();

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "generate.h"
-#include "ops/op.h"
+#include "ops/onnx/table.h"
 #include "runtime/call.h"
 
 namespace gradc::cli {
@@ -54,12 +54,12 @@ Json op_schema(const Op& op) {
 std::string json_schema() {
   Json::Array names;
   Json::Array rules;
-  for (const OpFamily& family : op_families()) {
-    for (const Op& op : family.ops) {
-      names.emplace_back(op.name);
-      rules.push_back(op_schema(op));
-    }
-  }
+  const auto add = [&](const Op& op) {
+    names.emplace_back(op.name);
+    rules.push_back(op_schema(op));
+  };
+  for (const OpFamily& family : op_families()) std::ranges::for_each(family.ops, add);
+  std::ranges::for_each(onnx::rows(), add);
   Json::Array dtypes;
   for (const DType dtype : all_dtypes()) dtypes.emplace_back(name_of(dtype));
   Json stats;

@@ -99,7 +99,7 @@ std::pair<std::string, std::string> split_assignment(const std::string& flag, co
 
 std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted) {
   std::vector<Flag> all = {
-      {"GRAPH", &graph, "", "The graph file"},
+      {"GRAPH", &graph, "", "The graph file, or an ONNX model"},
       {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
       {"--input", &inputs, "NAME=FILE", "Give an input or a param from a tensor file"},
       {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file"},

@@ -21,6 +21,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
            bench_command,
            compare_command,
            fuzz_command,
+           import_command,
            devices_command,
            ops_command,
            generate_command,

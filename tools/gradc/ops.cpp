@@ -1,11 +1,38 @@
 // gradc ops
 #include "command.h"
-#include "ops/op.h"
+#include "formats/onnx/importer.h"
+#include "ops/onnx/table.h"
 #include "output.h"
 #include "support/text.h"
 
 namespace gradc::cli {
 namespace {
+
+std::string onnx_heading() {
+  return fmt::format("ONNX: {} operators, to opset {}", onnx::supported_operators().size(), onnx::kLatestOpset);
+}
+
+std::string onnx_names() {
+  constexpr size_t kWidth = 100;
+  std::string text;
+  std::string line = " ";
+  for (const onnx::Operator& imported : onnx::supported_operators()) {
+    if (line.size() + imported.name.size() >= kWidth) text += std::exchange(line, " ") + "\n";
+    line += " " + imported.name;
+  }
+  return styled(Style::Bold, onnx_heading()) + "\n" + text + line + "\n";
+}
+
+std::string onnx_table() {
+  std::vector<std::vector<std::string>> rows;
+  for (onnx::Operator& imported : onnx::supported_operators()) {
+    for (std::string& op : imported.becomes) {
+      if (const Op* row = onnx::find_row(op)) op += fmt::format("({})", format_signature(*row));
+    }
+    rows.push_back({"", imported.name, join(imported.becomes, ", or ")});
+  }
+  return styled(Style::Bold, onnx_heading()) + "\n" + format_table(rows);
+}
 
 std::string as_text() {
   std::string text;
@@ -16,7 +43,7 @@ std::string as_text() {
       rows.push_back({"", fmt::format("{}({})", op.name, format_signature(op)), std::string(op.summary)});
     text += format_table(rows) + "\n";
   }
-  return text;
+  return text + onnx_names();
 }
 
 std::string as_markdown() {
@@ -37,26 +64,33 @@ Json as_json() {
           {"name", op.name}, {"family", family.name}, {"signature", format_signature(op)}, {"summary", op.summary}});
     }
   }
-  return Json::Object{{"ops", ops}};
+  Json::Array operators;
+  for (const onnx::Operator& imported : onnx::supported_operators()) {
+    operators.emplace_back(Json::Object{{"name", imported.name},
+                                        {"becomes", Json::Array(imported.becomes.begin(), imported.becomes.end())}});
+  }
+  return Json::Object{{"ops", ops}, {"onnx", Json::Object{{"opset", onnx::kLatestOpset}, {"operators", operators}}}};
 }
 
 class Ops : public Command {
  public:
   std::string name() const override { return "ops"; }
   std::string summary() const override { return "List the ops, with their arguments and attributes"; }
-  std::vector<std::string> examples() const override { return {"gradc ops", "gradc ops --json"}; }
+  std::vector<std::string> examples() const override { return {"gradc ops", "gradc ops --onnx", "gradc ops --json"}; }
   std::vector<Flag> flags() override {
     return {{"--json", &json_, "", "Print the table as JSON"},
+            {"--onnx", &onnx_, "", "List the ONNX operators, and the op that each becomes"},
             {"--markdown", &markdown_, "", "Print it as in the manual"}};
   }
 
   ExitStatus run() override {
-    write_output(json_ ? as_json().dump() + "\n" : (markdown_ ? as_markdown() : as_text()));
+    write_output(json_ ? as_json().dump() + "\n" : (markdown_ ? as_markdown() : (onnx_ ? onnx_table() : as_text())));
     return ExitStatus::Success;
   }
 
  private:
   bool json_ = false;
+  bool onnx_ = false;
   bool markdown_ = false;
 };
 

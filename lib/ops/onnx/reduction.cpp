@@ -1,0 +1,92 @@
+// ONNX's reductions and running totals. Unlike the native ones, they keep an integer dtype.
+#include "ops/onnx/support.h"
+
+namespace gradc::onnx {
+namespace {
+
+template <Value (*kReduce)(Value, const Axes&)>
+Value build_reduction(OpCall& call) {
+  const bool reduces_none = call.flag("noop_with_empty_axes") && integer_settings(call, "axes").empty();
+  const Axes axes = reduces_none ? Axes{} : axes_setting(call, call[0].rank());
+  const Value kept = kReduce(call[0], axes);
+  return call.flag("keepdims") ? kept : squeeze(kept, axes);
+}
+
+Value total(Value x, const Axes& axes) { return sum(x, axes); }
+Value product(Value x, const Axes& axes) { return reduce(Function::Mul, x, axes); }
+Value l1_norm(Value x, const Axes& axes) { return sum(abs(x), axes); }
+Value sum_square(Value x, const Axes& axes) { return sum(square(x), axes); }
+Value log_sum(Value x, const Axes& axes) { return log(sum(x, axes)); }
+
+// At the origin the gradient is 0, as in PyTorch.
+Value l2_norm(Value x, const Axes& axes) {
+  const Value squares = sum_square(x, axes);
+  const Value is_zero = equal(squares, 0);
+  return where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
+}
+
+template <Function kFunction>
+Value extreme(Value x, const Axes& axes) {
+  const Value found = reduce(kFunction, x, axes);
+  return x.size() > 0 ? found : fill(x.graph(), x.dtype(), found.shape(), identity_of(kFunction, x.dtype()));
+}
+
+template <Function kFunction>
+Value build_position(OpCall& call) {
+  const size_t axis = call.axis(call[0]);
+  const int64_t last = call[0].shape()[axis] - 1;
+  if (last < 0) fail("it has no value over an empty axis of {}", format_shape(call[0].shape()));
+  const bool from_end = call.flag("select_last_index");
+  const Value x = from_end ? flip(call[0], axis) : call[0];
+  const Value first = position_of(x, reduce(kFunction, x, {axis}), {axis});
+  const Value position = convert(from_end ? static_cast<double>(last) - first : first, DType::I64);
+  return call.flag("keepdims") ? position : squeeze(position, {axis});
+}
+
+// By doubling, since the only scan is a sum.
+Value cumprod(Value x, size_t axis) {
+  const int64_t length = x.shape()[axis];
+  for (int64_t reach = 1; reach < length; reach *= 2) x = x * slice(x, axis, -reach, length, 1, Scalar::of_integer(1));
+  return x;
+}
+
+template <Value (*kScan)(Value, size_t), int kIdentity>
+Value build_scan(OpCall& call) {
+  const size_t axis = resolve_axis(integer_setting(call, "axis"), call[0].rank());
+  const auto oriented = [&](Value x) { return call.flag("reverse") ? flip(x, axis) : x; };
+  Value x = oriented(call[0]);
+  if (call.flag("exclusive")) x = slice(x, axis, -1, x.shape()[axis], 1, Scalar::of_integer(kIdentity));
+  return oriented(kScan(x, axis));
+}
+
+Op reduction_row(std::string_view name, Typing typing, Value (*build)(OpCall&)) {
+  return row(name, "x, axes?:index", {{"axes", Integers}, {"keepdims", Flag, "1"}, {"noop_with_empty_axes", Flag, "0"}},
+             typing, build);
+}
+
+}  // namespace
+
+std::vector<Op> reduction_rows() {
+  using enum Function;
+  const std::vector<Attribute> position = {
+      {"axis", Integer, "0"}, {"keepdims", Flag, "1"}, {"select_last_index", Flag, "0"}};
+  const std::vector<Attribute> scan = {{"axis", Integer}, {"exclusive", Flag, "0"}, {"reverse", Flag, "0"}};
+  return {
+      reduction_row("ReduceSum", Same, build_reduction<total>),
+      reduction_row("ReduceMean", Same, build_reduction<mean>),
+      reduction_row("ReduceProd", Same, build_reduction<product>),
+      reduction_row("ReduceMax", Same, build_reduction<extreme<Max>>),
+      reduction_row("ReduceMin", Same, build_reduction<extreme<Min>>),
+      reduction_row("ReduceL1", Same, build_reduction<l1_norm>),
+      reduction_row("ReduceL2", Float, build_reduction<l2_norm>),
+      reduction_row("ReduceSumSquare", Same, build_reduction<sum_square>),
+      reduction_row("ReduceLogSum", Float, build_reduction<log_sum>),
+      reduction_row("ReduceLogSumExp", Float, build_reduction<logsumexp>),
+      row("ArgMax", "x", position, AsBuilt, build_position<Max>),
+      row("ArgMin", "x", position, AsBuilt, build_position<Min>),
+      row("CumSum", "x, axis?:index", scan, Same, build_scan<cumsum, 0>),
+      row("CumProd", "x, axis?:index", scan, Same, build_scan<cumprod, 1>),
+  };
+}
+
+}  // namespace gradc::onnx

@@ -1,0 +1,107 @@
+"""Writes small ONNX files with the standard library alone. The field numbers are those of onnx.proto."""
+
+import math
+import random
+import struct
+
+FLOAT, INT64, STRING, BOOL, FLOAT16, DOUBLE, FLOAT8 = 1, 7, 8, 9, 10, 11, 17
+PACKING = {FLOAT: "f", INT64: "q", BOOL: "?", FLOAT16: "e", DOUBLE: "d", FLOAT8: "B"}
+
+
+class Tensor(bytes):
+    pass
+
+
+class Graph(bytes):
+    pass
+
+
+class Reference(str):
+    """To an attribute of the function that a node is in."""
+
+
+def varint(value):
+    value %= 1 << 64
+    return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + varint(value // 128)
+
+
+def message(*fields):
+    """Each field is a number and then any count of values."""
+    out = b""
+    for number, *values in fields:
+        for value in values:
+            if isinstance(value, int):
+                out += varint(number << 3) + varint(value)
+            elif isinstance(value, float):
+                out += varint(number << 3 | 5) + struct.pack("<f", value)
+            else:
+                payload = value.encode() if isinstance(value, str) else value
+                out += varint(number << 3 | 2) + varint(len(payload)) + payload
+    return out
+
+
+def pack(values, kind=FLOAT):
+    return struct.pack(f"<{len(values)}{PACKING[kind]}", *values)
+
+
+def tensor(name, shape, values, kind=FLOAT):
+    return Tensor(message((1, *shape), (2, kind), (8, name), (9, pack(values, kind))))
+
+
+def noise(name, shape, kind=FLOAT, low=-1.0, high=1.0):
+    draws = random.Random(name)
+    return tensor(name, shape, [draws.uniform(low, high) for _ in range(math.prod(shape))], kind)
+
+
+def integers(name, *values):
+    return tensor(name, [len(values)], values, INT64)
+
+
+def external(name, shape, **entries):
+    pairs = [message((1, key), (2, str(value))) for key, value in entries.items()]
+    return Tensor(message((1, *shape), (2, FLOAT), (8, name), (13, *pairs), (14, 1)))
+
+
+def attribute(name, value):
+    if isinstance(value, Reference):
+        return message((1, name), (21, value))
+    values = value if isinstance(value, list) else [value]
+    kind, field = {float: (1, 2), int: (2, 3), str: (3, 4), Tensor: (4, 5), Graph: (5, 6)}[type(values[0])]
+    if isinstance(value, list):
+        kind, field = kind + 5, field + 5
+    return message((1, name), (20, kind), (field, *values))
+
+
+def node(op, inputs, outputs, **attributes):
+    """Names are separated by spaces, and - is one left out."""
+    domain, _, op = op.rpartition(".")
+    inputs, outputs = ([name.replace("-", "") for name in names.split()] for names in (inputs, outputs))
+    return message(
+        (1, *inputs), (2, *outputs), (4, op), (7, domain), (5, *map(attribute, attributes, attributes.values()))
+    )
+
+
+def scalar(name, value):
+    return node("Constant", "", name, value=tensor("", [], [value]))
+
+
+def port(name, shape, kind=FLOAT):
+    dims = [message() if size is None else message((2 if isinstance(size, str) else 1, size)) for size in shape]
+    return message((1, name), (2, message((1, message((1, kind), (2, message((1, *dims))))))))
+
+
+def graph(nodes, inputs=(), outputs="y", stored=()):
+    return Graph(
+        message((1, *nodes), (5, *stored), (11, *inputs), (12, *(message((1, name)) for name in outputs.split())))
+    )
+
+
+def function(name, inputs, outputs, nodes, **defaults):
+    domain, _, name = name.rpartition(".")
+    fallbacks = map(attribute, defaults, defaults.values())
+    return message((1, name), (4, *inputs.split()), (5, *outputs.split()), (7, *nodes), (10, domain), (11, *fallbacks))
+
+
+def model(nodes, inputs=(), outputs="y", stored=(), opset=18, functions=(), producer=""):
+    body = graph(nodes, inputs, outputs, stored)
+    return message((1, 10), (2, producer), (7, body), (8, message((2, opset))), (25, *functions))

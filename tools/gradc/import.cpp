@@ -1,0 +1,57 @@
+// gradc import
+#include "command.h"
+#include "formats/onnx/importer.h"
+#include "formats/packed_model.h"
+#include "ops/elaborate.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+class Import : public Command {
+ public:
+  std::string name() const override { return "import"; }
+  std::string summary() const override { return "Convert an ONNX model to a graph file, with its weights beside it"; }
+  std::vector<std::string> examples() const override { return {"gradc import model.onnx --out graph.json"}; }
+  std::vector<Flag> flags() override {
+    return {{"MODEL", &source_, "", "The ONNX file"},
+            {"--out", &out_, "FILE", "The graph file to write. Its weights take the same name, with .safetensors"},
+            {"--json", &json_, "", "Print the summary as JSON"}};
+  }
+
+  ExitStatus run() override {
+    if (out_.empty()) fail("import needs --out, such as --out graph.json");
+    if (std::filesystem::path(out_).extension() != ".json") fail("--out takes a .json file, not {}", in_quotes(out_));
+    const Model model = onnx::import_model(map_file(source_), source_, onnx::Leftovers::Dropped);
+    within(printable(source_), [&] { check_ops(model); });
+    const std::optional<std::filesystem::path> weights = write_packed_model(model, out_);
+
+    int64_t params = 0;
+    for (const TensorDecl& tensor : model.tensors) {
+      if (tensor.role == Role::Param) params += element_count(resolve_extents(tensor.shape, model.dims));
+    }
+    if (json_) {
+      const Json::Object summary = {{"graph", out_},
+                                    {"weights", weights ? Json(weights->native()) : Json()},
+                                    {"nodes", model.nodes.size()},
+                                    {"param_elements", params}};
+      write_output(Json(summary).dump() + "\n");
+    } else {
+      write_output(fmt::format("wrote {}{}: {} nodes, {} numbers in params\n", printable(out_),
+                               weights ? " and " + printable(weights->native()) : "", model.nodes.size(), params));
+    }
+    return ExitStatus::Success;
+  }
+
+ private:
+  std::string source_;
+  std::string out_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> import_command() { return std::make_unique<Import>(); }
+
+}  // namespace gradc::cli
