@@ -25,6 +25,8 @@ int narrow_i8(int x) { return (x << 24) >> 24; }
 int narrow_u16(int x) { return x & 0xffff; }
 int narrow_u8(int x) { return x & 0xff; }
 int64_t narrow_u32(int64_t x) { return x & 0xffffffffl; }
+// By halves: lavapipe compares int64_t(x) with a constant wrongly.
+int64_t widen_i32(int x) { return int64_t(packUint2x32(uvec2(x, x >> 31))); }
 
 uint pack_f16(vec2 x) { return packHalf2x16(x); }
 uint pack_bf16(vec2 x) { return (floatBitsToUint(x.x) >> 16) | (floatBitsToUint(x.y) & 0xffff0000u); }

@@ -77,6 +77,7 @@ std::string BodyWriter::apply(Function function, DType type, const std::vector<s
 }
 
 std::string BodyWriter::convert(const std::string& value, DType from, DType to) const {
+  if (from == DType::I32 && to == DType::I64) return fmt::format("widen_i32({})", value);
   if (!is_float(from) || !is_integer(to)) return fmt::format("{}({})", shader_.type(to), value);
   shader_.use_math();
   return fmt::format("saturate_{}({})", name_of(to), value);
