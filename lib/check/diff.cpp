@@ -84,6 +84,10 @@ class Differ {
     const Outcome& want = sides_[second_is_reference ? 1 : 0].outcomes.back();
     const Outcome& got = sides_[second_is_reference ? 0 : 1].outcomes.back();
     if (got.error || want.error) return compare_errors(call);
+    if (got.committed != want.committed) {
+      return trace_non_finite(sides_[sides_[0].outcomes.back().committed ? 1 : 0], std::nullopt,
+                              "the update is skipped");
+    }
     for (size_t i = 0; i < want.results.size(); ++i) {
       const auto& [name, tensor] = want.results[i];
       const Tolerance tolerance = scaled_tolerance(tensor.dtype(), tensor, options_.tolerance);
@@ -131,7 +135,9 @@ class Differ {
       Audit audit(side.watched->session(), options_.survey);
       const Outcome outcome = side.watched->next(std::ref(audit));
       side.findings = std::move(audit.findings);
-      if (side.findings.fault && !outcome.error) {
+      const std::optional<Suspect>& suspect = side.findings.suspect;
+      const bool was_cancelled = !outcome.committed && suspect && side.findings.plan.kernels[suspect->kernel].is_commit;
+      if (side.findings.fault && !outcome.error && !was_cancelled) {
         accuse(side, pin_down(side.findings, side.trial, call, other_than(side).device), call);
         return;
       }
@@ -162,16 +168,18 @@ class Differ {
         return;
       }
     }
-    if (non_finite != call.results.end()) trace_non_finite(non_finite - call.results.begin());
+    if (non_finite == call.results.end()) return;
+    const size_t index = non_finite - call.results.begin();
+    const auto tensor_on = [&](size_t side) { return sides_[side].outcomes.back().results[index].second; };
+    trace_non_finite(sides_[is_finite_where(tensor_on(0), tensor_on(1)) ? 1 : 0], index,
+                     in_quotes(non_finite->first) + " differs");
   }
 
-  void trace_non_finite(size_t index) {
-    const auto& [name, first] = sides_[0].outcomes.back().results[index];
-    const Side& side = sides_[is_finite_where(first, sides_[1].outcomes.back().results[index].second) ? 1 : 0];
+  void trace_non_finite(const Side& side, std::optional<size_t> index, const std::string& effect) {
     FiniteWatch watch(Search::StoredValues, index);
     Runner(side.trial).run(call_, std::ref(watch));
     Fault fault = watch.fault.value_or(Fault{.kind = Fault::Kind::NonFinite, .detail = "a value is not finite"});
-    fault.detail += fmt::format(", and {} differs for it", in_quotes(name));
+    fault.detail += ", and so " + effect;
     accuse(side, fault, call_);
   }
 

@@ -12,6 +12,8 @@ using reference::Number;
 
 // For the exponential, the scale and the normalisation.
 constexpr double kWeightUlps = 16;
+// A kernel may drop weights below this, to keep its products clear of subnormals.
+constexpr double kNegligibleWeight = 0x1p-56;
 
 struct Product {
   double value = 0;
@@ -80,7 +82,8 @@ struct Scores {
     const double value = std::exp(score - total);
     if (value == 0) return {};
     const double ulps = kWeightUlps + 4 * (std::abs(score) + std::abs(total));
-    return {value, value * std::expm1(std::abs(how.scale) * product.bound + ulps * precision_of(DType::F32).epsilon)};
+    const double relative = std::expm1(std::abs(how.scale) * product.bound + ulps * precision_of(DType::F32).epsilon);
+    return {value, value * relative + std::min(value, kNegligibleWeight)};
   }
 };
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "check/diff.h"
+#include "check/model_edits.h"
+#include "check/shrink.h"
 #include "check/workers.h"
 #include "formats/graph_file.h"
 #include "support/current_error.h"
@@ -15,12 +16,6 @@ constexpr double kTimeLimitSeconds = 300;  // For one graph, shrinking included.
 constexpr uint64_t kSeedsAtOnce = 4096;
 constexpr std::string_view kWhichDevice = "device";
 
-Trial trial_of(const Model& model, const std::shared_ptr<DevicePool>& devices, uint64_t seed) {
-  Trial trial{std::make_shared<const Model>(model), devices, {.seed = seed}};
-  for (const Json& step : model.steps) trial.steps.push_back(parse_step(step, ".", {}));
-  return trial;
-}
-
 // Every random graph is valid, so an error on both devices is a failure too.
 std::string failure_of(const DiffResult& result) {
   if (result.fault) return result.fault->headline();
@@ -30,11 +25,36 @@ std::string failure_of(const DiffResult& result) {
   return result.passed ? "" : "the results differ";
 }
 
+// The path of the shrunken graph, if the failure is one that shrinking can hold on to.
+std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions& options, const DiffOptions& how,
+                                        const std::filesystem::path& folder) {
+  std::vector<std::pair<Json, std::filesystem::path>> steps;
+  for (const Json& step : model.steps) steps.emplace_back(step, ".");
+  std::optional<ShrunkFault> small;
+  try {
+    small = shrink_fault(self_contained(model, {.seed = options.seed}, {}, steps), options, how);
+  } catch (const Error&) {
+    return std::nullopt;  // Both devices refuse the graph, and the whole one shows why.
+  }
+  if (!small) return std::nullopt;
+  const std::filesystem::path path = (folder / model.path).replace_extension(".small.json");
+  write_file(path, format_model(small->model, folder));
+  return path.string();
+}
+
 Json check_seed(uint64_t seed, const FuzzOptions& options, const std::shared_ptr<DevicePool>& devices) {
   const Model model = random_graph(seed, options.graphs);
   const DiffOptions how{.devices = {"ref", devices->get(options.device)->info().id}, .blame = false};
-  const DiffResult result = diff(trial_of(model, devices, seed), how);
-  Json answer = Json::Object{{"failure", failure_of(result)}};
+  std::string failure;
+  try {
+    failure = failure_of(diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model)}, how));
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  Json answer = Json::Object{{"failure", failure}};
+  if (failure.empty() || !options.shrink) return answer;
+  const ShrinkOptions shrinking{.devices = devices, .seed = seed, .seconds = kTimeLimitSeconds / 5};
+  if (const auto file = write_shrunk(model, shrinking, how, options.folder)) answer.set("file", *file);
   return answer;
 }
 

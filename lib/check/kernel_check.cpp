@@ -80,11 +80,14 @@ void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const 
                  const CompileOptions& options) {
   const Graph& graph = plan.program.graph;
   for (const NodeId id : ends_of_user_nodes(graph, plan.kernels[suspect.kernel], suspect.inputs, suspect.node)) {
-    const Tensor got = run_node(device, graph, id, suspect.inputs, options);
-    if (const auto wrong = measure(got, estimate(graph, {id}, given_by(suspect.inputs)).values[0]).wrong) {
-      suspect.node = id;
-      suspect.element = *wrong;
-      return;
+    const Estimate expected = estimate(graph, {id}, given_by(suspect.inputs)).values[0];
+    // A fault may need the rest of the kernel around it, or may vanish once the kernel stores one more value.
+    for (const std::vector<NodeId>& outputs : {std::vector{id, suspect.node}, std::vector{id}}) {
+      if (const auto wrong = measure(run_nodes(device, graph, outputs, suspect.inputs, options), expected).wrong) {
+        suspect.node = id;
+        suspect.element = *wrong;
+        return;
+      }
     }
   }
 }
@@ -93,7 +96,7 @@ std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Gr
                                  const NodeValues& inputs, const Shape& position) {
   const std::vector<int64_t> strides = contiguous_strides(graph[node].shape);
   try {
-    return run_node(device, graph, node, inputs, {})
+    return run_nodes(device, graph, {node}, inputs, {})
         .at(std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}));
   } catch (const Error&) {
     return std::nullopt;  // The kernel was made for another device, whose attention this one may lack.

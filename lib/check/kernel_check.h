@@ -28,7 +28,8 @@ struct Suspect {
   WrongElement element{};
 };
 
-// Runs ever longer beginnings of the kernel, still fused, and moves `node` and `element` to the first that is wrong.
+// Runs the kernel again, still fused, for each value inside it, and moves `node` and `element` to the first that is
+// wrong.
 void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const Plan& plan,
                  const CompileOptions& options);
 

@@ -89,8 +89,8 @@ std::vector<std::vector<Written>> values_written(const Plan& plan) {
   return all;
 }
 
-Tensor run_node(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node, const NodeValues& inputs,
-                CompileOptions options) {
+Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
+                 const NodeValues& inputs, CompileOptions options) {
   Program program;
   program.graph.sources = graph.sources;
   std::vector<std::unique_ptr<Storage>> owned;
@@ -107,7 +107,7 @@ Tensor run_node(const std::shared_ptr<Device>& device, const Graph& graph, NodeI
     program.slots.push_back({graph.label(graph[id].origin), graph[id].dtype, graph[id].shape});
     return add(id, prim::Input{slots.size() - 1}, {});
   };
-  program.outputs = evaluate_in_order<NodeId>(graph, {node}, as_slot, [&](NodeId id, std::vector<NodeId> args) {
+  program.outputs = evaluate_in_order<NodeId>(graph, nodes, as_slot, [&](NodeId id, std::vector<NodeId> args) {
     return add(id, graph[id].primitive, std::move(args));
   });
   options.half_products = false;  // The casts are in the graph already.

@@ -35,8 +35,8 @@ struct Written {
 // For each kernel.
 std::vector<std::vector<Written>> values_written(const Plan& plan);
 
-// Computes one node on a device, fused or not as `options` say, from `inputs` and nothing behind them.
-Tensor run_node(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node, const NodeValues& inputs,
-                CompileOptions options);
+// Computes nodes on a device, fused or not as `options` say, from `inputs` and nothing behind them. Returns the first.
+Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
+                 const NodeValues& inputs, CompileOptions options);
 
 }  // namespace gradc

@@ -20,7 +20,8 @@ Outcome Runner::next(const Observer& observer) {
   if (!trial_.replays) session_->variables().leave_device();
   Outcome outcome;
   try {
-    outcome.results = session_->call(step, observer).tensors();
+    const CallResult result = session_->call(step, observer);
+    outcome = {.results = result.tensors(), .committed = !result.skipped};
   } catch (const Error& error) {
     if (error.status() == ExitStatus::SystemFailure) throw;
     return {.error = error};

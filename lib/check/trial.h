@@ -22,6 +22,7 @@ struct Outcome {
   // The outputs, the gradients as "grad.NAME", and as "next.NAME" the params and state that the call changed.
   NamedTensors results{};
   std::optional<Error> error{};  // Never a system failure, which is thrown.
+  bool committed = false;        // False after an error, or an update that was skipped.
 
   bool same_bits(const Outcome& other) const;
 };

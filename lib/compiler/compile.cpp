@@ -8,6 +8,7 @@
 #include "compiler/schedule.h"
 #include "compiler/simplify.h"
 #include "compiler/split_reductions.h"
+#include "compiler/verify_plan.h"
 
 namespace gradc {
 
@@ -25,7 +26,8 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   std::vector<Kernel> kernels = fuse(program, target, options.fuse);
   Plan plan = assign_buffers(std::move(program), std::move(kernels));
   schedule(plan, target);
-  plan_memory(plan, target, options.reuse);
+  plan_memory(plan, target, options.reuse, options.poison);
+  verify_plan(plan, target);
   return plan;
 }
 

@@ -13,6 +13,7 @@ struct CompileOptions {
   bool fuse = true;
   bool reuse = true;           // Whether a dead value's memory is handed on.
   bool half_products = false;  // Whether products round f32 operands to f16.
+  bool poison = false;         // Whether values get guard bytes, and dead memory NaN.
   bool operator==(const CompileOptions&) const = default;
 };
 

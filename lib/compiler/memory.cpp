@@ -92,7 +92,8 @@ void find_lifetimes(Plan& plan) {
 
 }  // namespace
 
-void plan_memory(Plan& plan, const Target& target, bool reuse) {
+void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
+  const int64_t guard = guarded ? round_up(kGuardBytes, target.alignment) : 0;
   find_lifetimes(plan);
   // Within a wave, everything is taken before anything is given back, and the largest goes first.
   struct Event {
@@ -104,7 +105,7 @@ void plan_memory(Plan& plan, const Target& target, bool reuse) {
   std::vector<Event> events;
   for (Buffer& buffer : plan.buffers) {
     if (buffer.home != Buffer::Home::Arena || buffer.bytes == 0) continue;
-    const int64_t bytes = round_up(buffer.bytes, target.alignment);
+    const int64_t bytes = round_up(buffer.bytes, target.alignment) + 2 * guard;
     plan.unplanned_bytes += bytes;
     events.push_back({plan.kernels[buffer.first_use].wave, false, bytes, &buffer});
     if (reuse && buffer.last_use < plan.kernels.size()) {
@@ -118,9 +119,10 @@ void plan_memory(Plan& plan, const Target& target, bool reuse) {
   for (const Event& event : events) {
     Buffer& buffer = *event.buffer;
     if (event.frees) {
-      arena.give_back({buffer.index, buffer.offset}, event.bytes);
+      arena.give_back({buffer.index, buffer.offset - guard}, event.bytes);
     } else {
       std::tie(buffer.index, buffer.offset) = arena.take(event.bytes);
+      buffer.offset += guard;
     }
   }
   plan.blocks = arena.blocks();

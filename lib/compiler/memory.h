@@ -7,6 +7,9 @@
 
 namespace gradc {
 
-void plan_memory(Plan& plan, const Target& target, bool reuse);
+// A guarded value has this many spare bytes on each side.
+constexpr int64_t kGuardBytes = 64;
+
+void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);
 
 }  // namespace gradc

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elaborate.h"
+#include "runtime/poison.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -67,8 +68,10 @@ CallResult Session::call(const Step& step, const Observer& observer) {
   std::optional<State> before;
   if (step.device || step.release || !step.set.empty() || !step.rebind.empty()) before = state_;
   backups_.clear();
+  const Observer poisoned = with_poison(observer);
   try {
-    return within(file_, [&] { return run(step, observer, before ? &*before : nullptr); });
+    return within(
+        file_, [&] { return run(step, step.call.options.poison ? poisoned : observer, before ? &*before : nullptr); });
   } catch (...) {
     if (before) state_ = std::move(*before);
     throw;

@@ -114,6 +114,7 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},
       {"--no-fuse", &no_fuse, "", "A kernel for each primitive"},
       {"--no-reuse", &no_reuse, "", "A buffer for each value"},
+      {"--poison", &poison, "", "Fill dead memory with NaN, and guard the edges of each value"},
       {"--stats", &stats, "", "Show launches, transfers and memory"},
       {"--trace", &trace, "", "Log each kernel and transfer to standard error"},
       {"--json", &json, "", "Print results as JSON lines"},
@@ -152,7 +153,10 @@ Call GraphFlags::call() const {
           .grad = grad,
           .training = training ? std::optional(true) : std::nullopt,
           .eager = eager,
-          .options = {.fuse = !no_fuse, .reuse = !no_reuse, .half_products = parse_matmul_precision(matmul_precision)}};
+          .options = {.fuse = !no_fuse,
+                      .reuse = !no_reuse,
+                      .half_products = parse_matmul_precision(matmul_precision),
+                      .poison = poison}};
 }
 
 Session GraphFlags::open() const {

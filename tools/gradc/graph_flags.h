@@ -26,6 +26,7 @@ struct GraphFlags {
   bool eager = false;
   bool no_fuse = false;
   bool no_reuse = false;
+  bool poison = false;
   bool trace = false;
   bool stats = false;
   bool json = false;

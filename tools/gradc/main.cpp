@@ -16,6 +16,8 @@ std::vector<std::unique_ptr<Command>> all_commands() {
            diff_command,
            train_command,
            predict_command,
+           shrink_command,
+           gradcheck_command,
            plan_command,
            test_command,
            bench_command,

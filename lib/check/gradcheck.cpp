@@ -1,0 +1,180 @@
+#include "check/gradcheck.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "check/diff.h"
+#include "check/slopes.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+using reference::Array;
+using Verdict = ParamCheck::Verdict;
+
+constexpr int64_t kMostSamples = 256;
+constexpr int64_t kFewestSamples = 3;
+constexpr double kWorkBudget = 1e9;
+// Differences are good to about this, whatever the dtype.
+constexpr double kFinestRtol = 1e-6;
+
+// Infinite when only one is not a number.
+double error_between(double a, double b) { return a == b ? 0 : (std::isnan(a - b) ? INFINITY : std::abs(a - b)); }
+
+double share_of(double error, double allowed) { return error == 0 ? 0 : error / allowed; }
+
+Tensor as_f64(const Array& x) { return x.relabelled(DType::F64, x.shape()).rounded(); }
+
+// One param's gradient, three ways.
+struct Gradients {
+  NodeId param;
+  Tensor device;
+  Tensor rule;       // By the gradient rules, in f64.
+  double f32_noise;  // How far f32 rounding moves that, which covers the rules' own f32 constants.
+};
+
+// All of a small param. Of a large one, the greatest gradient, the device's greatest error, and a random few.
+std::set<int64_t> choose_elements(const Gradients& of, int64_t count, std::mt19937_64& random) {
+  const int64_t size = of.rule.size();
+  std::set<int64_t> chosen;
+  if (size > count) {
+    for (const Tensor& other : {Tensor(DType::F64, of.rule.shape()), of.device}) {
+      const auto worst = compare_tensors(other, of.rule, {}).worst;
+      if (worst && std::ssize(chosen) < count) chosen.insert(worst->index);
+    }
+  }
+  for (int64_t next = 0; std::ssize(chosen) < std::min(size, count); ++next) {
+    chosen.insert(size > count ? static_cast<int64_t>(random() % size) : next);
+  }
+  return chosen;
+}
+
+struct Measured {
+  Probe probe{};
+  bool fits_rule = false;
+  bool is_kink = true;
+};
+
+// A smaller step gets clear of a nearby kink or a sharp curve, at the price of more noise.
+Measured measure_slope(const Slopes& slopes, const Gradients& of, int64_t index, Tolerance tolerance) {
+  const double size = std::abs(slopes.value(of.param)[index].real);
+  std::vector<double> steps = {1e-5 * std::max(size, 1.0), 1e-7 * std::max(size, 1.0)};
+  if (size > 0 && size < 1e-3) steps.push_back(1e-5 * size);
+  Measured measured;
+  for (const double step : steps) {
+    const Probe probe = slopes.probe(of.param, index, step);
+    if (!std::isfinite(probe.slope)) continue;
+    const double error = error_between(of.rule.at(index).real, probe.slope);
+    const double allowed = tolerance.atol + tolerance.rtol * std::abs(probe.slope) + 8 * of.f32_noise;
+    // A step that drowns in noise must not overrule a clear answer.
+    if (!measured.is_kink && probe.noise > error_between(of.rule.at(index).real, measured.probe.slope) / 4) break;
+    if (error <= allowed + probe.noise) return {probe, true, false};
+    if (measured.is_kink && !probe.branches && probe.bend < error) measured = {probe, false, false};
+  }
+  return measured;
+}
+
+// Sets `wrong` to a probe that the rules do not fit, if there is one.
+ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set<int64_t>& elements,
+                       const GivenTolerance& given, std::optional<Probe>& wrong) {
+  const DType dtype = of.device.dtype();
+  ParamCheck check{"", dtype, of.device.shape()};
+  const double rule_rtol = dtype == DType::F64 ? kFinestRtol : default_rtol(DType::F32);
+  const Tolerance for_rule = scaled_tolerance(dtype, of.rule, {.rtol = rule_rtol});
+  const Tolerance for_device =
+      scaled_tolerance(dtype, of.rule, {given.rtol.value_or(std::max(default_rtol(dtype), kFinestRtol)), given.atol});
+  for (const int64_t index : elements) {
+    const auto [probe, fits_rule, is_kink] = measure_slope(slopes, of, index, for_rule);
+    ++check.checked;
+    check.kinks += is_kink ? 1 : 0;
+    if (is_kink) continue;
+    const double got = of.device.at(index).real;
+    const double allowed = for_device.atol + for_device.rtol * std::abs(probe.slope) + (given.any() ? 0 : probe.noise);
+    const double excess = share_of(error_between(got, probe.slope), allowed);
+    const Verdict verdict = !fits_rule && (excess > 1 || !given.any())
+                                ? Verdict::WrongRule
+                                : (excess > 1 ? Verdict::Rounding : Verdict::Right);
+    if (check.worst && std::pair(verdict, excess) <= std::pair(check.verdict, check.worst->excess)) continue;
+    check.verdict = verdict;
+    check.worst = {unravel_index(index, check.shape), got, probe.slope, excess};
+    if (verdict == Verdict::WrongRule) wrong = probe;
+  }
+  return check;
+}
+
+// Where the rules are right and the device is off, a diff tells rounding from a fault.
+void judge_device(GradcheckResult& result, const Trial& trial) {
+  if (std::ranges::count(result.params, Verdict::Rounding, &ParamCheck::verdict) == 0) return;
+  result.fault = diff(trial, {.devices = {"ref", result.device}}).fault;
+  for (ParamCheck& param : result.params) {
+    const bool is_finite = !param.worst || std::isfinite(param.worst->got);
+    if (param.verdict == Verdict::Rounding && (result.fault || !is_finite)) param.verdict = Verdict::WrongOnDevice;
+  }
+}
+
+}  // namespace
+
+GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
+  const Model& model = *trial.model;
+  const std::string file = printable(model.path.string());
+  Call& call = trial.steps.at(0).call;
+  call.grad = true;
+  call.outputs = model.loss ? std::vector{*model.loss} : model.outputs;
+  call.dumps.clear();
+  const CallResult on_device = Session(trial.model, trial.devices, trial.session).call(trial.steps[0]);
+  if (on_device.gradients.empty()) fail("{}: the graph has no floating-point params to check", file);
+
+  Variables variables(trial.model, trial.session.seed);
+  variables.start(trial.session.dims, trial.session.supplied);
+  const CallProgram built = build_call(model, variables, call, {}, {.interprets_graph = true}, trial.session.seed);
+  const Graph& graph = built.program.graph;
+  std::map<std::string, NodeId> params;
+  std::map<NodeId, Array> inputs;
+  const std::vector<bool> needed = ancestors_of(graph, built.program.outputs);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* input = graph[id].as<prim::Input>();
+    if (input == nullptr) continue;
+    const Slot& slot = built.program.slots[input->slot];
+    if (slot.is_param) params[slot.name] = id;
+    const size_t variable = built.wiring.variables[input->slot];
+    inputs[id] = needed[id] ? Array(variables.read(variable)) : Array(slot.dtype, slot.shape);
+  }
+  const Slopes slopes(graph, built.program.outputs[0],
+                      [&](NodeId id) { return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt; });
+  if (!std::isfinite(slopes.loss())) {
+    throw Error(ExitStatus::Mismatch,
+                fmt::format("{}: the loss is {}, so it has no slope: `gradc run --check-finite` names the cause", file,
+                            slopes.loss()));
+  }
+
+  const auto first = built.program.outputs.begin() + 1;
+  const std::vector<NodeId> gradients(first, first + std::ssize(on_device.gradients));
+  const std::vector<Array> exact = slopes.evaluate(gradients, false);
+  const std::vector<Array> rounded = slopes.evaluate(gradients, true);
+  const double affordable = kWorkBudget / ((slopes.work() + 1) * static_cast<double>(gradients.size()));
+  const int64_t samples =
+      options.samples.value_or(static_cast<int64_t>(std::clamp<double>(affordable, kFewestSamples, kMostSamples)));
+  std::mt19937_64 random(trial.session.seed);
+  GradcheckResult result{on_device.device};
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const auto& [name, got] = on_device.gradients[i];
+    const Tensor rule = as_f64(exact[i]);
+    const double noise = compare_tensors(as_f64(rounded[i]), rule, {}).worst.value_or(ElementError{}).error;
+    const Gradients of{params.at(name), got, rule, std::isfinite(noise) ? noise : 0};
+    std::optional<Probe> wrong;
+    result.params.push_back(check_param(slopes, of, choose_elements(of, samples, random), options.tolerance, wrong));
+    result.params.back().name = name;
+    const NodeId node = wrong && !result.wrong_rule ? slopes.first_wrong_rule(*wrong) : kNoNode;
+    if (node != kNoNode && graph[node].origin.source >= 0) result.wrong_rule = graph.sources[graph[node].origin.source];
+  }
+  judge_device(result, trial);
+  const Verdict tolerated = options.tolerance.any() ? Verdict::Right : Verdict::Rounding;
+  result.passed =
+      std::ranges::all_of(result.params, [&](const ParamCheck& param) { return param.verdict <= tolerated; });
+  return result;
+}
+
+}  // namespace gradc

@@ -1,0 +1,266 @@
+#include "check/model_edits.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "check/compare.h"
+#include "formats/graph_file.h"
+#include "formats/tensor_spec.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+constexpr std::array<std::string_view, 2> kSupplyKeys = {"set", "rebind"};
+
+template <class Test>
+void erase_members(Json& object, Test test) {
+  std::erase_if(object.as_object(), [&](const auto& member) { return test(member.first); });
+}
+
+void erase_from_steps(Model& model, const std::vector<std::string_view>& keys) {
+  for (Json& step : model.steps) {
+    erase_members(step, [&](const std::string& key) { return std::ranges::count(keys, key) > 0; });
+  }
+}
+
+// Calls `visit` with each "set" and "rebind" object.
+template <class Visit>
+void for_each_supply(Json::Array& steps, Visit visit) {
+  for (Json& step : steps) {
+    for (auto& [key, value] : step.as_object()) {
+      if (std::ranges::count(kSupplyKeys, key) > 0) visit(value);
+    }
+  }
+}
+
+TensorDecl declare(const std::string& name, Role role, const Tensor& value) {
+  return {name, role, value.dtype(), {value.shape().begin(), value.shape().end()}, source::Data{value}};
+}
+
+std::string unused_name(const Model& model, std::string name) {
+  while (model.symbols.contains(name)) name += '_';
+  return name;
+}
+
+Argument named(std::string name) { return {.name = std::move(name)}; }
+
+// The flags that differ from a step's defaults, as keys under the step's own.
+Json with_flags(Json step, const Call& call) {
+  const auto add = [&](bool differs, std::string_view key, Json value) {
+    if (differs && step.find(key) == nullptr) step.set(key, std::move(value));
+  };
+  add(call.grad, "grad", true);
+  add(call.training.has_value(), "training", call.training.value_or(false));
+  add(call.eager, "eager", true);
+  add(!call.options.fuse, "fuse", false);
+  add(!call.options.reuse, "reuse", false);
+  add(call.options.half_products, "matmul_precision", "f16");
+  add(step.find("device") != nullptr, "release", true);
+  return step;
+}
+
+// Integers that were in range of the old size stay in range, since they are likely to be indices.
+Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t old_size, int64_t size) {
+  Tensor to(from.dtype(), shape);
+  const std::vector<int64_t> strides = contiguous_strides(from.shape());
+  for (int64_t i = 0; i < to.size(); ++i) {
+    const Shape position = unravel_index(i, shape);
+    int64_t source = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      source += (position[axis] + (keep_last ? from.shape()[axis] - shape[axis] : 0)) * strides[axis];
+    }
+    const Scalar value = from.at(source);
+    const bool is_index = is_integer(from.dtype()) && value.integer >= -old_size && value.integer < old_size;
+    to.set(i, is_index ? Scalar::of_integer(value.integer % size) : value);
+  }
+  return to;
+}
+
+}  // namespace
+
+Json tensor_json(const Tensor& tensor) { return tensor_to_json(declare("", Role::Input, tensor), {}); }
+
+Model self_contained(const Model& model, const SessionOptions& session, const Call& call,
+                     const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
+  Model result = model;
+  Variables variables(std::make_shared<const Model>(model), session.seed);
+  variables.start(session.dims, session.supplied);
+  result.dims = variables.dims();
+  result.devices.clear();
+  result.steps.clear();
+  std::unordered_set<std::string> outputs;
+  for (const auto& [step, folder] : steps) {
+    result.steps.push_back(with_flags(step, call));
+    for (std::string& name : requested_outputs(model, parse_step(step, folder, call).call)) {
+      if (outputs.empty()) result.outputs.clear();
+      if (outputs.insert(name).second) result.outputs.push_back(std::move(name));
+    }
+  }
+  erase_from_steps(result, {"about", "device", "outputs", "expect", "rtol", "atol"});
+  prune(result);
+
+  for (TensorDecl& tensor : result.tensors) {
+    const size_t index = variables.index_of(tensor.name);
+    const bool is_made = std::holds_alternative<source::None>(tensor.source) ||
+                         std::holds_alternative<source::Number>(tensor.source) ||
+                         (std::holds_alternative<source::Random>(tensor.source) && session.seed == 0);
+    if (variables[index].host || !is_made) tensor.source = source::Data{variables.read(index)};
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Step step = parse_step(result.steps[i], steps[i].second, {});
+    Supplies supplies = step.set;
+    supplies.insert(supplies.end(), step.rebind.begin(), step.rebind.end());
+    variables.supply(supplies);
+    Json::Array own = {result.steps[i]};
+    for_each_supply(own, [&](Json& supply) {
+      for (auto& [name, value] : supply.as_object()) value = tensor_json(variables.read(variables.index_of(name)));
+    });
+    result.steps[i] = own[0];
+  }
+  return result;
+}
+
+std::vector<Step> steps_of(const Model& model, const Call& defaults) {
+  std::vector<Step> steps;
+  for (const Json& step : model.steps) steps.push_back(parse_step(step, model.path.parent_path(), defaults));
+  if (steps.empty()) steps.push_back({.call = defaults});
+  return steps;
+}
+
+void prune(Model& model) {
+  model.link();
+  std::vector<std::string> pending = model.outputs;
+  if (model.loss) pending.push_back(*model.loss);
+  std::unordered_set<std::string> needed;
+  while (!pending.empty()) {
+    const Symbol symbol = model.symbol(pending.back());
+    pending.pop_back();
+    if (!needed.insert(symbol.is_tensor ? model.tensors[symbol.index].name : model.nodes[symbol.index].name).second) {
+      continue;
+    }
+    if (symbol.is_tensor) {
+      if (model.tensors[symbol.index].role == Role::State) pending.push_back(model.tensors[symbol.index].next);
+      continue;
+    }
+    for (const Argument& argument : model.nodes[symbol.index].args) {
+      if (argument.kind == Argument::Kind::Name) pending.push_back(argument.name);
+    }
+  }
+  std::erase_if(model.tensors, [&](const TensorDecl& tensor) { return !needed.contains(tensor.name); });
+  std::erase_if(model.nodes, [&](const NodeDecl& node) { return !needed.contains(node.name); });
+  for_each_supply(model.steps, [&](Json& supply) {
+    erase_members(supply, [&](const std::string& name) { return !needed.contains(name); });
+  });
+  for (Json& step : model.steps) {
+    std::erase_if(step.as_object(), [](const auto& member) {
+      return std::ranges::count(kSupplyKeys, member.first) > 0 && member.second.as_object().empty();
+    });
+  }
+  model.link();
+}
+
+Model ending_at(Model model, const std::string& name) {
+  model.outputs = {name};
+  model.loss.reset();
+  erase_from_steps(model, {"grad", "update"});
+  return model;
+}
+
+Model with_loss_at(Model model, const std::string& name, std::optional<TensorDecl> weights) {
+  std::string summed = name;
+  if (weights) {
+    weights->name = unused_name(model, "weights");
+    summed = unused_name(model, "weighted");
+    model.nodes.push_back({summed, "mul", {named(name), named(weights->name)}});
+    model.tensors.push_back(*weights);
+  }
+  model.loss = unused_name(model, "total");
+  model.nodes.push_back({*model.loss, "sum", {named(summed)}});
+  model.outputs = {*model.loss};
+  return model;
+}
+
+Model frozen(Model model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+  std::unordered_set<std::string> gone;
+  for (const NodeDecl& node : nodes) {
+    std::vector<std::string> names = node.results;
+    names.push_back(node.name);
+    const auto is_known = [&](const std::string& name) { return values.contains(name); };
+    if (node.name == model.loss || !std::ranges::all_of(names, is_known)) continue;
+    gone.insert(node.name);
+    for (const std::string& name : names) {
+      const Tensor& value = values.at(name);
+      model.tensors.push_back(declare(name, model.loss && is_float(value.dtype()) ? Role::Param : Role::Input, value));
+    }
+  }
+  std::erase_if(model.nodes, [&](const NodeDecl& node) { return gone.contains(node.name); });
+  if (std::ranges::any_of(model.outputs, [&](const std::string& name) { return !gone.contains(name); })) {
+    std::erase_if(model.outputs, [&](const std::string& name) { return gone.contains(name); });
+  }
+  return model;
+}
+
+Model bypassed(Model model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+  std::unordered_map<std::string, std::string> stand_ins;
+  const auto replace = [&](std::string& name) {
+    if (const auto found = stand_ins.find(name); found != stand_ins.end()) name = found->second;
+  };
+  for (const NodeDecl& node : nodes) {
+    const auto own = values.find(node.name);
+    for (const Argument& argument : node.args) {
+      const auto arg = argument.kind == Argument::Kind::Name ? values.find(argument.name) : values.end();
+      if (own == values.end() || arg == values.end() || arg->second.dtype() != own->second.dtype() ||
+          arg->second.shape() != own->second.shape()) {
+        continue;
+      }
+      std::string stand_in = argument.name;
+      replace(stand_in);
+      stand_ins.emplace(node.name, stand_in);
+    }
+  }
+  for (NodeDecl& node : model.nodes) {
+    for (Argument& argument : node.args) {
+      if (argument.kind == Argument::Kind::Name) replace(argument.name);
+    }
+  }
+  for (TensorDecl& tensor : model.tensors) replace(tensor.next);
+  std::ranges::for_each(model.outputs, replace);
+  if (model.loss) replace(*model.loss);
+  return model;
+}
+
+Model resized(Model model, const AxisGroup& group, int64_t size, bool keep_last) {
+  std::unordered_map<std::string, Shape> before;
+  for (const TensorDecl& tensor : model.tensors) before[tensor.name] = resolve_extents(tensor.shape, model.dims);
+  if (!group.dimension.empty()) model.dims[group.dimension] = size;
+  for (const auto& [tensor, axis] : group.axes) model.tensors[tensor].shape[axis] = size;
+  for (NodeDecl& node : model.nodes) {
+    for (auto& [key, value] : node.attributes.as_object()) {
+      if (!group.in_attributes || key != "shape" || !value.is_array()) continue;
+      for (Json& extent : value.as_array()) {
+        if (extent.is_integer() && extent.as_integer() == group.size) extent = size;
+      }
+    }
+  }
+  const auto crop = [&](const TensorDecl& tensor, const TensorSource& source) -> std::optional<Tensor> {
+    const auto* data = std::get_if<source::Data>(&source);
+    const Shape& old = before[tensor.name];
+    if (data == nullptr || data->values.size() != element_count(old)) return std::nullopt;
+    return cropped(data->values.reshaped(old).converted(tensor.dtype), resolve_extents(tensor.shape, model.dims),
+                   keep_last, group.size, size);
+  };
+  for (TensorDecl& tensor : model.tensors) {
+    if (const auto values = crop(tensor, tensor.source)) tensor.source = source::Data{*values};
+  }
+  for_each_supply(model.steps, [&](Json& supply) {
+    for (auto& [name, value] : supply.as_object()) {
+      if (const auto values = crop(model.tensor(name), parse_tensor_spec(value, {}).source))
+        value = tensor_json(*values);
+    }
+  });
+  return model;
+}
+
+}  // namespace gradc

@@ -1,0 +1,41 @@
+// Makes a failing graph as small as it can while it still fails: it cuts the end off, freezes values into inputs,
+// bypasses nodes, drops steps and shortens axes, and goes round until none of them helps.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "check/diff.h"
+
+namespace gradc {
+
+struct ShrinkOptions {
+  std::shared_ptr<DevicePool> devices;
+  std::string trusted = "ref";  // The device whose values are frozen.
+  uint64_t seed = 0;
+  std::string suspect{};  // A node to cut around first, if one is known.
+  double seconds = 300;   // After this, the smallest so far is the answer.
+  // False for a test that could not tell a NaN in an input from the fault that made it.
+  bool freezes_non_finite = true;
+  std::function<void(const Model& smaller)> progress{};
+};
+
+// Whether a model still fails in the same way. The calls to make are its `steps`, or one plain call if it has none.
+using FailureTest = std::function<bool(const Model&)>;
+
+// `model` fails the test. One with files or `outputs` in its steps needs `self_contained` first.
+Model shrink(Model model, const ShrinkOptions& options, const FailureTest& fails);
+
+struct ShrunkFault {
+  Model model;  // Its last step expects the reference's results, so that it is a regression case.
+  std::string signature;
+};
+
+// Shrinks while `diff` finds the same fault at the same node, or meets the same system failure. Gives nothing if the
+// model passes. `defaults` are for each step.
+std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions options, DiffOptions how,
+                                        const Call& defaults = {});
+
+}  // namespace gradc

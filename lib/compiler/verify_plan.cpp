@@ -1,0 +1,188 @@
+#include "compiler/verify_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+constexpr int32_t kNever = -1;
+
+class Verifier {
+ public:
+  Verifier(const Plan& plan, const Target& target) : plan_(plan), target_(target), states_(plan.buffers.size()) {}
+
+  void run() {
+    int32_t last_work = kNever;
+    bool committing = false;
+    for (const Kernel& kernel : plan_.kernels) {
+      if (kernel.wave < wave_) refuse(fmt::format("kernel {} is in an earlier wave than the one before it", kernel_));
+      wave_ = kernel.wave;
+      if (kernel.is_commit ? plan_.has_checks && wave_ <= last_work : committing) {
+        refuse(fmt::format("kernel {} is out of order: commits wait for all other work", kernel_));
+      }
+      committing = kernel.is_commit;
+      if (!committing) last_work = wave_;
+      std::visit([&](const auto& work) { check_bounds(work); }, kernel.work);
+      const std::vector<BufferId> reads = buffers_read(kernel);
+      const std::vector<BufferId> writes = buffers_written(kernel);
+      for (const BufferId id : reads) check_read(id);
+      for (const BufferId id : writes) write(id, kernel);
+      for (const BufferId id : reads) {
+        check_held(id, "read");  // This kernel's own stores may have taken its place.
+        states_[id].read_in = wave_;
+      }
+      ++kernel_;
+    }
+    for (const BufferId id : plan_.outputs) {
+      if (plan_.buffers[id].home == Buffer::Home::Slot && states_[id].written_in != kNever) {
+        refuse(fmt::format("a commit overwrites the output {}", name(id)));
+      }
+      if (plan_.buffers[id].bytes > 0) check_held(id, "returned");
+    }
+  }
+
+ private:
+  struct State {
+    int32_t read_in = kNever;  // The latest waves.
+    int32_t written_in = kNever;
+    BufferId evicted_by = -1;
+  };
+
+  [[noreturn]] static void refuse(const std::string& problem) {
+    fail_system("internal error: the plan is unsafe: {}", problem);
+  }
+
+  std::string name(BufferId id) const {
+    return fmt::format("{} (b{})", in_quotes(plan_.value_in(plan_.buffers[id]).name), id);
+  }
+
+  [[noreturn]] void lacks_barrier(std::string_view access, BufferId id, std::string_view earlier) const {
+    refuse(fmt::format("kernel {} {} {} with no barrier after {}", kernel_, access, name(id), earlier));
+  }
+
+  void check_held(BufferId id, std::string_view use) const {
+    if (plan_.buffers[id].home != Buffer::Home::Arena) return;
+    const State& state = states_[id];
+    if (state.written_in == kNever) refuse(fmt::format("{} is {} before it is written", name(id), use));
+    if (state.evicted_by >= 0) {
+      refuse(fmt::format("{} overlaps {}, which has yet to be {}", name(state.evicted_by), name(id), use));
+    }
+  }
+
+  void check_read(BufferId id) const {
+    check_held(id, "read");
+    if (states_[id].written_in == wave_) lacks_barrier("reads", id, "its write");
+    if (plan_.buffers[id].home != Buffer::Home::Arena && states_[id].written_in != kNever) {
+      refuse(fmt::format("kernel {} reads {} after its commit", kernel_, name(id)));
+    }
+  }
+
+  void write(BufferId id, const Kernel& kernel) {
+    const Buffer& buffer = plan_.buffers[id];
+    State& state = states_[id];
+    if (buffer.home != (kernel.is_commit ? Buffer::Home::Slot : Buffer::Home::Arena)) {
+      refuse(fmt::format("kernel {} may not write {}", kernel_, name(id)));
+    }
+    if (state.read_in == wave_) lacks_barrier("writes", id, "a read of it");
+    if (state.written_in != kNever) {
+      const bool is_part = !kernel.is_commit && plan_.program.graph[buffer.node].is<prim::Concat>();
+      if (!is_part || state.read_in != kNever) refuse(fmt::format("kernel {} writes {} again", kernel_, name(id)));
+      check_held(id, "completed");
+    } else if (buffer.home == Buffer::Home::Arena) {
+      move_in(id);
+    }
+    state.written_in = wave_;
+  }
+
+  // Evicts every value that shares a byte with this one. Each is evicted once, so all calls together are near linear.
+  void move_in(BufferId id) {
+    const Buffer& buffer = plan_.buffers[id];
+    const int64_t end = buffer.offset + buffer.bytes;
+    if (buffer.index >= plan_.blocks.size() || buffer.offset < 0 || end > plan_.blocks[buffer.index] ||
+        buffer.offset % target_.alignment != 0) {
+      refuse(fmt::format("{} is misaligned or outside the arena", name(id)));
+    }
+    auto tenant = tenants_.upper_bound({buffer.index, buffer.offset});
+    while (tenant != tenants_.end() && tenant->first.first == buffer.index &&
+           plan_.buffers[tenant->second].offset < end) {
+      State& old = states_[tenant->second];
+      if (std::max(old.read_in, old.written_in) == wave_) {
+        lacks_barrier("writes", id, fmt::format("a use of {}, which it overlaps", name(tenant->second)));
+      }
+      old.evicted_by = id;
+      tenant = tenants_.erase(tenant);
+    }
+    tenants_.emplace(std::pair(buffer.index, end), id);
+  }
+
+  void check_bounds(const Access& access, const Shape& space) const {
+    if (!access.guards.empty()) return;  // The guards keep it inside.
+    if (!access.element.stays_below(plan_.buffers[access.buffer].bytes / size_of(access.dtype), space)) {
+      refuse(fmt::format("kernel {} reaches outside {}", kernel_, name(access.buffer)));
+    }
+  }
+
+  void check_bounds(const Body& body, const Shape& space) const {
+    for (const Instruction& instruction : body.code) {
+      if (instruction.kind == Instruction::Kind::Load) check_bounds(instruction.access, space);
+    }
+    for (const Store& store : body.stores) check_bounds(store.access, space);
+  }
+
+  void check_bounds(const MapKernel& map) const { check_bounds(map.body, map.space); }
+  void check_bounds(const RowKernel& row) const { check_bounds(row.body, row.space); }
+
+  void check_bounds(const ContractionKernel& product) const {
+    check_bounds(product.a, product.space);
+    check_bounds(product.b, product.space);
+    check_bounds(product.epilogue, product.space);
+  }
+
+  void check_bounds(const ScanKernel& scan) const {
+    for (const BufferId id : {scan.input, scan.output}) {
+      check_bounds({id, scan.dtype, {0, {1}}}, {scan.outer * scan.length * scan.inner});
+    }
+  }
+
+  void check_bounds(const ScatterKernel& scatter) const {
+    check_bounds(scatter.updates, {scatter.outer, scatter.count, scatter.inner});
+    check_bounds(scatter.index, {scatter.outer, scatter.count, scatter.inner});
+    check_bounds({scatter.output, scatter.updates.dtype, {0, {1}}}, {scatter.outer * scatter.length * scatter.inner});
+  }
+
+  void check_bounds(const AttentionKernel& of, const Access& q, const Access& k, const Access& v,
+                    const Access& output) const {
+    check_bounds(q, {of.batch, of.queries, of.heads, of.depth});
+    check_bounds(k, {of.batch, of.keys, of.heads, of.depth});
+    check_bounds(v, {of.batch, of.keys, of.heads, of.value_depth});
+    check_bounds(output, {of.batch, of.queries, of.heads, of.value_depth});
+  }
+
+  void check_bounds(const AttentionKernel& attention) const {
+    check_bounds(attention, attention.q, attention.k, attention.v, attention.output);
+    if (attention.mask)
+      check_bounds(*attention.mask, {attention.batch, attention.heads, attention.queries, attention.keys});
+  }
+
+  void check_bounds(const AttentionBackKernel& back) const {
+    check_bounds(back.forward);
+    check_bounds(back.forward, back.dq, back.dk, back.dv, back.output_gradient);
+  }
+
+  const Plan& plan_;
+  const Target& target_;
+  std::vector<State> states_;
+  std::map<std::pair<size_t, int64_t>, BufferId> tenants_;  // By block, and by where each ends.
+  size_t kernel_ = 0;
+  int32_t wave_ = 0;
+};
+
+}  // namespace
+
+void verify_plan(const Plan& plan, const Target& target) { Verifier(plan, target).run(); }
+
+}  // namespace gradc

@@ -1,0 +1,13 @@
+// Makes misuse of the arena visible. Memory that holds no live value is filled with 0xff bytes, which are NaN in every
+// float dtype, so that a read of a dead or unwritten element shows in the results. The bytes around each value are
+// filled too, and a write to them fails the call.
+#pragma once
+
+#include "runtime/executable.h"
+
+namespace gradc {
+
+// For a plan compiled with CompileOptions::poison. `inner` may be empty, and must outlive the result.
+Observer with_poison(const Observer& inner);
+
+}  // namespace gradc

@@ -1,0 +1,1 @@
+gradc_suite(check gradc_check)

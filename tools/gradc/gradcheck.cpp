@@ -1,0 +1,109 @@
+// gradc gradcheck
+#include "check/gradcheck.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graph_flags.h"
+#include "output.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+using Verdict = ParamCheck::Verdict;
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array kNames = {"ok", "rounding", "wrong", "wrong_rule"};
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+std::string format_verdict(const GradcheckResult& result) {
+  if (result.passed) {
+    const bool all_kinks = std::ranges::all_of(result.params, [](const ParamCheck& p) { return p.kinks == p.checked; });
+    return styled(Style::Green, "PASS: ") +
+           (all_kinks ? "but every element is at a kink, so nothing was compared\n"
+                      : fmt::format("the gradients on {} match central differences\n", result.device));
+  }
+  const std::string failed = styled(Style::Red, "FAIL: ");
+  if (const auto& node = result.wrong_rule) {
+    return fmt::format("{}the gradient rule of {} ({}) is wrong, in f64 and so on every device\n", failed,
+                       in_quotes(node->name), node->op);
+  }
+  if (result.fault) return failed + format_fault(*result.fault, "ref");
+  return fmt::format("{}the gradients on {} do not match central differences\n", failed, result.device);
+}
+
+std::string format_result(const GradcheckResult& result) {
+  std::vector<std::vector<std::string>> rows = {
+      {"", "param", "type", "checked", "kinks", "worst", result.device, "differences"}};
+  for (const ParamCheck& param : result.params) {
+    const Style style = param.verdict == Verdict::Right
+                            ? Style::Green
+                            : (param.verdict == Verdict::Rounding ? Style::Yellow : Style::Red);
+    rows.push_back({styled(style, name_of(std::min(param.verdict, Verdict::WrongOnDevice))), printable(param.name),
+                    format_type(param.dtype, param.shape), std::to_string(param.checked), std::to_string(param.kinks)});
+    if (const auto& worst = param.worst) {
+      rows.back().insert(rows.back().end(), {format_shape(worst->position), fmt::format("{:.8g}", worst->got),
+                                             fmt::format("{:.8g}", worst->differences)});
+    }
+  }
+  return format_table(rows, "lllrrlrr") + format_verdict(result);
+}
+
+Json gradcheck_json(const GradcheckResult& result) {
+  Json::Object params;
+  for (const ParamCheck& param : result.params) {
+    Json json = Json::Object{{"verdict", name_of(param.verdict)}, {"checked", param.checked}, {"kinks", param.kinks}};
+    if (const auto& worst = param.worst) {
+      json.set("worst", Json::Object{{"index", Json::Array(worst->position.begin(), worst->position.end())},
+                                     {"got", worst->got},
+                                     {"differences", worst->differences}});
+    }
+    params.emplace_back(param.name, std::move(json));
+  }
+  Json json = Json::Object{{"device", result.device}, {"passed", result.passed}, {"params", std::move(params)}};
+  if (const auto& node = result.wrong_rule)
+    json.set("wrong_rule", Json::Object{{"node", node->name}, {"op", node->op}});
+  if (result.fault) json.set("fault", fault_json(*result.fault));
+  return json;
+}
+
+class Gradcheck : public Command {
+ public:
+  std::string name() const override { return "gradcheck"; }
+  std::string summary() const override { return "Compare a device's gradients with central differences in f64"; }
+  std::vector<std::string> examples() const override {
+    return {"gradc gradcheck model.json --device vulkan", "gradc gradcheck model.json --dim batch=2 --samples 1000"};
+  }
+  std::vector<Flag> flags() override {
+    return graph_.flags(
+        {{"--samples", &options_.samples, "N", "Elements to check in each param (default: up to 256, fewer if slow)"},
+         {"--rtol", &options_.tolerance.rtol, "X",
+          "Relative tolerance. With a tolerance given, rounding beyond it fails"},
+         {"--atol", &options_.tolerance.atol, "X", "Absolute tolerance (default: rtol times the root mean square)"}},
+        {"--dump", "--stats"});
+  }
+
+  ExitStatus run() override {
+    options_.tolerance.validate();
+    if (options_.samples.value_or(1) < 1) fail("--samples takes 1 or more, not {}", options_.samples.value_or(1));
+    Trial trial{nullptr, graph_.device_pool()};
+    trial.model = graph_.model();
+    trial.session = graph_.session_options(*trial.model);
+    trial.steps = {{.call = graph_.call()}};
+    const GradcheckResult result = gradcheck(trial, options_);
+    write_output(graph_.json ? gradcheck_json(result).dump() + "\n" : format_result(result));
+    return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
+  }
+
+ private:
+  GraphFlags graph_;
+  GradcheckOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> gradcheck_command() { return std::make_unique<Gradcheck>(); }
+
+}  // namespace gradc::cli
