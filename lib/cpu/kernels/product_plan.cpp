@@ -36,7 +36,9 @@ Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
   const int64_t copy_bytes =
       plan.b.batch.size() * round_up(plan.columns, plan.panel_width) * plan.depth * size_of(plan.b.dtype);
   const bool is_compact = copy_bytes <= 2 * HostStorage::at(plan.b.location).memory.size() || copy_bytes <= kBlockBytes;
-  if (is_weight && is_compact && plan.rows > 1) return Feed::Kept;
+  // With this many rows, packing takes a few percent of the time, which is not worth a second copy of a large weight.
+  const bool repays_memory = plan.rows < 192 || copy_bytes <= 2 << 20;
+  if (is_weight && is_compact && repays_memory && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
   const bool is_small = std::abs(plan.b.depth.stride()) * plan.depth * size_of(plan.type) <= 16 << 10;
