@@ -99,11 +99,11 @@ TEST_CASE("products of small integers are exact at odd sizes and in every layout
   }
 }
 
-TEST_CASE("convolutions, their filters' gradients and products with a vector are exact") {
-  for (uint32_t seed = 0; seed < 45; ++seed) {
+TEST_CASE("convolutions, depthwise too, their filters' gradients and products with a vector are exact") {
+  for (uint32_t seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     Random random(seed);
-    Rig rig(kInstructionSets[seed / 3 % 3]);
+    Rig rig(kInstructionSets[seed % 3]);
     const int64_t filters = random.pick({4, 20, 33}), channels = random.pick({2, 5, 48}),
                   side = random.pick({3, 7, 19});
     const int64_t stride = random.pick({1, 1, 2}), width = (side - 1) * stride + 3, plane = width * width,
@@ -137,9 +137,20 @@ TEST_CASE("convolutions, their filters' gradients and products with a vector are
         {rig,
          {{filters, channels * 9}, 0, 1, 0, 1, rig.access(w, {channels * 9, 1}), rig.access(x, {0, 1}), {}},
          {0, {1, 0}},
-         true}};
-    rig.run(cases[seed % 3].kernel());
-    REQUIRE(largest_difference(cases[seed % 3].result(), cases[seed % 3].expected()) == 0);
+         true},
+        {rig,
+         {{channels, side, side, 3, 3},
+          1,
+          0,
+          2,
+          2,
+          rig.access(w, {9, 0, 0, 3, 1}),
+          rig.access(x, {plane, stride * width, stride, width, 1}),
+          {}},
+         {0, {pixels, side, 1, 0, 0}},
+         false}};
+    rig.run(cases[seed % 4].kernel());
+    REQUIRE(largest_difference(cases[seed % 4].result(), cases[seed % 4].expected()) == 0);
   }
 }
 

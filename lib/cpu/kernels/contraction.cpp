@@ -48,8 +48,8 @@ class Contraction final : public Runner {
   }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 5> kFeeds = {"in place", "streamed", "as dot products", "packed",
-                                                        "from kept panels"};
+    constexpr std::array<std::string_view, 6> kFeeds = {"in place",   "streamed", "as dot products",
+                                                        "as windows", "packed",   "from kept panels"};
     return fmt::format(
         "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
         plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
@@ -69,7 +69,8 @@ class Contraction final : public Runner {
     const Access& store = body.stores.front().access;
     const bool only_stores = body.code.size() == 1 && body.stores.size() == 1 &&
                              body.code[0].kind == Instruction::Kind::Accumulator && store.dtype == plan_.type;
-    if (!only_stores || plan_.is_transposed || plan_.splits > 1 || plan_.columns % plan_.lanes != 0) return;
+    const bool writes_past_end = plan_.columns % plan_.lanes != 0 || plan_.b_feed == Feed::Windowed;
+    if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
     const TileAccess access(store, plan_.grid, binding.address(store.buffer));
     if (access.is_always_in_place()) output_ = access.in_place({});
   }
@@ -81,13 +82,13 @@ class Contraction final : public Runner {
     offsets_.packed_depth = layout.add(plan_.depth_block * 8);
     offsets_.lanes = layout.add(std::max(slab_rows_, plan_.task_columns) * 8);
     offsets_.other_lanes = layout.add(kCacheLine * 8);
-    offsets_.column_offsets = layout.add(plan_.task_columns * 8);
+    offsets_.b_offsets = layout.add(std::max(plan_.task_columns, plan_.depth_block) * 8);
     if (plan_.a_feed == Feed::Packed)
       offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
     if (plan_.b_feed == Feed::Packed)
       offsets_.b = layout.add(plan_.task_columns / plan_.panel_width * panel_stride(plan_.panel_width) * size_);
-    // An odd number of cache lines keeps a column's elements in different sets.
-    sums_pitch_ = (ceil_div(plan_.task_columns, line) | 1) * line;
+    // A spare vector, and an odd number of cache lines, which keeps a column's elements in different sets.
+    sums_pitch_ = ((ceil_div(plan_.task_columns, line) + 1) | 1) * line;
     if (!output_) offsets_.sums = layout.add((depth_blocks_ > 1 ? plan_.task_rows : slab_rows_) * sums_pitch_ * size_);
     if (plan_.is_transposed) {
       transposed_pitch_ = round_up(slab_rows_, line) + line;
@@ -158,13 +159,22 @@ class Contraction final : public Runner {
         product.c_pitch = sums.pitch / size_;
         product.upcoming = upcoming.first(upcoming.size() * part.rows / (tile.rows - slab));
         upcoming = upcoming.subspan(product.upcoming.size());
-        if (plan_.b_feed == Feed::Dotted) {
-          machine_.routines.product.multiply_rows(plan_.type, product, as<int64_t>(scratch + offsets_.column_offsets));
-        } else {
-          machine_.routines.product.multiply(plan_.type, product);
-        }
+        run_product(product, tile, scratch);
         if (is_last && plan_.splits == 1 && !output_) finish(block.batch, part, sums, scratch);
       }
+    }
+  }
+
+  void run_product(const Product& product, const Tile& tile, std::byte* scratch) const {
+    const ProductRoutines& routines = machine_.routines.product;
+    const int64_t* b_offsets = as<int64_t>(scratch + offsets_.b_offsets);
+    if (plan_.b_feed == Feed::Dotted) return routines.multiply_rows(plan_.type, product, b_offsets);
+    if (plan_.b_feed != Feed::Windowed) return routines.multiply(plan_.type, product);
+    std::array<Run, 64> room;
+    for (int64_t done = 0; done < tile.columns;) {
+      const std::span<const Run> runs = plan_.b.lanes.runs(tile.column, done, tile.columns, room);
+      routines.multiply_windows(product, b_offsets, runs);
+      done = runs.back().column + runs.back().length;
     }
   }
 
@@ -177,7 +187,10 @@ class Contraction final : public Runner {
       product.b_panel_stride = depths * plan_.panel_width;
     } else if (plan_.b_feed == Feed::Dotted) {
       product.b = b.data(block.batch) + depth * size_;
-      b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.column_offsets));
+      b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.b_offsets));
+    } else if (plan_.b_feed == Feed::Windowed) {
+      product.b = b.data(block.batch);
+      b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.b_offsets));
     } else if (plan_.b_feed != Feed::Packed) {
       product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
       product.b_pitch = b.depth.stride();
@@ -270,7 +283,7 @@ class Contraction final : public Runner {
   std::shared_ptr<KeptPanels> kept_;
   std::optional<Operand> output_;
   struct {
-    int64_t a_depth, packed_depth, lanes, other_lanes, column_offsets, a, b, sums, transposed;
+    int64_t a_depth, packed_depth, lanes, other_lanes, b_offsets, a, b, sums, transposed;
   } offsets_{};
 };
 

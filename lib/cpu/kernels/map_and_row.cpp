@@ -171,7 +171,8 @@ std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, co
   if (columns > kLargestTile / 2 &&
       columns * std::max<int64_t>(sweep->program().bytes_per_element(), 16) > kWholeRowBytes) {
     sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{.spans_tiles = true});
-    columns = even_part(columns, tile_elements(sweep->program()), binding.machine.routines.chain.chunk);
+    const int64_t chunk = binding.machine.routines.chain.chunk;
+    columns = even_part(columns, std::min(tile_elements(sweep->program()), kLongestPlainSum * chunk), chunk);
     if (const int64_t cut = sweep->program().column_cut(); cut != 0) columns = std::min(columns, cut);
   }
   // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level

@@ -162,6 +162,26 @@ void multiply_rows(DType dtype, const Product& product, const int64_t* column_of
                       : multiply_rows_as<float>(product, column_offsets);
 }
 
+GRADC_READS_MARGINS void multiply_windows(const Product& product, const int64_t* window, std::span<const Run> runs) {
+  const float* a = as<float>(product.a) + product.row_offsets[0];
+  const std::span<const int64_t> depth_offsets = product.depth_offsets;
+  for (const Run run : runs) {
+    float* c = as<float>(product.c) + run.column;
+    for (int64_t j = 0; j < run.length; j += 2 * kLanes) {
+      const float* b = as<float>(product.b) + run.offset + j;
+      Floats first = splat(0);
+      Floats second = splat(0);
+      for (size_t k = 0; k < depth_offsets.size(); ++k) {
+        const Floats weight = splat(a[depth_offsets[k]]);
+        first = hn::MulAdd(weight, hn::LoadU(kFloats, b + window[k]), first);
+        second = hn::MulAdd(weight, hn::LoadU(kFloats, b + window[k] + kLanes), second);
+      }
+      hn::StoreU(first, kFloats, c + j);
+      if (j + kLanes < run.length) hn::StoreU(second, kFloats, c + j + kLanes);
+    }
+  }
+}
+
 void pack(DType dtype, const Packing& packing) {
   switch (dtype) {
     case DType::F64: return Packer<double>::pack(packing);
@@ -173,7 +193,7 @@ void pack(DType dtype, const Packing& packing) {
 
 }  // namespace
 
-ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows}; }
+ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows, multiply_windows}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

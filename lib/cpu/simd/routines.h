@@ -159,6 +159,9 @@ struct ProductRoutines {
   void (*multiply)(DType dtype, const Product& product);
   // As dot products, where the depth of `a` is contiguous and b(k, j) is b[column_offsets[j] + k].
   void (*multiply_rows)(DType dtype, const Product& product, const int64_t* column_offsets);
+  // For one row of f32, where b(k, j) is b[window[k] + the offset of column j in `runs`], which are contiguous. It may
+  // write a vector past the last column.
+  void (*multiply_windows)(const Product& product, const int64_t* window, std::span<const Run> runs);
 };
 
 struct RowRoutines {
