@@ -89,7 +89,9 @@ def measure(path: Path, options: argparse.Namespace) -> tuple[report.Row, bool]:
     leaves = make_leaves(graph, device)
     torch.compiler.reset()
     calls = {mode: torch_peer.make_call(graph, leaves, device, mode, autocast) for mode in options.modes}
-    error = difference(run_gradc(path, graph, leaves, options), calls[options.modes[0]]())
+    # Autocast rounds more than gradc does, so it would be a poor judge.
+    judge = torch_peer.make_call(graph, leaves, device, "eager") if autocast else calls[options.modes[0]]
+    error = difference(run_gradc(path, graph, leaves, options), judge())
     # Loose enough for a ReLU that flips within rounding. `gradc diff` is the strict test.
     tolerance = 3e-2 if autocast or any(value.element_size() == 2 for value in leaves.values()) else 2e-3
 
