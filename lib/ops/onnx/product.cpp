@@ -54,6 +54,21 @@ Labels spell_out(std::string text, size_t unnamed) {
   return text;
 }
 
+// With each label once. A diagonal is a masked sum, because as a view it would have no gradient.
+Term diagonals_of(Term term) {
+  const DType dtype = term.value.dtype();
+  for (size_t axis = term.labels.size(); axis-- > 0;) {
+    const size_t first = term.labels.find(term.labels[axis]);
+    if (first == axis) continue;
+    const Value x = term.value;
+    if (x.shape()[first] != x.shape()[axis]) fail("axes {} and {} of {} have no diagonal", first, axis, x.type());
+    const Value on_diagonal = where(equal(positions_along(x, first), positions_along(x, axis)), x, 0);
+    term.value = convert(squeeze(sum(on_diagonal, {axis}), {axis}), dtype);
+    term.labels.erase(axis, 1);
+  }
+  return term;
+}
+
 class Einsum {
  public:
   Einsum(std::string equation, const std::vector<Value>& operands) {
@@ -98,10 +113,10 @@ class Einsum {
       int64_t& size = sizes_.try_emplace(labels[axis], 1).first->second;
       size = broadcast_shapes({size}, {operand.shape()[axis]})[0];
     }
-    terms_.push_back({operand, labels});
+    terms_.push_back(diagonals_of({operand, labels}));
   }
 
-  // A label that the term has twice takes its diagonal, and an axis of size 1 is broadcast.
+  // An axis of size 1 is broadcast.
   Value arranged(const Term& term, const Labels& order) const {
     Shape shape;
     for (const char label : order) shape.push_back(sizes_.at(label));
