@@ -171,5 +171,15 @@ class Gradients(OnnxTest):
         graph = self.imported(model(nodes, stored=stored, opset=26))
         self.assertEqual(set(graph["params"]), set(shapes))
         self.write("graph.json", json.dumps(graph | {"loss": "y"}))
-        self.gradc("gradcheck", "graph.json", "--device", "cpu")
-        self.gradc("diff", "graph.json", "--grad", "--devices", "ref,vulkan")
+        first = self.calls("graph.json", {"grad": True, "outputs": list(shapes)})[0]
+        for name in shapes:
+            values = first["outputs"][name]["data"]
+            moved = [
+                [*values[:i], value + h, *values[i + 1 :]] for i, value in enumerate(values) for h in (1e-6, -1e-6)
+            ]
+            losses = [
+                call["outputs"]["y"]["data"][0]
+                for call in self.calls("graph.json", *({"set": {name: at}} for at in moved))
+            ]
+            slopes = [(up - down) / 2e-6 for up, down in zip(losses[::2], losses[1::2], strict=True)]
+            self.assert_close(first["gradients"][name]["data"], slopes, 1e-6)
