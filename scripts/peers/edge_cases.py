@@ -43,9 +43,12 @@ def edge_cases() -> dict[str, Graph]:
         ),
         "ties": graph_of(
             "PyTorch's values and gradients for reductions, pooling and attention, at ties, zeros and masked rows.",
-            [(op, [ROWS], {"axes": [1]}) for op in ("max", "min", "prod", "var", "logsumexp")]
-            + [("logsumexp", [masked[0]], {}), ("log_softmax", [[0, -1000, 1000]], {})]
-            + [("max_pool2d", [[ROWS]], {"kernel": 3, "stride": 1, "padding": 1})]
-            + [("attention", [ROWS[:2], ROWS[1:], ROWS[:3], masked], {"scale": 0.1})],
+            [
+                *((op, [ROWS], {"axes": [1]}) for op in ("max", "min", "prod", "var", "logsumexp")),
+                ("logsumexp", [masked[0]], {}),
+                ("log_softmax", [[0, -1000, 1000]], {}),
+                ("max_pool2d", [[ROWS]], {"kernel": 3, "stride": 1, "padding": 1}),
+                ("attention", [ROWS[:2], ROWS[1:], ROWS[:3], masked], {"scale": 0.1}),
+            ],
         ),
     }
