@@ -7,7 +7,11 @@ find_file(GRADC_ONNX_SCHEMA onnx/onnx.proto REQUIRED)
 protobuf_generate_cpp(schema_source schema_header ${GRADC_ONNX_SCHEMA})
 add_library(onnx_schema STATIC ${schema_source} ${schema_header})
 target_include_directories(onnx_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(onnx_schema PUBLIC protobuf::libprotobuf-lite)
+target_include_directories(onnx_schema SYSTEM PUBLIC ${Protobuf_INCLUDE_DIRS})
+# The static one is not position-independent, so libgradc.so takes the shared one.
+find_library(GRADC_SHARED_PROTOBUF libprotobuf-lite.so REQUIRED)
+target_link_libraries(onnx_schema INTERFACE
+  $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,${GRADC_SHARED_PROTOBUF},${Protobuf_LITE_LIBRARY}>)
 
 gradc_library(formats gradc_ops onnx_schema ZLIB::ZLIB Threads::Threads)
 file(GLOB onnx_importer CONFIGURE_DEPENDS onnx/*.cpp)

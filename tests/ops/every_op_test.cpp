@@ -56,19 +56,20 @@ void check_slope(const Model& model, uint64_t seed) {
   constexpr double kStep = 1e-6;
   Session session = open_model(model, "ref", seed);
   Dice dice(seed);
-  for (const auto& [name, gradient] : session.call({.call = {.grad = true}}).gradients) {
+  for (const auto& entry : session.call({.call = {.grad = true}}).gradients) {
+    const std::string& name = entry.first;
     const Tensor start = session.variables().read(session.variables().index_of(name));
     std::vector<double> direction(start.size());
     double predicted = 0;
     for (int64_t i = 0; i < start.size(); ++i) {
       direction[i] = static_cast<double>(dice.between(-1000, 1000)) / 1000;
-      predicted += direction[i] * gradient.at(i).real;
+      predicted += direction[i] * entry.second.at(i).real;
     }
-    const auto loss_at = [&, param = name](double distance) {
+    const auto loss_at = [&](double distance) {
       std::vector<double> moved = start.reals();
       for (size_t i = 0; i < moved.size(); ++i) moved[i] += distance * direction[i];
       const TensorSpec value{.source = source::Data{Tensor::of_reals(DType::F64, start.shape(), moved)}};
-      return session.call({.set = {{param, value}}, .call = {.outputs = {{*model.loss}}}}).outputs[0].second.at(0).real;
+      return session.call({.set = {{name, value}}, .call = {.outputs = {{*model.loss}}}}).outputs[0].second.at(0).real;
     };
     const double measured = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
     loss_at(0);
