@@ -3,6 +3,7 @@ project(gradc VERSION 0.1.0 DESCRIPTION "A tensor-graph compiler and runner for 
 
 option(GRADC_TESTS "Build the test suites" ON)
 option(GRADC_WERROR "Treat warnings in the source as errors" OFF)
+option(CMAKE_UNITY_BUILD "Compile files in batches: faster from clean, slower after an edit" ON)
 set(GRADC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -14,6 +15,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
 # A fused multiply-add that the compiler chose would make one function round differently in two places.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition)

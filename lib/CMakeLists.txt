@@ -5,9 +5,7 @@ gradc_library(tensor gradc_support)
 gradc_library(graph gradc_tensor)
 gradc_library(autodiff gradc_graph)
 gradc_library(ops gradc_autodiff)
-# ONNX's rows only describe graphs, and -O1 compiles them in half the time.
-file(GLOB onnx_rows CONFIGURE_DEPENDS ops/onnx/*.cpp)
-set_source_files_properties(${onnx_rows} PROPERTIES COMPILE_OPTIONS -O1)
+target_compile_options(gradc_ops PRIVATE -O1)  # Ops only describe graphs, and this compiles in half the time.
 add_subdirectory(formats)
 gradc_library(compiler gradc_graph)
 add_subdirectory(cpu)

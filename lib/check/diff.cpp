@@ -11,7 +11,6 @@
 namespace gradc {
 namespace {
 
-using Verdict = CallDiff::Verdict;
 using Trials = std::array<Trial, 2>;
 
 // A race need not show on every run.
@@ -52,9 +51,10 @@ class Differ {
                                   std::move(side.findings.values)});
       }
     }
-    if (result.fault) result.calls.back().verdict = Verdict::Differ;
+    if (result.fault) result.calls.back().verdict = CallDiff::Verdict::Differ;
     result.passed = std::ranges::none_of(result.calls, [&](const CallDiff& call) {
-      return call.verdict == Verdict::Differ || (call.verdict == Verdict::Rounding && options.tolerance.any());
+      return call.verdict == CallDiff::Verdict::Differ ||
+             (call.verdict == CallDiff::Verdict::Rounding && options.tolerance.any());
     });
   }
 
@@ -92,13 +92,13 @@ class Differ {
       const auto& [name, tensor] = want.results[i];
       const Tolerance tolerance = scaled_tolerance(tensor.dtype(), tensor, options_.tolerance);
       call.results.emplace_back(name, compare_tensors(got.results.at(i).second, tensor, tolerance));
-      if (!call.results.back().second.passed()) call.verdict = Verdict::Rounding;
+      if (!call.results.back().second.passed()) call.verdict = CallDiff::Verdict::Rounding;
     }
-    if (result.fault || (call.verdict == Verdict::Agree && !options_.survey)) return;
+    if (result.fault || (call.verdict == CallDiff::Verdict::Agree && !options_.survey)) return;
     for (Side& side : sides_) {
       if (side.has_kernels() && !result.fault) audit(side);
     }
-    if (!result.fault && call.verdict != Verdict::Agree) explain(call);
+    if (!result.fault && call.verdict != CallDiff::Verdict::Agree) explain(call);
   }
 
   void check_finite(Side& side) {
@@ -117,7 +117,7 @@ class Differ {
       return side.outcomes.back().error && side.outcomes.back().error->status() == ExitStatus::BadInput;
     };
     if (std::ranges::all_of(sides_, is_refused)) {
-      call = {.verdict = Verdict::BothFail, .error = sides_[0].outcomes.back().error};
+      call = {.verdict = CallDiff::Verdict::BothFail, .error = sides_[0].outcomes.back().error};
       return;
     }
     for (const Side& side : sides_) {

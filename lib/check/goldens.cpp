@@ -31,12 +31,12 @@ bool holds(const Check& is_met) {
 }
 
 // The range of one stat over the devices that a bound applies to.
-struct Measured {
+struct MeasuredStat {
   int64_t least = std::numeric_limits<int64_t>::max();
   int64_t most = 0;
   std::set<std::string> kinds{};
 
-  Measured(std::string_view name, const std::vector<CallResult>& runs, const StatBound& bound) {
+  MeasuredStat(std::string_view name, const std::vector<CallResult>& runs, const StatBound& bound) {
     for (const CallResult& run : runs) {
       if (!bound.applies_to(run.device)) continue;
       const auto stats = run.stats.named();
@@ -166,7 +166,7 @@ class Updater {
       if (const Json* bound = stats.find(name)) {
         stats.set(name, within(name, [&] { return refitted(*bound, name, runs_[step], is_budget); }));
       } else if (is_budget) {
-        const Measured measured(name, runs_[step], {});
+        const MeasuredStat measured(name, runs_[step], {});
         Json& budget = stats.set(name, Json::Object{{"max", measured.most}});
         if (!measured.covers(model_->devices))
           budget.set("devices", Json::Array(measured.kinds.begin(), measured.kinds.end()));
@@ -180,12 +180,12 @@ class Updater {
   Json refitted(Json json, std::string_view name, const std::vector<CallResult>& runs, bool is_budget) const {
     StatBound bound = StatBound::parse(json);
     if (is_budget && !bound.devices.empty()) {
-      std::set<std::string> kinds = Measured(name, runs, {}).kinds;
+      std::set<std::string> kinds = MeasuredStat(name, runs, {}).kinds;
       kinds.insert(bound.devices.begin(), bound.devices.end());
       if (kinds.size() > bound.devices.size()) json.set("devices", Json::Array(kinds.begin(), kinds.end()));
       bound.devices.assign(kinds.begin(), kinds.end());
     }
-    const Measured measured(name, runs, bound);
+    const MeasuredStat measured(name, runs, bound);
     if (measured.kinds.empty()) return json;
     if (!json.is_object()) {
       if (measured.least == measured.most) return measured.most;

@@ -13,7 +13,6 @@ namespace gradc {
 namespace {
 
 using reference::Array;
-using Verdict = ParamCheck::Verdict;
 
 constexpr int64_t kMostSamples = 256;
 constexpr int64_t kFewestSamples = 3;
@@ -52,18 +51,18 @@ std::set<int64_t> choose_elements(const Gradients& of, int64_t count, std::mt199
   return chosen;
 }
 
-struct Measured {
+struct MeasuredSlope {
   Probe probe{};
   bool fits_rule = false;
   bool is_kink = true;
 };
 
 // A smaller step gets clear of a nearby kink or a sharp curve, at the price of more noise.
-Measured measure_slope(const Slopes& slopes, const Gradients& of, int64_t index, Tolerance tolerance) {
+MeasuredSlope measure_slope(const Slopes& slopes, const Gradients& of, int64_t index, Tolerance tolerance) {
   const double size = std::abs(slopes.value(of.param)[index].real);
   std::vector<double> steps = {1e-5 * std::max(size, 1.0), 1e-7 * std::max(size, 1.0)};
   if (size > 0 && size < 1e-3) steps.push_back(1e-5 * size);
-  Measured measured;
+  MeasuredSlope measured;
   for (const double step : steps) {
     const Probe probe = slopes.probe(of.param, index, step);
     if (!std::isfinite(probe.slope)) continue;
@@ -94,24 +93,25 @@ ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set
     const double got = of.device.at(index).real;
     const double allowed = for_device.atol + for_device.rtol * std::abs(probe.slope) + (given.any() ? 0 : probe.noise);
     const double excess = share_of(error_between(got, probe.slope), allowed);
-    const Verdict verdict = !fits_rule && (excess > 1 || !given.any())
-                                ? Verdict::WrongRule
-                                : (excess > 1 ? Verdict::Rounding : Verdict::Right);
+    const ParamCheck::Verdict verdict = !fits_rule && (excess > 1 || !given.any())
+                                            ? ParamCheck::Verdict::WrongRule
+                                            : (excess > 1 ? ParamCheck::Verdict::Rounding : ParamCheck::Verdict::Right);
     if (check.worst && std::pair(verdict, excess) <= std::pair(check.verdict, check.worst->excess)) continue;
     check.verdict = verdict;
     check.worst = {unravel_index(index, check.shape), got, probe.slope, excess};
-    if (verdict == Verdict::WrongRule) wrong = probe;
+    if (verdict == ParamCheck::Verdict::WrongRule) wrong = probe;
   }
   return check;
 }
 
 // Where the rules are right and the device is off, a diff tells rounding from a fault.
 void judge_device(GradcheckResult& result, const Trial& trial) {
-  if (std::ranges::count(result.params, Verdict::Rounding, &ParamCheck::verdict) == 0) return;
+  if (std::ranges::count(result.params, ParamCheck::Verdict::Rounding, &ParamCheck::verdict) == 0) return;
   result.fault = diff(trial, {.devices = {"ref", result.device}}).fault;
   for (ParamCheck& param : result.params) {
     const bool is_finite = !param.worst || std::isfinite(param.worst->got);
-    if (param.verdict == Verdict::Rounding && (result.fault || !is_finite)) param.verdict = Verdict::WrongOnDevice;
+    if (param.verdict == ParamCheck::Verdict::Rounding && (result.fault || !is_finite))
+      param.verdict = ParamCheck::Verdict::WrongOnDevice;
   }
 }
 
@@ -171,7 +171,8 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
     if (node != kNoNode && graph[node].origin.source >= 0) result.wrong_rule = graph.sources[graph[node].origin.source];
   }
   judge_device(result, trial);
-  const Verdict tolerated = options.tolerance.any() ? Verdict::Right : Verdict::Rounding;
+  const ParamCheck::Verdict tolerated =
+      options.tolerance.any() ? ParamCheck::Verdict::Right : ParamCheck::Verdict::Rounding;
   result.passed =
       std::ranges::all_of(result.params, [&](const ParamCheck& param) { return param.verdict <= tolerated; });
   return result;

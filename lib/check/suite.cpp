@@ -9,8 +9,6 @@
 namespace gradc {
 namespace {
 
-using Verdict = CaseResult::Verdict;
-
 // A worker's side. The cases and options are its copy of the parent's, so a request names a case by its number.
 class CaseServer {
  public:
@@ -95,8 +93,9 @@ class Suite {
     const double limit = options_.time_limit * static_cast<double>(devices.as_array().size());
     workers_.ask(requests, limit, [&](size_t index, const WorkerReply& reply) {
       const CaseResult result = result_of(reply, index, "");
-      is_settled_[index] = result.verdict == Verdict::Failed;
-      if (result.verdict == Verdict::Failed || result.verdict == Verdict::Updated) hear_(result);
+      is_settled_[index] = result.verdict == CaseResult::Verdict::Failed;
+      if (result.verdict == CaseResult::Verdict::Failed || result.verdict == CaseResult::Verdict::Updated)
+        hear_(result);
     });
   }
 

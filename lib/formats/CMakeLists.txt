@@ -14,7 +14,6 @@ target_link_libraries(onnx_schema INTERFACE
   $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,${GRADC_SHARED_PROTOBUF},${Protobuf_LITE_LIBRARY}>)
 
 gradc_library(formats gradc_ops onnx_schema ZLIB::ZLIB Threads::Threads)
-file(GLOB onnx_importer CONFIGURE_DEPENDS onnx/*.cpp)
-set_source_files_properties(${schema_source} ${onnx_importer} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(${schema_source} PROPERTIES COMPILE_OPTIONS -O1)
 # Lets the loops that draw random numbers vectorise. Neither flag changes a result.
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")

@@ -17,7 +17,7 @@ constexpr size_t kLengthSize = 8;
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-std::string type_code(DType dtype) {
+std::string safetensors_code(DType dtype) {
   std::string code(name_of(dtype));
   for (char& letter : code) letter = static_cast<char>(std::toupper(letter));
   return code;
@@ -26,7 +26,7 @@ std::string type_code(DType dtype) {
 ArrayLayout layout_of(const std::string& code, const Shape& shape) {
   if (code == "U64") return {.dtype = DType::I64, .shape = shape, .is_u64 = true};
   for (const DType dtype : all_dtypes()) {
-    if (code == type_code(dtype)) return {.dtype = dtype, .shape = shape};
+    if (code == safetensors_code(dtype)) return {.dtype = dtype, .shape = shape};
   }
   fail("dtype {} is not supported", in_quotes(code));
 }
@@ -114,7 +114,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   for (const size_t index : order) {
     const auto& [name, tensor] = tensors[index];
     if (name == kMetadataKey) fail("safetensors reserves the name {}", in_quotes(name));
-    header[index] = {name, Json::Object{{"dtype", type_code(tensor.dtype())},
+    header[index] = {name, Json::Object{{"dtype", safetensors_code(tensor.dtype())},
                                         {"shape", Json::Array(tensor.shape().begin(), tensor.shape().end())},
                                         {"data_offsets", Json::Array{offset, offset + tensor.byte_size()}}}};
     parts.push_back(tensor.bytes());

@@ -12,7 +12,7 @@
 namespace gradc {
 namespace {
 
-constexpr int64_t kDefaultBatchSize = 256;
+constexpr int64_t kPredictionBatchSize = 256;
 
 // The graph's outputs that the given data is enough for.
 std::vector<std::string> computable_outputs(const Batching& batching) {
@@ -141,8 +141,8 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
   warn_of_random_params(model, needed, session.supplied, options.note);
   const Dataset set = within(file, [&] { return load_dataset(batching, needed, options.note); });
   const int64_t preferred = batching.was_number || session.dims.contains(batching.dimension)
-                                ? batching.own_size.value_or(kDefaultBatchSize)
-                                : kDefaultBatchSize;
+                                ? batching.own_size.value_or(kPredictionBatchSize)
+                                : kPredictionBatchSize;
   const int64_t batch_size = std::clamp<int64_t>(options.batch_size.value_or(preferred), 1, set.rows());
   // Each row is read once, so nothing is gained by holding any.
   Feed feed(batching, {set}, batch_size, -1, devices);

@@ -10,7 +10,7 @@
 namespace gradc {
 namespace {
 
-constexpr int64_t kDefaultBatchSize = 32;
+constexpr int64_t kTrainingBatchSize = 32;
 
 std::vector<std::string> one_element_outputs(const Program& program, const std::vector<std::string>& names) {
   std::vector<std::string> found;
@@ -75,7 +75,7 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
     validation_ = {0, training_.count, held};
   }
 
-  batch_size_ = std::max<int64_t>(options_.batch_size.value_or(batching.own_size.value_or(kDefaultBatchSize)), 1);
+  batch_size_ = std::max<int64_t>(options_.batch_size.value_or(batching.own_size.value_or(kTrainingBatchSize)), 1);
   if (options_.drop_last && batch_size_ > training_.count) {
     fail("--drop-last leaves none of {} rows in batches of {}", training_.count, batch_size_);
   }

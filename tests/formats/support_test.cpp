@@ -19,7 +19,7 @@ std::string raw_bytes(const Text& text, bool swapped) {
   return bytes;
 }
 
-void check_refused(const std::string& text, const std::string& part) {
+void check_json_refused(const std::string& text, const std::string& part) {
   check_fails([&] { parse_json(text); }, part);
 }
 
@@ -65,22 +65,22 @@ TEST_CASE("a message is valid UTF-8 whatever it quotes") {
 }
 
 TEST_CASE("bad JSON names the place and the cause") {
-  check_refused("{\"a\": 1,\n \"a\": 2}", "line 2, column 4: duplicate key 'a', first given on line 1");
+  check_json_refused("{\"a\": 1,\n \"a\": 2}", "line 2, column 4: duplicate key 'a', first given on line 1");
   std::string many = "{";
   for (int i = 0; i < 40; ++i) many += fmt::format("\"k{}\": 0,", i);
-  check_refused(many + "\"k3\": 1}", "duplicate key 'k3'");
-  check_refused("[NaN, 1 2]", "line 1, column 9");
-  check_refused("{\"a\": [1, 2", "ends too early");
-  check_refused("[1,,]", "invalid JSON");
-  check_refused("[,]", "invalid JSON");
-  check_refused("{'a': 1}", "double quotes");
-  check_refused("[True]", "true, false and null");
-  check_refused("[\"caf\xe9\"]", "not UTF-8");
-  check_refused("[1e999]", "too large");
-  check_refused("[1] /* open", "never closed");
-  check_refused(std::string("[1]\0junk", 8), "zero byte");
-  check_refused(" \n", "empty");
-  check_refused(std::string(1'000'000, '['), "nesting is past the limit");
+  check_json_refused(many + "\"k3\": 1}", "duplicate key 'k3'");
+  check_json_refused("[NaN, 1 2]", "line 1, column 9");
+  check_json_refused("{\"a\": [1, 2", "ends too early");
+  check_json_refused("[1,,]", "invalid JSON");
+  check_json_refused("[,]", "invalid JSON");
+  check_json_refused("{'a': 1}", "double quotes");
+  check_json_refused("[True]", "true, false and null");
+  check_json_refused("[\"caf\xe9\"]", "not UTF-8");
+  check_json_refused("[1e999]", "too large");
+  check_json_refused("[1] /* open", "never closed");
+  check_json_refused(std::string("[1]\0junk", 8), "zero byte");
+  check_json_refused(" \n", "empty");
+  check_json_refused(std::string(1'000'000, '['), "nesting is past the limit");
   check_fails([] { parse_json(R"({"shpae": 1})").allow_keys({"dtype", "shape"}); }, "did you mean 'shape'");
 }
 

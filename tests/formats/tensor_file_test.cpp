@@ -64,7 +64,7 @@ void check_reads(const std::string& bytes, const std::string& type, const Reals&
   CHECK(tensor.reals() == values);
 }
 
-void check_refused(const std::string& bytes, const std::string& part, const std::string& file_name = "file") {
+void check_file_refused(const std::string& bytes, const std::string& part, const std::string& file_name = "file") {
   INFO(bytes);
   check_fails([&] { read(bytes, file_name); }, part);
 }
@@ -120,33 +120,33 @@ TEST_CASE("binary files read in every layout") {
 }
 
 TEST_CASE("lying and foreign files are refused with the cause") {
-  check_refused(npy("'|O'", "(1,)", "\x80\3."), "pickled");
-  check_refused(npy("'<c8'", "(0,)", ""), "'<c8' is not supported");
-  check_refused(npy("[('a', '<f4')]", "(0,)", ""), "structured");
-  check_refused(npy("'<f4'", "(1000000000,)", "abcd"), "cut short");
-  check_refused(npy("'|u1'", "(1,)", "ab"), "the data has 2");
-  check_refused(npy("'<f4'", "(4294967296, 4294967296)", ""), "past the limit");
-  check_refused(npy("'<f4'", "(-1,)", ""), "negative");
-  check_refused(npy("'<u8'", "()", little(UINT64_MAX, 8)), "i64 cannot hold");
-  check_refused(npy("'<f4'", "()", "abcd", false, 4), "version 4.0");
+  check_file_refused(npy("'|O'", "(1,)", "\x80\3."), "pickled");
+  check_file_refused(npy("'<c8'", "(0,)", ""), "'<c8' is not supported");
+  check_file_refused(npy("[('a', '<f4')]", "(0,)", ""), "structured");
+  check_file_refused(npy("'<f4'", "(1000000000,)", "abcd"), "cut short");
+  check_file_refused(npy("'|u1'", "(1,)", "ab"), "the data has 2");
+  check_file_refused(npy("'<f4'", "(4294967296, 4294967296)", ""), "past the limit");
+  check_file_refused(npy("'<f4'", "(-1,)", ""), "negative");
+  check_file_refused(npy("'<u8'", "()", little(UINT64_MAX, 8)), "i64 cannot hold");
+  check_file_refused(npy("'<f4'", "()", "abcd", false, 4), "version 4.0");
   const std::string small = npy("'|u1'", "(1,)", "\1");
-  check_refused(zip("x.npy", small, 10), "more than its stated");
-  check_refused(zip("x.npy", small, 1'000'000'000), "less than its stated");
-  check_refused(zip("x.npy", small, 4'000'000'000), "past the limit");
-  check_refused(zip("archive/data.pkl", "", 0), "PyTorch pickle");
+  check_file_refused(zip("x.npy", small, 10), "more than its stated");
+  check_file_refused(zip("x.npy", small, 1'000'000'000), "less than its stated");
+  check_file_refused(zip("x.npy", small, 4'000'000'000), "past the limit");
+  check_file_refused(zip("archive/data.pkl", "", 0), "PyTorch pickle");
   const auto member = [](const char* name, int start, int end) {
     return fmt::format(R"("{}":{{"dtype":"U8","shape":[2],"data_offsets":[{},{}]}})", name, start, end);
   };
-  check_refused(safetensors("{" + member("x", 0, 2) + "," + member("y", 1, 3) + "}", "abc"), "overlap");
-  check_refused(safetensors("{" + member("x", 1, 3) + "}", "abc"), "no tensor holds bytes 0 to 1");
-  check_refused(safetensors("{" + member("x", 0, 3) + "}", "abc"), "promises u8[2]");
-  check_refused(little(UINT64_MAX, 8) + "{}", "past the limit", "a.safetensors");
-  check_refused("not an array", "not a .npy file", "a.npy");
-  check_refused(
+  check_file_refused(safetensors("{" + member("x", 0, 2) + "," + member("y", 1, 3) + "}", "abc"), "overlap");
+  check_file_refused(safetensors("{" + member("x", 1, 3) + "}", "abc"), "no tensor holds bytes 0 to 1");
+  check_file_refused(safetensors("{" + member("x", 0, 3) + "}", "abc"), "promises u8[2]");
+  check_file_refused(little(UINT64_MAX, 8) + "{}", "past the limit", "a.safetensors");
+  check_file_refused("not an array", "not a .npy file", "a.npy");
+  check_file_refused(
       "\x7f"
       "ELF\2\1\1",
       "format is unknown");
-  check_refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull", "a.npy");
+  check_file_refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull", "a.npy");
 }
 
 TEST_CASE("a file cut at any byte is refused, and a damaged archive fails its checksum") {
@@ -156,11 +156,11 @@ TEST_CASE("a file cut at any byte is refused, and a damaged archive fails its ch
   folder.write("a-ubyte.gz", gzip("\0\0\x08\1\0\0\0\2ab"s));
   for (const std::string name : {"a.npy", "a.npz", "a.safetensors", "a-ubyte.gz"}) {
     const std::string whole = bytes_of(folder / name);
-    for (size_t size = 0; size < whole.size(); ++size) check_refused(whole.substr(0, size), name + ": ", name);
+    for (size_t size = 0; size < whole.size(); ++size) check_file_refused(whole.substr(0, size), name + ": ", name);
   }
   std::string damaged = bytes_of(folder / "a.npz");
   damaged[damaged.find("PK\1\2") - 1] ^= 1;
-  check_refused(damaged, "checksum");
+  check_file_refused(damaged, "checksum");
 }
 
 TEST_CASE("a CSV reads the same however it was saved") {
@@ -184,24 +184,24 @@ TEST_CASE("a CSV reads the same however it was saved") {
 }
 
 TEST_CASE("a CSV never loses a row or invents a value") {
-  check_refused("1,2,3\n4,,6\n", "row 2, column 2: the cell is empty");
-  check_refused("1,2,\n4,5,6\n", "row 1, column 3: the cell is empty");
-  check_refused(",2,3\n4,5,6\n", "row 1, column 1: the cell is empty");
-  check_refused("a,b,c\n1,2,\n4,5,\n", "row 2, column 3: the cell is empty");
-  check_refused("1\n\"\"\n3\n", "row 2, column 1: the cell is empty");
-  check_refused("1,2x,3\n4,5,6\n", "row 1, column 2: '2x' is not a number");
-  check_refused("a,b\nl,2\n4,5\n", "row 2, column 1: 'l' is not a number");
-  check_refused("NA\n1\n", "row 1, column 1: 'NA'");
-  check_refused("1\n#N/A\n", "row 2, column 1: '#N/A'");
-  check_refused("a,kind\n1,iris\n2,rose\n", "row 2, column 2: 'iris'");
-  check_refused("1,2\n3,4\ntotal\n", "row 3, column 1: 'total'");
-  check_refused("1;2\n3\n", "row 2 has 1 column, but row 1 has 2");
-  check_refused("1,2\n3,4,5\n", "row 2 has 3 columns");
-  check_refused("1.234;0,5\n", "ambiguous");
-  check_refused("\"1,234\",5\n", "ambiguous");
-  check_refused("price\n1,5\n2,25\n", "ambiguous");
-  check_refused("1,\"2\n", "never closed");
-  check_refused("a,b\n", "no row of numbers");
+  check_file_refused("1,2,3\n4,,6\n", "row 2, column 2: the cell is empty");
+  check_file_refused("1,2,\n4,5,6\n", "row 1, column 3: the cell is empty");
+  check_file_refused(",2,3\n4,5,6\n", "row 1, column 1: the cell is empty");
+  check_file_refused("a,b,c\n1,2,\n4,5,\n", "row 2, column 3: the cell is empty");
+  check_file_refused("1\n\"\"\n3\n", "row 2, column 1: the cell is empty");
+  check_file_refused("1,2x,3\n4,5,6\n", "row 1, column 2: '2x' is not a number");
+  check_file_refused("a,b\nl,2\n4,5\n", "row 2, column 1: 'l' is not a number");
+  check_file_refused("NA\n1\n", "row 1, column 1: 'NA'");
+  check_file_refused("1\n#N/A\n", "row 2, column 1: '#N/A'");
+  check_file_refused("a,kind\n1,iris\n2,rose\n", "row 2, column 2: 'iris'");
+  check_file_refused("1,2\n3,4\ntotal\n", "row 3, column 1: 'total'");
+  check_file_refused("1;2\n3\n", "row 2 has 1 column, but row 1 has 2");
+  check_file_refused("1,2\n3,4,5\n", "row 2 has 3 columns");
+  check_file_refused("1.234;0,5\n", "ambiguous");
+  check_file_refused("\"1,234\",5\n", "ambiguous");
+  check_file_refused("price\n1,5\n2,25\n", "ambiguous");
+  check_file_refused("1,\"2\n", "never closed");
+  check_file_refused("a,b\n", "no row of numbers");
 }
 
 }  // namespace

@@ -11,11 +11,9 @@
 namespace gradc::cli {
 namespace {
 
-using Verdict = CallDiff::Verdict;
-
 constexpr size_t kMostRows = 20;
 
-std::string_view name_of(Verdict verdict) {
+std::string_view name_of(CallDiff::Verdict verdict) {
   constexpr std::array kNames = {"agree", "rounding", "differ", "both_fail"};
   return kNames[static_cast<size_t>(verdict)];
 }
@@ -28,7 +26,7 @@ std::string format_results(const CallDiff& call) {
   for (const auto& [name, comparison] : call.results) {
     differing += comparison.passed() ? 0 : 1;
     if (rows.size() == kMostRows || (comparison.passed() && call.results.size() > kMostRows)) continue;
-    const bool rounds = call.verdict == Verdict::Rounding;
+    const bool rounds = call.verdict == CallDiff::Verdict::Rounding;
     const std::string mark = comparison.passed() ? styled(Style::Green, "ok")
                              : rounds            ? styled(Style::Yellow, "rounding")
                                                  : styled(Style::Red, "differs");
@@ -47,7 +45,7 @@ std::string format_verdict(const DiffResult& result) {
     return fmt::format("\n{} {}{}", styled(Style::Red, "FAIL:"), call,
                        format_fault(*fault, fault->device == first ? second : first));
   }
-  if (std::ranges::count(result.calls, Verdict::Rounding, &CallDiff::verdict) == 0) {
+  if (std::ranges::count(result.calls, CallDiff::Verdict::Rounding, &CallDiff::verdict) == 0) {
     return fmt::format("{} {} and {} agree\n", styled(Style::Green, "PASS:"), first, second);
   }
   return fmt::format("{} {} and {} differ {}only by rounding: every kernel is right on its own inputs\n",

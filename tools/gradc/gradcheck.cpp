@@ -11,9 +11,7 @@
 namespace gradc::cli {
 namespace {
 
-using Verdict = ParamCheck::Verdict;
-
-std::string_view name_of(Verdict verdict) {
+std::string_view name_of(ParamCheck::Verdict verdict) {
   constexpr std::array kNames = {"ok", "rounding", "wrong", "wrong_rule"};
   return kNames[static_cast<size_t>(verdict)];
 }
@@ -38,11 +36,12 @@ std::string format_result(const GradcheckResult& result) {
   std::vector<std::vector<std::string>> rows = {
       {"", "param", "type", "checked", "kinks", "worst", result.device, "differences"}};
   for (const ParamCheck& param : result.params) {
-    const Style style = param.verdict == Verdict::Right
+    const Style style = param.verdict == ParamCheck::Verdict::Right
                             ? Style::Green
-                            : (param.verdict == Verdict::Rounding ? Style::Yellow : Style::Red);
-    rows.push_back({styled(style, name_of(std::min(param.verdict, Verdict::WrongOnDevice))), printable(param.name),
-                    format_type(param.dtype, param.shape), std::to_string(param.checked), std::to_string(param.kinks)});
+                            : (param.verdict == ParamCheck::Verdict::Rounding ? Style::Yellow : Style::Red);
+    rows.push_back({styled(style, name_of(std::min(param.verdict, ParamCheck::Verdict::WrongOnDevice))),
+                    printable(param.name), format_type(param.dtype, param.shape), std::to_string(param.checked),
+                    std::to_string(param.kinks)});
     if (const auto& worst = param.worst) {
       rows.back().insert(rows.back().end(), {format_shape(worst->position), fmt::format("{:.8g}", worst->got),
                                              fmt::format("{:.8g}", worst->differences)});

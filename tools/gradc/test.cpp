@@ -12,18 +12,18 @@
 namespace gradc::cli {
 namespace {
 
-using Verdict = CaseResult::Verdict;
-
-constexpr int kMostJobs = 256;
+constexpr int kMostCaseJobs = 256;
 constexpr size_t kMostMessages = 10;  // Shown for one case. --json and --junit have them all.
 
 std::string format_result(const CaseResult& result) {
   const std::string name = fmt::format("  {:<8}  {}", result.device, printable(result.name));
   switch (result.verdict) {
-    case Verdict::Passed: return styled(Style::Green, "pass   ") + name + "\n";
-    case Verdict::Skipped: return styled(Style::Yellow, "skip   ") + name + ": " + result.messages.at(0) + "\n";
-    case Verdict::Updated: return styled(Style::Bold, "updated") + name + ": " + result.messages.at(0) + "\n";
-    case Verdict::Failed: break;
+    case CaseResult::Verdict::Passed: return styled(Style::Green, "pass   ") + name + "\n";
+    case CaseResult::Verdict::Skipped:
+      return styled(Style::Yellow, "skip   ") + name + ": " + result.messages.at(0) + "\n";
+    case CaseResult::Verdict::Updated:
+      return styled(Style::Bold, "updated") + name + ": " + result.messages.at(0) + "\n";
+    case CaseResult::Verdict::Failed: break;
   }
   std::string text = styled(Style::Red, "FAIL   ") + name + "\n";
   const size_t shown = std::min(result.messages.size(), kMostMessages);
@@ -67,7 +67,7 @@ class Test : public Command {
     write_output(graph_.json ? as_json().dump() + "\n" : closing_line());
     if (!junit_.empty()) write_file(junit_, format_junit(results_));
 
-    if (count(Verdict::Passed) + count(Verdict::Failed) > 0) {
+    if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) > 0) {
       return std::ranges::max(results_, {}, &CaseResult::status).status;
     }
     write_note(fmt::format("gradc: error: nothing ran: {}",
@@ -77,11 +77,11 @@ class Test : public Command {
 
  private:
   SuiteOptions suite_options() {
-    if (jobs_ < 0 || jobs_ > kMostJobs) fail("--jobs takes 0 to {}, not {}", kMostJobs, jobs_);
+    if (jobs_ < 0 || jobs_ > kMostCaseJobs) fail("--jobs takes 0 to {}, not {}", kMostCaseJobs, jobs_);
     if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
     tolerance_.validate();
     const int cores = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-    if (jobs_ == 0) jobs_ = std::min(cores, kMostJobs);
+    if (jobs_ == 0) jobs_ = std::min(cores, kMostCaseJobs);
     if (jobs_ > 1 && graph_.threads == 0) graph_.threads = std::max(cores / jobs_, 1);
     return {
         .device = graph_.device,
@@ -92,19 +92,21 @@ class Test : public Command {
         .update = update_};
   }
 
-  int64_t count(Verdict verdict) const { return std::ranges::count(results_, verdict, &CaseResult::verdict); }
+  int64_t count(CaseResult::Verdict verdict) const {
+    return std::ranges::count(results_, verdict, &CaseResult::verdict);
+  }
 
   std::string closing_line() const {
-    return fmt::format("{} passed, {} failed, {} skipped\n", count(Verdict::Passed), count(Verdict::Failed),
-                       count(Verdict::Skipped));
+    return fmt::format("{} passed, {} failed, {} skipped\n", count(CaseResult::Verdict::Passed),
+                       count(CaseResult::Verdict::Failed), count(CaseResult::Verdict::Skipped));
   }
 
   Json as_json() const {
     Json::Array cases;
     for (const CaseResult& result : results_) cases.push_back(result.to_json());
-    return Json::Object{{"passed", count(Verdict::Passed)},
-                        {"failed", count(Verdict::Failed)},
-                        {"skipped", count(Verdict::Skipped)},
+    return Json::Object{{"passed", count(CaseResult::Verdict::Passed)},
+                        {"failed", count(CaseResult::Verdict::Failed)},
+                        {"skipped", count(CaseResult::Verdict::Skipped)},
                         {"cases", std::move(cases)}};
   }
 

@@ -6,7 +6,7 @@ namespace gradc::vulkan {
 namespace {
 
 // shaders/attention.glsl explains the passes and the terms.
-enum class Pass : uint8_t { Forward, QueryGradient, KeyGradient };
+enum class Sweep : uint8_t { Forward, QueryGradient, KeyGradient };
 
 struct Layout {
   bool uses_matrices = false;
@@ -26,30 +26,30 @@ std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, in
   return std::nullopt;
 }
 
-std::optional<Layout> matrix_layout(const AttentionShape& shape, Pass pass, const Capabilities& device) {
+std::optional<Layout> matrix_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
   const int64_t widest = std::max(shape.depth, shape.value_depth);
   if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
   Layout layout{.uses_matrices = true, .block = 32};
   // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
-  layout.part = pass == Pass::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
+  layout.part = pass == Sweep::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
   const int subgroups = layout.threads / device.subgroup_size;
   layout.own_tile = subgroups * layout.part;
   const int64_t runs = 2 * (ceil_div(shape.depth, 16) + ceil_div(shape.value_depth, 16));
   return with_stream_tile(layout, runs, std::min(64, layout.own_tile), device.shared_bytes - subgroups * 1280 - 64);
 }
 
-std::optional<Layout> team_layout(const AttentionShape& shape, Pass pass, const Capabilities& device) {
+std::optional<Layout> team_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
   // A member has at most 16 elements of a row.
   const int64_t members = power_of_two_above(ceil_div(std::max(shape.depth, shape.value_depth), 16));
   if (members > device.subgroup_size) return std::nullopt;
-  Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == Pass::Forward ? 8 : 4};
+  Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == Sweep::Forward ? 8 : 4};
   if (device.is_software) layout = {.threads = 32, .members = layout.members, .part = 1, .block = 1};
   layout.own_tile = layout.threads / layout.members * layout.part;
   const int64_t runs = members * (ceil_div(shape.depth, 4 * members) + ceil_div(shape.value_depth, 4 * members));
   return with_stream_tile(layout, runs, device.is_software ? 8 : 32, device.shared_bytes);
 }
 
-std::optional<Layout> choose_layout(const AttentionShape& shape, Pass pass, const Capabilities& device) {
+std::optional<Layout> choose_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
   if (const auto layout = matrix_layout(shape, pass, device)) return layout;
   return team_layout(shape, pass, device);
 }
@@ -66,15 +66,15 @@ struct Roles {
 
 class AttentionPass {
  public:
-  AttentionPass(const AttentionKernel& kernel, Pass pass, Lowering& lowering)
+  AttentionPass(const AttentionKernel& kernel, Sweep pass, Lowering& lowering)
       : kernel_(kernel),
         pass_(pass),
         layout_(*choose_layout({kernel.q.dtype, kernel.queries, kernel.keys, kernel.depth, kernel.value_depth,
-                                kernel.mask.has_value(), pass != Pass::Forward},
+                                kernel.mask.has_value(), pass != Sweep::Forward},
                                pass, lowering.device)),
         shader_(lowering, layout_.threads),
-        owned_(pass == Pass::KeyGradient ? kernel.keys : kernel.queries),
-        streamed_(pass == Pass::KeyGradient ? kernel.queries : kernel.keys) {}
+        owned_(pass == Sweep::KeyGradient ? kernel.keys : kernel.queries),
+        streamed_(pass == Sweep::KeyGradient ? kernel.queries : kernel.keys) {}
 
   void run(const Roles& roles, std::optional<BufferId> delta) {
     const int64_t heads = kernel_.batch * kernel_.heads;
@@ -82,8 +82,8 @@ class AttentionPass {
     shader_.use_subgroups();
     if (layout_.uses_matrices) shader_.use_matrices(kernel_.q.dtype);
     shader_.reach(heads * kernel_.queries);
-    shader_.define("IS_FORWARD", pass_ == Pass::Forward);
-    shader_.define("OWNS_KEYS", pass_ == Pass::KeyGradient);
+    shader_.define("IS_FORWARD", pass_ == Sweep::Forward);
+    shader_.define("OWNS_KEYS", pass_ == Sweep::KeyGradient);
     shader_.define("IS_CAUSAL", kernel_.causal);
     shader_.define("IS_MASKED", kernel_.mask.has_value());
     shader_.define("SCALE", fmt::format("({})", shader_.constant(DType::F32, Scalar::of_real(kernel_.scale))));
@@ -117,7 +117,7 @@ class AttentionPass {
     const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
                             static_cast<double>(kernel_.depth + kernel_.value_depth);
     shader_.dispatch(layout_.uses_matrices ? "matrix_attention.comp" : "attention.comp",
-                     heads * ceil_div(owned_, layout_.own_tile), products * (pass_ == Pass::KeyGradient ? 3 : 2));
+                     heads * ceil_div(owned_, layout_.own_tile), products * (pass_ == Sweep::KeyGradient ? 3 : 2));
   }
 
  private:
@@ -167,7 +167,7 @@ class AttentionPass {
   }
 
   const AttentionKernel& kernel_;
-  Pass pass_;
+  Sweep pass_;
   Layout layout_;
   ShaderWriter shader_;
   int64_t owned_;
@@ -194,11 +194,11 @@ bool has_attention_kernel(const AttentionShape& shape, const Capabilities& devic
   if (device.is_software && std::max(shape.queries, shape.keys) > 32768) return false;
   // A few queries would leave most threads with no row, and have few scores to store.
   if (shape.dtype == DType::F64 || shape.queries < 4) return false;
-  return choose_layout(shape, Pass::Forward, device) && choose_layout(shape, Pass::KeyGradient, device);
+  return choose_layout(shape, Sweep::Forward, device) && choose_layout(shape, Sweep::KeyGradient, device);
 }
 
 void lower(const AttentionKernel& kernel, Lowering& lowering) {
-  AttentionPass(kernel, Pass::Forward, lowering)
+  AttentionPass(kernel, Sweep::Forward, lowering)
       .run({&kernel.q, nullptr, &kernel.k, &kernel.v, nullptr, &kernel.output}, {});
 }
 
@@ -207,9 +207,9 @@ void lower(const AttentionBackKernel& kernel, Lowering& lowering) {
   const BufferId delta = lowering.add_scratch(forward.batch * forward.heads * forward.queries * size_of(DType::F32));
   lower(delta_of(kernel, delta), lowering);
   lowering.barrier();
-  AttentionPass(forward, Pass::KeyGradient, lowering)
+  AttentionPass(forward, Sweep::KeyGradient, lowering)
       .run({&forward.k, &forward.v, &forward.q, &kernel.output_gradient, &kernel.dk, &kernel.dv}, delta);
-  AttentionPass(forward, Pass::QueryGradient, lowering)
+  AttentionPass(forward, Sweep::QueryGradient, lowering)
       .run({&forward.q, &kernel.output_gradient, &forward.k, &forward.v, &kernel.dq, nullptr}, delta);
 }
 
