@@ -31,21 +31,35 @@ constexpr size_t kSmallestMapped = size_t{1} << 20;
               fmt::format("cannot {} {}: {}", action, in_quotes(path.native()), std::generic_category().message(code)));
 }
 
+// The system would read such a path only as far as its zero byte.
+void refuse_zero_byte(std::string_view action, const fs::path& path) {
+  if (path.native().find('\0') != std::string::npos) fail_on(action, path, EINVAL);
+}
+
 // An open file, whose failures name `shown`.
 class Descriptor {
  public:
   Descriptor(const fs::path& path, int flags, const fs::path& shown)
-      : action_(flags == O_RDONLY ? "read" : "write"), shown_(shown) {
-    if (path.native().find('\0') != std::string::npos) fail_on(action_, shown_, EINVAL);
-    number_ = check(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+      : action_(flags == O_RDONLY ? "read" : "write"),
+        shown_(shown),
+        number_(check(::open(path.c_str(), flags | O_CLOEXEC, 0666))) {}
+  // For writing, with no name until `link` gives it one. Where that cannot be done, it is not open.
+  Descriptor(const fs::path& folder, const fs::path& shown)
+      : action_("write"), shown_(shown), number_(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)) {
+    if (is_open() && ::access(proc_path().c_str(), F_OK) != 0) close();
   }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
+    if (is_open()) ::close(number_);
   }
 
   int number() const { return number_; }
+  bool is_open() const { return number_ >= 0; }
+
+  bool link(const fs::path& name) const {
+    return ::linkat(AT_FDCWD, proc_path().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  }
 
   template <class Result>
   Result check(Result result) const {
@@ -67,9 +81,29 @@ class Descriptor {
   void close() { check(::close(std::exchange(number_, -1))); }
 
  private:
+  std::string proc_path() const { return fmt::format("/proc/self/fd/{}", number_); }
+
   std::string_view action_;
   fs::path shown_;
-  int number_ = -1;
+  int number_;
+};
+
+// A name beside the target, for a whole file that is about to replace it. The name never outlives this.
+class DraftName {
+ public:
+  explicit DraftName(const fs::path& folder) {
+    static std::atomic<uint64_t> drafts = 0;
+    path_ = folder / fmt::format(".gradc-{}-{}.tmp", ::getpid(), drafts++);
+    ::unlink(path_.c_str());  // A killed process with the same number may have left one.
+  }
+  DraftName(const DraftName&) = delete;
+  DraftName& operator=(const DraftName&) = delete;
+  ~DraftName() { ::unlink(path_.c_str()); }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
 };
 
 }  // namespace
@@ -97,6 +131,7 @@ FileBytes collect_bytes(size_t expected, size_t limit, const std::function<size_
 }
 
 FileBytes map_file(const fs::path& path) {
+  refuse_zero_byte("read", path);
   const Descriptor file(path, O_RDONLY, path);
   struct stat status {};
   file.check(::fstat(file.number(), &status));
@@ -119,6 +154,7 @@ void make_folders(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, const std::vector<std::span<const std::byte>>& parts) {
+  refuse_zero_byte("write", path);
   struct stat old {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // A pipe or a device must not be replaced by a file.
@@ -132,21 +168,26 @@ void write_file(const fs::path& path, const std::vector<std::span<const std::byt
   if (error) fail_on("write", path, error.value());
   make_folders(target.parent_path());
 
-  static std::atomic<uint64_t> drafts = 0;
-  const fs::path draft = target.parent_path() / fmt::format(".gradc-{}-{}.tmp", ::getpid(), drafts++);
-  ::unlink(draft.c_str());  // A killed process with the same number may have left one.
-  Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL, path);
-  try {
+  const auto fill = [&](const Descriptor& file) {
     if (exists) ::fchmod(file.number(), old.st_mode & 0777);
     file.write(parts);
     // Only a file that replaces another has something to lose in a power cut.
     if (exists) file.check(::fdatasync(file.number()));
-    file.close();
-    file.check(::rename(draft.c_str(), target.c_str()));
-  } catch (...) {
-    ::unlink(draft.c_str());
-    throw;
+  };
+  // A file with no name vanishes with a killed process. A link cannot replace a file, so that takes a rename too.
+  const fs::path folder = target.has_parent_path() ? target.parent_path() : ".";
+  const Descriptor nameless(folder, path);
+  if (nameless.is_open()) {
+    fill(nameless);
+    if (nameless.link(target)) return;
   }
+  const DraftName draft(folder);
+  if (!nameless.is_open() || !nameless.link(draft.path())) {
+    Descriptor named(draft.path(), O_WRONLY | O_CREAT | O_EXCL, path);
+    fill(named);
+    named.close();
+  }
+  if (::rename(draft.path().c_str(), target.c_str()) != 0) fail_on("write", path, errno);
 }
 
 void write_file(const fs::path& path, std::string_view text) { write_file(path, {std::as_bytes(std::span(text))}); }

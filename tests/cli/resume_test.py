@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 from harness import GRADC
 from training_harness import CLASSIFIER, DEVICES, TrainingTest
@@ -61,11 +62,12 @@ class Resuming(TrainingTest):
     def test_a_kill_during_a_checkpoint_write(self):
         run = self.start(10**6, "--checkpoint=c.ckpt", "--checkpoint-every=1", "--batch-size=2")
         run.stdout.readline()
-        # The draft exists only while it is being written, so the run is paused until it is caught with one.
+        # The draft is open only while it is being written, so the run is paused until it is caught with one.
         while True:
             run.send_signal(signal.SIGSTOP)
             self.assertTrue(os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1]))
-            if list(self.folder.glob(".gradc-*.tmp")):
+            files = [Path(os.readlink(link)) for link in Path(f"/proc/{run.pid}/fd").iterdir()]
+            if any(file.parent == self.folder.resolve() and file.name.startswith(("#", ".gradc-")) for file in files):
                 break
             run.send_signal(signal.SIGCONT)
             time.sleep(0.001)
