@@ -4,6 +4,7 @@
 #include "graph/views.h"
 #include "ops/families.h"
 #include "ops/layers.h"
+#include "ops/limits.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 
@@ -40,6 +41,7 @@ Value build_rope(OpCall& call) {
   if (!(base > 0)) fail("attribute 'base' must be positive, not {}", base);
   const DType dtype = compute_type(x.dtype());
   const int64_t pairs = pairs_in(x);
+  require_table(pairs, "frequencies");
   Tensor frequencies(dtype, {pairs});
   for (int64_t i = 0; i < pairs; ++i) {
     frequencies.set(i, Scalar::of_real(std::pow(base, -static_cast<double>(i) / static_cast<double>(pairs))));

@@ -101,6 +101,12 @@ class Reading(OnnxTest):
             self.save(model([node("Softmax", "x", "y", axis=1)], [port("x", [1, 2, 2])], opset=opset))
             self.assertEqual(self.result("model.onnx", x=0), [share] * 4)
 
+    def test_padding_from_inside_by_more_than_the_axis(self):
+        stored = [tensor("x", [4], [1, 2, 3, 9]), integers("pads", 5, -1)]
+        for mode, want in (("edge", [1] * 5), ("reflect", [2, 1, 2, 3, 2]), ("wrap", [2, 3, 1, 2, 3])):
+            self.save(model([node("Pad", "x pads", "y", mode=mode)], stored=stored, opset=19))
+            self.assertEqual(self.result("model.onnx"), [*want, 1, 2, 3])
+
     def test_the_last_of_repeated_updates_wins(self):
         stored = [
             tensor("x", [3], [9, 9, 9]),
@@ -198,6 +204,32 @@ class Refusing(OnnxTest):
         self.assertIn(
             "nest past the limit", self.refusal(model([node("local.Again", "x", "y")], X, functions=[endless]))
         )
+
+    def test_functions_that_multiply_a_name_an_attribute_or_a_constant(self):
+        bodies = {
+            "name": node("Neg", "n" * 100_000, "b"),
+            "attribute": node("Transpose", "a", "b", perm=[0] * 20_000),
+            "constant": node("Constant", "", "b", value=tensor("", [25_000], [0] * 25_000)),
+        }
+        doublings = [
+            function(f"local.F{i + 1}", "a", "b", [node(f"local.F{i}", "a", "c"), node(f"local.F{i}", "c", "b")])
+            for i in range(18)
+        ]
+        for what, body in bodies.items():
+            functions = [function("local.F0", "a", "b", [body]), *doublings]
+            refusal = self.refusal(model([node("local.F18", "x", "y")], X, functions=functions))
+            self.assertIn("expands past the limit of 512", refusal, what)
+
+    def test_sizes_that_ask_for_endless_work_while_the_graph_is_built(self):
+        long = [port("x", [2**30])]
+        stored = [integers("k", 2**20), integers("one", 1), integers("huge", 2**31 - 1)]
+        for nodes, cause in (
+            ([node("HannWindow", "huge", "y")], "samples is past the limit"),
+            ([node("Resize", "x - - huge", "y")], "positions is past the limit"),
+            ([node("Resize", "x - - one", "y", mode="linear", antialias=1)], "taps are past the limit"),
+            ([node("TopK", "x k", "y at")], "passes over the axis are past the limit"),
+        ):
+            self.assertIn(cause, self.refusal(model(nodes, long, stored=stored)))
 
     def test_a_file_cut_short_anywhere(self):
         whole = model([scalar("two", 2), node("Mul", "w two", "y")], stored=[noise("w", [2])])

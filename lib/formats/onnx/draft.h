@@ -20,7 +20,7 @@ struct Facts {
   bool is_literal = false;        // It is no initialiser, so nobody will miss its name.
 
   bool is_float() const { return dtype && gradc::is_float(*dtype); }
-  bool is_last_axis(int64_t axis) const { return axis == -1 || (rank && axis + 1 == static_cast<int64_t>(*rank)); }
+  bool is_last_axis(int64_t axis) const { return axis == -1 || (rank && axis == static_cast<int64_t>(*rank) - 1); }
   // Whether it is stored, and has one number for each feature along a last axis.
   bool is_feature_vector() const { return shape && shape->size() == 1 && shape->front() > 1; }
 };

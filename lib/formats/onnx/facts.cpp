@@ -45,7 +45,9 @@ class Inference {
     if (const Json* perm = is({"Transpose"}) ? node_.attributes.find("perm") : nullptr) return perm->as_array().size();
     if (is({"Gemm", "Flatten"})) return 2;
     if (is({"Reshape"}) && input(1).value) return input(1).value->size();
-    if (is({"Gather"}) && input(0).rank && input(1).rank) return *input(0).rank + *input(1).rank - 1;
+    if (is({"Gather"}) && input(0).rank > 0 && input(1).rank) {
+      return std::min(*input(0).rank + *input(1).rank - 1, kMaxRank + 1);  // A chain of them could double it each time.
+    }
     if (is({"Add", "Sub", "Mul", "Div", "Pow", "Where"})) return highest_rank(0);
     if (is({"MatMul"})) return highest_rank(2);
     if (is({"Concat"}) && !input(0).rank) return input(1).rank;

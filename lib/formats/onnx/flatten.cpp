@@ -12,6 +12,7 @@ namespace {
 // Functions may call each other, so a small file could otherwise expand without end.
 constexpr int kDeepestScope = 32;
 constexpr size_t kMostNodes = 2'000'000;
+constexpr size_t kMostGrowth = size_t{512} << 20;  // In bytes of names, attributes and constants.
 
 // Fields that are newer than the schema.
 constexpr uint64_t kNodeOverload = 8;
@@ -109,7 +110,8 @@ struct Scope {
 
 class Flattener {
  public:
-  Flattener(const pb::ModelProto& model, const Home& home, FileGraph& graph) : home_(home), graph_(graph) {
+  Flattener(const pb::ModelProto& model, const Home& home, FileGraph& graph)
+      : home_(home), graph_(graph), allowance_(kMostGrowth + 4 * home.bytes.size) {
     for (const pb::FunctionProto& function : model.functions()) {
       functions_[function_key(function, function.name(), kFunctionOverload)] = &function;
     }
@@ -117,14 +119,30 @@ class Flattener {
 
   void add_graph(const pb::GraphProto& graph, Scope& scope) {
     for (const pb::TensorProto& tensor : graph.initializer()) {
-      graph_.initialisers.push_back(read_stored(tensor, home_));
-      graph_.initialisers.back().name = scope.define(tensor.name());
+      graph_.initialisers.push_back(counted(read_stored(tensor, home_)));
+      graph_.initialisers.back().name = counted(scope.define(tensor.name()));
     }
-    for (const auto& sparse : graph.sparse_initializer()) graph_.sparse_initialisers.push_back(sparse.values().name());
+    for (const auto& sparse : graph.sparse_initializer()) {
+      graph_.sparse_initialisers.push_back(counted(sparse.values().name()));
+    }
     add_nodes(graph.node(), scope);
   }
 
  private:
+  void spend(size_t bytes) {
+    if (bytes > allowance_) fail("it expands past the limit of {}", format_bytes(kMostGrowth));
+    allowance_ -= bytes;
+  }
+  std::string counted(std::string name) {
+    spend(sizeof name + name.size());
+    return name;
+  }
+  StoredTensor counted(StoredTensor tensor) {
+    const auto* data = std::get_if<source::Data>(&tensor.source);
+    spend(sizeof tensor + tensor.shape.size() * sizeof(int64_t) + (data != nullptr ? data->values.byte_size() : 0));
+    return tensor;
+  }
+
   void add_nodes(const Nodes& nodes, Scope& scope) {
     if (scope.depth > kDeepestScope) fail("its functions and branches nest past the limit of {}", kDeepestScope);
     for (const pb::NodeProto& node : nodes) add_node(node, scope);
@@ -144,11 +162,12 @@ class Flattener {
 
   void add_node(const pb::NodeProto& node, Scope& scope) {
     if (++visited_ > kMostNodes) fail("it expands past the limit of {} nodes", kMostNodes);
-    FileNode flat{node.name().empty() ? "" : scope.prefix + node.name(),
+    if (scope.depth > 0) spend(node.ByteSizeLong());
+    FileNode flat{counted(node.name().empty() ? "" : scope.prefix + node.name()),
                   is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(), scope.opset};
     flat.is_conditional = scope.is_conditional;
-    for (const std::string& input : node.input()) flat.inputs.push_back(scope.find(input));
-    for (const std::string& output : node.output()) flat.outputs.push_back(scope.define(output));
+    for (const std::string& input : node.input()) flat.inputs.push_back(counted(scope.find(input)));
+    for (const std::string& output : node.output()) flat.outputs.push_back(counted(scope.define(output)));
     const auto named = std::ranges::find_if_not(flat.outputs, &std::string::empty);
     if (named == flat.outputs.end()) return;
     if (flat.name.empty()) flat.name = *named;
@@ -162,14 +181,16 @@ class Flattener {
       Scope inner{scope.opset, fmt::format("{}/{}/", *named, side), {}, &scope, scope.arguments, scope.depth + 1, true};
       add_graph(branch->second->g(), inner);
       for (const pb::ValueInfoProto& output : branch->second->g().output())
-        flat.inputs.push_back(inner.find(output.name()));
+        flat.inputs.push_back(counted(inner.find(output.name())));
       attributes.erase(branch);
     }
     for (const auto& [name, attribute] : attributes) {
+      const size_t elements = 1 + attribute->ints_size() + attribute->floats_size() + attribute->strings_size();
+      spend(attribute->ByteSizeLong() + elements * sizeof(Json));
       std::optional<StoredTensor> value =
           flat.op.starts_with("Constant") ? literal(name, *attribute, home_) : std::nullopt;
       if (value) {
-        flat.value = std::move(value);
+        flat.value = counted(std::move(*value));
       } else {
         flat.attributes.as_object().emplace_back(name, attribute_value(*attribute));
       }
@@ -179,8 +200,10 @@ class Flattener {
 
   void inline_call(const pb::FunctionProto& function, const FileNode& call, const std::string& name,
                    Attributes arguments, const Scope& scope) {
+    spend(function.unknown_fields().size() + function.opset_import_size());
     std::vector<pb::AttributeProto> defaults;
     for (const std::string& bytes : newer_field(function.unknown_fields(), kFunctionDefaults)) {
+      spend(sizeof(pb::AttributeProto));
       merge(bytes, defaults.emplace_back());
     }
     for (const pb::AttributeProto& fallback : defaults) arguments.emplace(fallback.name(), &fallback);
@@ -192,12 +215,15 @@ class Flattener {
                 scope.depth + 1,
                 scope.is_conditional};
     for (int i = 0; i < function.input_size(); ++i) {
-      inner.names[function.input(i)] = i < std::ssize(call.inputs) ? call.inputs[i] : "";
+      inner.names[counted(function.input(i))] = i < std::ssize(call.inputs) ? call.inputs[i] : "";
     }
     for (int i = 0; i < std::min<int64_t>(function.output_size(), std::ssize(call.outputs)); ++i) {
       if (call.outputs[i].empty()) continue;
-      const auto [entry, is_new] = inner.names.emplace(function.output(i), call.outputs[i]);
-      if (!is_new) graph_.nodes.push_back({call.name, "Identity", inner.opset, {entry->second}, {call.outputs[i]}});
+      const auto [entry, is_new] = inner.names.emplace(counted(function.output(i)), call.outputs[i]);
+      if (!is_new) {
+        graph_.nodes.push_back(
+            {counted(call.name), "Identity", inner.opset, {counted(entry->second)}, {call.outputs[i]}});
+      }
     }
     add_nodes(function.node(), inner);
   }
@@ -206,6 +232,7 @@ class Flattener {
   FileGraph& graph_;
   std::map<std::string, const pb::FunctionProto*> functions_;
   size_t visited_ = 0;
+  size_t allowance_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/limits.h"
 #include "ops/onnx/support.h"
 
 namespace gradc::onnx {
@@ -61,7 +62,9 @@ Value build_one_hot(OpCall& call) {
 
 // a0 - a1 cos(t) + a2 cos(2t), over one period.
 Value cosine_window(OpCall& call, double a0, double a1, double a2) {
-  Tensor window(dtype_attribute(call, "output_datatype", DType::F32), {integer_setting(call, "size")});
+  const int64_t size = integer_setting(call, "size");
+  require_table(size, "samples");
+  Tensor window(dtype_attribute(call, "output_datatype", DType::F32), {size});
   const auto period = static_cast<double>(window.size() - (call.flag("periodic") ? 0 : 1));
   for (int64_t i = 0; i < window.size(); ++i) {
     const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/limits.h"
 #include "ops/onnx/support.h"
 
 namespace gradc::onnx {
@@ -163,6 +164,7 @@ Value build_nonzero(OpCall& call) {
 // Two ways to the positions of the k largest of keys[outer, length, inner], the first of a tie first. This one makes a
 // pass for each.
 Value top_by_passes(Value keys, int64_t k) {
+  require_unrolled(k, "passes over the axis");
   const Value lowest = fill(keys.graph(), keys.dtype(), {}, identity_of(Function::Max, keys.dtype()));
   const Value position = positions_along(keys, 1);
   Value is_left = fill(keys.graph(), DType::Bool, {}, Scalar::of_integer(1));

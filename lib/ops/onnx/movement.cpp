@@ -109,15 +109,16 @@ Value pad_from_inside(Value x, size_t axis, Padding padding, std::string_view mo
   const int64_t length = x.shape()[axis] - cropped + std::min<int64_t>(padding.after, 0);
   if (length < 1) fail("mode '{}' cannot pad an empty axis", mode);
   const int64_t period = mode == "wrap" ? length : std::max<int64_t>(2 * length - 2, 1);
-  std::vector<int64_t> positions(x.shape()[axis] + padding.before + padding.after);
-  int64_t position = -std::max<int64_t>(padding.before, 0);
-  for (int64_t& source : positions) {
-    const int64_t phase = (position % period + period) % period;
-    source = mode == "edge" ? std::clamp<int64_t>(position, 0, length - 1) : (phase < length ? phase : period - phase);
-    source += cropped;
-    ++position;
-  }
-  return pick(x, axis, positions);
+  const int64_t added = std::max<int64_t>(padding.before, 0);
+  Shape shape = x.shape();
+  shape[axis] += padding.before + padding.after;
+  const DType dtype = shape[axis] + period + cropped > INT32_MAX ? DType::I64 : DType::I32;
+  const Value position = iota(x.graph(), dtype, shape[axis]);
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const Value phase = apply(Function::Rem, {position + real(period - added % period), real(period)});
+  const Value source = mode == "edge" ? minimum(maximum(position - real(added), 0), real(length - 1))
+                                      : where(phase < real(length), phase, real(period) - phase);
+  return gather(x, broadcast(along(x, axis, source + real(cropped)), shape), axis);
 }
 
 Value build_pad(OpCall& call) {

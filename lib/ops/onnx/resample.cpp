@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/limits.h"
 #include "ops/onnx/support.h"
 
 namespace gradc::onnx {
@@ -104,6 +105,8 @@ Value resize_smoothly(OpCall& call, Value x, const Stretch& stretch, const std::
   const double sharpness = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
   const bool excludes = call.flag("exclude_outside");
   const auto reach = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / sharpness));
+  require_unrolled(2 * reach, "taps");
+  require_table(2 * reach * stretch.to, "weights");
   const auto weight_at = [&](double source, double position) {
     const double d = std::abs(position - source) * sharpness;
     if (excludes && (position < 0 || position >= static_cast<double>(stretch.from))) return 0.0;
@@ -143,6 +146,7 @@ Value build_resize(OpCall& call) {
       x = slice(x, stretch.axis, 0, 0);
       continue;
     }
+    require_table(stretch.to, "positions");
     std::vector<double> sources(stretch.to);
     std::vector<int64_t> beyond;
     for (int64_t i = 0; i < stretch.to; ++i) {
