@@ -10,7 +10,6 @@
 namespace gradc {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kLongestLine = 100;
 
 // Equal, whatever the order of their members.

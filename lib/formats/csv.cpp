@@ -14,10 +14,17 @@
 namespace gradc {
 namespace {
 
-constexpr int64_t kMaxCells = int64_t{1} << 27;
+constexpr size_t kMostHeadingCells = size_t{1} << 24;  // A file with more is text throughout.
 constexpr std::array<std::string_view, 9> kMissing = {"NA", "N/A", "n/a", "NULL", "null", "None", "?", "-", "<NA>"};
 
 bool is_number(std::string_view cell) { return parse_csv_number(cell).has_value(); }
+// "1.234", and not "0.123" or "1234.567".
+bool may_be_thousands(std::string_view cell) {
+  cell.remove_prefix(std::min(cell.find_first_of("0123456789."), cell.size()));
+  const size_t point = cell.find_first_not_of("0123456789");
+  return point >= 1 && point <= 3 && cell[0] != '0' && cell.size() == point + 4 &&
+         cell.find_first_not_of("0123456789", point + 1) == std::string_view::npos;
+}
 bool is_missing(std::string_view cell) {
   return cell.starts_with('#') || std::find(kMissing.begin(), kMissing.end(), cell) != kMissing.end();
 }
@@ -45,17 +52,33 @@ struct Columns {
   fail_cell(record.line, cell - record.cells.begin(), *cell);
 }
 
+// One column's "", which among the titles is a blank row.
+bool is_empty_cell(const CsvRecord& record) { return record.cells.size() == 1 && record.cells[0].empty(); }
+
 bool is_all_numbers(const CsvRecord& record) {
   return std::all_of(record.cells.begin(), record.cells.end(),
                      [](auto cell) { return cell.empty() || is_number(cell); });
 }
 
+// Where the first digit stands that is not the end of a name, as those of "x1" and "col_2" are.
+size_t find_bare_digit(std::string_view cell) {
+  constexpr std::string_view kFullWidthDigits = "０１２３４５６７８９";
+  for (size_t i = 0; i < 10; ++i) {
+    if (cell.starts_with(kFullWidthDigits.substr(3 * i, 3))) return 0;
+  }
+  const size_t digit = cell.find_first_of("0123456789");
+  if (digit == 0 || digit == std::string_view::npos) return digit;
+  return std::string_view(" $(+-.<=>~").find(cell[digit - 1]) != std::string_view::npos ? digit
+                                                                                        : std::string_view::npos;
+}
+
 // Whether a row with text in it could be data with a slip, rather than a title or a header.
 bool may_be_data(const CsvRecord& record, size_t data_columns) {
   const std::vector<std::string_view>& cells = record.cells;
-  if (std::all_of(cells.begin(), cells.end(), is_missing) || is_number(cells[0])) return true;
+  if (is_empty_cell(record) || std::all_of(cells.begin(), cells.end(), is_missing) || is_number(cells[0])) return true;
   if (data_columns == 1 && cells.size() == 1) {
-    return cells[0].find_first_of("0123456789") == cells[0].find_first_not_of("+-.") &&
+    const size_t digit = find_bare_digit(cells[0]);
+    return digit != std::string_view::npos && digit == cells[0].find_first_not_of("$(+-.<=>~") &&
            cells[0].find(' ') == std::string_view::npos;
   }
   return Columns(record).count() >= data_columns && std::any_of(cells.begin(), cells.end(), is_number);
@@ -75,8 +98,7 @@ class TableParser {
     do {
       check_width(first_row, columns);
       if (has_row_numbers_) check_row_number(rows);
-      if (++rows * std::ssize(first_row.cells) > kMaxCells)
-        fail("it is past the limit of {} cells: save it as .npy", kMaxCells);
+      ++rows;
     } while (reader_.next(record_));
     if (has_row_numbers_) ++columns.first;
 
@@ -113,11 +135,17 @@ class TableParser {
   void skip_to_numbers() {
     std::optional<CsvRecord> first_mixed;  // Of the rows with both numbers and text since the last with only text.
     std::optional<CsvRecord> last;
-    while (reader_.next(record_)) {
-      if (is_all_numbers(record_)) {
+    bool last_follows_text = false;
+    for (size_t passed = 0; passed <= kMostHeadingCells && reader_.next(record_); passed += record_.cells.size()) {
+      if (is_all_numbers(record_) && !is_empty_cell(record_)) {
         const size_t width = Columns(record_).count();
         for (const auto& row : {first_mixed, last}) {
           if (row && may_be_data(*row, width)) fail_first_text(*row);
+        }
+        // In one column, "about 3" between a heading and the numbers is one of them.
+        if (last_follows_text && record_.cells.size() == 1 &&
+            find_bare_digit(last->cells[0]) != std::string_view::npos && last->line + 1 == record_.line) {
+          fail_first_text(*last);
         }
         if (last && last->cells.size() == record_.cells.size() && Columns(*last).count() + 1 >= width) header_ = last;
         may_be_one_column_ = last && last->cells.size() == 1;
@@ -129,6 +157,7 @@ class TableParser {
       if (first_mixed && is_number(first_mixed->cells[0]) && is_number(record_.cells[0])) fail_first_text(*first_mixed);
       if (!is_mixed) first_mixed.reset();
       if (is_mixed && !first_mixed) first_mixed = record_;
+      last_follows_text = last && last->line + 1 == record_.line && !is_empty_cell(*last);
       last = record_;
     }
     if (first_mixed) fail_first_text(*first_mixed);
@@ -175,6 +204,7 @@ class TableParser {
     may_be_one_column_ |= !header_ && column == 1 && cell.size() > 1 && cell[0] == '0';
     has_huge_value_ |= std::fabs(number->value.real) >= 0x1p53;
     if (number->decimal_mark != 0) {
+      has_sure_point_ |= delimiter_ != ';' || (number->decimal_mark == '.' && !may_be_thousands(cell));
       auto& first = number->decimal_mark == '.' ? point_ : number->may_be_grouped ? doubtful_comma_ : comma_;
       if (!first) first = Sighting{record_.line, column, cell};
     }
@@ -185,6 +215,13 @@ class TableParser {
     if (const auto& comma = comma_ ? comma_ : doubtful_comma_; comma && point_) {
       fail("the decimal mark is ambiguous between {} and {}: save it with one mark and no thousands separators",
            point_->text(), comma->text());
+    }
+    // Semicolons come from the countries that write thousands with a point.
+    if (point_ && !has_sure_point_ && record_.cells.size() > 1) {
+      fail(
+          "{} is ambiguous between semicolons, since its point may mark decimals or thousands: save it with commas "
+          "between the cells, or with no thousands separators",
+          point_->text());
     }
     if (doubtful_comma_ && !comma_ && (delimiter_ != ';' || record_.cells.size() == 1)) {
       fail(
@@ -203,7 +240,8 @@ class TableParser {
   bool all_integers_ = true;
   bool has_huge_value_ = false;
   bool may_be_one_column_ = false;  // There is a single heading, or a row such as "1,05".
-  std::optional<Sighting> point_;   // The first cell with each kind of decimal mark.
+  bool has_sure_point_ = false;
+  std::optional<Sighting> point_;  // The first cell with each kind of decimal mark.
   std::optional<Sighting> comma_;
   std::optional<Sighting> doubtful_comma_;
 };

@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr int kLinesSampled = 200;
+constexpr int64_t kMaxCells = int64_t{1} << 27;
 constexpr size_t kMaxColumns = size_t{1} << 24;
 constexpr std::string_view kDelimiters = ";\t|, ";  // A later one may also stand inside the cells of an earlier one.
 constexpr std::string_view kMinusSign = "\u2212";
@@ -34,6 +35,15 @@ std::string_view trim(std::string_view text) {
     }
   }
   return text;
+}
+
+// A spreadsheet's, in any language: #N/A, #DIV/0!, #NAME?, #WERT!. They are cells, though they start as a comment does.
+bool starts_with_error_value(std::string_view text) {
+  constexpr std::array<std::string_view, 5> kNotAvailable = {"#N/A", "#N/B", "#N/D", "#NV", "#Н/Д"};
+  const std::string_view word = text.substr(0, text.find_first_of(";\t|, \r\n"));
+  if (std::ranges::count(kNotAvailable, word) > 0) return true;
+  const auto is_lower = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  return word.size() > 3 && (word.ends_with('!') || word.ends_with('?')) && std::ranges::none_of(word, is_lower);
 }
 
 // The rank in kDelimiters of the first that stands outside quotes, or kNone.
@@ -122,7 +132,10 @@ std::optional<CsvNumber> parse_local(std::string_view text) {
 
 bool CsvReader::next(CsvRecord& record) {
   while (!rest_.empty()) {
-    if (read_line(record)) return true;
+    const bool has_cells = read_line(record);
+    cells_ += std::ssize(record.cells);
+    if (cells_ > kMaxCells) fail("it is past the limit of {} cells: save it as .npy", kMaxCells);
+    if (has_cells) return true;
   }
   return false;
 }
@@ -132,10 +145,7 @@ bool CsvReader::read_line(CsvRecord& record) {
   record.line = line_;
   record.cells.clear();
   skip_blanks();
-  // A spreadsheet's error values, such as #N/A, are cells.
-  const bool is_cell = rest_.starts_with("#N/A") || rest_.starts_with("#DIV/0") || rest_.starts_with("#VALUE!") ||
-                       rest_.starts_with("#NUM!") || rest_.starts_with("#REF!") || rest_.starts_with("#NAME?");
-  if ((rest_.starts_with('#') && !is_cell) || rest_.starts_with("sep=")) {
+  if ((rest_.starts_with('#') && !starts_with_error_value(rest_)) || rest_.starts_with("sep=")) {
     rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
   }
   const bool starts_quoted = rest_.starts_with('"');

@@ -20,7 +20,7 @@ class CsvReader {
  public:
   CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
-  bool next(CsvRecord& record);
+  bool next(CsvRecord& record);  // Fails past the limit on cells.
 
  private:
   bool read_line(CsvRecord& record);
@@ -32,6 +32,7 @@ class CsvReader {
   std::string_view rest_;
   char delimiter_;
   int64_t line_ = 1;
+  int64_t cells_ = 0;  // Those of skipped rows too, since they also take time.
 };
 
 // The delimiter that the first rows use, or that a "sep=" line names.

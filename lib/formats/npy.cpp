@@ -19,9 +19,21 @@ std::string type_code(DType dtype) {
   return fmt::format("{}{}", kind, size_of(dtype));
 }
 
+// The format allows whatever numpy.dtype() takes. These are its spellings whose size is the same everywhere.
+std::string_view usual_code(std::string_view code) {
+  constexpr std::string_view kSpellings[][3] = {{"b1", "?", "bool"},    {"i1", "b", "int8"},    {"u1", "B", "uint8"},
+                                                {"i2", "h", "int16"},   {"u2", "H", "uint16"},  {"i4", "i", "int32"},
+                                                {"u4", "I", "uint32"},  {"i8", "q", "int64"},   {"u8", "Q", "uint64"},
+                                                {"f2", "e", "float16"}, {"f4", "f", "float32"}, {"f8", "d", "float64"}};
+  for (const auto& [usual, letter, name] : kSpellings) {
+    if (code == letter || code == name) return usual;
+  }
+  return code;
+}
+
 void read_type(std::string_view descr, ArrayLayout& layout) {
   layout.big_endian = descr.starts_with('>');
-  std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  std::string_view code = usual_code(descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0));
   layout.is_u64 = code == "u8";
   if (layout.is_u64) code = "i8";
   for (const DType dtype : all_dtypes()) {
@@ -63,7 +75,10 @@ class HeaderParser {
       if (!layout.column_major) expect("False");
     } else if (key == "shape") {
       expect("(");
-      sequence(")", [&] { layout.shape.push_back(integer()); });
+      sequence(")", [&] {
+        if (layout.shape.size() == kMaxRank) fail("its rank is past the limit of {}", kMaxRank);
+        layout.shape.push_back(integer());
+      });
     } else {
       fail("the .npy header has the unknown key {}", in_quotes(key));
     }
@@ -124,7 +139,12 @@ Tensor decode_npy(const FileBytes& bytes) {
   if (major < 1 || major > 3 || minor != 0)
     fail(".npy version {}.{} is unknown: 1.0 to 3.0 are supported", major, minor);
   const ArrayLayout layout = HeaderParser(reader.take(reader.little_endian(major == 1 ? 2 : 4)).text()).parse();
-  return decode_array(reader.rest(), layout);
+  const FileBytes data = reader.rest();
+  const size_t size = element_count(layout.shape) * size_of(layout.dtype);
+  if (size < data.size && data.text().substr(size).starts_with(kNpyMagic)) {
+    fail("it holds several arrays, saved one after another: put them in a .npz, or each in its own file");
+  }
+  return decode_array(data, layout);
 }
 
 NpyFile encode_npy(const Tensor& tensor) {

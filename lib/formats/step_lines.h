@@ -13,12 +13,14 @@ class StepLines {
   explicit StepLines(const std::string& path);  // "-" for standard input.
 
   bool next();  // False at the end.
-  Json json() const { return parse_json(line_); }
+  Json json() const;
   std::string place() const;                                       // "steps.jsonl: line 3"
   const std::filesystem::path& folder() const { return folder_; }  // The base of relative paths.
 
  private:
+  int next_byte();
   bool read_line();
+  void decode_rest_of_input();
 
   std::string name_;
   std::filesystem::path folder_;
@@ -26,6 +28,7 @@ class StepLines {
   std::string text_;
   size_t position_ = 0;
   std::string line_;
+  bool after_return_ = false;
   int64_t number_ = 0;
 };
 

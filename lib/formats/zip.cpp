@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 #include <utility>
 
 #include "formats/bytes.h"
@@ -26,7 +27,7 @@ constexpr size_t kLocalHeaderSize = 30;
 constexpr size_t kLongestText = 0xffff;     // Of a name or a comment.
 constexpr uint64_t kSeeZip64 = 0xffffffff;  // Stands for a value that is in the 64-bit field.
 constexpr uint64_t kZip64Field = 1;
-constexpr uint64_t kPaddingField = 0xa220;
+constexpr uint64_t kAlignmentField = 0xa11e;
 constexpr uint64_t kZip64Version = 45;
 constexpr uint64_t kStored = 0;
 constexpr uint64_t kDeflated = 8;
@@ -41,27 +42,35 @@ void expect_record(ByteReader& reader, std::string_view signature) {
 }
 
 struct Directory {
-  uint64_t count;
+  uint64_t size;
   uint64_t offset;
 };
 
+// The last record's comment may hold anything, its signature too. The true one's comment ends the file, unless the
+// file was padded.
+size_t find_end_record(const FileBytes& archive) {
+  std::optional<size_t> padded;
+  for (size_t comment = 0; comment <= kLongestText && kEndSize + comment <= archive.size; ++comment) {
+    const size_t start = archive.size - kEndSize - comment;
+    if (!archive.text().substr(start).starts_with(kEnd)) continue;
+    const uint64_t stated = ByteReader(archive, start + kEndSize - 2).little_endian(2);
+    if (stated == comment) return start;
+    if (stated < comment && !padded) padded = start;
+  }
+  if (!padded) fail("the archive has no directory at its end: it is cut short, or not a .npz file");
+  return *padded;
+}
+
 Directory find_directory(const FileBytes& archive) {
-  const size_t tail = archive.size - std::min(archive.size, kEndSize + kLongestText);
-  const size_t found = archive.size < kEndSize
-                           ? std::string_view::npos
-                           : archive.text().substr(tail).rfind(kEnd, archive.size - tail - kEndSize);
-  if (found == std::string_view::npos)
-    fail("the archive has no directory at its end: it is cut short, or not a .npz file");
-  const size_t end = tail + found;
+  const size_t end = find_end_record(archive);
   if (end < kLocatorSize || !archive.text().substr(end - kLocatorSize).starts_with(kEnd64Locator)) {
-    return {ByteReader(archive, end + 10).little_endian(2), ByteReader(archive, end + 16).little_endian(4)};
+    return {ByteReader(archive, end + 12).little_endian(4), ByteReader(archive, end + 16).little_endian(4)};
   }
   ByteReader reader(archive, ByteReader(archive, end - kLocatorSize + 8).little_endian(8));
   expect_record(reader, kEnd64);
-  reader.skip(28);  // Its size, versions, disk numbers and the count on this disk.
-  const uint64_t count = reader.little_endian(8);
-  reader.skip(8);  // The directory's size.
-  return {count, reader.little_endian(8)};
+  reader.skip(36);  // Its size, versions, disk numbers and counts.
+  const uint64_t size = reader.little_endian(8);
+  return {size, reader.little_endian(8)};
 }
 
 void read_zip64_sizes(ByteReader extra, ZipEntry& entry) {
@@ -111,9 +120,9 @@ std::string shared_fields(const ZipEntry& entry, size_t extra_size) {
 
 std::string local_header(const ZipEntry& entry) {
   std::string extra = fields({{kZip64Field, 2}, {16, 2}, {entry.size, 8}, {entry.size, 8}});
-  const auto unpadded = static_cast<int64_t>(entry.offset + kLocalHeaderSize + entry.name.size() + extra.size() + 4);
+  const auto unpadded = static_cast<int64_t>(entry.offset + kLocalHeaderSize + entry.name.size() + extra.size() + 6);
   const size_t padding = round_up(unpadded, kAlignment) - unpadded;
-  extra += fields({{kPaddingField, 2}, {padding, 2}}) + std::string(padding, '\0');
+  extra += fields({{kAlignmentField, 2}, {2 + padding, 2}, {kAlignment, 2}}) + std::string(padding, '\0');
   return std::string(kLocalHeader) + shared_fields(entry, extra.size()) + entry.name + extra;
 }
 
@@ -141,11 +150,12 @@ bool looks_like_zip(std::string_view bytes) { return bytes.starts_with(kLocalHea
 
 std::vector<ZipEntry> list_zip(const FileBytes& archive) {
   const Directory directory = find_directory(archive);
-  ByteReader reader(archive, directory.offset);
+  // By its size and not its count of entries, which some writers let wrap at 65,536.
+  ByteReader reader(ByteReader(archive, directory.offset).take(directory.size));
   std::vector<ZipEntry> entries;
   uint64_t unclaimed = archive.size;
   uint64_t allowance = kMaxInflated;
-  while (entries.size() < directory.count) {
+  while (reader.remaining() > 0) {
     const ZipEntry& entry = entries.emplace_back(read_entry(reader));
     // Members that overlapped could multiply a small file without bound.
     if (entry.stored_size > unclaimed) fail("the archive is damaged: its members claim more bytes than it has");
@@ -169,7 +179,10 @@ FileBytes extract_zip(const FileBytes& archive, const ZipEntry& entry) {
   expect_record(reader, kLocalHeader);
   reader.skip(kLocalHeaderSize - 8);
   const uint64_t name_size = reader.little_endian(2);
-  reader.skip(name_size + reader.little_endian(2));
+  const uint64_t extra_size = reader.little_endian(2);
+  if (reader.take(name_size).text() != entry.name)
+    fail("the archive is damaged: its directory points to another member");
+  reader.skip(extra_size);
   FileBytes bytes = reader.take(entry.stored_size);
   if (entry.method == kDeflated) bytes = inflate_exactly(bytes, entry.size);
   if (bytes.size != entry.size || checksum({bytes.data.get(), bytes.size}) != entry.crc) {

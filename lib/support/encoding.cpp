@@ -9,8 +9,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
 struct Encoding {
   size_t unit = 1;
   bool big_endian = false;
@@ -65,6 +63,8 @@ std::string transcode(std::string_view bytes, Encoding encoding) {
 }
 
 }  // namespace
+
+bool is_wide_text(std::string_view bytes) { return detect(bytes).unit > 1; }
 
 std::string to_utf8(std::string_view bytes) {
   const Encoding encoding = detect(bytes);

@@ -6,6 +6,11 @@
 
 namespace gradc {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// Whether text that starts with these bytes, two or more, is UTF-16 or UTF-32.
+bool is_wide_text(std::string_view bytes);
+
 // UTF-8 with no byte-order mark, from UTF-8, UTF-16 or UTF-32 with or without one. Fails on broken UTF-16 or UTF-32.
 std::string to_utf8(std::string_view bytes);
 

@@ -38,6 +38,9 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return current[b.size()];
 }
 
+// Those of U+0300 to U+033F, with which macOS writes é as e and an accent.
+bool has_combining_marks(std::string_view text) { return text.find('\xcc') != std::string_view::npos; }
+
 // Code points, less colour sequences.
 size_t display_width(std::string_view text) {
   size_t width = 0;
@@ -87,7 +90,10 @@ std::string suggestion(std::string_view word, const std::vector<std::string_view
       nearest = candidate;
     }
   }
-  return nearest.empty() ? "" : fmt::format(" (did you mean {}?)", in_quotes(nearest));
+  if (nearest.empty()) return "";
+  const bool may_look_alike = has_combining_marks(word) != has_combining_marks(nearest);
+  return fmt::format(" (did you mean {}?{})", in_quotes(nearest),
+                     may_look_alike ? " Only one of the two has its accents as separate characters" : "");
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {

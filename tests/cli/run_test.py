@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import struct
 import subprocess
 
@@ -65,6 +66,22 @@ class Run(CommandTest):
             run.stdin.close()
             self.assertEqual(run.wait(), 2)
 
+    def test_steps_read_the_same_however_they_were_saved(self):
+        lines = ["# note", '{"set": {"x": [[2, 0, 0]]}}', "/* note */", "", '{"set": {"x": [[4, 0, 0]]}}']
+        for encoding, ending in (("utf-8-sig", "\r\n"), ("utf-8", "\r"), ("utf-16", "\r\n"), ("utf-32-be", "\n")):
+            (self.folder / "steps").write_bytes(ending.join([*lines, "{oops"]).encode(encoding))
+            for path in ("steps", "-"):
+                with self.subTest(encoding=encoding, path=path), open(self.folder / "steps") as saved:
+                    flags = ("--device", "cpu", "--json", "--steps", path)
+                    printed = self.gradc("run", REGRESSION, *flags, stdin=saved, status=2).stdout
+                    *results, failure = map(json.loads, printed.splitlines())
+                    self.assertEqual([result["outputs"]["y"]["data"] for result in results], [[1], [2]])
+                    self.assertIn("line 6: column 2", failure["error"])
+
+    def test_steps_in_a_list_are_refused_with_the_right_form(self):
+        done = self.gradc("run", REGRESSION, "--device", "cpu", "--steps", "-", input="[\n{}\n]", status=2)
+        self.assertIn("line 1: a step is a JSON object on one line", done.stderr)
+
     def test_bad_usage_is_status_2_with_the_cause(self):
         for flags, cause in {
             "--device cuda": "unknown device 'cuda'",
@@ -92,6 +109,27 @@ class Run(CommandTest):
         os.close(reader)
         self.gradc("run", REGRESSION, "--device", "cpu", "--steps", "-", input="{}\n{}\n", stdout=writer, status=3)
         os.close(writer)
+
+    def test_a_full_disk_is_status_3_and_leaves_the_old_files(self):
+        def fill_disk():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
+
+        def files():
+            return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
+        outs = [("run", "g.json", "--out", out) for out in ("y.npy", "y.npz", "y.safetensors", "folder")]
+        for size in (2, 5000):  # A small golden is in the graph file, and a large one beside it.
+            for command in [*outs, ("test", "g.json", "--update")]:
+                with self.subTest(size=size, command=command):
+                    self.write("g.json", {"inputs": {"y": {"shape": [size], "data": 1}}, "outputs": ["y"]})
+                    self.gradc(*command, "--device", "cpu")
+                    graph = json.loads((self.folder / "g.json").read_text())
+                    self.write("g.json", graph | {"inputs": {"y": {"shape": [size], "data": 2}}})
+                    before = files()
+                    done = self.gradc(*command, "--device", "cpu", status=3, preexec_fn=fill_disk)
+                    self.assertIn("cannot write", done.stdout + done.stderr)
+                    self.assertEqual(files(), before)
+        self.assertIn("No space", self.gradc("run", REGRESSION, "--device=cpu", "--profile=/dev/full", status=3).stderr)
 
     def test_text_is_summarised_and_coloured_only_on_a_terminal(self):
         graph = self.write(

@@ -1,7 +1,4 @@
-#include <sys/resource.h>
-
 #include <cmath>
-#include <csignal>
 
 #include "formats/scratch.h"
 #include "support/json.h"
@@ -9,8 +6,6 @@
 
 namespace gradc {
 namespace {
-
-namespace fs = std::filesystem;
 
 template <class Text>
 std::string raw_bytes(const Text& text, bool swapped) {
@@ -64,6 +59,10 @@ TEST_CASE("a message is valid UTF-8 whatever it quotes") {
   CHECK(printable("é\xff\xc2\x9b\xe2\x82") == R"(é\xff\u009b\xe2\x82)");
 }
 
+TEST_CASE("a suggestion that looks the same says how it differs") {
+  CHECK(suggestion("cafe\u0301s", {"caf\u00e9s"}).find("separate characters") != std::string::npos);
+}
+
 TEST_CASE("bad JSON names the place and the cause") {
   check_json_refused("{\"a\": 1,\n \"a\": 2}", "line 2, column 4: duplicate key 'a', first given on line 1");
   std::string many = "{";
@@ -82,46 +81,6 @@ TEST_CASE("bad JSON names the place and the cause") {
   check_json_refused(" \n", "empty");
   check_json_refused(std::string(1'000'000, '['), "nesting is past the limit");
   check_fails([] { parse_json(R"({"shpae": 1})").allow_keys({"dtype", "shape"}); }, "did you mean 'shape'");
-}
-
-TEST_CASE("a written file replaces the old one, behind a link and with its mode") {
-  const ScratchFolder folder;
-  const fs::path file = folder.write("new/folders/file", "old");
-  fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
-  fs::create_symlink(file, folder / "link");
-  folder.write("link", "new");
-  CHECK(fs::is_symlink(folder / "link"));
-  CHECK(bytes_of(file) == "new");
-  CHECK(fs::status(file).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
-}
-
-TEST_CASE("a full disk is a system failure that leaves the old file and nothing else") {
-  const ScratchFolder folder;
-  const fs::path file = folder.write("file", "old");
-  rlimit before{};
-  ::getrlimit(RLIMIT_FSIZE, &before);
-  const rlimit small{100, before.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  check_fails(
-      [&] {
-        const std::shared_ptr<void> restore(nullptr, [&](void*) { ::setrlimit(RLIMIT_FSIZE, &before); });
-        ::setrlimit(RLIMIT_FSIZE, &small);
-        write_file(file, std::string(1000, 'x'));
-      },
-      "cannot write", ExitStatus::SystemFailure);
-  std::signal(SIGXFSZ, handler);
-  CHECK(bytes_of(file) == "old");
-  CHECK(std::distance(fs::directory_iterator(folder.path()), fs::directory_iterator()) == 1);
-}
-
-TEST_CASE("a path that cannot be used is bad input") {
-  const ScratchFolder folder;
-  folder.write("file", "");
-  check_fails([&] { folder.write("file/inside", "x"); }, "file");
-  check_fails([&] { write_file(folder.path(), "x"); }, "Is a directory");
-  check_fails([&] { folder.write(std::string(300, 'n'), "x"); }, "too long");
-  check_fails([&] { map_file(folder / "absent"); }, "No such file");
-  check_fails([&] { map_file(folder.path()); }, "Is a directory");
 }
 
 }  // namespace

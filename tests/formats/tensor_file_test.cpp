@@ -108,6 +108,8 @@ TEST_CASE("binary files read in every layout") {
   check_reads(npy("'|u1'", "(2L, 3L)", "\1\4\2\5\3\6", true), "u8[2, 3]", {1, 2, 3, 4, 5, 6});
   check_reads(npy("'>f2'", "(2,)", "\x3c\0\xc1\0"s), "f16[2]", {1, -2.5});
   check_reads(npy("'<u8'", "()", little(7, 8)), "i64[]", {7});
+  check_reads(npy("'int16'", "()", little(7, 2)), "i16[]", {7});
+  check_reads(npy("'>f'", "()", "\x40\x20\0\0"s), "f32[]", {2.5});
   CHECK(read(npy("'|b1'", "(1,)", "\xff")).bytes()[0] == std::byte{1});
   const std::string small = npy("'|i1'", "(2,)", "\1\xfe");
   check_reads(zip("x.npy", small, small.size()), "i8[2]", {1, -2});
@@ -129,7 +131,9 @@ TEST_CASE("lying and foreign files are refused with the cause") {
   check_file_refused(npy("'<f4'", "(-1,)", ""), "negative");
   check_file_refused(npy("'<u8'", "()", little(UINT64_MAX, 8)), "i64 cannot hold");
   check_file_refused(npy("'<f4'", "()", "abcd", false, 4), "version 4.0");
+  check_file_refused(npy("'|u1'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)", "a"), "rank is past the limit");
   const std::string small = npy("'|u1'", "(1,)", "\1");
+  check_file_refused(small + small, "several arrays");
   check_file_refused(zip("x.npy", small, 10), "more than its stated");
   check_file_refused(zip("x.npy", small, 1'000'000'000), "less than its stated");
   check_file_refused(zip("x.npy", small, 4'000'000'000), "past the limit");
@@ -147,6 +151,29 @@ TEST_CASE("lying and foreign files are refused with the cause") {
       "ELF\2\1\1",
       "format is unknown");
   check_file_refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull", "a.npy");
+}
+
+TEST_CASE("an archive's directory is found behind any comment, and read whole") {
+  const std::string array = npy("'|u1'", "(1,)", "\7");
+  const std::string archive = zip("x.npy", array, array.size());
+  const std::string comment = "PK\5\6" + std::string(30, '\0');
+  check_reads(archive.substr(0, archive.size() - 2) + little(comment.size(), 2) + comment, "u8[1]", {7});
+  check_reads(archive + std::string(100, '\0'), "u8[1]", {7});
+  check_reads(std::string(archive).replace(archive.size() - 14, 4, little(0, 4)), "u8[1]", {7});  // A wrapped count.
+  check_file_refused(std::string(archive).replace(30, 1, "y"), "points to another member");
+}
+
+TEST_CASE("a written archive aligns each member with the extra field that APPNOTE 4.6.11 gives") {
+  const ScratchFolder folder;
+  for (size_t length = 1; length <= 64; ++length) {
+    write_tensors(folder / "a.npz", {{std::string(length, 'x'), Tensor(DType::F32, {1})}});
+    const std::string archive = bytes_of(folder / "a.npz");
+    const size_t field = 30 + length + 4 + 20;  // After the header, the name and the 64-bit sizes.
+    const size_t data = archive.find("\x93NUMPY");
+    CHECK(data % 64 == 0);
+    CHECK(archive.substr(field, 6) == little(0xa11e, 2) + little(data - field - 4, 2) + little(64, 2));
+    std::filesystem::remove(folder / "a.npz");
+  }
 }
 
 TEST_CASE("a file cut at any byte is refused, and a damaged archive fails its checksum") {
@@ -180,6 +207,9 @@ TEST_CASE("a CSV reads the same however it was saved") {
       "f64[1, 2]", {1, 2});
   check_reads(gzip("my label\nTRUE\nfalse\n-inf\n"), "f64[3, 1]", {1, 0, -INFINITY});
   check_reads("1,234;2\n", "f64[1, 2]", {1.234, 2});
+  check_reads("1.234;2\n0.125;3\n", "f64[2, 2]", {1.234, 2, 0.125, 3});
+  for (const char* titles : {"Report\n\"\"\nprice\n", "Report\nx1\n", "Report\n\nSales 2024\n", "#TODO\n# Really?\n"})
+    check_reads(titles + "1.234\n"s, "f64[1, 1]", {1.234});
   CHECK(read("9007199254740993,1").integers() == std::vector<int64_t>{9007199254740993, 1});
 }
 
@@ -193,6 +223,11 @@ TEST_CASE("a CSV never loses a row or invents a value") {
   check_file_refused("a,b\nl,2\n4,5\n", "row 2, column 1: 'l' is not a number");
   check_file_refused("NA\n1\n", "row 1, column 1: 'NA'");
   check_file_refused("1\n#N/A\n", "row 2, column 1: '#N/A'");
+  for (const std::string error : {"#SPILL!", "#WERT!", "#NV", "#DIV/0!"})
+    check_file_refused("1;2\n" + error + ";4\n", "row 2, column 1: '" + error);
+  for (const std::string slip : {"price\nabout 1.5", "price\n１．５", "\n$1.5", "price\n\"\""})
+    check_file_refused(slip + "\n2\n", "row 2, column 1");
+  check_file_refused("1;2.000\n3;12.345\n", "'2.000' in row 1, column 2 is ambiguous");
   check_file_refused("a,kind\n1,iris\n2,rose\n", "row 2, column 2: 'iris'");
   check_file_refused("1,2\n3,4\ntotal\n", "row 3, column 1: 'total'");
   check_file_refused("1;2\n3\n", "row 2 has 1 column, but row 1 has 2");
