@@ -6,7 +6,9 @@ ending in `NAME.ext`: is first saved under that name.
 
 import os
 import re
+import shutil
 import subprocess
+import unittest
 from pathlib import Path
 
 from harness import GRADC, ROOT, CommandTest
@@ -14,10 +16,16 @@ from harness import GRADC, ROOT, CommandTest
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w.-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
+ENVIRONMENT = os.environ | {"PATH": f"{Path(GRADC).parent}:{os.environ['PATH']}"}
+
+
+def has_r():
+    probe = ["Rscript", "-e", "library(jsonlite); library(processx)"]
+    return shutil.which("Rscript") and subprocess.run(probe, capture_output=True).returncode == 0
+
 
 class Manual(CommandTest):
     def test_commands(self):
-        environment = os.environ | {"PATH": f"{Path(GRADC).parent}:{os.environ['PATH']}"}
         commands = 0
         for page in PAGES:
             folder = self.folder / page.stem
@@ -32,10 +40,23 @@ class Manual(CommandTest):
                     status = re.search(r"# exits (\d)$", command)
                     with self.subTest(page=page.name, command=command):
                         done = subprocess.run(
-                            ["bash", "-c", command], cwd=folder, env=environment, capture_output=True, text=True
+                            ["bash", "-c", command], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
                         )
                         self.assertEqual(done.returncode, int(status[1]) if status else 0, done.stdout + done.stderr)
         self.assertGreater(commands, 5)
+
+    @unittest.skipUnless(has_r(), "needs R with jsonlite and processx")
+    def test_the_r_example_prints_what_the_python_one_does(self):
+        (self.folder / "graphs").symlink_to(ROOT / "graphs")
+        sources = {name: body for name, _, body in BLOCK.findall((ROOT / "docs/steps.md").read_text())}
+        losses = []
+        for program, name in (("python3", "drive.py"), ("Rscript", "drive.R")):
+            self.write(name, sources[name])
+            printed = subprocess.check_output([program, name], cwd=self.folder, env=ENVIRONMENT, text=True)
+            losses.append([float(number) for number in re.findall(r"\d+\.\d+", printed)])
+        self.assertEqual(len(losses[0]), 3)
+        for in_python, in_r in zip(*losses, strict=True):
+            self.assertAlmostEqual(in_python, in_r, places=5)
 
     def test_links(self):
         for page in PAGES:
