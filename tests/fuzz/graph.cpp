@@ -1,13 +1,12 @@
 #include <algorithm>
+#include <functional>
 
+#include "elaborate.h"
 #include "formats/graph_file.h"
-#include "formats/realize.h"
-#include "harness.h"
+#include "mutation.h"
 
 namespace gradc {
 namespace {
-
-constexpr int64_t kLargestRealized = 1 << 12;
 
 // Such a graph could open any file on the machine.
 bool names_a_file(const Json& json) {
@@ -22,7 +21,7 @@ void realize_small_tensors(const Model& model) {
   for (const TensorDecl& tensor : model.tensors) {
     allow_bad_input([&] {
       if (fills_any_shape(tensor.source) &&
-          element_count(resolve_extents(tensor.shape, binder.dims)) > kLargestRealized)
+          element_count(resolve_extents(tensor.shape, binder.dims)) > kLargestComputed)
         return;
       realize({.source = tensor.source}, tensor, binder, 0);
     });
@@ -39,10 +38,15 @@ void fuzz_graph(std::string_view text) {
   realize_small_tensors(*model);
   const Model again = parse_model(parse_json(format_model(*model, "")), "written.json");
   ensure(again.symbols.size() == model->symbols.size(), "a written graph reads back");
+  elaborate_with_gradients(*model, text.size() % 2 == 0);
 }
 
 }  // namespace
 }  // namespace gradc
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  return gradc::mutate(data, size, most, seed, std::mem_fn(&gradc::Mutator::json));
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gradc::fuzz_graph({reinterpret_cast<const char*>(data), size});

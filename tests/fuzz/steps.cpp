@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "formats/graph_file.h"
-#include "harness.h"
+#include "mutation.h"
 #include "runtime/session.h"
 
 namespace gradc {
@@ -40,8 +40,19 @@ void fuzz_steps(std::string_view text) {
   }
 }
 
+std::string with_a_line_changed(Mutator& mutator, std::string text) {
+  if (text.empty() || mutator.below(8) == 0) return Mutator::bytes(text);
+  const size_t start = text.rfind('\n', mutator.below(text.size())) + 1;
+  const std::string line = text.substr(start, text.find('\n', start) - start);
+  return mutator.below(8) == 0 ? text + '\n' + line : text.replace(start, line.size(), mutator.json(line));
+}
+
 }  // namespace
 }  // namespace gradc
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  return gradc::mutate(data, size, most, seed, gradc::with_a_line_changed);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gradc::fuzz_steps({reinterpret_cast<const char*>(data), size});
