@@ -7,6 +7,7 @@
 
 #include "check/estimate_attention.h"
 #include "graph/evaluate.h"
+#include "reference/parallel.h"
 #include "reference/scalar.h"
 
 namespace gradc {
@@ -89,24 +90,20 @@ double reach(Function function, Interval a, Interval b, Number result) {
 
 // A stored tensor is exact, but for the subnormals that a device may read as zero.
 Estimate of_stored(Array value) {
-  const bool flushes = is_float(value.dtype()) && value.dtype() != DType::F16;
-  const double tiny = flushes ? precision_of(value.dtype()).tiny : 0;
-  Array bound;
-  for (int64_t i = 0; flushes && i < value.size(); ++i) {
+  if (!is_float(value.dtype()) || value.dtype() == DType::F16) return {std::move(value)};
+  const auto flushed = [&, tiny = precision_of(value.dtype()).tiny](int64_t i) {
     const double size = std::abs(value[i].real);
-    if (!(size > 0 && size < tiny)) continue;
-    if (bound.size() == 0) bound = Array(DType::F64, value.shape());
-    bound[i].real = size;
-  }
-  return {std::move(value), std::move(bound)};
+    return size < tiny ? size : 0;
+  };
+  std::atomic<bool> any = false;
+  reference::for_ranges(value.size(), 1, [&](int64_t first, int64_t end) {
+    while (first < end && flushed(first) == 0) ++first;
+    if (first < end) any = true;
+  });
+  return {value, any ? generate(value.shape(), flushed) : Array()};
 }
 
 Array bound_or_zeros(const Estimate& x) { return x.is_exact() ? Array(DType::F64, x.value.shape()) : x.bound; }
-
-// The largest that each element's absolute value can be.
-Array magnitudes(const Estimate& x) {
-  return generate(x.value.shape(), [&](int64_t i) { return std::abs(x.value[i].real) + x.bound_at(i); });
-}
 
 // Finds the bound of one node, whose value is known.
 struct Bounder {
@@ -312,6 +309,10 @@ struct Bounder {
 };
 
 }  // namespace
+
+Array magnitudes(const Estimate& x) {
+  return generate(x.value.shape(), [&](int64_t i) { return std::abs(x.value[i].real) + x.bound_at(i); });
+}
 
 Precision precision_of(DType dtype) {
   switch (dtype) {

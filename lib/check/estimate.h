@@ -21,6 +21,9 @@ struct Estimate {
   double bound_at(int64_t index) const { return is_exact() ? 0 : bound[index].real; }
 };
 
+// The largest that each element's absolute value can be.
+reference::Array magnitudes(const Estimate& x);
+
 // The first element of a node that is finite in f64, but beyond the range of the node's dtype.
 struct Overflow {
   NodeId node = kNoNode;

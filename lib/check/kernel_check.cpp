@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 #include "check/compare.h"
+#include "reference/parallel.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -26,39 +29,58 @@ std::set<NodeId> ends_of_user_nodes(const Graph& graph, const Kernel& kernel, co
   return ends;
 }
 
-}  // namespace
-
-Deviation measure(const Tensor& got, const Estimate& estimate) {
-  const bool floats = is_float(got.dtype());
-  const auto wanted = [&](int64_t i) {
-    return floats ? Scalar::of_real(estimate.value[i].real) : Scalar::of_integer(estimate.value[i].integer);
-  };
-  std::pair<double, double> worst;  // The excess, then the error.
-  int64_t worst_index = 0;
+// The worst of some elements of a value, and how many of them break their bounds.
+struct WorstElement {
+  double excess = 0;
+  double error = 0;
+  int64_t index = 0;
   int64_t failures = 0;
-  for (int64_t i = 0; i < got.size(); ++i) {
+
+  void merge(const WorstElement& other) {
+    const int64_t total = failures + other.failures;
+    if (std::tie(other.excess, other.error, index) > std::tie(excess, error, other.index)) *this = other;
+    failures = total;
+  }
+};
+
+WorstElement worst_among(const Tensor& got, const Estimate& estimate, int64_t first, int64_t end) {
+  const bool floats = is_float(got.dtype());
+  WorstElement worst;
+  for (int64_t i = first; i < end; ++i) {
     const double bound = estimate.bound_at(i);
     const Scalar a = got.at(i);
-    const double b = floats ? estimate.value[i].real : static_cast<double>(estimate.value[i].integer);
-    const bool same = floats ? a.real == b || (std::isnan(a.real) && std::isnan(b)) : a.integer == wanted(i).integer;
+    const reference::Number want = estimate.value[i];
+    const double b = floats ? want.real : static_cast<double>(want.integer);
+    const bool same = floats ? a.real == b || (std::isnan(a.real) && std::isnan(b)) : a.integer == want.integer;
     if (same || bound == kUnbounded) continue;
     const double error = std::isfinite(a.real - b) ? std::abs(a.real - b) : kUnbounded;
     const double excess = bound > 0 ? error / bound : kUnbounded;
-    failures += excess > 1 ? 1 : 0;
-    if (std::pair(excess, error) > worst) {
-      worst = {excess, error};
-      worst_index = i;
-    }
+    worst.merge({excess, error, i, excess > 1 ? 1 : 0});
   }
-  if (worst.first == 0) return {};
-  const WrongElement element{.dtype = got.dtype(),
-                             .position = unravel_index(worst_index, got.shape()),
-                             .got = got.at(worst_index),
-                             .reference = wanted(worst_index),
-                             .allowed = estimate.bound_at(worst_index),
-                             .failures = failures,
-                             .count = got.size()};
-  return {element.ulps(), worst.first, failures > 0 ? std::optional(element) : std::nullopt};
+  return worst;
+}
+
+}  // namespace
+
+Deviation measure(const Tensor& got, const Estimate& estimate) {
+  WorstElement worst;
+  std::mutex mutex;
+  reference::for_ranges(got.size(), 4, [&](int64_t first, int64_t end) {
+    const WorstElement own = worst_among(got, estimate, first, end);
+    const std::scoped_lock lock(mutex);
+    worst.merge(own);
+  });
+  if (worst.excess == 0) return {};
+  const reference::Number want = estimate.value[worst.index];
+  const WrongElement element{
+      .dtype = got.dtype(),
+      .position = unravel_index(worst.index, got.shape()),
+      .got = got.at(worst.index),
+      .reference = is_float(got.dtype()) ? Scalar::of_real(want.real) : Scalar::of_integer(want.integer),
+      .allowed = estimate.bound_at(worst.index),
+      .failures = worst.failures,
+      .count = got.size()};
+  return {element.ulps(), worst.excess, worst.failures > 0 ? std::optional(element) : std::nullopt};
 }
 
 WrongElement first_change(const Tensor& got, const Tensor& want) {

@@ -9,6 +9,7 @@
 #include "cpu/cpu.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/machine.h"
+#include "support/cores.h"
 
 namespace gradc::cpu {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <optional>
 #include <system_error>
 
@@ -65,21 +64,6 @@ std::optional<int64_t> claim(std::atomic<uint64_t>& tasks, bool is_owner) {
 }
 
 }  // namespace
-
-int available_cores() {
-  auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  if (std::FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    long quota = 0;
-    long period = 0;
-    if (std::fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
-    }
-    std::fclose(file);
-  }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
-}
 
 Pool::Pool(int threads) : seats_(threads) { reserve_scratch(0); }
 

@@ -15,9 +15,6 @@
 
 namespace gradc::cpu {
 
-// The cores that this process may use, by its affinity and its control group's quota.
-int available_cores();
-
 class Pool {
  public:
   explicit Pool(int threads);

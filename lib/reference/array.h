@@ -1,7 +1,6 @@
 // A tensor as the reference holds it: every float an f64, and every integer or bool an i64.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -39,8 +38,5 @@ class Array {
 };
 
 Number number_of(Scalar value, DType dtype);
-
-// Calls `work(first, end)` on ranges that cover [0, count), on several threads if count * cost is worth them.
-void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work);
 
 }  // namespace gradc::reference

@@ -1,17 +1,20 @@
 #include "reference/interpreter.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "graph/evaluate.h"
 #include "reference/attention.h"
+#include "reference/parallel.h"
+#include "reference/product.h"
 #include "reference/scalar.h"
 #include "support/error.h"
 
 namespace gradc::reference {
 namespace {
 
-// Follows affine indices through the positions of a shape, in row-major order from `start`.
+// Follows affine indices through the positions of a shape, in row-major order from `start`, a run at a time. A run
+// is the rest of the last axis.
 class Walk {
  public:
   Walk(const Shape& shape, const std::vector<Affine>& indices, int64_t start)
@@ -21,10 +24,13 @@ class Walk {
   }
 
   int64_t operator[](size_t index) const { return values_[index]; }
+  int64_t run() const { return shape_.empty() ? 1 : shape_.back() - position_.back(); }
+  // How far an index moves with each element of a run.
+  int64_t step(size_t index) const { return shape_.empty() ? 0 : indices_[index].strides.back(); }
 
-  void advance() {
+  void next_run() {
     for (size_t axis = shape_.size(); axis-- > 0;) {
-      if (position_[axis] + 1 < shape_[axis]) return move(axis, 1);
+      if (axis + 1 < shape_.size() && position_[axis] + 1 < shape_[axis]) return move(axis, 1);
       move(axis, -position_[axis]);
     }
   }
@@ -41,14 +47,44 @@ class Walk {
   std::vector<int64_t> values_;
 };
 
+// Calls `visit(first term, count, first total, step between totals)` over a reduction from `whole` to `kept`. Threads
+// share out the result's longest axis, so that each total takes its terms in their order.
+template <class Visit>
+void for_each_run_of_terms(const Shape& whole, const Shape& kept, const Visit& visit) {
+  if (element_count(whole) == 0) return;
+  const size_t longest = std::ranges::max_element(kept) - kept.begin();
+  for_ranges(kept[longest], element_count(whole) / kept[longest], [&](int64_t first, int64_t end) {
+    Shape part = whole;
+    if (kept[longest] > 1) part[longest] = end - first;
+    std::vector<Affine> indices = {{0, contiguous_strides(whole)}, {0, contiguous_strides(kept)}};
+    for (Affine& index : indices) index.offset = first * index.strides[longest];
+    for (size_t axis = 0; axis < kept.size(); ++axis) {
+      if (kept[axis] == 1) indices[1].strides[axis] = 0;
+    }
+    Walk walk(part, indices, 0);
+    for (int64_t left = element_count(part); left > 0; left -= walk.run(), walk.next_run()) {
+      visit(walk[0], walk.run(), walk[1], walk.step(1));
+    }
+  });
+}
+
+// Moves the exponent of `x` into a sum of them, so that a partial product cannot leave the range.
+double without_exponent(double x, int64_t& exponents) {
+  if (!std::isfinite(x)) return x;
+  int exponent = 0;
+  x = std::frexp(x, &exponent);
+  exponents += exponent;
+  return x;
+}
+
 struct NodeEvaluator {
   const Node& node;
   const std::vector<Array>& args;
 
   template <class Element>
-  Array generate(Element element, int64_t cost = 1) const {
+  Array generate(Element element) const {
     Array result(node.dtype, node.shape);
-    for_ranges(result.size(), cost, [&](int64_t first, int64_t end) {
+    for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) result[i] = element(i);
     });
     return result;
@@ -76,7 +112,12 @@ struct NodeEvaluator {
   Array operator()(const prim::Map& map) const {
     const Array& second = args[std::min<size_t>(1, args.size() - 1)];
     const Array& last = args.back();
-    return generate([&](int64_t i) { return apply(map.function, last.dtype(), args[0][i], second[i], last[i]); });
+    Array result(node.dtype, node.shape);
+    for_ranges(result.size(), is_costly(map.function) ? 4 : 1, [&](int64_t first, int64_t end) {
+      apply_each(map.function, last.dtype(), &args[0][first], &second[first], &last[first], &result[first],
+                 end - first);
+    });
+    return result;
   }
 
   Array operator()(const prim::Convert& conversion) const {
@@ -86,13 +127,21 @@ struct NodeEvaluator {
 
   Array operator()(const prim::Reduce& reduction) const {
     Array result = (*this)(prim::Fill{identity_of(reduction.function, node.dtype)});
-    std::vector<Affine> target = {{0, contiguous_strides(node.shape)}};
-    for (const size_t axis : reduction.axes) target[0].strides[axis] = 0;
-    Walk walk(args[0].shape(), target, 0);
-    for (int64_t i = 0; i < args[0].size(); ++i, walk.advance()) {
-      result[walk[0]] = apply(reduction.function, node.dtype, result[walk[0]], args[0][i]);
+    const Array& x = args[0];
+    if (reduction.function != Function::Mul || !is_float(node.dtype)) {
+      for_each_run_of_terms(x.shape(), node.shape, [&](int64_t term, int64_t count, int64_t total, int64_t step) {
+        apply_onto(reduction.function, node.dtype, &result[total], step, &x[term], count);
+      });
+      return result;
     }
-    return result;
+    std::vector<int64_t> exponents(result.size());
+    for_each_run_of_terms(x.shape(), node.shape, [&](int64_t term, int64_t count, int64_t total, int64_t step) {
+      for (; count > 0; --count, ++term, total += step) {
+        const double factor = without_exponent(x[term].real, exponents[total]);
+        result[total].real = without_exponent(result[total].real * factor, exponents[total]);
+      }
+    });
+    return generate([&](int64_t i) { return Number{.real = std::scalbln(result[i].real, exponents[i])}; });
   }
 
   Array operator()(const prim::Scan& /*scan*/) const {
@@ -107,16 +156,29 @@ struct NodeEvaluator {
   Array operator()(const prim::View& view) const {
     Array result(node.dtype, node.shape);
     const Shape& from = args[0].shape();
+    const Number fill = number_of(view.fill, node.dtype);
     for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
       Walk walk(node.shape, view.axes, first);
-      for (int64_t i = first; i < end; ++i, walk.advance()) {
+      // Where an element of the run comes from, or -1.
+      const auto source_of = [&](int64_t element) {
         int64_t source = 0;
-        bool inside = true;
-        for (size_t axis = 0; axis < from.size() && inside; ++axis) {
-          inside = walk[axis] >= 0 && walk[axis] < from[axis];
-          source = source * from[axis] + walk[axis];
+        for (size_t axis = 0; axis < from.size(); ++axis) {
+          const int64_t index = walk[axis] + element * walk.step(axis);
+          if (index < 0 || index >= from[axis]) return int64_t{-1};
+          source = source * from[axis] + index;
         }
-        result[i] = inside ? args[0][source] : number_of(view.fill, node.dtype);
+        return source;
+      };
+      for (int64_t i = first; i < end; walk.next_run()) {
+        const int64_t count = std::min(walk.run(), end - i);
+        const int64_t start = source_of(0);
+        // A line whose ends are inside a box is all inside it.
+        const bool is_inside = count > 1 && start >= 0 && source_of(count - 1) >= 0;
+        const int64_t step = is_inside ? source_of(1) - start : 0;
+        for (int64_t element = 0; element < count; ++element, ++i) {
+          const int64_t source = is_inside ? start + element * step : source_of(element);
+          result[i] = source >= 0 ? args[0][source] : fill;
+        }
       }
     });
     return result;
@@ -160,24 +222,9 @@ struct NodeEvaluator {
   }
 
   Array operator()(const prim::Contract& product) const {
-    const std::span<const int64_t> a = args[0].shape();
-    const int64_t depth = element_count(a.last(product.depth_axes));
-    const int64_t rows =
-        element_count(a.subspan(product.batch_axes, a.size() - product.batch_axes - product.depth_axes));
-    const int64_t columns = element_count(std::span(node.shape).subspan(a.size() - product.depth_axes));
-    return generate(
-        [&](int64_t i) {
-          const Number* left = &args[0][i / columns * depth];
-          const Number* right = &args[1][(i / columns / rows * columns + i % columns) * depth];
-          std::array<double, 4> sums{};  // Independent, so that the additions overlap.
-          int64_t k = 0;
-          for (; k + 4 <= depth; k += 4) {
-            for (int64_t lane = 0; lane < 4; ++lane) sums[lane] += left[k + lane].real * right[k + lane].real;
-          }
-          for (; k < depth; ++k) sums[0] += left[k].real * right[k].real;
-          return Number{.real = (sums[0] + sums[1]) + (sums[2] + sums[3])};
-        },
-        depth);
+    Array result(node.dtype, node.shape);
+    contract(product, args[0], args[1], result);
+    return result;
   }
 };
 

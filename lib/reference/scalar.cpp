@@ -99,6 +99,16 @@ Number apply(Function function, DType operands, Number a, Number b, Number c) {
   return {.integer = operands == DType::I32 ? static_cast<int32_t>(result) : static_cast<int64_t>(result)};
 }
 
+[[gnu::flatten]] void apply_each(Function function, DType operands, const Number* a, const Number* b, const Number* c,
+                                 Number* results, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) results[i] = apply(function, operands, a[i], b[i], c[i]);
+}
+
+[[gnu::flatten]] void apply_onto(Function function, DType operands, Number* totals, int64_t step, const Number* terms,
+                                 int64_t count) {
+  for (int64_t i = 0; i < count; ++i) totals[i * step] = apply(function, operands, totals[i * step], terms[i]);
+}
+
 Number convert(Number x, DType from, DType to, bool rounds) {
   Scalar value = is_float(from) ? Scalar::of_real(x.real) : Scalar::of_integer(x.integer);
   if (is_float(from) && compute_type(to) == DType::I32) {
