@@ -5,6 +5,7 @@
 #include "compiler/fuse.h"
 #include "compiler/half_products.h"
 #include "compiler/memory.h"
+#include "compiler/scale_products.h"
 #include "compiler/schedule.h"
 #include "compiler/simplify.h"
 #include "compiler/split_reductions.h"
@@ -19,6 +20,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   program = simplify(program);
   if (evaluator) fold_constants(program, evaluator);
   if (options.half_products) use_half_products(program, target);
+  scale_products(program);
   split_reductions(program, target);
   isolate_commits(program);
   verify_program(program);
