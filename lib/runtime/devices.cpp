@@ -1,6 +1,7 @@
 #include "runtime/devices.h"
 
 #include <charconv>
+#include <sstream>
 
 #include "cpu/cpu.h"
 #include "reference/reference.h"
@@ -21,7 +22,28 @@ std::optional<size_t> vulkan_index(std::string_view name) {
   return error == std::errc{} && end == name.data() + name.size() ? std::optional(index) : std::nullopt;
 }
 
-std::shared_ptr<Device> open_by_id(const std::string& id, const DeviceOptions& options) {
+// One list of --limits serves every device of a run, and each kind of device takes its own profiles from it.
+DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
+  static const std::map<std::string_view, std::string_view> kinds = {
+      {"avx2", "cpu"}, {"portable", "cpu"}, {"minimum", "vulkan"}, {"no-f64", "vulkan"}, {"no-subgroups", "vulkan"}};
+  std::vector<std::string> own;
+  std::istringstream list(options.limits);
+  for (std::string profile; std::getline(list, profile, ',');) {
+    if (!kinds.contains(profile)) {
+      std::vector<std::string_view> names;
+      for (const auto& known : kinds) names.push_back(known.first);
+      fail("unknown limits profile {}{}; the profiles are {}", in_quotes(profile), suggestion(profile, names),
+           join({names.begin(), names.end()}, ", "));
+    }
+    if (kinds.at(profile) == kind) own.push_back(profile);
+  }
+  if (kind == "cpu" && own.size() > 1) fail("--limits takes one of avx2 and portable");
+  options.limits = join(own, ",");
+  return options;
+}
+
+std::shared_ptr<Device> open_by_id(const std::string& id, const DeviceOptions& all) {
+  const DeviceOptions options = options_for(kind_of_device(id), all);
   if (const std::optional<size_t> index = vulkan_index(id)) return vulkan::open_device(*index, options);
   return id == "ref" ? reference::open_device() : cpu::open_device(options);
 }
@@ -36,7 +58,7 @@ std::string DevicePool::id_of(const std::string& name) const {
     fail("unknown device {}{}: the devices are cpu, ref, vulkan and vulkan:N", in_quotes(name),
          suggestion(name, {"cpu", "ref", "vulkan"}));
   }
-  const std::vector<DeviceInfo> gpus = vulkan::list_devices(options_);
+  const std::vector<DeviceInfo> gpus = vulkan::list_devices(options_for("vulkan", options_));
   return !gpus.empty() && gpus[0].is_hardware_gpu ? gpus[0].id : "cpu";
 }
 
@@ -61,7 +83,7 @@ void DevicePool::prefetch(const std::string& name) {
 
 std::vector<DeviceInfo> DevicePool::list() {
   std::vector<DeviceInfo> all = {get("cpu")->info(), get("ref")->info()};
-  for (DeviceInfo& gpu : vulkan::list_devices(options_)) all.push_back(std::move(gpu));
+  for (DeviceInfo& gpu : vulkan::list_devices(options_for("vulkan", options_))) all.push_back(std::move(gpu));
   return all;
 }
 

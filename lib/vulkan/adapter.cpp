@@ -3,11 +3,20 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "support/error.h"
 
 namespace gradc::vulkan {
 namespace {
+
+// Only the provisional header names it.
+constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
+
+// Rounded down, so that what fits still does once the heap has aligned it.
+int64_t usable_bytes(VkDeviceSize limit) {
+  return static_cast<int64_t>(std::min<uint64_t>(limit, uint64_t{1} << 46)) / kBufferAlignment * kBufferAlignment;
+}
 
 bool has_vulkan_13(const VkPhysicalDeviceProperties& properties) { return properties.apiVersion >= VK_API_VERSION_1_3; }
 
@@ -41,12 +50,12 @@ class Probe {
  public:
   explicit Probe(VkPhysicalDevice handle) {
     adapter.handle = handle;
-    auto properties = structure<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
-    vk_.GetPhysicalDeviceProperties2(handle, &properties);
-    adapter.properties = properties.properties;
+    vk_.GetPhysicalDeviceProperties(handle, &adapter.properties);
     vk_.GetPhysicalDeviceMemoryProperties(handle, &adapter.memory);
-    extensions_ = enumerate<VkExtensionProperties>(
-        [&](uint32_t* count, auto items) { vk_.EnumerateDeviceExtensionProperties(handle, nullptr, count, items); });
+    extensions_ = enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
+      return vk_.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+    });
+    adapter.is_portability_subset = has_extension(kPortabilitySubset);
   }
 
   // Fills in the adapter, or says what the device lacks.
@@ -107,28 +116,31 @@ class Probe {
     Capabilities& can = adapter.capabilities;
     can.max_threads = static_cast<int>(
         std::bit_floor(std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U})));
-    can.shared_bytes = static_cast<int>(limits.maxComputeSharedMemorySize);
+    can.shared_bytes = static_cast<int>(std::min<uint32_t>(limits.maxComputeSharedMemorySize, INT32_MAX));
     can.push_constant_bytes = static_cast<int>(std::min(limits.maxPushConstantsSize, 256U));
     can.max_groups = std::min<int64_t>(limits.maxComputeWorkGroupCount[0], INT32_MAX);
-    can.max_allocation = static_cast<int64_t>(std::min<uint64_t>(v11.maxMemoryAllocationSize, uint64_t{1} << 46));
+    can.max_allocation = usable_bytes(v11.maxMemoryAllocationSize);
     can.max_buffer = can.max_allocation;
     can.has_f64 = features.all.features.shaderFloat64;
     can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
+    can.preserves_special_f64 = v12.shaderSignedZeroInfNanPreserveFloat64;
     can.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     if (!has_vulkan_13(adapter.properties)) return;
 
     const auto v13 =
         properties<VkPhysicalDeviceVulkan13Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
-    can.max_buffer = static_cast<int64_t>(std::min<uint64_t>(v13.maxBufferSize, uint64_t{1} << 46));
+    can.max_buffer = usable_bytes(v13.maxBufferSize);
     can.max_allocation = std::min(can.max_allocation, can.max_buffer);
     constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
     const uint32_t size = std::clamp(32U, v13.minSubgroupSize, v13.maxSubgroupSize);
+    // In 64 bits, since AMD's drivers allow 2^32 - 1 subgroups.
+    const uint64_t threads = std::bit_floor(uint64_t{v13.maxComputeWorkgroupSubgroups} * size);
     if ((v11.subgroupSupportedOperations & kOperations) == kOperations && features.v12.shaderSubgroupExtendedTypes &&
         features.v13.subgroupSizeControl && features.v13.computeFullSubgroups &&
-        (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0) {
+        (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+        std::cmp_greater_equal(threads, Capabilities{}.max_threads)) {
       can.subgroup_size = static_cast<int>(size);
-      can.max_threads =
-          std::min(can.max_threads, static_cast<int>(std::bit_floor(v13.maxComputeWorkgroupSubgroups) * size));
+      can.max_threads = static_cast<int>(std::min<uint64_t>(can.max_threads, threads));
     }
   }
 
@@ -157,7 +169,8 @@ class Probe {
     can.why_no_matrices = "this build's glslang and Vulkan headers predate them";
 #if GRADC_MATRIX_UNITS
     can.why_no_matrices = "the device has none for 16x16x16 f16 products";
-    if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16) return;
+    if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16 || can.subgroup_size > 64)
+      return;
     // An older layer would refuse what it does not know.
     if (vk_.validated_version != 0 && vk_.validated_version < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
       can.why_no_matrices = "the validation layer predates them";
@@ -174,19 +187,24 @@ class Probe {
     const auto query = vk_.find<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
         "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     const auto kinds =
-        enumerate([&](uint32_t* count, auto items) { query(adapter.handle, count, items); },
+        enumerate([&](uint32_t* count, auto items) { return query(adapter.handle, count, items); },
                   structure<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
-    const auto multiplies = [&](VkComponentTypeKHR type) {
+    const auto has_kind = [&](VkComponentTypeKHR operands, VkComponentTypeKHR sums) {
       return std::any_of(kinds.begin(), kinds.end(), [&](const VkCooperativeMatrixPropertiesKHR& kind) {
-        return kind.MSize == 16 && kind.NSize == 16 && kind.KSize == 16 && kind.AType == type && kind.BType == type &&
-               kind.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && kind.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-               kind.scope == VK_SCOPE_SUBGROUP_KHR;
+        return kind.MSize == 16 && kind.NSize == 16 && kind.KSize == 16 && kind.AType == operands &&
+               kind.BType == operands && kind.CType == sums && kind.ResultType == sums &&
+               !kind.saturatingAccumulation && kind.scope == VK_SCOPE_SUBGROUP_KHR;
       });
+    };
+    // Without conversions, attention makes an operand by way of narrow sums, and a shader may name only listed types.
+    const bool converts = features.conversions.cooperativeMatrixConversions;
+    const auto multiplies = [&](VkComponentTypeKHR type) {
+      return has_kind(type, VK_COMPONENT_TYPE_FLOAT32_KHR) && (converts || has_kind(type, type));
     };
     can.f16_matrices = multiplies(VK_COMPONENT_TYPE_FLOAT16_KHR);
     can.bf16_matrices = can.f16_matrices && features.bf16.shaderBFloat16Type &&
                         features.bf16.shaderBFloat16CooperativeMatrix && multiplies(VK_COMPONENT_TYPE_BFLOAT16_KHR);
-    can.converts_matrices = can.f16_matrices && features.conversions.cooperativeMatrixConversions;
+    can.converts_matrices = can.f16_matrices && converts;
 #endif
   }
 
@@ -212,7 +230,7 @@ std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
   }
   std::vector<Adapter> adapters;
   for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>(
-           [&](uint32_t*count, auto items) { vk.EnumeratePhysicalDevices(vk.handle, count, items); })) {
+           [&](uint32_t*count, auto items) { return vk.EnumeratePhysicalDevices(vk.handle, count, items); })) {
     Probe probe(handle);
     if (const auto lack = probe.run()) {
       refusals.push_back(fmt::format("{} lacks {}", probe.adapter.properties.deviceName, *lack));
@@ -237,6 +255,7 @@ VkDevice create_device(const Adapter& adapter) {
       can.subgroup_size > 1;
 
   std::vector<const char*> extensions;
+  if (adapter.is_portability_subset) extensions.push_back(kPortabilitySubset);
 #if GRADC_MATRIX_UNITS
   if (can.f16_matrices) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);

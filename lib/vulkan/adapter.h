@@ -16,6 +16,7 @@ struct Adapter {
   std::string driver;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
+  bool is_portability_subset = false;  // Vulkan over another API, which must be acknowledged.
   Capabilities capabilities;
 };
 

@@ -49,11 +49,12 @@ void start_validating(Instance& instance) {
 Instance create_instance() {
   Instance created;
   void* loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (loader == nullptr) {
+  void* entry = loader != nullptr ? dlsym(loader, "vkGetInstanceProcAddr") : nullptr;
+  if (entry == nullptr) {
     created.why_missing = "the Vulkan loader is not installed";
     return created;
   }
-  created.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"));
+  created.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
 
   auto application = structure<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pApplicationName = "gradc";
@@ -81,7 +82,9 @@ Instance create_instance() {
     fail_system("GRADC_VULKAN_VALIDATION is set, but the validation layer is missing; install vulkan-validationlayers");
   }
   if (result != VK_SUCCESS) {
-    created.why_missing = "no Vulkan driver was found";
+    created.why_missing = result == VK_ERROR_INCOMPATIBLE_DRIVER
+                              ? "no Vulkan driver was found"
+                              : fmt::format("the Vulkan loader failed with error {}", static_cast<int>(result));
     return created;
   }
   created.handle = handle;
@@ -94,8 +97,8 @@ Instance create_instance() {
 
 }  // namespace
 
-const Instance& instance() {
-  static const Instance the_instance = create_instance();
+Instance& instance() {
+  static Instance the_instance = create_instance();
   return the_instance;
 }
 
@@ -116,6 +119,7 @@ void check(VkResult result, std::string_view doing) {
     case VK_ERROR_DEVICE_LOST: fail_system("the Vulkan device was lost while {}", doing);
     case VK_ERROR_OUT_OF_DEVICE_MEMORY: fail_system("the Vulkan device ran out of memory while {}", doing);
     case VK_ERROR_OUT_OF_HOST_MEMORY: fail_system("the Vulkan driver ran out of host memory while {}", doing);
+    case VK_ERROR_TOO_MANY_OBJECTS: fail_system("the Vulkan device ran out of allocations while {}", doing);
     default: fail_system("Vulkan error {} while {}", static_cast<int>(result), doing);
   }
 }

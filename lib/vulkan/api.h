@@ -7,6 +7,7 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace gradc::vulkan {
@@ -14,8 +15,8 @@ namespace gradc::vulkan {
 // clang-format off
 #define GRADC_INSTANCE_FUNCTIONS(X) \
   X(CreateDevice) X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) \
-  X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties2) \
-  X(GetPhysicalDeviceQueueFamilyProperties)
+  X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) \
+  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
 
 #define GRADC_DEVICE_FUNCTIONS(X) \
   X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory) X(CmdBindPipeline) \
@@ -25,8 +26,8 @@ namespace gradc::vulkan {
   X(DestroyCommandPool) X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache) \
   X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(DeviceWaitIdle) X(EndCommandBuffer) \
   X(FreeCommandBuffers) X(FreeMemory) X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue) \
-  X(GetFenceStatus) X(GetPipelineCacheData) X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) X(ResetFences) \
-  X(WaitForFences)
+  X(GetFenceStatus) X(GetPipelineCacheData) X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) \
+  X(ResetCommandBuffer) X(ResetFences) X(WaitForFences)
 // clang-format on
 
 #define GRADC_DECLARE_FUNCTION(name) PFN_vk##name name = nullptr;
@@ -45,7 +46,8 @@ struct Instance {
   }
 };
 
-const Instance& instance();
+// Only a test changes it, to stand in for another driver.
+Instance& instance();
 
 struct DeviceFunctions {
   GRADC_DEVICE_FUNCTIONS(GRADC_DECLARE_FUNCTION)
@@ -71,13 +73,21 @@ void chain(Head& head, Link& link) {
   head.pNext = &link;
 }
 
-// The list from a function that is called once for the count and once for the items.
+// The list from a function that is called once for the count and once for the items. It is empty if either fails.
 template <class Item, class Query>
 std::vector<Item> enumerate(const Query& query, const Item& blank = {}) {
   uint32_t count = 0;
-  query(&count, nullptr);
+  const auto succeeds = [&](Item* items) {
+    if constexpr (std::is_void_v<decltype(query(&count, items))>) {
+      query(&count, items);
+      return true;
+    } else {
+      return query(&count, items) >= VK_SUCCESS;
+    }
+  };
+  if (!succeeds(nullptr) || count == 0) return {};
   std::vector<Item> items(count, blank);
-  query(&count, items.data());
+  if (!succeeds(items.data())) return {};
   items.resize(count);
   return items;
 }

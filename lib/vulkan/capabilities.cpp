@@ -24,12 +24,10 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.max_buffer = least.max_buffer;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
-  } else if (profile == "no-subgroups") {
+  } else {
+    ensure(profile == "no-subgroups", "a device is given only its own profiles");
     capabilities.subgroup_size = 1;
     drop_matrices(capabilities, "they need subgroups");
-  } else {
-    fail("unknown limits profile {}{}; the profiles are minimum, no-f64 and no-subgroups", in_quotes(profile),
-         suggestion(profile, {"minimum", "no-f64", "no-subgroups"}));
   }
 }
 

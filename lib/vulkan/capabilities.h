@@ -11,6 +11,10 @@
 
 namespace gradc::vulkan {
 
+// Of every buffer, in bytes.
+constexpr int64_t kBufferAlignment = 256;
+
+// The defaults are the least that Vulkan allows.
 struct Capabilities {
   int max_threads = 128;  // In a workgroup. A power of two.
   int shared_bytes = 16384;
@@ -23,6 +27,7 @@ struct Capabilities {
   int subgroup_size = 1;
   bool has_f64 = false;
   bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
+  bool preserves_special_f64 = false;
   // Matrix units for 16x16x16 products that accumulate in f32.
   bool f16_matrices = false;
   bool bf16_matrices = false;
@@ -41,7 +46,7 @@ struct Capabilities {
   }
 };
 
-// Takes away what the options ask to do without. An unknown profile in `limits` is bad input.
+// Takes away what the options ask to do without.
 Capabilities restricted(Capabilities capabilities, const DeviceOptions& options);
 
 // For `gradc devices`.

@@ -27,7 +27,25 @@ Owned<VkCommandBuffer> Context::allocate_commands() const {
   return {commands, [this](VkCommandBuffer owned) { vk.FreeCommandBuffers(device(), pool_.get(), 1, &owned); }};
 }
 
+Owned<VkDeviceMemory> Context::allocate_memory(const VkMemoryAllocateInfo& info, std::string_view doing) const {
+  // Past either limit, the call itself would be invalid.
+  const VkPhysicalDeviceMemoryProperties& all = adapter_.memory;
+  if (info.allocationSize > all.memoryHeaps[all.memoryTypes[info.memoryTypeIndex].heapIndex].size) {
+    check(VK_ERROR_OUT_OF_DEVICE_MEMORY, doing);
+  }
+  if (allocations_ == adapter_.properties.limits.maxMemoryAllocationCount) check(VK_ERROR_TOO_MANY_OBJECTS, doing);
+  VkDeviceMemory memory = VK_NULL_HANDLE;
+  check(vk.AllocateMemory(device(), &info, nullptr, &memory), doing);
+  ++allocations_;
+  return {memory, [this](VkDeviceMemory owned) {
+            vk.FreeMemory(device(), owned, nullptr);
+            --allocations_;
+          }};
+}
+
 void Context::begin(VkCommandBuffer commands) const {
+  // Beginning resets only a buffer that was ended, and a call that failed may have left this one open.
+  check(vk.ResetCommandBuffer(commands, 0), "recording");
   const auto info = structure<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
   check(vk.BeginCommandBuffer(commands, &info), "recording");
 }
@@ -53,11 +71,14 @@ VkResult Context::wait() const {
       if (const VkResult result = vk.GetFenceStatus(device(), fence); result != VK_NOT_READY) return result;
     }
   }
-  return vk.WaitForFences(device(), 1, &fence, VK_TRUE, UINT64_MAX);
+  VkResult result = VK_TIMEOUT;
+  while (result == VK_TIMEOUT) result = vk.WaitForFences(device(), 1, &fence, VK_TRUE, UINT64_MAX);
+  return result;
 }
 
-void Context::submit(std::span<const VkCommandBuffer> commands) {
+void Context::submit(std::span<const VkCommandBuffer> commands, bool is_continuation) {
   if (is_lost_) check(VK_ERROR_DEVICE_LOST, "running an earlier call");
+  is_lost_ = is_continuation;  // Until it is under way.
   VkFence fence = fence_.get();
   check(vk.ResetFences(device(), 1, &fence), "submitting work");
   auto info = structure<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
@@ -65,7 +86,8 @@ void Context::submit(std::span<const VkCommandBuffer> commands) {
   info.pCommandBuffers = commands.data();
   const VkResult submitted = vk.QueueSubmit(queue_, 1, &info, fence);
   // A submission that fails for want of memory has changed nothing. After any other failure, nothing can be trusted.
-  is_lost_ = submitted == VK_ERROR_DEVICE_LOST;
+  const bool lacks_memory = submitted == VK_ERROR_OUT_OF_HOST_MEMORY || submitted == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  is_lost_ = submitted != VK_SUCCESS && (is_continuation || !lacks_memory);
   check(submitted, "submitting work");
   ++counters.launches;
   if (const VkResult finished = wait(); finished != VK_SUCCESS) {

@@ -37,6 +37,7 @@ class Context {
     return {handle, [owner = device(), destroy](Handle owned) { destroy(owner, owned, nullptr); }};
   }
 
+  Owned<VkDeviceMemory> allocate_memory(const VkMemoryAllocateInfo& info, std::string_view doing) const;
   Owned<VkCommandBuffer> allocate_commands() const;
   // Discards what `commands` held.
   void begin(VkCommandBuffer commands) const;
@@ -44,8 +45,9 @@ class Context {
   // Everything written by the stages `from` is visible to the stages `to`: compute, transfer or host.
   void barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStageFlags to) const;
 
-  // One vkQueueSubmit. Returns when it is complete.
-  void submit(std::span<const VkCommandBuffer> commands);
+  // One vkQueueSubmit. Returns when it is complete. A continuation finishes what the one before began, so if it fails,
+  // values are half changed and the device counts as lost.
+  void submit(std::span<const VkCommandBuffer> commands, bool is_continuation = false);
 
   DeviceFunctions vk;
   Counters counters;
@@ -58,6 +60,7 @@ class Context {
   VkQueue queue_ = VK_NULL_HANDLE;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
+  mutable uint32_t allocations_ = 0;
   bool is_lost_ = false;
 };
 

@@ -27,7 +27,6 @@ DeviceInfo describe(const Adapter& adapter, size_t index) {
 }
 
 std::vector<Adapter> restricted_adapters(const DeviceOptions& options, std::vector<std::string>& refusals) {
-  restricted({}, options);  // A wrong profile is an error even where there is no device.
   std::vector<Adapter> adapters = find_adapters(refusals);
   for (Adapter& adapter : adapters) adapter.capabilities = restricted(adapter.capabilities, options);
   return adapters;

@@ -55,11 +55,15 @@ uint32_t Heap::choose_memory_type(uint32_t allowed) const {
   const VkMemoryPropertyFlags needed = kind_ == Kind::Host ? kMappable : 0;
   const VkMemoryPropertyFlags preferred =
       kind_ == Kind::Host ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  // These need features that are not turned on.
+  constexpr VkMemoryPropertyFlags kUnusable =
+      VK_MEMORY_PROPERTY_PROTECTED_BIT | VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
   // Types are listed plainest and fastest first.
   const VkPhysicalDeviceMemoryProperties& memory = context_.adapter().memory;
   for (const VkMemoryPropertyFlags flags : {needed | preferred, needed}) {
     for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
-      if (((allowed >> type) & 1U) != 0 && (memory.memoryTypes[type].propertyFlags & flags) == flags) return type;
+      const VkMemoryPropertyFlags has = memory.memoryTypes[type].propertyFlags;
+      if (((allowed >> type) & 1U) != 0 && (has & flags) == flags && (has & kUnusable) == 0) return type;
     }
   }
   fail_system("the Vulkan device has no memory type for buffers");
@@ -89,11 +93,7 @@ Block Heap::create_block(int64_t bytes) const {
   chain(memory, flags);
   memory.allocationSize = requirements.size;
   memory.memoryTypeIndex = choose_memory_type(requirements.memoryTypeBits);
-  const VkPhysicalDeviceMemoryProperties& all = context_.adapter().memory;
-  if (requirements.size > all.memoryHeaps[all.memoryTypes[memory.memoryTypeIndex].heapIndex].size) {
-    check(VK_ERROR_OUT_OF_DEVICE_MEMORY, doing);
-  }
-  block.memory = context_.create(vk.AllocateMemory, vk.FreeMemory, memory, doing);
+  block.memory = context_.allocate_memory(memory, doing);
   check(vk.BindBufferMemory(context_.device(), block.buffer.get(), block.memory.get(), 0), doing);
 
   auto address = structure<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);

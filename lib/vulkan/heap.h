@@ -46,7 +46,7 @@ class Heap {
     Device,
     Host,  // Mapped and coherent.
   };
-  static constexpr int64_t kAlignment = 256;
+  static constexpr int64_t kAlignment = kBufferAlignment;
   static constexpr int64_t kBlockBytes = int64_t{16} << 20;  // Anything larger has a block to itself.
 
   Heap(const Context& context, Kind kind) : context_(context), kind_(kind) {}

@@ -1,6 +1,7 @@
 #include "vulkan/pipelines.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -16,6 +17,7 @@ namespace {
 
 constexpr size_t kMostInMemory = 512;
 constexpr size_t kMostOnDisk = 4096;
+constexpr int kEntryVersion = 2;  // Raise it when an entry's layout changes, or the SPIR-V for the same source.
 constexpr std::string_view kBuilding = "building a pipeline";
 
 // What the disk cache holds for a shader.
@@ -47,13 +49,33 @@ std::optional<Entry> deserialize(std::string_view bytes) {
   return entry;
 }
 
-std::string identity_of(const Adapter& adapter) {
+std::string cache_identity(const Adapter& adapter) {
   const VkPhysicalDeviceProperties& device = adapter.properties;
   const std::string_view uuid(reinterpret_cast<const char*>(device.pipelineCacheUUID), VK_UUID_SIZE);
   std::string library;
   for (const ShaderFile& file : shader_files()) library += file.text;
-  return fmt::format("{:x} {:x} {:x} {:x} {:x} {}\n", device.vendorID, device.deviceID, device.driverVersion,
-                     fingerprint(uuid), fingerprint(library), GRADC_GLSLANG_MAJOR);
+  return fmt::format("{} {:x} {:x} {:x} {:x} {:x} {}\n", kEntryVersion, device.vendorID, device.deviceID,
+                     device.driverVersion, fingerprint(uuid), fingerprint(library), GRADC_GLSLANG_MAJOR);
+}
+
+// The driver's cache only saves time, so these two never fail. Null where the driver refuses.
+Owned<VkPipelineCache> open_driver_cache(const Context& context, const std::string& code) {
+  auto info = structure<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
+  info.initialDataSize = code.size();
+  info.pInitialData = code.empty() ? nullptr : code.data();
+  VkPipelineCache cache = VK_NULL_HANDLE;
+  if (context.vk.CreatePipelineCache(context.device(), &info, nullptr, &cache) != VK_SUCCESS) return nullptr;
+  return context.own(cache, context.vk.DestroyPipelineCache);
+}
+
+std::string driver_code_in(const Context& context, VkPipelineCache cache) {
+  size_t size = 0;
+  const auto read = [&](char* target) {
+    return context.vk.GetPipelineCacheData(context.device(), cache, &size, target) == VK_SUCCESS;
+  };
+  if (cache == VK_NULL_HANDLE || !read(nullptr)) return {};
+  std::string code(size, '\0');
+  return read(code.data()) ? code.substr(0, size) : "";
 }
 
 template <class Work>
@@ -73,7 +95,7 @@ void in_parallel(size_t count, const Work& work) {
 }  // namespace
 
 Pipelines::Pipelines(const Context& context, DiskCache disk)
-    : context_(context), disk_(std::move(disk)), identity_(identity_of(context.adapter())) {
+    : context_(context), disk_(std::move(disk)), identity_(cache_identity(context.adapter())) {
   const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                   static_cast<uint32_t>(context.capabilities().push_constant_bytes)};
   auto info = structure<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
@@ -111,6 +133,7 @@ Pipeline Pipelines::build(const Shader& shader) {
   const std::string key = identity_ + shader.source;
   const std::optional<Entry> cached = deserialize(disk_.find(key).value_or(""));
   Entry entry = cached ? *cached : Entry{compile_shader(shader), {}};
+  if (!cached && device.preserves_special_f64) preserve_special_f64(entry.module);
   ensure(std::cmp_less_equal(entry.module.threads, device.max_threads) &&
              std::cmp_less_equal(entry.module.push_constant_bytes, device.push_constant_bytes),
          "a shader is within the device's limits");
@@ -119,10 +142,7 @@ Pipeline Pipelines::build(const Shader& shader) {
   module_info.codeSize = entry.module.words.size() * sizeof(uint32_t);
   module_info.pCode = entry.module.words.data();
   const auto module = context_.create(vk.CreateShaderModule, vk.DestroyShaderModule, module_info, kBuilding);
-  auto cache_info = structure<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
-  cache_info.initialDataSize = entry.driver_code.size();
-  cache_info.pInitialData = entry.driver_code.data();
-  const auto cache = context_.create(vk.CreatePipelineCache, vk.DestroyPipelineCache, cache_info, kBuilding);
+  const Owned<VkPipelineCache> cache = open_driver_cache(context_, entry.driver_code);
 
   auto info = structure<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.layout = layout();
@@ -143,11 +163,7 @@ Pipeline Pipelines::build(const Shader& shader) {
   if (cached) return pipeline;
 
   ++compiled_;
-  size_t size = 0;
-  check(vk.GetPipelineCacheData(context_.device(), cache.get(), &size, nullptr), kBuilding);
-  entry.driver_code.resize(size);
-  check(vk.GetPipelineCacheData(context_.device(), cache.get(), &size, entry.driver_code.data()), kBuilding);
-  entry.driver_code.resize(size);
+  entry.driver_code = driver_code_in(context_, cache.get());
   disk_.store(key, serialize(entry));
   return pipeline;
 }

@@ -165,7 +165,7 @@ class VulkanRecording : public Recording {
       if (has_prologue && i == 0) commands[count++] = device_.prologue.get();
       commands[count++] = kernels[i].get();
       if (has_epilogue && i + 1 == kernels.size()) commands[count++] = device_.epilogue.get();
-      context_.submit({commands.data(), count});
+      context_.submit({commands.data(), count}, i > 0);
     }
     executable_.confirm_reset();
     transfers.deliver();

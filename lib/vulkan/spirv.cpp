@@ -120,4 +120,18 @@ Module compile_shader(const Shader& shader) {
   return module;
 }
 
+void preserve_special_f64(Module& module) {
+  constexpr ptrdiff_t kHeaderWords = 5;
+  std::vector<uint32_t>& words = module.words;
+  bool uses_f64 = false;  // Capabilities come before execution modes.
+  for (auto at = words.begin() + kHeaderWords; at != words.end(); at += *at >> spv::WordCountShift) {
+    const uint32_t op = *at & spv::OpCodeMask;
+    uses_f64 |= op == spv::OpCapability && at[1] == spv::CapabilityFloat64;
+    if (uses_f64 && op == spv::OpExecutionMode && at[2] == spv::ExecutionModeSignedZeroInfNanPreserve) {
+      words.insert(at, {at[0], at[1], at[2], 64});
+      return;
+    }
+  }
+}
+
 }  // namespace gradc::vulkan

@@ -16,4 +16,8 @@ struct Module {
 
 Module compile_shader(const Shader& shader);
 
+// A module that asks to keep infinities, NaN and -0 in f32, and uses f64, now asks the same for f64. GLSL cannot say
+// both, because glslang keeps only the last use of an execution mode.
+void preserve_special_f64(Module& module);
+
 }  // namespace gradc::vulkan

@@ -6,6 +6,7 @@ import pty
 import resource
 import struct
 import subprocess
+from pathlib import Path
 
 from harness import GRADC, ROOT, CommandTest
 
@@ -92,6 +93,7 @@ class Run(CommandTest):
             "--input x=absent.npy": "absent.npy",
             "--dump lsos": "did you mean 'loss'",
             "--matmul-precision f8": "f32 or f16",
+            "--limits no-f64,minimun": "did you mean 'minimum'",
             "--grda": "did you mean '--grad'",
         }.items():
             self.assertIn(cause, self.json("run", REGRESSION, "--device", "cpu", *flags.split(), status=2)["error"])
@@ -130,6 +132,29 @@ class Run(CommandTest):
                     self.assertIn("cannot write", done.stdout + done.stderr)
                     self.assertEqual(files(), before)
         self.assertIn("No space", self.gradc("run", REGRESSION, "--device=cpu", "--profile=/dev/full", status=3).stderr)
+
+    def test_a_tensor_too_large_for_the_host_is_status_3_and_the_session_goes_on(self):
+        graph = self.write("g.json", {"inputs": {"x": {"dtype": "f64", "shape": ["n"]}}, "outputs": ["x"]})
+        steps = "".join(json.dumps({"set": {"x": x}}) + "\n" for x in ({"shape": [2**40], "data": 0}, [7]))
+        lenient = {f"{tool}_OPTIONS": "allocator_may_return_null=1" for tool in ("ASAN", "TSAN")}
+        if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "1":
+            self.skipTest("this kernel grants any allocation")
+        done = self.gradc("run", graph, "--device=cpu", "--steps=-", "--json", input=steps, env=lenient, status=3)
+        failed, served = map(json.loads, done.stdout.splitlines())
+        self.assertIn("out of host memory", failed["error"])
+        self.assertEqual(served["outputs"]["x"]["data"], [7])
+
+    def test_processes_share_a_shader_cache_which_may_be_read_only(self):
+        command = [GRADC, "run", REGRESSION, "--device=vulkan", "--grad", "--json"]
+        cache = {"XDG_CACHE_HOME": str(self.folder)}
+        runs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | cache) for _ in range(3)]
+        results = [json.loads(run.communicate()[0])["gradients"] for run in runs]
+        shaders = self.folder / "gradc/shaders"
+        self.assertEqual({path.suffix for path in shaders.iterdir()}, {".pipeline"})
+        next(shaders.iterdir()).unlink()
+        shaders.chmod(0o555)
+        self.addCleanup(shaders.chmod, 0o755)
+        self.assertEqual(results, [self.json(*command[1:-1], env=cache)["gradients"]] * 3)
 
     def test_text_is_summarised_and_coloured_only_on_a_terminal(self):
         graph = self.write(
@@ -173,6 +198,11 @@ class Inspect(CommandTest):
 
     def test_devices_lists_all_three_kinds(self):
         self.assertEqual([device["id"] for device in self.json("devices")["devices"]][:3], ["cpu", "ref", "vulkan:0"])
+
+    def test_each_device_takes_its_own_profiles_from_limits(self):
+        cpu, _, vulkan, *_ = self.json("devices", "--limits", "no-f64,portable")["devices"]
+        self.assertEqual(vulkan["properties"]["f64"], "no")
+        self.assertEqual(cpu, self.json("devices", "--limits", "portable")["devices"][0])
 
     def test_the_manual_holds_the_op_table(self):
         self.assertTrue((ROOT / "docs/ops.md").read_text().endswith(self.gradc("ops", "--markdown").stdout))

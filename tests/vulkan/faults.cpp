@@ -1,11 +1,8 @@
 // Submissions, checks, weaker devices, and what happens when the device or the disk lets us down.
-#include <unistd.h>
-
 #include <cmath>
 #include <thread>
 
-#include "support/error.h"
-#include "support/files.h"
+#include "formats/scratch.h"
 #include "vulkan/rig.h"
 #include "vulkan/vulkan_backend.h"
 
@@ -14,15 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void check_fails(ExitStatus status, std::string_view part, const std::function<void()>& work) {
-  try {
-    work();
-    FAIL("expected an error that holds: ", std::string(part));
-  } catch (const Error& error) {
-    INFO(std::string(error.what()));
-    CHECK(error.status() == status);
-    CHECK(std::string_view(error.what()).find(part) != std::string_view::npos);
-  }
+void check_system_fails(const std::string& part, const std::function<void()>& work) {
+  check_fails(work, part, ExitStatus::SystemFailure);
 }
 
 void check_negation(Rig& rig, int64_t count = 100) {
@@ -31,12 +21,6 @@ void check_negation(Rig& rig, int64_t count = 100) {
   rig.run({{elementwise(Function::Neg, DType::F32, count)}}, tensors);
   CHECK(worst_error(tensors[1], std::vector<double>(count, -2)) == 0);
 }
-
-struct Folder {
-  Folder() { fs::create_directories(path); }
-  ~Folder() { fs::remove_all(path); }
-  fs::path path = fs::temp_directory_path() / fmt::format("gradc-cache-test-{}", getpid());
-};
 
 TEST_CASE("a launch is one submission, with its transfers") {
   Rig rig;
@@ -91,9 +75,9 @@ TEST_CASE("a lost device is a system failure, and stays one") {
     return VK_ERROR_DEVICE_LOST;
   };
   rig.device.context.vk.GetFenceStatus = [](VkDevice, VkFence) { return VK_ERROR_DEVICE_LOST; };
-  check_fails(ExitStatus::SystemFailure, "device was lost", [&] { check_negation(rig); });
+  check_system_fails("device was lost", [&] { check_negation(rig); });
   rig.device.context.vk = real;
-  check_fails(ExitStatus::SystemFailure, "device was lost", [&] { check_negation(rig); });
+  check_system_fails("device was lost", [&] { check_negation(rig); });
 }
 
 TEST_CASE("running out of memory is a system failure that the device outlives") {
@@ -103,13 +87,35 @@ TEST_CASE("running out of memory is a system failure that the device outlives") 
   vk.AllocateMemory = [](VkDevice, const VkMemoryAllocateInfo*, const VkAllocationCallbacks*, VkDeviceMemory*) {
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   };
-  check_fails(ExitStatus::SystemFailure, "out of memory", [&] { check_negation(rig); });
+  check_system_fails("out of memory", [&] { check_negation(rig); });
   vk = real;
   vk.QueueSubmit = [](VkQueue, uint32_t, const VkSubmitInfo*, VkFence) { return VK_ERROR_OUT_OF_HOST_MEMORY; };
-  check_fails(ExitStatus::SystemFailure, "out of host memory", [&] { check_negation(rig); });
+  check_system_fails("out of host memory", [&] { check_negation(rig); });
   vk = real;
-  check_fails(ExitStatus::SystemFailure, "out of memory", [&] { rig.device.allocate(int64_t{1} << 45); });
+  check_system_fails("out of memory", [&] { rig.device.allocate(int64_t{1} << 45); });
   check_negation(rig);
+}
+
+TEST_CASE("a call that runs out of memory between two of its submissions loses the device") {
+  Rig rig([](Capabilities& device) { device.operations_per_submission = 1e6; });
+  static const PFN_vkQueueSubmit real = rig.device.context.vk.QueueSubmit;
+  rig.device.context.vk.QueueSubmit = [](VkQueue queue, uint32_t count, const VkSubmitInfo* work, VkFence fence) {
+    static int submissions = 0;
+    return ++submissions == 2 ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real(queue, count, work, fence);
+  };
+  check_system_fails("out of memory", [&] { check_negation(rig, 300'001); });
+  check_system_fails("device was lost", [&] { check_negation(rig); });
+}
+
+TEST_CASE("pipelines that nothing uses do not pile up") {
+  Rig rig({}, {});
+  std::vector<std::weak_ptr<const Pipeline>> built;
+  for (int i = 0; i < 520; ++i) {
+    const Shader shader{fmt::format("#version 460\nvoid main() {{}}  // {}\n", i)};
+    built.push_back(rig.device.pipelines.get({&shader})[0]);
+  }
+  CHECK(built.front().expired());
+  CHECK(!built.back().expired());
 }
 
 TEST_CASE("freed memory is used again") {
@@ -123,27 +129,24 @@ TEST_CASE("freed memory is used again") {
 }
 
 TEST_CASE("limits profiles") {
-  check_fails(ExitStatus::BadInput, "did you mean 'minimum'", [] { open_device(0, {.limits = "no-f64,minimun"}); });
-  check_fails(ExitStatus::SystemFailure, "vulkan:0", [] { open_device(99, {}); });
+  check_system_fails("vulkan:0", [] { open_device(99, {}); });
   Rig rig([](Capabilities& device) { device = restricted(device, {.limits = "minimum,no-f64"}); });
   CHECK(rig.capabilities().shared_bytes == 16384);
   check_negation(rig);
-  check_fails(ExitStatus::SystemFailure, "no f64", [&] {
-    rig.load({{elementwise(Function::Neg, DType::F64, 2)}}, {16, 16});
-  });
+  check_system_fails("no f64", [&] { rig.load({{elementwise(Function::Neg, DType::F64, 2)}}, {16, 16}); });
 }
 
 TEST_CASE("the shader cache saves compiling, and a damaged entry costs only time") {
-  const Folder folder;
+  const ScratchFolder folder;
   const auto compiled = [&] {
-    Rig rig({}, folder.path);
+    Rig rig({}, folder.path());
     check_negation(rig);
     check_negation(rig);
     return rig.device.pipelines.compiled();
   };
   CHECK(compiled() == 1);
   CHECK(compiled() == 0);
-  const fs::path entry = fs::directory_iterator(folder.path)->path();
+  const fs::path entry = fs::directory_iterator(folder.path())->path();
   const std::string whole(map_file(entry).text());
   std::string flipped = whole;
   flipped[whole.size() - 100] ^= 1;
@@ -153,25 +156,30 @@ TEST_CASE("the shader cache saves compiling, and a damaged entry costs only time
     CHECK(compiled() == 1);
   }
   CHECK(compiled() == 0);
+
+  const DiskCache cache(folder / "foreign");
+  cache.store("another driver's key", "its code");
+  fs::copy_file(fs::directory_iterator(folder / "foreign")->path(), entry, fs::copy_options::overwrite_existing);
+  CHECK(compiled() == 1);
 }
 
 TEST_CASE("a cache folder that cannot be written is left alone") {
-  const Folder folder;
-  write_file(folder.path / "file", "");
-  Rig rig({}, folder.path / "file/shaders");
+  const ScratchFolder folder;
+  write_file(folder / "file", "");
+  Rig rig({}, folder / "file/shaders");
   check_negation(rig);
 }
 
 TEST_CASE("a reader that shares a cache with writers sees whole entries, and the cache stays bounded") {
-  const Folder folder;
-  const DiskCache cache(folder.path);
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
   const std::string values[] = {std::string(100'000, 'a'), std::string(50'000, 'b')};
   cache.store("key", values[0]);
   {
     std::vector<std::jthread> writers;
     for (const std::string& value : values) {
       writers.emplace_back([&] {
-        for (int i = 0; i < 10; ++i) DiskCache(folder.path).store("key", value);
+        for (int i = 0; i < 10; ++i) DiskCache(folder.path()).store("key", value);
       });
     }
     for (int i = 0; i < 100; ++i) {
@@ -181,7 +189,7 @@ TEST_CASE("a reader that shares a cache with writers sees whole entries, and the
   }
   for (int i = 0; i < 20; ++i) cache.store(std::to_string(i), "value");
   cache.trim(10);
-  CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 5);
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 5);
 }
 
 TEST_CASE("tensors past 2^31 elements and 4 GiB") {
