@@ -7,10 +7,6 @@
 namespace gradc {
 namespace {
 
-bool has_supply(const Supplies& supplies, const std::string& name) {
-  return std::ranges::count(supplies, name, &Supplies::value_type::first) > 0;
-}
-
 bool starts_with(const TensorDecl& declared, const Extent& extent) {
   return declared.role == Role::Input && !declared.shape.empty() && declared.shape[0] == extent;
 }
@@ -18,7 +14,7 @@ bool starts_with(const TensorDecl& declared, const Extent& extent) {
 Extent batch_extent(const Model& model, const Supplies& supplies) {
   const auto rank = [&](const TensorDecl& declared) {
     const bool has_rows = declared.role == Role::Input && !declared.shape.empty();
-    return std::tuple(has_rows, starts_with(declared, "batch"), has_supply(supplies, declared.name),
+    return std::tuple(has_rows, starts_with(declared, "batch"), find_supply(supplies, declared.name) != nullptr,
                       has_rows && std::holds_alternative<std::string>(declared.shape[0]));
   };
   const auto best = std::ranges::max_element(model.tensors, {}, rank);
@@ -28,9 +24,14 @@ Extent batch_extent(const Model& model, const Supplies& supplies) {
 
 }  // namespace
 
+const TensorSpec* find_supply(const Supplies& supplies, const std::string& name) {
+  const auto found = std::ranges::find(supplies, name, &Supplies::value_type::first);
+  return found != supplies.end() ? &found->second : nullptr;
+}
+
 bool Batching::cuts(const TensorDecl& declared) const { return starts_with(declared, dimension); }
 
-bool Batching::is_given(const std::string& name) const { return has_supply(given, name); }
+bool Batching::is_given(const std::string& name) const { return find_supply(given, name) != nullptr; }
 
 Batching find_batching(const Model& model, SessionOptions options) {
   const Extent extent = batch_extent(model, options.supplied);
@@ -52,6 +53,14 @@ Batching find_batching(const Model& model, SessionOptions options) {
     (is_cut ? batching.given : batching.session.supplied).push_back(std::move(supply));
   }
   return batching;
+}
+
+std::vector<std::string> training_roots(const Model& model) {
+  std::vector<std::string> roots = {model.loss.value()};
+  for (const TensorDecl& declared : model.tensors) {
+    if (declared.role == Role::State) roots.push_back(declared.next);
+  }
+  return roots;
 }
 
 std::set<std::string> needed_for(const Model& model, std::vector<std::string> names) {

@@ -23,8 +23,13 @@ struct Batching {
   bool is_given(const std::string& name) const;
 };
 
+// Null where there is none of that name.
+const TensorSpec* find_supply(const Supplies& supplies, const std::string& name);
+
 Batching find_batching(const Model& model, SessionOptions options);
 
+// The loss, then the next value of each state.
+std::vector<std::string> training_roots(const Model& model);
 // The tensors and nodes that `names` are computed from, and those names too.
 std::set<std::string> needed_for(const Model& model, std::vector<std::string> names);
 

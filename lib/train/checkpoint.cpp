@@ -89,11 +89,8 @@ Checkpoint restore(const Safetensors& file, const RunIdentity& run, const Model&
 
 }  // namespace
 
-std::string describe_graph(const Model& model) {
-  std::vector<std::string> roots = {model.loss.value()};
-  for (const TensorDecl& declared : model.tensors) {
-    if (declared.role == Role::State) roots.push_back(declared.next);
-  }
+std::string graph_fingerprint(const Model& model) {
+  const std::vector<std::string> roots = training_roots(model);
   std::string text = join(roots, ",");
   for (const std::string& name : needed_for(model, roots)) {
     const Symbol& symbol = model.symbol(name);

@@ -12,7 +12,7 @@ namespace gradc {
 
 // What a run was asked to do. The keys are as a message should name them.
 struct RunIdentity {
-  std::string graph;    // From describe_graph.
+  std::string graph;    // From graph_fingerprint.
   Json::Object layout;  // A position in the data means nothing if one of these changes.
   Json::Object tuning;  // These may change on purpose.
 };
@@ -22,8 +22,8 @@ struct Checkpoint {
   NamedTensors best;  // The params and state of progress.best.
 };
 
-// A fingerprint of what decides the training: the loss, the state, and what they are computed from.
-std::string describe_graph(const Model& model);
+// Of what decides the training: the loss, the state, and what they are computed from.
+std::string graph_fingerprint(const Model& model);
 
 // The params and state, as they are now.
 NamedTensors learned_tensors(const Model& model, Variables& variables);

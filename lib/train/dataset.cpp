@@ -40,11 +40,6 @@ Dataset of_equal_length(std::vector<Column> columns) {
   return set;
 }
 
-const TensorSpec* find_supply(const Supplies& supplies, const std::string& name) {
-  const auto found = std::ranges::find(supplies, name, &Supplies::value_type::first);
-  return found != supplies.end() ? &found->second : nullptr;
-}
-
 }  // namespace
 
 int64_t Column::row_bytes() const { return values.byte_size() / values.shape()[0]; }

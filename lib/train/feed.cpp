@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "support/mapped_pages.h"
 #include "support/text.h"
+#include "train/literal_batch.h"
 
 namespace gradc {
 namespace {
@@ -74,14 +75,19 @@ Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_si
       devices_(devices),
       is_resident_(fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
       keeps_pages_(fits_host(sets_, memory)),
-      session_(open(batch_size, is_resident_)) {
+      model_(model_for(is_resident_)),
+      session_(open(model_, batch_size)) {
   if (is_resident_) upload();
 }
 
-Session Feed::open(int64_t batch_size, bool resident) const {
+std::shared_ptr<Model> Feed::model_for(bool resident) const {
   auto model = std::make_shared<Model>(batching_.model);
   for (const Column& column : sets_[0].columns) model->tensors[model->symbol(column.input).index].source = {};
   if (resident) take_batches_from_whole(*model, sets_, batching_.dimension);
+  return model;
+}
+
+Session Feed::open(const std::shared_ptr<Model>& model, int64_t batch_size) const {
   SessionOptions options = batching_.session;
   options.dims[batching_.dimension] = batch_size;
   return {model, devices_, options};
@@ -129,7 +135,7 @@ std::optional<Fault> Feed::find_non_finite(const Call& call) {
   const Step step{.set = gather(latest_set_, latest_rows_), .call = call};
   if (!is_resident_) return gradc::find_non_finite(session_, step);
   // The search widens every tensor that a kernel reads, so it runs in a session that does not hold the whole data.
-  Session streamed = open(std::ssize(latest_rows_), false);
+  Session streamed = open(model_for(false), std::ssize(latest_rows_));
   Variables& from = session_.variables();
   Variables& to = streamed.variables();
   for (size_t index = 0; index < from.size(); ++index) {
@@ -163,6 +169,34 @@ bool Feed::accepts(const Call& call, int64_t rows) {
   } catch (const Error&) {
     return false;
   }
+}
+
+void Feed::allow_batch_sizes(Call call, const std::vector<int64_t>& sizes, const Note& note) {
+  const auto refused = std::ranges::find_if(sizes, [&](int64_t rows) { return rows > 0 && !accepts(call, rows); });
+  if (refused == sizes.end()) return;
+  const auto own = model_->dims.find(batching_.dimension);
+  const int64_t written =
+      own != model_->dims.end() && own->second > 0 && accepts(call, own->second) ? own->second : sizes.front();
+  if (!accepts(call, written)) return;
+
+  const std::set<std::string> needed = needed_for(*model_, requested_outputs(*model_, call));
+  const auto shapes_at = [&](const std::vector<std::string>& names, int64_t rows) {
+    call.outputs = names;
+    call.dumps.clear();
+    const Program built = program(call, rows);
+    std::vector<Shape> shapes;
+    for (size_t i = 0; i < names.size(); ++i) shapes.push_back(built.graph[built.outputs[i]].shape);
+    return shapes;
+  };
+  const std::vector<std::string> freed =
+      free_literal_batch(*model_, needed, batching_.dimension, written, *refused, shapes_at);
+  for (const std::string& name : freed) {
+    batching_.model.nodes[batching_.model.symbol(name).index] = model_->nodes[model_->symbol(name).index];
+  }
+  if (freed.empty()) return;
+  note(fmt::format("note: node {}{} is written for a batch of {}, and now follows the batch's size",
+                   in_quotes(freed[0]), freed.size() > 1 ? fmt::format(", like {} more,", freed.size() - 1) : "",
+                   written));
 }
 
 void Feed::check_batch_size(const Call& call, int64_t rows, std::string_view advice) {

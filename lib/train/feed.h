@@ -27,11 +27,15 @@ class Feed {
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
   Program program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);
+  // Where `call` takes one size of batch but not all of `sizes`, frees the reshapes that hold that size as a number. It
+  // changes the graph, so it comes before the first call.
+  void allow_batch_sizes(Call call, const std::vector<int64_t>& sizes, const Note& note);
   // Fails now, with `advice`, if a batch of this size would fail later.
   void check_batch_size(const Call& call, int64_t rows, std::string_view advice);
 
  private:
-  Session open(int64_t batch_size, bool resident) const;
+  std::shared_ptr<Model> model_for(bool resident) const;
+  Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
   Supplies gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
@@ -42,6 +46,7 @@ class Feed {
   bool is_resident_;
   bool keeps_pages_;
   int64_t mapped_bytes_ = 0;
+  std::shared_ptr<Model> model_;
   Session session_;
   size_t latest_set_ = 0;
   std::vector<int64_t> latest_rows_;

@@ -147,6 +147,7 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
   // Each row is read once, so nothing is gained by holding any.
   Feed feed(batching, {set}, batch_size, -1, devices);
   std::vector<Joiner> joiners = within(file, [&] {
+    feed.allow_batch_sizes(call, {batch_size, set.rows() % batch_size}, options.note);
     feed.check_batch_size(call, batch_size, "check the graph and --batch-size");
     if (const int64_t last = set.rows() % batch_size; last > 0) {
       feed.check_batch_size(call, last, "give a whole number of batches");

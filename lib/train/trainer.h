@@ -76,6 +76,7 @@ class Trainer {
   };
 
   std::vector<Dataset> load(Batching& batching);
+  void allow_batch_sizes();
   void choose_metrics();
   void check_batch_sizes();
   RunIdentity identity(const Model& model) const;

@@ -36,6 +36,7 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
   std::vector<Dataset> sets = within(file, [&] { return load(batching); });
   feed_.emplace(batching, std::move(sets), batch_size_, options_.data_memory, devices);
   within(file, [&] {
+    allow_batch_sizes();
     choose_metrics();
     check_batch_sizes();
     const Program program = feed_->program(training_call_, batch_size_);
@@ -47,11 +48,7 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
 
 std::vector<Dataset> Trainer::load(Batching& batching) {
   const Model& model = batching.model;
-  std::vector<std::string> roots = {model.loss.value()};
-  for (const TensorDecl& declared : model.tensors) {
-    if (declared.role == Role::State) roots.push_back(declared.next);
-  }
-  const std::set<std::string> for_training = needed_for(model, roots);
+  const std::set<std::string> for_training = needed_for(model, training_roots(model));
   std::set<std::string> needed = needed_for(model, requested_outputs(model, options_.call));
   // An input with no value is missed only by a call that needs it, and most outputs are not metrics.
   std::erase_if(needed, [&](const std::string& name) {
@@ -83,6 +80,16 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
   if (options_.drop_last) training_.count -= training_.count % batch_size_;
   options_.accumulate = std::min(options_.accumulate, batches_in(training_));
   return sets;
+}
+
+void Trainer::allow_batch_sizes() {
+  const Model& model = feed_->session().model();
+  Call call = options_.call;
+  call.outputs = requested_outputs(model, call);
+  call.dumps = training_roots(model);
+  call.training = call.advances_state = false;
+  feed_->allow_batch_sizes(call, {batch_size_, training_.count % batch_size_, validation_.count % batch_size_},
+                           listener_.note);
 }
 
 void Trainer::choose_metrics() {
@@ -121,7 +128,7 @@ void Trainer::check_batch_sizes() {
 }
 
 RunIdentity Trainer::identity(const Model& model) const {
-  return {describe_graph(model),
+  return {graph_fingerprint(model),
           {{"the number of training rows", training_.count},
            {"--validation-split", options_.validation_split},
            {"--batch-size", batch_size_},

@@ -38,3 +38,33 @@ class Predicting(TrainingTest):
                 self.assertEqual(outputs["centre"]["data"], [4, 5])
         done = self.gradc("predict", "moves.json", "--device=cpu", data, "--output=pairs", status=2)
         self.assertIn("output 'pairs': its shape [2, 2] cannot be joined", done.stderr)
+
+    def reshaping(self, batch, *steps):
+        """x[batch, 2, 3] through these reshapes and transposes, on five rows that count from 0."""
+        nodes = {
+            f"n{i}": {"op": "reshape" if "shape" in step else "transpose", "args": [f"n{i - 1}" if i else "x"], **step}
+            for i, step in enumerate(steps)
+        }
+        graph = {"inputs": {"x": {"shape": [batch, 2, 3]}}, "nodes": nodes, "outputs": [f"n{len(steps) - 1}"]}
+        return self.write("moves.json", graph), f"--input=x={self.npy('v.npy', range(30), (5, 2, 3))}"
+
+    def test_a_batch_size_written_into_a_reshape_follows_the_batch(self):
+        time_first, back = {"perm": [1, 0, 2]}, {"perm": [1, 0, 2, 3]}
+        for batch, steps, shape in (
+            (4, [{"shape": [4, -1]}], [5, 6]),
+            (4, [{"shape": [8, 3]}, {"shape": [4, 2, 3]}], [5, 2, 3]),
+            (4, [time_first, {"shape": [2, 4, 1, 3]}, back], [5, 2, 1, 3]),
+            (1, [{"shape": [1, 6]}], [5, 6]),
+        ):
+            for flags in ([], ["--batch-size=3"]):
+                (output,) = self.predict(*self.reshaping(batch, *steps), *flags).values()
+                self.assertEqual((output["shape"], output["data"]), (shape, list(range(30))), steps)
+
+    def test_a_reshape_that_hides_the_batch_is_refused(self):
+        for batch, steps in (
+            (4, [{"shape": [2, 12]}]),
+            (2, [{"shape": [4, 3]}, {"shape": [2, 2, 3]}]),
+            (1, [{"shape": [1, 1, 6]}]),
+        ):
+            done = self.gradc("predict", *self.reshaping(batch, *steps), "--device=cpu", "--batch-size=3", status=2)
+            self.assertIn("cannot reshape", done.stderr)

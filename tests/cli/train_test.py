@@ -41,6 +41,17 @@ class Batches(TrainingTest):
             _, w = self.fit_mean([1, 2, 3, 6, 4, 4, 10], *flags, device=device)
             self.assertAlmostEqual(w, (3 / 2 + 6) / 2, places=5)
 
+    def test_a_batch_size_written_into_a_reshape_follows_a_short_batch(self):
+        nodes = MEAN["nodes"] | {
+            "column": {"op": "reshape", "args": ["x"], "shape": [4, 1]},
+            "error": {"op": "sub", "args": ["w", "column"]},
+        }
+        self.write("mean.json", MEAN | {"nodes": nodes})
+        for device in DEVICES:
+            flags = ("--optimizer=sgd", "--lr=0.25", "--no-shuffle", "--batch-size=4")
+            _, w = self.fit_mean([1, 2, 3, 6, 4, 4, 10], *flags, device=device)
+            self.assertAlmostEqual(w, (3 / 2 + 6) / 2, places=5)
+
     def test_drop_last(self):
         lines, _ = self.fit_mean([1, 3, 100], *STILL, "--no-shuffle", "--batch-size=2", "--drop-last")
         self.assertEqual(lines[0]["metrics"]["average"], 2)

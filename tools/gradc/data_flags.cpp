@@ -22,7 +22,7 @@ SessionOptions DataFlags::session_options(const Model& model) const {
   require_at_least("--batch-size", batch_size, 1);
   SessionOptions options = graph.session_options(model);
   for (auto& supply : supplies("--text", texts, model, options.dims)) {
-    if (std::ranges::count(options.supplied, supply.first, &Supplies::value_type::first) > 0) {
+    if (find_supply(options.supplied, supply.first) != nullptr) {
       fail("--text and --input both give {}", in_quotes(supply.first));
     }
     options.supplied.push_back(std::move(supply));
@@ -37,7 +37,7 @@ Supplies DataFlags::supplies(const std::string& flag, const std::vector<std::str
   Supplies result;
   for (const std::string& assignment : assignments) {
     const std::pair<std::string, std::string> given = split_assignment(flag, assignment, model);
-    if (std::ranges::count(result, given.first, &Supplies::value_type::first) > 0) {
+    if (find_supply(result, given.first) != nullptr) {
       fail("{} gives {} twice", flag, in_quotes(given.first));
     }
     const bool is_text = std::ranges::any_of(
