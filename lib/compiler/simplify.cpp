@@ -55,7 +55,7 @@ class Simplifier {
     Node node{primitive, std::vector<NodeId>(args.size()), dtype, shape, graph_.origin};
     std::ranges::transform(args, node.args.begin(), &Value::id);
     if (node.size() == 0) return filled(node, {});
-    if (const Value simpler = reduce_node(node, args)) return simpler;
+    if (const Value simpler = simpler_node(node, args)) return simpler;
     return shared(std::move(node));
   }
 
@@ -84,7 +84,7 @@ class Simplifier {
   }
 
   // Something simpler with the node's value, or nothing.
-  Value reduce_node(const Node& node, const std::vector<Value>& args) {
+  Value simpler_node(const Node& node, const std::vector<Value>& args) {
     if (const auto* fill = node.as<prim::Fill>()) return filled(node, fill->value);
     if (const auto* constant = node.as<prim::Constant>(); constant != nullptr && node.size() == 1) {
       return filled(node, constant->value.at(0));
@@ -92,11 +92,11 @@ class Simplifier {
     if (args.empty()) return {};
     const Value x = args[0];
     if (node.is<prim::Alias>()) return x;
-    if (node.is<prim::Reshape>()) return reduce_reshape(node, x);
-    if (node.is<prim::View>()) return reduce_view(node, x);
-    if (node.is<prim::Convert>()) return reduce_convert(node, x);
-    if (node.is<prim::Concat>()) return reduce_concat(node, args);
-    if (const auto* map = node.as<prim::Map>()) return reduce_map(node, map->function, args);
+    if (node.is<prim::Reshape>()) return simpler_reshape(node, x);
+    if (node.is<prim::View>()) return simpler_view(node, x);
+    if (node.is<prim::Convert>()) return simpler_convert(node, x);
+    if (node.is<prim::Concat>()) return simpler_concat(node, args);
+    if (const auto* map = node.as<prim::Map>()) return simpler_map(node, map->function, args);
     if (const auto* reduction = node.as<prim::Reduce>()) {
       if (x.size() == 0) return filled(node, identity_of(reduction->function, node.dtype));
       if (x.size() == node.size()) return x;
@@ -106,13 +106,13 @@ class Simplifier {
     return {};
   }
 
-  Value reduce_reshape(const Node& node, Value x) {
+  Value simpler_reshape(const Node& node, Value x) {
     if (x.shape() == node.shape) return x;
     if (const auto number = fill_of(x)) return filled(node, *number);
     return x.node().is<prim::Reshape>() ? add(node.primitive, {x.arg(0)}, node.dtype, node.shape) : Value();
   }
 
-  Value reduce_view(const Node& node, Value x) {
+  Value simpler_view(const Node& node, Value x) {
     const prim::View& view = *node.as<prim::View>();
     if (x.size() == 0) return filled(node, view.fill);
     const bool pads = view_pads(graph_, node);
@@ -139,7 +139,7 @@ class Simplifier {
     return add(both, {x.arg(0)}, node.dtype, node.shape);
   }
 
-  Value reduce_convert(const Node& node, Value x) {
+  Value simpler_convert(const Node& node, Value x) {
     if (x.dtype() == node.dtype && !is_narrow(node.dtype)) return x;
     const auto* inner = x.node().as<prim::Convert>();
     if (inner == nullptr) return x.node().is<prim::Input>() && x.dtype() == node.dtype ? x : Value();
@@ -151,12 +151,12 @@ class Simplifier {
     return undoes_widening || restores_number ? source : Value();
   }
 
-  Value reduce_concat(const Node& node, std::vector<Value> parts) {
+  Value simpler_concat(const Node& node, std::vector<Value> parts) {
     if (std::erase_if(parts, [](Value part) { return part.size() == 0; }) == 0) return {};
     return parts.size() == 1 ? parts[0] : add(node.primitive, parts, node.dtype, node.shape);
   }
 
-  Value reduce_map(const Node& node, Function function, const std::vector<Value>& args) {
+  Value simpler_map(const Node& node, Function function, const std::vector<Value>& args) {
     const Value a = args.front();
     const Value b = args.back();
     const std::optional<Scalar> left = fill_of(a);
@@ -169,16 +169,16 @@ class Simplifier {
     if (function == Function::Mul && is_filled_with(a, 1)) return b;
     if ((function == Function::Mul || function == Function::Div) && is_filled_with(b, 1)) return a;
     if (function == Function::Sub && is_filled_with(b, 0)) return a;
-    return function == Function::Pow && right ? reduce_power(node, a, right->real) : Value();
+    return function == Function::Pow && right ? simpler_power(node, a, right->real) : Value();
   }
 
   // PyTorch multiplies these out too.
-  Value reduce_power(const Node& node, Value x, double exponent) {
+  Value simpler_power(const Node& node, Value x, double exponent) {
     if (exponent == 0) return filled(node, Scalar::of_integer(1));
     if (exponent == 1) return x;
-    if (exponent == 2 || exponent == 3) return mapped(Function::Mul, {reduce_power(node, x, exponent - 1), x});
+    if (exponent == 2 || exponent == 3) return mapped(Function::Mul, {simpler_power(node, x, exponent - 1), x});
     if (is_float(node.dtype) && (exponent == -1 || exponent == -2)) {
-      return mapped(Function::Div, {reduce_power(node, x, 0), reduce_power(node, x, -exponent)});
+      return mapped(Function::Div, {simpler_power(node, x, 0), simpler_power(node, x, -exponent)});
     }
     return {};
   }
