@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/out_of_memory.h"
 #include "ops/elaborate.h"
 #include "runtime/poison.h"
 #include "support/error.h"
@@ -69,9 +70,26 @@ CallResult Session::call(const Step& step, const Observer& observer) {
   if (step.device || step.release || !step.set.empty() || !step.rebind.empty()) before = state_;
   backups_.clear();
   const Observer poisoned = with_poison(observer);
+  const auto attempt = [&] {
+    return run(step, step.call.options.poison ? poisoned : observer, before ? &*before : nullptr);
+  };
+  const auto attempt_making_room = [&] {
+    const int64_t launches = device().counters().launches;
+    try {
+      return attempt();
+    } catch (const OutOfDeviceMemory&) {
+      // Only a step that has not begun to run can be made again.
+      if (step.device || device().counters().launches != launches) throw;
+      if (before) state_ = *before;
+      if (state_.recordings.empty()) throw;
+    }
+    state_.recordings.clear();
+    if (before) before->recordings.clear();
+    backups_.clear();
+    return attempt();
+  };
   try {
-    return within(
-        file_, [&] { return run(step, step.call.options.poison ? poisoned : observer, before ? &*before : nullptr); });
+    return within(file_, attempt_making_room);
   } catch (...) {
     if (before) state_ = std::move(*before);
     throw;

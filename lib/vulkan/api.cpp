@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "compiler/out_of_memory.h"
 #include "support/error.h"
 #include "vulkan/vulkan_backend.h"
 
@@ -117,9 +118,11 @@ void check(VkResult result, std::string_view doing) {
   switch (result) {
     case VK_SUCCESS: return;
     case VK_ERROR_DEVICE_LOST: fail_system("the Vulkan device was lost while {}", doing);
-    case VK_ERROR_OUT_OF_DEVICE_MEMORY: fail_system("the Vulkan device ran out of memory while {}", doing);
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+      throw OutOfDeviceMemory(fmt::format("the Vulkan device ran out of memory while {}", doing));
     case VK_ERROR_OUT_OF_HOST_MEMORY: fail_system("the Vulkan driver ran out of host memory while {}", doing);
-    case VK_ERROR_TOO_MANY_OBJECTS: fail_system("the Vulkan device ran out of allocations while {}", doing);
+    case VK_ERROR_TOO_MANY_OBJECTS:
+      throw OutOfDeviceMemory(fmt::format("the Vulkan device ran out of allocations while {}", doing));
     default: fail_system("Vulkan error {} while {}", static_cast<int>(result), doing);
   }
 }

@@ -1,6 +1,7 @@
 // A session on a Vulkan driver whose objects are counted, and any one of whose calls can run out of memory.
 #include <algorithm>
 #include <atomic>
+#include <climits>
 
 #include "formats/scratch.h"
 #include "sessions.h"
@@ -12,6 +13,7 @@ namespace {
 
 std::atomic<int> live_objects = 0;
 std::atomic<int> calls_to_failure = 0;
+std::atomic<int> most_objects = INT_MAX;  // Past this many, device memory runs out.
 
 // Stands between gradc and one of the driver's functions, which makes `kMade` objects when it succeeds.
 template <auto kFunction, int kMade, class Result, class... Args>
@@ -23,6 +25,8 @@ PFN_vkVoidFunction watched(Result (*function)(Args...)) {
       live_objects += kMade;
       real(args...);
     } else {
+      constexpr bool kAllocates = std::is_same_v<Result (*)(Args...), PFN_vkAllocateMemory>;
+      if (kAllocates && live_objects >= most_objects) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
       const VkResult result = --calls_to_failure == 0 ? VK_ERROR_OUT_OF_HOST_MEMORY : real(args...);
       if (result == VK_SUCCESS) live_objects += kMade;
       return result;
@@ -37,6 +41,7 @@ class WatchedDriver {
   ~WatchedDriver() {
     vulkan::instance().GetDeviceProcAddr = real_;
     calls_to_failure = 0;
+    most_objects = INT_MAX;
   }
 
  private:
@@ -109,6 +114,21 @@ TEST_CASE("whichever Vulkan call runs out of memory, the step changes nothing, l
   }
   CHECK(failures > 30);
   CHECK(vulkan::validation_message_count() == 0);
+}
+
+TEST_CASE("a full device gives up old recordings to make a new one") {
+  const WatchedDriver driver;
+  Session session = open_descent();
+  // Each of these inputs needs an allocation of its own.
+  for (const size_t rows : {300, 301, 302, 303}) descend(session, rows);
+  most_objects = live_objects.load();
+  CHECK(descend(session, 304) == -1206);
+  CHECK(run_step(session, R"({"update": {"optimizer": "sgd", "lr": 1}})").stats.recordings == 1);
+
+  most_objects = 0;
+  check_fails([&] { descend(session, 305); }, "ran out of memory", ExitStatus::SystemFailure);
+  most_objects = INT_MAX;
+  CHECK(descend(session, 305) == -1206 - 2 * 304);
 }
 
 TEST_CASE("Vulkan objects stay flat over more shapes than there are recordings") {
