@@ -1,6 +1,6 @@
 # Each library may include only those above it.
 find_package(nlohmann_json REQUIRED)
-gradc_library(support fmt::fmt nlohmann_json::nlohmann_json)
+gradc_library(support fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 gradc_library(tensor gradc_support)
 gradc_library(graph gradc_tensor)
 gradc_library(autodiff gradc_graph)

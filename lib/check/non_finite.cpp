@@ -169,6 +169,13 @@ void FiniteWatch::report(const Taint& taint) {
                                position.empty() ? "" : ", at " + format_shape(position)));
 }
 
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.at(i).real)) return false;
+  }
+  return true;
+}
+
 std::optional<Fault> find_non_finite(Session& session, const Step& step, Search search) {
   FiniteWatch watch(search);
   try {

@@ -13,6 +13,8 @@
 
 namespace gradc {
 
+bool is_finite(const Tensor& tensor);
+
 enum class Search : uint8_t {
   // Looks inside a kernel only if it stores such a value, so it takes little more than reading each value once.
   StoredValues,

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <set>
 #include <tuple>
 
 #include "check/model_edits.h"
+#include "check/non_finite.h"
 
 namespace gradc {
 namespace {
@@ -31,10 +31,6 @@ auto size_of(const Model& model) {
   for (const Json& step : model.steps) keys += step.as_object().size();
   return std::tuple(model.nodes.size(), model.steps.size(), model.loss.has_value(), elements, extents, roles,
                     model.outputs.size(), keys);
-}
-
-bool is_finite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.reals(), [](double value) { return std::isfinite(value); });
 }
 
 // The results of the model's last call.

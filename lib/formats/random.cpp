@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cmath>
-#include <system_error>
-#include <thread>
 
 #include "support/error.h"
+#include "support/in_parallel.h"
 
 namespace gradc {
 namespace {
@@ -163,23 +161,11 @@ Tensor draw_random(const source::Random& source, DType dtype, const Shape& shape
   if (tensor.size() == 0) return tensor;
   const source::Random plain = scale_by_fan(source, shape);
   const Stream stream(seed, name);
-  std::atomic<int64_t> next = 0;
-  const auto work = [&] {
-    for (int64_t first = 0; (first = next.fetch_add(kShare)) < tensor.size();) {
-      (is_float(dtype) ? fill_reals : fill_integers)(plain, stream, first, std::min(first + kShare, tensor.size()),
-                                                     tensor);
-    }
-  };
-  std::vector<std::thread> workers;
-  const int64_t shares = tensor.size() / kShare;
-  try {
-    while (std::ssize(workers) + 1 < shares && workers.size() + 1 < std::thread::hardware_concurrency())
-      workers.emplace_back(work);
-  } catch (const std::system_error&) {
-    // The threads that did start take the rest.
-  }
-  work();
-  for (std::thread& worker : workers) worker.join();
+  in_parallel(ceil_div(tensor.size(), kShare), tensor.size() / kShare, [&](int64_t share) {
+    const int64_t first = share * kShare;
+    (is_float(dtype) ? fill_reals : fill_integers)(plain, stream, first, std::min(first + kShare, tensor.size()),
+                                                   tensor);
+  });
   return tensor;
 }
 

@@ -1,11 +1,9 @@
 #include "reference/parallel.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <vector>
 
 #include "support/cores.h"
+#include "support/in_parallel.h"
 
 namespace gradc::reference {
 
@@ -18,14 +16,7 @@ void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, i
   if (threads <= 1) return work(0, count);
 
   const int64_t ranges = std::min(threads * kRangesPerThread, count);
-  std::atomic<int64_t> next = 0;
-  const auto take_ranges = [&] {
-    for (int64_t i = next++; i < ranges; i = next++) work(count * i / ranges, count * (i + 1) / ranges);
-  };
-  std::vector<std::future<void>> others(threads - 1);
-  for (std::future<void>& other : others) other = std::async(std::launch::async, take_ranges);
-  take_ranges();
-  for (std::future<void>& other : others) other.get();
+  in_parallel(ranges, threads, [&](int64_t i) { work(count * i / ranges, count * (i + 1) / ranges); });
 }
 
 }  // namespace gradc::reference

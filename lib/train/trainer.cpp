@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "check/non_finite.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -16,10 +17,6 @@ constexpr int64_t kGrowthInterval = 2000;  // As in PyTorch's GradScaler.
 constexpr double kLeastLossScale = 0x1p-16;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-bool is_finite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.reals(), [](double value) { return std::isfinite(value); });
-}
 
 }  // namespace
 

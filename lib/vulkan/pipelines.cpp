@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <future>
-#include <thread>
 #include <unordered_set>
 
 #include "support/error.h"
 #include "support/fingerprint.h"
+#include "support/in_parallel.h"
 #include "vulkan/codegen/shader_library.h"
 #include "vulkan/spirv.h"
 
@@ -78,20 +77,6 @@ std::string driver_code_in(const Context& context, VkPipelineCache cache) {
   return read(code.data()) ? code.substr(0, size) : "";
 }
 
-template <class Work>
-void in_parallel(size_t count, const Work& work) {
-  std::atomic<size_t> next = 0;
-  const auto drain = [&] {
-    for (size_t i = 0; (i = next++) < count;) work(i);
-  };
-  std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(count, std::thread::hardware_concurrency()); ++i) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, drain));
-  }
-  drain();
-  for (std::future<void>& helper : helpers) helper.get();
-}
-
 }  // namespace
 
 Pipelines::Pipelines(const Context& context, DiskCache disk)
@@ -114,7 +99,8 @@ std::vector<std::shared_ptr<const Pipeline>> Pipelines::get(const std::vector<co
     if (!by_source_.contains(shader->source) && seen.insert(shader->source).second) missing.push_back(shader);
   }
   std::vector<std::shared_ptr<const Pipeline>> built(missing.size());
-  in_parallel(missing.size(), [&](size_t i) { built[i] = std::make_shared<Pipeline>(build(*missing[i])); });
+  in_parallel(std::ssize(missing), std::ssize(missing),
+              [&](int64_t i) { built[i] = std::make_shared<Pipeline>(build(*missing[i])); });
   for (size_t i = 0; i < missing.size(); ++i) by_source_[missing[i]->source] = built[i];
   if (compiled_ >= next_trim_) {
     disk_.trim(kMostOnDisk);

@@ -123,7 +123,8 @@ TEST_CASE("a driver is told to keep NaN in each float type that a shader uses") 
     preserve_special_f64(module);
     const auto keeps = [&](uint32_t width) {
       constexpr uint32_t kSignedZeroInfNanPreserve = 4461;
-      return !std::ranges::search(module.words, std::array{kSignedZeroInfNanPreserve, width}).empty();
+      const std::array mode = {kSignedZeroInfNanPreserve, width};
+      return std::search(module.words.begin(), module.words.end(), mode.begin(), mode.end()) != module.words.end();
     };
     CHECK(keeps(32));
     CHECK(keeps(64) == (dtype == DType::F64));

@@ -1,11 +1,11 @@
 // gradc test
 #include <algorithm>
-#include <thread>
 
 #include "check/junit.h"
 #include "check/suite.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "support/cores.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -80,7 +80,7 @@ class Test : public Command {
     if (jobs_ < 0 || jobs_ > kMostCaseJobs) fail("--jobs takes 0 to {}, not {}", kMostCaseJobs, jobs_);
     if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
     tolerance_.validate();
-    const int cores = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+    const int cores = available_cores();
     if (jobs_ == 0) jobs_ = std::min(cores, kMostCaseJobs);
     if (jobs_ > 1 && graph_.threads == 0) graph_.threads = std::max(cores / jobs_, 1);
     return {

@@ -1,0 +1,13 @@
+// Threads for work that is done once. A replay uses the CPU back end's pool, which never starts one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace gradc {
+
+// Calls `work` for each number in [0, count), on up to `most_threads` threads and no more than there are cores. The
+// caller's is one of them, and does all if no other can start. What `work` throws is thrown here.
+void in_parallel(int64_t count, int64_t most_threads, const std::function<void(int64_t)>& work);
+
+}  // namespace gradc
