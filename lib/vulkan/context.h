@@ -48,6 +48,8 @@ class Context {
   // One vkQueueSubmit. Returns when it is complete. A continuation finishes what the one before began, so if it fails,
   // values are half changed and the device counts as lost.
   void submit(std::span<const VkCommandBuffer> commands, bool is_continuation = false);
+  // Makes the device count as lost, after any other failure that leaves values half changed.
+  void abandon() { is_lost_ = true; }
 
   DeviceFunctions vk;
   Counters counters;

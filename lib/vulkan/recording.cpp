@@ -71,10 +71,15 @@ class VulkanRecording : public Recording {
     const size_t end = std::min(launch.end_kernel, plan_.kernels.size());
     const size_t first = std::min(launch.first_kernel, end);
     if (launch.first_kernel == 0) executable_.reset_checks();
-    if (end - first == plan_.kernels.size()) {
-      submit(replay_, launch);
-    } else {
-      submit(encode(first, end), launch);
+    try {
+      if (end - first == plan_.kernels.size()) {
+        submit(replay_, launch);
+      } else {
+        submit(encode(first, end), launch);
+      }
+    } catch (...) {
+      if (first > 0 && plan_.kernels[first - 1].is_commit) context_.abandon();
+      throw;
     }
     context_.counters.kernels += static_cast<int64_t>(end - first);
     return executable_.failed_check();

@@ -107,6 +107,19 @@ TEST_CASE("a call that runs out of memory between two of its submissions loses t
   check_system_fails("device was lost", [&] { check_negation(rig); });
 }
 
+TEST_CASE("a call in several launches that fails after a commit loses the device") {
+  Rig rig;
+  const auto loaded = rig.load({{.work = elementwise(Function::Neg, DType::F32, 2), .is_commit = true}}, {8, 8});
+  loaded->recording->launch({.end_kernel = 1});
+  const DeviceFunctions real = rig.device.context.vk;
+  rig.device.context.vk.ResetCommandBuffer = [](VkCommandBuffer, VkCommandBufferResetFlags) {
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  };
+  check_system_fails("out of memory", [&] { loaded->recording->launch({.first_kernel = 1}); });
+  rig.device.context.vk = real;
+  check_system_fails("device was lost", [&] { check_negation(rig); });
+}
+
 TEST_CASE("pipelines that nothing uses do not pile up") {
   Rig rig({}, {});
   std::vector<std::weak_ptr<const Pipeline>> built;
