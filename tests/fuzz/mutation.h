@@ -24,7 +24,7 @@ class Mutator {
     constexpr int64_t kEdges[] = {int64_t{1} << 31, int64_t{1} << 32, int64_t{1} << 39,
                                   int64_t{1} << 40, int64_t{1} << 62, INT64_MAX - 1};
     if (below(4) > 0) return static_cast<int64_t>(below(12)) - 3;
-    const int64_t edge = kEdges[below(std::size(kEdges))] + static_cast<int64_t>(below(3)) - 1;
+    const int64_t edge = kEdges[below(std::size(kEdges))] + (static_cast<int64_t>(below(3)) - 1);
     return below(3) > 0 ? edge : ~edge;
   }
 
