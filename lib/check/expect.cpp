@@ -114,7 +114,7 @@ std::vector<std::string> Expectation::unmet(const StepOutcome& outcome) const {
     within("outputs", [&] { check_tensors(false, outcome, lines); });
     within("gradients", [&] { check_tensors(true, outcome, lines); });
     std::ranges::move(within("file", [&] { return unmet_file(outcome.result); }), std::back_inserter(lines));
-    within("stats", [&] { check_stats(outcome.result, lines); });
+    if (outcome.has_usual_stats) within("stats", [&] { check_stats(outcome.result, lines); });
     return lines;
   });
 }

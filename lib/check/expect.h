@@ -16,6 +16,7 @@ struct StepOutcome {
   CallResult result{};
   std::optional<Error> error{};  // Without the graph's path, which an expected error could match by accident.
   Dims dims{};                   // After the step.
+  bool has_usual_stats = true;   // Poison adds launches, transfers and bytes of its own.
 };
 
 // What `expect.stats` allows of one stat.

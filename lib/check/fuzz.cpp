@@ -6,6 +6,7 @@
 #include "check/shrink.h"
 #include "check/workers.h"
 #include "formats/graph_file.h"
+#include "runtime/guarded_device.h"
 #include "support/current_error.h"
 #include "support/files.h"
 
@@ -27,12 +28,12 @@ std::string failure_of(const DiffResult& result) {
 
 // The path of the shrunken graph, if the failure is one that shrinking can hold on to.
 std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions& options, const DiffOptions& how,
-                                        const std::filesystem::path& folder) {
+                                        const Call& call, const std::filesystem::path& folder) {
   std::vector<std::pair<Json, std::filesystem::path>> steps;
   for (const Json& step : model.steps) steps.emplace_back(step, ".");
   std::optional<ShrunkFault> small;
   try {
-    small = shrink_fault(self_contained(model, {.seed = options.seed}, {}, steps), options, how);
+    small = shrink_fault(self_contained(model, {.seed = options.seed}, {}, steps), options, how, call);
   } catch (const Error&) {
     return std::nullopt;  // Both devices refuse the graph, and the whole one shows why.
   }
@@ -45,21 +46,25 @@ std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions&
 Json check_seed(uint64_t seed, const FuzzOptions& options, const std::shared_ptr<DevicePool>& devices) {
   const Model model = random_graph(seed, options.graphs);
   const DiffOptions how{.devices = {"ref", devices->get(options.device)->info().id}, .blame = false};
+  const Call call{.options = {.poison = options.poison}};
   std::string failure;
   try {
-    failure = failure_of(diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model)}, how));
+    failure =
+        failure_of(diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model, call)}, how));
   } catch (const Error& error) {
     failure = error.what();
   }
   Json answer = Json::Object{{"failure", failure}};
   if (failure.empty() || !options.shrink) return answer;
   const ShrinkOptions shrinking{.devices = devices, .seed = seed, .seconds = kTimeLimitSeconds / 5};
-  if (const auto file = write_shrunk(model, shrinking, how, options.folder)) answer.set("file", *file);
+  if (const auto file = write_shrunk(model, shrinking, how, call, options.folder)) answer.set("file", *file);
   return answer;
 }
 
 Workers::Server make_server(const FuzzOptions& options) {
-  return [options, devices = std::make_shared<DevicePool>(options.device_options)](const std::string& request) {
+  const auto devices = std::make_shared<DevicePool>(options.device_options);
+  if (options.poison) devices->decorate = with_guards;
+  return [options, devices](const std::string& request) {
     try {
       if (request == kWhichDevice)
         return Json(Json::Object{{"device", devices->get(options.device)->info().id}}).dump();

@@ -17,6 +17,7 @@ struct FuzzOptions {
   uint64_t first_seed = 0;
   uint64_t count = 100;
   size_t jobs = 1;
+  bool poison = false;
   bool shrink = true;
   std::filesystem::path folder = "fuzz-failures";
 };

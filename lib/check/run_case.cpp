@@ -87,7 +87,7 @@ void run_steps(const std::shared_ptr<const Model>& model, const std::string& dev
   for (size_t i = 0; i < model->steps.size(); ++i) {
     within(place_of_step(*model, i), [&] {
       const Expectation expectation(model->steps[i], *model, settings.tolerance);
-      StepOutcome outcome;
+      StepOutcome outcome{.has_usual_stats = !settings.call.options.poison};
       try {
         // Opened here, so that a step may expect the graph itself to be refused.
         if (!session) session.emplace(model, devices, options);

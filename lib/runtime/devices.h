@@ -32,7 +32,7 @@ class DevicePool {
   // What a bare "vulkan" means.
   void set_default_vulkan(std::string id) { default_vulkan_ = std::move(id); }
 
-  // For tests: applied to each device as it is opened.
+  // Applied to each device as it is opened: to add guards, or in tests to plant a fault.
   std::function<std::shared_ptr<Device>(std::shared_ptr<Device>)> decorate;
 
  private:

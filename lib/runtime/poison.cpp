@@ -4,7 +4,9 @@
 #include <array>
 
 #include "compiler/memory.h"
+#include "runtime/guarded_device.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {
@@ -21,24 +23,32 @@ void fill(Device& device, Location start, int64_t bytes) {
   }
 }
 
+std::string name_in(const Plan& plan, const Buffer& buffer) {
+  const Graph& graph = plan.program.graph;
+  return buffer.home == Buffer::Home::Slot ? in_quotes(plan.value_in(buffer).name)
+                                           : graph.describe(graph[buffer.node].origin);
+}
+
 void check_guards(const Executable& executable, BufferId id, size_t kernel) {
   const Plan& plan = executable.plan();
   for (const int64_t start : {-kGuardBytes, plan.buffers[id].bytes}) {
     std::array<std::byte, kGuardBytes> guard{};
     executable.device().read(moved(executable.location_of(id), start), guard);
     if (std::ranges::count(guard, kPoison) == kGuardBytes) continue;
-    const Graph& graph = plan.program.graph;
-    throw Error(ExitStatus::Mismatch, fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
-                                                  start < 0 ? "before the start" : "past the end",
-                                                  graph.describe(graph[plan.buffers[id].node].origin), kernel));
+    throw Error(ExitStatus::Mismatch,
+                fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
+                            start < 0 ? "before the start" : "past the end", name_in(plan, plan.buffers[id]), kernel));
   }
 }
 
-// The arena's buffers that a kernel touches.
-std::vector<BufferId> values_of(const Plan& plan, size_t kernel) {
+// The guarded buffers that a kernel touches.
+std::vector<BufferId> values_of(const Executable& executable, size_t kernel) {
+  const Plan& plan = executable.plan();
   std::vector<BufferId> ids = buffers_written(plan.kernels[kernel]);
   std::ranges::copy(buffers_read(plan.kernels[kernel]), std::back_inserter(ids));
-  std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].home != Buffer::Home::Arena; });
+  if (!has_guards(executable.device())) {
+    std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].home != Buffer::Home::Arena; });
+  }
   return ids;
 }
 
@@ -47,18 +57,24 @@ std::vector<BufferId> values_of(const Plan& plan, size_t kernel) {
 Observer with_poison(const Observer& inner) {
   return [&inner](Executable& executable, size_t next_kernel) {
     const Plan& plan = executable.plan();
-    const std::vector<BufferId> used = next_kernel > 0 ? values_of(plan, next_kernel - 1) : std::vector<BufferId>{};
+    const std::vector<BufferId> used =
+        next_kernel > 0 ? values_of(executable, next_kernel - 1) : std::vector<BufferId>{};
     for (const BufferId id : used) check_guards(executable, id, next_kernel - 1);
     if (inner) inner(executable, next_kernel);
     for (const BufferId id : used) {
       const Buffer& buffer = plan.buffers[id];
-      if (buffer.last_use < next_kernel) fill(executable.device(), executable.location_of(id), buffer.bytes);
+      if (buffer.home == Buffer::Home::Arena && buffer.last_use < next_kernel) {
+        fill(executable.device(), executable.location_of(id), buffer.bytes);
+      }
     }
     if (next_kernel == plan.kernels.size()) return;
-    for (const BufferId id : values_of(plan, next_kernel)) {
+    for (const BufferId id : values_of(executable, next_kernel)) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.first_use != next_kernel) continue;
-      fill(executable.device(), moved(executable.location_of(id), -kGuardBytes), buffer.bytes + 2 * kGuardBytes);
+      const Location start = executable.location_of(id);
+      for (const int64_t edge : {-kGuardBytes, buffer.bytes})
+        fill(executable.device(), moved(start, edge), kGuardBytes);
+      if (buffer.home == Buffer::Home::Arena) fill(executable.device(), start, buffer.bytes);
     }
   };
 }

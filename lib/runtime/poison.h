@@ -1,6 +1,7 @@
-// Makes misuse of the arena visible. Memory that holds no live value is filled with 0xff bytes, which are NaN in every
-// float dtype, so that a read of a dead or unwritten element shows in the results. The bytes around each value are
-// filled too, and a write to them fails the call.
+// Makes misuse of memory visible. Any of the arena that holds no live value is filled with 0xff bytes, which are NaN in
+// every float dtype, so that a read of a dead or unwritten element shows in the results. The bytes around each value
+// are filled too, and a write to them fails the call. Values outside the arena have such bytes only on a device
+// `with_guards`.
 #pragma once
 
 #include "runtime/executable.h"

@@ -11,6 +11,7 @@
 #include "ops/op.h"
 #include "ops/op_call.h"
 #include "planted.h"
+#include "runtime/guarded_device.h"
 
 namespace gradc {
 namespace {
@@ -169,6 +170,32 @@ TEST_CASE("poison catches a write past the end, and a read of what was never wri
   CHECK(std::isnan(Runner(trial).next().results.at(1).second.at(0).real));
   trial.devices = pool_with({});
   CHECK(Runner(trial).next().same_bits(Runner(trial_of(tower(), trial.devices)).next()));
+}
+
+TEST_CASE("poison guards inputs and params too") {
+  const Model model = model_of(R"({"inputs": {"x": {"shape": [4, 8], "normal": [0, 1]}},
+                                   "state": {"s": {"shape": [4, 8], "data": 0, "next": "y"}},
+                                   "nodes": {"y": {"op": "add", "args": ["x", "s"]}}, "outputs": ["y"]})");
+  const auto outcome_with = [&](const Plant& plant) {
+    Trial trial = trial_of(model, pool_with(plant));
+    trial.devices->decorate = [planted = trial.devices->decorate](std::shared_ptr<Device> device) {
+      return with_guards(planted(std::move(device)));
+    };
+    trial.steps[0].call.options.poison = true;
+    return Runner(trial).next();
+  };
+  const Plant reads_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    for (Instruction& instruction : std::get<MapKernel>(plan.kernels.front().work).body.code) {
+      if (instruction.access.buffer == buffer_of(plan, "x")) ++instruction.access.element.offset;
+    }
+  }};
+  const Plant writes_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    ++std::get<MapKernel>(plan.kernels.back().work).body.stores[0].access.element.offset;
+  }};
+  CHECK(outcome_with({}).same_bits(Runner(trial_of(model, pool_with({}))).next()));
+  CHECK(std::isnan(outcome_with(reads_too_far).results.at(0).second.at(31).real));
+  const std::string error = outcome_with(writes_too_far).error.value().what();
+  CHECK(error.find("past the end of 's'") != std::string::npos);
 }
 
 TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {

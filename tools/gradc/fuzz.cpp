@@ -28,6 +28,7 @@ class Fuzz : public Command {
             {"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"},
             {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
             {"--limits", &options_.device_options.limits, "PROFILE", "Behave as a weaker device, as in run"},
+            {"--poison", &options_.poison, "", "Fill dead memory with NaN, and guard the edges of each value"},
             {"--threads", &options_.device_options.threads, "N", "CPU threads (default: one for each core)"},
             {"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"},
             {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
@@ -75,9 +76,11 @@ class Fuzz : public Command {
           {"seed", finding.seed}, {"device", finding.device}, {"failure", finding.failure}, {"file", finding.file}};
       return write_output(line.dump() + "\n");
     }
-    write_output(fmt::format("{} seed {}: {}\n  gradc diff {} --devices ref,{} --seed {} --graph-steps\n",
+    const std::string& limits = options_.device_options.limits;
+    write_output(fmt::format("{} seed {}: {}\n  gradc diff {} --devices ref,{} --seed {} --graph-steps{}{}\n",
                              styled(Style::Red, "FAIL"), finding.seed, finding.failure, printable(finding.file),
-                             finding.device, finding.seed));
+                             finding.device, finding.seed, limits.empty() ? "" : " --limits " + limits,
+                             options_.poison ? " --poison" : ""));
   }
 
   FuzzOptions options_;

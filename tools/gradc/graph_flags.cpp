@@ -7,6 +7,7 @@
 #include "formats/graph_file.h"
 #include "formats/tensor_file.h"
 #include "output.h"
+#include "runtime/guarded_device.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -127,6 +128,7 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
 std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
   if (threads < 0 || threads > kMostThreads) fail("--threads takes 1 to {}, not {}", kMostThreads, threads);
   auto pool = std::make_shared<DevicePool>(DeviceOptions{.threads = threads, .limits = limits});
+  if (poison) pool->decorate = with_guards;
   pool->prefetch(device);
   return pool;
 }

@@ -79,6 +79,7 @@ class Test : public Command {
   SuiteOptions suite_options() {
     if (jobs_ < 0 || jobs_ > kMostCaseJobs) fail("--jobs takes 0 to {}, not {}", kMostCaseJobs, jobs_);
     if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
+    if (update_ && graph_.poison) fail("--poison changes the stats, so --update cannot measure budgets with it");
     tolerance_.validate();
     const int cores = available_cores();
     if (jobs_ == 0) jobs_ = std::min(cores, kMostCaseJobs);
