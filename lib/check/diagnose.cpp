@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "check/compare.h"
-#include "compiler/rewrite.h"
 #include "graph/evaluate.h"
 #include "support/text.h"
 
@@ -12,9 +11,6 @@ namespace gradc {
 namespace {
 
 using reference::Array;
-
-// In elements over all nodes: about a second of the reference's time.
-constexpr int64_t kLargestWholeCheck = int64_t{1} << 23;
 
 std::shared_ptr<Device> device_of(const Trial& trial) { return trial.devices->get(trial.session.device); }
 
@@ -142,45 +138,6 @@ std::optional<Fault> find_overflow(const Findings& findings, const Trial& trial,
                      .reference = value,
                      .other = on(other),
                      .count = node.size()};
-    return fault;
-  }
-  return std::nullopt;
-}
-
-std::optional<Fault> find_miscompiled(const Findings& findings, const Outcome& outcome, const Trial& trial,
-                                      Session& session, size_t call) {
-  const Program& compiled = findings.plan.program;
-  // An attention kernel does not round as its decomposition would.
-  if (any_node(compiled.graph, [](const Node& node) { return node.is<prim::Attention>(); })) return std::nullopt;
-  const Step& step = trial.steps[call];
-  const Plan built{build_call(*trial.model, session.variables(), step.call, step.update, {.interprets_graph = true},
-                              trial.session.seed)
-                       .program};
-  const Graph& graph = built.program.graph;
-  std::map<size_t, Tensor> slots;
-  for (const auto& [id, value] : findings.slots) slots[compiled.graph[id].as<prim::Input>()->slot] = value;
-  const std::vector<bool> needed = ancestors_of(graph, built.program.outputs);
-  NodeValues inputs;
-  int64_t elements = 0;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!needed[id]) continue;
-    elements += graph[id].size();
-    if (elements > kLargestWholeCheck) return std::nullopt;
-    const auto* input = graph[id].as<prim::Input>();
-    if (input == nullptr) continue;
-    // A slot that the compiler found no use for was never sent, and any value will do.
-    inputs[id] = slots.try_emplace(input->slot, graph[id].dtype, graph[id].shape).first->second;
-    if (inputs[id].shape() != graph[id].shape) return std::nullopt;
-  }
-  const Estimates estimates = estimate(graph, built.program.outputs, given_by(inputs), step.call.options.half_products);
-  for (size_t i = 0; i < std::min(estimates.values.size(), outcome.results.size()); ++i) {
-    const Tensor& got = outcome.results[i].second;
-    if (got.shape() != estimates.values[i].value.shape() || outcome.results[i].first.starts_with("next.")) break;
-    const std::optional<WrongElement> wrong = measure(got, estimates.values[i]).wrong;
-    if (!wrong) continue;
-    Fault fault = fault_at(Fault::Kind::Miscompiled, built, built.program.outputs[i], std::nullopt,
-                           "is wrong, though each kernel is right: the compiler changed what the graph means");
-    fault.element = wrong;
     return fault;
   }
   return std::nullopt;

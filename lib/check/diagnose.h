@@ -18,9 +18,4 @@ Fault find_unsteady(const Trial& trial, size_t call, int tries);
 // The first of the audit's overflows that changes a result.
 std::optional<Fault> find_overflow(const Findings& findings, const Trial& trial, const std::shared_ptr<Device>& other);
 
-// Holds the results against the graph as it was built, before any rewriting. Bounds grow with each node, so this tells
-// most about small graphs, and it is skipped for large ones.
-std::optional<Fault> find_miscompiled(const Findings& findings, const Outcome& outcome, const Trial& trial,
-                                      Session& session, size_t call);
-
 }  // namespace gradc

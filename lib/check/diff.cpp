@@ -5,6 +5,7 @@
 
 #include "check/blame.h"
 #include "check/diagnose.h"
+#include "check/miscompiled.h"
 #include "check/non_finite.h"
 #include "support/text.h"
 
@@ -163,10 +164,7 @@ class Differ {
     }
     for (Side& side : sides_) {
       if (!side.watched) continue;
-      const Outcome& outcome = side.outcomes.back();
-      if (accuse(side, find_miscompiled(side.findings, outcome, side.trial, side.watched->session(), call_), call_)) {
-        return;
-      }
+      if (accuse(side, find_miscompiled(side.findings, side.trial, side.watched->session(), call_), call_)) return;
     }
     if (non_finite == call.results.end()) return;
     const size_t index = non_finite - call.results.begin();

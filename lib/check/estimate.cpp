@@ -103,6 +103,13 @@ Estimate of_stored(Array value) {
   return {value, any ? generate(value.shape(), flushed) : Array()};
 }
 
+// Until it is compiled, a number in a graph may have more digits than its dtype.
+Estimate of_number(const Array& value) {
+  if (!is_float(value.dtype()) || value.size() == 0) return {value};
+  const double error = distance(Scalar::of_real(value[0].real).cast_to(value.dtype()).real, value[0].real);
+  return error == 0 ? of_stored(value) : Estimate{value, generate(value.shape(), [&](int64_t) { return error; })};
+}
+
 Array bound_or_zeros(const Estimate& x) { return x.is_exact() ? Array(DType::F64, x.value.shape()) : x.bound; }
 
 // Finds the bound of one node, whose value is known.
@@ -209,6 +216,8 @@ struct Bounder {
     }
     if (is_float(node.dtype) && size_of(node.dtype) > size_of(from)) return x.bound;
     if (is_float(node.dtype) && !conversion.rounds) return rounded(1, [&](int64_t i) { return x.bound_at(i); });
+    // A device has rounded already where the reference has not.
+    if (from == node.dtype && !is_narrow(from)) return rounded(1, [&](int64_t i) { return x.bound_at(i); });
     if (x.is_exact()) return of_stored(value).bound;
     return generate(node.shape, [&](int64_t i) {
       const double radius = x.bound_at(i);
@@ -334,7 +343,7 @@ double Precision::of_sum(int64_t terms, double magnitude, double total) const {
 }
 
 Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const reference::Given& given,
-                   bool half_products) {
+                   bool half_products, const std::function<void(NodeId, Estimate&)>& revise) {
   Estimates result;
   const auto stored = [&](NodeId id) {
     std::optional<Array> value = given(id);
@@ -345,9 +354,11 @@ Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const 
     std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
     const Node& node = graph[id];
     const Array value = reference::evaluate_node(node, values);
-    if (args.empty()) return of_stored(value);
+    if (args.empty()) return node.is<prim::Fill>() ? of_number(value) : of_stored(value);
     const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
-    return Estimate{value, std::visit(bounder, node.primitive)};
+    Estimate bounded{value, std::visit(bounder, node.primitive)};
+    if (revise) revise(id, bounded);
+    return bounded;
   });
   return result;
 }

@@ -3,6 +3,7 @@
 // terms, and a comparison whose sides are within rounding of each other may go either way.
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -37,8 +38,9 @@ struct Estimates {
 };
 
 // `given` is as reference::evaluate takes it. With `half_products`, products may round f32 operands to f16.
+// `revise` may change a computed node's estimate before any other node reads it.
 Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const reference::Given& given,
-                   bool half_products = false);
+                   bool half_products = false, const std::function<void(NodeId, Estimate&)>& revise = {});
 
 struct Precision {
   double epsilon;  // The gap above 1.

@@ -58,6 +58,16 @@ class DiffTest(CommandTest):
         self.assertIn("only by rounding", self.gradc(*diff, "--rtol", "1e-4", status=1).stdout)
         self.gradc(*diff, "--atol", "1e-5")
 
+    def test_a_number_or_a_cast_that_rounds_is_no_miscompilation(self):
+        nodes = {
+            "zero": node("sub", "x", 0.1),
+            "l": node("log", "x"),
+            "same": node("cast", "l", dtype="f32"),
+            "nought": node("sub", "same", "l"),
+        }
+        graph = self.write("g.json", {"inputs": {"x": {"data": [0.1]}}, "nodes": nodes, "outputs": ["zero", "nought"]})
+        self.assertEqual(self.json("diff", graph, "--devices", "ref,cpu")["calls"][0]["verdict"], "rounding")
+
     def test_finite_against_non_finite_is_never_rounding(self):
         graph = self.write("g.json", chain(3, {0: ("mul", 1e-30), 1: ("square",), 2: ("log",)}))
         fault = self.json("diff", graph, "--devices", "ref,cpu", status=1)["fault"]
