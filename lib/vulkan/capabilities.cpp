@@ -9,7 +9,7 @@ namespace gradc::vulkan {
 namespace {
 
 void drop_matrices(Capabilities& capabilities, std::string reason) {
-  if (capabilities.f16_matrices) capabilities.why_no_matrices = std::move(reason);
+  capabilities.why_no_matrices = std::move(reason);
   capabilities.f16_matrices = capabilities.bf16_matrices = capabilities.converts_matrices = false;
 }
 
@@ -27,7 +27,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
   } else {
     ensure(profile == "no-subgroups", "a device is given only its own profiles");
     capabilities.subgroup_size = 1;
-    drop_matrices(capabilities, "they need subgroups");
+    if (capabilities.f16_matrices || capabilities.bf16_matrices) drop_matrices(capabilities, "they need subgroups");
   }
 }
 

@@ -23,24 +23,26 @@ constexpr size_t kFewKernels = 8;
 
 const DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
 
-Fault fault_in(const Model& model, const Plant& plant, const DiffOptions& options = kAgainstReference) {
+Fault fault_in(const Model& model, const Plant& plant, DiffOptions options = kAgainstReference) {
+  options.devices[1] = plant.device;
   const DiffResult result = diff(trial_of(model, pool_with(plant)), options);
   CHECK(!result.passed);
   REQUIRE(result.fault.has_value());
-  CHECK(result.fault->device == "cpu");
+  CHECK(result.fault->device == plant.device);
   return *result.fault;
 }
 
 // The small graph goes through its text, and must then fail as the large one did, and only with the plant.
 void check_shrinks(const Model& model, const Plant& plant, const Fault& fault) {
-  const std::optional<ShrunkFault> small = shrink_fault(model, {pool_with(plant)}, kAgainstReference);
+  const DiffOptions how = {.devices = {"ref", plant.device}};
+  const std::optional<ShrunkFault> small = shrink_fault(model, {pool_with(plant)}, how);
   REQUIRE(small.has_value());
   const std::string text = format_model(small->model, ".");
   INFO(text);
   CHECK(small->model.nodes.size() <= 5);
   CHECK(text.size() < 2000);
   CHECK(fault_in(model_of(text), plant).signature() == fault.signature());
-  CHECK(diff(trial_of(model_of(text), pool_with({})), kAgainstReference).passed);
+  CHECK(diff(trial_of(model_of(text), pool_with({})), how).passed);
 }
 
 // Overwrites one element of a value after each launch that runs the kernel that writes it.
@@ -53,6 +55,20 @@ Plant meddling(const std::string& label, int64_t element, std::function<bool(con
     if (when(launch))
       device.write({buffers[id].storage, buffers[id].offset + 4 * element}, std::as_bytes(std::span(&wrong, 1)));
   }};
+}
+
+Plant on_vulkan(Plant plant, bool (*is_in)(const Device&) = nullptr) {
+  plant.device = "vulkan:0";
+  if (is_in != nullptr) plant.is_in = is_in;
+  return plant;
+}
+
+std::vector<std::string> cures_of(const Fault& fault) {
+  std::vector<std::string> cures;
+  for (const Retry& retry : fault.retries) {
+    if (retry.cures) cures.push_back(retry.cause);
+  }
+  return cures;
 }
 
 TEST_CASE("a right device holds at every kernel of the tower") {
@@ -74,6 +90,60 @@ TEST_CASE("a wrong forward kernel") {
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
   check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
+  const Plant plant = on_vulkan(swapping("act17", Function::Tanh, Function::Erf));
+  const Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});
+  CHECK(fault.kind == Kind::WrongKernel);
+  CHECK(fault.subject == "'act17' (tanh)");
+  CHECK(fault.retries.size() == 5);
+  CHECK(fault.cause() == "kernel");
+  REQUIRE(fault.element.has_value());
+  CHECK(fault.element->other.value_or(Scalar{}).real == doctest::Approx(fault.element->reference.real));
+  check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("a product that is wrong only on matrix units") {
+  const Plant drops_a_term = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    for (Kernel& kernel : plan.kernels) {
+      auto* product = std::get_if<ContractionKernel>(&kernel.work);
+      if (product == nullptr || product->depth_axes == 0) continue;
+      if (plan.label(kernel).find("fc12") != std::string::npos && product->space.back() > 1) --product->space.back();
+    }
+  }};
+  const Plant plant = on_vulkan(drops_a_term, may_use_matrix_units);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::WrongKernel);
+  CHECK(fault.subject == "'fc12' (matmul)");
+  CHECK(cures_of(fault) == std::vector<std::string>{"matrix units"});
+  CHECK(fault.cause() == "matrix units");
+}
+
+TEST_CASE("a race that only full barriers cure") {
+  const auto has_company = [](const Launch& launch) { return launch.end_kernel > launch.first_kernel + 1; };
+  const Plant plant = on_vulkan(meddling("sum32", 0, has_company), overlaps_kernels);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::Unsteady);
+  CHECK(fault.node.name == "sum32");
+  CHECK(cures_of(fault) == std::vector<std::string>{"barriers"});
+  CHECK(fault.cause() == "barriers");
+}
+
+TEST_CASE("a pass that changes what the graph means") {
+  const Plant forward = miscompiling("act25", Function::Tanh, Function::Erf);
+  const Fault fault = fault_in(tower(), forward);
+  CHECK(fault.kind == Kind::Miscompiled);
+  CHECK(fault.subject == "'act25' (tanh)");
+  CHECK(fault.cause() == "compiler");
+  REQUIRE(fault.element.has_value());
+  CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
+  check_shrinks(tower(), forward, fault);
+
+  const Fault backward =
+      fault_in(tower(R"([{"grad": true}])"), miscompiling("grad.sin11", Function::Cos, Function::Exp));
+  CHECK(backward.kind == Kind::Miscompiled);
+  CHECK(backward.subject == "the gradient of 'sin11' (sin)");
 }
 
 TEST_CASE("a wrong backward kernel") {

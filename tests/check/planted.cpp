@@ -5,6 +5,7 @@
 
 #include "check/model_edits.h"
 #include "formats/graph_file.h"
+#include "vulkan/device.h"
 
 namespace gradc {
 namespace {
@@ -70,7 +71,8 @@ Body* body_of(Kernel& kernel) {
 std::shared_ptr<DevicePool> pool_with(const Plant& plant) {
   auto pool = std::make_shared<DevicePool>(DeviceOptions{.threads = 1});
   pool->decorate = [plant](std::shared_ptr<Device> device) -> std::shared_ptr<Device> {
-    return device->info().id == "cpu" ? std::make_shared<PlantedDevice>(device, plant) : device;
+    return device->info().id == plant.device && plant.is_in(*device) ? std::make_shared<PlantedDevice>(device, plant)
+                                                                     : device;
   };
   return pool;
 }
@@ -92,6 +94,27 @@ Plant swapping(const std::string& label, Function from, Function to, bool only_w
       }
     }
   }};
+}
+
+Plant miscompiling(const std::string& label, Function from, Function to) {
+  return {.on_record = [=](Plan& plan, std::span<Location> buffers) {
+    swapping(label, from, to).on_record(plan, buffers);
+    const Graph& graph = plan.program.graph;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const auto* map = graph[id].as<prim::Map>();
+      // Copies of a graph share its nodes, so the executable's own plan changes too.
+      if (map != nullptr && map->function == from && graph.label(graph[id].origin) == label) {
+        const_cast<prim::Map*>(map)->function = to;
+      }
+    }
+  }};
+}
+
+bool overlaps_kernels(const Device& device) { return !dynamic_cast<const vulkan::VulkanDevice&>(device).full_barriers; }
+
+bool may_use_matrix_units(const Device& device) {
+  const std::pair<std::string, std::string> turned_off = {"matrix units", "no (turned off)"};
+  return std::ranges::count(device.info().properties, turned_off) == 0;
 }
 
 BufferId buffer_of(const Plan& plan, const std::string& label) {
