@@ -38,7 +38,7 @@ std::string tensor_node(const std::string& id, const Slot& value) {
                      value.is_param ? "#fef3c7" : "#f1f5f9");
 }
 
-std::string draw_kernels(const Plan& plan) {
+std::string draw_kernels(const Plan& plan, const std::vector<std::string>& outputs) {
   std::string text;
   std::vector<std::string> makers(plan.buffers.size());  // The id of whatever gave each buffer its value.
   const auto connect = [&](BufferId buffer, const std::string& reader) {
@@ -60,7 +60,9 @@ std::string draw_kernels(const Plan& plan) {
   }
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const std::string id = fmt::format("out{}", i);
-    text += tensor_node(id, plan.value_in(plan.buffers[plan.outputs[i]]));
+    const Node& node = plan.program.graph[plan.program.outputs[i]];
+    const std::string name = i < outputs.size() ? outputs[i] : plan.program.graph.label(node.origin);
+    text += tensor_node(id, {name, node.dtype, node.shape});
     connect(plan.outputs[i], id);
   }
   return text;
@@ -80,13 +82,13 @@ std::string draw_primitives(const Graph& graph) {
 
 }  // namespace
 
-std::string format_dot(const Plan& plan, bool has_kernels) {
+std::string format_dot(const Plan& plan, const std::vector<std::string>& outputs, bool has_kernels) {
   return "digraph plan {\n"
          "  node [shape=box, style=\"rounded,filled\", fillcolor=\"#dbeafe\", color=\"#64748b\", "
          "fontname=\"Helvetica\", "
          "fontsize=11];\n"
          "  edge [color=\"#64748b\", fontcolor=\"#64748b\", fontname=\"Helvetica\", fontsize=9, arrowsize=0.7];\n" +
-         (has_kernels ? draw_kernels(plan) : draw_primitives(plan.program.graph)) + "}\n";
+         (has_kernels ? draw_kernels(plan, outputs) : draw_primitives(plan.program.graph)) + "}\n";
 }
 
 }  // namespace gradc

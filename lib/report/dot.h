@@ -3,12 +3,14 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "compiler/plan.h"
 
 namespace gradc {
 
 // A plan for a device that has no kernels is drawn with a box for each primitive.
-std::string format_dot(const Plan& plan, bool has_kernels);
+// `outputs` names the first of the plan's outputs.
+std::string format_dot(const Plan& plan, const std::vector<std::string>& outputs, bool has_kernels);
 
 }  // namespace gradc

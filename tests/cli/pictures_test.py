@@ -56,6 +56,12 @@ class Dot(CommandTest):
         self.assertTrue(wanted)
         self.assertEqual({(int(a), int(b)) for a, b in re.findall(r"k(\d+) -> k(\d+)", text)}, wanted)
 
+    def test_results_have_the_names_that_run_gives_them(self):
+        result = self.json("run", REGRESSION, *CPU, "--grad")
+        text = self.gradc("plan", REGRESSION, *CPU, "--grad", "--dot").stdout
+        wanted = [*result["outputs"], *(f"grad.{name}" for name in result["gradients"])]
+        self.assertEqual(re.findall(r'out\d+ \[label="([^\\]+)', text), wanted)
+
 
 class Profile(CommandTest):
     def test_each_kernel_has_a_span_on_both_back_ends(self):

@@ -3,6 +3,7 @@
 #include "output.h"
 #include "report/dot.h"
 #include "report/report.h"
+#include "runtime/call_program.h"
 #include "support/files.h"
 
 namespace gradc::cli {
@@ -41,6 +42,15 @@ Json plan_json(const Plan& plan, const std::string& device) {
                       {"unplanned_bytes", plan.unplanned_bytes}};
 }
 
+// The outputs, then the gradients.
+std::vector<std::string> result_names(const Model& model, const Call& call) {
+  std::vector<std::string> names = requested_outputs(model, call);
+  for (const TensorDecl& tensor : model.tensors) {
+    if (call.grad && tensor.role == Role::Param && is_float(tensor.dtype)) names.push_back("grad." + tensor.name);
+  }
+  return names;
+}
+
 class PlanCommand : public Command {
  public:
   std::string name() const override { return "plan"; }
@@ -65,7 +75,7 @@ class PlanCommand : public Command {
     if (!report_.empty()) write_file(report_, format_plan_report(session, step));
     const bool interprets = session.device().target().interprets_graph;
     if (dot_) {
-      write_output(format_dot(plan, !interprets));
+      write_output(format_dot(plan, result_names(session.model(), step.call), !interprets));
       return ExitStatus::Success;
     }
     if (graph_.json) {
