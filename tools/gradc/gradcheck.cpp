@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "graph_flags.h"
 #include "output.h"
@@ -32,6 +33,8 @@ std::string format_verdict(const GradcheckResult& result) {
   return fmt::format("{}the gradients on {} do not match central differences\n", failed, result.device);
 }
 
+std::string format_slope(double slope) { return std::isnan(slope) ? "nan" : fmt::format("{:.8g}", slope); }
+
 std::string format_result(const GradcheckResult& result) {
   std::vector<std::vector<std::string>> rows = {
       {"", "param", "type", "checked", "kinks", "worst", result.device, "differences"}};
@@ -43,8 +46,8 @@ std::string format_result(const GradcheckResult& result) {
                     printable(param.name), format_type(param.dtype, param.shape), std::to_string(param.checked),
                     std::to_string(param.kinks)});
     if (const auto& worst = param.worst) {
-      rows.back().insert(rows.back().end(), {format_shape(worst->position), fmt::format("{:.8g}", worst->got),
-                                             fmt::format("{:.8g}", worst->differences)});
+      rows.back().insert(rows.back().end(),
+                         {format_shape(worst->position), format_slope(worst->got), format_slope(worst->differences)});
     }
   }
   return format_table(rows, "lllrrlrr") + format_verdict(result);
