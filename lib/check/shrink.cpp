@@ -30,7 +30,7 @@ auto size_of(const Model& model) {
   size_t keys = 0;
   for (const Json& step : model.steps) keys += step.as_object().size();
   return std::tuple(model.nodes.size(), model.steps.size(), model.loss.has_value(), elements, extents, roles,
-                    model.outputs.size(), keys);
+                    model.outputs.size(), keys, model.dims.size());
 }
 
 // The results of the model's last call.
@@ -63,6 +63,7 @@ class Shrinker {
       drop_roles();
       while (shorten_axes()) continue;
     }
+    drop_dims();
     return std::move(best_);
   }
 
@@ -202,6 +203,16 @@ class Shrinker {
         Model model = best_;
         model.tensors[i].role = Role::Input;
         model.tensors[i].next.clear();
+        return model;
+      });
+    }
+  }
+
+  void drop_dims() {
+    for (const auto& dimension : Dims(best_.dims)) {
+      keep([&] {
+        Model model = best_;
+        model.dims.erase(dimension.first);
         return model;
       });
     }

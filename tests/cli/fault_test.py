@@ -130,6 +130,24 @@ class ShrinkTest(CommandTest):
         self.assertEqual(self.json("shrink", graph, "--command", command, "--out", "s.json")["nodes"], 1)
         self.assertIn("'n20'", self.gradc("run", "s.json", "--device", "cpu", "--check-finite", status=1).stderr)
 
+    def test_the_command_that_it_suggests_shows_the_fault(self):
+        graph = chain(special={19: ("mul", 1e20), 20: ("square",), 21: ("tanh",)}) | {"dims": {"rows": 30}}
+        graph["inputs"]["x"]["shape"][0] = "rows"
+        flags = ["--devices", "ref,cpu", "--check-finite", "--out", "s.json"]
+        printed = self.gradc("shrink", self.write("g.json", graph), *flags).stdout
+        self.assertIn("'n20'", self.gradc(*printed.split("to see it: gradc ")[1].split(), status=1).stdout)
+        self.assertNotIn("dims", json.loads((self.folder / "s.json").read_text()))
+
+
+class PoisonTest(CommandTest):
+    def test_cases_pass_without_their_budgets(self):
+        cases = [ROOT / f"graphs/cases/replay/{name}.json" for name in ["state", "params", "failed_step"]]
+        self.assertEqual(self.json("test", *cases, "--poison")["passed"], 9)
+        self.gradc("test", self.write("g.json", chain(2)), "--poison", "--update", status=2)
+
+    def test_random_graphs_stay_inside_their_values(self):
+        self.gradc("fuzz", "--device", "cpu", "--count", 100, "--poison")
+
 
 class GradcheckTest(CommandTest):
     def test_networks(self):

@@ -125,6 +125,18 @@ class Shrink : public Command {
                        fmt::format("the command exits with status {}", status)};
   }
 
+  std::string flags_not_in_file() const {
+    std::string text;
+    if (!graph_.limits.empty()) text += " --limits " + printable(graph_.limits);
+    if (graph_.seed != 0) text += fmt::format(" --seed {}", graph_.seed);
+    if (graph_.poison) text += " --poison";
+    if (diff_.repeat > 1) text += fmt::format(" --repeat {}", diff_.repeat);
+    if (diff_.check_finite) text += " --check-finite";
+    if (diff_.tolerance.rtol) text += fmt::format(" --rtol {}", *diff_.tolerance.rtol);
+    if (diff_.tolerance.atol) text += fmt::format(" --atol {}", *diff_.tolerance.atol);
+    return text;
+  }
+
   void report(const Model& original, const ShrunkFault& small) const {
     const size_t nodes = small.model.nodes.size();
     if (graph_.json) {
@@ -135,7 +147,8 @@ class Shrink : public Command {
     std::string text = fmt::format("{}: {} of {} nodes still fail: {}\n", printable(out_), nodes, original.nodes.size(),
                                    small.signature);
     if (command_.empty()) {
-      text += fmt::format("to see it: gradc diff {} --devices {} --graph-steps\n", printable(out_), diff_.devices);
+      text += fmt::format("to see it: gradc diff {} --devices {} --graph-steps{}\n", printable(out_), diff_.devices,
+                          flags_not_in_file());
     }
     write_output(text);
   }
