@@ -4,9 +4,9 @@
 #include <unordered_map>
 
 #include "formats/graph_body.h"
-#include "formats/graph_file.h"
 #include "formats/realize.h"
 #include "formats/tensor_file.h"
+#include "formats/tensor_spec.h"
 #include "runtime/devices.h"
 #include "support/text.h"
 

@@ -143,8 +143,7 @@ class Updater {
 
   static Json inline_golden(const Tensor& tensor) {
     const Shape& shape = tensor.shape();
-    Json json =
-        tensor_to_json({"", Role::Constant, tensor.dtype(), {shape.begin(), shape.end()}, source::Data{tensor}}, {});
+    Json json = tensor_to_json(tensor);
     // Nested lists show their own shape.
     return shape.size() > 1 && tensor.size() > 0 && json.find("dtype") == nullptr ? json.at("data") : json;
   }

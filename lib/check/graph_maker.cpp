@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "formats/realize.h"
+#include "formats/tensor_spec.h"
 #include "runtime/session.h"
 #include "support/error.h"
 
@@ -124,8 +125,7 @@ std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
   auto alone = std::make_shared<Model>();
   for (const Made& made : values_) {
     if (std::ranges::count(node.args, made.name, &Argument::name) == 0) continue;
-    alone->tensors.push_back(
-        {made.name, Role::Input, made.dtype(), {made.shape().begin(), made.shape().end()}, source::Data{made.value}});
+    alone->tensors.push_back(declaration_of(made.name, Role::Input, made.value));
   }
   alone->nodes = {node};
   alone->outputs = {node.name};

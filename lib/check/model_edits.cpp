@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "check/compare.h"
-#include "formats/graph_file.h"
 #include "formats/tensor_spec.h"
 #include "support/error.h"
 
@@ -33,10 +32,6 @@ void for_each_supply(Json::Array& steps, Visit visit) {
       if (std::ranges::count(kSupplyKeys, key) > 0) visit(value);
     }
   }
-}
-
-TensorDecl declare(const std::string& name, Role role, const Tensor& value) {
-  return {name, role, value.dtype(), {value.shape().begin(), value.shape().end()}, source::Data{value}};
 }
 
 std::string unused_name(const Model& model, std::string name) {
@@ -80,8 +75,6 @@ Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t o
 
 }  // namespace
 
-Json tensor_json(const Tensor& tensor) { return tensor_to_json(declare("", Role::Input, tensor), {}); }
-
 Model self_contained(const Model& model, const SessionOptions& session, const Call& call,
                      const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
   Model result = model;
@@ -115,7 +108,7 @@ Model self_contained(const Model& model, const SessionOptions& session, const Ca
     variables.supply(supplies);
     Json::Array own = {result.steps[i]};
     for_each_supply(own, [&](Json& supply) {
-      for (auto& [name, value] : supply.as_object()) value = tensor_json(variables.read(variables.index_of(name)));
+      for (auto& [name, value] : supply.as_object()) value = tensor_to_json(variables.read(variables.index_of(name)));
     });
     result.steps[i] = own[0];
   }
@@ -192,7 +185,8 @@ Model frozen(Model model, std::span<const NodeDecl> nodes, const NamedValues& va
     gone.insert(node.name);
     for (const std::string& name : names) {
       const Tensor& value = values.at(name);
-      model.tensors.push_back(declare(name, model.loss && is_float(value.dtype()) ? Role::Param : Role::Input, value));
+      model.tensors.push_back(
+          declaration_of(name, model.loss && is_float(value.dtype()) ? Role::Param : Role::Input, value));
     }
   }
   std::erase_if(model.nodes, [&](const NodeDecl& node) { return gone.contains(node.name); });
@@ -257,7 +251,7 @@ Model resized(Model model, const AxisGroup& group, int64_t size, bool keep_last)
   for_each_supply(model.steps, [&](Json& supply) {
     for (auto& [name, value] : supply.as_object()) {
       if (const auto values = crop(model.tensor(name), parse_tensor_spec(value, {}).source))
-        value = tensor_json(*values);
+        value = tensor_to_json(*values);
     }
   });
   return model;

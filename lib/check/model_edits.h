@@ -43,6 +43,4 @@ struct AxisGroup {
 // Data is cropped to its first elements, or its last.
 Model resized(Model model, const AxisGroup& group, int64_t size, bool keep_last);
 
-Json tensor_json(const Tensor& tensor);  // As a step gives one.
-
 }  // namespace gradc

@@ -7,6 +7,7 @@
 
 #include "check/model_edits.h"
 #include "check/non_finite.h"
+#include "formats/tensor_spec.h"
 
 namespace gradc {
 namespace {
@@ -166,12 +167,7 @@ class Shrinker {
       probe.link();
       const NamedValues found = values_in(probe, slope);
       if (!found.contains(slope)) fail("it has no gradient");
-      const Tensor& weights = found.at(slope);
-      return with_loss_at(best_, name,
-                          TensorDecl{.name = "",
-                                     .dtype = weights.dtype(),
-                                     .shape = {weights.shape().begin(), weights.shape().end()},
-                                     .source = source::Data{weights}});
+      return with_loss_at(best_, name, declaration_of("", Role::Input, found.at(slope)));
     });
   }
 
@@ -280,7 +276,7 @@ void expect_reference(Model& model, const ShrinkOptions& options, const GivenTol
   Json expect = Json::Object{};
   for (const auto& [key, tensors] : {std::pair{"outputs", &result.outputs}, {"gradients", &result.gradients}}) {
     Json::Object members;
-    for (const auto& [name, tensor] : *tensors) members.emplace_back(name, tensor_json(tensor));
+    for (const auto& [name, tensor] : *tensors) members.emplace_back(name, tensor_to_json(tensor));
     if (!members.empty()) expect.set(key, std::move(members));
   }
   if (model.steps.empty()) model.steps.emplace_back(Json::Object{});

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "formats/csv_number.h"
 #include "formats/csv_text.h"
 #include "support/encoding.h"
 #include "support/error.h"

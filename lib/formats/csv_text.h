@@ -1,12 +1,9 @@
-// The two lower layers of a CSV file: records of cells, and a cell's number in the spellings of many countries.
+// A CSV file's text as records of cells.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <vector>
-
-#include "tensor/dtype.h"
 
 namespace gradc {
 
@@ -37,14 +34,5 @@ class CsvReader {
 
 // The delimiter that the first rows use, or that a "sep=" line names.
 char detect_delimiter(std::string_view text);
-
-struct CsvNumber {
-  Scalar value;
-  bool is_integer = false;      // Written as one.
-  char decimal_mark = 0;        // '.', ',' or none.
-  bool may_be_grouped = false;  // "1,234" is also a thousand and more.
-};
-
-std::optional<CsvNumber> parse_csv_number(std::string_view cell);
 
 }  // namespace gradc

@@ -19,7 +19,4 @@ Model parse_model(const Json& json, const std::filesystem::path& path);
 // relative to `folder`.
 std::string format_model(const Model& model, const std::filesystem::path& folder);
 
-// A tensor as a step gives it: an object, or a bare list or number. Files are relative to `folder`.
-TensorSpec parse_tensor_spec(const Json& json, const std::filesystem::path& folder);
-
 }  // namespace gradc

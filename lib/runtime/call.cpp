@@ -1,6 +1,6 @@
 #include "runtime/call.h"
 
-#include "formats/graph_file.h"
+#include "formats/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
 

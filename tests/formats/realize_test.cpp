@@ -7,6 +7,7 @@
 #include "formats/graph_file.h"
 #include "formats/scratch.h"
 #include "formats/tensor_file.h"
+#include "formats/tensor_spec.h"
 
 namespace gradc {
 namespace {

@@ -1,11 +1,8 @@
-#include "formats/tensor_spec.h"
-
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
-#include "formats/graph_file.h"
+#include "formats/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -15,13 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = source::Random::Kind;
 
-// In the order of Kind.
-constexpr std::array<std::string_view, 6> kRandomKeys = {"normal",         "uniform",        "xavier_normal",
-                                                         "xavier_uniform", "kaiming_normal", "kaiming_uniform"};
-
 bool is_kaiming(Kind kind) { return kind == Kind::KaimingNormal || kind == Kind::KaimingUniform; }
-
-bool is_whole(Scalar value) { return value == Scalar::of_integer(value.integer); }
 
 // Collects the leaves of nested lists, which must all have the shape of the first.
 class DataParser {
@@ -141,46 +132,6 @@ std::vector<Extent> parse_shape(const Json& json) {
   return shape;
 }
 
-// f32 and narrower take the shortest digits that round to the same value.
-Json element_to_json(const Tensor& tensor, int64_t index, DType declared) {
-  const Scalar value = tensor.at(index);
-  if (tensor.dtype() == DType::Bool) return value.integer != 0;
-  if (tensor.dtype() == DType::F64 || declared == DType::F64 || is_whole(value)) return scalar_to_json(value);
-  const std::string digits = format_scalar(tensor.dtype(), value);
-  double shortest = value.real;
-  std::from_chars(digits.data(), digits.data() + digits.size(), shortest);
-  return static_cast<float>(shortest) == static_cast<float>(value.real) ? shortest : value.real;
-}
-
-Json data_to_json(const Tensor& tensor, DType declared) {
-  Json::Array level;
-  for (int64_t i = 0; i < tensor.size(); ++i) level.push_back(element_to_json(tensor, i, declared));
-  // Nesting keeps the shape, which named dimensions depend on. It cannot show the axes after an empty one.
-  for (size_t axis = tensor.shape().size(); axis-- > 1 && !level.empty();) {
-    Json::Array rows;
-    for (auto start = level.begin(); start != level.end(); start += tensor.shape()[axis]) {
-      rows.emplace_back(Json::Array(std::move_iterator(start), std::move_iterator(start + tensor.shape()[axis])));
-    }
-    level = std::move(rows);
-  }
-  return tensor.shape().empty() ? level[0] : Json(std::move(level));
-}
-
-Json random_to_json(const source::Random& random) {
-  if (random.kind == Kind::Normal || random.kind == Kind::Uniform) {
-    return Json::Array{scalar_to_json(Scalar::of_real(random.first)), scalar_to_json(Scalar::of_real(random.second))};
-  }
-  return random.fan_out ? Json(Json::Object{{"gain", random.first}, {"mode", "fan_out"}}) : Json(random.first);
-}
-
-std::string relative_path(const fs::path& path, const fs::path& folder) {
-  std::error_code error;
-  const fs::path here = ".";
-  const fs::path parent =
-      fs::relative(fs::absolute(here / path.parent_path(), error), fs::absolute(here / folder, error), error);
-  return (error || parent.empty() ? path : parent / path.filename()).lexically_normal();
-}
-
 }  // namespace
 
 Extent parse_extent(const Json& json) {
@@ -195,10 +146,6 @@ Scalar parse_scalar(const Json& json) {
   const double real = json.as_number();
   return json.is_integer() && real != 0 ? Scalar::of_integer(json.as_integer()) : Scalar::of_real(real);
 }
-
-Json scalar_to_json(Scalar value) { return is_whole(value) ? Json(value.integer) : Json(value.real); }
-
-TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder) { return parse_tensor_spec(json, folder, {}); }
 
 TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
                              const std::vector<std::string_view>& other_keys) {
@@ -238,29 +185,6 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     std::get<source::File>(spec.source).offset = bytes;
   }
   return spec;
-}
-
-Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
-  Json json = Json::Object{};
-  const auto* data = std::get_if<source::Data>(&tensor.source);
-  if (tensor.dtype != DType::F32 || (data != nullptr && data->values.dtype() == DType::Bool))
-    json.set("dtype", name_of(tensor.dtype));
-  Json::Array shape;
-  for (const Extent& extent : tensor.shape) std::visit([&](const auto& value) { shape.emplace_back(value); }, extent);
-  json.set("shape", std::move(shape));
-  if (data != nullptr) {
-    json.set("data", data_to_json(data->values, tensor.dtype));
-  } else if (const auto* number = std::get_if<source::Number>(&tensor.source)) {
-    json.set("data", scalar_to_json(number->value));
-  } else if (const auto* random = std::get_if<source::Random>(&tensor.source)) {
-    json.set(kRandomKeys[static_cast<size_t>(random->kind)], random_to_json(*random));
-  } else if (const auto* file = std::get_if<source::File>(&tensor.source)) {
-    json.set("file", relative_path(file->path, folder));
-    if (file->key) json.set("key", *file->key);
-    if (file->offset) json.set("offset", *file->offset);
-  }
-  if (tensor.role == Role::State) json.set("next", tensor.next);
-  return json;
 }
 
 }  // namespace gradc
