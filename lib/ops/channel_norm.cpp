@@ -17,17 +17,9 @@ Axes all_but_channels(Value x) {
   return axes;
 }
 
-// Shapes one number for each channel to broadcast against `x`.
-Value along_channels(Value x, std::string_view role, Value numbers) {
-  require_shape(numbers, role, {x.dim(1)});
-  Shape shape(x.rank() - 1, 1);
-  shape[0] = x.dim(1);
-  return reshape(widen(numbers), shape);
-}
-
 Value scale_and_shift(Value y, Value w, Value b) {
-  if (w) y = y * along_channels(y, "w", w);
-  return b ? y + along_channels(y, "b", b) : y;
+  if (w) y = y * along_channels(y, "w", widen(w));
+  return b ? y + along_channels(y, "b", widen(b)) : y;
 }
 
 Results build_batch_norm(OpCall& call) {
@@ -54,6 +46,13 @@ Results build_batch_norm(OpCall& call) {
 
 }  // namespace
 
+Value along_channels(Value x, std::string_view role, Value numbers) {
+  require_shape(numbers, role, {x.dim(1)});
+  Shape shape(x.rank() - 1, 1);
+  shape[0] = x.dim(1);
+  return reshape(numbers, shape);
+}
+
 ChannelStatistics channel_statistics(Value x) {
   // Written as `normalise` writes them, so that they are computed once.
   const Axes axes = all_but_channels(x);
@@ -64,8 +63,8 @@ ChannelStatistics channel_statistics(Value x) {
 Value batch_norm(Value x, const ChannelStatistics* fixed, Value w, Value b, double eps) {
   const Axes axes = all_but_channels(x);
   if (fixed == nullptr) return scale_and_shift(normalise(x, axes, eps, true), w, b);
-  const Value centred = x - along_channels(x, "running_mean", fixed->mean);
-  return scale_and_shift(centred * rsqrt(along_channels(x, "running_var", fixed->variance) + eps), w, b);
+  const Value centred = x - along_channels(x, "running_mean", widen(fixed->mean));
+  return scale_and_shift(centred * rsqrt(along_channels(x, "running_var", widen(fixed->variance)) + eps), w, b);
 }
 
 Value group_norm(Value x, int64_t groups, Value w, Value b, double eps) {

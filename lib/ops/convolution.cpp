@@ -3,6 +3,7 @@
 
 #include "ops/composites.h"
 #include "ops/families.h"
+#include "ops/layers.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 
@@ -66,13 +67,7 @@ Value input_gradient(Value dy, Value w, const Convolution& how, const Shape& spa
   return convolve(spread, kernel, {}, back);
 }
 
-Value add_bias(Value y, Value bias) {
-  if (!bias) return y;
-  require_shape(bias, "b", {y.dim(1)});
-  Shape shape(y.rank() - 1, 1);
-  shape[0] = y.dim(1);
-  return y + reshape(bias, shape);
-}
+Value add_bias(Value y, Value bias) { return bias ? y + along_channels(y, "b", bias) : y; }
 
 void check_kernel(Value w, int64_t groups) {
   if (groups < 1 || groups > kMaxElements / std::max<int64_t>(w.dim(1), 1) || w.dim(0) % groups != 0) {

@@ -15,6 +15,9 @@ class Environment;
 Value dropout_mask(Environment& environment, std::string_view name, const Shape& shape, double p);
 Value dropout(Value x, Value mask, double p);
 
+// `numbers`, one for each channel, shaped to broadcast against x[batch, channels, ...]. `role` is for an error.
+Value along_channels(Value x, std::string_view role, Value numbers);
+
 // One number for each channel.
 struct ChannelStatistics {
   Value mean;

@@ -1,4 +1,4 @@
-// Ops that are more than arithmetic: a gradient as a node, and the host's reading and printing.
+// A gradient as a node of the graph.
 #include "autodiff/gradients.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
@@ -26,26 +26,6 @@ std::vector<Op> gradient_ops() {
            Typing::AsBuilt,
            "dy/dx for a one-element y and any x. It can be differentiated again.",
            build_grad}};
-}
-
-std::vector<Op> host_ops() {
-  return {
-      {"load",
-       "",
-       {{"file", AttributeType::Text, "", true}},
-       Typing::AsBuilt,
-       "Reads a file anew on each call. Eager only.",
-       [](OpCall& call) { return call.environment().load(call.text("file"), call.node().name); }},
-      {"print",
-       "x",
-       {},
-       Typing::AsBuilt,
-       "Shows x on standard error and passes it on. Eager only.",
-       [](OpCall& call) {
-         call.environment().print(call.node().name, call[0]);
-         return call[0];
-       }},
-  };
 }
 
 }  // namespace gradc
