@@ -48,11 +48,6 @@ double integer_distance(int64_t a, int64_t b) {
   return static_cast<double>(static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b)));
 }
 
-double real_distance(double a, double b) {
-  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
-  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : kInfinity;
-}
-
 }  // namespace
 
 void GivenTolerance::validate() const {

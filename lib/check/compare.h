@@ -2,9 +2,12 @@
 // an infinity only itself, and integers and bools match exactly.
 #pragma once
 
+#include <cmath>
+#include <limits>
 #include <optional>
 #include <string>
 
+#include "support/json.h"
 #include "tensor/tensor.h"
 
 namespace gradc {
@@ -59,6 +62,14 @@ struct Comparison {
 
 // The dtypes may differ.
 Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance);
+
+// 0 between two NaNs, and infinite between unequal numbers that are not both finite.
+inline double real_distance(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : std::numeric_limits<double>::infinity();
+}
+
+inline Json number_json(DType dtype, Scalar value) { return is_float(dtype) ? Json(value.real) : Json(value.integer); }
 
 double error_in_ulps(double got, double want, DType dtype);
 Shape unravel_index(int64_t index, const Shape& shape);

@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "check/compare.h"
 #include "check/estimate_attention.h"
 #include "graph/evaluate.h"
 #include "reference/parallel.h"
@@ -23,11 +24,6 @@ Array generate(const Shape& shape, const Element& element) {
     for (int64_t i = first; i < end; ++i) result[i].real = element(i);
   });
   return result;
-}
-
-double distance(double a, double b) {
-  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
-  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : kUnbounded;
 }
 
 // How many units in the last place a device's own version of the function may be off.
@@ -77,7 +73,7 @@ double reach(Function function, Interval a, Interval b, Number result) {
   double furthest = 0;
   const auto visit = [&](double x, double y) {
     const double moved = reference::apply(function, DType::F64, {.real = x}, {.real = y}).real;
-    furthest = std::max(furthest, distance(moved, result.real));
+    furthest = std::max(furthest, real_distance(moved, result.real));
     if (function == Function::Rem && std::trunc(x / y) != std::trunc(a.middle / b.middle)) furthest = kUnbounded;
   };
   for (const double x : {a.middle - a.radius, a.middle + a.radius}) {
@@ -106,7 +102,7 @@ Estimate of_stored(Array value) {
 // Until it is compiled, a number in a graph may have more digits than its dtype.
 Estimate of_number(const Array& value) {
   if (!is_float(value.dtype()) || value.size() == 0) return {value};
-  const double error = distance(Scalar::of_real(value[0].real).cast_to(value.dtype()).real, value[0].real);
+  const double error = real_distance(Scalar::of_real(value[0].real).cast_to(value.dtype()).real, value[0].real);
   return error == 0 ? of_stored(value) : Estimate{value, generate(value.shape(), [&](int64_t) { return error; })};
 }
 
@@ -201,7 +197,8 @@ struct Bounder {
       if (args[0].bound_at(i) == 0) return args[values[0][i].integer != 0 ? 1 : 2].bound_at(i);
       const Number a = values[1][i];
       const Number b = values[2][i];
-      const double apart = is_float(node.dtype) ? distance(a.real, b.real) : (a.integer == b.integer ? 0 : kUnbounded);
+      const double apart =
+          is_float(node.dtype) ? real_distance(a.real, b.real) : (a.integer == b.integer ? 0 : kUnbounded);
       return apart + std::max(args[1].bound_at(i), args[2].bound_at(i));
     });
   }
@@ -225,7 +222,8 @@ struct Bounder {
       const auto at = [&](double end) { return reference::convert({.real = end}, from, node.dtype, true); };
       const Number low = at(x.value[i].real - radius);
       const Number high = at(x.value[i].real + radius);
-      if (is_float(node.dtype)) return std::max(distance(low.real, value[i].real), distance(high.real, value[i].real));
+      if (is_float(node.dtype))
+        return std::max(real_distance(low.real, value[i].real), real_distance(high.real, value[i].real));
       const bool may_be_zero = node.dtype == DType::Bool && std::abs(x.value[i].real) <= radius;
       return low.integer == high.integer && !may_be_zero ? 0 : kUnbounded;
     });
@@ -249,7 +247,7 @@ struct Bounder {
     const Array high = end(1);
     return generate(node.shape, [&](int64_t i) {
       if (std::isnan(low[i].real)) return kUnbounded;
-      return std::max(distance(low[i].real, value[i].real), distance(high[i].real, value[i].real));
+      return std::max(real_distance(low[i].real, value[i].real), real_distance(high[i].real, value[i].real));
     });
   }
 
@@ -262,7 +260,7 @@ struct Bounder {
     return rounded(static_cast<double>(terms), [&](int64_t i) {
       const double size = std::abs(value[i].real);
       if (peak[i].real > precision.largest && size <= precision.largest) return kUnbounded;
-      return distance(most[i].real, size) + precision.tiny * peak[i].real;
+      return real_distance(most[i].real, size) + precision.tiny * peak[i].real;
     });
   }
 

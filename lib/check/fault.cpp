@@ -40,8 +40,6 @@ void add_element(Table& rows, const Fault& fault, const WrongElement& element, c
                               element.allowed > 0 ? fmt::format("; rounding explains {:.3g}", element.allowed) : "")});
 }
 
-Json number_json(DType dtype, Scalar value) { return is_float(dtype) ? Json(value.real) : Json(value.integer); }
-
 }  // namespace
 
 double WrongElement::ulps() const { return error_in_ulps(got.real, reference.real, dtype); }

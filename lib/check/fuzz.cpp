@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "check/model_edits.h"
-#include "check/shrink.h"
+#include "check/self_contained.h"
+#include "check/shrink_fault.h"
 #include "check/workers.h"
 #include "formats/graph_file.h"
-#include "runtime/guarded_device.h"
 #include "support/current_error.h"
 #include "support/files.h"
 
@@ -43,7 +42,8 @@ std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions&
   return path.string();
 }
 
-Json check_seed(uint64_t seed, const FuzzOptions& options, const std::shared_ptr<DevicePool>& devices) {
+Json check_seed(uint64_t seed, const FuzzOptions& options) {
+  const std::shared_ptr<DevicePool>& devices = options.devices;
   const Model model = random_graph(seed, options.graphs);
   const DiffOptions how{.devices = {"ref", devices->get(options.device)->info().id}, .blame = false};
   const Call call{.options = {.poison = options.poison}};
@@ -61,34 +61,18 @@ Json check_seed(uint64_t seed, const FuzzOptions& options, const std::shared_ptr
   return answer;
 }
 
-Workers::Server make_server(const FuzzOptions& options) {
-  const auto devices = std::make_shared<DevicePool>(options.device_options);
-  if (options.poison) devices->decorate = with_guards;
-  return [options, devices](const std::string& request) {
-    try {
-      if (request == kWhichDevice)
-        return Json(Json::Object{{"device", devices->get(options.device)->info().id}}).dump();
-      return check_seed(std::stoull(request), options, devices).dump();
-    } catch (...) {
-      const Error error = current_error();
-      return Json(Json::Object{{"failure", error.what()}, {"status", static_cast<int>(error.status())}}).dump();
-    }
-  };
+Json answer_to(const std::string& request, const FuzzOptions& options) {
+  try {
+    if (request == kWhichDevice) return options.devices->get(options.device)->info().id;
+    return check_seed(std::stoull(request), options);
+  } catch (...) {
+    return failure_json(current_error());
+  }
 }
 
 Json answer_in(const WorkerReply& reply) {
   if (reply.kind == WorkerReply::Kind::Answered) return parse_json(reply.text);
-  return Json::Object{{"failure", reply.kind == WorkerReply::Kind::TimedOut ? "it did not finish" : reply.text},
-                      {"status", static_cast<int>(ExitStatus::SystemFailure)}};
-}
-
-// A device that will not open is the command's error, not a fault in each graph.
-std::string open_device(Workers& workers) {
-  Json answer;
-  workers.ask({std::string(kWhichDevice)}, kTimeLimitSeconds,
-              [&](size_t, const WorkerReply& reply) { answer = answer_in(reply); });
-  if (const Json* device = answer.find("device")) return device->as_string();
-  throw Error(static_cast<ExitStatus>(answer.at("status").as_integer()), answer.at("failure").as_string());
+  return failure_json({ExitStatus::SystemFailure, "its process " + reply.text});
 }
 
 }  // namespace
@@ -101,8 +85,10 @@ std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& optio
 }
 
 void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear) {
-  Workers workers(options.jobs, [&] { return make_server(options); });
-  const std::string device = open_device(workers);
+  const Workers::Server server = [&](const std::string& request) { return answer_to(request, options).dump(); };
+  Workers workers(options.jobs, [&] { return server; });
+  // A device that will not open is the command's error, not a fault in each graph.
+  const std::string device = workers.open_devices(std::string(kWhichDevice), kTimeLimitSeconds).as_string();
   for (uint64_t done = 0; done < options.count; done += kSeedsAtOnce) {
     std::vector<std::string> seeds(std::min(kSeedsAtOnce, options.count - done));
     for (size_t i = 0; i < seeds.size(); ++i) seeds[i] = std::to_string(options.first_seed + done + i);

@@ -3,16 +3,17 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "check/random_graph.h"
-#include "compiler/device.h"
+#include "runtime/devices.h"
 
 namespace gradc {
 
 struct FuzzOptions {
   std::string device{};
-  DeviceOptions device_options{};
+  std::shared_ptr<DevicePool> devices{};  // With none open, since each worker takes a copy.
   RandomGraphOptions graphs{};
   uint64_t first_seed = 0;
   uint64_t count = 100;

@@ -11,17 +11,9 @@
 namespace gradc {
 namespace {
 
-constexpr std::array<std::string_view, 2> kSupplyKeys = {"set", "rebind"};
-
 template <class Test>
 void erase_members(Json& object, Test test) {
   std::erase_if(object.as_object(), [&](const auto& member) { return test(member.first); });
-}
-
-void erase_from_steps(Model& model, const std::vector<std::string_view>& keys) {
-  for (Json& step : model.steps) {
-    erase_members(step, [&](const std::string& key) { return std::ranges::count(keys, key) > 0; });
-  }
 }
 
 // Calls `visit` with each "set" and "rebind" object.
@@ -29,7 +21,7 @@ template <class Visit>
 void for_each_supply(Json::Array& steps, Visit visit) {
   for (Json& step : steps) {
     for (auto& [key, value] : step.as_object()) {
-      if (std::ranges::count(kSupplyKeys, key) > 0) visit(value);
+      if (is_supply_key(key)) visit(value);
     }
   }
 }
@@ -40,21 +32,6 @@ std::string unused_name(const Model& model, std::string name) {
 }
 
 Argument named(std::string name) { return {.name = std::move(name)}; }
-
-// The flags that differ from a step's defaults, as keys under the step's own.
-Json with_flags(Json step, const Call& call) {
-  const auto add = [&](bool differs, std::string_view key, Json value) {
-    if (differs && step.find(key) == nullptr) step.set(key, std::move(value));
-  };
-  add(call.grad, "grad", true);
-  add(call.training.has_value(), "training", call.training.value_or(false));
-  add(call.eager, "eager", true);
-  add(!call.options.fuse, "fuse", false);
-  add(!call.options.reuse, "reuse", false);
-  add(call.options.half_products, "matmul_precision", "f16");
-  add(step.find("device") != nullptr, "release", true);
-  return step;
-}
 
 // Integers that were in range of the old size stay in range, since they are likely to be indices.
 Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t old_size, int64_t size) {
@@ -75,51 +52,10 @@ Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t o
 
 }  // namespace
 
-Model self_contained(const Model& model, const SessionOptions& session, const Call& call,
-                     const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
-  Model result = model;
-  Variables variables(std::make_shared<const Model>(model), session.seed);
-  variables.start(session.dims, session.supplied);
-  result.dims = variables.dims();
-  result.devices.clear();
-  result.steps.clear();
-  std::unordered_set<std::string> outputs;
-  for (const auto& [step, folder] : steps) {
-    result.steps.push_back(with_flags(step, call));
-    for (std::string& name : requested_outputs(model, parse_step(step, folder, call).call)) {
-      if (outputs.empty()) result.outputs.clear();
-      if (outputs.insert(name).second) result.outputs.push_back(std::move(name));
-    }
+void erase_from_steps(Model& model, const std::vector<std::string_view>& keys) {
+  for (Json& step : model.steps) {
+    erase_members(step, [&](const std::string& key) { return std::ranges::count(keys, key) > 0; });
   }
-  erase_from_steps(result, {"about", "device", "outputs", "expect", "rtol", "atol"});
-  prune(result);
-
-  for (TensorDecl& tensor : result.tensors) {
-    const size_t index = variables.index_of(tensor.name);
-    const bool is_made = std::holds_alternative<source::None>(tensor.source) ||
-                         std::holds_alternative<source::Number>(tensor.source) ||
-                         (std::holds_alternative<source::Random>(tensor.source) && session.seed == 0);
-    if (variables[index].host || !is_made) tensor.source = source::Data{variables.read(index)};
-  }
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const Step step = parse_step(result.steps[i], steps[i].second, {});
-    Supplies supplies = step.set;
-    supplies.insert(supplies.end(), step.rebind.begin(), step.rebind.end());
-    variables.supply(supplies);
-    Json::Array own = {result.steps[i]};
-    for_each_supply(own, [&](Json& supply) {
-      for (auto& [name, value] : supply.as_object()) value = tensor_to_json(variables.read(variables.index_of(name)));
-    });
-    result.steps[i] = own[0];
-  }
-  return result;
-}
-
-std::vector<Step> steps_of(const Model& model, const Call& defaults) {
-  std::vector<Step> steps;
-  for (const Json& step : model.steps) steps.push_back(parse_step(step, model.path.parent_path(), defaults));
-  if (steps.empty()) steps.push_back({.call = defaults});
-  return steps;
 }
 
 void prune(Model& model) {
@@ -147,9 +83,8 @@ void prune(Model& model) {
     erase_members(supply, [&](const std::string& name) { return !needed.contains(name); });
   });
   for (Json& step : model.steps) {
-    std::erase_if(step.as_object(), [](const auto& member) {
-      return std::ranges::count(kSupplyKeys, member.first) > 0 && member.second.as_object().empty();
-    });
+    std::erase_if(step.as_object(),
+                  [](const auto& member) { return is_supply_key(member.first) && member.second.as_object().empty(); });
   }
   model.link();
 }

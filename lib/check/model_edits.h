@@ -6,19 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "runtime/session.h"
+#include "graph/model.h"
 
 namespace gradc {
 
 using NamedValues = std::map<std::string, Tensor>;
 
-// The model with no need of files, flags or a seed: their values stand inline. `steps` are on top of `call`, each with
-// the folder that its files are relative to, and become the model's own.
-Model self_contained(const Model& model, const SessionOptions& session, const Call& call,
-                     const std::vector<std::pair<Json, std::filesystem::path>>& steps);
+// Whether this key of a step holds tensors by name.
+inline bool is_supply_key(std::string_view key) { return key == "set" || key == "rebind"; }
 
-// The model's steps, or one plain call if it has none. `poison` and the like come from `defaults`.
-std::vector<Step> steps_of(const Model& model, const Call& defaults = {});
+void erase_from_steps(Model& model, const std::vector<std::string_view>& keys);
 
 // Drops what no result needs, and links the model.
 void prune(Model& model);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "check/model_edits.h"
 #include "check/recipes.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -48,18 +49,6 @@ void add_loss(GraphMaker& maker, const std::vector<Made>& outputs) {
     loss = loss ? maker.node("add", {loss->name, term.name}) : term;
   }
   if (loss) maker.model().loss = loss->name;
-}
-
-// Drops what the recipes made on the way to nodes that were refused.
-void drop_unused(Model& model) {
-  std::unordered_set<std::string> used(model.outputs.begin(), model.outputs.end());
-  if (model.loss) used.insert(*model.loss);
-  for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
-    if (!used.contains(node->name)) continue;
-    for (const Argument& argument : node->args) used.insert(argument.name);
-  }
-  std::erase_if(model.nodes, [&](const NodeDecl& node) { return !used.contains(node.name); });
-  std::erase_if(model.tensors, [&](const TensorDecl& tensor) { return !used.contains(tensor.name); });
 }
 
 void add_steps(Dice& dice, Model& model) {
@@ -111,9 +100,8 @@ Model random_graph(uint64_t seed, const RandomGraphOptions& options) {
   } catch (const GraphMaker::Refused&) {
     model.loss.reset();
   }
-  drop_unused(model);
+  prune(model);  // Of what the recipes made on the way to nodes that were refused.
   add_steps(dice, model);
-  model.link();
   return model;
 }
 

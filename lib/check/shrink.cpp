@@ -7,6 +7,7 @@
 
 #include "check/model_edits.h"
 #include "check/non_finite.h"
+#include "check/trial.h"
 #include "formats/tensor_spec.h"
 
 namespace gradc {
@@ -32,20 +33,6 @@ auto size_of(const Model& model) {
   for (const Json& step : model.steps) keys += step.as_object().size();
   return std::tuple(model.nodes.size(), model.steps.size(), model.loss.has_value(), elements, extents, roles,
                     model.outputs.size(), keys, model.dims.size());
-}
-
-// The results of the model's last call.
-CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,
-                        const std::vector<std::string>& dumps) {
-  Session session(std::make_shared<const Model>(model), options.devices, {.device = device, .seed = options.seed});
-  std::vector<Step> steps = steps_of(model);
-  if (!dumps.empty()) {
-    steps.back().call.dumps = dumps;
-    steps.back().call.grad = false;
-  }
-  CallResult result;
-  for (const Step& step : steps) result = session.call(step);
-  return result;
 }
 
 class Shrinker {
@@ -258,68 +245,23 @@ class Shrinker {
   Clock::time_point began_ = Clock::now();
 };
 
-// What stays the same in an error's message while a graph shrinks: its last clause, without the numbers.
-std::string gist_of(const Error& error) {
-  std::string text = error.what();
-  if (const size_t colon = text.rfind(": "); colon != std::string::npos) text.erase(0, colon + 2);
-  std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
-  return text;
-}
-
-void expect_reference(Model& model, const ShrinkOptions& options, const GivenTolerance& tolerance) {
-  CallResult result;
-  try {
-    result = last_results(model, options, "ref", {});
-  } catch (const Error&) {
-    return;  // The case then only has to run.
-  }
-  Json expect = Json::Object{};
-  for (const auto& [key, tensors] : {std::pair{"outputs", &result.outputs}, {"gradients", &result.gradients}}) {
-    Json::Object members;
-    for (const auto& [name, tensor] : *tensors) members.emplace_back(name, tensor_to_json(tensor));
-    if (!members.empty()) expect.set(key, std::move(members));
-  }
-  if (model.steps.empty()) model.steps.emplace_back(Json::Object{});
-  if (tolerance.rtol) model.steps.back().set("rtol", *tolerance.rtol);
-  if (tolerance.atol) model.steps.back().set("atol", *tolerance.atol);
-  model.steps.back().set("expect", std::move(expect));
-}
-
 }  // namespace
+
+CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,
+                        const std::vector<std::string>& dumps) {
+  Session session(std::make_shared<const Model>(model), options.devices, {.device = device, .seed = options.seed});
+  std::vector<Step> steps = steps_of(model);
+  if (!dumps.empty()) {
+    steps.back().call.dumps = dumps;
+    steps.back().call.grad = false;
+  }
+  CallResult result;
+  for (const Step& step : steps) result = session.call(step);
+  return result;
+}
 
 Model shrink(Model model, const ShrinkOptions& options, const FailureTest& fails) {
   return Shrinker(std::move(model), options, fails).run();
-}
-
-std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions options, DiffOptions how,
-                                        const Call& defaults) {
-  how.blame = false;
-  for (const std::string& device : how.devices) options.devices->get(device);  // A missing device is no fault.
-  DiffResult result;
-  const auto signature_of = [&](const Model& tried) -> std::optional<std::string> {
-    try {
-      const auto shared = std::make_shared<const Model>(tried);
-      result = diff({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
-    } catch (const Error& error) {
-      return error.status() == ExitStatus::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
-    }
-    if (result.passed) return std::nullopt;
-    return result.fault ? result.fault->signature() : "rounding beyond the given tolerance";
-  };
-  const std::optional<std::string> signature = signature_of(model);
-  if (!signature) {
-    if (!result.calls.empty() && result.calls.back().error) throw Error(*result.calls.back().error);
-    return std::nullopt;
-  }
-  Model start = model;
-  if (result.fault) {
-    options.suspect = result.fault->node.name;
-    options.trusted = result.devices[result.fault->device == result.devices[0] ? 1 : 0];
-    start.steps.resize(std::min(start.steps.size(), result.calls.size()));
-  }
-  Model small = shrink(std::move(start), options, [&](const Model& tried) { return signature_of(tried) == signature; });
-  expect_reference(small, options, how.tolerance);
-  return ShrunkFault{std::move(small), *signature};
 }
 
 }  // namespace gradc

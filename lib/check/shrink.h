@@ -4,10 +4,10 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
+#include <vector>
 
-#include "check/diff.h"
+#include "runtime/session.h"
 
 namespace gradc {
 
@@ -28,14 +28,8 @@ using FailureTest = std::function<bool(const Model&)>;
 // `model` fails the test. One with files or `outputs` in its steps needs `self_contained` first.
 Model shrink(Model model, const ShrinkOptions& options, const FailureTest& fails);
 
-struct ShrunkFault {
-  Model model;  // Its last step expects the reference's results, so that it is a regression case.
-  std::string signature;
-};
-
-// Shrinks while `diff` finds the same fault at the same node, or meets the same system failure. Gives nothing if the
-// model passes. `defaults` are for each step.
-std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions options, DiffOptions how,
-                                        const Call& defaults = {});
+// The results of the model's last call on `device`. With `dumps`, it gives those too, and no gradients.
+CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,
+                        const std::vector<std::string>& dumps);
 
 }  // namespace gradc

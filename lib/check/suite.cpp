@@ -27,8 +27,7 @@ class CaseServer {
       for (const DeviceInfo& device : pool()->list()) ids.emplace_back(device.id);
       return ids;
     } catch (...) {
-      const Error error = current_error();
-      return Json::Object{{"status", static_cast<int>(error.status())}, {"error", error.what()}};
+      return failure_json(current_error());
     }
   }
 
@@ -68,24 +67,13 @@ class Suite {
         is_settled_(cases.size()) {}
 
   void run() {
-    const Json devices = find_devices();
+    const Json devices = workers_.open_devices("null", 0);
     if (options_.update) update_cases(devices);
     run_cases(parse_names(devices));
     workers_.finish();
   }
 
  private:
-  // In a worker too, since a process with a Vulkan driver loaded cannot fork.
-  Json find_devices() {
-    Json answer;
-    workers_.ask({"null"}, 0, [&](size_t /*index*/, const WorkerReply& reply) {
-      if (reply.kind != WorkerReply::Kind::Answered) fail_system("the process that opens devices {}", reply.text);
-      answer = parse_json(reply.text);
-    });
-    if (answer.is_array()) return answer;
-    throw Error(static_cast<ExitStatus>(answer.at("status").as_integer()), answer.at("error").as_string());
-  }
-
   void update_cases(const Json& devices) {
     std::vector<std::string> requests;
     for (size_t i = 0; i < cases_.size(); ++i)

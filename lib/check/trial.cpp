@@ -5,6 +5,13 @@
 
 namespace gradc {
 
+std::vector<Step> steps_of(const Model& model, const Call& defaults) {
+  std::vector<Step> steps;
+  for (const Json& step : model.steps) steps.push_back(parse_step(step, model.path.parent_path(), defaults));
+  if (steps.empty()) steps.push_back({.call = defaults});
+  return steps;
+}
+
 bool Outcome::same_bits(const Outcome& other) const {
   return error.has_value() == other.error.has_value() &&
          std::ranges::equal(results, other.results,

@@ -18,6 +18,9 @@ struct Trial {
   bool replays = true;        // False sends every tensor and records anew for each call.
 };
 
+// The model's steps, or one plain call if it has none. `poison` and the like come from `defaults`.
+std::vector<Step> steps_of(const Model& model, const Call& defaults = {});
+
 struct Outcome {
   // The outputs, the gradients as "grad.NAME", and as "next.NAME" the params and state that the call changed.
   NamedTensors results{};

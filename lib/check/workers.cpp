@@ -45,6 +45,10 @@ constexpr double kLongestWaitSeconds = 3600;  // Keeps poll's timeout within an 
 
 }  // namespace
 
+Json failure_json(const Error& error) {
+  return Json::Object{{"failure", error.what()}, {"status", static_cast<int>(error.status())}};
+}
+
 class Workers::Process {
  public:
   explicit Process(const std::function<Server()>& make_server) {
@@ -150,7 +154,7 @@ void Workers::ask(const std::vector<std::string>& requests, double time_limit,
       if (watched[i].revents != 0) {
         reply = process.listen();
       } else if (time_limit > 0 && process.seconds() >= time_limit) {
-        reply = {WorkerReply::Kind::TimedOut, "", process.seconds()};
+        reply = {WorkerReply::Kind::TimedOut, "did not finish", process.seconds()};
       }
       if (!reply) continue;
       if (reply->kind != WorkerReply::Kind::Answered) processes_[i].reset();
@@ -158,6 +162,16 @@ void Workers::ask(const std::vector<std::string>& requests, double time_limit,
     }
     for (; waiting.contains(heard); ++heard) hear(heard, std::move(waiting.extract(heard).mapped()));
   }
+}
+
+Json Workers::open_devices(const std::string& request, double time_limit) {
+  Json answer;
+  ask({request}, time_limit, [&](size_t /*index*/, const WorkerReply& reply) {
+    if (reply.kind != WorkerReply::Kind::Answered) fail_system("the process that opens devices {}", reply.text);
+    answer = parse_json(reply.text);
+  });
+  if (!answer.is_object() || answer.find("failure") == nullptr) return answer;
+  throw Error(static_cast<ExitStatus>(answer.at("status").as_integer()), answer.at("failure").as_string());
 }
 
 void Workers::finish() {

@@ -7,14 +7,20 @@
 #include <string>
 #include <vector>
 
+#include "support/error.h"
+#include "support/json.h"
+
 namespace gradc {
 
 struct WorkerReply {
   enum class Kind : uint8_t { Answered, Died, TimedOut };
   Kind kind = Kind::Answered;
-  std::string text{};  // The answer, or how the worker died.
+  std::string text{};  // The answer, or what became of the worker: "did not finish".
   double seconds = 0;
 };
+
+// An error as an answer: its "failure" and its "status".
+Json failure_json(const Error& error);
 
 // Workers are forked, so the parent must have no other thread and no device open.
 class Workers {
@@ -31,6 +37,9 @@ class Workers {
   // Calls `hear` once for each request, in their order. A `time_limit` of 0 seconds is none.
   void ask(const std::vector<std::string>& requests, double time_limit,
            const std::function<void(size_t index, WorkerReply)>& hear);
+  // The JSON answer to a request that opens devices, which the parent may not do. Throws a `failure_json` answer again.
+  Json open_devices(const std::string& request, double time_limit);
+
   // Lets the workers close their devices, and fails if one does not end cleanly.
   void finish();
 

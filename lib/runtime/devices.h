@@ -20,6 +20,7 @@ class DevicePool {
   // "cpu", "ref", "vulkan" or "vulkan:N". A named device is never replaced by another. With "" it is a hardware GPU if
   // there is one, and otherwise the CPU.
   std::shared_ptr<Device> get(const std::string& name);
+  std::string id_of(const std::string& name) const;  // Of the device that `get` would give.
   // Starts opening a Vulkan device on another thread, since its driver takes longer than reading a graph.
   void prefetch(const std::string& name);
   // The CPU, the reference, and every Vulkan device.
@@ -36,7 +37,6 @@ class DevicePool {
   std::function<std::shared_ptr<Device>(std::shared_ptr<Device>)> decorate;
 
  private:
-  std::string id_of(const std::string& name) const;
   std::shared_future<std::shared_ptr<Device>>& opening(const std::string& id, std::launch policy);
 
   DeviceOptions options_;

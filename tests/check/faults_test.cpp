@@ -5,8 +5,7 @@
 #include <cmath>
 
 #include "check/gradcheck.h"
-#include "check/model_edits.h"
-#include "check/shrink.h"
+#include "check/shrink_fault.h"
 #include "formats/graph_file.h"
 #include "ops/op.h"
 #include "ops/op_call.h"

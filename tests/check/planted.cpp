@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "check/model_edits.h"
 #include "formats/graph_file.h"
 #include "vulkan/device.h"
 

@@ -3,6 +3,7 @@
 #include "graph_flags.h"
 #include "output.h"
 #include "report/trace.h"
+#include "results.h"
 #include "runtime/benchmark.h"
 #include "support/files.h"
 #include "support/text.h"

@@ -90,15 +90,13 @@ class Compare : public Command {
       if (const std::optional<ElementError>& worst = row.comparison->worst) {
         const Shape index = unravel_index(worst->index, row.comparison->got_shape);
         json.set("worst", Json::Object{{"index", Json::Array(index.begin(), index.end())},
-                                       {"got", number(row.comparison->got_dtype, worst->got)},
-                                       {"want", number(row.comparison->want_dtype, worst->want)},
+                                       {"got", number_json(row.comparison->got_dtype, worst->got)},
+                                       {"want", number_json(row.comparison->want_dtype, worst->want)},
                                        {"ulps", worst->ulps}});
       }
     }
     return Json::Object{{"passed", passed}, {"failed", std::ssize(rows) - passed}, {"tensors", std::move(tensors)}};
   }
-
-  static Json number(DType dtype, Scalar value) { return is_float(dtype) ? Json(value.real) : Json(value.integer); }
 
   std::string got_path_;
   std::string want_path_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "flag_range.h"
 #include "support/text.h"
 #include "train/dataset.h"
 
@@ -72,11 +73,6 @@ void DataFlags::check_output(const std::string& flag, const std::string& path, b
       (is_replaced && ::access(fs::canonical(existing).parent_path().c_str(), W_OK) != 0)) {
     fail("{}: cannot write {}", flag, in_quotes(path));
   }
-}
-
-void require_at_least(const std::string& flag, std::optional<int64_t> value, int64_t lowest) {
-  if (value && *value < lowest) fail("{} takes {} or more, not {}", flag, lowest, *value);
-  if (value && *value > kMaxElements) fail("{} takes at most 2^40, not {}", flag, *value);
 }
 
 }  // namespace gradc::cli

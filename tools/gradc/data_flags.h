@@ -24,6 +24,4 @@ struct DataFlags {
                     const std::vector<std::string>& other_data = {}) const;
 };
 
-void require_at_least(const std::string& flag, std::optional<int64_t> value, int64_t lowest);
-
 }  // namespace gradc::cli

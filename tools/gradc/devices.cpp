@@ -1,6 +1,4 @@
 // gradc devices
-#include <algorithm>
-
 #include "graph_flags.h"
 #include "output.h"
 #include "support/text.h"
@@ -15,19 +13,12 @@ class Devices : public Command {
   std::vector<std::string> examples() const override {
     return {"gradc devices", "gradc devices --limits minimum --json"};
   }
-  std::vector<Flag> flags() override {
-    std::vector<Flag> all = options_.flags({});
-    std::erase_if(all, [](const Flag& flag) {
-      return flag.name != "--limits" && flag.name != "--threads" && flag.name != "--json";
-    });
-    return all;
-  }
+  std::vector<Flag> flags() override { return options_.only({"--limits", "--threads", "--json"}); }
 
   ExitStatus run() override {
     const std::shared_ptr<DevicePool> pool = options_.device_pool();
     const std::vector<DeviceInfo> devices = pool->list();
-    const auto gpu = std::ranges::find(devices, true, &DeviceInfo::is_hardware_gpu);
-    const std::string chosen = gpu != devices.end() ? gpu->id : "cpu";
+    const std::string chosen = pool->id_of("");
     write_output(options_.json ? as_json(devices, chosen).dump() + "\n" : as_text(devices, chosen));
     if (kind_of_device(devices.back().id) != "vulkan") {
       write_note("No Vulkan device was found. Install your GPU's driver, or mesa-vulkan-drivers for a software one.");

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "flag_range.h"
 #include "formats/step_lines.h"
+#include "quoting.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -26,7 +28,7 @@ DiffOptions DiffFlags::options() const {
   if (std::ranges::count(devices, ',') != 1 || comma == 0 || comma + 1 == devices.size()) {
     fail("--devices takes two devices, such as cpu,vulkan, not {}", in_quotes(devices));
   }
-  if (repeat < 1) fail("--repeat takes 1 or more, not {}", repeat);
+  require_at_least("--repeat", repeat, 1);
   if (graph_steps && !steps.empty()) fail("give --steps or --graph-steps, not both");
   tolerance.validate();
   return {{devices.substr(0, comma), devices.substr(comma + 1)}, tolerance, repeat, check_finite};
@@ -49,6 +51,18 @@ void DiffFlags::for_each_step(const Model& model,
       within(lines.place(), [&] { visit(lines.json(), lines.folder()); });
     } while (lines.next());
   }
+}
+
+std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff) {
+  std::string text = fmt::format("gradc diff {} --devices {} --graph-steps", shell_word(file), diff.devices);
+  if (!graph.limits.empty()) text += " --limits " + graph.limits;
+  if (graph.seed != 0) text += fmt::format(" --seed {}", graph.seed);
+  if (graph.poison) text += " --poison";
+  if (diff.repeat > 1) text += fmt::format(" --repeat {}", diff.repeat);
+  if (diff.check_finite) text += " --check-finite";
+  if (diff.tolerance.rtol) text += fmt::format(" --rtol {}", *diff.tolerance.rtol);
+  if (diff.tolerance.atol) text += fmt::format(" --atol {}", *diff.tolerance.atol);
+  return printable(text);
 }
 
 }  // namespace gradc::cli

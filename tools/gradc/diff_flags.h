@@ -11,8 +11,8 @@ namespace gradc::cli {
 
 struct DiffFlags {
   std::string devices = "cpu,vulkan";
-  GivenTolerance tolerance;
-  std::string steps;
+  GivenTolerance tolerance{};
+  std::string steps{};
   bool graph_steps = false;
   int repeat = 1;
   bool check_finite = false;
@@ -24,5 +24,8 @@ struct DiffFlags {
   void for_each_step(const Model& model,
                      const std::function<void(const Json& step, const std::filesystem::path& folder)>& visit) const;
 };
+
+// The command that diffs the steps of a graph file, with those of the flags that a file cannot hold.
+std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff);
 
 }  // namespace gradc::cli

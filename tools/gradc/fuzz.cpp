@@ -1,7 +1,8 @@
 // gradc fuzz
 #include "check/fuzz.h"
 
-#include "command.h"
+#include "diff_flags.h"
+#include "flag_range.h"
 #include "output.h"
 #include "support/text.h"
 
@@ -21,20 +22,19 @@ class Fuzz : public Command {
     return {"gradc fuzz --device cpu --count 1000", "gradc fuzz --device vulkan --limits minimum --seed 5000 --jobs 8"};
   }
   std::vector<Flag> flags() override {
-    return {{"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
-            {"--count", &options_.count, "N", "How many graphs (default 100)"},
-            {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
-            {"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"},
-            {"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"},
-            {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
-            {"--limits", &options_.device_options.limits, "PROFILE", "Behave as a weaker device, as in run"},
-            {"--poison", &options_.poison, "", "Fill dead memory with NaN, and guard the edges of each value"},
-            {"--threads", &options_.device_options.threads, "N", "CPU threads (default: one for each core)"},
-            {"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"},
-            {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
-            {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
-            {"--write-only", &write_only_, "", "Write every graph, and run none"},
-            {"--json", &json_, "", "Print a JSON line for each failure, and one for the totals"}};
+    return graph_.only(
+        {"--threads", "--limits", "--poison"},
+        {{"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
+         {"--count", &options_.count, "N", "How many graphs (default 100)"},
+         {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
+         {"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"},
+         {"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"},
+         {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
+         {"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"},
+         {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
+         {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
+         {"--write-only", &write_only_, "", "Write every graph, and run none"},
+         {"--json", &json_, "", "Print a JSON line for each failure, and one for the totals"}});
   }
 
   ExitStatus run() override {
@@ -57,15 +57,13 @@ class Fuzz : public Command {
 
  private:
   void complete_options() {
-    const auto require = [](std::string_view flag, int64_t value, int64_t low, int64_t high) {
-      if (value < low || value > high) fail("{} takes {} to {}, not {}", flag, low, high, value);
-    };
-    require("--jobs", jobs_, 1, kMostJobs);
-    require("--threads", options_.device_options.threads, 0, kMostJobs);
-    require("--ops", options_.graphs.ops, 1, kMostOps);
-    require("--largest", options_.graphs.largest, 16, INT32_MAX);
+    require_between("--jobs", jobs_, 1, kMostJobs);
+    require_between("--ops", options_.graphs.ops, 1, kMostOps);
+    require_between("--largest", options_.graphs.largest, 16, INT32_MAX);
     if (!dtype_.empty()) options_.graphs.dtype = parse_dtype(dtype_);
     if (!out_.empty()) options_.folder = out_;
+    options_.devices = graph_.device_pool();
+    options_.poison = graph_.poison;
     options_.jobs = jobs_;
     options_.shrink = !no_shrink_;
   }
@@ -76,13 +74,13 @@ class Fuzz : public Command {
           {"seed", finding.seed}, {"device", finding.device}, {"failure", finding.failure}, {"file", finding.file}};
       return write_output(line.dump() + "\n");
     }
-    const std::string& limits = options_.device_options.limits;
-    write_output(fmt::format("{} seed {}: {}\n  gradc diff {} --devices ref,{} --seed {} --graph-steps{}{}\n",
-                             styled(Style::Red, "FAIL"), finding.seed, finding.failure, printable(finding.file),
-                             finding.device, finding.seed, limits.empty() ? "" : " --limits " + limits,
-                             options_.poison ? " --poison" : ""));
+    GraphFlags graph = graph_;
+    graph.seed = finding.seed;
+    write_output(fmt::format("{} seed {}: {}\n  {}\n", styled(Style::Red, "FAIL"), finding.seed, finding.failure,
+                             diff_command_line(finding.file, graph, {.devices = "ref," + finding.device})));
   }
 
+  GraphFlags graph_;
   FuzzOptions options_;
   std::string dtype_;
   std::string out_;

@@ -24,14 +24,4 @@ inline bool is_positional(const Flag& flag) { return !flag.name.starts_with('-')
 inline bool takes_value(const Flag& flag) { return !std::holds_alternative<bool*>(flag.target); }
 inline bool repeats(const Flag& flag) { return std::holds_alternative<std::vector<std::string>*>(flag.target); }
 
-// `text` with `prefix` before each of the bytes in `special`.
-inline std::string escaped(std::string_view text, std::string_view special, std::string_view prefix = "\\") {
-  std::string result;
-  for (const char byte : text) {
-    if (special.find(byte) != std::string_view::npos) result += prefix;
-    result += byte;
-  }
-  return result;
-}
-
 }  // namespace gradc::cli

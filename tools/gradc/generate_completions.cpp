@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "generate.h"
+#include "quoting.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -22,9 +23,6 @@ bool takes_path(const Flag& flag) {
   return choices_of(flag).empty() && (is_positional(flag) || names("FILE") || names("PATH") || names("DIR"));
 }
 
-// For bash and zsh.
-std::string single_quoted(std::string_view text) { return "'" + escaped(text, "'", "'\\'") + "'"; }
-
 }  // namespace
 
 std::string bash_completions(const Commands& commands) {
@@ -36,7 +34,7 @@ std::string bash_completions(const Commands& commands) {
     std::string values;
     std::string positional = ":";
     for (const Flag& flag : command->flags()) {
-      const std::string offer = takes_path(flag) ? "files=1" : "words=" + single_quoted(choices_of(flag));
+      const std::string offer = takes_path(flag) ? "files=1" : "words=" + shell_word(choices_of(flag));
       if (is_positional(flag)) {
         positional = offer;
         continue;
@@ -71,7 +69,7 @@ std::string zsh_completions(const Commands& commands) {
   std::string names;
   std::string cases;
   for (const auto& command : commands) {
-    names += fmt::format("    {}\n", single_quoted(command->name() + ":" + command->summary()));
+    names += fmt::format("    {}\n", shell_word(command->name() + ":" + command->summary()));
     cases += fmt::format("  {}) _arguments \\\n", command->name());
     for (const Flag& flag : command->flags()) {
       std::string spec = repeats(flag) ? "*" : "";
@@ -84,7 +82,7 @@ std::string zsh_completions(const Commands& commands) {
         spec += fmt::format(":{}:{}", escaped(is_positional(flag) ? flag.name : flag.value_name, ":"),
                             takes_path(flag) ? files : (choices.empty() ? " " : "(" + choices + ")"));
       }
-      cases += fmt::format("    {} \\\n", single_quoted(spec));
+      cases += fmt::format("    {} \\\n", shell_word(spec));
     }
     cases += "    '--help[Describe this command]' ;;\n";
   }

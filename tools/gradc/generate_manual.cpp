@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "generate.h"
+#include "quoting.h"
 #include "support/text.h"
 
 namespace gradc::cli {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
 #include "support/text.h"
@@ -89,7 +90,7 @@ class Gradcheck : public Command {
 
   ExitStatus run() override {
     options_.tolerance.validate();
-    if (options_.samples.value_or(1) < 1) fail("--samples takes 1 or more, not {}", options_.samples.value_or(1));
+    require_at_least("--samples", options_.samples, 1);
     Trial trial{nullptr, graph_.device_pool()};
     trial.model = graph_.model();
     trial.session = graph_.session_options(*trial.model);

@@ -4,9 +4,11 @@
 #include <charconv>
 #include <set>
 
+#include "flag_range.h"
 #include "formats/graph_file.h"
 #include "formats/tensor_file.h"
 #include "output.h"
+#include "results.h"
 #include "runtime/guarded_device.h"
 #include "support/text.h"
 
@@ -125,8 +127,15 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
   return all;
 }
 
+std::vector<Flag> GraphFlags::only(const std::vector<std::string_view>& names, std::vector<Flag> own) {
+  std::vector<Flag> chosen = flags({});
+  std::erase_if(chosen, [&](const Flag& flag) { return std::ranges::count(names, flag.name) == 0; });
+  std::ranges::move(own, std::back_inserter(chosen));
+  return chosen;
+}
+
 std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
-  if (threads < 0 || threads > kMostThreads) fail("--threads takes 1 to {}, not {}", kMostThreads, threads);
+  if (threads != 0) require_between("--threads", threads, 1, kMostThreads);
   auto pool = std::make_shared<DevicePool>(DeviceOptions{.threads = threads, .limits = limits});
   if (poison) pool->decorate = with_guards;
   pool->prefetch(device);

@@ -33,6 +33,7 @@ struct GraphFlags {
 
   // All of the above, less those named in `omitted`, and then `own`.
   std::vector<Flag> flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted = {});
+  std::vector<Flag> only(const std::vector<std::string_view>& names, std::vector<Flag> own = {});
 
   std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
   std::shared_ptr<const Model> model() const;

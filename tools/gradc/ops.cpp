@@ -3,6 +3,7 @@
 #include "formats/onnx/importer.h"
 #include "ops/onnx/table.h"
 #include "output.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace gradc::cli {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data_flags.h"
+#include "flag_range.h"
 
 namespace gradc::cli {
 namespace {

@@ -5,6 +5,7 @@
 #include "formats/tensor_file.h"
 #include "output.h"
 #include "progress_bar.h"
+#include "results.h"
 
 namespace gradc::cli {
 namespace {

@@ -7,6 +7,7 @@
 #include "graph_flags.h"
 #include "output.h"
 #include "report/trace.h"
+#include "results.h"
 #include "support/current_error.h"
 #include "support/files.h"
 #include "support/text.h"

@@ -1,65 +1,19 @@
 // gradc shrink
-#include "check/shrink.h"
+#include <utility>
 
-#include <sys/wait.h>
-
-#include <cerrno>
-#include <csignal>
-#include <cstdlib>
-#include <cstring>
-
-#include "check/model_edits.h"
+#include "check/self_contained.h"
+#include "check/shrink_fault.h"
 #include "diff_flags.h"
 #include "formats/graph_file.h"
 #include "output.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "user_check.h"
 
 namespace gradc::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string for_shell(const std::string& word) {
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return text + "'";
-}
-
-// A user's shell command, run on one candidate after another in a scratch folder.
-class UserCheck {
- public:
-  explicit UserCheck(std::string command) : command_(std::move(command)) {
-    std::string folder = (fs::temp_directory_path() / "gradc-shrink-XXXXXX").string();
-    if (mkdtemp(folder.data()) == nullptr) fail_system("cannot make a scratch folder: {}", std::strerror(errno));
-    file_ = fs::path(folder) / "candidate.json";
-    const std::string path = for_shell(file_.string());
-    if (command_.find("{}") == std::string::npos) command_ += " {}";
-    for (size_t at = 0; (at = command_.find("{}", at)) != std::string::npos; at += path.size()) {
-      command_.replace(at, 2, path);
-    }
-  }
-  UserCheck(const UserCheck&) = delete;
-  UserCheck& operator=(const UserCheck&) = delete;
-  ~UserCheck() {
-    std::error_code ignored;
-    fs::remove_all(file_.parent_path(), ignored);
-  }
-
-  // As a shell reports it.
-  int status_on(const Model& model) const {
-    write_file(file_, format_model(model, file_.parent_path()));
-    const int status = std::system(fmt::format("exec </dev/null >/dev/null 2>&1\n{}", command_).c_str());
-    if (status == -1) fail_system("cannot run the command: {}", std::strerror(errno));
-    const int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    if (code == 128 + SIGINT) fail_system("interrupted");
-    return code;
-  }
-
- private:
-  std::string command_;
-  fs::path file_;
-};
 
 class Shrink : public Command {
  public:
@@ -125,18 +79,6 @@ class Shrink : public Command {
                        fmt::format("the command exits with status {}", status)};
   }
 
-  std::string flags_not_in_file() const {
-    std::string text;
-    if (!graph_.limits.empty()) text += " --limits " + printable(graph_.limits);
-    if (graph_.seed != 0) text += fmt::format(" --seed {}", graph_.seed);
-    if (graph_.poison) text += " --poison";
-    if (diff_.repeat > 1) text += fmt::format(" --repeat {}", diff_.repeat);
-    if (diff_.check_finite) text += " --check-finite";
-    if (diff_.tolerance.rtol) text += fmt::format(" --rtol {}", *diff_.tolerance.rtol);
-    if (diff_.tolerance.atol) text += fmt::format(" --atol {}", *diff_.tolerance.atol);
-    return text;
-  }
-
   void report(const Model& original, const ShrunkFault& small) const {
     const size_t nodes = small.model.nodes.size();
     if (graph_.json) {
@@ -146,10 +88,7 @@ class Shrink : public Command {
     }
     std::string text = fmt::format("{}: {} of {} nodes still fail: {}\n", printable(out_), nodes, original.nodes.size(),
                                    small.signature);
-    if (command_.empty()) {
-      text += fmt::format("to see it: gradc diff {} --devices {} --graph-steps{}\n", printable(out_), diff_.devices,
-                          flags_not_in_file());
-    }
+    if (command_.empty()) text += fmt::format("to see it: {}\n", diff_command_line(out_, graph_, diff_));
     write_output(text);
   }
 

@@ -3,6 +3,7 @@
 
 #include "check/junit.h"
 #include "check/suite.h"
+#include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
 #include "support/cores.h"
@@ -77,7 +78,7 @@ class Test : public Command {
 
  private:
   SuiteOptions suite_options() {
-    if (jobs_ < 0 || jobs_ > kMostCaseJobs) fail("--jobs takes 0 to {}, not {}", kMostCaseJobs, jobs_);
+    require_between("--jobs", jobs_, 0, kMostCaseJobs);
     if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
     if (update_ && graph_.poison) fail("--poison changes the stats, so --update cannot measure budgets with it");
     tolerance_.validate();

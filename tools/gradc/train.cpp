@@ -2,11 +2,13 @@
 #include <cmath>
 
 #include "data_flags.h"
+#include "flag_range.h"
 #include "formats/tensor_file.h"
 #include "interrupt.h"
 #include "optimizer_flags.h"
 #include "output.h"
 #include "progress_bar.h"
+#include "results.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "train/curves.h"
