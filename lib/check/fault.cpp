@@ -72,6 +72,14 @@ std::string Fault::signature() const {
 
 std::string Fault::headline() const { return subject.empty() ? detail : subject + " " + detail; }
 
+std::string summary_of(const Plan& plan, size_t kernel) {
+  const Kernel& at = plan.kernels[kernel];
+  std::string label = plan.label(at);
+  if (const size_t cut = label.find(", ", kLongestLabel); cut != std::string::npos)
+    label = label.substr(0, cut) + ", ...";
+  return fmt::format("{} {}: {}", kind_of(at), format_extent(at), printable(label));
+}
+
 Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<size_t> kernel, std::string detail) {
   const Graph& graph = plan.program.graph;
   const Origin origin = graph[node].origin;
@@ -81,14 +89,7 @@ Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<si
               .subject = graph.describe(origin),
               .detail = std::move(detail),
               .kernel = kernel};
-  if (kernel) {
-    const Kernel& at = plan.kernels[*kernel];
-    std::string label = plan.label(at);
-    if (const size_t cut = label.find(", ", kLongestLabel); cut != std::string::npos) {
-      label = label.substr(0, cut) + ", ...";
-    }
-    fault.kernel_summary = fmt::format("{} {}: {}", kind_of(at), format_extent(at), printable(label));
-  }
+  if (kernel) fault.kernel_summary = summary_of(plan, *kernel);
   return fault;
 }
 
@@ -122,10 +123,9 @@ Json fault_json(const Fault& fault) {
     if (element->other) members.set("other", number_json(dtype, *element->other));
     json.set("element", std::move(members));
   }
-  for (Json cured; const Retry& retry : fault.retries) {
-    cured.set(retry.cause, retry.cures);
-    json.set("cured_by", cured);
-  }
+  Json::Object cured;
+  for (const Retry& retry : fault.retries) cured.emplace_back(retry.cause, retry.cures);
+  if (!cured.empty()) json.set("cured_by", std::move(cured));
   if (!fault.cause().empty()) json.set("cause", fault.cause());
   return json;
 }

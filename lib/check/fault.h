@@ -64,6 +64,8 @@ struct Fault {
 
 std::string_view name_of(Fault::Kind kind);
 
+std::string summary_of(const Plan& plan, size_t kernel);  // As Fault::kernel_summary.
+
 // A fault at a node of the plan's program, in `kernel` if one is given.
 Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<size_t> kernel, std::string detail);
 

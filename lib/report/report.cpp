@@ -109,8 +109,7 @@ Json errors_json(const Survey& survey) {
 // A fault may have been found in another plan of the same call, with less fusion.
 Json guilty_kernel(const std::optional<Fault>& fault, const Plan& plan, const std::string& device) {
   if (!fault || fault->device != device || !fault->kernel || *fault->kernel >= plan.kernels.size()) return {};
-  return fault->kernel_summary.ends_with(printable(plan.label(plan.kernels[*fault->kernel]))) ? Json(*fault->kernel)
-                                                                                              : Json();
+  return fault->kernel_summary == summary_of(plan, *fault->kernel) ? Json(*fault->kernel) : Json();
 }
 
 // Inside a <script>, only a '<' can end the element or start a comment.
