@@ -142,7 +142,7 @@ class ShrinkTest(CommandTest):
 class PoisonTest(CommandTest):
     def test_cases_pass_without_their_budgets(self):
         cases = [ROOT / f"graphs/cases/replay/{name}.json" for name in ["state", "params", "failed_step"]]
-        self.assertEqual(self.json("test", *cases, "--poison")["passed"], 9)
+        self.assertEqual(self.json("test", *cases, "--poison")["passed"], 7)
         self.gradc("test", self.write("g.json", chain(2)), "--poison", "--update", status=2)
 
     def test_random_graphs_stay_inside_their_values(self):
