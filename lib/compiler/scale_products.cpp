@@ -52,7 +52,8 @@ Value reduce_groups(Function function, Value x) {
 
 Value scaled_product(Value x, const Axes& axes) {
   Axes order = all_axes(x);
-  std::ranges::stable_partition(order, [&](size_t axis) { return !std::ranges::binary_search(axes, axis); });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](size_t axis) { return !std::ranges::binary_search(axes, axis); });
   const int64_t length = count_along(x, axes);
   const Shape rows = {x.size() / length, length};
   const DType counter = length < INT32_MAX / 64 ? DType::I32 : DType::I64;
