@@ -78,7 +78,8 @@ void attend(Index streamed, int line, bool at_edge) {
     read_second(line + j);
     UNROLLED(row, PART) {
 #if OWNS_KEYS
-      const vec2 of_query = vec2(log_sum_exps[line + j], deltas[line + j]);
+      const ivec2 at = BLOCK % 4 == 0 ? ivec2((line >> 2) + j / 4, j % 4) : ivec2((line + j) >> 2, (line + j) & 3);
+      const vec2 of_query = vec2(log_sum_exps[at.x][at.y], deltas[at.x][at.y]);
 #else
       const vec2 of_query = statistics[row];
 #endif

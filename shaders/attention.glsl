@@ -15,8 +15,6 @@
 #define LOG2_OF_E 1.44269504
 // Stands for the maximum of no scores, and unlike -infinity can be taken from itself.
 #define LOWEST (-3.40282347e38)
-// Heads are taken this many at a time, so that what they stream stays in the cache.
-#define BAND 32
 
 Index head;  // Counted through the batch.
 Index first_owned, first_streamed, end_streamed;
@@ -25,9 +23,10 @@ Index first_owned, first_streamed, end_streamed;
 // and a key.
 #pragma gradc accesses
 
+// Heads are taken HEAD_BAND at a time, so that what they stream stays in the cache.
 void find_tile() {
-  const Index band = quotient(group_index(), BAND * OWN_TILES) * BAND;
-  const Index width = min(HEADS - band, Index(BAND));
+  const Index band = quotient(group_index(), HEAD_BAND * OWN_TILES) * HEAD_BAND;
+  const Index width = min(HEADS - band, Index(HEAD_BAND));
   const Index in_band = group_index() - band * OWN_TILES;
   head = band + modulo(in_band, width);
   // Under a causal mask, the tiles with most to do start first.
@@ -85,8 +84,9 @@ shared Run stream[2 * STAGE];
 Run fetched1[FETCHES1];
 Run fetched2[FETCHES2];
 #if OWNS_KEYS
-shared float log_sum_exps[2 * STREAM_TILE];
-shared float deltas[2 * STREAM_TILE];
+// In quads, since a matrix can only be loaded from an aligned address.
+shared vec4 log_sum_exps[CEIL_DIV(2 * STREAM_TILE, 4)];
+shared vec4 deltas[CEIL_DIV(2 * STREAM_TILE, 4)];
 vec2 fetched_statistics;
 #endif
 
@@ -122,8 +122,9 @@ void stash(int stage) {
   }
 #if OWNS_KEYS
   if (thread_index() < STREAM_TILE) {
-    log_sum_exps[stage * STREAM_TILE + thread_index()] = fetched_statistics.x;
-    deltas[stage * STREAM_TILE + thread_index()] = fetched_statistics.y;
+    const int line = stage * STREAM_TILE + thread_index();
+    log_sum_exps[line >> 2][line & 3] = fetched_statistics.x;
+    deltas[line >> 2][line & 3] = fetched_statistics.y;
   }
 #endif
 }

@@ -31,7 +31,7 @@
 // Each subgroup has a desk: room for one matrix of floats.
 #define DESK_PITCH 5
 shared uvec4 desks[THREADS / SUBGROUP_SIZE * 16 * DESK_PITCH];
-shared float counting[16];
+shared vec4 counting[4];
 int desk;
 int lane;
 
@@ -199,8 +199,8 @@ void attend(Index streamed, int line, bool at_edge) {
     UNROLLED(i, DOWN) {
 #if OWNS_KEYS
       Sums log_sum_exp, delta;
-      coopMatLoad(log_sum_exp, log_sum_exps, line + 16 * j, 0, BY_ROWS);
-      coopMatLoad(delta, deltas, line + 16 * j, 0, BY_ROWS);
+      coopMatLoad(log_sum_exp, log_sum_exps, (line >> 2) + 4 * j, 0, BY_ROWS);
+      coopMatLoad(delta, deltas, (line >> 2) + 4 * j, 0, BY_ROWS);
 #else
       const Sums log_sum_exp = tops[i];
       const Sums delta = totals[i];
@@ -284,7 +284,7 @@ void main() {
   lane = int(gl_SubgroupInvocationID);
   desk = int(gl_SubgroupID) * 16 * DESK_PITCH;
   part_row = first_owned + int(gl_SubgroupID) * PART;
-  if (thread_index() < 16) counting[thread_index()] = float(thread_index());
+  if (thread_index() < 4) counting[thread_index()] = float(4 * thread_index()) + vec4(0, 1, 2, 3);
   EACH_PART(load_owned);
   attend_to_all(part_row, PART);
   EACH_PART(store_owned);

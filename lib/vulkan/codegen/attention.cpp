@@ -5,6 +5,8 @@
 namespace gradc::vulkan {
 namespace {
 
+constexpr int64_t kCachedBytes = 16 << 20;  // What a large GPU's last cache keeps of a stream.
+
 // shaders/attention.glsl explains the passes and the terms.
 enum class Sweep : uint8_t { Forward, QueryGradient, KeyGradient };
 
@@ -89,6 +91,8 @@ class AttentionPass {
     shader_.define("SCALE", fmt::format("({})", shader_.constant(DType::F32, Scalar::of_real(kernel_.scale))));
     shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6);
     shader_.define_size("HEADS", heads);
+    const int64_t head_bytes = streamed_ * (kernel_.depth + kernel_.value_depth) * size_of(kernel_.q.dtype);
+    shader_.define("HEAD_BAND", std::clamp<int64_t>(kCachedBytes / head_bytes, 1, heads));
     shader_.define_size("QUERIES", kernel_.queries);
     shader_.define_size("OWN_COUNT", owned_);
     shader_.define_size("STREAM_COUNT", streamed_);
