@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "vulkan/codegen/body_writer.h"
@@ -7,6 +8,9 @@ namespace gradc::vulkan {
 namespace {
 
 using Kind = Instruction::Kind;
+
+// The most shared memory that a thread needs: one partial result of each type.
+constexpr int kPartialBytes = 28;
 
 // shaders/row.comp explains these.
 struct RowLayout {
@@ -50,8 +54,9 @@ RowLayout choose_layout(const RowKernel& kernel, const AxisGroup& outer, const A
   const int64_t elements = layout.lanes == 4 || (!across && length > 1024) ? 16 : 8;
   const int64_t items = std::min(capacity, elements) / layout.lanes;
 
+  const auto with_room = static_cast<int>(std::bit_floor(static_cast<unsigned>(device.shared_bytes / kPartialBytes)));
+  const int max_threads = std::min({device.max_threads, with_room, device.is_software ? 64 : 1024});
   // Without subgroups each member reads every other's part, so teams stay small.
-  const int max_threads = std::min(device.max_threads, device.is_software ? 64 : 1024);
   int64_t max_members = std::min<int64_t>(max_threads, int64_t{64} * device.subgroup_size);
   const int64_t threads_to_fill = int64_t{device.compute_units} * (device.is_software ? 16 : 512);
   if (across) {
