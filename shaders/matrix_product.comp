@@ -2,6 +2,7 @@
 // registers a step ahead, and from there to shared memory in the direction that they came: either way can be read as a
 // matrix. The next step is stored while the last matrices of this one multiply.
 
+#define Run uvec4
 #include "matrices.glsl"
 #include "tile.glsl"
 
@@ -13,34 +14,21 @@
 #define B_START (A_SLOW * A_PITCH)
 shared uvec4 tiles[SHARED_QUADS];
 
-// load_a(row, depth) and load_b(column, depth) give the bits of A_LANES or B_LANES elements: eight, or one.
-#pragma gradc operands
-
-#define A_FETCHES FETCHES(A_FAST, A_SLOW, A_ACROSS)
-#define B_FETCHES FETCHES(B_FAST, B_SLOW, B_ACROSS)
-uvec4 fetched_a[A_FETCHES];
-uvec4 fetched_b[B_FETCHES];
-
-// `at` is the element and the line in the tile.
-uvec4 fetch_a(ivec2 at, Index depth) {
-  if (A_ALONG_DEPTH != 0) return load_a(clamp_row(first_row + at.y, 1), depth + at.x);
-  return load_a(clamp_row(first_row + at.x, A_LANES), depth + at.y);
-}
-uvec4 fetch_b(ivec2 at, Index depth) {
-  if (B_ALONG_DEPTH != 0) return load_b(clamp_column(first_column + at.y, 1), depth + at.x);
-  return load_b(clamp_column(first_column + at.x, B_LANES), depth + at.y);
-}
-
-void fetch(Index depth) {
+// A fetch is the bits of eight elements, which come together or one by one.
+void fetch(Index depth, bool is_ragged) {
   UNROLLED(n, A_FETCHES) {
-    const ivec2 at = fetched_run(n, A_FAST, A_SLOW, A_ACROSS) * ivec2(8, 1);
-    fetched_a[n] = fetch_a(at, depth);
-    UNROLLED(i, 8 - A_LANES) fetched_a[n][(i + 1) / 2] |= fetch_a(at + ivec2(i + 1, 0), depth).x << (i + 1) % 2 * 16;
+    fetched_a[n] = run_of_a(place_in_a(0, 8), place_in_a(n, 8), depth, is_ragged);
+    [[unroll]] for (int i = A_LANES; i < 8; ++i) {
+      const ivec2 at = place_in_a(n, 8) + (A_ALONG_DEPTH != 0 ? ivec2(0, i) : ivec2(i, 0));
+      fetched_a[n][i / 2] |= run_of_a(place_in_a(0, 8), at, depth, is_ragged).x << i % 2 * 16;
+    }
   }
   UNROLLED(n, B_FETCHES) {
-    const ivec2 at = fetched_run(n, B_FAST, B_SLOW, B_ACROSS) * ivec2(8, 1);
-    fetched_b[n] = fetch_b(at, depth);
-    UNROLLED(i, 8 - B_LANES) fetched_b[n][(i + 1) / 2] |= fetch_b(at + ivec2(i + 1, 0), depth).x << (i + 1) % 2 * 16;
+    fetched_b[n] = run_of_b(place_in_b(0, 8), place_in_b(n, 8), depth, is_ragged);
+    [[unroll]] for (int i = B_LANES; i < 8; ++i) {
+      const ivec2 at = place_in_b(n, 8) + (B_ALONG_DEPTH != 0 ? ivec2(0, i) : ivec2(i, 0));
+      fetched_b[n][i / 2] |= run_of_b(place_in_b(0, 8), at, depth, is_ragged).x << i % 2 * 16;
+    }
   }
 }
 
@@ -116,11 +104,11 @@ void main() {
     UNROLLED(j, ACROSS) sums[i][j] = Sums(0.0);
   }
 
-  fetch(first_depth);
+  fetch(depth_of_step(steps - 1), IS_RAGGED);
   stash();
   barrier();
-  [[dont_unroll]] for (int step = 1; step < STEPS; ++step) {
-    fetch(first_depth + Index(step) * TILE_DEPTH);
+  [[dont_unroll]] for (int step = 0; step < steps - 1; ++step) {
+    fetch(depth_of_step(step), false);
     UNROLLED(k, TILE_DEPTH / 16) {
       read_matrices(16 * k);
       if (k == TILE_DEPTH / 16 - 1) {

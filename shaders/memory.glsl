@@ -9,6 +9,10 @@ layout(buffer_reference, buffer_reference_align = 16) buffer Bytes16 { uvec4 bit
 // Drivers may scale an array index in 32 bits, so addresses are computed here.
 #define AT(Bytes, size) Bytes(base + uint64_t(int64_t(i) * size)).bits
 
+// The address of an element, as a base for others at constant distances. The mask changes no address. It keeps a driver
+// from adding each distance to `base` instead, which takes two more registers and an instruction for every access.
+uint64_t anchor(uint64_t base, Index i, int size) { return (base + uint64_t(int64_t(i) * size)) & ~uint64_t(size - 1); }
+
 // The rounding of packHalf2x16 is the driver's choice, so it is only given values that it can hold exactly.
 float narrow_f16(float x) {
   const uint bits = floatBitsToUint(x);

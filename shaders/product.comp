@@ -3,6 +3,7 @@
 // PART_COLUMNS sums, as blocks of 4 x 4 spread over the tile, so that it reads quads and its neighbours read the
 // next. A small tile has too few such threads, so SLICES sets of them share each step, and add up at the end.
 
+#define Run Quad
 #include "tile.glsl"
 
 #define DOWN (TILE_ROWS / PART_ROWS)
@@ -17,45 +18,9 @@
 #define STAGE (B_START + TILE_DEPTH * (TILE_COLUMNS / 4 + 1))
 shared Quad tiles[SHARED_QUADS];
 
-// load_a(row, depth) and load_b(column, depth) give a run of A_LANES or B_LANES elements.
-#pragma gradc operands
-
-#define A_FETCHES FETCHES(A_FAST, A_SLOW, A_ACROSS)
-#define B_FETCHES FETCHES(B_FAST, B_SLOW, B_ACROSS)
-Quad fetched_a[A_FETCHES];
-Quad fetched_b[B_FETCHES];
-
-// The row or column, and the depth, of a thread's nth run.
-ivec2 place_in_a(int n) {
-  const ivec2 run = fetched_run(n, A_FAST, A_SLOW, A_ACROSS) * ivec2(A_LANES, 1);
-  return A_ALONG_DEPTH != 0 ? run.yx : run;
-}
-ivec2 place_in_b(int n) {
-  const ivec2 run = fetched_run(n, B_FAST, B_SLOW, B_ACROSS) * ivec2(B_LANES, 1);
-  return B_ALONG_DEPTH != 0 ? run.yx : run;
-}
-
-// A run past the end of the depth repeats the last, until clear_tail makes it 0.
-Index clamp_depth(Index depth, int lanes) {
-  return IS_GUARDED == 0 && DEPTH_IS_WHOLE ? depth : min(depth, (DEPTH - 1) / lanes * lanes);
-}
-
-void fetch(Index depth) {
-  UNROLLED(n, A_FETCHES) {
-    const ivec2 at = place_in_a(n);
-    const ivec2 lanes = A_ALONG_DEPTH != 0 ? ivec2(1, A_LANES) : ivec2(A_LANES, 1);
-    fetched_a[n] = load_a(clamp_row(first_row + at.x, lanes.x), clamp_depth(depth + at.y, lanes.y));
-  }
-  UNROLLED(n, B_FETCHES) {
-    const ivec2 at = place_in_b(n);
-    const ivec2 lanes = B_ALONG_DEPTH != 0 ? ivec2(1, B_LANES) : ivec2(B_LANES, 1);
-    fetched_b[n] = load_b(clamp_column(first_column + at.x, lanes.x), clamp_depth(depth + at.y, lanes.y));
-  }
-}
-
-void clear_tail(Index depth) {
-  UNROLLED(n, A_FETCHES) fetched_a[n] = has_depth(depth + place_in_a(n).y) ? fetched_a[n] : Quad(0);
-  UNROLLED(n, B_FETCHES) fetched_b[n] = has_depth(depth + place_in_b(n).y) ? fetched_b[n] : Quad(0);
+void fetch(Index depth, bool is_ragged) {
+  UNROLLED(n, A_FETCHES) fetched_a[n] = run_of_a(place_in_a(0, A_LANES), place_in_a(n, A_LANES), depth, is_ragged);
+  UNROLLED(n, B_FETCHES) fetched_b[n] = run_of_b(place_in_b(0, B_LANES), place_in_b(n, B_LANES), depth, is_ragged);
 }
 
 // Where a depth starts in a tile of `size`. The gaps spread a transposing store over the banks.
@@ -77,24 +42,43 @@ void stash_run(Quad run, int line, int place, int size, int lanes, bool along_de
   }
 }
 
+// Where a thread's runs lie whole quads apart, counting them from its first lets the driver keep one address for all.
+#define IS_SPACED_BY_QUADS(along_depth, slow, across) \
+  (along_depth != 0 ? THREADS / (across) % 4 == 0 && (slow) % (THREADS / (across)) == 0 : (across) % 4 == 0)
+
 void stash(int start) {
   UNROLLED(n, A_FETCHES) {
-    const ivec2 at = place_in_a(n);
-    stash_run(fetched_a[n], start + line_in_a(at.y), at.x, TILE_ROWS, A_LANES, A_ALONG_DEPTH != 0);
+    const ivec2 at = place_in_a(n, A_LANES);
+    const int base = IS_SPACED_BY_QUADS(A_ALONG_DEPTH, A_SLOW, A_ACROSS) ? place_in_a(0, A_LANES).x : at.x;
+    const int line = start + line_in_a(at.y) + ((at.x - base) >> 2);
+    stash_run(fetched_a[n], line, base, TILE_ROWS, A_LANES, A_ALONG_DEPTH != 0);
   }
   UNROLLED(n, B_FETCHES) {
-    const ivec2 at = place_in_b(n);
-    stash_run(fetched_b[n], start + B_START + line_in_b(at.y), at.x, TILE_COLUMNS, B_LANES, B_ALONG_DEPTH != 0);
+    const ivec2 at = place_in_b(n, B_LANES);
+    const int base = IS_SPACED_BY_QUADS(B_ALONG_DEPTH, B_SLOW, B_ACROSS) ? place_in_b(0, B_LANES).x : at.x;
+    const int line = start + B_START + line_in_b(at.y) + ((at.x - base) >> 2);
+    stash_run(fetched_b[n], line, base, TILE_COLUMNS, B_LANES, B_ALONG_DEPTH != 0);
   }
 }
 
-int slice, down, across;
+// Which sums a thread keeps.
+struct Part {
+  int slice, down, across;
+};
+
+Part part_of(int thread) {
+  const int place = modulo(thread, DOWN * ACROSS);
+  return Part(SLICES == 1 ? 0 : quotient(thread, DOWN * ACROSS), modulo(quotient(place, WIDTH), DOWN),
+              quotient(place, WIDTH * DOWN) * WIDTH + modulo(place, WIDTH));
+}
+
+Part part;
 Quad sums[SUMS];
 
 void multiply(int start) {
   // A slice's share is a multiple of four deep, so its lines are spaced as the tile's first are.
-  const int first_a = start + line_in_a(slice * (TILE_DEPTH / SLICES)) + down;
-  const int first_b = start + B_START + line_in_b(slice * (TILE_DEPTH / SLICES)) + across;
+  const int first_a = start + line_in_a(part.slice * (TILE_DEPTH / SLICES)) + part.down;
+  const int first_b = start + B_START + line_in_b(part.slice * (TILE_DEPTH / SLICES)) + part.across;
   UNROLLED_ON_GPU(depth, TILE_DEPTH / SLICES) {
     Quad a[PART_ROWS / 4];
     Quad b[COLUMN_QUADS];
@@ -113,13 +97,13 @@ void multiply(int start) {
 
 // Leaves each slice with its share of the totals, at the front of `sums`.
 void add_slices() {
-  const int place = down * ACROSS + across;
+  const int place = part.down * ACROSS + part.across;
   barrier();
-  UNROLLED(i, SUMS) tiles[(slice * SUMS + i) * DOWN * ACROSS + place] = sums[i];
+  UNROLLED(i, SUMS) tiles[(part.slice * SUMS + i) * DOWN * ACROSS + place] = sums[i];
   barrier();
   UNROLLED(i, SUMS / SLICES) {
     sums[i] = Quad(0);
-    UNROLLED(other, SLICES) sums[i] += tiles[(other * SUMS + slice * (SUMS / SLICES) + i) * DOWN * ACROSS + place];
+    UNROLLED(other, SLICES) sums[i] += tiles[(other * SUMS + part.slice * (SUMS / SLICES) + i) * DOWN * ACROSS + place];
   }
 }
 
@@ -130,11 +114,11 @@ int first_sum;
 
 #if LANES == 4
 #define SUM_OF(item, lane) sums[item][lane]
+int keeper_of(int item) { return thread_index(); }
 #else
-// Without quads, the threads of a patch's line swap sums, so that neighbours take neighbouring columns.
-#define SUM_OF(item, lane) \
-  tiles[item / 4 * THREADS + thread_index() - modulo(across, WIDTH) + (swapped_column(item) >> 2)][across & 3]
-int swapped_column(int item) { return item % 4 * WIDTH + modulo(across, WIDTH); }
+// Without quads, each 32 threads swap sums, so that neighbours take neighbouring columns.
+#define SUM_OF(item, lane) tiles[item / 4 * THREADS + keeper_of(item)][thread_index() & 3]
+int keeper_of(int item) { return (thread_index() & ~31) + item % 4 * 8 + ((thread_index() & 31) >> 2); }
 
 void share_sums() {
   barrier();
@@ -144,33 +128,30 @@ void share_sums() {
 #endif
 
 Position position_of(int item) {
-  const int sum = slice * (SUMS / SLICES) + first_sum + item * LANES / 4;
+  const Part keeper = part_of(keeper_of(item));
+  const int sum = keeper.slice * (SUMS / SLICES) + first_sum + item * LANES / 4;
   const int i = quotient(sum, COLUMN_QUADS);
-  int column = (modulo(sum, COLUMN_QUADS) * ACROSS + across) * 4;
-#if LANES == 1
-  column += swapped_column(item) - modulo(across, WIDTH) * 4;
-#endif
-  return position_in_tile(((i >> 2) * DOWN + down) * 4 + (i & 3), column);
+  const int column = (modulo(sum, COLUMN_QUADS) * ACROSS + keeper.across) * 4 + (LANES == 1 ? thread_index() & 3 : 0);
+  return position_in_tile(((i >> 2) * DOWN + keeper.down) * 4 + (i & 3), column);
 }
 
 void main() {
   find_tile();
-  slice = SLICES == 1 ? 0 : quotient(thread_index(), DOWN * ACROSS);
-  const int place = modulo(thread_index(), DOWN * ACROSS);
-  down = modulo(quotient(place, WIDTH), DOWN);
-  across = quotient(place, WIDTH * DOWN) * WIDTH + modulo(place, WIDTH);
+  part = part_of(thread_index());
   UNROLLED(i, SUMS) sums[i] = Quad(0);
 
   // A driver delays a load until just before its use, unless a barrier is in the way.
-  fetch(first_depth);
+  fetch(depth_of_step(steps - 1), IS_RAGGED);
   int start = 0;
-  [[dont_unroll]] for (int step = 1; step <= STEPS; ++step) {
-    const Index next = first_depth + Index(step) * TILE_DEPTH;
-    if (!has_depth(next - 1)) clear_tail(next - TILE_DEPTH);
+  [[dont_unroll]] for (int step = 0; step < steps; ++step) {
     if (STAGES == 1 && STEPS > 1) barrier();
     stash(start);
-    // Skipping a guarded fetch would make the driver wait for its loads, so that one runs a step too far instead.
-    if (step < STEPS || (IS_GUARDED != 0 && STEPS > 1)) fetch(next);
+    // Skipping a guarded fetch would make the driver wait for its loads, so the last of those is made twice instead.
+    if (IS_GUARDED != 0 && STEPS > 1) {
+      fetch(depth_of_step(min(step, steps - 2)), false);
+    } else if (step < steps - 1) {
+      fetch(depth_of_step(step), false);
+    }
     barrier();
     multiply(start);
     start = (STAGES - 1) * STAGE - start;

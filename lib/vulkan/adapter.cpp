@@ -156,6 +156,9 @@ class Probe {
       can.compute_units = static_cast<int>(properties<VkPhysicalDeviceShaderCoreProperties2AMD>(
                                                VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
                                                .activeComputeUnitCount);
+    } else {
+      // Other makers give a thread fewer registers.
+      std::erase_if(can.tilings, [](const Tiling& each) { return each.has_wide_part(); });
     }
     // Half a second of a unit that does 32 operations in each of 10^9 cycles, which is a slow one.
     can.operations_per_submission = can.is_software ? 1e30 : 1.6e10 * can.compute_units;

@@ -17,7 +17,8 @@ constexpr size_t kStatusWords = 2;
 Lowering Executable::lower(size_t index) const {
   const Kernel& kernel = plan_.kernels[index];
   try {
-    return lower_kernel(kernel, device_.context.capabilities(), plan_.has_checks);
+    const double company = wave_multiply_adds_.at(kernel.wave) - multiply_adds(kernel);
+    return lower_kernel(kernel, device_.context.capabilities(), {plan_.has_checks, company});
   } catch (const Error& error) {
     if (kernel.nodes.empty()) throw;
     const Graph& graph = plan_.program.graph;
@@ -28,6 +29,7 @@ Lowering Executable::lower(size_t index) const {
 Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
     : device_(device), plan_(plan), steps_(plan.kernels.size()) {
   const Capabilities& capabilities = device.context.capabilities();
+  for (const Kernel& kernel : plan.kernels) wave_multiply_adds_[kernel.wave] += multiply_adds(kernel);
   std::vector<Lowering> lowerings;
   lowerings.reserve(plan.kernels.size());
   std::vector<const Shader*> shaders;

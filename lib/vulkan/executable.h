@@ -1,6 +1,7 @@
 // A plan's kernels made ready to dispatch: their pipelines, their scratch memory and every address that they take.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -45,6 +46,7 @@ class Executable {
 
   VulkanDevice& device_;
   const Plan& plan_;
+  std::map<int64_t, double> wave_multiply_adds_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
   std::array<std::unique_ptr<Allocation>, 2> scratch_;

@@ -131,7 +131,7 @@ TEST_CASE("thin and deep products") {
 TEST_CASE("an operand with odd lines is packed where it is used often") {
   Rig rig([](Capabilities& device) { device.compute_units = 1; });
   for (const bool along_depth : {false, true}) {
-    const ContractionKernel kernel = matmul(DType::F32, 1, 257, 1024, 17, along_depth, false);
+    const ContractionKernel kernel = matmul(DType::F32, 1, 2049, 2048, 1 + int{along_depth}, along_depth, false);
     CHECK(lower_kernel({kernel}, rig.capabilities()).dispatches.size() == 2);
     check_product(rig, kernel);
   }

@@ -137,14 +137,17 @@ bool BodyWriter::is_quad(const Access& access) const {
 
 std::string BodyWriter::write_load(int32_t id) const {
   const Access& access = body_.code[id].access;
-  if (lanes_ == 1 || is_quad(access)) return fmt::format("a{}[item] = {};\n", id, indexer_.load(access, lanes_));
-  return fmt::format("UNROLLED(lane, LANES) a{}[item][lane] = {};\n", id, indexer_.at_lane(lanes_).load(access));
+  const Indexer runs = indexer_.anchored();
+  if (lanes_ == 1 || is_quad(access)) return fmt::format("a{}[item] = {};\n", id, runs.load(access, lanes_));
+  return fmt::format("UNROLLED(lane, LANES) a{}[item][lane] = {};\n", id, runs.at_lane(lanes_).load(access));
 }
 
 std::string BodyWriter::write(const Pass& pass) const {
-  constexpr std::string_view kEachItem = "UNROLLED(item, ITEMS) {\nconst Position at = position_of(item);\n";
+  constexpr std::string_view kEachItem =
+      "UNROLLED(item, ITEMS) {\nconst Position first = position_of(0), at = position_of(item);\n";
   const std::string_view lane = lanes_ == 1 ? "" : "[lane]";
-  const Indexer indexer = indexer_.at_lane(lanes_);
+  const Indexer runs = indexer_.anchored();
+  const Indexer indexer = runs.at_lane(lanes_);
 
   // The array an holds value n for every item, and sn is a quad on its way to store n.
   std::string arrays;
@@ -171,7 +174,7 @@ std::string BodyWriter::write(const Pass& pass) const {
       const std::string quad = fmt::format("s{}", store - body_.stores.data());
       add_line(quads, "{} {};", shader_.type(store->access.dtype, lanes_), quad);
       add_line(work, "{}[lane] = {};", quad, stored_value(*store));
-      add_line(quad_stores, "if (at.inside) {}", indexer_.store(store->access, quad, lanes_));
+      add_line(quad_stores, "if (at.inside) {}", runs.store(store->access, quad, lanes_));
     } else {
       add_line(work, "if (at.inside) {}", indexer.store(store->access, stored_value(*store)));
     }

@@ -31,7 +31,7 @@ class Product {
     for (Operand* operand : {&a_, &b_}) operand->along_depth = runs_along_depth(*operand);
     shape_ = {kernel_.a.dtype,     extent(axes_.batch), extent(axes_.rows), extent(axes_.columns),
               extent(axes_.depth), a_.along_depth,      b_.along_depth,     has_runs(a_, 4) && has_runs(b_, 4)};
-    plan_ = plan_product(shape_, lowering_.device);
+    plan_ = plan_product(shape_, lowering_.device, lowering_.surroundings.company);
     if (!plan_.tiling) return lower(as_rows(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
@@ -67,7 +67,8 @@ class Product {
     return has_quads(operand.access.dtype) && is_vector(operand.access, kernel_.space, direction(operand), lanes);
   }
 
-  // An operand with odd lines is worth an aligned copy when each element has many `uses`.
+  // An operand with odd lines is worth an aligned copy when each element has many `uses`. The ordinary units lose only
+  // a few percent without one.
   void choose_lanes(Operand& operand, int64_t uses) {
     const int lanes = plan_.tiling->uses_matrices ? 8 : 4;
     if (has_runs(operand, lanes)) {
@@ -75,9 +76,8 @@ class Product {
       return;
     }
     const AxisGroup& group = direction(operand);
-    const bool is_worth_it = uses >= 256 && static_cast<double>(shape_.batch * shape_.rows * shape_.columns) *
-                                                    static_cast<double>(shape_.depth) >=
-                                                kLeastToPack * lowering_.device.compute_units;
+    const bool is_reused = plan_.tiling->uses_matrices ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
+    const bool is_worth_it = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
     if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
     PackedOperand copy = packed(operand.access, kernel_.space, group.first, lanes);
     if (copy.bytes > lowering_.device.max_allocation / 4) return;
@@ -103,20 +103,30 @@ class Product {
 
     const Access& access = operand.access;
     const Indexer indexer(shader, kernel_.space, {axes_.batch, operand.own, axes_.depth});
-    const std::string place = fmt::format("{}, {}", shader.buffer(access.buffer), indexer.index(access.element));
-    const std::string type = tiling.uses_matrices ? "uvec4" : "Quad";
-    std::string run = fmt::format("Quad({}({}))", shader.loader(access.dtype, operand.lanes), place);
+    const auto own_stride = plain_stride(access.element, kernel_.space, operand.own);
+    const auto depth_stride = plain_stride(access.element, kernel_.space, axes_.depth);
+    std::string code =
+        fmt::format("Run load_{}(Index {}, Index depth, ivec2 skip) {{\n", operand.name, operand.own.position);
+    const auto skip = [&](std::string_view position, std::string_view distance, std::optional<int64_t> stride) {
+      if (stride && access.guards.empty()) {
+        return fmt::format(" + uint64_t(int64_t({}) * {}l)", distance, *stride * size_of(access.dtype));
+      }
+      add_line(code, "{} += {};", position, distance);
+      return std::string();
+    };
+    std::string shift = skip(operand.own.position, "skip.x", own_stride);
+    shift += skip("depth", "skip.y", depth_stride);
+    std::string place = fmt::format("{}, {}", shader.buffer(access.buffer), indexer.index(access.element));
+    if (!shift.empty()) place = fmt::format("anchor({}, {}){}, 0", place, size_of(access.dtype), shift);
+
+    std::string run = fmt::format("Run({}({}))", shader.loader(access.dtype, operand.lanes), place);
     if (tiling.uses_matrices) {
-      run = operand.lanes == 1 ? fmt::format("uvec4(load_bits16({}), 0, 0, 0)", place)
+      run = operand.lanes == 1 ? fmt::format("Run(load_bits16({}), 0, 0, 0)", place)
                                : fmt::format("load8_bits16({})", place);
     }
-    // Matrix tiles have no later step that clears what is past the depth.
-    std::string inside = indexer.holds(access.guards);
-    if (tiling.uses_matrices)
-      inside = fmt::format("all(bvec2(has_depth(depth), {}))", inside.empty() ? "true" : inside);
-    if (!inside.empty()) run = fmt::format("{} ? {} : {}(0)", inside, run, type);
-    return fmt::format("{} load_{}(Index {}, Index depth) {{ return {}; }}\n", type, operand.name, operand.own.position,
-                       run);
+    if (!access.guards.empty()) run = fmt::format("{} ? {} : Run(0)", indexer.holds(access.guards), run);
+    add_line(code, "return {};\n}}", run);
+    return code;
   }
 
   // How many of its sums a thread takes through the epilogue together. More put more loads in flight, and more code.

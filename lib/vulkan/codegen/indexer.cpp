@@ -8,6 +8,8 @@
 namespace gradc::vulkan {
 namespace {
 
+constexpr std::string_view kAt = "at.";
+
 // (position / divisor % extent) * stride.
 struct Digit {
   int64_t divisor;
@@ -44,6 +46,12 @@ std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, con
   return digits[0].stride;
 }
 
+std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, const AxisGroup& group) {
+  const std::vector<Digit> digits = digits_of(affine, space, group);
+  if (digits.size() > 1) return std::nullopt;
+  return digits.empty() ? 0 : digits[0].stride;
+}
+
 bool is_vector(const Access& access, const Shape& space, const AxisGroup& group, int lanes) {
   if (lane_stride(access.element, space, group, lanes) != 1 || access.element.offset % lanes != 0) return false;
   for (size_t axis = 0; axis < space.size(); ++axis) {
@@ -72,6 +80,12 @@ double spread(const Affine& affine, const Shape& space, const AxisGroup& group) 
 Indexer Indexer::at_lane(int lanes) const {
   Indexer moved = *this;
   moved.lanes_ = lanes;
+  return moved;
+}
+
+Indexer Indexer::anchored() const {
+  Indexer moved = *this;
+  moved.has_anchor_ = true;
   return moved;
 }
 
@@ -117,16 +131,32 @@ std::string Indexer::holds(const std::vector<Guard>& guards) const {
   return join(tests, " && ");
 }
 
+std::string Indexer::place(const Access& access, std::string_view shift) const {
+  const std::string buffer = shader_->buffer(access.buffer).append(shift);
+  const std::string element = index(access.element);
+  const auto is_plain = [&](const AxisGroup& group) {
+    return !group.position.starts_with(kAt) || plain_stride(access.element, space_, group);
+  };
+  if (!has_anchor_ || !shift.empty() || !std::ranges::all_of(groups_, is_plain)) {
+    return fmt::format("{}, {}", buffer, element);
+  }
+  Indexer first(*shader_, space_, groups_);
+  for (AxisGroup& group : first.groups_) {
+    if (group.position.starts_with(kAt)) group.position.replace(0, kAt.size(), "first.");
+  }
+  shader_->reach(access.element.highest(space_) - access.element.lowest(space_));
+  return fmt::format("anchor({0}, {1}, {2}), {3} - ({1})", buffer, first.index(access.element), size_of(access.dtype),
+                     element);
+}
+
 std::string Indexer::load(const Access& access, int lanes, std::string_view shift) const {
-  const std::string value = fmt::format("{}({}{}, {})", shader_->loader(access.dtype, lanes),
-                                        shader_->buffer(access.buffer), shift, index(access.element));
+  const std::string value = fmt::format("{}({})", shader_->loader(access.dtype, lanes), place(access, shift));
   if (access.guards.empty()) return value;
   return fmt::format("({} ? {} : {}(0))", holds(access.guards), value, shader_->type(access.dtype, lanes));
 }
 
 std::string Indexer::store(const Access& access, std::string_view value, int lanes) const {
-  return fmt::format("{}({}, {}, {});", shader_->storer(access.dtype, lanes), shader_->buffer(access.buffer),
-                     index(access.element), value);
+  return fmt::format("{}({}, {});", shader_->storer(access.dtype, lanes), place(access, ""), value);
 }
 
 }  // namespace gradc::vulkan

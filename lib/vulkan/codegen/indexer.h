@@ -21,6 +21,9 @@ int64_t extent_of(const Shape& space, const AxisGroup& group);
 // How far `affine` moves at each step of an aligned run of `lanes` positions in `group`, if that is constant.
 std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, const AxisGroup& group, int lanes);
 
+// The same for every step through the group.
+std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, const AxisGroup& group);
+
 // Whether each such run is one aligned piece of memory, with its guards all true or all false.
 bool is_vector(const Access& access, const Shape& space, const AxisGroup& group, int lanes);
 
@@ -35,6 +38,8 @@ class Indexer {
 
   // The same at position + `lane` in the last group, where the position is a multiple of `lanes`.
   Indexer at_lane(int lanes) const;
+  // The same, but where strides are plain it reaches the Position `at` by its distance from the Position `first`.
+  Indexer anchored() const;
 
   std::string index(const Affine& affine) const;
   // Empty when there are none.
@@ -47,10 +52,14 @@ class Indexer {
   const AxisGroup& lane_group() const { return groups_.back(); }
 
  private:
+  // The base and the index that the functions of memory.glsl take.
+  std::string place(const Access& access, std::string_view shift) const;
+
   ShaderWriter* shader_;
   Shape space_;
   std::vector<AxisGroup> groups_;
   int lanes_ = 1;
+  bool has_anchor_ = false;
 };
 
 }  // namespace gradc::vulkan

@@ -2,14 +2,22 @@
 
 namespace gradc::vulkan {
 
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, bool may_fail) {
-  Lowering lowering(device);
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const Surroundings& surroundings) {
+  Lowering lowering(device, surroundings);
   if (kernel.is_commit) {
-    lower(std::get<MapKernel>(kernel.work), lowering, may_fail);
+    lower(std::get<MapKernel>(kernel.work), lowering, surroundings.may_fail);
   } else {
     std::visit([&](const auto& work) { lower(work, lowering); }, kernel.work);
   }
   return lowering;
+}
+
+double multiply_adds(const Kernel& kernel) {
+  const auto* product = std::get_if<ContractionKernel>(&kernel.work);
+  if (product == nullptr) return 0;
+  double count = 1;
+  for (const int64_t extent : product->space) count *= static_cast<double>(extent);
+  return count;
 }
 
 Target target_for(const Capabilities& device) {

@@ -29,9 +29,15 @@ struct Dispatch {
   int phase = 0;          // A barrier separates it from its kernel's dispatches of lower phases.
 };
 
+// What a kernel's lowering needs to know of its plan.
+struct Surroundings {
+  bool may_fail = false;  // Whether the plan has checks, whose failure cancels a commit.
+  double company = 0;     // The multiply-adds of the other products in its wave.
+};
+
 class Lowering {
  public:
-  explicit Lowering(const Capabilities& capabilities) : device(capabilities) {}
+  Lowering(const Capabilities& capabilities, const Surroundings& around) : device(capabilities), surroundings(around) {}
 
   BufferId add_scratch(int64_t bytes) {
     scratch_bytes.push_back(bytes);
@@ -41,13 +47,16 @@ class Lowering {
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }
 
   const Capabilities& device;
+  Surroundings surroundings;
   std::vector<Dispatch> dispatches;
   std::vector<int64_t> scratch_bytes;
   int phase = 0;
 };
 
-// `may_fail` says whether the plan has checks, whose failure cancels a commit.
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, bool may_fail = false);
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const Surroundings& surroundings = {});
+
+// Of a product, and 0 for any other kernel.
+double multiply_adds(const Kernel& kernel);
 
 // What the compiler should hand to this lowering.
 Target target_for(const Capabilities& device);

@@ -13,6 +13,7 @@ namespace {
 // Times are in cycles of a compute unit.
 constexpr double kLoadLatency = 600;
 constexpr double kDispatch = 3500;     // With its barrier.
+constexpr double kCodeFetch = 25000;   // Of a wide part's loop, which has left the cache since it last ran.
 constexpr double kBytesPerCycle = 24;  // From the last cache to one compute unit.
 // A longer run of additions loses accuracy, and lavapipe ends a thread's loops after 65,535 iterations.
 constexpr int64_t kLongestSum = int64_t{1} << 15;
@@ -33,7 +34,8 @@ double cycles_as_rows(const ProductShape& shape, double units) {
   return kLoadLatency + results * each / std::min(results, units);
 }
 
-double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, double units) {
+// `share` is this product's part of the work in its wave.
+double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, double units, double share) {
   const Tiling& tiling = *plan.tiling;
   const int64_t tiles = shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns);
   const auto groups = static_cast<double>(tiles * plan.splits);
@@ -45,12 +47,12 @@ double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, doubl
   const double work = tiling.rows * tiling.columns * tiling.depth;
   const double step = std::max({together * work / tiling.rate, work / tiling.lone_rate, kLoadLatency});
   const double stores = together * 4 * tiling.rows * tiling.columns / kBytesPerCycle;
-  // With a unit to itself, a workgroup has nothing to hide its start and its end behind.
-  const double steps = static_cast<double>(plan.steps) + (tiling.resident == 1 ? 4 : 0);
+  const auto steps = static_cast<double>(plan.steps);
   const double alone = rounds * (steps * step + 2 * kLoadLatency + stores);
-  // A product often has company in its wave, which fills the units that it leaves idle.
+  // Other products in the wave fill the units that this one leaves idle.
   const double in_company = groups / units * (steps * work / tiling.rate + stores / together);
-  double cycles = (alone + in_company) / 2;
+  double cycles = share * alone + (1 - share) * in_company;
+  if (tiling.has_wide_part()) cycles += kCodeFetch;
   if (plan.splits > 1) {
     const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
     cycles += kDispatch + 2 * kLoadLatency + 8 * partial_sums / (kBytesPerCycle * units);
@@ -76,14 +78,13 @@ int Tiling::shared_quads(int subgroup_size, bool a_along_depth, bool b_along_dep
 }
 
 const std::vector<Tiling>& all_tilings() {
-  // 8x12 and 8x16 parts are as quick once running, but take 10 us to fetch their code whenever it has left the cache.
   static const std::vector<Tiling> tilings = {
       // clang-format off
       // matrices  tile       part    slices stages resident rate lone
-      {false,  128, 128, 16,   8,  8,   1,     2,     1,     92,  92},
-      {false,  128,  64, 16,   8,  8,   1,     2,     3,     90,  75},
-      {false,   64, 128, 16,   8,  8,   1,     2,     3,     89,  75},
-      {false,   64,  96, 16,   4, 12,   1,     2,     3,     76,  60},
+      {false,  128, 128, 16,  16,  8,   1,     2,     2,     96,  80},
+      {false,   64, 128, 16,   8,  8,   1,     2,     3,     90,  75},
+      {false,  128,  64, 16,   8,  8,   1,     2,     3,     88,  73},
+      {false,   64,  96, 16,   4, 12,   1,     2,     3,     72,  58},
       {false,   64,  64, 16,   8,  4,   1,     2,     4,     76,  55},
       {false,   32, 128, 16,   4,  8,   1,     2,     4,     66,  45},
       {false,   32,  32, 64,   8,  4,   8,     2,     2,     54,  54},
@@ -99,7 +100,8 @@ const std::vector<Tiling>& all_tilings() {
   return tilings;
 }
 
-ProductPlan plan_product(const ProductShape& shape, const Capabilities& device) {
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double company) {
+  const double share = company > 0 ? shape.multiply_adds() / (shape.multiply_adds() + company) : 1;
   const double units = device.compute_units;
   ProductPlan best;
   double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
@@ -113,7 +115,7 @@ ProductPlan plan_product(const ProductShape& shape, const Capabilities& device) 
     for (int64_t splits = fewest_splits; splits <= std::min(most_splits, all_steps); splits += 1 + splits / 32) {
       const int64_t steps = ceil_div(all_steps, splits);
       const ProductPlan plan{tiling, ceil_div(all_steps, steps), steps};
-      if (const double cycles = cycles_in_tiles(plan, shape, units); cycles < least) {
+      if (const double cycles = cycles_in_tiles(plan, shape, units, share); cycles < least) {
         least = cycles;
         best = plan;
       }

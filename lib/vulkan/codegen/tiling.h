@@ -23,6 +23,8 @@ struct Tiling {
   int resident;
   double rate, lone_rate;
 
+  // Whether a thread needs nearly 256 registers.
+  bool has_wide_part() const { return !uses_matrices && part_rows * part_columns > 64; }
   int threads(int subgroup_size) const;
   // In units of 16 bytes, or for f64 of 32. Matrix operands keep their direction, which decides their padding.
   int shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const;
@@ -35,6 +37,8 @@ struct ProductShape {
   int64_t batch, rows, columns, depth;
   bool a_along_depth, b_along_depth;  // Which way each operand runs in memory.
   bool is_vectorized;                 // Whether both can be read 16 bytes at a time.
+
+  double multiply_adds() const { return static_cast<double>(batch * rows * columns) * static_cast<double>(depth); }
 };
 
 struct ProductPlan {
@@ -43,6 +47,7 @@ struct ProductPlan {
   int64_t steps = 1;             // In each split.
 };
 
-ProductPlan plan_product(const ProductShape& shape, const Capabilities& device);
+// `company` is the multiply-adds of the products that run beside this one.
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double company);
 
 }  // namespace gradc::vulkan
