@@ -136,9 +136,11 @@ void cut_depth(ProductPlan& plan) {
 // Finds the cut with which the last thread finishes soonest.
 void cut_result(ProductPlan& plan, int threads) {
   const int64_t panels = ceil_div(plan.columns, plan.panel_width);
+  // With few rows, much of the time goes to fetching the next block, which must not push out this one.
+  const int64_t block_bytes = plan.b_feed == Feed::Kept && plan.rows <= 64 ? 96 << 10 : kBlockBytes;
   const int64_t widest = plan.b_feed == Feed::Streamed || plan.b_feed == Feed::Dotted || plan.b_feed == Feed::Windowed
                              ? std::max<int64_t>(4096 / plan.rows, kMostTaskColumns)
-                             : std::min(kBlockBytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
+                             : std::min(block_bytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
   const int64_t fewest_column_parts = ceil_div(panels, std::max<int64_t>(widest / plan.panel_width, 1));
   const int64_t fewest_row_parts = ceil_div(plan.rows, kMostTaskRows);
   const int64_t further_parts = threads == 1 ? 1 : 2 * threads;

@@ -17,6 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
 
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
 template <class Stored>
 using Computed = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 

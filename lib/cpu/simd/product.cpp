@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cpu/memory.h"
+#include "cpu/simd/lookahead.h"
 #include "cpu/simd/routines.h"
 #include "cpu/simd/targets.h"
 
@@ -19,10 +20,14 @@ namespace {
 // Six rows of sums, one row of b and a broadcast of a take 15 of 16 registers, or 29 of 32. Twelve sums in flight cover
 // the latency of two multiply-add units.
 constexpr int kRows = ProductRoutines::kPanelRows;
-constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kVectors = kPanelVectors;
+// A tile that looks ahead does so after each stretch of depth in which it reads this much of `b`.
+constexpr int64_t kStretchBytes = 2048;
+constexpr int64_t kStretch = kStretchBytes / (kVectors * kLanes * 4);
 
-template <class T, int kTileRows, int kTileVectors>
-GRADC_READS_MARGINS void multiply_tile(const Product& product, const int64_t* row_offsets, const T* b, T* c) {
+template <class T, int kTileRows, int kTileVectors, bool kLooksAhead>
+GRADC_READS_MARGINS void multiply_tile(const Product& product, const int64_t* row_offsets, const T* b, T* c,
+                                       Lookahead& lookahead) {
   constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kWidth = HWY_LANES(T);
   using Vector = hn::Vec<decltype(kTag)>;
@@ -36,19 +41,25 @@ GRADC_READS_MARGINS void multiply_tile(const Product& product, const int64_t* ro
     for (int j = 0; j < kTileVectors; ++j) sums[i][j] = hn::Zero(kTag);
   }
   const int64_t b_pitch = product.b_pitch;
+  std::span<const int64_t> left = product.depth_offsets;
+  do {
+    const auto stretch = left.first(kLooksAhead ? std::min<size_t>(left.size(), kStretch) : left.size());
+    left = left.subspan(stretch.size());
+    if constexpr (kLooksAhead) lookahead.step();
 #pragma GCC unroll 2
-  for (const int64_t offset : product.depth_offsets) {
-    Vector columns[kTileVectors];
+    for (const int64_t offset : stretch) {
+      Vector columns[kTileVectors];
 #pragma GCC unroll 4
-    for (int j = 0; j < kTileVectors; ++j) columns[j] = hn::LoadU(kTag, b + j * kWidth);
-    b += b_pitch;
+      for (int j = 0; j < kTileVectors; ++j) columns[j] = hn::LoadU(kTag, b + j * kWidth);
+      b += b_pitch;
 #pragma GCC unroll 6
-    for (int i = 0; i < kTileRows; ++i) {
-      const Vector a = hn::Set(kTag, rows[i][offset]);
+      for (int i = 0; i < kTileRows; ++i) {
+        const Vector a = hn::Set(kTag, rows[i][offset]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kTileVectors; ++j) sums[i][j] = hn::MulAdd(a, columns[j], sums[i][j]);
+        for (int j = 0; j < kTileVectors; ++j) sums[i][j] = hn::MulAdd(a, columns[j], sums[i][j]);
+      }
     }
-  }
+  } while (kLooksAhead && !left.empty());
   const int64_t c_pitch = product.c_pitch;
   const bool accumulates = product.accumulates;
 #pragma GCC unroll 6
@@ -62,24 +73,26 @@ GRADC_READS_MARGINS void multiply_tile(const Product& product, const int64_t* ro
 }
 
 template <class T>
-using TileRoutine = void (*)(const Product&, const int64_t*, const T*, T*);
+using TileRoutine = void (*)(const Product&, const int64_t*, const T*, T*, Lookahead&);
 
-template <class T, int... kIndex>
+// Only the widest tiles look ahead, which keeps the code small.
+template <class T, bool kLooksAhead, int kTileRows, int kTileVectors>
+constexpr TileRoutine<T> kTile = multiply_tile<T, kTileRows, kTileVectors, (kLooksAhead && kTileVectors == kVectors)>;
+
+template <class T, bool kLooksAhead, int... kIndex>
 constexpr std::array<TileRoutine<T>, sizeof...(kIndex)> tile_table(std::integer_sequence<int, kIndex...> /*indices*/) {
-  return {multiply_tile<T, kIndex / kVectors + 1, kIndex % kVectors + 1>...};
+  return {kTile<T, kLooksAhead, kIndex / kVectors + 1, kIndex % kVectors + 1>...};
 }
 
 // A strip of `a` stays in the first-level cache while the panels of `b` stream past it from the second.
-template <class T>
+template <class T, bool kTilesLookAhead>
 void multiply_as(const Product& product) {
-  static constexpr auto kTiles = tile_table<T>(std::make_integer_sequence<int, kRows * kVectors>());
+  static constexpr auto kTiles = tile_table<T, kTilesLookAhead>(std::make_integer_sequence<int, kRows * kVectors>());
   constexpr int64_t kWidth = HWY_LANES(T);
   const int64_t rows = std::ssize(product.row_offsets);
   const int64_t vectors = ceil_div(product.columns, kWidth);
-  const int64_t upcoming = std::ssize(product.upcoming);
-  const int64_t upcoming_share =
-      upcoming == 0 ? 0 : ceil_div(upcoming, ceil_div(rows, kRows) * ceil_div(vectors, kVectors));
-  int64_t fetched = 0;
+  const int64_t steps_per_tile = kTilesLookAhead ? ceil_div(std::ssize(product.depth_offsets), kStretch) : 1;
+  Lookahead lookahead(product.upcoming, ceil_div(rows, kRows) * ceil_div(vectors, kVectors) * steps_per_tile);
   for (int64_t row = 0; row < rows;) {
     // The last two strips share their rows, since a strip of one or two would wait on latency.
     const int64_t left = rows - row;
@@ -87,18 +100,20 @@ void multiply_as(const Product& product) {
     const T* b = as<T>(product.b);
     T* c = as<T>(product.c) + row * product.c_pitch;
     for (int64_t vector = 0; vector < vectors; vector += kVectors, b += product.b_panel_stride) {
-      for (const int64_t end = std::min(upcoming, fetched + upcoming_share); fetched < end; fetched += kCacheLine) {
-        __builtin_prefetch(&product.upcoming[fetched], 0, 2);
-      }
+      if constexpr (!kTilesLookAhead) lookahead.step();
       const int64_t tile = (strip - 1) * kVectors + std::min<int64_t>(kVectors, vectors - vector) - 1;
-      kTiles[tile](product, &product.row_offsets[row], b, c + vector * kWidth);
+      kTiles[tile](product, &product.row_offsets[row], b, c + vector * kWidth, lookahead);
     }
     row += strip;
   }
 }
 
 void multiply(DType dtype, const Product& product) {
-  dtype == DType::F64 ? multiply_as<double>(product) : multiply_as<float>(product);
+  if (dtype == DType::F64) return multiply_as<double, false>(product);
+  // Looking ahead slows a tile, so it is left for between tiles unless that would take long bursts.
+  const int64_t tiles = ceil_div(std::ssize(product.row_offsets), kRows) * ceil_div(product.columns, kVectors * kLanes);
+  if (std::ssize(product.upcoming) > tiles * kStretchBytes) return multiply_as<float, true>(product);
+  multiply_as<float, false>(product);
 }
 
 // Four rows of `b` at a time give memory four streams to work on.
