@@ -6,21 +6,20 @@
 
 #include "cpu/kernels/kept_panels.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/product_epilogue.h"
 #include "cpu/tiles/loops.h"
-#include "cpu/tiles/tile_program.h"
 
 namespace gradc::cpu {
 namespace {
 
 constexpr int64_t kPanelRows = ProductRoutines::kPanelRows;
-constexpr int64_t kEpilogueRows = 12;
 
 class Contraction final : public Runner {
  public:
   Contraction(const ContractionKernel& kernel, const Binding& binding)
       : machine_(binding.machine),
         plan_(plan_product(kernel, binding)),
-        epilogue_(kernel.epilogue, plan_.grid, binding),
+        epilogue_(kernel.epilogue, plan_, binding),
         size_(size_of(plan_.type)),
         row_parts_(ceil_div(plan_.rows, plan_.task_rows)),
         column_parts_(ceil_div(plan_.columns, plan_.task_columns)),
@@ -28,7 +27,9 @@ class Contraction final : public Runner {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
     find_plain_output(kernel.epilogue, binding);
     // Whole cache lines of a transposed `a`, or whole chunks of a transposed result.
-    slab_rows_ = plan_.is_transposed ? 384 : plan_.a_feed == Feed::Packed || output_ ? 48 : kEpilogueRows;
+    slab_rows_ = plan_.is_transposed                       ? 384
+                 : plan_.a_feed == Feed::Packed || output_ ? 48
+                                                           : ProductEpilogue::kRowsAtOnce;
     slab_rows_ = std::min(slab_rows_, plan_.task_rows);
     lay_out_scratch();
   }
@@ -81,7 +82,6 @@ class Contraction final : public Runner {
     offsets_.a_depth = layout.add(plan_.depth_block * 8);
     offsets_.packed_depth = layout.add(plan_.depth_block * 8);
     offsets_.lanes = layout.add(std::max(slab_rows_, plan_.task_columns) * 8);
-    offsets_.other_lanes = layout.add(kCacheLine * 8);
     offsets_.b_offsets = layout.add(std::max(plan_.task_columns, plan_.depth_block) * 8);
     if (plan_.a_feed == Feed::Packed)
       offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
@@ -90,13 +90,7 @@ class Contraction final : public Runner {
     // A spare vector, and an odd number of cache lines, which keeps a column's elements in different sets.
     sums_pitch_ = ((ceil_div(plan_.task_columns, line) + 1) | 1) * line;
     if (!output_) offsets_.sums = layout.add((depth_blocks_ > 1 ? plan_.task_rows : slab_rows_) * sums_pitch_ * size_);
-    if (plan_.is_transposed) {
-      transposed_pitch_ = round_up(slab_rows_, line) + line;
-      offsets_.transposed = layout.add(line * transposed_pitch_ * size_);
-      epilogue_.fit(line, slab_rows_, layout);
-    } else {
-      epilogue_.fit(kEpilogueRows, plan_.task_columns, layout);
-    }
+    epilogue_.fit(slab_rows_, layout);
     machine_.pool.reserve_scratch(layout.size());
     if (plan_.splits > 1)
       machine_.reserve_shared_scratch(plan_.splits * plan_.batch * plan_.rows * split_pitch() * size_);
@@ -160,7 +154,7 @@ class Contraction final : public Runner {
         product.upcoming = upcoming.first(upcoming.size() * part.rows / (tile.rows - slab));
         upcoming = upcoming.subspan(product.upcoming.size());
         run_product(product, tile, scratch);
-        if (is_last && plan_.splits == 1 && !output_) finish(block.batch, part, sums, scratch);
+        if (is_last && plan_.splits == 1 && !output_) epilogue_.run(block.batch, part, sums, scratch);
       }
     }
   }
@@ -224,29 +218,6 @@ class Contraction final : public Runner {
     product.depth_offsets = evenly_spaced(std::ssize(depth_offsets), kPanelRows, scratch + offsets_.packed_depth);
   }
 
-  void finish(int64_t batch, const Tile& slab, const Operand& sums, std::byte* scratch) const {
-    if (!plan_.is_transposed) {
-      for (int64_t row = 0; row < slab.rows; row += kEpilogueRows) {
-        epilogue_.run_epilogue(
-            scratch,
-            {batch * plan_.rows + slab.row + row, std::min(kEpilogueRows, slab.rows - row), slab.column, slab.columns},
-            {sums.row(row), sums.pitch});
-      }
-      return;
-    }
-    const int64_t line = kCacheLine / size_;
-    const auto rows = evenly_spaced(slab.rows, sums.pitch / size_, scratch + offsets_.lanes);
-    const Operand transposed{scratch + offsets_.transposed, transposed_pitch_ * size_};
-    for (int64_t column = 0; column < slab.columns; column += line) {
-      const auto columns = evenly_spaced(std::min(line, slab.columns - column), 1, scratch + offsets_.other_lanes);
-      machine_.routines.product.pack(plan_.type,
-                                     {sums.data + column * size_, rows, columns, transposed.data, transposed_pitch_});
-      epilogue_.run_epilogue(scratch,
-                             {batch * plan_.columns + slab.column + column, std::ssize(columns), slab.row, slab.rows},
-                             transposed);
-    }
-  }
-
   void add_splits() {
     const Loop add = loop_applying(Function::Add, plan_.type, machine_.routines);
     const int64_t rows = std::min<int64_t>(slab_rows_, 32);
@@ -264,7 +235,7 @@ class Contraction final : public Runner {
             }
             for (; slab.column < plan_.columns; slab.column += plan_.task_columns) {
               slab.columns = std::min(plan_.task_columns, plan_.columns - slab.column);
-              finish(batch, slab, split_sums(0, batch, slab.row, slab.column), scratch);
+              epilogue_.run(batch, slab, split_sums(0, batch, slab.row, slab.column), scratch);
             }
           }
         });
@@ -272,18 +243,17 @@ class Contraction final : public Runner {
 
   Machine& machine_;
   ProductPlan plan_;
-  TileProgram epilogue_;
+  ProductEpilogue epilogue_;
   int64_t size_;  // Of a sum.
   int64_t row_parts_;
   int64_t column_parts_;
   int64_t depth_blocks_;
   int64_t slab_rows_ = 1;
   int64_t sums_pitch_ = 0;
-  int64_t transposed_pitch_ = 0;
   std::shared_ptr<KeptPanels> kept_;
   std::optional<Operand> output_;
   struct {
-    int64_t a_depth, packed_depth, lanes, other_lanes, b_offsets, a, b, sums, transposed;
+    int64_t a_depth, packed_depth, lanes, b_offsets, a, b, sums;
   } offsets_{};
 };
 
