@@ -292,6 +292,7 @@ RowKernel as_row_kernel(const ContractionKernel& kernel) {
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
   if (is_better_as_rows(kernel)) return prepare(as_row_kernel(kernel), binding);
+  if (auto convolution = prepare_convolution(kernel, binding)) return convolution;
   return std::make_unique<Contraction>(kernel, binding);
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
-#include "cpu/kernels/product_plan.h"
+#include "cpu/kernels/panel_packer.h"
 
 namespace gradc::cpu {
 
@@ -15,6 +16,8 @@ class KeptPanels {
 
   // Packs the weight if it has been written since it was last packed.
   void refresh();
+  // As of the last refresh, and for sums of f32.
+  bool is_finite();
 
   // The panels of `columns` columns, for the block of depth that starts at `depth`.
   std::span<const std::byte> block(int64_t batch, int64_t depth, int64_t column, int64_t columns) const;
@@ -22,7 +25,8 @@ class KeptPanels {
  private:
   int64_t offset_of(int64_t batch, int64_t depth, int64_t column) const;
 
-  Factor weight_;
+  PanelPacker packer_;
+  const HostStorage& weight_;
   Machine& machine_;
   int64_t element_size_;
   int64_t panel_width_;
@@ -32,6 +36,7 @@ class KeptPanels {
   int64_t columns_;
   Memory panels_;
   uint64_t version_ = 0;
+  std::optional<bool> is_finite_;
 };
 
 }  // namespace gradc::cpu

@@ -68,52 +68,6 @@ double task_cycles(const ProductPlan& plan, int64_t rows, int64_t columns) {
   return per_depth * real(plan.depth) + per_result * real(rows * columns) + 30 * steps + kTaskCycles;
 }
 
-ProductPlan plan_with_parts(const ContractionKernel& kernel, const Binding& binding, bool swaps) {
-  const size_t first_column = kernel.batch_axes + kernel.row_axes;
-  const size_t first_depth = first_column + kernel.column_axes;
-  const Axes batch = axes_between(0, kernel.batch_axes);
-  Axes rows = axes_between(kernel.batch_axes, first_column);
-  Axes columns = axes_between(first_column, first_depth);
-  const Axes depth = axes_between(first_depth, kernel.space.size());
-  if (swaps) std::swap(rows, columns);
-  const auto factor = [&](const Access& access, const Axes& lanes) {
-    return Factor{binding.locations[access.buffer],
-                  access.dtype,
-                  access.element.offset,
-                  Walk(kernel.space, batch, access.element),
-                  Walk(kernel.space, lanes, access.element),
-                  Walk(kernel.space, depth, access.element)};
-  };
-  const Access& b = swaps ? kernel.a : kernel.b;
-
-  ProductPlan plan;
-  plan.a = factor(swaps ? kernel.b : kernel.a, rows);
-  plan.b = factor(b, columns);
-  plan.type = compute_type(b.dtype);
-  const ProductRoutines& routines = binding.machine.routines.product;
-  plan.lanes = std::max<int64_t>(routines.vector_bytes / size_of(plan.type), 1);
-  plan.panel_width = plan.lanes * routines.panel_vectors;
-  plan.batch = size_along(kernel.space, batch);
-  plan.rows = size_along(kernel.space, rows);
-  plan.columns = size_along(kernel.space, columns);
-  plan.depth = size_along(kernel.space, depth);
-  plan.a_feed = feed_of_a(plan);
-  plan.b_feed = feed_of_b(plan, binding.uses[b.buffer] == BufferUse::Weight);
-  const int64_t most_dotted_rows = plan.b_feed == Feed::Kept ? 2 : std::min<int64_t>(12, plan.depth / 16);
-  if (suits_dot_products(kernel) && plan.rows <= most_dotted_rows) plan.b_feed = Feed::Dotted;
-
-  const Affine& stored = kernel.epilogue.stores.front().access.element;
-  plan.is_transposed = std::abs(Walk(kernel.space, rows, stored).stride()) == 1;
-  plan.grid = plan.is_transposed ? Grid{kernel.space, joined(batch, columns), rows}
-                                 : Grid{kernel.space, joined(batch, rows), columns};
-
-  const int64_t row_parts = ceil_div(plan.rows, kMostTaskRows);
-  const int64_t column_parts = ceil_div(plan.columns, 256);
-  plan.cycles = real(plan.batch * row_parts * column_parts) *
-                task_cycles(plan, ceil_div(plan.rows, row_parts), ceil_div(plan.columns, column_parts));
-  return plan;
-}
-
 // A deep product with a small result, such as a filter's gradient, has too few blocks to share out otherwise.
 void cut_depth(ProductPlan& plan) {
   // Deep blocks save passes over the sums. They are narrow, so `a` is read more often, which must cost no packing.
@@ -171,9 +125,55 @@ bool suits_dot_products(const ContractionKernel& kernel) {
          kernel.a.element.strides.back() == 1 && kernel.b.element.strides.back() == 1;
 }
 
+ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding, bool swaps) {
+  const size_t first_column = kernel.batch_axes + kernel.row_axes;
+  const size_t first_depth = first_column + kernel.column_axes;
+  const Axes batch = axes_between(0, kernel.batch_axes);
+  Axes rows = axes_between(kernel.batch_axes, first_column);
+  Axes columns = axes_between(first_column, first_depth);
+  const Axes depth = axes_between(first_depth, kernel.space.size());
+  if (swaps) std::swap(rows, columns);
+  const auto factor = [&](const Access& access, const Axes& lanes) {
+    return Factor{binding.locations[access.buffer],
+                  access.dtype,
+                  access.element.offset,
+                  Walk(kernel.space, batch, access.element),
+                  Walk(kernel.space, lanes, access.element),
+                  Walk(kernel.space, depth, access.element)};
+  };
+  const Access& b = swaps ? kernel.a : kernel.b;
+
+  ProductPlan plan;
+  plan.a = factor(swaps ? kernel.b : kernel.a, rows);
+  plan.b = factor(b, columns);
+  plan.type = compute_type(b.dtype);
+  const ProductRoutines& routines = binding.machine.routines.product;
+  plan.lanes = std::max<int64_t>(routines.vector_bytes / size_of(plan.type), 1);
+  plan.panel_width = plan.lanes * routines.panel_vectors;
+  plan.batch = size_along(kernel.space, batch);
+  plan.rows = size_along(kernel.space, rows);
+  plan.columns = size_along(kernel.space, columns);
+  plan.depth = size_along(kernel.space, depth);
+  plan.a_feed = feed_of_a(plan);
+  plan.b_feed = feed_of_b(plan, binding.uses[b.buffer] == BufferUse::Weight);
+  const int64_t most_dotted_rows = plan.b_feed == Feed::Kept ? 2 : std::min<int64_t>(12, plan.depth / 16);
+  if (suits_dot_products(kernel) && plan.rows <= most_dotted_rows) plan.b_feed = Feed::Dotted;
+
+  const Affine& stored = kernel.epilogue.stores.front().access.element;
+  plan.is_transposed = std::abs(Walk(kernel.space, rows, stored).stride()) == 1;
+  plan.grid = plan.is_transposed ? Grid{kernel.space, joined(batch, columns), rows}
+                                 : Grid{kernel.space, joined(batch, rows), columns};
+
+  const int64_t row_parts = ceil_div(plan.rows, kMostTaskRows);
+  const int64_t column_parts = ceil_div(plan.columns, 256);
+  plan.cycles = real(plan.batch * row_parts * column_parts) *
+                task_cycles(plan, ceil_div(plan.rows, row_parts), ceil_div(plan.columns, column_parts));
+  return plan;
+}
+
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding) {
-  ProductPlan plan = plan_with_parts(kernel, binding, false);
-  if (ProductPlan swapped = plan_with_parts(kernel, binding, true); swapped.cycles < plan.cycles)
+  ProductPlan plan = plan_operands(kernel, binding, false);
+  if (ProductPlan swapped = plan_operands(kernel, binding, true); swapped.cycles < plan.cycles)
     plan = std::move(swapped);
   cut_depth(plan);
   const Pool& pool = binding.machine.pool;

@@ -54,10 +54,11 @@ struct ProductPlan {
   Grid grid;
   bool is_transposed = false;
 
-  // These two fix the order of each sum, and so depend on nothing but the sizes. A sum is made of `splits` parts, which
-  // different threads may compute, and each of those of blocks.
+  // These three fix the order of each sum, and so depend on nothing but the sizes. A sum is made of `splits` parts,
+  // which different threads may compute, and each of those of blocks.
   int64_t depth_block = 1;
   int64_t splits = 1;
+  int64_t taps = 1;  // A block takes every `taps`th step of its depth, and then starts again from the next.
 
   int64_t task_rows = 1;
   int64_t task_columns = 1;  // Whole panels.
@@ -66,6 +67,9 @@ struct ProductPlan {
 
 // Whether both operands can be read as they are, in long runs along the depth.
 bool suits_dot_products(const ContractionKernel& kernel);
+
+// All but how the work is cut up. The kernel's `a` is the plan's, unless it `swaps` them.
+ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding, bool swaps);
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding);
 

@@ -150,6 +150,23 @@ struct ChainRoutines {
   void (*run)(std::span<const ChainOp> ops, const Operand* operands, BoundOp* room, int64_t rows, int64_t columns);
 };
 
+// For a Product of f32 that accumulates, where `a` is pixels of kChannels values, each row starts at a pixel, and the
+// depth is the first `channels` values of one pixel after another. `b` is packed panels.
+struct Nonzeros {
+  static constexpr int64_t kChannels = 64;  // A bit of a mask for each.
+  static constexpr int64_t kColumns = 64;  // At most, so that the `b` of one pixel takes half of the first-level cache.
+
+  // Gives each pixel a mask of the channels that are not zero.
+  void (*mark)(const float* pixels, int64_t channels, std::span<uint64_t> masks);
+  // The share of the product's terms that cannot be skipped.
+  double (*density)(const Product& product, int64_t channels, const uint64_t* masks);
+  bool (*is_faster)(int64_t channels, int64_t columns, double density);
+  // For whole vectors of `b`, since zero times an infinity or a NaN must not be skipped.
+  bool (*are_finite)(std::span<const std::byte> vectors);
+  // `room` has kColumns values for each row.
+  void (*multiply)(const Product& product, int64_t channels, const uint64_t* masks, float* room);
+};
+
 struct ProductRoutines {
   static constexpr int64_t kPanelRows = 6;
 
@@ -197,6 +214,7 @@ struct Routines {
   std::string_view instruction_set;
   ChainRoutines chain;
   ProductRoutines product;
+  Nonzeros nonzeros;
   RowRoutines row;
   CopyRoutines copy;
 };

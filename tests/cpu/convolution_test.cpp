@@ -1,0 +1,173 @@
+// Convolutions that skip zeros, against their definition in f64.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "rig.h"
+
+namespace gradc::test {
+namespace {
+
+struct Convolving {
+  int64_t groups = 1, images = 1, channels = 50, filters = 70, height = 9, width = 11, window_height = 3,
+          window_width = 3, stride = 1, dilation = 1;
+  bool flips = false;  // The windows run backwards.
+  bool has_params = true;
+  bool stores_filters_last = false;
+  DType dtype = DType::F32;
+
+  int64_t pitch() const { return (width - 1) * stride + (window_width - 1) * dilation + 2; }
+  int64_t plane() const { return ((height - 1) * stride + (window_height - 1) * dilation + 1) * pitch(); }
+  int64_t taps() const { return window_height * window_width; }
+  int64_t inputs() const { return images * groups * channels * plane(); }
+  int64_t weights() const { return groups * filters * channels * taps(); }
+
+  // Over [group, filter, image, y, x, channel, window y, window x].
+  Shape space() const { return {groups, filters, images, height, width, channels, window_height, window_width}; }
+  Affine input() const {
+    const int64_t step = flips ? -dilation : dilation;
+    return {
+        flips ? ((window_height - 1) * pitch() + window_width - 1) * dilation : 0,
+        {channels * plane(), 0, groups * channels * plane(), stride * pitch(), stride, plane(), step * pitch(), step}};
+  }
+  Affine weight() const {
+    return {0, {filters * channels * taps(), channels * taps(), 0, 0, 0, taps(), window_width, 1}};
+  }
+  Affine result() const {
+    const int64_t pixels = height * width, all = groups * filters;
+    if (stores_filters_last) return {0, {filters, 1, pixels * all, width * all, all, 0, 0, 0}};
+    return {0, {filters * pixels, pixels, all * pixels, width, 1, 0, 0, 0}};
+  }
+
+  Values by_definition(const Values& x, const Values& w) const {
+    const Affine in = input(), by = weight(), out = result();
+    Values sums(groups * filters * images * height * width);
+    for_each_position({groups, filters, images, height, width, 1, 1, 1}, [&](const Shape& at) {
+      const double* window = &x[value_at(in, at)];
+      const double* filter = &w[value_at(by, at)];
+      double sum = 0;
+      for (int64_t c = 0; c < channels; ++c) {
+        for (int64_t i = 0; i < window_height; ++i) {
+          for (int64_t j = 0; j < window_width; ++j)
+            sum += window[c * in.strides[5] + i * in.strides[6] + j * in.strides[7]] * *filter++;
+        }
+      }
+      sums[value_at(out, at)] = sum;
+    });
+    return sums;
+  }
+};
+
+class RecordedConvolution {
+ public:
+  RecordedConvolution(const Convolving& shape, const std::string& instruction_set, int threads)
+      : rig_(instruction_set, threads),
+        x_(rig_.add(shape.dtype, Values(shape.inputs()))),
+        w_(rig_.add(shape.dtype, Values(shape.weights()), shape.has_params)),
+        y_(rig_.add_output(DType::F32, shape.result().highest(shape.space()) + 1)) {
+    BodyBuilder builder;
+    builder.store({y_, DType::F32, shape.result()}, builder.add({.kind = Instruction::Kind::Accumulator}));
+    recording_ = &rig_.record({{ContractionKernel{shape.space(),
+                                                  1,
+                                                  1,
+                                                  3,
+                                                  3,
+                                                  {w_, shape.dtype, shape.weight()},
+                                                  {x_, shape.dtype, shape.input()},
+                                                  builder.body}}});
+  }
+
+  bool skips_zeros() const { return recording_->source_of(0).find("skips zeros") != std::string::npos; }
+
+  Values operator()(const Values& x, const Values& w) {
+    rig_.write(x_, x);
+    rig_.write(w_, w);
+    recording_->launch({});
+    return rig_.read(y_);
+  }
+
+ private:
+  Rig rig_;
+  BufferId x_, w_, y_;
+  Recording* recording_;
+};
+
+Values with_zeros(Values values, int64_t percent, Random& random) {
+  for (double& value : values) value = random.below(100) < percent ? 0 : value;
+  return values;
+}
+
+TEST_CASE("convolutions of small integers are exact at odd sizes and with any share of zeros") {
+  int skipping = 0;
+  for (uint32_t seed = 0; seed < 90; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    Convolving shape;
+    do {
+      shape = {.groups = random.pick({1, 1, 2}),
+               .images = random.pick({1, 2, 5}),
+               .channels = random.pick({48, 53, 64, 65, 131}),
+               .filters = random.pick({32, 33, 47, 50, 64, 67, 73, 85, 90, 300}),
+               .height = random.pick({1, 4, 7, 23}),
+               .width = random.pick({5, 7, 29}),
+               .window_height = random.pick({1, 2, 3, 3, 5}),
+               .window_width = random.pick({3, 3, 5}),
+               .stride = random.pick({1, 1, 2}),
+               .dilation = random.pick({1, 1, 1, 2}),
+               .flips = random.one_in(3),
+               .has_params = random.one_in(2),
+               .stores_filters_last = random.one_in(4),
+               .dtype = random.pick({DType::F32, DType::F32, DType::F16, DType::BF16})};
+    } while (element_count(shape.space()) > 10'000'000);
+    RecordedConvolution convolve(shape, kInstructionSets[seed % 3], 1 + static_cast<int>(seed % 4));
+    skipping += convolve.skips_zeros() ? 1 : 0;
+    const Values x = with_zeros(random.integers(shape.inputs(), -7, 8), random.pick({0, 40, 70, 97}), random);
+    const Values w = random.integers(shape.weights(), -3, 4);
+    REQUIRE(largest_difference(convolve(x, w), shape.by_definition(x, w)) == 0);
+  }
+  CHECK(skipping >= 45);
+}
+
+TEST_CASE("an image's convolution has the same bits at any thread count, and whatever zeros its neighbours have") {
+  const Convolving shape{.images = 5, .channels = 70, .height = 5};
+  Random random(1);
+  const Values w = random.reals(shape.weights());
+  const Values first = with_zeros(random.reals(shape.inputs() / shape.images), 60, random);
+  for (const std::string& instruction_set : kInstructionSets) {
+    Values wanted;
+    for (const auto& [threads, percent] : {std::pair(1, 0), {1, 90}, {2, 0}, {7, 20}}) {
+      RecordedConvolution convolve(shape, instruction_set, threads);
+      REQUIRE(convolve.skips_zeros());
+      Values x = with_zeros(random.reals(shape.inputs()), percent, random);
+      std::ranges::copy(first, x.begin());
+      Values result = convolve(x, w);
+      result.resize(result.size() / shape.images);
+      if (wanted.empty()) wanted = result;
+      CHECK(std::memcmp(result.data(), wanted.data(), wanted.size() * sizeof(double)) == 0);
+    }
+  }
+}
+
+TEST_CASE("in a convolution, zero times an infinite weight is NaN, and a NaN reaches only the windows that hold it") {
+  for (uint32_t seed = 0; seed < 6; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Convolving shape{.has_params = seed % 2 == 0};
+    RecordedConvolution convolve(shape, kInstructionSets[seed % 3], 2);
+    REQUIRE(convolve.skips_zeros());
+    Values x = with_zeros(random.integers(shape.inputs(), -7, 8), 80, random);
+    x[3 * shape.plane() + 2 * shape.pitch() + 4] = NAN;
+    x[49 * shape.plane() + 7 * shape.pitch() + 9] = INFINITY;
+    Values w = random.integers(shape.weights(), -3, 4);
+    // Each replay must look at the weights afresh.
+    for (const double last : Values{1, -INFINITY, 2, NAN}) {
+      w.back() = last;
+      CHECK(largest_difference(convolve(x, w), shape.by_definition(x, w)) == 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gradc::test
