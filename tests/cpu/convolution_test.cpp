@@ -14,6 +14,7 @@ struct Convolving {
   int64_t groups = 1, images = 1, channels = 50, filters = 70, height = 9, width = 11, window_height = 3,
           window_width = 3, stride = 1, dilation = 1;
   bool flips = false;  // The windows run backwards.
+  bool flips_filters = false;
   bool has_params = true;
   bool stores_filters_last = false;
   DType dtype = DType::F32;
@@ -33,7 +34,9 @@ struct Convolving {
         {channels * plane(), 0, groups * channels * plane(), stride * pitch(), stride, plane(), step * pitch(), step}};
   }
   Affine weight() const {
-    return {0, {filters * channels * taps(), channels * taps(), 0, 0, 0, taps(), window_width, 1}};
+    const int64_t step = flips_filters ? -1 : 1;
+    return {flips_filters ? taps() - 1 : 0,
+            {filters * channels * taps(), channels * taps(), 0, 0, 0, taps(), step * window_width, step}};
   }
   Affine result() const {
     const int64_t pixels = height * width, all = groups * filters;
@@ -43,6 +46,9 @@ struct Convolving {
 
   Values by_definition(const Values& x, const Values& w) const {
     const Affine in = input(), by = weight(), out = result();
+    const auto step_in = [](const Affine& affine, int64_t c, int64_t i, int64_t j) {
+      return c * affine.strides[5] + i * affine.strides[6] + j * affine.strides[7];
+    };
     Values sums(groups * filters * images * height * width);
     for_each_position({groups, filters, images, height, width, 1, 1, 1}, [&](const Shape& at) {
       const double* window = &x[value_at(in, at)];
@@ -50,8 +56,7 @@ struct Convolving {
       double sum = 0;
       for (int64_t c = 0; c < channels; ++c) {
         for (int64_t i = 0; i < window_height; ++i) {
-          for (int64_t j = 0; j < window_width; ++j)
-            sum += window[c * in.strides[5] + i * in.strides[6] + j * in.strides[7]] * *filter++;
+          for (int64_t j = 0; j < window_width; ++j) sum += window[step_in(in, c, i, j)] * filter[step_in(by, c, i, j)];
         }
       }
       sums[value_at(out, at)] = sum;
@@ -117,6 +122,7 @@ TEST_CASE("convolutions of small integers are exact at odd sizes and with any sh
                .stride = random.pick({1, 1, 2}),
                .dilation = random.pick({1, 1, 1, 2}),
                .flips = random.one_in(3),
+               .flips_filters = random.one_in(3),
                .has_params = random.one_in(2),
                .stores_filters_last = random.one_in(4),
                .dtype = random.pick({DType::F32, DType::F32, DType::F16, DType::BF16})};
