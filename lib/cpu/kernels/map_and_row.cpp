@@ -165,6 +165,23 @@ Grid cheapest_grid(const MapKernel& kernel, const Routines& routines) {
   return best;
 }
 
+// Tries each column axis as the fastest, since the last may be a window's few taps. A clear gain must repay the order
+// of memory that this gives up.
+Grid with_cheapest_columns(const Body& body, const Grid& grid, const Routines& routines) {
+  Grid best = grid;
+  double least = estimate_cycles(body, grid, routines) / 2;
+  for (size_t fastest = 0; fastest + 1 < grid.columns.size(); ++fastest) {
+    Grid turned = grid;
+    std::erase(turned.columns, grid.columns[fastest]);
+    turned.columns.push_back(grid.columns[fastest]);
+    if (const double cycles = estimate_cycles(body, turned, routines); cycles < least) {
+      least = cycles;
+      best = std::move(turned);
+    }
+  }
+  return best;
+}
+
 std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, const Binding& binding) {
   auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{});
   int64_t columns = grid.width();
@@ -220,7 +237,7 @@ std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding)
   const Routines& routines = binding.machine.routines;
   const Grid along{kernel.space, axes_between(0, kernel.outer_axes),
                    axes_between(kernel.outer_axes, kernel.space.size())};
-  const Grid across = along.transposed();
+  const Grid across = with_cheapest_columns(kernel.body, along.transposed(), routines);
   const auto reductions =
       static_cast<double>(std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind));
   const double along_cycles =
