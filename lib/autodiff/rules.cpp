@@ -1,6 +1,7 @@
 #include "autodiff/rules.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "autodiff/view_adjoint.h"
@@ -57,7 +58,9 @@ Value product_of_others(Value x, const Axes& axes) {
   const Value other_zeros = sum(is_zero, axes) - is_zero;
   // With one other zero, the factor is that element and not the number 0, so that it keeps its own slope.
   const Value zeros = where(is_zero, x, 0);
-  return rest * where(equal(other_zeros, 0), 1, where(equal(other_zeros, 1), sum(zeros, axes) - zeros, 0));
+  const Value zero = where(equal(other_zeros, 1), sum(zeros, axes) - zeros, 0);
+  // A zero wins over a rest that has overflowed.
+  return where(equal(other_zeros, 0), rest, where(equal(abs(rest), INFINITY), 0, rest) * zero);
 }
 
 Value reduce_rule(const prim::Reduce& reduction, const GradientRequest& request) {
