@@ -7,5 +7,5 @@ target_include_directories(gradc_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(gradc_shared PUBLIC cxx_std_17)
 set_target_properties(gradc_shared PROPERTIES
   OUTPUT_NAME gradc EXPORT_NAME gradc LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  VERSION ${PROJECT_VERSION} SOVERSION 0.1)  # Later versions only add to the interface.
 gradc_warnings(gradc_shared)

@@ -5,7 +5,7 @@ install(TARGETS gradc RUNTIME DESTINATION bin)
 install(TARGETS gradc_shared EXPORT gradc LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(FILES ${PROJECT_SOURCE_DIR}/lib/gradc/gradc.h DESTINATION include/gradc)
 install(EXPORT gradc NAMESPACE gradc:: FILE gradc-config.cmake DESTINATION lib/cmake/gradc)
-write_basic_package_version_file(gradc-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(gradc-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gradc-config-version.cmake DESTINATION lib/cmake/gradc)
 
 # These find each other through their own $ORIGIN.
