@@ -24,12 +24,19 @@ const uint kTwoOverPi[39] = {
 // fraction. Only 192 bits of 2 / pi matter, since earlier ones add whole turns.
 int quarter_turns(uint64_t significand, int exponent, out uint64_t high, out uint64_t low) {
   const int first = exponent + 62;
+  // Seven words from the one that holds bit `first`. Indexing by a variable takes lavapipe seconds to compile.
+  uint words[39] = kTwoOverPi;
+  UNROLLED(stage, 6) {
+    const int shift = 32 >> stage;
+    UNROLLED(i, 38) {
+      if (i < shift + 6 && i + shift < 39) words[i] = mix(words[i], words[i + shift], (first & (shift << 5)) != 0);
+    }
+  }
   uint64_t limbs[6];
   uint64_t carry = 0;
   uint64_t previous = 0;
   UNROLLED(i, 6) {
-    const int word = (first >> 5) + 5 - i;
-    const uint64_t window = (packUint2x32(uvec2(kTwoOverPi[word + 1], kTwoOverPi[word])) << (first & 31)) >> 32;
+    const uint64_t window = (packUint2x32(uvec2(words[6 - i], words[5 - i])) << (first & 31)) >> 32;
     const uint64_t product = window * (significand & 0xfffffffful) + (carry & 0xfffffffful);
     const uint64_t sum = previous * (significand >> 32) + (product & 0xfffffffful);
     limbs[i] = sum & 0xfffffffful;
