@@ -4,12 +4,19 @@
 
 #include <array>
 
+#include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {
+namespace {
+
+constexpr NodeId kMostPrimitives = 8'000'000;  // Reached in under 4 GiB.
+
+}  // namespace
 
 NodeId Graph::add(Primitive primitive, std::vector<NodeId> args, DType dtype, Shape shape) {
   element_count(shape);  // Fails past the limit, before anything multiplies these sizes.
+  if (size() == kMostPrimitives) fail("the graph expands past the limit of {} primitives", kMostPrimitives);
   nodes_.push_back(
       std::make_shared<const Node>(Node{std::move(primitive), std::move(args), dtype, std::move(shape), origin}));
   return size() - 1;
