@@ -42,10 +42,18 @@ std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions&
   return path.string();
 }
 
+bool lacks_f64(const DeviceInfo& device) {
+  return std::ranges::count(device.properties, std::pair<std::string, std::string>("f64", "no")) > 0;
+}
+
 Json check_seed(uint64_t seed, const FuzzOptions& options) {
   const std::shared_ptr<DevicePool>& devices = options.devices;
   const Model model = random_graph(seed, options.graphs);
-  const DiffOptions how{.devices = {"ref", devices->get(options.device)->info().id}, .blame = false};
+  const DeviceInfo& device = devices->get(options.device)->info();
+  if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos) {
+    return Json::Object{{"failure", ""}, {"skipped", true}};
+  }
+  const DiffOptions how{.devices = {"ref", device.id}, .blame = false};
   const Call call{.options = {.poison = options.poison}};
   std::string failure;
   try {
@@ -97,6 +105,7 @@ void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding
       FuzzFinding finding{options.first_seed + done + index, device, answer.at("failure").as_string()};
       if (!finding.failure.empty()) finding.file = write_random_graph(finding.seed, options).string();
       if (const Json* smaller = answer.find("file")) finding.file = smaller->as_string();
+      finding.is_skipped = answer.find("skipped") != nullptr;
       hear(finding);
     });
   }

@@ -26,8 +26,9 @@ struct FuzzOptions {
 struct FuzzFinding {
   uint64_t seed = 0;
   std::string device{};
-  std::string failure{};  // Empty when the graph passed.
-  std::string file{};     // The smallest graph that shows it.
+  std::string failure{};    // Empty when the graph passed.
+  std::string file{};       // The smallest graph that shows it.
+  bool is_skipped = false;  // It needs f64, which the device lacks.
 };
 
 // Writes the graph for `seed` into the folder, and returns its path.

@@ -93,6 +93,16 @@ class DiffTest(CommandTest):
         self.gradc("shrink", graph, "--out", graph, status=2)
 
 
+class FalseAlarmTest(CommandTest):
+    def test_right_devices_agree_on_the_small_workloads(self):
+        for name, flags in {"mlp_grad": ["--grad"], "mlp_replay": [], "sigmoid_1m": []}.items():
+            self.assertIn("PASS", self.gradc("diff", ROOT / f"graphs/workloads/both/{name}.json", *flags).stdout)
+
+    def test_fuzz_skips_f64_on_a_device_without_it(self):
+        totals = self.json("fuzz", "--device", "vulkan", "--limits", "no-f64", "--dtype", "f64", "--count", "2")
+        self.assertEqual(totals, {"passed": 0, "failed": 0, "skipped": 2})
+
+
 class FiniteTest(CommandTest):
     def test_names_a_value_that_its_own_kernel_hides(self):
         graph = self.write("g.json", chain(special={19: ("mul", 1e20), 20: ("square",), 21: ("tanh",)}))

@@ -44,14 +44,17 @@ class Fuzz : public Command {
       return ExitStatus::Success;
     }
     uint64_t failed = 0;
+    uint64_t skipped = 0;
     fuzz(options_, [&](const FuzzFinding& finding) {
+      if (finding.is_skipped) ++skipped;
       if (finding.failure.empty()) return;
       ++failed;
       show(finding);
     });
-    const uint64_t passed = options_.count - failed;
-    write_output(json_ ? Json(Json::Object{{"passed", passed}, {"failed", failed}}).dump() + "\n"
-                       : fmt::format("{} passed, {} failed\n", passed, failed));
+    const uint64_t passed = options_.count - failed - skipped;
+    const std::string rest = skipped > 0 ? fmt::format(", {} skipped for want of f64", skipped) : "";
+    write_output(json_ ? Json(Json::Object{{"passed", passed}, {"failed", failed}, {"skipped", skipped}}).dump() + "\n"
+                       : fmt::format("{} passed, {} failed{}\n", passed, failed, rest));
     return failed > 0 ? ExitStatus::Mismatch : ExitStatus::Success;
   }
 
