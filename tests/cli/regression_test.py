@@ -138,6 +138,7 @@ class Suites(CommandTest):
         self.assertEqual(ran("--jobs", 3), names)
         self.assertEqual(ran("--filter", "a?", "--filter", "c."), ["a1.json", "a2.json", "c.json"])
         self.assertEqual(sorted(ran("--shard", "1/2") + ran("--shard", "2/2")), names)
+        self.assertEqual(ran("--shard", "99/99"), [])
         for shard in ("0/2", "3/2", "1", "1/0", "a/b"):
             self.gradc("test", ".", "--shard", shard, status=2)
 

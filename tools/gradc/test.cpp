@@ -60,6 +60,7 @@ class Test : public Command {
     const SuiteOptions options = suite_options();
     std::vector<TestCase> cases = find_cases(paths_);
     filter_cases(cases, filters_);
+    const bool has_cases = !cases.empty();
     if (!shard_.empty()) within("--shard", [&] { shard_cases(cases, shard_); });
     run_suite(cases, options, [&](const CaseResult& result) {
       results_.push_back(result);
@@ -71,6 +72,7 @@ class Test : public Command {
     if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) > 0) {
       return std::ranges::max(results_, {}, &CaseResult::status).status;
     }
+    if (has_cases && cases.empty()) return ExitStatus::Success;  // Other shards have them.
     write_note(fmt::format("gradc: error: nothing ran: {}",
                            cases.empty() ? "no graph file was found or chosen" : "every case was skipped"));
     return ExitStatus::BadInput;
