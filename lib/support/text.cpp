@@ -53,6 +53,17 @@ size_t display_width(std::string_view text) {
   return width;
 }
 
+uint32_t code_point(std::string_view character) {
+  uint32_t point = static_cast<unsigned char>(character[0]) & (0xffU >> character.size());
+  for (const char byte : character.substr(1)) point = point << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
+  return point;
+}
+
+// C1 controls, which hold a one-character CSI; overrides of direction; and two that XML cannot hold.
+bool is_unprintable(uint32_t point) {
+  return (point >= 0x80 && point < 0xa0) || point == 0x202d || point == 0x202e || point == 0xfffe || point == 0xffff;
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -62,8 +73,8 @@ std::string printable(std::string_view text) {
     const auto byte = static_cast<unsigned char>(text[0]);
     if (length == 0 || byte < 0x20 || byte == 0x7f) {
       result += fmt::format("\\x{:02x}", byte);
-    } else if (byte == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0) {  // C1 controls hold a one-character CSI.
-      result += fmt::format("\\u{:04x}", static_cast<unsigned char>(text[1]));
+    } else if (const uint32_t point = code_point(text.substr(0, length)); is_unprintable(point)) {
+      result += fmt::format("\\u{:04x}", point);
     } else {
       result += text.substr(0, length);
     }

@@ -56,6 +56,7 @@ TEST_CASE("written JSON is valid and cannot drive a terminal") {
 }
 
 TEST_CASE("a message is valid UTF-8 whatever it quotes") {
+  CHECK(printable("a\u202d\u202c\ufffe名") == "a\\u202d\u202c\\ufffe名");
   CHECK(printable("é\xff\xc2\x9b\xe2\x82") == R"(é\xff\u009b\xe2\x82)");
 }
 
