@@ -21,7 +21,7 @@ constexpr std::string_view kPickleAdvice =
     "which is refused because loading one can run code: save .safetensors or .npy";
 
 Contents single(Tensor (*decode)(const FileBytes&), const FileBytes& bytes) {
-  return {.members = {{"", [=] { return decode(bytes); }}}, .has_names = false, .has_dtype = decode != decode_csv};
+  return {.members = {{"", [=] { return decode(bytes); }}}, .has_names = false};
 }
 
 Contents open_npz(const FileBytes& bytes) {
@@ -64,7 +64,10 @@ Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name)
       !name.ends_with(".csv")) {
     fail("its format is unknown: tensor files are .npy, .npz, .safetensors, .pb, CSV or IDX");
   }
-  return single(decode_csv, bytes);
+  return {.members = {{"", [=] { return decode_csv(bytes); }}},
+          .has_names = false,
+          .has_dtype = false,
+          .decode_as_column = [=] { return decode_csv(bytes, true); }};
 }
 
 }  // namespace

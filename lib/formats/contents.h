@@ -21,6 +21,7 @@ struct Contents {
   bool has_names = true;  // Otherwise there is one member, named "".
   bool has_dtype = true;  // Text has none.
   Metadata metadata{};
+  std::function<Tensor()> decode_as_column{};  // Of text, whose reading depends on that.
 };
 
 // The first bytes decide the format. Only where they fit none does `file_name` choose which reader says why.

@@ -87,7 +87,8 @@ bool may_be_data(const CsvRecord& record, size_t data_columns) {
 
 class TableParser {
  public:
-  explicit TableParser(std::string_view text) : delimiter_(detect_delimiter(text)), reader_(text, delimiter_) {}
+  TableParser(std::string_view text, bool wants_column)
+      : delimiter_(detect_delimiter(text)), reader_(text, delimiter_), wants_column_(wants_column) {}
 
   Tensor parse() {
     skip_to_numbers();
@@ -115,6 +116,7 @@ class TableParser {
     Tensor table = fill(DType::F64);
     if (all_integers_ && has_huge_value_) table = fill(DType::I64);
     check_decimal_marks();
+    may_be_one_column_ |= wants_column_ && !header_ && rows > 1;
     if (delimiter_ == ',' && first_row.cells.size() == 2 && all_integers_ && may_be_one_column_) {
       fail(
           "it is ambiguous between two columns of integers and one column with decimal commas: head both columns, or "
@@ -234,6 +236,7 @@ class TableParser {
 
   char delimiter_;
   CsvReader reader_;
+  bool wants_column_;
   CsvRecord record_;
   std::optional<CsvRecord> header_;
   bool has_row_numbers_ = false;
@@ -249,10 +252,10 @@ class TableParser {
 
 }  // namespace
 
-Tensor decode_csv(const FileBytes& bytes) {
+Tensor decode_csv(const FileBytes& bytes, bool wants_column) {
   std::string text = to_utf8(bytes.text());
   if (text.ends_with('\x1a')) text.pop_back();  // The end-of-file mark of DOS.
-  return TableParser(text).parse();
+  return TableParser(text, wants_column).parse();
 }
 
 }  // namespace gradc

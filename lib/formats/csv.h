@@ -8,6 +8,7 @@
 namespace gradc {
 
 // [rows, columns] of f64, or of i64 where all are integers and f64 would round one. Errors give the row and column.
-Tensor decode_csv(const FileBytes& bytes);
+// Where the caller `wants_column` of any length, rows such as "1,5" are ambiguous.
+Tensor decode_csv(const FileBytes& bytes, bool wants_column = false);
 
 }  // namespace gradc

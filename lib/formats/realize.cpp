@@ -39,6 +39,12 @@ class Realizer {
  private:
   DType dtype() const { return given_.dtype.value_or(declared_.dtype); }
   Shape current_shape() const { return resolve_extents(given_.shape.value_or(declared_.shape), binder_.dims); }
+  // Whether the shape is one named dimension, but for axes of size 1.
+  bool is_column() const {
+    std::vector<Extent> extents = given_.shape.value_or(declared_.shape);
+    std::erase(extents, Extent(int64_t{1}));
+    return extents.size() == 1 && std::holds_alternative<std::string>(extents[0]);
+  }
 
   Tensor load(const source::None& /*none*/) const {
     fail("it has no value: give it a source such as \"data\" or \"file\", or use --input {}=FILE{}",
@@ -46,7 +52,7 @@ class Realizer {
   }
   static Tensor load(const source::Data& data) { return data.values; }
   Tensor load(const source::File& file) const {
-    if (!file.offset) return read_tensor(file.path, declared_.name, file.key);
+    if (!file.offset) return read_tensor(file.path, declared_.name, file.key, is_column());
     return read_bare_array(file.path, *file.offset, {dtype(), current_shape()});
   }
   Tensor load(const source::Random& random) const {

@@ -21,12 +21,24 @@ namespace fs = std::filesystem;
 constexpr size_t kMembersListed = 8;
 constexpr size_t kManyMembers = 32;
 
+bool starts_wide_control(std::string_view text) {
+  return text.size() > 1 && text[0] == '\xc2' && static_cast<unsigned char>(text[1]) < 0xa0;
+}
+
+// Other names stay as they are in a .npz, since they are NumPy's keys. Tools that unzip drop a leading slash.
+bool is_unsafe_in_zip(std::string name) {
+  std::ranges::replace(name, '\\', '/');
+  return ('/' + name).find("/../") != std::string::npos || name.find('\0') != std::string::npos;
+}
+
 // Percent signs stand for what a file name cannot hold, or should not: a separator, a control or a leading dot.
 std::string escape_name(std::string_view name) {
   std::string escaped;
-  for (const unsigned char byte : name) {
-    const bool unsafe =
-        byte < 0x20 || byte == 0x7f || byte == '/' || byte == '\\' || byte == '%' || (byte == '.' && escaped.empty());
+  for (size_t i = 0; i < name.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(name[i]);
+    const bool unsafe = starts_wide_control(name.substr(i)) || (i > 0 && starts_wide_control(name.substr(i - 1))) ||
+                        byte < 0x20 || byte == 0x7f || byte == '/' || byte == '\\' || byte == '%' ||
+                        (byte == '.' && escaped.empty());
     escaped += unsafe ? fmt::format("%{:02X}", byte) : std::string(1, static_cast<char>(byte));
   }
   return escaped;
@@ -43,6 +55,12 @@ std::string unescape_name(std::string_view escaped) {
     if (is_code) i += 2;
   }
   return name;
+}
+
+void unescape_zip_names(Contents& contents) {
+  for (Member& member : contents.members) {
+    if (std::string name = unescape_name(member.name); is_unsafe_in_zip(name)) member.name = std::move(name);
+  }
 }
 
 Contents open_folder(const fs::path& folder) {
@@ -69,6 +87,7 @@ class TensorFile {
     } else {
       const FileBytes bytes = map_file(path);
       contents_ = within(shown_, [&] { return open_contents(bytes, path.filename()); });
+      if (bytes.text().starts_with("PK")) unescape_zip_names(contents_);
     }
     for (const Member& member : contents_.members) by_name_.emplace(member.name, &member);
   }
@@ -77,7 +96,8 @@ class TensorFile {
 
   const Contents& contents() const { return contents_; }
 
-  Tensor read(const std::string& name, const std::optional<std::string>& key) const {
+  Tensor read(const std::string& name, const std::optional<std::string>& key, bool wants_column = false) const {
+    if (wants_column && contents_.decode_as_column) return decode({"", contents_.decode_as_column});
     if (const auto found = by_name_.find(key.value_or(name)); found != by_name_.end()) return decode(*found->second);
     if (!contents_.has_names || (!key && contents_.members.size() == 1)) return decode(contents_.members[0]);
     std::vector<std::string_view> names;
@@ -132,14 +152,18 @@ void write_npz(const fs::path& path, const NamedTensors& tensors) {
   std::vector<NpyFile> files;
   for (const auto& named : tensors) files.push_back(encode_npy(named.second));
   std::vector<ZipMember> members;
-  for (size_t i = 0; i < files.size(); ++i) members.push_back({tensors[i].first + ".npy", files[i].parts()});
+  for (size_t i = 0; i < files.size(); ++i) {
+    const std::string& name = tensors[i].first;
+    members.push_back({(is_unsafe_in_zip(name) ? escape_name(name) : name) + ".npy", files[i].parts()});
+  }
   write_zip(path, members);
 }
 
 }  // namespace
 
-Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
-  return open_remembering(path)->read(name, key);
+Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key,
+                   bool wants_column) {
+  return open_remembering(path)->read(name, key, wants_column);
 }
 
 TensorType read_tensor_type(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {

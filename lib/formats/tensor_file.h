@@ -14,7 +14,7 @@ namespace gradc {
 // One tensor, in the file's own dtype and shape, and over a memory map where the format allows. From a file with
 // members it takes `key`; with no key, the member `name`, or the only member if there is just one.
 Tensor read_tensor(const std::filesystem::path& path, const std::string& name,
-                   const std::optional<std::string>& key = std::nullopt);
+                   const std::optional<std::string>& key = std::nullopt, bool wants_column = false);  // See decode_csv.
 
 struct TensorType {
   DType dtype;

@@ -79,6 +79,16 @@ class Run(CommandTest):
                     self.assertEqual([result["outputs"]["y"]["data"] for result in results], [[1], [2]])
                     self.assertIn("line 6: column 2", failure["error"])
 
+    def test_a_column_that_may_have_decimal_commas_is_not_read_as_two(self):
+        def run(shape, status):
+            graph = self.write("g.json", {"inputs": {"x": {"shape": shape}}, "outputs": ["x"]})
+            return self.gradc("run", graph, "--device", "cpu", "--input", "x=x.csv", status=status)
+
+        self.write("x.csv", "1,5\n2,25\n3,75\n")
+        self.assertIn("decimal commas", run(["n"], 2).stderr)
+        self.assertIn("f32[3, 2]", run(["n", 2], 0).stdout)
+        self.assertIn("f32[6]", run([6], 0).stdout)
+
     def test_steps_in_a_list_are_refused_with_the_right_form(self):
         done = self.gradc("run", REGRESSION, "--device", "cpu", "--steps", "-", input="[\n{}\n]", status=2)
         self.assertIn("line 1: a step is a JSON object on one line", done.stderr)

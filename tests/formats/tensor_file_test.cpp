@@ -87,6 +87,16 @@ TEST_CASE("every dtype and shape survives every format that is written") {
   }
 }
 
+TEST_CASE("a member of a .npz cannot climb out of the folder that it is unzipped in") {
+  const ScratchFolder folder;
+  const Tensor one = Tensor::of_reals(DType::F32, {1}, {1});
+  write_tensors(folder / "out.npz", {{"a/../../up", one}, {"/layer/100%", one}});
+  const FileBytes bytes = map_file(folder / "out.npz");
+  CHECK(bytes.text().find("a%2F..%2F..%2Fup.npy") != std::string_view::npos);
+  CHECK(bytes.text().find("/layer/100%.npy") != std::string_view::npos);
+  CHECK(read_tensors(folder / "out.npz")[0].first == "a/../../up");
+}
+
 TEST_CASE("a member is chosen by key, by name, or by being alone") {
   const ScratchFolder folder;
   const Tensor one = Tensor::of_reals(DType::F32, {1}, {1});
