@@ -28,6 +28,13 @@ Fault fault_in(const Model& model, const Plant& plant, DiffOptions options = kAg
   CHECK(!result.passed);
   REQUIRE(result.fault.has_value());
   CHECK(result.fault->device == plant.device);
+  if (const auto& element = result.fault->element; element && std::isfinite(element->ulps())) {
+    const std::string text = format_fault(*result.fault, "ref");
+    INFO(text);
+    for (const std::string& part : {format_shape(element->position), format_scalar(element->dtype, element->got)})
+      CHECK(text.find(part) != std::string::npos);
+    CHECK(text.find("ULPs") != std::string::npos);
+  }
   return *result.fault;
 }
 
