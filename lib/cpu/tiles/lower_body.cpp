@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/memory.h"
 #include "cpu/tiles/loops.h"
 #include "cpu/tiles/schedule.h"
 #include "cpu/tiles/small_integers.h"
@@ -50,6 +51,8 @@ class Lowering {
       for (const Step& step : closing_steps_) add_step(step);
       closing_steps_.clear();
     }
+    // A routine reads a whole vector from the last constant, as from any operand.
+    if (!code_.constants.empty()) code_.constants.resize(code_.constants.size() + Memory::kMargin / sizeof(int64_t));
     return std::move(code_);
   }
 
