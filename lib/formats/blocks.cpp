@@ -170,12 +170,7 @@ struct Scope {
     tensor.name = name(tensor.name);
     if (tensor.role == Role::State) tensor.next = name(tensor.next);
     if (tensor.spec.shape) {
-      for (Extent& size : *tensor.spec.shape) {
-        size = extent(size);
-        // A block's dimension may be negative for an attribute's sake.
-        if (const auto* number = std::get_if<int64_t>(&size); number != nullptr && *number < 0)
-          fail("the shape of {} takes the negative size {} from its block's dims", in_quotes(tensor.name), *number);
-      }
+      for (Extent& size : *tensor.spec.shape) size = extent(size);
     }
     if (const auto* file = std::get_if<source::File>(&tensor.spec.source)) {
       budget.add_bytes(sizeof(Argument) * file->path.native().size() + file->key.value_or("").size());

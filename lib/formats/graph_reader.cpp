@@ -59,6 +59,10 @@ TensorDecl declare(BodyTensor tensor) {
     }
     spec.shape.emplace(shape.begin(), shape.end());
   }
+  // A block's dims may have put any number in the shape since it was parsed.
+  Shape sizes;
+  for (const Extent& extent : *spec.shape) sizes.push_back(is_named(extent) ? 1 : std::get<int64_t>(extent));
+  element_count(sizes);
   if (data != nullptr && std::none_of(spec.shape->begin(), spec.shape->end(), is_named)) {
     DimBinder unused;
     fit_shape(data->values.shape(), fit_of_list(data->values.shape()), *spec.shape, unused, tensor.name);

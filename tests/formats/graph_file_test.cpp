@@ -148,7 +148,7 @@ TEST_CASE("a bad use of a block is refused") {
   check_use(R"({"block": "pass", "args": [1], "dims": {"sise": 1}})", "did you mean 'size'");
   check_refused(R"({"blocks": {"b": {"dims": {"size": -3}, "params": {"w": {"shape": ["size"], "data": 0}},
     "nodes": {"y": {"op": "neg", "args": ["w"]}}, "outputs": "y"}}, "nodes": {"n": {"block": "b"}}})",
-                "the shape of 'n.w' takes the negative size -3");
+                "'n.w': shape [-3] has a negative size");
   check_refused(
       R"({"blocks": {"b": {"args": ["image"], "nodes": {"y": {"op": "f", "args": ["imag"]}}, "outputs": "y"}}})",
       "block 'b': line 1: node 'y': unknown name 'imag' (did you mean 'image'?)");
