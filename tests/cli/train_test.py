@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 from xml.etree import ElementTree
+from pathlib import Path
 
 from harness import GRADC, ROOT
 from training_harness import CLASSIFIER, DEVICES, MEAN, TrainingTest, npy_header
@@ -130,6 +131,8 @@ class Learning(TrainingTest):
         self.assertLess(lines[-1]["metrics"]["bits_per_byte"], 1)
 
     def test_memory_does_not_grow_with_a_streamed_file(self):
+        if any(symbol in Path(GRADC).read_bytes() for symbol in (b"__asan_init", b"__tsan_init")):
+            self.skipTest("a sanitizer's own memory grows")
         width = 4096
         self.write("wide.json", MEAN | {"inputs": {"x": {"shape": ["batch", width]}}})
         peaks = []
