@@ -10,6 +10,11 @@
 #include "support/error.h"
 #include "vulkan/codegen/shader_library.h"
 
+#ifdef __SANITIZE_THREAD__
+// glslang is not instrumented, so the guards of its preprocessor's static strings go unseen.
+extern "C" const char* __tsan_default_suppressions() { return "race:DoPreprocessing\n"; }
+#endif
+
 namespace gradc::vulkan {
 namespace {
 
