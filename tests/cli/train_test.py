@@ -4,8 +4,8 @@ import math
 import os
 import pty
 import subprocess
-from xml.etree import ElementTree
 from pathlib import Path
+from xml.etree import ElementTree
 
 from harness import GRADC, ROOT
 from training_harness import CLASSIFIER, DEVICES, MEAN, TrainingTest, npy_header

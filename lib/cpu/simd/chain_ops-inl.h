@@ -167,7 +167,8 @@ template <Function kFunction>
 struct ReduceEndOfRow {
   static HWY_INLINE int run(At at, const Floats* v) {
     constexpr float kIdentity = kFunction == Function::Add ? 0 : kFunction == Function::Max ? -kInfinity : kInfinity;
-    const Floats count = splat(static_cast<float>(at.left / 4));
+    const auto floats_left = at.left / 4;
+    const Floats count = splat(static_cast<float>(floats_left));
     Floats masked[kChunkVectors];
     GRADC_FOR_EACH_VECTOR(masked[i] = hn::IfThenElse(lane_numbers(i) < count, v[i], splat(kIdentity)));
     return ReduceRow<kFunction>::run(at, masked);
