@@ -11,6 +11,12 @@
 #include "vulkan/codegen/shader_library.h"
 #include "vulkan/spirv.h"
 
+#ifdef __SANITIZE_ADDRESS__
+// lavapipe's compiler leaks 48 bytes for some shaders. The validation layer reports any object that gradc leaks.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libvulkan_lvp\n"; }
+extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
+#endif
+
 namespace gradc::vulkan {
 namespace {
 
