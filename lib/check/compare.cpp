@@ -100,6 +100,12 @@ Shape unravel_index(int64_t index, const Shape& shape) {
   return position;
 }
 
+int64_t ravel_index(const Shape& position, const Shape& shape) {
+  int64_t index = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) index = index * shape[axis] + position[axis];
+  return index;
+}
+
 Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance) {
   const DType dtype = coarser_dtype(got.dtype(), want.dtype());
   if (!is_float(dtype)) tolerance = {};

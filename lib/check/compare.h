@@ -73,5 +73,6 @@ inline Json number_json(DType dtype, Scalar value) { return is_float(dtype) ? Js
 
 double error_in_ulps(double got, double want, DType dtype);
 Shape unravel_index(int64_t index, const Shape& shape);
+int64_t ravel_index(const Shape& position, const Shape& shape);
 
 }  // namespace gradc

@@ -1,9 +1,11 @@
 #include "check/diagnose.h"
 
 #include <cmath>
+#include <numeric>
 #include <string_view>
 
 #include "check/compare.h"
+#include "check/non_finite.h"
 #include "graph/evaluate.h"
 #include "support/text.h"
 
@@ -89,6 +91,33 @@ bool agree(const Array& got, const Array& want) {
   return compare_tensors(got.rounded(), wanted, scaled_tolerance(want.dtype(), wanted)).passed();
 }
 
+// An element of a node in f64, but with zero for whatever underflows its dtype in the nodes before `flushed_end`.
+double element_flushing(const Graph& graph, const NodeValues& slots, NodeId node, int64_t index, NodeId flushed_end) {
+  const auto compute = [&](NodeId id, const std::vector<Array>& args) {
+    Array value = reference::evaluate_node(graph[id], args);
+    if (id >= flushed_end || args.empty() || !is_float(value.dtype())) return value;
+    const double tiny = precision_of(value.dtype()).tiny;
+    Array flushed(value.dtype(), value.shape());
+    for (int64_t i = 0; i < value.size(); ++i)
+      flushed[i].real = value[i].real * (std::abs(value[i].real) < tiny ? 0 : 1);
+    flushed.further_results = value.further_results;
+    return flushed;
+  };
+  return evaluate_in_order<Array>(graph, {node}, given_by(slots), compute)[0][index].real;
+}
+
+// The node whose underflow is enough to spoil an element that is finite in f64.
+std::optional<NodeId> underflow_behind(const Graph& graph, const NodeValues& slots, NodeId node, int64_t index) {
+  const auto is_spoilt = [&](NodeId end) { return !std::isfinite(element_flushing(graph, slots, node, index, end)); };
+  if (!is_spoilt(node)) return std::nullopt;
+  NodeId sound = 0;
+  for (NodeId spoilt = node; sound + 1 < spoilt;) {
+    const NodeId middle = std::midpoint(sound, spoilt);
+    (is_spoilt(middle) ? spoilt : sound) = middle;
+  }
+  return sound;
+}
+
 }  // namespace
 
 Fault pin_down(Findings& findings, const Trial& trial, size_t call, const std::shared_ptr<Device>& other) {
@@ -141,6 +170,33 @@ std::optional<Fault> find_overflow(const Findings& findings, const Trial& trial,
     return fault;
   }
   return std::nullopt;
+}
+
+Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> result,
+                       const std::shared_ptr<Device>& other) {
+  FiniteWatch watch(Search::StoredValues, result);
+  Graph graph;
+  NodeValues slots;
+  Runner(trial).run(call, [&](Executable& executable, size_t next_kernel) {
+    if (next_kernel == 0) {
+      graph = executable.plan().program.graph;
+      slots = read_slots(executable);
+    }
+    watch(executable, next_kernel);
+  });
+  if (!watch.fault) return {.kind = Fault::Kind::NonFinite, .detail = "a value is not finite"};
+
+  Fault fault = *watch.fault;
+  WrongElement& element = fault.element.emplace(watch.element);
+  const int64_t index = ravel_index(element.position, graph[watch.culprit].shape);
+  element.reference = Scalar::of_real(element_flushing(graph, slots, watch.culprit, index, 0));
+  if (!is_reference(*other)) element.other = element_on(other, graph, watch.culprit, slots, element.position);
+  if (!std::isfinite(element.reference.real)) return fault;
+  if (const auto id = underflow_behind(graph, slots, watch.culprit, index)) {
+    fault.detail +=
+        fmt::format(", after {} underflows {}", graph.describe(graph[*id].origin), name_of(graph[*id].dtype));
+  }
+  return fault;
 }
 
 }  // namespace gradc

@@ -18,4 +18,9 @@ Fault find_unsteady(const Trial& trial, size_t call, int tries);
 // The first of the audit's overflows that changes a result.
 std::optional<Fault> find_overflow(const Findings& findings, const Trial& trial, const std::shared_ptr<Device>& other);
 
+// The first node to produce a NaN or an infinity that reaches `result`, or any result, and the underflow behind it if
+// there is one.
+Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> result,
+                       const std::shared_ptr<Device>& other);
+
 }  // namespace gradc

@@ -86,8 +86,8 @@ class Differ {
     const Outcome& got = sides_[second_is_reference ? 0 : 1].outcomes.back();
     if (got.error || want.error) return compare_errors(call);
     if (got.committed != want.committed) {
-      return trace_non_finite(sides_[sides_[0].outcomes.back().committed ? 1 : 0], std::nullopt,
-                              "the update is skipped");
+      return accuse_of_non_finite(sides_[sides_[0].outcomes.back().committed ? 1 : 0], std::nullopt,
+                                  "the update is skipped");
     }
     for (size_t i = 0; i < want.results.size(); ++i) {
       const auto& [name, tensor] = want.results[i];
@@ -169,14 +169,12 @@ class Differ {
     if (non_finite == call.results.end()) return;
     const size_t index = non_finite - call.results.begin();
     const auto tensor_on = [&](size_t side) { return sides_[side].outcomes.back().results[index].second; };
-    trace_non_finite(sides_[is_finite_where(tensor_on(0), tensor_on(1)) ? 1 : 0], index,
-                     in_quotes(non_finite->first) + " differs");
+    accuse_of_non_finite(sides_[is_finite_where(tensor_on(0), tensor_on(1)) ? 1 : 0], index,
+                         in_quotes(non_finite->first) + " differs");
   }
 
-  void trace_non_finite(const Side& side, std::optional<size_t> index, const std::string& effect) {
-    FiniteWatch watch(Search::StoredValues, index);
-    Runner(side.trial).run(call_, std::ref(watch));
-    Fault fault = watch.fault.value_or(Fault{.kind = Fault::Kind::NonFinite, .detail = "a value is not finite"});
+  void accuse_of_non_finite(const Side& side, std::optional<size_t> index, const std::string& effect) {
+    Fault fault = trace_non_finite(side.trial, call_, index, other_than(side).device);
     fault.detail += ", and so " + effect;
     accuse(side, fault, call_);
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -116,10 +115,8 @@ void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const 
 
 std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
                                  const NodeValues& inputs, const Shape& position) {
-  const std::vector<int64_t> strides = contiguous_strides(graph[node].shape);
   try {
-    return run_nodes(device, graph, {node}, inputs, {})
-        .at(std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}));
+    return run_nodes(device, graph, {node}, inputs, {}).at(ravel_index(position, graph[node].shape));
   } catch (const Error&) {
     return std::nullopt;  // The kernel was made for another device, whose attention this one may lack.
   }

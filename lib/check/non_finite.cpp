@@ -135,7 +135,10 @@ void FiniteWatch::note(NodeId id, const Array& value, const std::vector<Array>& 
     taint = {id,
              is_deliberate(node) && !is_bad_input,
              kernel,
-             {node.dtype, unravel_index(index, node.shape), Scalar::of_real(value[index].real)}};
+             {.dtype = node.dtype,
+              .position = unravel_index(index, node.shape),
+              .got = Scalar::of_real(value[index].real),
+              .count = node.size()}};
   }
   if (is_result_[id] || (is_visible_[id] && !taint.is_deliberate)) report(taint);
 }
@@ -164,6 +167,8 @@ void FiniteWatch::report(const Taint& taint) {
   const double value = taint.element.got.real;
   const std::string what = std::isnan(value) ? "NaN" : (value > 0 ? "infinity" : "-infinity");
   const Shape& position = taint.element.position;
+  culprit = taint.source;
+  element = taint.element;
   fault = fault_at(Fault::Kind::NonFinite, *plan_, taint.source, taint.kernel,
                    fmt::format("{} {}{}", node.args.empty() ? "holds" : "is the first to produce", what,
                                position.empty() ? "" : ", at " + format_shape(position)));

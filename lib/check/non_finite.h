@@ -37,6 +37,8 @@ class FiniteWatch {
   void operator()(Executable& executable, size_t next_kernel);
 
   std::optional<Fault> fault;
+  NodeId culprit = kNoNode;  // The fault's node in the plan's program,
+  WrongElement element;      // and its first such element, with nothing to compare it to.
 
  private:
   // Where a value's NaNs and infinities come from.

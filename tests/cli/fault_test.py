@@ -1,6 +1,7 @@
 """diff, shrink, gradcheck and --check-finite, on faults that need no planting."""
 
 import json
+import math
 import shlex
 import unittest
 
@@ -72,6 +73,16 @@ class DiffTest(CommandTest):
         graph = self.write("g.json", chain(3, {0: ("mul", 1e-30), 1: ("square",), 2: ("log",)}))
         fault = self.json("diff", graph, "--devices", "ref,cpu", status=1)["fault"]
         self.assertEqual((fault["kind"], fault["node"], fault["device"]), ("not_finite", "n2", "cpu"))
+        self.assertIn("after 'n1' (square) underflows f32", fault["message"])
+        self.assertEqual(float(fault["element"]["got"]), -math.inf)
+        self.assertAlmostEqual(fault["element"]["reference"], 2 * math.log(1.5e-30), delta=1)
+
+    def test_a_cancellation_is_not_called_an_underflow(self):
+        graph = self.write("g.json", chain(4, {0: ("mul", 1e-9), 1: ("exp",), 2: ("log",), 3: ("log",)}))
+        fault = self.json("diff", graph, "--devices", "ref,cpu", status=1)["fault"]
+        self.assertEqual((fault["kind"], fault["node"]), ("not_finite", "n3"))
+        self.assertNotIn("underflows", fault["message"])
+        self.assertAlmostEqual(fault["element"]["reference"], math.log(1.5e-9), delta=0.5)
 
     def test_every_kernel_holds_in_poisoned_memory(self):
         for name in ["networks/attention", "networks/convolution", "norm/trains", "traps/masked_softmax"]:
