@@ -6,6 +6,7 @@ import pty
 import resource
 import struct
 import subprocess
+import unittest
 from pathlib import Path
 
 from harness import GRADC, ROOT, CommandTest
@@ -198,6 +199,13 @@ class Inspect(CommandTest):
         text = self.gradc("plan", REGRESSION, "--device", "cpu", "--grad").stdout
         self.assertRegex(text, r"\bloss +f32\[.*arena +\d+ +4 +\d+ to output")
 
+    def test_plan_does_not_name_a_node_for_the_positions_that_it_shares(self):
+        nodes = {"a": {"op": "argmax", "args": ["x"]}, "b": {"op": "argmin", "args": ["z"]}}
+        inputs = {"x": {"shape": [8, 5], "data": 0}, "z": {"shape": [9, 5], "data": 0}}
+        graph = self.write("g.json", {"inputs": inputs, "nodes": nodes, "outputs": ["a", "b"]})
+        kernels = self.json("plan", graph, "--device", "cpu")["kernels"]
+        self.assertEqual([kernel["nodes"] for kernel in kernels], ["a", "b"])
+
     def test_bench_replays_with_no_transfer(self):
         result = self.json("bench", REGRESSION, "--device", "vulkan", "--grad", "--seconds", 0)
         self.assertGreater(result["median_us"], 0)
@@ -219,3 +227,34 @@ class Inspect(CommandTest):
 
     def test_fashion_mnist_agrees_between_the_cpu_and_vulkan(self):
         self.assertIn("grad.hidden.w", self.gradc("diff", ROOT / "graphs/fashion_classifier.json", "--grad").stdout)
+
+
+def free_bytes():
+    return 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+
+
+class Large(CommandTest):
+    @unittest.skipIf(free_bytes() < 12 << 30, "needs 12 GiB of free memory")
+    def test_the_cpu_is_right_past_4_gib(self):
+        if b"__tsan_init" in Path(GRADC).read_bytes():
+            self.skipTest("the thread sanitizer's shadow memory would not fit")
+        rows, columns = 66_001, 65_537
+        places = [0, 2**31 - 1, 2**31, 2**32 - 1, 2**32, rows * columns - 1]
+        graph = {
+            "inputs": {
+                "row": {"dtype": "u8", "data": [[i % 101] for i in range(rows)]},
+                "column": {"dtype": "u8", "data": [i % 127 for i in range(columns)]},
+                "places": {"dtype": "i64", "data": places},
+            },
+            "nodes": {
+                "table": {"op": "add", "args": ["row", "column"]},
+                "flat": {"op": "reshape", "args": ["table"], "shape": [-1]},
+                "picked": {"op": "take", "args": ["flat", "places"]},
+                "peaks": {"op": "max", "args": ["table"], "axes": [1]},
+            },
+            "outputs": ["picked", "peaks"],
+        }
+        result = self.json("run", self.write("g.json", graph), "--device", "cpu", "--no-fuse")
+        self.assertGreater(result["stats"]["arena_bytes"], 2**32)
+        self.assertEqual(result["outputs"]["picked"]["data"], [i // columns % 101 + i % columns % 127 for i in places])
+        self.assertEqual(result["outputs"]["peaks"]["data"], [i % 101 + 126 for i in range(rows)])
