@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -9,6 +10,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 GRADC = os.environ.get("GRADC", str(ROOT / "build/gradc"))
+ENVIRONMENT = os.environ | {"PATH": f"{Path(GRADC).parent}:{os.environ['PATH']}"}
+
+
+def shell_blocks(page):
+    return re.findall(r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs" / page).read_text())
 
 
 class CommandTest(unittest.TestCase):
@@ -28,6 +34,11 @@ class CommandTest(unittest.TestCase):
         )
         self.assertEqual(done.returncode, status, done.stderr)
         return done
+
+    def shell(self, script):
+        done = subprocess.run(["bash", "-ec", script], cwd=self.folder, env=ENVIRONMENT, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
 
     def json(self, *args, **options):
         return json.loads(self.gradc(*args, "--json", **options).stdout)

@@ -4,19 +4,15 @@ Each `$ ` line of a console block is run, and must exit 0 unless it ends with `#
 ending in `NAME.ext`: is first saved under that name.
 """
 
-import os
 import re
 import shutil
 import subprocess
 import unittest
-from pathlib import Path
 
-from harness import GRADC, ROOT, CommandTest
+from harness import ENVIRONMENT, ROOT, CommandTest, shell_blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w.-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-ENVIRONMENT = os.environ | {"PATH": f"{Path(GRADC).parent}:{os.environ['PATH']}"}
 
 
 def has_r():
@@ -44,6 +40,12 @@ class Manual(CommandTest):
                         )
                         self.assertEqual(done.returncode, int(status[1]) if status else 0, done.stdout + done.stderr)
         self.assertGreater(commands, 5)
+
+    def test_the_training_page_learns_fashion_mnist(self):
+        (self.folder / "graphs").symlink_to(ROOT / "graphs")
+        printed = self.shell(shell_blocks("training.md")[0])
+        self.assertGreater(float(re.findall(r"val.accuracy (\S+)", printed)[-1]), 0.86)
+        self.assertTrue(list((self.folder / "results").glob("*.npy")))
 
     @unittest.skipUnless(has_r(), "needs R with jsonlite and processx")
     def test_the_r_example_prints_what_the_python_one_does(self):
