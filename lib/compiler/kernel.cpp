@@ -34,6 +34,7 @@ void visit_buffers(Work& work, const Visit& visit) {
   } else if constexpr (std::is_same_v<Type, AttentionKernel>) {
     for (auto* operand : {&work.q, &work.k, &work.v}) visit(operand->buffer, false);
     if (work.mask) visit(work.mask->buffer, false);
+    if (work.keep) visit(work.keep->buffer, false);
     visit(work.output.buffer, true);
     if (work.log_sum_exp) visit(*work.log_sum_exp, true);
   } else if constexpr (std::is_same_v<Type, AttentionBackKernel>) {
@@ -134,6 +135,7 @@ struct KernelText {
                             {"k", &attention.k},
                             {"v", &attention.v},
                             {"mask", attention.mask ? &*attention.mask : nullptr},
+                            {"keep", attention.keep ? &*attention.keep : nullptr},
                             {"output", &attention.output}});
   }
   std::string operator()(const AttentionBackKernel& back) const {

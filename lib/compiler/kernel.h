@@ -130,11 +130,11 @@ struct ScatterKernel {
   BufferId output = -1;
 };
 
-// softmax(scale * q k^T + mask) v, without storing the scores. Under `causal`, query i sees keys 0 to i. A row with
-// every key masked gives zeros, and a log-sum-exp of +infinity.
+// prim::Attention, without storing the scores. Under `causal`, query i sees keys 0 to i. A row of zero weights has a
+// log-sum-exp of +infinity.
 //
 // q, k, v and output range over [batch, position, head, depth] with a last stride of 1 (0 if depth is 1) and no
-// guards, and share a dtype: F32, F16 or BF16. `mask` is F32 and ranges over [batch, head, query, key].
+// guards, and share a dtype: F32, F16 or BF16. `mask` and `keep` are F32 and range over [batch, head, query, key].
 struct AttentionKernel {
   int64_t batch = 1;
   int64_t heads = 1;
@@ -144,12 +144,14 @@ struct AttentionKernel {
   int64_t value_depth = 1;
   double scale = 1;
   bool causal = false;
+  AttentionSoftmax softmax = AttentionSoftmax::Safe;
   Access q;
   Access k;
   Access v;
   std::optional<Access> mask;
+  std::optional<Access> keep;  // Only with a mask.
   Access output;
-  std::optional<BufferId> log_sum_exp;  // Contiguous F32 [batch, head, query], where the backward pass needs it.
+  std::optional<BufferId> log_sum_exp;  // Contiguous F32 [batch, head, query, 2], where the backward pass needs it.
 };
 
 // Reads everything in `forward`, its output and log-sum-exp too. The gradients are laid out as AttentionKernel says.

@@ -60,6 +60,10 @@ class WholeLowering {
     return access;
   }
 
+  std::optional<Access> if_given(size_t argument) {
+    return argument < node_.args.size() ? std::optional(strided(argument)) : std::nullopt;
+  }
+
   AttentionKernel attention(const prim::Attention& how, size_t mask, Access output, std::optional<BufferId> totals) {
     const Shape& q = graph_[node_.args[0]].shape;
     const Shape& v = graph_[node_.args[2]].shape;
@@ -71,10 +75,12 @@ class WholeLowering {
             .value_depth = v[3],
             .scale = how.scale,
             .causal = how.causal,
+            .softmax = how.softmax,
             .q = strided(0, true),
             .k = strided(1, true),
             .v = strided(2, true),
-            .mask = mask < node_.args.size() ? std::optional(strided(mask)) : std::nullopt,
+            .mask = if_given(mask),
+            .keep = if_given(mask + 1),
             .output = std::move(output),
             .log_sum_exp = totals};
   }

@@ -164,8 +164,9 @@ class Verifier {
 
   void check_bounds(const AttentionKernel& attention) const {
     check_bounds(attention, attention.q, attention.k, attention.v, attention.output);
-    if (attention.mask)
-      check_bounds(*attention.mask, {attention.batch, attention.heads, attention.queries, attention.keys});
+    const Shape scores = {attention.batch, attention.heads, attention.queries, attention.keys};
+    if (attention.mask) check_bounds(*attention.mask, scores);
+    if (attention.keep) check_bounds(*attention.keep, scores);
   }
 
   void check_bounds(const AttentionBackKernel& back) const {

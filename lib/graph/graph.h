@@ -23,6 +23,13 @@ constexpr NodeId kNoNode = -1;
 class Value;
 struct GradientRequest;
 
+// What attention makes of a row of scores that has no softmax.
+enum class AttentionSoftmax : uint8_t {
+  Safe,     // A row of -infinity has zero weights. One that holds a NaN or +infinity has NaN weights.
+  Plain,    // Both have NaN weights.
+  Guarded,  // Both have zero weights, and pass no gradient to their scores.
+};
+
 namespace prim {
 
 // The tensor in one of the program's slots.
@@ -112,15 +119,18 @@ struct Contract {
 };
 
 // (q[batch, queries, heads, depth], k[batch, keys, heads, depth], v[batch, keys, heads, value_depth],
-//  additive f32 mask[batch, heads, queries, keys]?) -> [batch, queries, heads, value_depth].
-// Result 1 is the f32 log-sum-exp of each row of scores, [batch, heads, queries].
+//  mask?, keep?) -> [batch, queries, heads, value_depth]. Mask and keep are f32 [batch, heads, queries, keys], and a
+// score is (keep != 0 ? scale * q . k : 0) + mask, rounded to f32.
+// Result 1, f32 [batch, heads, queries, 2], is each row's log-sum-exp and what rounding it to f32 left out. One number
+// would not do: beside a mask of -1e9, the logarithm of the row's total is lost.
 struct Attention {
   double scale;
   bool causal;
+  AttentionSoftmax softmax;
   bool operator==(const Attention&) const = default;
 };
 
-// (q, k, v, output, output gradient, log-sum-exp, mask?) -> dq. Results 1 and 2 are dk and dv.
+// (q, k, v, output, output gradient, log-sum-exp, mask?, keep?) -> dq. Results 1 and 2 are dk and dv.
 struct AttentionBack {
   Attention forward;
   bool operator==(const AttentionBack&) const = default;

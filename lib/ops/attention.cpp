@@ -14,24 +14,30 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Softmax over the last axis, except that a row with every key masked gives zeros.
-Value masked_softmax(Value scores) {
+// Over the last axis.
+Value attention_weights(Value scores, AttentionSoftmax kind) {
   const size_t keys = scores.rank() - 1;
+  if (kind == AttentionSoftmax::Plain) return softmax(scores, keys);
+  if (kind == AttentionSoftmax::Guarded) {
+    const Value plain = softmax(scores, keys);
+    return as_softmax_of(scores, keys, where(is_nan(plain), 0, plain));
+  }
   const Value peak = reduce(Function::Max, scores, {keys});
   const Value is_empty = equal(peak, -kInfinity);
   const Value weights = exp(scores - where(is_empty, 0, peak));
   return as_softmax_of(scores, keys, weights * where(is_empty, 0, 1 / sum(weights, {keys})));
 }
 
-// The inputs are q, k, v and perhaps an additive mask.
+// The inputs are q, k and v, then perhaps an additive mask, and then perhaps a bool keep.
 Value decomposed(const std::vector<Value>& inputs, const prim::Attention& how) {
   Value scores = matmul(inputs[0], swap_last_axes(inputs[1])) * how.scale;
+  if (inputs.size() > 4) scores = where(inputs[4], scores, 0);
   if (inputs.size() > 3) scores = scores + inputs[3];
   if (how.causal) {
     const size_t keys = scores.rank() - 1;
     scores = where(positions_along(scores, keys) <= positions_along(scores, keys - 1), scores, -kInfinity);
   }
-  return matmul(convert(masked_softmax(scores), inputs[2].dtype()), inputs[2]);
+  return matmul(convert(attention_weights(scores, how.softmax), inputs[2].dtype()), inputs[2]);
 }
 
 // Whether x is a transposed [..., positions, heads, depth], as it is when heads were split from a projection.
@@ -85,7 +91,32 @@ Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const 
   });
 }
 
-Shape leading_axes(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
+Shape leading_axes(Value x) {
+  return {x.shape().begin(), x.shape().end() - std::min<int64_t>(2, std::ssize(x.shape()))};
+}
+
+// `leading`, widened by those of a tensor that has a value for each score.
+Shape widened_by(Shape leading, Value x, std::string_view role, int64_t queries, int64_t keys) {
+  if (!x) return leading;
+  within(role, [&] {
+    leading = broadcast_shapes(leading, leading_axes(x));
+    Shape scores = leading;
+    scores.insert(scores.end(), {queries, keys});
+    broadcast(x, scores);
+  });
+  return leading;
+}
+
+Value additive(Value mask, Value q) {
+  if (!mask) return number_like(q, 0);
+  if (is_integer(mask.dtype())) fail("the mask is {}: cast it to bool, or to a float to add it", name_of(mask.dtype()));
+  return is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype())) : where(mask, number_like(q, 0), -kInfinity);
+}
+
+AttentionSoftmax softmax_named(std::string_view name) {
+  if (name == "safe") return AttentionSoftmax::Safe;
+  return name == "plain" ? AttentionSoftmax::Plain : AttentionSoftmax::Guarded;
+}
 
 }  // namespace
 
@@ -97,22 +128,23 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
     fail("q {}, k {} and v {} must be [..., queries, depth], [..., keys, depth] and [..., keys, any]",
          format_shape(q.shape()), format_shape(k.shape()), format_shape(v.shape()));
   }
-  const Shape leading = broadcast_shapes(broadcast_shapes(leading_axes(q), leading_axes(k)), leading_axes(v));
+  const Value keep = options.keep;
+  if (keep && keep.dtype() != DType::Bool) fail("keep is {}: cast it to bool", name_of(keep.dtype()));
+  Shape leading = broadcast_shapes(broadcast_shapes(leading_axes(q), leading_axes(k)), leading_axes(v));
+  leading = widened_by(leading, mask, "mask", q.dim(-2), k.dim(-2));
+  leading = widened_by(leading, keep, "keep", q.dim(-2), k.dim(-2));
   const int64_t heads = has_inner_heads(q) ? leading.back() : 1;
   const Layout layout{leading, element_count(leading) / std::max<int64_t>(heads, 1), heads};
 
   std::vector<Value> inputs = {q, k, v};
-  if (mask) {
-    if (is_integer(mask.dtype()))
-      fail("the mask is {}: cast it to bool, or to a float to add it", name_of(mask.dtype()));
-    within("mask", [&] { broadcast(mask, layout.with_leading(q.dim(-2), k.dim(-2))); });
-    inputs.push_back(is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype()))
-                                            : where(mask, number_like(q, 0), -kInfinity));
-  }
-  const prim::Attention how{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1)))), options.causal};
-  AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), static_cast<bool>(mask), false};
-  const bool is_empty = q.size() == 0 || k.size() == 0 || v.size() == 0;
+  if (mask || keep) inputs.push_back(additive(mask, q));
+  if (keep) inputs.push_back(keep);
+  const prim::Attention how{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1)))), options.causal,
+                            options.softmax};
+  AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), inputs.size() > 3, false};
+  const bool is_empty = layout.batch == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
   if (is_empty || q.dtype() == DType::F64 || !target.has_attention(shape)) return decomposed(inputs, how);
+  if (keep || how.softmax != AttentionSoftmax::Safe) return decomposed(inputs, how);
   shape.backward = true;
   return fused(inputs, how, layout, target.has_attention(shape));
 }
@@ -120,12 +152,18 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
 std::vector<Op> attention_ops() {
   return {
       {"attention",
-       "q, k, v, mask?:other",
-       {{"causal", AttributeType::Flag, "false"}, {"scale", AttributeType::Number}},
+       "q, k, v, mask?:other, keep?:other",
+       {{"causal", AttributeType::Flag, "false"},
+        {"scale", AttributeType::Number},
+        {"softmax", AttributeType::Text, "\"safe\""}},
        Typing::Float,
-       "softmax(scale * q k^T + mask) v. A bool mask attends where true; scale defaults to 1 / sqrt(depth).",
+       "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
+       "1 / sqrt(depth). A row of -inf has zero weights under softmax safe, and NaN under plain; guarded turns all NaN "
+       "weights to zero.",
        [](OpCall& call) {
-         AttentionOptions options{.causal = call.flag("causal")};
+         AttentionOptions options{.causal = call.flag("causal"),
+                                  .keep = call[4],
+                                  .softmax = softmax_named(call.choice("softmax", {"safe", "plain", "guarded"}))};
          if (call.has("scale")) options.scale = call.number("scale");
          return attention(call[0], call[1], call[2], call[3], options, call.environment().target());
        }},

@@ -61,9 +61,11 @@ Value normalise(Value x, const Axes& axes, double eps, bool centred);
 struct AttentionOptions {
   std::optional<double> scale{};  // 1 / sqrt(depth) when absent.
   bool causal = false;
+  Value keep{};  // Empty or bool. Where it is false, a score is the mask alone.
+  AttentionSoftmax softmax = AttentionSoftmax::Safe;
 };
 // q[..., queries, depth], k[..., keys, depth], v[..., keys, value_depth]. `mask` is empty, bool (true attends) or
-// added.
+// added. It and `keep` broadcast to [..., queries, keys], and the leading axes of all five broadcast together.
 Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options, const Target& target);
 
 }  // namespace gradc
