@@ -4,12 +4,15 @@
 #include <cmath>
 #include <limits>
 
+#include "check/scales.h"
 #include "support/error.h"
 
 namespace gradc {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// How many times its measured noise an error may be. That is only a sample, and so is the error.
+constexpr double kNoiseMargin = 32;
 
 struct FloatFormat {
   int fraction_bits;
@@ -25,28 +28,65 @@ FloatFormat format_of(DType dtype) {
   }
 }
 
-// Scaled by the largest magnitude, so that the squares neither overflow nor vanish.
-double finite_rms(const Tensor& tensor) {
-  double scale = 0;
-  double squares = 0;
-  int64_t count = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    const double magnitude = std::abs(tensor.at(i).real);
-    if (!std::isfinite(magnitude)) continue;
-    ++count;
-    if (magnitude > scale) {
-      squares *= (scale / magnitude) * (scale / magnitude);
-      scale = magnitude;
-    }
-    if (magnitude > 0) squares += (magnitude / scale) * (magnitude / scale);
-  }
-  return count == 0 ? 0 : scale * std::sqrt(squares / static_cast<double>(count));
+// The error of an underflow. A device may flush subnormals to zero, but for those of f16, which it computes in f32.
+double underflow_of(DType dtype) {
+  const FloatFormat format = format_of(dtype);
+  return std::ldexp(1.0, format.lowest_exponent - (dtype == DType::F16 ? format.fraction_bits : 0));
 }
 
 // Subtracts as integers, since two large ones may differ by less than a double can tell.
 double integer_distance(int64_t a, int64_t b) {
   return static_cast<double>(static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b)));
 }
+
+// `atol_at` is asked only about elements that differ.
+Comparison compare_elements(const Tensor& got, const Tensor& want, double rtol,
+                            const std::function<double(int64_t)>& atol_at) {
+  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
+  Comparison result{got.dtype(), want.dtype(), got.shape(), want.shape()};
+  if (got.shape() != want.shape()) return result;
+  result.count = got.size();
+
+  const bool integers = !is_float(got.dtype()) && !is_float(want.dtype());
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const Scalar a = got.at(i);
+    const Scalar b = want.at(i);
+    const double error = integers ? integer_distance(a.integer, b.integer) : real_distance(a.real, b.real);
+    if (error == 0) {
+      result.nans += std::isnan(b.real) ? 1 : 0;
+      result.infinities += std::isinf(b.real) ? 1 : 0;
+      continue;
+    }
+    const bool finite = std::isfinite(a.real) && std::isfinite(b.real);
+    const Tolerance tolerance = finite && is_float(dtype) ? Tolerance{rtol, atol_at(i)} : Tolerance{};
+    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
+    result.failures += error > allowed;
+    result.non_finite_failures += !finite;
+    const double excess = allowed > 0 ? error / allowed : kInfinity;
+    if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
+      result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
+      result.tolerance = tolerance;
+    }
+  }
+  return result;
+}
+
+// The default atol of each element. Equal tensors never need it, so it is measured late.
+class FittedAtol {
+ public:
+  FittedAtol(const Tensor& want, DType dtype, double rtol) : want_(want), dtype_(dtype), rtol_(rtol) {}
+
+  double operator()(int64_t index) {
+    if (!scales_) scales_.emplace(want_, dtype_);
+    return std::max(rtol_ * scales_->at(index), rtol_ > 0 ? underflow_of(dtype_) : 0);
+  }
+
+ private:
+  const Tensor& want_;
+  DType dtype_;
+  double rtol_;
+  std::optional<Scales> scales_;
+};
 
 }  // namespace
 
@@ -75,7 +115,7 @@ Tolerance step_tolerance(DType dtype, const GivenTolerance& given) {
 Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given) {
   if (!is_float(dtype)) return {};
   const double rtol = given.rtol.value_or(default_rtol(dtype));
-  return {rtol, given.atol ? *given.atol : rtol * finite_rms(want)};
+  return {rtol, given.atol ? *given.atol : rtol * Scales(want, dtype).whole()};
 }
 
 DType coarser_dtype(DType a, DType b) {
@@ -107,36 +147,48 @@ int64_t ravel_index(const Shape& position, const Shape& shape) {
 }
 
 Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance) {
-  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
-  if (!is_float(dtype)) tolerance = {};
-  Comparison result{got.dtype(), want.dtype(), got.shape(), want.shape(), tolerance};
-  if (got.shape() != want.shape()) return result;
-  result.count = got.size();
-  if (got.same_bits(want)) return result;
+  return compare_elements(got, want, tolerance.rtol, [&](int64_t) { return tolerance.atol; });
+}
 
-  const bool integers = !is_float(got.dtype()) && !is_float(want.dtype());
-  for (int64_t i = 0; i < got.size(); ++i) {
-    const Scalar a = got.at(i);
-    const Scalar b = want.at(i);
-    const double error = integers ? integer_distance(a.integer, b.integer) : real_distance(a.real, b.real);
-    if (error == 0) continue;
-    const bool finite = std::isfinite(a.real) && std::isfinite(b.real);
-    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
-    result.failures += error > allowed;
-    result.non_finite_failures += !finite;
-    const double excess = allowed > 0 ? error / allowed : kInfinity;
-    if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
-      result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
+Comparison compare_at_scale(const Tensor& got, const Tensor& want, const GivenTolerance& given) {
+  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  if (given.atol) return compare_tensors(got, want, {rtol, *given.atol});
+  return compare_elements(got, want, rtol, FittedAtol(want, dtype, rtol));
+}
+
+Comparison compare_with_expected(const Tensor& got, const Tensor& want, const GivenTolerance& given,
+                                 const NoiseProbe& noise) {
+  const Tolerance unit = step_tolerance(got.dtype(), given);
+  if (given.atol) return compare_tensors(got, want, unit);
+  FittedAtol fitted(want, got.dtype(), unit.rtol);
+  const auto allowing = [&](double explained) {
+    return compare_elements(got, want, unit.rtol, [&](int64_t i) {
+      const double atol = fitted(i);
+      return std::clamp(explained, std::min(atol, unit.atol), std::max(atol, unit.atol));
+    });
+  };
+  const Comparison strict = allowing(0);
+  if (strict.passed() || !allowing(kInfinity).passed()) return strict;
+  const std::optional<Tensor> measured = noise ? noise() : std::nullopt;
+  if (!measured || measured->shape() != want.shape()) return strict;
+  // Only of the elements in doubt, so that the noise of a large one excuses nothing.
+  double greatest = 0;
+  for (int64_t i = 0; i < want.size(); ++i) {
+    const double wanted = want.at(i).real;
+    if (real_distance(got.at(i).real, wanted) > std::min(fitted(i), unit.atol) + unit.rtol * std::abs(wanted)) {
+      greatest = std::max(greatest, measured->at(i).real);
     }
   }
-  return result;
+  return allowing(kNoiseMargin * greatest);
 }
 
 std::string Comparison::describe() const {
   if (got_shape != want_shape) {
     return fmt::format("got shape {}, want {}", format_shape(got_shape), format_shape(want_shape));
   }
-  if (!worst) return "equal";
+  if (has_no_number()) return nans > 0 ? "nothing to compare: NaN on both sides" : "infinite on both sides";
+  if (!worst) return nans > 0 ? fmt::format("equal, but {} of {} are NaN on both sides", nans, count) : "equal";
   std::string text = failures == 0 ? "within tolerance"
                                    : fmt::format("{} of {} element{} differ{}", failures, count, count == 1 ? "" : "s",
                                                  failures == 1 ? "s" : "");

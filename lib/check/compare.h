@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -27,9 +28,9 @@ struct GivenTolerance {
 };
 
 double default_rtol(DType dtype);  // 0 for integers and bools.
-// For steps: atol defaults to rtol / 10.
+// For values of about 1: atol defaults to rtol / 10.
 Tolerance step_tolerance(DType dtype, const GivenTolerance& given = {});
-// For diff and compare: atol defaults to rtol times the root mean square of the finite elements of `want`.
+// One for a whole tensor: atol defaults to rtol times the root mean square of `want`, without its masks.
 Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given = {});
 
 // The dtype of the two that holds less: the one whose rounding a comparison must allow for.
@@ -49,19 +50,34 @@ struct Comparison {
   DType want_dtype = DType::F32;
   Shape got_shape{};
   Shape want_shape{};
-  Tolerance tolerance{};
-  int64_t count = 0;  // Of the elements compared: none when the shapes differ.
+  Tolerance tolerance{};  // At the worst element.
+  int64_t count = 0;      // Of the elements compared: none when the shapes differ.
   int64_t failures = 0;
   int64_t non_finite_failures = 0;      // The failures with a NaN or an infinity on either side.
+  int64_t nans = 0;                     // Elements that are NaN on both sides,
+  int64_t infinities = 0;               // and that are the same infinity.
   std::optional<ElementError> worst{};  // The first of the greatest excess. None when all are equal.
 
   bool passed() const { return failures == 0 && got_shape == want_shape; }
+  // Whether the sides agree only in having no finite number.
+  bool has_no_number() const { return count > 0 && nans + infinities == count; }
   // "2 of 6 elements differ; the worst is at [1, 2]: got 1.5, want 1.25 (2.1e+06 ULPs; rtol 0.0001, atol 1e-05)".
   std::string describe() const;
 };
 
 // The dtypes may differ.
 Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance);
+
+// For diff and compare: atol defaults to rtol times the scale of `want` around each element.
+Comparison compare_at_scale(const Tensor& got, const Tensor& want, const GivenTolerance& given = {});
+
+// How far rounding moves each element of a result, if that can be found.
+using NoiseProbe = std::function<std::optional<Tensor>()>;
+
+// For steps: atol defaults to the lesser of the above and rtol / 10. Values alone cannot tell a tiny result from a zero
+// with rounding in it, so up to the greater of the two, an error passes if the result's noise explains it.
+Comparison compare_with_expected(const Tensor& got, const Tensor& want, const GivenTolerance& given,
+                                 const NoiseProbe& noise);
 
 // 0 between two NaNs, and infinite between unequal numbers that are not both finite.
 inline double real_distance(double a, double b) {

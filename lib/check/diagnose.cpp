@@ -86,10 +86,7 @@ std::vector<Array> results_with(const Findings& findings, NodeId narrowed) {
   return evaluate_in_order<Array>(program.graph, results_of(program), given_by(findings.slots), compute);
 }
 
-bool agree(const Array& got, const Array& want) {
-  const Tensor wanted = want.rounded();
-  return compare_tensors(got.rounded(), wanted, scaled_tolerance(want.dtype(), wanted)).passed();
-}
+bool agree(const Array& got, const Array& want) { return compare_at_scale(got.rounded(), want.rounded()).passed(); }
 
 // An element of a node in f64, but with zero for whatever underflows its dtype in the nodes before `flushed_end`.
 double element_flushing(const Graph& graph, const NodeValues& slots, NodeId node, int64_t index, NodeId flushed_end) {

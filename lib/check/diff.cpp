@@ -91,8 +91,7 @@ class Differ {
     }
     for (size_t i = 0; i < want.results.size(); ++i) {
       const auto& [name, tensor] = want.results[i];
-      const Tolerance tolerance = scaled_tolerance(tensor.dtype(), tensor, options_.tolerance);
-      call.results.emplace_back(name, compare_tensors(got.results.at(i).second, tensor, tolerance));
+      call.results.emplace_back(name, compare_at_scale(got.results.at(i).second, tensor, options_.tolerance));
       if (!call.results.back().second.passed()) call.verdict = CallDiff::Verdict::Rounding;
     }
     if (result.fault || (call.verdict == CallDiff::Verdict::Agree && !options_.survey)) return;

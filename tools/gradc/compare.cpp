@@ -16,9 +16,23 @@ struct Row {
   std::string key;
   std::optional<Comparison> comparison;  // None when one side lacks the key.
   std::string message;
-
-  bool passed() const { return comparison && comparison->passed(); }
+  bool passed = false;
 };
+
+// A tensor of nothing but infinities may be a mask, and an empty one may be right. Neither is enough by itself.
+void judge(std::vector<Row>& rows) {
+  const auto has_number = [](const Row& row) {
+    return row.comparison && row.comparison->count > 0 && !row.comparison->has_no_number();
+  };
+  const bool any_number = std::ranges::any_of(rows, has_number);
+  for (Row& row : rows) {
+    if (!row.comparison || !row.comparison->passed()) continue;
+    row.passed = has_number(row) || (any_number && row.comparison->nans == 0);
+    if (!row.passed && row.comparison->nans == 0) {
+      row.message = "nothing to compare: " + (row.comparison->count == 0 ? "no elements" : row.message);
+    }
+  }
+}
 
 class Compare : public Command {
  public:
@@ -31,13 +45,14 @@ class Compare : public Command {
     return {{"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
             {"B", &want_path_, "", "The results to hold them to"},
             {"--rtol", &tolerance_.rtol, "X", "Relative tolerance (default: by dtype, 1e-4 for f32)"},
-            {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the tensor's root mean square)"},
+            {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
             {"--json", &json_, "", "Print the result as a JSON line"}};
   }
 
   ExitStatus run() override {
     tolerance_.validate();
-    const std::vector<Row> rows = compare_files();
+    std::vector<Row> rows = compare_files();
+    judge(rows);
     const int64_t passed = std::ranges::count_if(rows, &Row::passed);
     write_output(json_ ? as_json(rows, passed).dump() + "\n" : as_text(rows, passed));
     return passed == std::ssize(rows) ? ExitStatus::Success : ExitStatus::Mismatch;
@@ -60,9 +75,7 @@ class Compare : public Command {
         rows.push_back({key, {}, "missing from " + printable(got_path_)});
         continue;
       }
-      const DType dtype = coarser_dtype(found.mapped().dtype(), wanted.dtype());
-      const Comparison comparison =
-          compare_tensors(found.mapped(), wanted, scaled_tolerance(dtype, wanted, tolerance_));
+      const Comparison comparison = compare_at_scale(found.mapped(), wanted, tolerance_);
       rows.push_back({key, comparison, comparison.describe()});
     }
     for (const auto& extra : unmatched) rows.push_back({extra.first, {}, "missing from " + printable(want_path_)});
@@ -72,7 +85,7 @@ class Compare : public Command {
   static std::string as_text(const std::vector<Row>& rows, int64_t passed) {
     std::vector<std::vector<std::string>> table;
     for (const Row& row : rows) {
-      table.push_back({row.passed() ? styled(Style::Green, "pass") : styled(Style::Red, "FAIL"), printable(row.key),
+      table.push_back({row.passed ? styled(Style::Green, "pass") : styled(Style::Red, "FAIL"), printable(row.key),
                        row.comparison ? format_type(row.comparison->got_dtype, row.comparison->got_shape) : "",
                        row.message});
     }
@@ -82,8 +95,7 @@ class Compare : public Command {
   static Json as_json(const std::vector<Row>& rows, int64_t passed) {
     Json::Object tensors;
     for (const Row& row : rows) {
-      Json& json =
-          tensors.emplace_back(row.key, Json::Object{{"passed", row.passed()}, {"message", row.message}}).second;
+      Json& json = tensors.emplace_back(row.key, Json::Object{{"passed", row.passed}, {"message", row.message}}).second;
       if (!row.comparison) continue;
       json.set("elements", row.comparison->count);
       json.set("failures", row.comparison->failures);

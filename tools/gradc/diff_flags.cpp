@@ -13,7 +13,7 @@ std::vector<Flag> DiffFlags::flags(std::vector<Flag> own) {
   std::vector<Flag> all = {
       {"--devices", &devices, "A,B", "Two of cpu, ref, vulkan and vulkan:N (default cpu,vulkan)"},
       {"--rtol", &tolerance.rtol, "X", "Relative tolerance. With a tolerance given, rounding beyond it fails"},
-      {"--atol", &tolerance.atol, "X", "Absolute tolerance (default: rtol times the tensor's root mean square)"},
+      {"--atol", &tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
       {"--steps", &steps, "FILE", "Make a call for each JSON line; '-' reads standard input"},
       {"--graph-steps", &graph_steps, "", "Make the calls in the graph file's own \"steps\""},
       {"--repeat", &repeat, "N", "Make each call N times, and fail if its bits change"},
