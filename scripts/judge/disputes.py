@@ -1,0 +1,68 @@
+"""Where ONNX Runtime may differ from the closed form, which then decides. docs/outside-checks.md gives the grounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .draft import Draft
+from .dtypes import F16, F64, FLOATS, I64, lowest
+from .meaning.resize import scales_and_sizes
+from .node import Node
+
+
+@dataclass
+class Dispute:
+    name: str
+    ops: str
+    applies: Callable[[Node], bool]
+
+
+def has_nan(node: Node) -> bool:
+    return any(x and x.dtype in FLOATS and x.data.isnan().any() for x in node.inputs)
+
+
+def has_non_finite(node: Node) -> bool:
+    return any(x and x.dtype in FLOATS and not x.data.isfinite().all() for x in node.inputs)
+
+
+def has_lowest_mask(node: Node) -> bool:
+    mask = node.inputs[3] if len(node.inputs) > 3 else None
+    return bool(mask and mask.dtype in FLOATS and (mask.data == lowest(mask.dtype)).any())
+
+
+def rounds_to_f16(node: Node) -> bool:
+    return node.outputs[0].dtype == F16 and not node.first.data.double().equal(node.outputs[0].data.double())
+
+
+def pads_dilated_window(node: Node) -> bool:
+    return str(node.get("auto_pad")).startswith("SAME") and max(node.get("dilations", [1])) > 1
+
+
+def crops_at_scale_one(node: Node) -> bool:
+    sizes = [node.first.shape[axis] for axis in node.get("axes", range(node.first.rank))]
+    starts, ends = node.get("roi", [])[: len(sizes)], node.get("roi", [])[len(sizes) :]
+    resized = zip(scales_and_sizes(node, sizes), sizes, starts, ends, strict=False)
+    return any(count == size and (start, end) != (0, 1) for (_, count), size, start, end in resized)
+
+
+EXTREMA = "ReduceMax ReduceMin ArgMax ArgMin Hardmax MaxPool GlobalMaxPool ScatterElements ScatterND"
+
+DISPUTES = [
+    Dispute("NaN among extrema", EXTREMA, has_nan),
+    Dispute("non-finite sums of exponentials", "LogSoftmax ReduceLogSumExp SoftmaxCrossEntropyLoss", has_non_finite),
+    Dispute("non-finite running sums", "LRN LayerNormalization", has_non_finite),
+    Dispute("f64 through f32", "Attention Gelu GroupNormalization HardSwish Shrink", lambda n: n.first.dtype == F64),
+    Dispute("casts to f16", "Cast CastLike", rounds_to_f16),
+    Dispute("mean of i64", "ReduceMean", lambda n: n.first.dtype == I64),
+    Dispute("masked scores shown", "Attention", lambda n: n.get("qk_matmul_output_mode") == 2),
+    Dispute("lowest mask", "Attention", has_lowest_mask),
+    Dispute("dilated SAME pooling", "MaxPool AveragePool LpPool", pads_dilated_window),
+    Dispute("negative axes of Resize", "Resize", lambda n: bool(n.get("sizes")) and min(n.get("axes", [0])) < 0),
+    Dispute("crop at scale 1", "Resize", crops_at_scale_one),
+]
+
+
+def dispute_over(draft: Draft) -> str | None:
+    for dispute in DISPUTES:
+        if any(node.op in dispute.ops.split() and dispute.applies(node) for node in draft.nodes):
+            return dispute.name
+    return None

@@ -1,0 +1,81 @@
+"""Operators that work on each element."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..dtypes import FLOATS, DType, held, lowest, rounded
+from ..node import Node
+from .reference import Form
+
+
+def plain(function: Callable[..., Tensor]) -> Form:
+    return lambda _, *inputs: function(*inputs)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    return rounded(x, dtype) if dtype in FLOATS else held(x.detach().numpy(), dtype)
+
+
+def cast(node: Node, x: Tensor) -> Tensor:
+    return converted(rounded(x, node.first.dtype) if x.is_floating_point() else x, node.get("to"))
+
+
+def clip(x: Tensor, low: float, high: float) -> Tensor:
+    """PyTorch's versions differ on the gradient at a bound. gradc passes it on."""
+    clipped = x.detach().clamp(low, high)
+    return torch.where(clipped == x, x, clipped)
+
+
+def hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
+    """As PyTorch's, with no gradient at a knee."""
+    line = alpha * x + beta
+    return torch.where((line > 0) & (line < 1), line, line.detach().clamp(0, 1))
+
+
+def shrink(node: Node, x: Tensor) -> Tensor:
+    bias, limit = node.get("bias", 0), node.get("lambd", 0.5)
+    return torch.where(x < -limit, x + bias, torch.where(x > limit, x - bias, 0))
+
+
+def single(x: float) -> Any:
+    """An attribute's default is an f32, whatever the tensors are."""
+    return torch.tensor(x, dtype=torch.float32).item()
+
+
+SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid "
+SAME_NAME += "Sin Sinh Sqrt Tan Tanh Add Sub Mul Div Where"
+
+FORMS: dict[str, Form] = {
+    **{op: plain(getattr(torch, op.lower())) for op in SAME_NAME.split()},
+    "Cast": cast,
+    "CastLike": lambda n, x, _: converted(x, n.inputs[1].dtype),
+    "Celu": lambda n, x: functional.celu(x, n.get("alpha", 1)),
+    "Clip": lambda n, x, *_: clip(x, n.get("min", lowest(n.first.dtype)), n.get("max", -lowest(n.first.dtype))),
+    "Dropout": lambda _, x, *__: (x, torch.ones_like(x, dtype=torch.bool)),
+    "Elu": lambda n, x: functional.elu(x, n.get("alpha", 1)),
+    "Gelu": lambda n, x: functional.gelu(x.double(), approximate=n.get("approximate", "none")).to(x.dtype),
+    "HardSigmoid": lambda n, x: hard_sigmoid(x, n.get("alpha", single(0.2)), n.get("beta", 0.5)),
+    "HardSwish": lambda _, x: torch.where(x > 3, x, functional.hardswish(x)),  # PyTorch's own overflows.
+    "LeakyRelu": lambda n, x: functional.leaky_relu(x, n.get("alpha", single(0.01))),
+    "Max": lambda _, *xs: reduce(torch.maximum, xs),
+    "Mean": lambda _, *xs: reduce(torch.add, xs) / len(xs),
+    "Min": lambda _, *xs: reduce(torch.minimum, xs),
+    "Mish": plain(functional.mish),
+    "Mod": lambda n, a, b: (torch.fmod if n.get("fmod") else torch.remainder)(a.double(), b.double()).to(a.dtype),
+    "Pow": lambda _, a, b: (a.double() ** b.double()).to(a.dtype),
+    "PRelu": lambda _, x, slope: torch.where(x > 0, x, x * slope),
+    "Selu": lambda n, x: n.get("gamma", single(1.05070102)) * functional.elu(x, n.get("alpha", single(1.67326319))),
+    "Shrink": shrink,
+    "Sign": lambda _, x: torch.where(x.isnan(), x, x.sign()),
+    "Softplus": lambda _, x: functional.softplus(x, threshold=50),
+    "Softsign": plain(functional.softsign),
+    "Sum": lambda _, *xs: reduce(torch.add, xs),
+    "SwiGLU": lambda n, a, b: a * (n.get("alpha", 1) * a).sigmoid() * b,
+    "Swish": lambda n, x: x * (n.get("alpha", 1) * x).sigmoid(),
+    "ThresholdedRelu": lambda n, x: torch.where(x > n.get("alpha", 1), x, 0),
+}
