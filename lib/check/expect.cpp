@@ -85,8 +85,8 @@ bool StatBound::applies_to(const std::string& device) const {
   return devices.empty() || std::ranges::count(devices, kind_of_device(device)) > 0;
 }
 
-Expectation::Expectation(const Json& step, const Model& model, GivenTolerance tolerance)
-    : expect_(member_or_empty(step, "expect")), model_(model), tolerance_(tolerance) {
+Expectation::Expectation(const Json& step, const Model& model, GivenTolerance tolerance, Noise noise)
+    : expect_(member_or_empty(step, "expect")), model_(model), tolerance_(tolerance), noise_(std::move(noise)) {
   if (const Json* rtol = step.find("rtol")) tolerance_.rtol = within("rtol", [&] { return rtol->as_number(); });
   if (const Json* atol = step.find("atol")) tolerance_.atol = within("atol", [&] { return atol->as_number(); });
   tolerance_.validate();
@@ -119,10 +119,11 @@ std::vector<std::string> Expectation::unmet(const StepOutcome& outcome) const {
   });
 }
 
-std::optional<std::string> Expectation::difference(const Tensor& got, const Tensor& want) const {
+std::optional<std::string> Expectation::difference(const std::string& key, const Tensor& got,
+                                                   const Tensor& want) const {
   // Decimal digits stand for the nearest value of the result's dtype.
   const Tensor rounded = is_float(got.dtype()) ? want.converted(got.dtype()) : want;
-  const Comparison comparison = compare_tensors(got, rounded, step_tolerance(got.dtype(), tolerance_));
+  const Comparison comparison = compare_with_expected(got, rounded, tolerance_, [&] { return noise_(key); });
   return comparison.passed() ? std::nullopt : std::optional(comparison.describe());
 }
 
@@ -132,7 +133,7 @@ std::optional<std::string> Expectation::unmet_tensor(const std::string& key, con
   if (spec.dtype && spec.dtype != got.dtype()) {
     return fmt::format("got dtype {}, want {}", name_of(got.dtype()), name_of(*spec.dtype));
   }
-  return difference(got, expected_values(key, spec, got, dims));
+  return difference(key, got, expected_values(key, spec, got, dims));
 }
 
 void Expectation::check_tensors(bool gradients, const StepOutcome& outcome, std::vector<std::string>& lines) const {
@@ -169,7 +170,8 @@ std::vector<std::string> Expectation::unmet_file(const CallResult& result) const
   for (const auto& [key, want] : wanted) {
     const auto found = index.find(key);
     const std::optional<std::string> fault =
-        found == index.end() ? "the call did not give it" + hint_among(key, results) : difference(*found->second, want);
+        found == index.end() ? "the call did not give it" + hint_among(key, results)
+                             : difference(key.empty() ? results[0].first : key, *found->second, want);
     if (fault) lines.push_back(fmt::format("{} in {}: {}", in_quotes(key), printable(file->as_string()), *fault));
   }
   return lines;

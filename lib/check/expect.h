@@ -1,6 +1,7 @@
 // A step's `expect`, held against what the step did. A malformed expectation throws; an unmet one is described.
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -32,8 +33,11 @@ struct StatBound {
 
 class Expectation {
  public:
+  // How far rounding moves one of the step's results, named as in an --out file. It is slow, and seldom needed.
+  using Noise = std::function<std::optional<Tensor>(const std::string& key)>;
+
   // The arguments outlive this object. The step's own rtol and atol replace those in `tolerance`.
-  Expectation(const Json& step, const Model& model, GivenTolerance tolerance);
+  Expectation(const Json& step, const Model& model, GivenTolerance tolerance, Noise noise);
 
   bool wants_error() const { return expect_.find("error") != nullptr; }
   // A line for each thing that is not as expected. Throws the outcome's error if none was expected.
@@ -45,13 +49,14 @@ class Expectation {
   std::vector<std::string> unmet_file(const CallResult& result) const;
 
  private:
-  std::optional<std::string> difference(const Tensor& got, const Tensor& want) const;
+  std::optional<std::string> difference(const std::string& key, const Tensor& got, const Tensor& want) const;
   void check_tensors(bool gradients, const StepOutcome& outcome, std::vector<std::string>& lines) const;
   void check_stats(const CallResult& result, std::vector<std::string>& lines) const;
 
   const Json& expect_;
   const Model& model_;
   GivenTolerance tolerance_;
+  Noise noise_;
 };
 
 }  // namespace gradc

@@ -9,6 +9,7 @@
 #include "formats/tensor_file.h"
 #include "formats/tensor_spec.h"
 #include "support/current_error.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -89,7 +90,10 @@ class Updater {
     }
     graph_.set("steps", std::move(steps));
     const std::optional<std::string> text = edit_json(old_text, graph_);
-    for (const auto& [file, tensors] : files_) write_tensors(model_->path.parent_path() / file, tensors);
+    for (const auto& [file, tensors] : files_) {
+      allow_replacing(model_->path.parent_path() / file);
+      write_tensors(model_->path.parent_path() / file, tensors);
+    }
     if (text) {
       const fs::path target = fs::canonical(model_->path);  // A link stays a link.
       const fs::perms permissions = fs::status(target).permissions();
@@ -224,6 +228,7 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
     Updater updater(parse_json(text), std::move(*model));
     for (const std::string& device : chosen)
       within("on " + device, [&] { updater.measure(device, devices, settings); });
+    allow_replacing(test.path);
     if (updater.write(text)) {
       result.verdict = CaseResult::Verdict::Updated;
       result.messages = {"values from " + chosen[0]};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "check/jitter.h"
 #include "support/current_error.h"
 #include "support/text.h"
 
@@ -84,9 +85,11 @@ void run_steps(const std::shared_ptr<const Model>& model, const std::string& dev
   SessionOptions options = settings.session_options(*model);
   options.device = device;
   std::optional<Session> session;
+  RoundingNoise noise(model, options, settings.call);
   for (size_t i = 0; i < model->steps.size(); ++i) {
     within(place_of_step(*model, i), [&] {
-      const Expectation expectation(model->steps[i], *model, settings.tolerance);
+      const Expectation expectation(model->steps[i], *model, settings.tolerance,
+                                    [&](const std::string& key) { return noise.of(i, key); });
       StepOutcome outcome{.has_usual_stats = !settings.call.options.poison};
       try {
         // Opened here, so that a step may expect the graph itself to be refused.

@@ -12,6 +12,10 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors share their bytes with little-endian files");
 
+[[noreturn]] void fail_cut_short(uint64_t needed, uint64_t offset, uint64_t left) {
+  fail("the file is cut short or damaged: it needs {} bytes at offset {}, but only {} follow", needed, offset, left);
+}
+
 // In column-major order the first axis moves fastest.
 void copy_from_column_major(const std::byte* source, Tensor& target) {
   const Shape& shape = target.shape();
@@ -54,10 +58,7 @@ Tensor copy_array(const FileBytes& bytes, const ArrayLayout& layout) {
 ByteReader::ByteReader(FileBytes bytes, uint64_t position) : bytes_(std::move(bytes)) { skip(position); }
 
 FileBytes ByteReader::take(uint64_t count) {
-  if (count > remaining()) {
-    fail("the file is cut short or damaged: it needs {} bytes at offset {}, but only {} follow", count, position_,
-         remaining());
-  }
+  if (count > remaining()) fail_cut_short(count, position_, remaining());
   position_ += count;
   return bytes_.part(position_ - count, count);
 }
@@ -97,9 +98,11 @@ Tensor decode_array(const FileBytes& bytes, const ArrayLayout& layout) {
 }
 
 Tensor read_bare_array(const std::filesystem::path& path, int64_t offset, const ArrayLayout& layout) {
-  const FileBytes bytes = map_file(path);
+  const size_t size = element_count(layout.shape) * size_of(layout.dtype);
+  const FileBytes bytes = map_part(path, offset, size);
   return within(printable(path.native()), [&] {
-    return decode_array(ByteReader(bytes, offset).take(element_count(layout.shape) * size_of(layout.dtype)), layout);
+    if (bytes.size < size) fail_cut_short(size, offset, bytes.size);
+    return decode_array(bytes, layout);
   });
 }
 

@@ -24,16 +24,30 @@ Contents single(Tensor (*decode)(const FileBytes&), const FileBytes& bytes) {
   return {.members = {{"", [=] { return decode(bytes); }}}, .has_names = false};
 }
 
+Metadata metadata_in(std::string_view text) {
+  try {
+    return text.starts_with('{') ? metadata_of(parse_json(text)) : Metadata{};
+  } catch (const Error&) {
+    return {};  // Another program's comment.
+  }
+}
+
 Contents open_npz(const FileBytes& bytes) {
-  Contents contents;
+  Contents contents{.metadata = metadata_in(zip_comment(bytes))};
   std::unordered_set<std::string> names;
   for (const ZipEntry& entry : list_zip(bytes)) {
     if (entry.name.ends_with(".pkl")) fail("it is a PyTorch pickle, {}", kPickleAdvice);
     if (entry.name == "[Content_Types].xml") fail("it is an Office document: save the sheet as CSV");
     if (entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/")) continue;  // Added by archivers.
     const std::string name = entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0));
+    if (name == kNpzMetadata) {
+      const Tensor text = decode_npy(extract_zip(bytes, entry));
+      contents.metadata = metadata_in({reinterpret_cast<const char*>(text.bytes().data()), text.bytes().size()});
+      continue;
+    }
     if (!names.insert(name).second) fail("it has two members named {}", in_quotes(name));
-    contents.members.push_back({name, [bytes, entry] { return decode_npy(extract_zip(bytes, entry)); }});
+    contents.members.push_back(
+        {name, [bytes, entry] { return decode_npy(extract_zip(bytes, entry)); }, entry.inflated_size()});
   }
   return contents;
 }
@@ -42,7 +56,7 @@ Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name)
   const std::string_view text = bytes.text();
   if (text.empty()) fail("the file is empty");
   // A TensorProto has no magic, and may start as any other format does.
-  if (file_name.ends_with(".pb")) return single(onnx::decode_tensor, bytes);
+  if (file_name.ends_with(".pb") || file_name.ends_with(".pb.gz")) return single(onnx::decode_tensor, bytes);
   if (text.starts_with(kNpyMagic)) return single(decode_npy, bytes);
   if (looks_like_zip(text)) return open_npz(bytes);
   if (looks_like_safetensors(text)) return open_safetensors(bytes);
@@ -67,10 +81,18 @@ Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name)
   return {.members = {{"", [=] { return decode_csv(bytes); }}},
           .has_names = false,
           .has_dtype = false,
+          .text = bytes,
           .decode_as_column = [=] { return decode_csv(bytes, true); }};
 }
 
 }  // namespace
+
+Metadata metadata_of(const Json& object) {
+  Metadata metadata;
+  for (const auto& [key, value] : object.as_object())
+    metadata[key] = value.is_string() ? value.as_string() : value.dump();
+  return metadata;
+}
 
 Contents open_contents(const FileBytes& bytes, const std::string& file_name) {
   // The length that a safetensors file starts with may spell the gzip magic.

@@ -3,17 +3,20 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/tensor_file.h"
 #include "support/files.h"
+#include "support/json.h"
 
 namespace gradc {
 
 struct Member {
   std::string name;
   std::function<Tensor()> decode;
+  uint64_t inflated_size = 0;  // In bytes, if it is compressed.
 };
 
 struct Contents {
@@ -21,8 +24,16 @@ struct Contents {
   bool has_names = true;  // Otherwise there is one member, named "".
   bool has_dtype = true;  // Text has none.
   Metadata metadata{};
+  std::optional<FileBytes> text{};             // Of a table, whose reading takes options.
   std::function<Tensor()> decode_as_column{};  // Of text, whose reading depends on that.
 };
+
+// A .npz keeps its metadata, as JSON, in the archive's comment, where NumPy does not see it. If that is too long, it is
+// this member, of bytes.
+constexpr std::string_view kNpzMetadata = "__metadata__";
+
+// The members of a JSON object, as text.
+Metadata metadata_of(const Json& object);
 
 // The first bytes decide the format. Only where they fit none does `file_name` choose which reader says why.
 Contents open_contents(const FileBytes& bytes, const std::string& file_name);

@@ -41,8 +41,7 @@ class Inflater {
     const int status = inflate(&stream_, Z_NO_FLUSH);
     input_.remove_prefix(offered - stream_.avail_in);
     if (status == Z_STREAM_END) {
-      // Gzip files that were joined end to end are one file.
-      ended_ = !is_gzip_ || !input_.starts_with(kGzipMagic);
+      ended_ = !is_gzip_ || !find_next_member();
       inflateReset(&stream_);
     } else if (status == Z_BUF_ERROR) {
       fail("the compressed data is cut short");
@@ -51,6 +50,14 @@ class Inflater {
     } else if (status != Z_OK) {
       fail("the compressed data is damaged: {}", stream_.msg != nullptr ? stream_.msg : zError(status));
     }
+  }
+
+  // Gzip files that were joined end to end are one file, and a tape or a block device pads each with zeros.
+  bool find_next_member() {
+    input_.remove_prefix(std::min(input_.find_first_not_of('\0'), input_.size()));
+    if (!input_.empty() && !input_.starts_with(kGzipMagic))
+      fail("the compressed data is damaged: its last {} bytes are not gzip", input_.size());
+    return !input_.empty();
   }
 
   z_stream stream_{};

@@ -8,6 +8,7 @@
 #include "formats/shape_fit.h"
 #include "formats/tensor_file.h"
 #include "support/error.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -49,6 +50,8 @@ TensorDecl declare(BodyTensor tensor) {
   if (!has_source && tensor.role == Role::Constant) fail("it needs a source, such as \"data\" or \"file\"");
   // As f32, a mask of true and false would silently be added where it should select.
   if (!spec.dtype && data != nullptr && data->values.dtype() == DType::Bool) spec.dtype = DType::Bool;
+  // It is the graph's even in a run that replaces its values, or never needs them.
+  if (const auto* file = std::get_if<source::File>(&spec.source)) protect_input(file->path);
   if (!spec.shape) {
     if (!has_source || random != nullptr) fail("it needs a \"shape\"");
     Shape shape = data != nullptr ? data->values.shape() : Shape();

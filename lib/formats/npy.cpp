@@ -36,6 +36,11 @@ void read_type(std::string_view descr, ArrayLayout& layout) {
   std::string_view code = usual_code(descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0));
   layout.is_u64 = code == "u8";
   if (layout.is_u64) code = "i8";
+  // NumPy saves ml_dtypes' bfloat16, which JAX and ONNX use, as two bytes of no type.
+  if (code == "V2" || code == "bfloat16") {
+    layout.dtype = DType::BF16;
+    return;
+  }
   for (const DType dtype : all_dtypes()) {
     if (dtype == DType::BF16 || code != type_code(dtype)) continue;
     layout.dtype = dtype;

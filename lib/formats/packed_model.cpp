@@ -2,6 +2,7 @@
 
 #include "formats/graph_file.h"
 #include "formats/realize.h"
+#include "formats/safetensors.h"
 #include "formats/tensor_file.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -14,7 +15,7 @@ constexpr int64_t kLargestInline = 32;  // In elements.
 
 bool was_written_with(const std::filesystem::path& path, const Metadata& mark) {
   try {
-    return read_safetensors(path).metadata == mark;
+    return open_safetensors(peek_file(path)).metadata == mark;
   } catch (const Error&) {
     return false;
   }

@@ -7,6 +7,7 @@
 
 #include "formats/bytes.h"
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/json.h"
 #include "support/text.h"
 
@@ -81,10 +82,7 @@ Contents open_safetensors(const FileBytes& bytes) {
     const Json& entry = member.second;
     within(fmt::format("member {}", in_quotes(member.first)), [&] {
       if (member.first == kMetadataKey) {
-        if (entry.is_null()) return;
-        for (const auto& [key, value] : entry.as_object()) {
-          contents.metadata[key] = value.is_string() ? value.as_string() : value.dump();
-        }
+        if (!entry.is_null()) contents.metadata = metadata_of(entry);
         return;
       }
       const Range range = ranges.emplace_back(range_of(entry, data.size));
@@ -99,7 +97,7 @@ Contents open_safetensors(const FileBytes& bytes) {
   return contents;
 }
 
-void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {
+void add_safetensors(FileSet& files, const std::filesystem::path& path, const Safetensors& contents) {
   const NamedTensors& tensors = contents.tensors;
   // With the widest dtypes first every tensor is aligned, though the format allows no padding.
   std::vector<size_t> order(tensors.size());
@@ -130,7 +128,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   append_little_endian(text.size(), kLengthSize, start);
   start += text;
   parts[0] = std::as_bytes(std::span(start));
-  write_file(path, parts);
+  files.add(path, parts);
 }
 
 }  // namespace gradc

@@ -1,5 +1,5 @@
 // The safetensors format: the length of a JSON header, the header, then each tensor's bytes with no gaps.
-// Its writer is write_safetensors in tensor_file.h.
+// Its writer is add_safetensors in tensor_file.h.
 #pragma once
 
 #include "formats/contents.h"

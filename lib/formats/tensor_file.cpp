@@ -1,16 +1,18 @@
 #include "formats/tensor_file.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <chrono>
-#include <memory>
 #include <unordered_map>
 
 #include "formats/contents.h"
+#include "formats/member_names.h"
 #include "formats/npy.h"
+#include "formats/safetensors.h"
 #include "formats/zip.h"
 #include "support/error.h"
+#include "support/file_guard.h"
+#include "support/file_stamp.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -20,42 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMembersListed = 8;
 constexpr size_t kManyMembers = 32;
-
-bool starts_wide_control(std::string_view text) {
-  return text.size() > 1 && text[0] == '\xc2' && static_cast<unsigned char>(text[1]) < 0xa0;
-}
-
-// Other names stay as they are in a .npz, since they are NumPy's keys. Tools that unzip drop a leading slash.
-bool is_unsafe_in_zip(std::string name) {
-  std::ranges::replace(name, '\\', '/');
-  return ('/' + name).find("/../") != std::string::npos || name.find('\0') != std::string::npos;
-}
-
-// Percent signs stand for what a file name cannot hold, or should not: a separator, a control or a leading dot.
-std::string escape_name(std::string_view name) {
-  std::string escaped;
-  for (size_t i = 0; i < name.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(name[i]);
-    const bool unsafe = starts_wide_control(name.substr(i)) || (i > 0 && starts_wide_control(name.substr(i - 1))) ||
-                        byte < 0x20 || byte == 0x7f || byte == '/' || byte == '\\' || byte == '%' ||
-                        (byte == '.' && escaped.empty());
-    escaped += unsafe ? fmt::format("%{:02X}", byte) : std::string(1, static_cast<char>(byte));
-  }
-  return escaped;
-}
-
-std::string unescape_name(std::string_view escaped) {
-  std::string name;
-  for (size_t i = 0; i < escaped.size(); ++i) {
-    uint8_t byte = 0;
-    const char* digits = escaped.data() + i + 1;
-    const bool is_code =
-        escaped[i] == '%' && i + 2 < escaped.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    name += is_code ? static_cast<char>(byte) : escaped[i];
-    if (is_code) i += 2;
-  }
-  return name;
-}
+constexpr std::chrono::seconds kLongestUnused{2};
 
 void unescape_zip_names(Contents& contents) {
   for (Member& member : contents.members) {
@@ -78,124 +45,144 @@ Contents open_folder(const fs::path& folder) {
   return contents;
 }
 
-// A file or folder, open for taking tensors by name. Its errors start with its path.
-class TensorFile {
- public:
-  explicit TensorFile(const fs::path& path) : shown_(printable(path.native())) {
-    if (std::error_code ignored; fs::is_directory(path, ignored)) {
-      contents_ = open_folder(path);
-    } else {
-      const FileBytes bytes = map_file(path);
-      contents_ = within(shown_, [&] { return open_contents(bytes, path.filename()); });
-      if (bytes.text().starts_with("PK")) unescape_zip_names(contents_);
-    }
-    for (const Member& member : contents_.members) by_name_.emplace(member.name, &member);
-  }
-  TensorFile(const TensorFile&) = delete;
-  TensorFile& operator=(const TensorFile&) = delete;
-
-  const Contents& contents() const { return contents_; }
-
-  Tensor read(const std::string& name, const std::optional<std::string>& key, bool wants_column = false) const {
-    if (wants_column && contents_.decode_as_column) return decode({"", contents_.decode_as_column});
-    if (const auto found = by_name_.find(key.value_or(name)); found != by_name_.end()) return decode(*found->second);
-    if (!contents_.has_names || (!key && contents_.members.size() == 1)) return decode(contents_.members[0]);
-    std::vector<std::string_view> names;
-    std::vector<std::string> listed;
-    for (const Member& member : contents_.members) {
-      names.push_back(member.name);
-      if (listed.size() <= kMembersListed)
-        listed.push_back(listed.size() < kMembersListed ? in_quotes(member.name) : "...");
-    }
-    fail("{}: it has no member {}{}; it holds {}", shown_, in_quotes(key.value_or(name)),
-         suggestion(key.value_or(name), names), listed.empty() ? "no tensors" : join(listed, ", "));
-  }
-
-  NamedTensors read_all() const {
-    NamedTensors tensors;
-    for (const Member& member : contents_.members) tensors.emplace_back(member.name, decode(member));
-    return tensors;
-  }
-
- private:
-  Tensor decode(const Member& member) const {
-    return within(contents_.has_names ? fmt::format("{}: member {}", shown_, in_quotes(member.name)) : shown_,
-                  member.decode);
-  }
-
-  std::string shown_;
-  Contents contents_;
-  std::unordered_map<std::string_view, const Member*> by_name_;
-};
-
-// A model takes each of its params from one file, and reading that file's directory each time would be quadratic.
-std::shared_ptr<const TensorFile> open_remembering(const fs::path& path) {
+// A model takes each of its params from a file, and reading that file's directory each time would be quadratic.
+TensorFile open_remembering(const fs::path& path) {
   struct Remembered {
-    fs::path path;
-    fs::file_time_type written;
-    uintmax_t size = 0;
-    std::shared_ptr<const TensorFile> file;
+    TensorFile file;
+    FileStamp stamp;
+    std::chrono::steady_clock::time_point used;
   };
-  thread_local Remembered last;
-  std::error_code error;
-  const fs::file_time_type written = fs::last_write_time(path, error);
-  const uintmax_t size = fs::file_size(path, error);
-  if (!error && last.file && last.path == path && last.written == written && last.size == size) return last.file;
-  // A file written within the clock's last tick could change again and keep its time.
-  const bool settled = !error && written < fs::file_time_type::clock::now() - std::chrono::seconds(2);
-  auto file = std::make_shared<const TensorFile>(path);
-  if (settled && file->contents().members.size() >= kManyMembers) last = {path, written, size, file};
+  thread_local std::map<std::string, Remembered> remembered;
+  const auto now = std::chrono::steady_clock::now();
+  const auto found = remembered.find(path.native());
+  const FileStamp stamp(path, found != remembered.end() ? &found->second.stamp : nullptr);
+  if (found != remembered.end() && found->second.stamp.proves_unchanged(stamp)) {
+    protect_input(path);
+    found->second.used = now;
+    return found->second.file;
+  }
+  std::erase_if(remembered, [&](const auto& entry) { return now - entry.second.used > kLongestUnused; });
+  TensorFile file(path);
+  if (file.size() >= kManyMembers)
+    remembered.insert_or_assign(path.native(), Remembered{file, stamp, std::chrono::steady_clock::now()});
   return file;
 }
 
-void write_npz(const fs::path& path, const NamedTensors& tensors) {
-  std::vector<NpyFile> files;
-  for (const auto& named : tensors) files.push_back(encode_npy(named.second));
-  std::vector<ZipMember> members;
-  for (size_t i = 0; i < files.size(); ++i) {
-    const std::string& name = tensors[i].first;
-    members.push_back({(is_unsafe_in_zip(name) ? escape_name(name) : name) + ".npy", files[i].parts()});
+bool is_shard_index(const fs::path& path) { return path.extension() == ".json"; }
+
+// As Hugging Face's libraries save a large model: {"weight_map": {NAME: SHARD, ...}, "metadata": {...}}.
+Contents open_shard_index(const FileBytes& bytes, const fs::path& folder) {
+  const Json index = parse_json(bytes.text());
+  const Json* shards = index.is_object() ? index.find("weight_map") : nullptr;
+  if (shards == nullptr) fail("JSON holds tensors only as the index of sharded safetensors, with a \"weight_map\"");
+  Contents contents;
+  for (const auto& entry : shards->as_object()) {
+    const fs::path shard = folder / within(in_quotes(entry.first), [&] { return entry.second.as_string(); });
+    if (is_shard_index(shard)) fail("the shard {} is JSON, not a file of tensors", in_quotes(shard.native()));
+    protect_input(shard);
+    contents.members.push_back({entry.first, [shard, name = entry.first] { return read_tensor(shard, name, name); }});
   }
-  write_zip(path, members);
+  if (const Json* metadata = index.find("metadata"); metadata != nullptr && metadata->is_object())
+    contents.metadata = metadata_of(*metadata);
+  return contents;
+}
+
+Contents open_path(const fs::path& path) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) return open_folder(path);
+  const FileBytes bytes = map_file(path);
+  return within(printable(path.native()), [&] {
+    const bool is_json =
+        bytes.text().substr(0, 256).find('{') != std::string_view::npos && !looks_like_safetensors(bytes.text());
+    if (is_shard_index(path) && is_json) return open_shard_index(bytes, path.parent_path());
+    Contents contents = open_contents(bytes, path.filename());
+    if (bytes.text().starts_with("PK")) unescape_zip_names(contents);
+    return contents;
+  });
 }
 
 }  // namespace
 
+struct TensorFile::Opened {
+  std::string shown;
+  Contents contents;
+  std::unordered_map<std::string_view, const Member*> by_name{};
+
+  Tensor decode(const Member& member) const {
+    return within(contents.has_names ? fmt::format("{}: member {}", shown, in_quotes(member.name)) : shown,
+                  member.decode);
+  }
+};
+
+TensorFile::TensorFile(const fs::path& path) {
+  const auto opened = std::make_shared<Opened>(Opened{printable(path.native()), open_path(path)});
+  for (const Member& member : opened->contents.members) opened->by_name.emplace(member.name, &member);
+  opened_ = opened;
+}
+
+bool TensorFile::has_names() const { return opened_->contents.has_names; }
+bool TensorFile::has_dtype() const { return opened_->contents.has_dtype; }
+size_t TensorFile::size() const { return opened_->contents.members.size(); }
+bool TensorFile::contains(std::string_view name) const { return opened_->by_name.contains(name); }
+const std::optional<FileBytes>& TensorFile::text() const { return opened_->contents.text; }
+const Metadata& TensorFile::metadata() const { return opened_->contents.metadata; }
+
+std::vector<std::string> TensorFile::names() const {
+  std::vector<std::string> names;
+  for (const Member& member : opened_->contents.members) names.push_back(member.name);
+  return names;
+}
+
+Tensor TensorFile::read(const std::string& name) const {
+  if (const auto found = opened_->by_name.find(name); found != opened_->by_name.end())
+    return opened_->decode(*found->second);
+  const std::vector<std::string> held = names();
+  std::vector<std::string> listed;
+  for (size_t i = 0; i < held.size() && i <= kMembersListed; ++i)
+    listed.push_back(i < kMembersListed ? in_quotes(held[i]) : "...");
+  fail("{}: it has no member {}{}; it holds {}", opened_->shown, in_quotes(name),
+       suggestion(name, {held.begin(), held.end()}), listed.empty() ? "no tensors" : join(listed, ", "));
+}
+
+Tensor TensorFile::pick(const std::string& name, const std::optional<std::string>& key, bool wants_column) const {
+  const Contents& contents = opened_->contents;
+  if (wants_column && contents.decode_as_column) return opened_->decode({"", contents.decode_as_column});
+  return !has_names() || (!key && size() == 1) ? opened_->decode(contents.members[0]) : read(key.value_or(name));
+}
+
+NamedTensors TensorFile::read_all() const {
+  uint64_t inflated = 0;
+  for (const Member& member : opened_->contents.members) inflated += std::min(member.inflated_size, ~inflated);
+  within(opened_->shown, [&] { check_inflated_size(inflated); });
+  NamedTensors tensors;
+  for (const Member& member : opened_->contents.members) tensors.emplace_back(member.name, opened_->decode(member));
+  return tensors;
+}
+
+TensorFile open_tensor_file(const fs::path& path, const std::string& member) {
+  // Listing a folder for each of its members would be quadratic.
+  std::error_code ignored;
+  const bool is_listed = fs::is_directory(path, ignored) && fs::is_regular_file(member_path(path, member), ignored);
+  return open_remembering(is_listed ? member_path(path, member) : path);
+}
+
 Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key,
                    bool wants_column) {
-  return open_remembering(path)->read(name, key, wants_column);
+  return open_tensor_file(path, key.value_or(name)).pick(name, key, wants_column);
 }
 
 TensorType read_tensor_type(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
-  const auto file = open_remembering(path);
-  const Tensor tensor = file->read(name, key);
-  return {file->contents().has_dtype ? tensor.dtype() : DType::F32, tensor.shape()};
+  const TensorFile file = open_tensor_file(path, key.value_or(name));
+  const Tensor tensor = file.pick(name, key);
+  return {file.has_dtype() ? tensor.dtype() : DType::F32, tensor.shape()};
 }
 
 NamedTensors read_tensors(const fs::path& path) { return TensorFile(path).read_all(); }
 
 Safetensors read_safetensors(const fs::path& path) {
   const TensorFile file(path);
-  if (!file.contents().has_names)
+  if (!file.has_names())
     fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
-  return {file.read_all(), file.contents().metadata};
-}
-
-void write_tensors(const fs::path& path, const NamedTensors& tensors) {
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (extension == ".safetensors") return write_safetensors(path, {tensors, {}});
-  if (extension == ".npz") return write_npz(path, tensors);
-  if (extension == ".npy") {
-    if (tensors.size() != 1) {
-      fail("cannot write {} tensors to {}, which holds one: name a folder, a .npz or a .safetensors", tensors.size(),
-           in_quotes(path.native()));
-    }
-    return write_file(path, encode_npy(tensors[0].second).parts());
-  }
-  make_folders(path);
-  for (const auto& [name, tensor] : tensors)
-    write_file(path / (escape_name(name) + ".npy"), encode_npy(tensor).parts());
+  return {file.read_all(), file.metadata()};
 }
 
 }  // namespace gradc

@@ -24,7 +24,6 @@ constexpr uint64_t kMaxInflated = uint64_t{2} << 30;
 constexpr size_t kEndSize = 22;
 constexpr size_t kLocatorSize = 20;
 constexpr size_t kLocalHeaderSize = 30;
-constexpr size_t kLongestText = 0xffff;     // Of a name or a comment.
 constexpr uint64_t kSeeZip64 = 0xffffffff;  // Stands for a value that is in the 64-bit field.
 constexpr uint64_t kZip64Field = 1;
 constexpr uint64_t kAlignmentField = 0xa11e;
@@ -50,7 +49,7 @@ struct Directory {
 // file was padded.
 size_t find_end_record(const FileBytes& archive) {
   std::optional<size_t> padded;
-  for (size_t comment = 0; comment <= kLongestText && kEndSize + comment <= archive.size; ++comment) {
+  for (size_t comment = 0; comment <= kLongestZipText && kEndSize + comment <= archive.size; ++comment) {
     const size_t start = archive.size - kEndSize - comment;
     if (!archive.text().substr(start).starts_with(kEnd)) continue;
     const uint64_t stated = ByteReader(archive, start + kEndSize - 2).little_endian(2);
@@ -132,7 +131,7 @@ std::string directory_entry(const ZipEntry& entry) {
          fields({{0, 2}, {0, 8}, {kSeeZip64, 4}}) + entry.name + extra;
 }
 
-std::string end_records(uint64_t count, uint64_t size, uint64_t offset) {
+std::string end_records(uint64_t count, uint64_t size, uint64_t offset, std::string_view comment) {
   const uint64_t short_count = std::min<uint64_t>(count, 0xffff);
   std::string bytes;
   if (count > 0) {  // NumPy knows an empty archive by its first record.
@@ -141,7 +140,8 @@ std::string end_records(uint64_t count, uint64_t size, uint64_t offset) {
     bytes += std::string(kEnd64Locator) + fields({{0, 4}, {offset + size, 8}, {1, 4}});
   }
   return bytes + std::string(kEnd) + fields({{0, 4}, {short_count, 2}, {short_count, 2}}) +
-         fields({{std::min(size, kSeeZip64), 4}, {std::min(offset, kSeeZip64), 4}, {0, 2}});
+         fields({{std::min(size, kSeeZip64), 4}, {std::min(offset, kSeeZip64), 4}, {comment.size(), 2}})
+             .append(comment);
 }
 
 }  // namespace
@@ -154,20 +154,24 @@ std::vector<ZipEntry> list_zip(const FileBytes& archive) {
   ByteReader reader(ByteReader(archive, directory.offset).take(directory.size));
   std::vector<ZipEntry> entries;
   uint64_t unclaimed = archive.size;
-  uint64_t allowance = kMaxInflated;
   while (reader.remaining() > 0) {
     const ZipEntry& entry = entries.emplace_back(read_entry(reader));
     // Members that overlapped could multiply a small file without bound.
     if (entry.stored_size > unclaimed) fail("the archive is damaged: its members claim more bytes than it has");
     unclaimed -= entry.stored_size;
-    if (entry.method == kStored) continue;
-    if (entry.size > allowance) {
-      fail("it decompresses past the limit of {}: save it uncompressed, as with numpy.savez",
-           format_bytes(kMaxInflated));
-    }
-    allowance -= entry.size;
   }
   return entries;
+}
+
+std::string_view zip_comment(const FileBytes& archive) {
+  const size_t end = find_end_record(archive) + kEndSize;
+  return archive.text().substr(end, ByteReader(archive, end - 2).little_endian(2));
+}
+
+void check_inflated_size(uint64_t size) {
+  if (size <= kMaxInflated) return;
+  fail("it decompresses past the limit of {}, to {} bytes: save it uncompressed, as with numpy.savez",
+       format_bytes(kMaxInflated), size);
 }
 
 FileBytes extract_zip(const FileBytes& archive, const ZipEntry& entry) {
@@ -175,6 +179,7 @@ FileBytes extract_zip(const FileBytes& archive, const ZipEntry& entry) {
   if (entry.method != kStored && entry.method != kDeflated) {
     fail("compression method {} is not supported: use deflate, as numpy.savez_compressed does", entry.method);
   }
+  check_inflated_size(entry.inflated_size());
   ByteReader reader(archive, entry.offset);
   expect_record(reader, kLocalHeader);
   reader.skip(kLocalHeaderSize - 8);
@@ -191,13 +196,14 @@ FileBytes extract_zip(const FileBytes& archive, const ZipEntry& entry) {
   return bytes;
 }
 
-void write_zip(const std::filesystem::path& path, const std::vector<ZipMember>& members) {
+void add_zip(FileSet& files, const std::filesystem::path& path, const std::vector<ZipMember>& members,
+             std::string_view comment) {
   std::deque<std::string> headers;  // `parts` points into these.
   std::vector<std::span<const std::byte>> parts;
   std::string directory;
   uint64_t offset = 0;
   for (const ZipMember& member : members) {
-    if (member.name.size() > kLongestText) fail("the name {} is too long for a zip archive", in_quotes(member.name));
+    if (member.name.size() > kLongestZipText) fail("the name {} is too long for a zip archive", in_quotes(member.name));
     ZipEntry entry{.name = member.name, .offset = offset};
     for (const auto& part : member.parts) {
       entry.crc = checksum(part, entry.crc);
@@ -208,9 +214,9 @@ void write_zip(const std::filesystem::path& path, const std::vector<ZipMember>& 
     offset += headers.back().size() + entry.size;
     directory += directory_entry(entry);
   }
-  directory += end_records(members.size(), directory.size(), offset);
+  directory += end_records(members.size(), directory.size(), offset, comment);
   parts.push_back(std::as_bytes(std::span(directory)));
-  write_file(path, parts);
+  files.add(path, parts);
 }
 
 }  // namespace gradc

@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "support/file_set.h"
 #include "support/files.h"
 
 namespace gradc {
+
+constexpr size_t kLongestZipText = 0xffff;  // Of a name or a comment.
 
 struct ZipEntry {
   std::string name;
@@ -17,12 +20,17 @@ struct ZipEntry {
   uint64_t stored_size = 0;
   uint64_t size = 0;
   uint64_t offset = 0;  // Of its local header.
+
+  uint64_t inflated_size() const { return method == 0 ? 0 : size; }
 };
 
 bool looks_like_zip(std::string_view bytes);
 
-// Fails when the compressed members together would grow past the limit.
 std::vector<ZipEntry> list_zip(const FileBytes& archive);
+std::string_view zip_comment(const FileBytes& archive);
+
+// Fails past the limit on what compressed members may grow to.
+void check_inflated_size(uint64_t size);
 
 // Checks the CRC. A stored member shares the archive's bytes.
 FileBytes extract_zip(const FileBytes& archive, const ZipEntry& entry);
@@ -33,6 +41,7 @@ struct ZipMember {
 };
 
 // Members are stored, each at a multiple of 64 bytes so that it can be used in place.
-void write_zip(const std::filesystem::path& path, const std::vector<ZipMember>& members);
+void add_zip(FileSet& files, const std::filesystem::path& path, const std::vector<ZipMember>& members,
+             std::string_view comment);
 
 }  // namespace gradc

@@ -1,4 +1,4 @@
-// Whole files in and out.
+// Whole files in and out. During a command, file_guard.h keeps what is read here from being written over.
 #pragma once
 
 #include <cstddef>
@@ -21,19 +21,28 @@ struct FileBytes {
   FileBytes part(size_t offset, size_t count) const { return {{data, data.get() + offset}, count}; }
 };
 
-// A file that cannot be opened is bad input.
+// A file that cannot be opened is bad input. Those who hold one file at the same time share one map.
 FileBytes map_file(const std::filesystem::path& path);
+
+// `count` bytes from `offset`, or as many as there are, at a cost that does not depend on the rest of the file.
+FileBytes map_part(const std::filesystem::path& path, size_t offset, size_t count);
+
+// As map_file, for what is no input: an entry of a cache, or an old output that may be about to be replaced.
+FileBytes peek_file(const std::filesystem::path& path);
+
+// Whether it is a pipe or a device, which may give its bytes only once.
+bool is_stream(const std::filesystem::path& path);
 
 constexpr size_t kMaxStreamBytes = size_t{1} << 30;  // From a pipe or a gzipped file, whose size is not known ahead.
 
 // Calls `read` to fill free space until it returns 0. `expected` is a guess at the total. Fails past `limit`.
 FileBytes collect_bytes(size_t expected, size_t limit, const std::function<size_t(std::span<std::byte>)>& read);
 
-void make_folders(const std::filesystem::path& path);
-
-// Writes beside `path` and renames, so that a reader sees the old file or the whole new one. Makes missing folders.
-// A full disk is a system failure, and a path that cannot be written is bad input.
+// A FileSet of one file: see file_set.h.
 void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& parts);
-void write_file(const std::filesystem::path& path, std::string_view text);
+void write_file(const std::filesystem::path& path, std::string_view text,
+                std::filesystem::perms at_most = std::filesystem::perms::all);
+
+void make_folders(const std::filesystem::path& path);
 
 }  // namespace gradc

@@ -40,7 +40,7 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
   std::error_code ignored;
   if (folder_.empty() || !std::filesystem::is_regular_file(path, ignored)) return std::nullopt;
   try {
-    const FileBytes file = map_file(path);
+    const FileBytes file = peek_file(path);
     const size_t header_size = header_of("", "").size();
     if (file.size < header_size + key.size()) return std::nullopt;
     const std::string_view value = file.text().substr(header_size + key.size());
@@ -56,7 +56,7 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
 void DiskCache::store(std::string_view key, std::string_view value) const {
   if (folder_.empty()) return;
   try {
-    write_file(path_of(key), header_of(key, value).append(key).append(value));
+    write_file(path_of(key), header_of(key, value).append(key).append(value), std::filesystem::perms::owner_all);
   } catch (const Error&) {
     return;  // The next run compiles again.
   }

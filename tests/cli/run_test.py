@@ -107,7 +107,8 @@ class Run(CommandTest):
             "--limits no-f64,minimun": "did you mean 'minimum'",
             "--grda": "did you mean '--grad'",
         }.items():
-            self.assertIn(cause, self.json("run", REGRESSION, "--device", "cpu", *flags.split(), status=2)["error"])
+            device = [] if "--device" in flags else ["--device", "cpu"]
+            self.assertIn(cause, self.json("run", REGRESSION, *device, *flags.split(), status=2)["error"])
 
     def test_with_no_driver_the_cpu_works_and_vulkan_says_what_to_install(self):
         self.assertEqual(self.json("run", REGRESSION, env=NO_DRIVER)["device"], "cpu")

@@ -10,6 +10,8 @@
 #include <csignal>
 
 #include "formats/scratch.h"
+#include "support/file_guard.h"
+#include "support/file_set.h"
 
 namespace gradc {
 namespace {
@@ -125,6 +127,78 @@ TEST_CASE("a file system with no nameless files is written through a named draft
   CHECK(status == static_cast<int>(ExitStatus::SystemFailure));
   CHECK(bytes_of(file) == "new");
   CHECK(files_in(folder) == 1);
+}
+
+TEST_CASE("files of a set change together or not at all") {
+  const ScratchFolder folder;
+  const fs::path old = folder.write("old", "old");
+  const auto write_all = [&](const std::function<void()>& before_commit) {
+    FileSet files;
+    files.add(old, "new");
+    for (int i = 0; i < 1100; ++i) files.add(folder / "made/here" / std::to_string(i), "new");
+    files.add(folder / "last", "new");
+    before_commit();
+    files.commit();
+  };
+  check_fails([&] { write_all([] { fail("stopped"); }); }, "stopped");
+  CHECK(files_in(folder) == 1);
+  check_fails([&] { write_all([&] { fs::create_directory(folder / "last"); }); }, "Is a directory");
+  fs::remove(folder / "last");
+  CHECK(bytes_of(old) == "old");
+  CHECK(files_in(folder) == 1);
+  write_all([] {});
+  CHECK(bytes_of(old) == "new");
+  CHECK(bytes_of(folder / "made/here/1099") == "new");
+  CHECK(files_in(folder) == 3);
+}
+
+TEST_CASE("an input is guarded under every name, and only during a command") {
+  const ScratchFolder folder;
+  const fs::path input = folder.write("input", "old");
+  fs::create_symlink("input", folder / "soft");
+  fs::create_hard_link(input, folder / "hard");
+  {
+    const FileGuard guard;
+    map_file(input);
+    for (const std::string name : {"input", "soft", "hard", "./input", "absent/../input"}) {
+      check_fails([&] { folder.write(name, "new"); }, "is being read");
+      check_fails([&] { check_output("--out", folder / name); }, "--out would replace");
+    }
+    check_output("--plot", folder.write("later", "old"));
+    check_fails([&] { map_file(folder / "later"); }, "--plot would replace");
+    check_fails([&] { check_output("--save", folder / "./later"); }, "--plot and --save name the same file");
+    allow_replacing(folder / "soft");
+    folder.write("input", "newer");
+    CHECK(bytes_of(input) == "newer");
+    folder.write("input", "newest");
+  }
+  CHECK(bytes_of(folder / "later") == "old");
+  folder.write("later", "new");
+  CHECK(bytes_of(folder / "later") == "new");
+}
+
+TEST_CASE("a file of the inputs' data is no more readable than they are") {
+  const ScratchFolder folder;  // Which is private.
+  const FileGuard guard;
+  CHECK(permissions_of_inputs() == fs::perms::all);
+  map_file(folder.write("input", "secret"));
+  fs::permissions(folder.write("old", ""), fs::perms(0644));
+  for (const std::string name : {"old", "new/file"}) {
+    write_file(folder / name, "secret", permissions_of_inputs());
+    CHECK(fs::status(folder / name).permissions() == fs::perms(0600));
+  }
+  CHECK(fs::status(folder / "new").permissions() == fs::perms(0700));
+}
+
+TEST_CASE("a large file has one map, and a small part of it needs none") {
+  const ScratchFolder folder;
+  const fs::path file = folder.write("file", std::string(2 << 20, 'a') + "end");
+  const FileBytes held = map_file(file);
+  CHECK(map_file(file).data == held.data);
+  CHECK(map_part(file, 2 << 20, 100).text() == "end");
+  CHECK(map_part(file, 3 << 20, 100).size == 0);
+  folder.write("file", std::string(2 << 20, 'b') + "end");
+  CHECK(map_file(file).text()[0] == 'b');
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <zlib.h>
 
+#include <fstream>
+
 #include <cmath>
 
 #include "formats/scratch.h"
@@ -67,6 +69,58 @@ void check_reads(const std::string& bytes, const std::string& type, const Reals&
 void check_file_refused(const std::string& bytes, const std::string& part, const std::string& file_name = "file") {
   INFO(bytes);
   check_fails([&] { read(bytes, file_name); }, part);
+}
+
+TEST_CASE("bf16 is read as NumPy saves it") {
+  const std::string bytes = npy("'<V2'", "(2,)", "\xc0\x3f\0\xc0"s);
+  check_reads(bytes, "bf16[2]", {1.5, -2});
+  check_reads(zip("x.npy", bytes, bytes.size()), "bf16[2]", {1.5, -2});
+  check_file_refused(npy("'|V4'", "(1,)", "abcd"), "not supported");
+}
+
+TEST_CASE("gzip members may be padded with zeros, and with nothing else") {
+  const std::string padding(700, '\0');
+  check_reads(gzip("1\n") + padding + gzip("2\n") + padding, "f64[2, 1]", {1, 2});
+  check_file_refused(gzip("1\n") + "2\n", "its last 2 bytes are not gzip");
+  CHECK(read(gzip("\x08\x01\x10\x01\x4a\x04\0\0\xc0\x3f"s), "x.pb.gz").reals() == Reals{1.5});
+}
+
+TEST_CASE("a member or a shard that is not used cannot fail the load") {
+  const ScratchFolder folder;
+  folder.write("one.safetensors", safetensors(R"({"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]},
+      "odd": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [1, 2]}})",
+                                              "\7\0"s));
+  const TensorFile file(folder.write("model.safetensors.index.json", R"({"metadata": {"total_size": 3},
+      "weight_map": {"a": "one.safetensors", "odd": "one.safetensors", "b": "absent.safetensors"}})"));
+  CHECK(file.names() == std::vector<std::string>{"a", "odd", "b"});
+  CHECK(file.metadata() == Metadata{{"total_size", "3"}});
+  CHECK(file.read("a").reals() == Reals{7});
+  check_fails([&] { file.read("odd"); }, "F8_E4M3");
+  check_fails([&] { file.read("b"); }, "absent.safetensors");
+  check_fails([&] { read_tensors(folder.write("loop.json", R"({"weight_map": {"a": "loop.json"}})")); }, "is JSON");
+}
+
+TEST_CASE("metadata of any length survives, and is no member") {
+  const ScratchFolder folder;
+  for (const std::string name : {"a.npz", "a.safetensors"}) {
+    for (const Metadata& metadata : {Metadata{}, {{"k", "PK\5\6"}}, {{"k", std::string(70000, 'v')}}}) {
+      write_tensors(folder / name, {{"x", Tensor(DType::F32, {1})}}, metadata);
+      CHECK(TensorFile(folder / name).metadata() == metadata);
+      CHECK(TensorFile(folder / name).size() == 1);
+    }
+  }
+}
+
+TEST_CASE("a file of many members that is rewritten in place, at once, is read again") {
+  const ScratchFolder folder;
+  NamedTensors tensors;
+  for (int i = 0; i < 100; ++i) tensors.emplace_back(std::to_string(i), Tensor(DType::U8, {1}));
+  const std::filesystem::path path = folder / "a.safetensors";
+  write_tensors(path, tensors);
+  for (int value = 1; value < 50; ++value) {
+    std::fstream(path).seekp(-1, std::ios::end).put(static_cast<char>(value));
+    CHECK(read_tensor(path, "99").at(0).integer == value);
+  }
 }
 
 TEST_CASE("every dtype and shape survives every format that is written") {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -32,6 +33,8 @@ class Command {
   virtual std::vector<std::string> examples() const = 0;
   virtual std::vector<Flag> flags() = 0;  // Their targets are members of the command.
   virtual ExitStatus run() = 0;
+
+  std::set<std::string> given;  // The flags on the command line.
 };
 
 // In the order of --help.

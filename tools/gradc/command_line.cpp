@@ -2,7 +2,9 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <charconv>
+#include <span>
 
 #include "command.h"
 #include "output.h"
@@ -27,15 +29,15 @@ struct Assign {
   const std::vector<std::string>& words;
 
   void operator()(bool* target) const { *target = true; }
-  void operator()(std::string* target) const { *target = words.back(); }
+  void operator()(std::string* target) const { *target = words[0]; }
   void operator()(std::vector<std::string>* target) const { *target = words; }
   template <class Number>
   void operator()(Number* target) const {
-    *target = parse_number<Number>(flag, words.back());
+    *target = parse_number<Number>(flag, words[0]);
   }
   template <class Number>
   void operator()(std::optional<Number>* target) const {
-    *target = parse_number<Number>(flag, words.back());
+    *target = parse_number<Number>(flag, words[0]);
   }
 };
 
@@ -45,17 +47,38 @@ void add_flag(CLI::App& app, const Flag& flag) {
         flag.name, [set = *target] { *set = true; }, flag.help);
     return;
   }
-  const CLI::callback_t assign = [flag](const CLI::results_t& words) {
+  const bool repeats = std::holds_alternative<std::vector<std::string>*>(flag.target);
+  const CLI::callback_t assign = [flag, repeats](const CLI::results_t& words) {
+    for (const std::string& word : words) {
+      if (!repeats && word != words[0])
+        fail("{} is given twice, as {} and {}: give it once", flag.name, in_quotes(words[0]), in_quotes(word));
+    }
     std::visit(Assign{flag.name, words}, flag.target);
     return true;
   };
   CLI::Option* option =
       app.add_option(flag.name, assign, flag.help)->option_text(flag.value_name.empty() ? " " : flag.value_name);
-  const bool repeats = std::holds_alternative<std::vector<std::string>*>(flag.target);
-  option->multi_option_policy(repeats ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::TakeLast);
+  option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   if (flag.name.starts_with('-')) return;
   option->required();
   if (repeats) option->expected(1, -1)->allow_extra_args();
+}
+
+// CLI11 takes whatever word comes next as a flag's value, even after "--out=".
+void refuse_missing_values(const std::vector<Flag>& flags, std::span<char*> words) {
+  const auto flag_in = [&](std::string_view word) {
+    const auto found = std::ranges::find(flags, word.substr(0, word.find('=')), &Flag::name);
+    return word.starts_with("--") && found != flags.end() ? &*found : nullptr;
+  };
+  for (size_t i = 0; i < words.size() && words[i] != std::string_view("--"); ++i) {
+    const Flag* flag = flag_in(words[i]);
+    if (flag == nullptr) continue;
+    const std::string_view joined = std::string_view(words[i]).substr(flag->name.size());
+    if (std::holds_alternative<bool*>(flag->target)) continue;
+    const bool has_value =
+        joined.empty() ? i + 1 < words.size() && flag_in(words[i + 1]) == nullptr && *words[i + 1] != 0 : joined != "=";
+    if (!has_value) fail("{0} has no value: write {0} {1}", flag->name, flag->value_name);
+  }
 }
 
 std::string examples_text(const std::vector<std::string>& examples) { return "Examples:\n  " + join(examples, "\n  "); }
@@ -84,6 +107,7 @@ Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& command
       add_flag(sub, flag);
       known.push_back(flag.name);
     }
+    refuse_missing_values(command->flags(), {argv, argv + argc});
   }
   app.footer(examples_text(examples) +
              "\n\nExit status: 0 success, 1 a comparison failed, 2 bad usage or input, 3 a device or system failure.");
@@ -104,6 +128,9 @@ Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& command
          chosen != nullptr ? chosen->name() + " " : "");
   }
   if (chosen == nullptr) fail("a command is needed\n\n{}", app.help());
+  for (const Flag& flag : chosen->flags()) {
+    if (app.get_subcommand(chosen->name())->count(flag.name) > 0) chosen->given.insert(flag.name);
+  }
   return chosen;
 }
 

@@ -32,7 +32,10 @@ ExitStatus report_error(const Error& error, bool json) noexcept {
 }
 
 std::string styled(Style style, std::string_view text) {
-  static const bool in_colour = isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+  static const bool in_colour = [] {
+    const char* no_colour = std::getenv("NO_COLOR");
+    return isatty(STDOUT_FILENO) != 0 && (no_colour == nullptr || *no_colour == 0);
+  }();
   return in_colour ? fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(style), text) : std::string(text);
 }
 

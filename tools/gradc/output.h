@@ -16,7 +16,7 @@ void write_note(std::string_view line);
 ExitStatus report_error(const Error& error, bool json) noexcept;
 
 enum class Style : uint8_t { Bold = 1, Dim = 2, Red = 31, Green = 32, Yellow = 33 };
-// Plain unless standard output is a terminal and NO_COLOR is unset.
+// Plain unless standard output is a terminal and NO_COLOR is unset or empty.
 std::string styled(Style style, std::string_view text);
 
 }  // namespace gradc::cli

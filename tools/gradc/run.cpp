@@ -9,6 +9,7 @@
 #include "report/trace.h"
 #include "results.h"
 #include "support/current_error.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -33,6 +34,9 @@ class Run : public Command {
 
   ExitStatus run() override {
     const Call call = graph_.call();
+    check_output("--profile", profile_);
+    // With steps, the files are numbered, and each is checked as it is written.
+    if (steps_.empty() || !names_one_tensor_file(out_)) check_tensor_output("--out", out_);
     Session session = graph_.open();
     if (!profile_.empty()) check_can_profile(session.device(), call);
     const ExitStatus status = make_calls(session, call);
@@ -64,8 +68,13 @@ class Run : public Command {
   }
 
   void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {
-    const CallResult result =
-        within(lines.place(), [&] { return call_once(session, parse_step(lines.json(), lines.folder(), call)); });
+    const CallResult result = within(lines.place(), [&] {
+      const Step step = parse_step(lines.json(), lines.folder(), call);
+      for (const auto& given : step.set) {
+        if (const auto* file = std::get_if<source::File>(&given.second.source)) forget_named_pipe(file->path);
+      }
+      return call_once(session, step);
+    });
     if (!graph_.json) write_output(styled(Style::Dim, fmt::format("call {}", number)) + "\n");
     show(result, out_.empty() ? "" : path_for_call(number));
   }
@@ -73,9 +82,8 @@ class Run : public Command {
   // DIR/N, or NAME.N.safetensors beside NAME.safetensors.
   std::filesystem::path path_for_call(int64_t number) const {
     std::filesystem::path path = out_;
-    const std::string extension = path.extension().string();
-    if (extension != ".safetensors" && extension != ".npz" && extension != ".npy") return path / std::to_string(number);
-    return path.replace_extension(fmt::format(".{}{}", number, extension));
+    if (!names_one_tensor_file(path)) return path / std::to_string(number);
+    return path.replace_extension(fmt::format(".{}{}", number, path.extension().native()));
   }
 
   void show(const CallResult& result, const std::filesystem::path& out) const {

@@ -33,6 +33,21 @@ std::string format_result(const CaseResult& result) {
   return text;
 }
 
+std::vector<JunitCase> junit_cases(const std::vector<CaseResult>& results) {
+  std::vector<JunitCase> cases;
+  for (const CaseResult& result : results) {
+    if (result.verdict == CaseResult::Verdict::Updated) continue;
+    using enum JunitCase::Outcome;
+    const JunitCase::Outcome outcome = result.verdict == CaseResult::Verdict::Passed    ? Passed
+                                       : result.verdict == CaseResult::Verdict::Skipped ? Skipped
+                                       : result.status == ExitStatus::Mismatch          ? Failure
+                                                                                        : Error;
+    cases.push_back(
+        {result.device.empty() ? "gradc" : result.device, result.name, outcome, result.messages, result.seconds});
+  }
+  return cases;
+}
+
 class Test : public Command {
  public:
   std::string name() const override { return "test"; }
@@ -67,7 +82,7 @@ class Test : public Command {
       if (!graph_.json) write_output(format_result(result));
     });
     write_output(graph_.json ? as_json().dump() + "\n" : closing_line());
-    if (!junit_.empty()) write_file(junit_, format_junit(results_));
+    if (!junit_.empty()) write_junit(junit_, junit_cases(results_));
 
     if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) > 0) {
       return std::ranges::max(results_, {}, &CaseResult::status).status;

@@ -1,0 +1,21 @@
+// Tensors' names as the names of files, in a folder or an archive.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace gradc {
+
+// Percent signs stand for what a file name cannot hold, or should not: a separator, a control or a leading dot.
+std::string escape_name(std::string_view name);
+std::string unescape_name(std::string_view escaped);
+
+inline std::filesystem::path member_path(const std::filesystem::path& folder, std::string_view name) {
+  return folder / (escape_name(name) + ".npy");
+}
+
+// Other names stay as they are in a .npz, since they are NumPy's keys. Tools that unzip drop a leading slash.
+bool is_unsafe_in_zip(std::string name);
+
+}  // namespace gradc
