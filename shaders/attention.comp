@@ -17,8 +17,8 @@ vec4 own1[PART][QUADS1];
 vec4 own2[PART][QUADS2];
 vec4 sums1[PART][QUADS1];
 vec4 sums2[PART][QUADS2];
-// Forward: the highest score so far, and the total of exp(score - highest). Query gradient: log-sum-exp and delta.
-vec2 statistics[PART];
+// Forward: the highest score so far, and the total of exp(score - highest). Query gradient: load_statistics.
+vec3 statistics[PART];
 
 // This member's share of the streamed row in hand.
 vec4 streamed1[QUADS1];
@@ -38,28 +38,28 @@ float team_total(float x) {
   return x;
 }
 
-float score_of(int row, Index streamed, bool at_edge) {
+float score_of(int row, Index streamed, bool kept, bool at_edge) {
   float product = 0.0;
   UNROLLED(i, QUADS1) product = add_products(own1[row][i], streamed1[i], product);
   precise float score = team_total(product) * SCALE;
-  if (IS_MASKED != 0) score += mask_at(part_row + row, streamed);
-  return !at_edge || sees(part_row + row, streamed) ? score : -INFINITY;
+  if (IS_MASKED != 0) score = mix(0.0, score, kept) + mask_at(part_row + row, streamed);
+  return !at_edge || sees(part_row + row, streamed) ? guarded(score) : -INFINITY;
 }
 
+#if IS_FORWARD
 precise float exp_of_difference(float a, float b) { return exp2((a - b) * LOG2_OF_E); }
 
-#if IS_FORWARD
 void attend(Index streamed, int line, bool at_edge) {
   float scores[PART][BLOCK];
   UNROLLED(j, BLOCK) {
     read_first(line + j);
-    UNROLLED(row, PART) scores[row][j] = score_of(row, streamed + j, at_edge);
+    UNROLLED(row, PART) scores[row][j] = score_of(row, streamed + j, is_kept(part_row + row, streamed + j), at_edge);
   }
   UNROLLED(row, PART) {
     float top = statistics[row].x;
     UNROLLED(j, BLOCK) top = max(top, scores[row][j]);
     const float decay = exp_of_difference(statistics[row].x, top);
-    statistics[row] = vec2(top, statistics[row].y * decay);
+    statistics[row].xy = vec2(top, statistics[row].y * decay);
     UNROLLED(i, QUADS2) sums2[row][i] *= decay;
   }
   UNROLLED(j, BLOCK) {
@@ -79,14 +79,16 @@ void attend(Index streamed, int line, bool at_edge) {
     UNROLLED(row, PART) {
 #if OWNS_KEYS
       const ivec2 at = BLOCK % 4 == 0 ? ivec2((line >> 2) + j / 4, j % 4) : ivec2((line + j) >> 2, (line + j) & 3);
-      const vec2 of_query = vec2(log_sum_exps[at.x][at.y], deltas[at.x][at.y]);
+      const vec3 of_query = vec3(log_sum_exps[at.x][at.y], deltas[at.x][at.y], remainders[at.x][at.y]);
 #else
-      const vec2 of_query = statistics[row];
+      const vec3 of_query = statistics[row];
 #endif
       float pull = 0.0;
       UNROLLED(i, QUADS2) pull = add_products(own2[row][i], streamed2[i], pull);
-      const float p = exp_of_difference(score_of(row, streamed + j, at_edge), of_query.x);
-      const float ds = p * (team_total(pull) - of_query.y);
+      const bool kept = is_kept(part_row + row, streamed + j);
+      precise float excess = score_of(row, streamed + j, kept, at_edge) - of_query.x;
+      const float p = probability(excess, of_query.z);
+      const float ds = mix(0.0, p * (team_total(pull) - of_query.y), kept);
       UNROLLED(i, QUADS1) sums1[row][i] = fma(vec4(ds), streamed1[i], sums1[row][i]);
 #if OWNS_KEYS
       UNROLLED(i, QUADS2) sums2[row][i] = fma(vec4(p), streamed2[i], sums2[row][i]);
@@ -103,10 +105,10 @@ void store_owned(int row, Index owned) {
   UNROLLED(i, QUADS1) store1(owned, depth_of(i), sums1[row][i] * SCALE);
 #endif
 #if HAS_SECOND_SUMS
-  const float share = IS_FORWARD != 0 ? share_of(statistics[row].y) : 1.0;
+  const float share = IS_FORWARD != 0 ? share_of(statistics[row].x, statistics[row].y) : 1.0;
   UNROLLED(i, QUADS2) store2(owned, depth_of(i), sums2[row][i] * share);
 #endif
-  if (IS_FORWARD != 0 && member == 0) store_log_sum_exp(owned, statistics[row].x, statistics[row].y);
+  if (IS_FORWARD != 0 && member == 0) store_log_sum_exp(owned, statistics[row].x, 1.0, statistics[row].y);
 }
 
 void main() {
@@ -119,7 +121,7 @@ void main() {
     UNROLLED(i, QUADS1) sums1[row][i] = vec4(0);
     UNROLLED(i, QUADS2) sums2[row][i] = vec4(0);
 #if IS_FORWARD
-    statistics[row] = vec2(LOWEST, 0);
+    statistics[row] = vec3(LOWEST, 0, 0);
 #else
     UNROLLED(i, QUADS2) own2[row][i] = load_own2(owned, depth_of(i));
     if (OWNS_KEYS == 0) statistics[row] = load_statistics(owned);

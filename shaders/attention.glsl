@@ -7,7 +7,7 @@
 //   key gradient    k, v    q, do     k . q    v . do   dk += ds q    dv += p do
 //
 // where p = exp(score - log-sum-exp), ds = p (pull - delta), and delta = do . output. First operands and sums are DEPTH
-// wide, and second ones VALUE_DEPTH.
+// wide, and second ones VALUE_DEPTH. The log-sum-exp is kept as a rounded part and its remainder.
 
 #define HAS_FIRST_SUMS (!IS_FORWARD)
 #define HAS_SECOND_SUMS (IS_FORWARD || OWNS_KEYS)
@@ -15,12 +15,16 @@
 #define LOG2_OF_E 1.44269504
 // Stands for the maximum of no scores, and unlike -infinity can be taken from itself.
 #define LOWEST (-3.40282347e38)
+// A guard puts this for NaN and +infinity, and keeps other scores below it. So a row's maximum tells whether it held
+// one, and its sums stay finite.
+#define SPOILT uintBitsToFloat(0x7f7fffffu)
+#define HIGHEST_GUARDED uintBitsToFloat(0x7f7ffffeu)
 
 Index head;  // Counted through the batch.
 Index first_owned, first_streamed, end_streamed;
 
-// load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of takes a query
-// and a key.
+// load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of and keep_of
+// take a query and a key.
 #pragma gradc accesses
 
 // Heads are taken HEAD_BAND at a time, so that what they stream stays in the cache.
@@ -58,19 +62,41 @@ float mask_at(Index owned, Index streamed) {
                         : mask_of(clamp_owned(owned), clamp_streamed(streamed));
 }
 
-#if !IS_FORWARD
-// The log-sum-exp and delta of a query.
-vec2 load_statistics(Index query) {
-  return vec2(load_f32(LOG_SUM_EXP, head * QUERIES + query), load_f32(DELTA, head * QUERIES + query));
+bool is_kept(Index owned, Index streamed) {
+  return (OWNS_KEYS != 0 ? keep_of(clamp_streamed(streamed), clamp_owned(owned))
+                         : keep_of(clamp_owned(owned), clamp_streamed(streamed))) != 0.0;
 }
+
+float guarded(float score) {
+  return IS_GUARDED != 0 ? mix(SPOILT, min(score, HIGHEST_GUARDED), score < INFINITY) : score;
+}
+
+#if !IS_FORWARD
+// A query's rounded log-sum-exp, its delta, and the remainder in base 2.
+vec3 load_statistics(Index query) {
+  const Index row = head * QUERIES + query;
+  return vec3(load_f32(LOG_SUM_EXP, 2 * row), load_f32(DELTA, row), load_f32(LOG_SUM_EXP, 2 * row + 1) * LOG2_OF_E);
+}
+
+// From a score less the rounded log-sum-exp.
+precise float probability(float excess, float remainder) { return exp2(fma(excess, LOG2_OF_E, -remainder)); }
 #endif
 
 // A query that sees no key has a total of 0.
-float share_of(float total) { return total == 0.0 ? 0.0 : 1.0 / total; }
+bool has_no_softmax(float top, float total) { return total == 0.0 || (IS_GUARDED != 0 && top == SPOILT); }
 
-void store_log_sum_exp(Index query, float top, float total) {
+float share_of(float top, float total) {
+  return has_no_softmax(top, total) ? (IS_PLAIN != 0 ? NAN : 0.0) : 1.0 / total;
+}
+
+// The highest score is top * unit.
+void store_log_sum_exp(Index query, float top, float unit, float total) {
 #ifdef LOG_SUM_EXP
-  store_f32(LOG_SUM_EXP, head * QUERIES + query, total == 0.0 ? INFINITY : top + logarithm(total));
+  precise float rounded = fma(top, unit, logarithm(total));
+  precise float remainder = fma(top, unit, -rounded) + logarithm(total);
+  vec2 parts = vec2(rounded, remainder);
+  if (has_no_softmax(top, total)) parts = IS_PLAIN != 0 ? vec2(-INFINITY, NAN) : vec2(INFINITY, 0);
+  UNROLLED(i, 2) store_f32(LOG_SUM_EXP, 2 * (head * QUERIES + query) + i, parts[i]);
 #endif
 }
 
@@ -87,7 +113,8 @@ Run fetched2[FETCHES2];
 // In quads, since a matrix can only be loaded from an aligned address.
 shared vec4 log_sum_exps[CEIL_DIV(2 * STREAM_TILE, 4)];
 shared vec4 deltas[CEIL_DIV(2 * STREAM_TILE, 4)];
-vec2 fetched_statistics;
+shared vec4 remainders[CEIL_DIV(2 * STREAM_TILE, 4)];
+vec3 fetched_statistics;
 #endif
 
 // The row and the run of a thread's nth fetch. Spare threads repeat the last.
@@ -125,6 +152,7 @@ void stash(int stage) {
     const int line = stage * STREAM_TILE + thread_index();
     log_sum_exps[line >> 2][line & 3] = fetched_statistics.x;
     deltas[line >> 2][line & 3] = fetched_statistics.y;
+    remainders[line >> 2][line & 3] = fetched_statistics.z;
   }
 #endif
 }

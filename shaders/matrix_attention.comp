@@ -43,6 +43,7 @@ Sums sums2[DOWN][WIDE2];
 // Forward: the score that exponents are measured from, and their total. Query gradient: log-sum-exp and delta.
 Sums tops[DOWN];
 Sums totals[DOWN];
+Sums own_remainders[DOWN];
 
 void put_on_desk(Sums matrix) {
   subgroup_barrier();
@@ -100,6 +101,7 @@ MatrixB transposed_matrix(int line, int run) {
 }
 
 Sums scores[DOWN][ACROSS];
+Sums kept[DOWN][ACROSS];
 
 void mask_scores(Index streamed) {
   Sums rows, columns;
@@ -111,8 +113,12 @@ void mask_scores(Index streamed) {
     UNROLLED(i, DOWN) {
       UNROLLED(j, ACROSS) {
         precise float score = scores[i][j][e];
+#if HAS_KEEP
+        kept[i][j][e] = float(is_kept(row + 16 * i, column + 16 * j));
+        score = mix(0.0, score, kept[i][j][e] != 0.0);
+#endif
         if (IS_MASKED != 0) score += mask_at(row + 16 * i, column + 16 * j);
-        scores[i][j][e] = sees(row + 16 * i, column + 16 * j) ? score : -INFINITY;
+        scores[i][j][e] = sees(row + 16 * i, column + 16 * j) ? guarded(score) : -INFINITY;
       }
     }
   }
@@ -129,7 +135,11 @@ void find_scores(Index streamed, int line, bool at_edge) {
       UNROLLED(i, DOWN) scores[i][j] = scores[i][j] * SCALE;
     }
   }
-  if (IS_MASKED != 0 || at_edge) mask_scores(streamed);
+  if (IS_MASKED != 0 || at_edge) {
+    mask_scores(streamed);
+  } else if (IS_GUARDED != 0) {
+    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) EACH_ELEMENT(e) scores[i][j][e] = guarded(scores[i][j][e]);
+  }
 }
 
 void add_second_sums(MatrixA p[DOWN], int line) {
@@ -198,17 +208,20 @@ void attend(Index streamed, int line, bool at_edge) {
     MatrixA ds[DOWN];
     UNROLLED(i, DOWN) {
 #if OWNS_KEYS
-      Sums log_sum_exp, delta;
+      Sums log_sum_exp, delta, remainder;
       coopMatLoad(log_sum_exp, log_sum_exps, (line >> 2) + 4 * j, 0, BY_ROWS);
       coopMatLoad(delta, deltas, (line >> 2) + 4 * j, 0, BY_ROWS);
+      coopMatLoad(remainder, remainders, (line >> 2) + 4 * j, 0, BY_ROWS);
 #else
       const Sums log_sum_exp = tops[i];
       const Sums delta = totals[i];
+      const Sums remainder = own_remainders[i];
 #endif
       EACH_ELEMENT(e) {
-        precise float exponent = fma(scores[i][j][e], UNIT, -log_sum_exp[e]) * LOG2_OF_E;
-        scores[i][j][e] = exp2(exponent);
+        precise float excess = fma(scores[i][j][e], UNIT, -log_sum_exp[e]);
+        scores[i][j][e] = probability(excess, remainder[e]);
         pulls[i][e] = scores[i][j][e] * (pulls[i][e] - delta[e]);
+        if (HAS_KEEP != 0) pulls[i][e] = mix(0.0, pulls[i][e], kept[i][j][e] != 0.0);
       }
       if (OWNS_KEYS != 0) p[i] = as_operand(scores[i][j]);
       ds[i] = as_operand(pulls[i]);
@@ -234,9 +247,10 @@ void load_owned(int i) {
   uvec4 runs2[WIDE2];
   UNROLLED(k, WIDE2) runs2[k] = load_own2(row, depth + 16 * k);
   if (OWNS_KEYS == 0) {
-    const vec2 statistics = load_statistics(clamp_owned(part_row + 16 * i + (lane & 15)));
+    const vec3 statistics = load_statistics(clamp_owned(part_row + 16 * i + (lane & 15)));
     tops[i] = from_lanes(statistics.x);
     totals[i] = from_lanes(statistics.y);
+    own_remainders[i] = from_lanes(statistics.z);
   }
   UNROLLED(k, WIDE2) own2[i][k] = from_runs(runs2[k]);
 #endif
@@ -265,7 +279,7 @@ void store_owned(int i) {
 #if HAS_SECOND_SUMS
   UNROLLED(k, WIDE2) {
     if (IS_FORWARD != 0) {
-      EACH_ELEMENT(e) sums2[i][k][e] *= share_of(totals[i][e]);
+      EACH_ELEMENT(e) sums2[i][k][e] *= share_of(tops[i][e], totals[i][e]);
     }
     put_on_desk(sums2[i][k]);
     STORE_DESK(store2, first_row, 16 * k)
@@ -273,9 +287,11 @@ void store_owned(int i) {
 #endif
 #if IS_FORWARD && defined(LOG_SUM_EXP)
   put_on_desk(tops[i]);
-  const float top = quad_on_desk(lane & 15, 0).x * UNIT;
+  const float top = quad_on_desk(lane & 15, 0).x;
   put_on_desk(totals[i]);
-  if (lane < 16 && first_row + lane < OWN_COUNT) store_log_sum_exp(first_row + lane, top, quad_on_desk(lane, 0).x);
+  if (lane < 16 && first_row + lane < OWN_COUNT) {
+    store_log_sum_exp(first_row + lane, top, UNIT, quad_on_desk(lane, 0).x);
+  }
 #endif
 }
 

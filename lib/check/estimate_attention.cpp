@@ -1,7 +1,10 @@
 #include "check/estimate_attention.h"
 
+#include <algorithm>
 #include <cmath>
+#include <span>
 
+#include "check/compare.h"
 #include "check/estimate.h"
 #include "reference/attention.h"
 
@@ -9,7 +12,9 @@ namespace gradc {
 namespace {
 
 using reference::Array;
+using reference::LogSumExp;
 using reference::Query;
+using reference::Score;
 
 // For the exponential, the scale and the normalisation.
 constexpr double kWeightUlps = 16;
@@ -24,21 +29,34 @@ struct Bounded {
 // The absolute values of a kernel's operands, and the rounding that follows from them.
 struct OperandSizes {
   OperandSizes(const prim::Attention& how, const std::vector<Array>& args)
-      : scale(std::abs(how.scale)), q(magnitudes({args[0]})), k(magnitudes({args[1]})), v(magnitudes({args[2]})) {}
+      : scale(how.scale), q(magnitudes({args[0]})), k(magnitudes({args[1]})), v(magnitudes({args[2]})) {}
 
   // Of a dot product that came to `total`, given the sizes of its two sides.
   Bounded dot(const Query& query, double total, const Array& own, const Array& other, int64_t j) const {
     return {total, single.of_sum(own.shape()[3], query.dot(own, other, j), total)};
   }
 
-  Bounded weight(const Query& query, int64_t key, double log_sum_exp) const {
-    const double score = query.scores[key];
-    const double value = std::exp(score - log_sum_exp);
-    if (value == 0) return {};
-    const double ulps = kWeightUlps + 4 * (std::abs(score) + std::abs(log_sum_exp));
-    const double relative =
-        std::expm1(scale * dot(query, query.products[key], q, k, key).bound + ulps * single.epsilon);
-    return {value, value * relative + std::min(value, kNegligibleWeight)};
+  // A low mask absorbs a product's error along with the product, so it is the ends of the interval that are rounded.
+  double score_bound(const Query& query, int64_t key) const {
+    const Score& score = query.scores[key];
+    if (!score.is_kept || !std::isfinite(score.product)) return 0;
+    const double magnitude = query.dot(q, k, key);
+    if (magnitude * std::max(std::abs(scale), 1.0) > single.largest) return kUnbounded;
+    const double scaled = scale * score.product;
+    const double error =
+        std::abs(scale) * single.of_sum(q.shape()[3], magnitude, score.product) + 2 * single.epsilon * std::abs(scaled);
+    return std::max(real_distance(score.from(scaled - error), score.value),
+                    real_distance(score.from(scaled + error), score.value));
+  }
+
+  Bounded weight(const Query& query, int64_t key, const LogSumExp& log_sum_exp) const {
+    const double exponent = log_sum_exp.log_weight(query.scores[key]);
+    const double value = std::exp(exponent);
+    const double of_score = score_bound(query, key);
+    if (of_score == kUnbounded) return {value, kUnbounded};
+    if (!std::isfinite(exponent)) return {value, 0};
+    const double ulps = kWeightUlps + 4 * (std::abs(exponent) + std::abs(log_sum_exp.remainder));
+    return {value, std::exp(exponent + of_score + ulps * single.epsilon) - value + std::min(value, kNegligibleWeight)};
   }
 
   // The relative error of a sum over `terms` products, one side of which is first rounded to `operands`.
@@ -53,26 +71,42 @@ struct OperandSizes {
   Array v;
 };
 
+// The remainder moves with the whole, and against each step that the rounded part takes.
+double remainder_bound(const LogSumExp& log_sum_exp, double of_whole) {
+  const auto step = [&](double error) {
+    const Scalar moved = Scalar::of_real(log_sum_exp.rounded + (log_sum_exp.remainder + error));
+    return real_distance(moved.cast_to(DType::F32).real, log_sum_exp.rounded);
+  };
+  return of_whole + std::max(step(-of_whole), step(of_whole));
+}
+
 }  // namespace
 
 Array attention_bound(const prim::Attention& how, const std::vector<Array>& args, const Array& result) {
   const OperandSizes sizes(how, args);
   const Array result_sizes = magnitudes({result});
-  const Array& log_sum_exp = result.further_results[0];
+  const Array& totals = result.further_results[0];
   Array bound(DType::F64, result.shape());
-  const Array total_bound(DType::F64, log_sum_exp.shape());
+  const Array total_bound(DType::F64, totals.shape());
   const double relative = sizes.summed(args[2].shape()[1], args[2].dtype());
   const double tiny = precision_of(args[2].dtype()).tiny;
-  for_each_query(how, args[0], args[1], args.size() > 3 ? &args[3] : nullptr, [&](const Query& query) {
+  for_each_query(how, args[0], args[1], std::span(args).subspan(3), [&](const Query& query) {
+    const LogSumExp log_sum_exp = LogSumExp::of_row(totals, query.number);
+    if (std::isnan(log_sum_exp.remainder)) {
+      // The row must be NaN, and the remainder alone makes its gradients so.
+      total_bound[2 * query.number].real = kUnbounded;
+      return;
+    }
     double of_total = 0;
     for (int64_t key = 0; key < std::ssize(query.scores); ++key) {
-      const Bounded weight = sizes.weight(query, key, log_sum_exp[query.number].real);
-      const double of_weight = weight.bound + weight.value * relative;
-      query.add(bound, query.position, of_weight + tiny, sizes.v, key);
+      const Bounded weight = sizes.weight(query, key, log_sum_exp);
+      const double of_weight = weight.bound + weight.value * relative + tiny;
+      query.add(bound, query.position, of_weight, sizes.v, key);
       of_total += of_weight;
     }
     query.add(bound, query.position, of_total, result_sizes, query.position);
-    total_bound[query.number].real = of_total;
+    total_bound[2 * query.number].real = of_total;
+    total_bound[2 * query.number + 1].real = remainder_bound(log_sum_exp, of_total);
   });
   bound.further_results = {total_bound};
   return bound;
@@ -84,6 +118,7 @@ Array attention_back_bound(const prim::Attention& how, const std::vector<Array>&
   const Array& v = args[2];
   const Array& gradient = args[4];
   const OperandSizes sizes(how, args);
+  const double scale = std::abs(how.scale);
   const Array output_sizes = magnitudes({args[3]});
   const Array gradient_sizes = magnitudes({gradient});
   Array dq(DType::F64, q.shape());
@@ -91,19 +126,21 @@ Array attention_back_bound(const prim::Attention& how, const std::vector<Array>&
   const Array dv(DType::F64, v.shape());
   const double relative = sizes.summed(std::max(q.shape()[1], k.shape()[1]), q.dtype());
   const double tiny = precision_of(q.dtype()).tiny;
-  for_each_query(how, q, k, args.size() > 6 ? &args[6] : nullptr, [&](const Query& query) {
+  for_each_query(how, q, k, std::span(args).subspan(6), [&](const Query& query) {
     const int64_t i = query.position;
+    const LogSumExp log_sum_exp = LogSumExp::of_row(args[5], query.number);
     const Bounded mean = sizes.dot(query, query.dot(gradient, args[3], i), gradient_sizes, output_sizes, i);
     for (int64_t key = 0; key < std::ssize(query.scores); ++key) {
-      const Bounded weight = sizes.weight(query, key, args[5][query.number].real);
+      const Bounded weight = sizes.weight(query, key, log_sum_exp);
       const Bounded own = sizes.dot(query, query.dot(gradient, v, key), gradient_sizes, sizes.v, key);
       const double of_weight = weight.bound + weight.value * relative + tiny;
       const double of_slope =
-          sizes.scale * (of_weight * std::abs(own.value - mean.value) + weight.value * (own.bound + mean.bound)) +
-          tiny * std::max(sizes.scale, 1.0);
+          scale * (of_weight * std::abs(own.value - mean.value) + weight.value * (own.bound + mean.bound)) +
+          tiny * std::max(scale, 1.0);
+      query.add(dv, key, of_weight, gradient_sizes, i);
+      if (!query.scores[key].is_kept) continue;
       query.add(dq, i, of_slope, sizes.k, key);
       query.add(dk, key, of_slope, sizes.q, i);
-      query.add(dv, key, of_weight, gradient_sizes, i);
     }
   });
   dq.further_results = {dk, dv};

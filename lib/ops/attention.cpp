@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "autodiff/gradients.h"
 #include "ops/composites.h"
@@ -71,9 +72,10 @@ struct Layout {
 Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const Layout& layout, bool has_backward) {
   const int64_t queries = inputs[0].dim(-2);
   std::vector<Value> args = {layout.to_kernel(inputs[0]), layout.to_kernel(inputs[1]), layout.to_kernel(inputs[2])};
-  if (inputs.size() > 3) args.push_back(layout.grouped(inputs[3], queries, inputs[1].dim(-2)));
+  for (const Value for_each_score : std::span(inputs).subspan(3))
+    args.push_back(layout.grouped(convert(for_each_score, DType::F32), queries, inputs[1].dim(-2)));
   const Value output = make_node(how, args, args[0].dtype(), {layout.batch, queries, layout.heads, inputs[2].dim(-1)});
-  const Value totals = make_node(prim::Result{1}, {output}, DType::F32, {layout.batch, layout.heads, queries});
+  const Value totals = make_node(prim::Result{1}, {output}, DType::F32, {layout.batch, layout.heads, queries, 2});
 
   return with_gradient(layout.from_kernel(output), inputs, [=](const GradientRequest& request) {
     if (!has_backward || request.differentiable || (inputs.size() > 3 && request.needed[3])) {
@@ -91,20 +93,33 @@ Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const 
   });
 }
 
-Shape leading_axes(Value x) {
-  return {x.shape().begin(), x.shape().end() - std::min<int64_t>(2, std::ssize(x.shape()))};
+Shape leading_axes(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+
+Value with_rows(Value x, int64_t rows) {
+  Shape shape = x.shape();
+  shape[x.rank() - 2] = rows;
+  return broadcast(x, shape);
 }
 
-// `leading`, widened by those of a tensor that has a value for each score.
-Shape widened_by(Shape leading, Value x, std::string_view role, int64_t queries, int64_t keys) {
-  if (!x) return leading;
-  within(role, [&] {
-    leading = broadcast_shapes(leading, leading_axes(x));
-    Shape scores = leading;
-    scores.insert(scores.end(), {queries, keys});
-    broadcast(x, scores);
-  });
-  return leading;
+// [leading..., queries, keys], where the leading axes are those of the result.
+Shape shape_of_scores(Value q, Value k, Value v, Value mask, const AttentionOptions& options) {
+  Shape scores =
+      broadcast_shapes(broadcast_shapes(leading_axes(q.shape()), leading_axes(k.shape())), leading_axes(v.shape()));
+  scores.insert(scores.end(), {q.dim(-2), k.dim(-2)});
+  const auto fit = [&](std::string_view role, Value x) {
+    if (!x) return;
+    within(role, [&] {
+      if (options.broadcasts) scores = broadcast_shapes(scores, x.shape());
+      broadcast(x, scores);
+    });
+  };
+  fit("mask", mask);
+  fit("keep", options.keep);
+  if (q.dim(-1) != k.dim(-1) || scores.back() != v.dim(-2)) {
+    fail("q {}, k {} and v {} must be [..., queries, depth], [..., keys, depth] and [..., keys, any]",
+         format_shape(q.shape()), format_shape(k.shape()), format_shape(v.shape()));
+  }
+  return scores;
 }
 
 Value additive(Value mask, Value q) {
@@ -124,15 +139,12 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   require_rank(q, "q", 2);
   require_rank(k, "k", 2);
   require_rank(v, "v", 2);
-  if (q.dim(-1) != k.dim(-1) || k.dim(-2) != v.dim(-2)) {
-    fail("q {}, k {} and v {} must be [..., queries, depth], [..., keys, depth] and [..., keys, any]",
-         format_shape(q.shape()), format_shape(k.shape()), format_shape(v.shape()));
-  }
   const Value keep = options.keep;
   if (keep && keep.dtype() != DType::Bool) fail("keep is {}: cast it to bool", name_of(keep.dtype()));
-  Shape leading = broadcast_shapes(broadcast_shapes(leading_axes(q), leading_axes(k)), leading_axes(v));
-  leading = widened_by(leading, mask, "mask", q.dim(-2), k.dim(-2));
-  leading = widened_by(leading, keep, "keep", q.dim(-2), k.dim(-2));
+  const Shape scores = shape_of_scores(q, k, v, mask, options);
+  const Shape leading = leading_axes(scores);
+  q = with_rows(q, scores[leading.size()]);
+  k = with_rows(k, scores.back());
   const int64_t heads = has_inner_heads(q) ? leading.back() : 1;
   const Layout layout{leading, element_count(leading) / std::max<int64_t>(heads, 1), heads};
 
@@ -144,7 +156,6 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), inputs.size() > 3, false};
   const bool is_empty = layout.batch == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
   if (is_empty || q.dtype() == DType::F64 || !target.has_attention(shape)) return decomposed(inputs, how);
-  if (keep || how.softmax != AttentionSoftmax::Safe) return decomposed(inputs, how);
   shape.backward = true;
   return fused(inputs, how, layout, target.has_attention(shape));
 }
@@ -155,15 +166,17 @@ std::vector<Op> attention_ops() {
        "q, k, v, mask?:other, keep?:other",
        {{"causal", AttributeType::Flag, "false"},
         {"scale", AttributeType::Number},
-        {"softmax", AttributeType::Text, "\"safe\""}},
+        {"softmax", AttributeType::Text, "\"safe\""},
+        {"broadcast", AttributeType::Flag, "false"}},
        Typing::Float,
        "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
        "1 / sqrt(depth). A row of -inf has zero weights under softmax safe, and NaN under plain; guarded turns all NaN "
-       "weights to zero.",
+       "weights to zero. With broadcast, mask and keep may widen the scores.",
        [](OpCall& call) {
          AttentionOptions options{.causal = call.flag("causal"),
                                   .keep = call[4],
-                                  .softmax = softmax_named(call.choice("softmax", {"safe", "plain", "guarded"}))};
+                                  .softmax = softmax_named(call.choice("softmax", {"safe", "plain", "guarded"})),
+                                  .broadcasts = call.flag("broadcast")};
          if (call.has("scale")) options.scale = call.number("scale");
          return attention(call[0], call[1], call[2], call[3], options, call.environment().target());
        }},

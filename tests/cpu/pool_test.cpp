@@ -47,18 +47,31 @@ TEST_CASE("a replay allocates nothing") {
   sums.store(rig.access(rig.add_output(DType::F32, kSide), {1, 0}),
              sums.reduce(Function::Add, sums.load(rig.access(y, {1, kSide}))));
   const Access heads = rig.access(x, {0, kSide, 0, 1});
-  Recording& recording = rig.record(
-      {{ContractionKernel{{kSide, kSide, kSide},
-                          0,
-                          1,
-                          1,
-                          1,
-                          rig.access(x, {kSide, 0, 1}),
-                          rig.access(x, {0, kSide, 1}),
-                          epilogue.body}},
-       {RowKernel{{kSide, kSide}, 1, sums.body}},
-       {AttentionKernel{
-           1, 1, kSide, kSide, kSide, kSide, 1, true, heads, heads, heads, {}, rig.access(y, {0, kSide, 0, 1}), {}}}});
+  Recording& recording = rig.record({{ContractionKernel{{kSide, kSide, kSide},
+                                                        0,
+                                                        1,
+                                                        1,
+                                                        1,
+                                                        rig.access(x, {kSide, 0, 1}),
+                                                        rig.access(x, {0, kSide, 1}),
+                                                        epilogue.body}},
+                                     {RowKernel{{kSide, kSide}, 1, sums.body}},
+                                     {AttentionKernel{1,
+                                                      1,
+                                                      kSide,
+                                                      kSide,
+                                                      kSide,
+                                                      kSide,
+                                                      1,
+                                                      true,
+                                                      {},
+                                                      heads,
+                                                      heads,
+                                                      heads,
+                                                      {},
+                                                      {},
+                                                      rig.access(y, {0, kSide, 0, 1}),
+                                                      {}}}});
   recording.launch({});  // Starts the threads.
   const int64_t before = allocations;
   recording.launch({});

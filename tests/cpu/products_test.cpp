@@ -182,6 +182,9 @@ TEST_CASE("a replay sees a param that was written after it was packed") {
   }
 }
 
+// Added to a whole row, it leaves its scores equal.
+constexpr double kAbsorbing = -1e9;
+
 // Tensors are [position, head, depth] with two heads.
 struct AttentionAnswer {
   Values output, dq, dk, dv;
@@ -199,7 +202,8 @@ struct AttentionAnswer {
         double score = 0;
         for (int64_t i = 0; i < depth; ++i) score += q[row * depth + i] * k[at * depth + i];
         for (int64_t i = 0; i < width; ++i) slopes[key] += gradient[row * width + i] * v[at * width + i];
-        total += weights[key] = std::exp(score * kernel.scale + (kernel.mask ? mask[query * kernel.keys + key] : 0));
+        const double added = kernel.mask ? mask[query * kernel.keys + key] : 0;
+        total += weights[key] = added == kAbsorbing ? 1 : std::exp(score * kernel.scale + added);
         delta += weights[key] * slopes[key];
       }
       for (int64_t key = 0, at = row % 2; key < visible && total > 0; ++key, at += 2) {
@@ -239,10 +243,11 @@ TEST_CASE("attention and its gradients equal their definitions, with masks that 
     kernel.k = tensor(dtype, kernel.keys, kernel.depth);
     kernel.v = tensor(dtype, kernel.keys, kernel.value_depth);
     kernel.output = tensor(dtype, kernel.queries, kernel.value_depth);
-    kernel.log_sum_exp = rig.add_output(F32, 2 * kernel.queries);
+    kernel.log_sum_exp = rig.add_output(F32, 4 * kernel.queries);
     Values mask = random.reals(kernel.queries * kernel.keys);
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       if (mask[i] < -0.5 || i / kernel.keys == 3) mask[i] = -INFINITY;
+      if (i / kernel.keys == 4) mask[i] = kAbsorbing;
     }
     if (random.one_in(2)) kernel.mask = rig.access(rig.add(F32, mask), {0, 0, kernel.keys, 1});
     const AttentionBackKernel back{kernel, tensor(dtype, kernel.queries, kernel.value_depth),

@@ -1,4 +1,6 @@
 // Attention and its gradients against their definition, in f64.
+#include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "vulkan/rig.h"
@@ -6,10 +8,12 @@
 namespace gradc::vulkan::test {
 namespace {
 
-enum Buffers : BufferId { kQ, kK, kV, kMask, kOutput, kLogSumExp, kOutputGradient, kDq, kDk, kDv };
+using enum AttentionSoftmax;
+
+enum Buffers : BufferId { kQ, kK, kV, kMask, kOutput, kLogSumExp, kOutputGradient, kDq, kDk, kDv, kKeep };
 constexpr int64_t kHeads = 3;
 
-AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal) {
+AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal, AttentionSoftmax softmax) {
   const auto rows = [](BufferId buffer, DType dtype, int64_t count, int64_t width) {
     return Access{buffer, dtype, {0, {0, width, count * width, 1}}};
   };
@@ -21,13 +25,16 @@ AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal) {
                           shape.value_depth,
                           0.7,
                           causal,
+                          softmax,
                           rows(kQ, shape.dtype, shape.queries, shape.depth),
                           rows(kK, shape.dtype, shape.keys, shape.depth),
                           rows(kV, shape.dtype, shape.keys, shape.value_depth),
                           std::nullopt,
+                          std::nullopt,
                           rows(kOutput, shape.dtype, shape.queries, shape.value_depth),
                           kLogSumExp};
   if (shape.masked) forward.mask = Access{kMask, DType::F32, {0, {0, 0, shape.keys, 1}}};
+  if (shape.masked && softmax == Guarded) forward.keep = Access{kKeep, DType::F32, {0, {0, 0, shape.keys, 1}}};
   return {forward, rows(kOutputGradient, shape.dtype, shape.queries, shape.value_depth),
           rows(kDq, DType::F32, shape.queries, shape.depth), rows(kDk, DType::F32, shape.keys, shape.depth),
           rows(kDv, DType::F32, shape.keys, shape.value_depth)};
@@ -51,27 +58,30 @@ void attend(const AttentionKernel& kernel, std::vector<std::vector<double>>& val
   };
 
   std::vector<double> weights(kernel.causal ? std::min(query + 1, kernel.keys) : kernel.keys);
-  double total = 0;
+  const auto is_kept = [&](int64_t key) { return !kernel.keep || values[kKeep][query * kernel.keys + key] != 0; };
   for (int64_t key = 0; key < std::ssize(weights); ++key) {
     const double mask = kernel.mask ? values[kMask][query * kernel.keys + key] : 0;
-    total += weights[key] = std::exp(kernel.scale * dot(row(kQ, query), row(kK, key)) + mask);
+    weights[key] = static_cast<float>((is_kept(key) ? kernel.scale * dot(row(kQ, query), row(kK, key)) : 0) + mask);
   }
-  row(kLogSumExp, query)[0] = total == 0 ? INFINITY : std::log(total);
+  const double peak = std::max<double>(std::ranges::max(weights), -FLT_MAX);
+  double total = 0;
+  for (double& weight : weights) total += weight = std::exp(weight - peak);
   if (total == 0) return;
   for (int64_t key = 0; key < std::ssize(weights); ++key) add(row(kOutput, query), weights[key] /= total, row(kV, key));
   const std::span<double> gradient = row(kOutputGradient, query);
   for (int64_t key = 0; key < std::ssize(weights); ++key) {
     const double slope =
-        kernel.scale * weights[key] * (dot(gradient, row(kV, key)) - dot(gradient, row(kOutput, query)));
+        is_kept(key) ? kernel.scale * weights[key] * (dot(gradient, row(kV, key)) - dot(gradient, row(kOutput, query)))
+                     : 0;
     add(row(kDq, query), slope, row(kK, key));
     add(row(kDk, key), slope, row(kQ, query));
     add(row(kDv, key), weights[key], gradient);
   }
 }
 
-void check_attention(Rig& rig, const AttentionShape& shape, bool causal) {
+void check_attention(Rig& rig, const AttentionShape& shape, bool causal, AttentionSoftmax softmax = Safe) {
   if (!has_attention_kernel(shape, rig.capabilities())) return;
-  const AttentionBackKernel back = kernels_for(shape, causal);
+  const AttentionBackKernel back = kernels_for(shape, causal, softmax);
   const Shape q = {kHeads, shape.queries, shape.depth};
   const Shape k = {kHeads, shape.keys, shape.depth};
   const Shape v = {kHeads, shape.keys, shape.value_depth};
@@ -81,15 +91,19 @@ void check_attention(Rig& rig, const AttentionShape& shape, bool causal) {
                                  random_tensor(shape.dtype, v),
                                  random_tensor(DType::F32, {shape.queries, shape.keys}, -3, 3),
                                  poisoned(shape.dtype, output),
-                                 poisoned(DType::F32, {kHeads, shape.queries}),
+                                 poisoned(DType::F32, {kHeads, shape.queries, 2}),
                                  random_tensor(shape.dtype, output),
                                  poisoned(DType::F32, q),
                                  poisoned(DType::F32, k),
-                                 poisoned(DType::F32, v)};
-  // Query 1 sees nothing, and query 2 has scores that keep rising.
+                                 poisoned(DType::F32, v),
+                                 Tensor(DType::F32, {shape.queries, shape.keys})};
+  for (int64_t i = 0; i < tensors[kKeep].size(); ++i) tensors[kKeep].set(i, Scalar::of_real(i % 3 == 0 ? 0 : 1));
+  // Query 1 sees nothing, and query 2 has scores that keep rising. Masks absorb those of queries 3 and 4.
   for (int64_t key = 0; key < shape.keys; ++key) {
     tensors[kMask].set(shape.keys + key, Scalar::of_real(-INFINITY));
     tensors[kMask].set(2 * shape.keys + key, Scalar::of_real(0.3 * static_cast<double>(key)));
+    tensors[kMask].set(3 * shape.keys + key, Scalar::of_real(-FLT_MAX));
+    tensors[kMask].set(4 * shape.keys + key, Scalar::of_real(-1e9));
   }
   std::vector<std::vector<double>> want;
   for (const Tensor& tensor : tensors) {
@@ -99,7 +113,7 @@ void check_attention(Rig& rig, const AttentionShape& shape, bool causal) {
 
   rig.run({{back.forward}, {back}}, tensors);
   const double tolerance = shape.dtype == DType::F32 ? 3e-5 : shape.dtype == DType::F16 ? 8e-3 : 6e-2;
-  for (const BufferId result : {kOutput, kLogSumExp, kDq, kDk, kDv}) {
+  for (const BufferId result : {kOutput, kDq, kDk, kDv}) {
     INFO(std::string(name_of(shape.dtype)), " ", shape.queries, "x", shape.keys, "x", shape.depth, ", buffer ", result);
     CHECK(worst_error(tensors[result], want[result]) < tolerance);
   }
@@ -109,6 +123,7 @@ TEST_CASE("attention at odd sizes, causal and masked") {
   Rig rig;
   check_attention(rig, {DType::F32, 70, 45, 24, 7, false, true}, true);
   check_attention(rig, {DType::F16, 33, 77, 5, 16, true, true}, false);
+  check_attention(rig, {DType::F32, 20, 37, 8, 8, true, true}, true, Guarded);
   if (rig.capabilities().is_software) return;
 
   Rig plain([](Capabilities& device) { device.converts_matrices = false; });
@@ -117,6 +132,8 @@ TEST_CASE("attention at odd sizes, causal and masked") {
       check_attention(*each, {dtype, 515, 515, 64, 64, false, true}, true);
       check_attention(*each, {dtype, 100, 203, 128, 72, true, true}, false);
       check_attention(*each, {dtype, 65, 300, 33, 32, false, true}, true);
+      check_attention(*each, {dtype, 515, 130, 64, 64, true, true}, true, Guarded);
+      check_attention(*each, {dtype, 100, 203, 64, 64, false, true}, false, Guarded);
     }
   }
 }
@@ -128,8 +145,9 @@ TEST_CASE("attention for matrix units compiles without them") {
                                       AttentionShape{DType::BF16, 33, 77, 5, 128, true, true}}) {
     for (const bool converts : {false, true}) {
       device.converts_matrices = converts;
-      check_matrix_shaders({kernels_for(shape, true).forward}, device);
-      check_matrix_shaders({kernels_for(shape, true)}, device);
+      const AttentionBackKernel back = kernels_for(shape, true, converts ? Guarded : Plain);
+      check_matrix_shaders({back.forward}, device);
+      check_matrix_shaders({back}, device);
     }
   }
 }

@@ -43,6 +43,17 @@ class Heads {
   std::byte* buffer_;
 };
 
+struct LogSumExp {
+  float rounded = INFINITY;  // As for a row of zero weights.
+  float remainder = 0;
+
+  static LogSumExp of(float peak, float total) {
+    const float logarithm = std::log(total);
+    const float rounded = peak + logarithm;
+    return {rounded, (peak - rounded) + logarithm};
+  }
+};
+
 // What the two directions share: sizes, scratch, and moves between layouts.
 class Attention : public Runner {
  protected:
@@ -55,7 +66,8 @@ class Attention : public Runner {
         v_(kernel.v, binding),
         output_(kernel.output, binding),
         mask_(kernel.mask ? as<float>(binding.address(kernel.mask->buffer)) : nullptr),
-        log_sum_exp_(kernel.log_sum_exp ? as<float>(binding.address(*kernel.log_sum_exp)) : nullptr),
+        keep_(kernel.keep ? as<float>(binding.address(kernel.keep->buffer)) : nullptr),
+        log_sum_exp_(kernel.log_sum_exp ? as<LogSumExp>(binding.address(*kernel.log_sum_exp)) : nullptr),
         lanes_(routines_.lanes()),
         panel_(lanes_ * routines_.product.panel_vectors),
         query_block_(std::max<int64_t>(panel_, 32)),
@@ -63,8 +75,9 @@ class Attention : public Runner {
     const int64_t longest = std::max({kernel.depth, kernel.value_depth, query_block_, key_block_});
     std::vector<int64_t> steps = {1, query_block_, round_up(kernel.depth, lanes_),
                                   round_up(kernel.value_depth, lanes_)};
-    if (kernel.mask)
-      steps.insert(steps.end(), kernel.mask->element.strides.begin() + 2, kernel.mask->element.strides.end());
+    for (const std::optional<Access>& each : {kernel.mask, kernel.keep}) {
+      if (each) steps.insert(steps.end(), each->element.strides.begin() + 2, each->element.strides.end());
+    }
     for (const Access* tensor : {&kernel.q, &kernel.k, &kernel.v, &kernel.output})
       steps.push_back(tensor->element.strides[1]);
     for (const int64_t step : steps) {
@@ -73,6 +86,7 @@ class Attention : public Runner {
     }
     scores_ = add_columns(key_block_);
     mask_block_ = add_columns(key_block_);
+    keep_block_ = add_columns(kernel.keep ? key_block_ : 0);
     queries_ = add_columns(kernel.depth);
     keys_ = add_rows(kernel.keys, kernel.depth);
     values_ = add_rows(kernel.keys, kernel.value_depth);
@@ -151,20 +165,22 @@ class Attention : public Runner {
   Scores score(const QueryBlock& block, const Matrix& keys, int64_t key, int64_t count, std::byte* scratch) const {
     const Matrix scores = scores_.in(scratch);
     multiply(scores, false, keys.from_row(key), false, queries_.in(scratch), count, block.count, kernel_.depth);
-    if (mask_ != nullptr) {
-      const Affine& at = kernel_.mask->element;
-      float* first = mask_ + at.offset + block.batch * at.strides[0] + block.head * at.strides[1] +
+    const auto gather = [&](float* buffer, const Affine& at, const Area& area) {
+      float* first = buffer + at.offset + block.batch * at.strides[0] + block.head * at.strides[1] +
                      block.first * at.strides[2] + key * at.strides[3];
-      gather_transposed(mask_block_.in(scratch), {reinterpret_cast<std::byte*>(first), at.strides[2]}, at.strides[3],
+      gather_transposed(area.in(scratch), {reinterpret_cast<std::byte*>(first), at.strides[2]}, at.strides[3],
                         block.count, count);
-    }
+      return area.in(scratch).floats();
+    };
     return {scores.floats(),
             count,
             round_up(block.count, lanes_),
             scores.pitch,
             static_cast<float>(kernel_.scale),
-            mask_ == nullptr ? nullptr : mask_block_.in(scratch).floats(),
-            kernel_.causal ? block.first - key : kernel_.keys};
+            kernel_.mask ? gather(mask_, kernel_.mask->element, mask_block_) : nullptr,
+            kernel_.keep ? gather(keep_, kernel_.keep->element, keep_block_) : nullptr,
+            kernel_.causal ? block.first - key : kernel_.keys,
+            kernel_.softmax == AttentionSoftmax::Guarded};
   }
 
   // Writes a transposed result to its rows of a tensor.
@@ -176,7 +192,7 @@ class Attention : public Runner {
     if (!is_direct) narrow_rows(target, staging.in(scratch), queries, width);
   }
 
-  float* log_sum_exp_of(const QueryBlock& block) const {
+  LogSumExp* log_sum_exp_of(const QueryBlock& block) const {
     return log_sum_exp_ + (block.batch * kernel_.heads + block.head) * kernel_.queries + block.first;
   }
 
@@ -185,14 +201,15 @@ class Attention : public Runner {
   Pool& pool_;
   Heads q_, k_, v_, output_;
   float* mask_;
-  float* log_sum_exp_;
+  float* keep_;
+  LogSumExp* log_sum_exp_;
   int64_t lanes_;
   int64_t panel_;
   int64_t query_block_;
   int64_t key_block_;
   ScratchLayout layout_;
   std::map<int64_t, std::vector<int64_t>> offsets_;  // The multiples of each pitch.
-  Area scores_, mask_block_, queries_, keys_, values_;
+  Area scores_, mask_block_, keep_block_, queries_, keys_, values_;
 };
 
 class Forward final : public Attention {
@@ -230,6 +247,11 @@ class Forward final : public Attention {
   }
 
  private:
+  bool has_zero_weights(float peak, float total) const {
+    if (kernel_.softmax == AttentionSoftmax::Plain) return false;
+    return total == 0 || (kernel_.softmax == AttentionSoftmax::Guarded && peak == kSpoiltScore);
+  }
+
   void attend(const QueryBlock& block, const Matrix& keys, const Matrix& values, std::byte* scratch) const {
     const Matrix weighted = weighted_.in(scratch);
     float* peaks = statistics_.in(scratch).floats(0);
@@ -247,10 +269,10 @@ class Forward final : public Attention {
                count);
     }
     for (int64_t query = 0; query < block.count; ++query) {
-      const bool sees_nothing = totals[query] == 0;
+      const bool is_zeroed = has_zero_weights(peaks[query], totals[query]);
       if (log_sum_exp_ != nullptr)
-        log_sum_exp_of(block)[query] = sees_nothing ? INFINITY : peaks[query] + std::log(totals[query]);
-      totals[query] = sees_nothing ? 0 : 1 / totals[query];
+        log_sum_exp_of(block)[query] = is_zeroed ? LogSumExp{} : LogSumExp::of(peaks[query], totals[query]);
+      totals[query] = is_zeroed ? 0 : 1 / totals[query];
     }
     routines_.row.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
     write_transposed(output_.at(block.batch, block.head).from_row(block.first), weighted, staging_, block.count,
@@ -273,7 +295,7 @@ class Backward final : public Attention {
         gradient_rows_(add_rows(query_block_, kernel_.value_depth)),
         gradient_columns_(add_columns(kernel_.value_depth)),
         output_columns_(add_columns(kernel_.value_depth)),
-        statistics_(add_columns(2)),
+        statistics_(add_columns(3)),
         score_gradients_(add_columns(key_block_)),
         query_gradients_(add_columns(kernel_.depth)),
         key_gradients_(add_rows(kernel_.keys, kernel_.depth)),
@@ -320,8 +342,13 @@ class Backward final : public Attention {
     gather_transposed(output_columns_.in(scratch), rows_of(output_), 1, block.count, value_depth);
 
     float* log_sum_exp = statistics_.in(scratch).floats(0);
-    float* deltas = statistics_.in(scratch).floats(1);
-    std::fill(std::copy_n(log_sum_exp_of(block), block.count, log_sum_exp), log_sum_exp + query_block_, INFINITY);
+    float* remainders = statistics_.in(scratch).floats(1);
+    float* deltas = statistics_.in(scratch).floats(2);
+    for (int64_t query = 0; query < query_block_; ++query) {
+      const LogSumExp saved = query < block.count ? log_sum_exp_of(block)[query] : LogSumExp{};
+      log_sum_exp[query] = saved.rounded;
+      remainders[query] = saved.remainder;
+    }
     routines_.row.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
                               query_block_, deltas);
 
@@ -332,7 +359,7 @@ class Backward final : public Attention {
       const int64_t count = std::min(key_block_, visible - key);
       const Scores scores = score(block, keys, key, count, scratch);
       multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth);
-      routines_.row.softmax_back(scores, log_sum_exp, deltas, score_gradients.floats());
+      routines_.row.softmax_back(scores, log_sum_exp, remainders, deltas, score_gradients.floats());
       multiply(value_gradients_.in(scratch).from_row(key), true, probabilities, false, gradient_rows, count,
                value_depth, block.count);
       multiply(key_gradients_.in(scratch).from_row(key), true, score_gradients, false, query_rows, count, depth,

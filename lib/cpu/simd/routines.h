@@ -119,6 +119,10 @@ struct Product {
   std::span<const std::byte> upcoming{};  // Memory to bring into the cache meanwhile.
 };
 
+// No other guarded score is this high. So a row's peak tells whether it held one, and its sums stay finite.
+constexpr float kSpoiltScore = 0x1.fffffep127F;
+constexpr float kHighestGuardedScore = 0x1.fffffcp127F;
+
 // Attention scores with a row for each key and a column for each query, so that softmax needs no sums across lanes.
 struct Scores {
   float* values;
@@ -127,7 +131,9 @@ struct Scores {
   int64_t pitch;
   float scale;
   const float* mask;  // Laid out as `values`, or null.
+  const float* keep;  // The same, and only with a mask.
   int64_t diagonal;   // Query i sees key j only if j - i <= diagonal.
+  bool is_guarded;    // Whether NaN and +infinity become kSpoiltScore.
 };
 
 // Contiguous rows.
@@ -187,8 +193,9 @@ struct RowRoutines {
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
   void (*softmax)(const Scores& scores, float* peaks, float* totals, float* weighted, int64_t rows);
-  // Turns scores into probabilities p, and `gradients` g into scale * p * (g - deltas).
-  void (*softmax_back)(const Scores& scores, const float* log_sum_exp, const float* deltas, float* gradients);
+  // Turns scores into probabilities p, and `gradients` g into scale * p * (g - deltas) where they are kept.
+  void (*softmax_back)(const Scores& scores, const float* log_sum_exp, const float* remainders, const float* deltas,
+                       float* gradients);
   // On contiguous rows of `width`, a multiple of the lanes.
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);

@@ -15,11 +15,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
 
+HWY_INLINE Floats if_kept(const Scores& scores, int64_t at, Floats x) {
+  return scores.keep == nullptr ? x : hn::IfThenZeroElse(hn::LoadU(kFloats, scores.keep + at) == splat(0), x);
+}
+
 // The scaled and masked scores of one key, for the vector of queries that starts at `query`.
 HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query) {
   const int64_t at = key * scores.pitch + query;
   Floats x = hn::LoadU(kFloats, scores.values + at) * splat(scores.scale);
-  if (scores.mask != nullptr) x = x + hn::LoadU(kFloats, scores.mask + at);
+  if (scores.mask != nullptr) x = if_kept(scores, at, x) + hn::LoadU(kFloats, scores.mask + at);
+  if (scores.is_guarded)
+    x = hn::IfThenElse(x < splat(kInfinity), hn::Min(x, splat(kHighestGuardedScore)), splat(kSpoiltScore));
   const int64_t hidden = key - query - scores.diagonal;
   if (hidden > 0) x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
   return x;
@@ -65,7 +71,8 @@ inline void softmax(const Scores& block, float* peaks, float* totals, float* wei
     float* values = scores.values + query;
     const Floats old_peak = hn::LoadU(kFloats, peaks + query);
     // Where nothing is masked, the scale can wait for the second pass, and the first need store nothing.
-    const bool is_plain = scores.mask == nullptr && scores.keys - 1 - query <= scores.diagonal && scores.scale > 0;
+    const bool is_plain =
+        scores.mask == nullptr && !scores.is_guarded && scores.keys - 1 - query <= scores.diagonal && scores.scale > 0;
     const Floats scale = splat(is_plain ? scores.scale : 1);
     const Floats peak =
         at_least(old_peak, scale * (is_plain ? column_peaks<false>(scores, query) : column_peaks<true>(scores, query)));
@@ -88,17 +95,19 @@ inline void softmax(const Scores& block, float* peaks, float* totals, float* wei
   }
 }
 
-inline void softmax_back(const Scores& block, const float* log_sum_exp, const float* deltas, float* gradients) {
+inline void softmax_back(const Scores& block, const float* log_sum_exp, const float* remainders, const float* deltas,
+                         float* gradients) {
   const Scores scores = block;
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
     const Floats shift = hn::LoadU(kFloats, log_sum_exp + query);
+    const Floats remainder = hn::LoadU(kFloats, remainders + query);
     const Floats delta = hn::LoadU(kFloats, deltas + query);
     for (int64_t key = 0; key < scores.keys; ++key) {
       const int64_t at = key * scores.pitch + query;
-      const Floats probability = exp_weight(masked_scores(scores, key, query) - shift);
+      const Floats probability = exp_weight(masked_scores(scores, key, query) - shift - remainder);
       hn::StoreU(probability, kFloats, scores.values + at);
-      hn::StoreU(probability * ((hn::LoadU(kFloats, gradients + at) - delta) * splat(scores.scale)), kFloats,
-                 gradients + at);
+      const Floats slope = probability * ((hn::LoadU(kFloats, gradients + at) - delta) * splat(scores.scale));
+      hn::StoreU(if_kept(scores, at, slope), kFloats, gradients + at);
     }
   }
 }

@@ -23,7 +23,7 @@ struct Layout {
 // The largest tile of streamed rows, from `most` down to the layout's block, whose two stages fit in `room`.
 std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, int room) {
   for (layout.stream_tile = most; layout.stream_tile >= layout.block; layout.stream_tile /= 2) {
-    if (2 * layout.stream_tile * ((runs | 1) * 16 + 8) <= room) return layout;
+    if (2 * layout.stream_tile * ((runs | 1) * 16 + 12) <= room) return layout;
   }
   return std::nullopt;
 }
@@ -83,13 +83,18 @@ class AttentionPass {
     shader_.use_math();
     shader_.use_subgroups();
     if (layout_.uses_matrices) shader_.use_matrices(kernel_.q.dtype);
-    shader_.reach(heads * kernel_.queries);
+    shader_.reach(2 * heads * kernel_.queries);
     shader_.define("IS_FORWARD", pass_ == Sweep::Forward);
     shader_.define("OWNS_KEYS", pass_ == Sweep::KeyGradient);
     shader_.define("IS_CAUSAL", kernel_.causal);
     shader_.define("IS_MASKED", kernel_.mask.has_value());
+    shader_.define("HAS_KEEP", kernel_.keep.has_value());
+    shader_.define("IS_PLAIN", kernel_.softmax == AttentionSoftmax::Plain);
+    const bool is_guarded = kernel_.softmax == AttentionSoftmax::Guarded;
+    shader_.define("IS_GUARDED", is_guarded);
     shader_.define("SCALE", fmt::format("({})", shader_.constant(DType::F32, Scalar::of_real(kernel_.scale))));
-    shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6);
+    // A guard must see a score that the scale takes to infinity.
+    shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1));
     shader_.define_size("HEADS", heads);
     const int64_t head_bytes = streamed_ * (kernel_.depth + kernel_.value_depth) * size_of(kernel_.q.dtype);
     shader_.define("HEAD_BAND", std::clamp<int64_t>(kCachedBytes / head_bytes, 1, heads));
@@ -116,6 +121,8 @@ class AttentionPass {
                          {{"head", 0, 2}, {"query", 2, 3}, {"key", 3, 4}});
     add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
              kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
+    add_line(accesses_, "float keep_of(Index query, Index key) {{ return {}; }}",
+             kernel_.keep ? scores.load(*kernel_.keep) : "1.0");
     shader_.fill("accesses", accesses_);
 
     const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
