@@ -1,6 +1,7 @@
 #include "ops/elaborate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "ops/composites.h"
@@ -53,6 +54,9 @@ Value number_argument(Graph& graph, Scalar number, DType dtype, bool compared) {
   }
   // As in PyTorch, arithmetic with a narrow float uses the number's f32 value.
   const DType held = is_float(dtype) && !compared ? compute_type(dtype) : dtype;
+  if (is_float(held) && !compared && std::isfinite(number.real) && std::isinf(number.cast_to(held).real)) {
+    fail("the number {} overflows {}", number.real, name_of(held));
+  }
   return convert(fill(graph, held, {}, number.cast_to(held)), dtype);
 }
 
@@ -79,7 +83,8 @@ Elaborator::Elaborator(const Model& model, Graph& graph, Environment& environmen
   for (const NodeDecl& node : model.nodes) graph.sources.push_back({node.name, node.op});
 }
 
-std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
+// Last first. What lies behind a branch is left out, since its condition is not known yet.
+std::vector<size_t> Elaborator::unbuilt_nodes(const std::vector<std::string>& names) const {
   std::vector<size_t> missing;
   std::unordered_set<size_t> seen;
   const auto need = [&](const std::string& name) {
@@ -95,8 +100,29 @@ std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
       if (argument.kind == Argument::Kind::Name) need(argument.name);
     }
   }
-  std::ranges::sort(missing);
-  for (const size_t index : missing) within(describe(model_.nodes[index]), [&] { build_node(index); });
+  std::ranges::sort(missing, std::greater());
+  return missing;
+}
+
+std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
+  // A stack of its own, because each branch of a long chain may wait for the one before.
+  for (std::vector<size_t> waiting = unbuilt_nodes(names); !waiting.empty();) {
+    const size_t index = waiting.back();
+    const NodeDecl& node = model_.nodes[index];
+    if (!nodes_[index].empty()) {
+      waiting.pop_back();
+      continue;
+    }
+    within(describe(node), [&] {
+      if (!find_op(node.op).branches) return build_node(index, node);
+      const NodeDecl taken = taken_branch(node);
+      std::vector<std::string> needed;
+      std::ranges::transform(taken.args, std::back_inserter(needed), &Argument::name);
+      const std::vector<size_t> first = unbuilt_nodes(needed);
+      if (first.empty()) build_node(index, taken);
+      waiting.insert(waiting.end(), first.begin(), first.end());
+    });
+  }
 
   std::vector<Value> result;
   result.reserve(names.size());
@@ -159,9 +185,8 @@ std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std
   return args;
 }
 
-// The node with only the arguments that its condition picks, which are then built.
+// The node with only the arguments that its condition picks.
 NodeDecl Elaborator::taken_branch(NodeDecl node) {
-  constexpr int kDeepestBranch = 100;
   const auto is_name = [](const Argument& argument) { return argument.kind == Argument::Kind::Name; };
   if (node.args.size() % 2 == 0 || !std::ranges::all_of(node.args, is_name)) {
     fail("it needs the names of a condition and of two branches of equal length");
@@ -170,18 +195,11 @@ NodeDecl Elaborator::taken_branch(NodeDecl node) {
   const auto half = std::ssize(node.args) / 2;
   const auto first = node.args.begin() + (condition.at(0).integer != 0 ? 1 : 1 + half);
   node.args = std::vector(first, first + half);
-  std::vector<std::string> names;
-  std::ranges::transform(node.args, std::back_inserter(names), &Argument::name);
-  if (++open_branches_ > kDeepestBranch) fail("branches nest past the limit of {}", kDeepestBranch);
-  values(names);
-  --open_branches_;
   return node;
 }
 
-void Elaborator::build_node(size_t index) {
-  const Op& op = find_op(model_.nodes[index].op);
-  const std::optional<NodeDecl> taken = op.branches ? std::optional(taken_branch(model_.nodes[index])) : std::nullopt;
-  const NodeDecl& node = taken ? *taken : model_.nodes[index];
+void Elaborator::build_node(size_t index, const NodeDecl& node) {
+  const Op& op = find_op(node.op);
   graph_.origin = {static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward};
   std::optional<DType> operand_dtype;
   OpCall call(op, node, arguments(op, node, operand_dtype), graph_, environment_);

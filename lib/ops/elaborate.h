@@ -22,17 +22,17 @@ class Elaborator {
   Value value(const std::string& name) { return values({name})[0]; }
 
  private:
+  std::vector<size_t> unbuilt_nodes(const std::vector<std::string>& names) const;
   Value built(const Symbol& symbol);
   std::vector<Value> arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype);
   NodeDecl taken_branch(NodeDecl node);
-  void build_node(size_t index);
+  void build_node(size_t index, const NodeDecl& node);
 
   const Model& model_;
   Graph& graph_;
   Environment& environment_;
   std::vector<Value> tensors_;
   std::vector<std::vector<Value>> nodes_;
-  int open_branches_ = 0;
 };
 
 }  // namespace gradc

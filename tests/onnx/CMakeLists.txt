@@ -10,6 +10,11 @@ foreach(suite ${suites})
   set_tests_properties(onnx_${name} PROPERTIES ENVIRONMENT "GRADC=$<TARGET_FILE:gradc>;PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli")
 endforeach()
 
+# Small models whose answers come from ONNX Runtime, PyTorch or a closed form.
+foreach(device cpu ref vulkan)
+  add_test(NAME onnx_cases_${device} COMMAND gradc test ${CMAKE_CURRENT_SOURCE_DIR}/cases --device ${device})
+endforeach()
+
 set(GRADC_ONNX_NODE_TESTS /usr/share/libonnx-testdata/data/node CACHE PATH "The node tests of Debian's libonnx-testdata")
 foreach(device cpu vulkan)
   add_test(NAME onnx_nodes_${device} COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/onnx-node-tests

@@ -196,9 +196,6 @@ class Refusing(OnnxTest):
         ):
             self.assertIn(line, text)
 
-    def test_a_newer_opset_is_named(self):
-        self.assertIn("opset 99", self.refusal(model([node("Neg", "x", "y")], X, opset=99)))
-
     def test_a_function_that_calls_itself(self):
         endless = function("local.Again", "a", "b", [node("local.Again", "a", "b")])
         self.assertIn(

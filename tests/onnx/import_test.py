@@ -39,11 +39,10 @@ class Importing(OnnxTest):
         (self.folder / "model.onnx").unlink()
         self.assertEqual(self.result("graph.json", x=[[1, 2], [3, 4]]), want)
 
-    def test_vectors_that_pytorch_merged_are_separate_params(self):
-        nodes = [node("Identity", "a", "b"), node("Add", "a b", "y")]
-        self.assertEqual(
-            list(self.imported(model(nodes, stored=[noise("a", [2])], producer="pytorch"))["params"]), ["a", "b"]
-        )
+    def test_weights_that_pytorch_merged_are_separate_params(self):
+        nodes = [node("Identity", "a", "b"), node("Identity", "c", "d"), node("Sum", "a b c d", "y")]
+        merged = model(nodes, stored=[noise("a", [2]), noise("c", [2, 2])], producer="pytorch")
+        self.assertEqual(set(self.imported(merged)["params"]), {"a", "b", "c", "d"})
 
     def test_only_its_own_weights_are_replaced(self):
         self.imported(CONV_NORM)
@@ -121,7 +120,7 @@ class Patterns(OnnxTest):
         for fill, axis, op in (
             (-3e38, 3, "attention"),
             (-math.inf, -1, "attention"),
-            (-1, 3, "matmul"),
+            (-1, 3, "attention"),
             (-3e38, 2, "matmul"),
         ):
             nodes = [scalar("two", 2), scalar("fill", fill), node("Sqrt", "two", "root")]
@@ -129,6 +128,23 @@ class Patterns(OnnxTest):
             nodes += [node("MatMul", "scaled kt", "a"), node("Div", "a two", "b"), node("Where", "causal b fill", "c")]
             nodes += [node("Add", "c bias", "d"), node("Softmax", "d", "weights", axis=axis), ("MatMul", "weights v")]
             self.check(nodes, op, inputs, [causal], opset=11)
+
+    def test_a_gain_joins_a_norm_only_where_it_cannot_widen_it(self):
+        for width in (1, "features"):
+            nodes = [*self.normalised("x", -1), ("Mul", "w unit")]
+            self.check(nodes, "mul", {"x": [2, width]}, [noise("w", [4])])
+
+    def test_attention_whose_mask_widens_any_axis(self):
+        nodes = [node("MatMul", "q kt", "a"), node("Add", "a mask", "b"), node("Softmax", "b", "p"), ("MatMul", "p v")]
+        for queries, keys, mask in ((1, 3, [5, 3]), (2, 1, [3]), (2, 3, [4, 1, 1])):
+            self.check(nodes, "attention", {"q": [queries, 4], "kt": [4, keys], "v": [3, 2], "mask": mask})
+
+    def test_ranks_that_are_not_known_ahead_decide_as_the_graph_is_built(self):
+        for shape, axis, is_fused in (([4, 4], 1, True), ([4, 4], 0, False), ([4], 0, False)):
+            nodes = [node("Squeeze", "x", "q"), node("MatMul", "q kt", "a"), node("Softmax", "a", "p", axis=axis)]
+            self.check([*nodes, ("MatMul", "p kt")], "onnx.SpelledAttention", {"x": shape, "kt": [4, 4]})
+            kernels = self.json("plan", "graph.json", "--device", "cpu", "--dump", "y")["kernels"]
+            self.assertEqual("attention" in [kernel["kind"] for kernel in kernels], is_fused)
 
 
 class Gradients(OnnxTest):

@@ -4,8 +4,8 @@ import math
 import random
 import struct
 
-FLOAT, INT64, STRING, BOOL, FLOAT16, DOUBLE, FLOAT8 = 1, 7, 8, 9, 10, 11, 17
-PACKING = {FLOAT: "f", INT64: "q", BOOL: "?", FLOAT16: "e", DOUBLE: "d", FLOAT8: "B"}
+FLOAT, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE, FLOAT8 = 1, 6, 7, 8, 9, 10, 11, 17
+PACKING = {FLOAT: "f", INT32: "i", INT64: "q", BOOL: "?", FLOAT16: "e", DOUBLE: "d", FLOAT8: "B"}
 
 
 class Tensor(bytes):

@@ -36,6 +36,9 @@ std::string Draft::fresh_name(const std::string& wanted) {
 
 void Draft::add(TensorDecl declared, bool is_literal) {
   Facts facts{.dtype = declared.dtype, .rank = declared.shape.size(), .is_literal = is_literal};
+  if (const auto* width = declared.shape.empty() ? nullptr : std::get_if<int64_t>(&declared.shape.back())) {
+    facts.width = *width;
+  }
   if (declared.role != Role::Input) facts.shape = resolve_extents(declared.shape, {});
   const auto* data = std::get_if<source::Data>(&declared.source);
   if (declared.role == Role::Constant && data != nullptr && data->values.size() <= kLargestKnown) {

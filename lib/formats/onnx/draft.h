@@ -11,13 +11,15 @@
 
 namespace gradc::onnx {
 
-// Facts only make a graph read better or reach a tuned kernel. Where one is missing, the general row is used.
+// Each fact is proven for every size of the dimensions. They only make a graph read better or reach a tuned kernel:
+// where one is missing, the general row is used.
 struct Facts {
   std::optional<DType> dtype{};
   std::optional<size_t> rank{};
-  std::optional<Shape> shape{};   // Of a stored tensor.
-  std::optional<Tensor> value{};  // Of a small constant.
-  bool is_literal = false;        // It is no initialiser, so nobody will miss its name.
+  std::optional<int64_t> width{};  // The size of the last axis.
+  std::optional<Shape> shape{};    // Of a stored tensor.
+  std::optional<Tensor> value{};   // Of a small constant.
+  bool is_literal = false;         // It is no initialiser, so nobody will miss its name.
 
   bool is_float() const { return dtype && gradc::is_float(*dtype); }
   bool is_last_axis(int64_t axis) const { return axis == -1 || (rank && axis == static_cast<int64_t>(*rank) - 1); }

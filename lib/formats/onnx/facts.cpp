@@ -1,4 +1,5 @@
-// Dtypes, ranks and scalar values, as far as they follow without sizes.
+// What holds of a node's results at every size of the model's dimensions. An operator with no case here proves nothing
+// but its dtype.
 #include <algorithm>
 #include <cmath>
 
@@ -12,7 +13,9 @@ class Inference {
   Inference(const FileNode& node, const Draft& draft) : node_(node), draft_(draft) {}
 
   std::vector<Facts> results() const {
-    Facts first{.dtype = dtype(), .rank = rank()};
+    Facts first{.dtype = dtype(), .rank = rank(), .width = width()};
+    if (first.rank > kMaxRank) first.rank.reset();  // It will be refused, and a chain could double it each time.
+    if (first.width > kMaxElements) first.width.reset();
     first.value = is({"Identity"}) ? input(0).value : scalar(first);
     first.is_literal = first.value && input(0).is_literal;
     std::vector<Facts> all(node_.outputs.size(), is({"Split"}) ? first : Facts{});
@@ -25,6 +28,25 @@ class Inference {
   const Facts& input(size_t index) const {
     return draft_.facts(named(index < node_.inputs.size() ? node_.inputs[index] : ""));
   }
+  int64_t integer(std::string_view name, int64_t fallback) const {
+    const Json* given = node_.attributes.find(name);
+    return given != nullptr ? given->as_integer() : fallback;
+  }
+  // How many axes the attribute, or else the second input, lists.
+  std::optional<size_t> axis_count() const {
+    const Json* axes = node_.attributes.find("axes");
+    if (axes != nullptr) return axes->as_array().size();
+    return input(1).value ? std::optional<size_t>(input(1).value->size()) : std::nullopt;
+  }
+
+  bool keeps_shape() const {
+    return is({"Identity", "Cast", "CastLike", "Dropout", "Neg", "Not", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid",
+               "Relu", "Gelu", "Sin", "Cos", "IsNaN", "Softmax", "LayerNormalization", "BatchNormalization"});
+  }
+  bool broadcasts() const {
+    return is({"Add", "Sub", "Mul", "Div", "Pow", "Where", "And", "Or", "Equal", "Less", "LessOrEqual", "Greater",
+               "GreaterOrEqual"});
+  }
 
   std::optional<DType> dtype() const {
     for (const std::string_view name : {"to", "dtype", "output_dtype", "output_datatype"}) {
@@ -35,28 +57,32 @@ class Inference {
     if (is({"MatMulInteger", "ConvInteger"})) return DType::I32;
     if (is({"ConstantOfShape"}) && node_.value) return dtype_of(node_.value->type);
     if (is({"ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"})) return DType::F32;
-    if (is({"CastLike", "Where", "If", "RMSNormalization", "DequantizeLinear"})) return input(1).dtype;
+    if (is({"CastLike", "Where", "If", "RMSNormalization", "SimplifiedLayerNormalization", "DequantizeLinear"})) {
+      return input(1).dtype;
+    }
     if (is({"OneHot"})) return input(2).dtype;
     if (is({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv"})) return std::nullopt;
     return input(0).dtype;
   }
 
   std::optional<size_t> rank() const {
-    if (const Json* perm = is({"Transpose"}) ? node_.attributes.find("perm") : nullptr) return perm->as_array().size();
-    if (is({"Gemm", "Flatten"})) return 2;
-    if (is({"Reshape"}) && input(1).value) return input(1).value->size();
-    if (is({"Gather"}) && input(0).rank > 0 && input(1).rank) {
-      return std::min(*input(0).rank + *input(1).rank - 1, kMaxRank + 1);  // A chain of them could double it each time.
-    }
-    if (is({"Add", "Sub", "Mul", "Div", "Pow", "Where"})) return highest_rank(0);
+    const std::optional<size_t> given = input(0).rank;
+    if (keeps_shape() || is({"Slice", "Split", "Conv", "MaxPool"})) return given;
+    if (broadcasts()) return highest_rank(0);
     if (is({"MatMul"})) return highest_rank(2);
-    if (is({"Concat"}) && !input(0).rank) return input(1).rank;
-    const Json* keeps_axes = node_.attributes.find("keepdims");
-    const bool keeps_rank =
-        is({"Identity", "Cast", "CastLike", "Concat", "Slice", "Split", "Dropout", "Sqrt", "Reciprocal", "Erf", "Tanh",
-            "Sigmoid", "Relu", "Gelu", "Softmax", "LayerNormalization", "BatchNormalization", "Conv", "MaxPool"}) ||
-        (is({"ReduceMean"}) && (keeps_axes == nullptr || keeps_axes->as_integer() != 0));
-    return keeps_rank ? input(0).rank : std::nullopt;
+    if (is({"Shape"})) return 1;
+    if (is({"Flatten"})) return 2;
+    if (is({"Gemm"})) return given;
+    if (is({"Concat"})) return given ? given : input(1).rank;
+    if (is({"Reshape"})) return input(1).width;
+    if (is({"ConstantOfShape"})) return input(0).width;
+    if (const Json* perm = is({"Transpose"}) ? node_.attributes.find("perm") : nullptr) return perm->as_array().size();
+    if (!given) return std::nullopt;
+    if (is({"Expand"}) && input(1).width) return std::max<size_t>(*given, *input(1).width);
+    if (is({"Unsqueeze"}) && axis_count()) return *given + *axis_count();
+    if (is({"Squeeze"}) && axis_count() > 0 && axis_count() <= given) return *given - *axis_count();
+    if (is({"Gather"}) && given > 0 && input(1).rank) return *given + *input(1).rank - 1;
+    return is({"ReduceMean"}) && integer("keepdims", 1) != 0 ? given : std::nullopt;
   }
 
   // Of the inputs, if each is known to have at least `lowest`.
@@ -67,6 +93,40 @@ class Inference {
       highest = std::max(highest, *input(i).rank);
     }
     return highest;
+  }
+
+  // This follows a network's features, and the lengths of the lists that become shapes.
+  std::optional<int64_t> width() const {
+    if (keeps_shape()) return input(0).width;
+    if (broadcasts()) return broadcast_width();
+    if (is({"MatMul"}) && input(1).rank >= 2) return input(1).width;
+    if (is({"Gather"}) && input(0).rank >= 2 && integer("axis", 0) == 0) return input(0).width;
+    if (is({"Unsqueeze"}) && input(0).rank == 0) return 1;
+    if (is({"Shape"}) && node_.attributes.as_object().empty()) return input(0).rank;
+    if (is({"Concat"}) && input(0).is_last_axis(integer("axis", 0))) return total_width();
+    if (!is({"Reshape"}) || !input(1).value || input(1).value->size() == 0) return std::nullopt;
+    const int64_t last = input(1).value->integers().back();
+    if (last > 0) return last;
+    const bool flattens = last == -1 && input(1).value->size() == 1;
+    if (flattens && input(0).rank == 0) return 1;
+    return flattens && input(0).rank == 1 ? input(0).width : std::nullopt;
+  }
+
+  // Any operand that is not 1 wide decides it.
+  std::optional<int64_t> broadcast_width() const {
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      if (input(i).width.value_or(1) != 1) return input(i).width;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<int64_t> total_width() const {
+    int64_t total = 0;
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      if (!input(i).width || total > kMaxElements) return std::nullopt;
+      total += *input(i).width;
+    }
+    return total;
   }
 
   // Exporters leave scales as little sums, such as Cast(Sqrt(0.125)).

@@ -32,6 +32,12 @@ struct Port {
   std::optional<std::vector<Extent>> shape{};  // A size that is neither given nor named has an empty name.
 };
 
+// What must be so for a branch to be taken.
+struct Condition {
+  std::string name;
+  bool holds;
+};
+
 struct FileNode {
   std::string name;
   std::string op;  // After its domain and a dot, unless that is ONNX's own.
@@ -40,7 +46,7 @@ struct FileNode {
   std::vector<std::string> outputs{};
   Json attributes = Json::Object{};     // Null for one that is a graph, a tensor or a type.
   std::optional<StoredTensor> value{};  // Of a Constant or a ConstantOfShape.
-  bool is_conditional = false;          // In a branch.
+  std::vector<Condition> conditions{};  // Of the branches that it is in, the outermost first.
 };
 
 struct FileGraph {

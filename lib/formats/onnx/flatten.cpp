@@ -1,6 +1,7 @@
 // From a ModelProto, with its functions and branches, to one flat list of nodes.
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "formats/onnx/protos.h"
 #include "support/error.h"
@@ -10,7 +11,7 @@ namespace gradc::onnx {
 namespace {
 
 // Functions may call each other, so a small file could otherwise expand without end.
-constexpr int kDeepestScope = 32;
+constexpr int kDeepestScope = 200;
 constexpr size_t kMostNodes = 2'000'000;
 constexpr size_t kMostGrowth = size_t{512} << 20;  // In bytes of names, attributes and constants.
 
@@ -26,10 +27,11 @@ bool is_standard(const std::string& domain) { return domain.empty() || domain ==
 
 template <class Message>
 int64_t opset_of(const Message& message, int64_t fallback) {
+  std::optional<int64_t> highest;
   for (const pb::OperatorSetIdProto& opset : message.opset_import()) {
-    if (is_standard(opset.domain())) return opset.version();
+    if (is_standard(opset.domain())) highest = std::max(highest, std::optional(opset.version()));
   }
-  return fallback;
+  return highest.value_or(fallback);
 }
 
 template <class Message>
@@ -95,16 +97,13 @@ struct Scope {
   const Scope* outer = nullptr;                // Of a branch, which sees its names.
   Attributes arguments{};                      // Of the function's call.
   int depth = 0;
-  bool is_conditional = false;
+  std::vector<Condition> conditions{};
 
   std::string find(const std::string& name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
     }
     return name;
-  }
-  std::string define(const std::string& name) {
-    return name.empty() || depth == 0 ? name : names.try_emplace(name, prefix + name).first->second;
   }
 };
 
@@ -115,12 +114,15 @@ class Flattener {
     for (const pb::FunctionProto& function : model.functions()) {
       functions_[function_key(function, function.name(), kFunctionOverload)] = &function;
     }
+    for (const StoredTensor& tensor : graph.initialisers) taken_.insert(tensor.name);
+    for (const Port& input : graph.inputs) taken_.insert(input.name);
+    for (const pb::NodeProto& node : model.graph().node()) taken_.insert(node.output().begin(), node.output().end());
   }
 
   void add_graph(const pb::GraphProto& graph, Scope& scope) {
     for (const pb::TensorProto& tensor : graph.initializer()) {
       graph_.initialisers.push_back(counted(read_stored(tensor, home_)));
-      graph_.initialisers.back().name = counted(scope.define(tensor.name()));
+      graph_.initialisers.back().name = counted(define(tensor.name(), scope));
     }
     for (const auto& sparse : graph.sparse_initializer()) {
       graph_.sparse_initialisers.push_back(counted(sparse.values().name()));
@@ -141,6 +143,16 @@ class Flattener {
     const auto* data = std::get_if<source::Data>(&tensor.source);
     spend(sizeof tensor + tensor.shape.size() * sizeof(int64_t) + (data != nullptr ? data->values.byte_size() : 0));
     return tensor;
+  }
+
+  // The name in the flat graph of a value that `scope` makes. No two scopes share one, though they may share a prefix.
+  std::string define(const std::string& name, Scope& scope) {
+    if (name.empty() || scope.depth == 0) return name;
+    const auto [entry, is_new] = scope.names.try_emplace(name, scope.prefix + name);
+    while (is_new && !taken_.insert(entry->second).second) {
+      entry->second = fmt::format("{}{}.{}", scope.prefix, name, ++clashes_);
+    }
+    return entry->second;
   }
 
   void add_nodes(const Nodes& nodes, Scope& scope) {
@@ -165,9 +177,9 @@ class Flattener {
     if (scope.depth > 0) spend(node.ByteSizeLong());
     FileNode flat{counted(node.name().empty() ? "" : scope.prefix + node.name()),
                   is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(), scope.opset};
-    flat.is_conditional = scope.is_conditional;
+    for (const auto& [name, holds] : scope.conditions) flat.conditions.push_back({counted(name), holds});
     for (const std::string& input : node.input()) flat.inputs.push_back(counted(scope.find(input)));
-    for (const std::string& output : node.output()) flat.outputs.push_back(counted(scope.define(output)));
+    for (const std::string& output : node.output()) flat.outputs.push_back(counted(define(output, scope)));
     const auto named = std::ranges::find_if_not(flat.outputs, &std::string::empty);
     if (named == flat.outputs.end()) return;
     if (flat.name.empty()) flat.name = *named;
@@ -177,8 +189,10 @@ class Flattener {
     if (function != functions_.end()) return inline_call(*function->second, flat, *named, attributes, scope);
     for (const std::string side : {"then", "else"}) {
       const auto branch = attributes.find(side + "_branch");
-      if (flat.op != "If" || branch == attributes.end()) continue;
-      Scope inner{scope.opset, fmt::format("{}/{}/", *named, side), {}, &scope, scope.arguments, scope.depth + 1, true};
+      if (flat.op != "If" || flat.inputs.empty() || branch == attributes.end()) continue;
+      Scope inner{scope.opset,     fmt::format("{}/{}/", *named, side), {}, &scope, scope.arguments, scope.depth + 1,
+                  scope.conditions};
+      inner.conditions.push_back({flat.inputs[0], side == "then"});
       add_graph(branch->second->g(), inner);
       for (const pb::ValueInfoProto& output : branch->second->g().output())
         flat.inputs.push_back(counted(inner.find(output.name())));
@@ -213,7 +227,7 @@ class Flattener {
                 nullptr,
                 std::move(arguments),
                 scope.depth + 1,
-                scope.is_conditional};
+                scope.conditions};
     for (int i = 0; i < function.input_size(); ++i) {
       inner.names[counted(function.input(i))] = i < std::ssize(call.inputs) ? call.inputs[i] : "";
     }
@@ -231,6 +245,8 @@ class Flattener {
   const Home& home_;
   FileGraph& graph_;
   std::map<std::string, const pb::FunctionProto*> functions_;
+  std::unordered_set<std::string> taken_;
+  size_t clashes_ = 0;
   size_t visited_ = 0;
   size_t allowance_;
 };

@@ -44,20 +44,19 @@ void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& vi
   for (FileNode& node : graph.nodes) {
     std::ranges::for_each(node.inputs, visit);
     std::ranges::for_each(node.outputs, visit);
+    for (Condition& condition : node.conditions) visit(condition.name);
   }
 }
 
-// PyTorch stores equal weights once, and gives the others by Identity. Fresh biases and statistics are often equal,
-// and must part ways when they are trained.
-void separate_equal_vectors(FileGraph& graph) {
+// PyTorch stores equal weights once, and gives the others by Identity. Fresh ones are often equal, and must part
+// ways when they are trained. A weight that is really shared has one name, and no Identity.
+void separate_equal_weights(FileGraph& graph) {
   if (graph.producer != "pytorch") return;
-  std::map<std::string, StoredTensor> vectors;
-  for (const StoredTensor& tensor : graph.initialisers) {
-    if (tensor.shape.size() == 1) vectors.emplace(tensor.name, tensor);
-  }
+  std::map<std::string, StoredTensor> weights;
+  for (const StoredTensor& tensor : graph.initialisers) weights.emplace(tensor.name, tensor);
   std::erase_if(graph.nodes, [&](const FileNode& node) {
-    const auto found = node.op == "Identity" && node.inputs.size() == 1 ? vectors.find(node.inputs[0]) : vectors.end();
-    if (found == vectors.end()) return false;
+    const auto found = node.op == "Identity" && node.inputs.size() == 1 ? weights.find(node.inputs[0]) : weights.end();
+    if (found == weights.end()) return false;
     graph.initialisers.emplace_back(found->second).name = node.outputs[0];
     return true;
   });
@@ -80,12 +79,8 @@ class Importer {
   Model run(const std::filesystem::path& path, Leftovers leftovers) && {
     model_.path = path;
     model_.about = fmt::format("Imported from {}, opset {}.", path.filename().native(), graph_.opset);
-    if (graph_.opset > kLatestOpset) {
-      refusals_.add(fmt::format("opset {}, which is newer than {}", graph_.opset, kLatestOpset), "file",
-                    path.filename());
-    }
     settle_names();
-    separate_equal_vectors(graph_);
+    separate_equal_weights(graph_);
     add_tensors();
     for (const FileNode& node : graph_.nodes) {
       within(fmt::format("node {} ({})", in_quotes(node.name), printable(node.op)), [&] { add_node(node); });
@@ -121,7 +116,9 @@ class Importer {
   std::vector<Extent> input_shape(const Port& input) {
     std::vector<Extent> shape = input.shape.value_or(std::vector<Extent>{});
     if (!input.shape) refusals_.add("an input of unknown rank", "input", input.name);
-    if (shape.size() > kMaxRank) refusals_.add(fmt::format("a rank above {}", kMaxRank), "input", input.name);
+    if (shape.size() > kMaxRank) {
+      refusals_.add(fmt::format("rank {}, past the limit of {}", shape.size(), kMaxRank), "input", input.name);
+    }
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       auto* name = std::get_if<std::string>(&shape[axis]);
       if (name == nullptr) continue;

@@ -11,7 +11,8 @@
 
 namespace gradc::onnx {
 
-constexpr int64_t kLatestOpset = 26;
+// The last whose changes are known. In a later one, an op is refused if it has a new attribute, input or type.
+constexpr int64_t kLatestOpset = 29;
 
 bool looks_like_model(const FileBytes& bytes, const std::filesystem::path& path);
 

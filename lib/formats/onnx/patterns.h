@@ -1,16 +1,16 @@
-// Exporters spell out layer norm, RMS norm, GELU, SiLU and attention. This finds each at its last node, and makes that
-// node the native op, which has a tuned kernel or a better gradient:
+// Recognises the ops that exporters spell out, so that they reach the tuned kernels and their stated gradients.
 //
-//   y = mul(mul(x, add(erf(div(x, 1.4142135)), 1)), 0.5)   ->   y = gelu(x)
-//
-// The inner nodes stay, and run only if something else needs them. Only constants are matched, never params.
+// A replacement means what was written for every value and at every size, but for rounding. So a pattern relies only
+// on proven facts. Without them the nodes are left alone, or become an op that decides once shapes are known.
 #pragma once
 
 #include "formats/onnx/draft.h"
 
 namespace gradc::onnx {
 
-// May add nodes that the new `node` needs to the draft.
+// If `node` ends a norm, an activation or attention, makes it that op. The nodes inside stay, for any other reader.
 void recognise(NodeDecl& node, Draft& draft);
+
+void recognise_attention(NodeDecl& product, Draft& draft);  // For a matmul.
 
 }  // namespace gradc::onnx

@@ -152,8 +152,8 @@ struct ElementType {
   std::optional<DType> dtype{};
 };
 
-// By code, as far as ONNX 1.21 goes.
-constexpr std::array<ElementType, 27> kElementTypes = {{{"undefined"},
+// By code, as far as ONNX 1.24 goes.
+constexpr std::array<ElementType, 29> kElementTypes = {{{"undefined"},
                                                         {"float", DType::F32},
                                                         {"uint8", DType::U8},
                                                         {"int8", DType::I8},
@@ -179,7 +179,9 @@ constexpr std::array<ElementType, 27> kElementTypes = {{{"undefined"},
                                                         {"float4e2m1"},
                                                         {"float8e8m0"},
                                                         {"uint2"},
-                                                        {"int2"}}};
+                                                        {"int2"},
+                                                        {"float6e2m3"},
+                                                        {"float6e3m2"}}};
 
 bool is_listed(int64_t type) { return type >= 0 && type < std::ssize(kElementTypes); }
 

@@ -1,7 +1,9 @@
 #include "formats/onnx/translate.h"
 
 #include <algorithm>
+#include <cctype>
 #include <map>
+#include <ranges>
 
 #include "formats/onnx/importer.h"
 #include "formats/onnx/translation.h"
@@ -37,7 +39,7 @@ void pair_as(Translation& t, std::string_view op) {
 }
 
 void translate_clip(Translation& t) {
-  if (t.node.args.size() == 1 && (t.has("min") || t.has("max"))) t.become("clamp");
+  if (t.node.args.size() == 1 && t.has("min") && t.has("max")) t.become("clamp");
 }
 
 // The file's dropout passes x on. The native one does too, until the graph is trained.
@@ -145,29 +147,42 @@ void pool_as(Translation& t, std::string_view op) {
   t.become(op);
 }
 
+// Makes `updated` the state's next value, wherever the node's branches are taken.
+void advance(Translation& t, TensorDecl& state, std::string updated) {
+  for (const Condition& condition : t.file.conditions | std::views::reverse) {
+    std::vector<Argument> args = {named(condition.name), named(updated), named(state.next)};
+    if (!condition.holds) std::swap(args[1], args[2]);
+    updated = t.draft.fresh_name(state.name + ".next");
+    t.draft.add({updated, "onnx.If", std::move(args)});
+  }
+  state.next = std::move(updated);
+}
+
 void translate_batch_norm(Translation& t) {
   constexpr int64_t kFirstWithTrainingMode = 14;
-  if (t.integer("spatial", 1) == 1) t.drop("spatial");
   if (t.file.opset < kFirstWithTrainingMode && !t.node.results.empty())
     t.refuse("training outputs of BatchNormalization");
   const std::vector<Argument> args = t.node.args;
   const auto shares_dtype = [&](const Argument& argument) { return t.draft.facts(argument).dtype == t.input(0).dtype; };
-  if (args.size() != 5 || t.integer("training_mode", 0) != 0 || !t.node.results.empty() ||
-      !std::ranges::all_of(args, shares_dtype)) {
+  if (args.size() != 5 || t.integer("training_mode", 0) != 0 || t.integer("spatial", 1) == 0 ||
+      !t.node.results.empty() || !std::ranges::all_of(args, shares_dtype)) {
     return;
   }
   t.node.args = {args[0], args[3], args[4], args[1], args[2]};
   t.set("momentum", std::round((1 - t.number("momentum", 0.9)) * 1e7) / 1e7);
   t.rename("epsilon", "eps");
-  t.drop("training_mode");
+  t.drop({"training_mode", "spatial"});
   t.become("batch_norm");
 
-  // Statistics follow the first node that reads them, and never one that a call may skip.
   const std::array statistics = {t.draft.tensor(args[3]), t.draft.tensor(args[4])};
-  const auto is_free = [](const TensorDecl* state) { return state != nullptr && state->next == state->name; };
-  if (t.file.is_conditional || statistics[0] == statistics[1] || !std::ranges::all_of(statistics, is_free)) return;
-  for (TensorDecl* state : statistics)
-    t.node.results.push_back(state->next = t.draft.fresh_name(state->name + ".next"));
+  const auto is_state = [](const TensorDecl* tensor) { return tensor != nullptr && tensor->role == Role::State; };
+  if (statistics[0] == statistics[1] || !std::ranges::all_of(statistics, is_state)) return;
+  // A layer that is used again goes on from the statistics that its last use left.
+  for (size_t i = 0; i < statistics.size(); ++i) {
+    t.node.args[1 + i] = named(statistics[i]->next);
+    t.node.results.push_back(t.draft.fresh_name(statistics[i]->name + ".next"));
+    advance(t, *statistics[i], t.node.results.back());
+  }
 }
 
 // Statistics are always computed in f32 or wider.
@@ -188,9 +203,54 @@ void norm_as(Translation& t, std::string_view op) {
 
 void translate_upsample(Translation& t) {
   if (t.node.args.size() == 2) t.node.args.insert(t.node.args.begin() + 1, named(""));
+  t.rename("roi", "scales");  // Where a constant second input was taken for Resize's.
   t.set("coordinate_transformation_mode", "asymmetric");
   t.set("nearest_mode", "floor");
   t.become("onnx.Resize");
+}
+
+void translate_resize(Translation& t) {
+  constexpr int64_t kFirstWithRegion = 11;
+  if (t.file.opset >= kFirstWithRegion) return;
+  translate_upsample(t);
+  t.set("nearest_mode", "simple");
+}
+
+void translate_attention(Translation& t) {
+  constexpr int64_t kFirstToPadMasks = 24;
+  t.drop("softmax_precision");
+  if (t.file.opset < kFirstToPadMasks && t.node.args.size() > 3) t.set("broadcast_mask", true);
+}
+
+void translate_hamming(Translation& t) {
+  constexpr int64_t kFirstWithCoefficients = 29;
+  if (t.file.opset < kFirstWithCoefficients) return;
+  t.set("alpha", t.number("alpha", 0.54));
+  t.set("beta", t.number("beta", 0.46));
+}
+
+// The experimental op that came before opset 9's.
+void translate_mean_variance_norm(Translation& t) {
+  constexpr int64_t kFirstWithAxes = 9;
+  if (t.file.opset >= kFirstWithAxes) return;
+  t.set("axes", t.integer("across_channels", 0) != 0 ? Json::Array{0, 1, 2, 3} : Json::Array{0, 2, 3});
+  t.drop("across_channels");
+}
+
+// Exporters spell the names in either case.
+void translate_recurrent(Translation& t) {
+  const Json* given = t.node.attributes.find("activations");
+  if (given == nullptr) return;
+  const std::vector<std::string_view> known = choices_of(t.node.op, "activations");
+  Json::Array names = given->as_array();
+  for (Json& name : names) {
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    const auto is_named = [&](std::string_view choice) {
+      return std::ranges::equal(choice, name.as_string(), {}, lower, lower);
+    };
+    if (const auto found = std::ranges::find_if(known, is_named); found != known.end()) name = *found;
+  }
+  t.set("activations", names);
 }
 
 void translate_quantise(Translation& t) {
@@ -217,7 +277,7 @@ constexpr Rule kRules[] = {
     {"Abs", "abs"},
     {"Add", "add"},
     {"And", "and"},
-    {"Attention", "", [](Translation& t, std::string_view) { t.drop("softmax_precision"); }},
+    {"Attention", "", by<translate_attention>},
     {"AveragePool", "avg_pool2d", pool_as},
     {"BatchNormalization", "batch_norm", by<translate_batch_norm>, 7},
     {"Cast", "cast", by<translate_cast>, 6},
@@ -230,27 +290,34 @@ constexpr Rule kRules[] = {
     {"DequantizeLinear", "", by<translate_quantise>},
     {"Div", "div", by<translate_div>},
     {"Dropout", "dropout", by<translate_dropout>, 7},
+    {"DynamicSlice", "onnx.Slice"},
     {"Elu", "elu"},
     {"Equal", "eq"},
     {"Erf", "erf", by<translate_erf>},
     {"Exp", "exp"},
+    {"Expm1", "expm1"},
     {"Floor", "floor"},
+    {"GRU", "", by<translate_recurrent>},
     {"Gather", "take"},
     {"Gelu", "gelu"},
     {"Gemm", "linear", by<translate_gemm>},
     {"Greater", "gt"},
     {"GreaterOrEqual", "ge"},
     {"GroupNormalization", "", by<drop_stash_type>},
+    {"HammingWindow", "", by<translate_hamming>},
     {"Hardmax", "", softmax_as},
+    {"LSTM", "", by<translate_recurrent>},
     {"LayerNormalization", "layer_norm", norm_as},
     {"LeakyRelu", "leaky_relu", [](Translation& t, std::string_view op) { t.rename("alpha", "slope"), t.become(op); }},
     {"Less", "lt"},
     {"LessOrEqual", "le"},
     {"Log", "log"},
+    {"Log1p", "log1p"},
     {"LogSoftmax", "log_softmax", softmax_as},
     {"MatMul", "matmul"},
     {"Max", "maximum", pair_as},
     {"MaxPool", "max_pool2d", pool_as},
+    {"MeanVarianceNormalization", "", by<translate_mean_variance_norm>},
     {"Min", "minimum", pair_as},
     {"Mul", "mul"},
     {"Neg", "neg"},
@@ -260,20 +327,22 @@ constexpr Rule kRules[] = {
     {"Pow", "pow", by<translate_pow>},
     {"QuantizeLinear", "", by<translate_quantise>},
     {"RMSNormalization", "rms_norm", norm_as},
+    {"RNN", "", by<translate_recurrent>},
+    {"Range", "", by<drop_stash_type>},
     {"Reciprocal", "reciprocal"},
     {"ReduceLogSumExp", "logsumexp", reduction_as},
-    {"ReduceMax", "max", reduction_as},
     {"ReduceMean", "mean", reduction_as},
-    {"ReduceMin", "min", reduction_as},
     {"ReduceProd", "prod", reduction_as},
     {"ReduceSum", "sum", reduction_as},
     {"Relu", "relu"},
     {"Reshape", "reshape", by<translate_reshape>},
-    {"Resize", "", as_row, 11},
+    {"Resize", "", by<translate_resize>},
     {"Round", "round"},
     {"Scatter", "onnx.ScatterElements"},
     {"Sigmoid", "sigmoid"},
     {"Sign", "sign"},
+    {"SimplifiedLayerNormalization", "onnx.RMSNormalization",
+     [](Translation& t, std::string_view op) { drop_stash_type(t), t.become(op); }},
     {"Sin", "sin"},
     {"Slice", "slice", by<translate_slice>},
     {"Softmax", "softmax", softmax_as},
@@ -299,7 +368,7 @@ const Rule* find_rule(std::string_view op) {
 Translated translate(const FileNode& node, Draft& draft) {
   Translation t(node, draft);
   const Rule* rule = find_rule(node.op);
-  if (rule == nullptr && find_row(t.node.op) == nullptr) {
+  if (rule == nullptr && (find_row(t.node.op) == nullptr || t.node.op == kSpelledAttention)) {
     t.refuse("op " + printable(node.op));
   } else if (rule != nullptr && node.opset < rule->since) {
     t.refuse(fmt::format("op {} before opset {}", node.op, rule->since));
@@ -316,7 +385,9 @@ std::vector<Operator> supported_operators() {
   for (const Rule& rule : kRules) {
     if (!rule.native.empty()) targets[std::string(rule.op)].emplace_back(rule.native);
   }
-  for (const Op& row : rows()) targets[row.name.substr(kOpPrefix.size())].push_back(row.name);
+  for (const Op& row : rows()) {
+    targets[row.name == kSpelledAttention ? "MatMul" : row.name.substr(kOpPrefix.size())].push_back(row.name);
+  }
   std::vector<Operator> operators;
   for (auto& [name, ops] : targets) operators.push_back({name, std::move(ops)});
   return operators;

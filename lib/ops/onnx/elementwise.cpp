@@ -1,4 +1,5 @@
 // ONNX's elementwise operators.
+#include <cmath>
 #include <numbers>
 
 #include "ops/onnx/support.h"
@@ -60,10 +61,6 @@ Value acosh(Value x) {
                     [](Value at) { return rsqrt(-one_less_square(at)); });
 }
 
-Value hard_sigmoid(Value x, double alpha, double beta) {
-  return clamp(alpha * x + beta, number_like(x, 0), number_like(x, 1));
-}
-
 Value build_pow(OpCall& call) {
   const Value base = widen(call[0]);
   const Value exponent = call[1];
@@ -88,9 +85,47 @@ Value integers_only(Value x) {
 
 Value build_shift(OpCall& call) {
   const Value x = integers_only(call[0]);
-  if (lowest_integer(x.dtype()) < 0) fail("it needs unsigned integers, not {}", name_of(x.dtype()));
-  const Value factor = pow(2, minimum(call[1], static_cast<double>(8 * size_of(x.dtype()))));
-  return chosen(call, "direction") == "LEFT" ? x * factor : x / factor;
+  const bool is_left = chosen(call, "direction") == "LEFT";
+  const int64_t sign_bits = !is_left && lowest_integer(x.dtype()) < 0 ? 1 : 0;
+  const Value leaves_bits = (call[1] >= 0) & (call[1] < static_cast<double>(8 * size_of(x.dtype()) - sign_bits));
+  const Value factor = pow(2, where(leaves_bits, call[1], 0));
+  if (is_left) return where(leaves_bits, x * factor, 0);
+  // Division truncates, so a negative number is shifted as its complement.
+  const Value shifted = where(leaves_bits, where(x < 0, ~x, x) / factor, 0);
+  return where(x < 0, ~shifted, shifted);
+}
+
+double largest_finite(DType dtype) {
+  if (dtype == DType::F16) return f16_to_float(0x7bff);
+  if (dtype == DType::BF16) return bf16_to_float(0x7f7f);
+  return dtype == DType::F32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
+
+// A bound that is left out is the dtype's own, so no infinity gets through.
+Value build_clip(OpCall& call) {
+  const Value x = call[0];
+  const auto bound = [&](std::string_view name, double side) {
+    const Value given = scalar_setting(call, name, x.dtype());
+    return given || !is_float(x.dtype()) ? given : number_like(x, side * largest_finite(x.dtype()));
+  };
+  return clamp(x, bound("min", -1), bound("max", 1));
+}
+
+Value gated(OpCall& call, Value gate) {
+  require_shape(call[1], "b", gate.shape());
+  return gate * call[1];
+}
+
+Value swish(OpCall& call) { return call[0] * sigmoid(call.number("alpha") * call[0]); }
+
+// Integers are shrunk as floats, and truncated.
+Value build_shrink(OpCall& call) {
+  const Value x = is_float(call[0].dtype()) ? call[0] : convert(call[0], DType::F32);
+  const double bias = call.number("bias");
+  const double limit = call.number("lambd");
+  const bool stays_whole = !is_float(call[0].dtype()) && std::trunc(bias) == bias;
+  const Value from = stays_whole ? call[0] : x;
+  return convert(where(x < -limit, from + bias, where(x > limit, from - bias, 0)), compute_type(call[0].dtype()));
 }
 
 template <Function kFunction>
@@ -163,24 +198,17 @@ std::vector<Op> elementwise_rows() {
           [](OpCall& call) { return hard_sigmoid(call[0], call.number("alpha"), call.number("beta")); }),
       row("HardSwish", "x", {}, Float, [](OpCall& call) { return call[0] * hard_sigmoid(call[0], 1.0 / 6, 0.5); }),
       row("Mish", "x", {}, Float, [](OpCall& call) { return call[0] * tanh(softplus(call[0])); }),
-      row("Swish", "x", {{"alpha", Number, "1"}}, Float,
-          [](OpCall& call) { return call[0] * sigmoid(call.number("alpha") * call[0]); }),
+      row("Swish", "x", {{"alpha", Number, "1"}}, Float, swish),
+      row("SwiGLU", "a, b", {{"alpha", Number, "1"}}, Float, [](OpCall& call) { return gated(call, swish(call)); }),
+      row("GeGLU", "a, b", {{"approximate", Text, R"("none")"}}, Float,
+          [](OpCall& call) { return gated(call, gelu(call[0], chosen(call, "approximate") == "tanh")); }),
       row("Softsign", "x", {}, Float, [](OpCall& call) { return call[0] / (1 + abs(call[0])); }),
       row("ThresholdedRelu", "x", {{"alpha", Number, "1"}}, Float,
           [](OpCall& call) { return where(call[0] > call.number("alpha"), call[0], 0); }),
-      row("Shrink", "x", {{"bias", Number, "0"}, {"lambd", Number, "0.5"}}, Float,
-          [](OpCall& call) {
-            const double bias = call.number("bias");
-            const double limit = call.number("lambd");
-            return where(call[0] < -limit, call[0] + bias, where(call[0] > limit, call[0] - bias, 0));
-          }),
+      row("Shrink", "x", {{"bias", Number, "0"}, {"lambd", Number, "0.5"}}, Same, build_shrink),
       row("PRelu", "x, slope", {}, Same,
           [](OpCall& call) { return where(call[0] > 0, call[0], call[0] * broadcast(call[1], call[0].shape())); }),
-      row("Clip", "x, min?, max?", {{"min", Number}, {"max", Number}}, Same,
-          [](OpCall& call) {
-            const DType dtype = call[0].dtype();
-            return clamp(call[0], scalar_setting(call, "min", dtype), scalar_setting(call, "max", dtype));
-          }),
+      row("Clip", "x, min?, max?", {{"min", Number}, {"max", Number}}, Same, build_clip),
 
       row("Div", "a, b", {}, Same, build_fold<Div>),
       row("Pow", "a, b:other", {}, Same, build_pow),

@@ -73,9 +73,9 @@ Value cosine_window(OpCall& call, double a0, double a1, double a2) {
   return constant(call.graph(), window);
 }
 
-Op window_row(std::string_view name, Value (*build)(OpCall&)) {
-  return row(name, "size?:index", {{"size", Integer}, {"periodic", Flag, "1"}, {"output_datatype", Text}}, AsBuilt,
-             build);
+Op window_row(std::string_view name, Value (*build)(OpCall&), std::vector<Attribute> own = {}) {
+  own.insert(own.begin(), {{"size", Integer}, {"periodic", Flag, "1"}, {"output_datatype", Text}});
+  return row(name, "size?:index", std::move(own), AsBuilt, build);
 }
 
 }  // namespace
@@ -93,7 +93,10 @@ std::vector<Op> generator_rows() {
       row("OneHot", "indices:other, depth?:other, values", {{"depth", Integer}, {"axis", Integer, "-1"}}, Same,
           build_one_hot),
       window_row("HannWindow", [](OpCall& call) { return cosine_window(call, 0.5, 0.5, 0); }),
-      window_row("HammingWindow", [](OpCall& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }),
+      window_row(
+          "HammingWindow",
+          [](OpCall& call) { return cosine_window(call, call.number("alpha"), call.number("beta"), 0); },
+          {{"alpha", Number, "0.5434782608695652"}, {"beta", Number, "0.45652173913043476"}}),  // Before opset 29.
       window_row("BlackmanWindow", [](OpCall& call) { return cosine_window(call, 0.42, 0.5, 0.08); }),
   };
 }

@@ -161,30 +161,29 @@ Value build_nonzero(OpCall& call) {
                   Tensor::of_integers(DType::I64, {std::ssize(shape), std::ssize(positions)}, coordinates));
 }
 
-// Two ways to the positions of the k largest of keys[outer, length, inner], the first of a tie first. This one makes a
-// pass for each.
-Value top_by_passes(Value keys, int64_t k) {
+// Two ways to the `order` of the k largest of keys[outer, length, inner]. Of equal keys, the lowest order comes first.
+// This one makes a pass for each.
+Value top_by_passes(Value keys, Value order, int64_t k) {
   require_unrolled(k, "passes over the axis");
   const Value lowest = fill(keys.graph(), keys.dtype(), {}, identity_of(Function::Max, keys.dtype()));
-  const Value position = positions_along(keys, 1);
+  const Value last = fill(keys.graph(), order.dtype(), {}, identity_of(Function::Min, order.dtype()));
   Value is_left = fill(keys.graph(), DType::Bool, {}, Scalar::of_integer(1));
   std::vector<Value> found;
   while (std::ssize(found) < k) {
     const Value peak = reduce(Function::Max, where(is_left, keys, lowest), {1});
-    const auto last = static_cast<double>(keys.dim(1) - 1);
-    found.push_back(reduce(Function::Min, where(is_left & equal(keys, peak), position, last), {1}));
-    is_left = (keys < peak) | (equal(keys, peak) & (position > found.back()));
+    found.push_back(reduce(Function::Min, where(is_left & equal(keys, peak), order, last), {1}));
+    is_left = (keys < peak) | (equal(keys, peak) & (order > found.back()));
   }
   return concat(found, 1);
 }
 
 // This one counts the keys that beat each, in one kernel that stores nothing of their square.
-Value top_by_ranks(Value keys, int64_t k) {
-  const Value own = unsqueeze(keys, 3);
-  const Value other = unsqueeze(move_axis(keys, 1, 2), 1);
-  const Value is_earlier = positions_along(other, 3) < positions_along(own, 1);
-  const Value rank = squeeze(sum((other > own) | (equal(other, own) & is_earlier), {3}), {3});
-  return slice(scatter_add(broadcast(positions_along(keys, 1), keys.shape()), rank, 1, keys.dim(1)), 1, 0, k);
+Value top_by_ranks(Value keys, Value order, int64_t k) {
+  const auto own = [](Value x) { return unsqueeze(x, 3); };
+  const auto other = [](Value x) { return unsqueeze(move_axis(x, 1, 2), 1); };
+  const Value beats = (other(keys) > own(keys)) | (equal(other(keys), own(keys)) & (other(order) < own(order)));
+  const Value rank = squeeze(sum(beats, {3}), {3});
+  return slice(scatter_add(broadcast(order, keys.shape()), rank, 1, keys.dim(1)), 1, 0, k);
 }
 
 Results build_top_k(OpCall& call) {
@@ -193,13 +192,44 @@ Results build_top_k(OpCall& call) {
   const Value rows = around_axis(call[0], axis);
   const int64_t k = integer_setting(call, "k");
   if (k < 0 || k > rows.dim(1)) fail("k is {}, but the axis has {} elements", k, rows.dim(1));
-  const bool has_nan = is_float(rows.dtype());
-  Value keys = has_nan ? where(is_nan(rows), kInfinity, rows) : widen(rows);
-  if (!call.flag("largest")) keys = has_nan ? -keys : ~keys;
+  const bool largest = call.flag("largest");
+  const auto length = static_cast<double>(rows.dim(1));
+  Value order = convert(positions_along(rows, 1), 2 * length > INT32_MAX ? DType::I64 : DType::I32);
+  Value keys = widen(rows);
+  if (is_float(rows.dtype())) {
+    // NaN is above infinity: it has the same key, and the order breaks the tie.
+    order = where(largest ? ~is_nan(rows) : is_nan(rows), order + length, order);
+    keys = where(is_nan(rows), kInfinity, rows);
+  }
+  if (!largest) keys = is_float(rows.dtype()) ? -keys : ~keys;
   const bool is_few = k > 0 && k * kComparisonsPerPass < rows.dim(1);
-  const Value index = is_few ? top_by_passes(keys, k) : top_by_ranks(keys, k);
+  const Value found = is_few ? top_by_passes(keys, order, k) : top_by_ranks(keys, order, k);
+  const Value index = where(found < length, found, found - length);
   const Shape shape = resized(call[0].shape(), axis, k);
   return {reshape(gather(rows, index, 1), shape), reshape(convert(index, DType::I64), shape)};
+}
+
+Value scatter_mean(Value base, Value index, Value updates, size_t axis) {
+  const int64_t length = base.shape()[axis];
+  const DType dtype = is_float(base.dtype()) ? compute_type(base.dtype()) : DType::I64;
+  const Value count =
+      1 + scatter_add(fill(base.graph(), dtype, index.shape(), Scalar::of_integer(1)), index, axis, length);
+  const Value total = convert(base, dtype) + scatter_add(convert(updates, dtype), index, axis, length);
+  if (is_float(dtype)) return total / count;
+  return convert(where(total < 0, ~(~total / count), total / count), base.dtype());  // Rounds down.
+}
+
+// `extreme` is the largest or smallest at each place. All that tie for it share its gradient evenly, the base too.
+Value with_shared_gradient(Value extreme, Value base, Value index, Value updates, size_t axis) {
+  return with_gradient(extreme, {base, updates}, [=](const GradientRequest& request) {
+    const Value base_wins = equal(base, request.output);
+    const Value update_wins = equal(updates, gather(request.output, index, axis));
+    const DType dtype = request.gradient.dtype();
+    const Value winners =
+        convert(base_wins, dtype) + scatter_add(convert(update_wins, dtype), index, axis, base.shape()[axis]);
+    const Value share = request.gradient / maximum(winners, 1);
+    return std::vector{where(base_wins, share, 0), where(update_wins, gather(share, index, axis), 0)};
+  });
 }
 
 }  // namespace
@@ -211,15 +241,21 @@ Value scatter(Value base, Value index, Value updates, size_t axis, std::string_v
     const Value writer = broadcast(last_writers(index, axis, length), base.shape());
     return where(writer > 0, gather(updates, maximum(writer - 1, 0), axis), base);
   }
-  if (base.dtype() == DType::Bool) fail("reduction '{}' is not supported on bool", reduction);
-  if (reduction == "add") return base + scatter_add(updates, broadcast(index, updates.shape()), axis, length);
+  if (base.dtype() == DType::Bool) {
+    if (reduction == "mean") fail("bools have no mean");
+    return to_bool(scatter(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
+  }
+  const Value each = broadcast(index, updates.shape());
+  if (reduction == "add") return base + scatter_add(updates, each, axis, length);
+  if (reduction == "mean") return scatter_mean(base, each, updates, axis);
 
   const Function function = reduction == "mul" ? Function::Mul : (reduction == "max" ? Function::Max : Function::Min);
   const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
   const DType dtype = compute_type(base.dtype());
   const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis),
                               fill(base.graph(), dtype, {}, identity_of(function, dtype)));
-  return apply(function, {base, squeeze(reduce(function, offered, {axis + 1}), {axis + 1})});
+  const Value combined = apply(function, {base, squeeze(reduce(function, offered, {axis + 1}), {axis + 1})});
+  return function == Function::Mul ? combined : with_shared_gradient(combined, base, each, updates, axis);
 }
 
 std::vector<Op> index_rows() {

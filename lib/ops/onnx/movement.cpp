@@ -168,7 +168,7 @@ Value build_space_to_depth(OpCall& call) {
   const int64_t block = block_size(call);
   const Shape& from = call[0].shape();
   const Value blocks = reshape(call[0], {from[0], from[1], from[2] / block, block, from[3] / block, block});
-  return reshape(permute(blocks, {0, 3, 5, 1, 2, 4}),
+  return reshape(permute(blocks, chosen(call, "mode") == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
                  {from[0], from[1] * block * block, from[2] / block, from[3] / block});
 }
 
@@ -201,7 +201,7 @@ std::vector<Op> movement_rows() {
           {{"mode", Text, R"("constant")"}, {"pads", Integers}, {"value", Number, "0"}, axes}, Same, build_pad),
       row("CenterCropPad", "x, shape?:index", {shape, axes}, Same, build_center_crop_pad),
       row("DepthToSpace", "x", {block, {"mode", Text, R"("DCR")"}}, Same, build_depth_to_space),
-      row("SpaceToDepth", "x", {block}, Same, build_space_to_depth),
+      row("SpaceToDepth", "x", {block, {"mode", Text, R"("DCR")"}}, Same, build_space_to_depth),
   };
 }
 

@@ -13,11 +13,7 @@ Value hardmax(Value x, size_t axis) {
 // Before opset 13, these took all the axes from `axis` on as one.
 template <Value (*kFunction)(Value, size_t)>
 Value build_softmax(OpCall& call) {
-  const Value x = call[0];
-  const size_t axis = call.axis(x);
-  if (!call.flag("flatten")) return kFunction(x, axis);
-  const Value rows = reshape(x, joined({part_of(x.shape(), 0, axis), {element_count(part_of(x.shape(), axis))}}));
-  return reshape(kFunction(rows, axis), x.shape());
+  return along_rows(kFunction, call[0], call.axis(call[0]), call.flag("flatten"));
 }
 
 Value scaled_norm(OpCall& call, bool centred) {
@@ -35,11 +31,17 @@ Results build_layer_norm(OpCall& call) {
 }
 
 Results build_batch_norm(OpCall& call) {
-  const Value x = call[0];
-  const auto operand = [&](size_t index) { return convert(call[index], compute_type(x.dtype())); };
+  require_rank(call[0], "x", 2);
+  // Without `spatial`, each position of each channel has numbers of its own.
+  const bool is_spatial = call.flag("spatial");
+  const Value x = is_spatial ? call[0] : reshape(call[0], {call[0].dim(0), element_count(part_of(call[0].shape(), 1))});
+  const auto operand = [&](size_t index) {
+    return convert(is_spatial ? call[index] : reshape(call[index], {x.dim(1)}), compute_type(x.dtype()));
+  };
   const ChannelStatistics running{operand(3), operand(4)};
   const bool training = call.flag("training_mode");
-  const Value y = batch_norm(x, training ? nullptr : &running, operand(1), operand(2), call.number("epsilon"));
+  const Value y = reshape(batch_norm(x, training ? nullptr : &running, operand(1), operand(2), call.number("epsilon")),
+                          call[0].shape());
   if (!training) return convert(y, x.dtype());
   const ChannelStatistics batch = channel_statistics(x);
   const double kept = call.number("momentum");
@@ -77,10 +79,11 @@ Value build_lrn(OpCall& call) {
 }
 
 Value build_mean_variance_norm(OpCall& call) {
-  constexpr double kEpsilon = 1e-9;  // In the operator's definition.
   const Value x = call[0];
   const Axes axes = axes_setting(call, x.rank());
-  return (x - mean(x, axes)) / (sqrt(variance(x, axes, 0)) + kEpsilon);
+  const Value centred = x - mean(x, axes);
+  if (!call.flag("normalize_variance")) return centred;
+  return centred / (norm_root(variance(x, axes, 0), 2) + call.number("epsilon"));
 }
 
 }  // namespace
@@ -97,7 +100,8 @@ std::vector<Op> normalise_rows() {
       row("RMSNormalization", "x:other, scale", {axis, epsilon}, Float,
           [](OpCall& call) { return convert(scaled_norm(call, false), call[1].dtype()); }),
       row("BatchNormalization", "x, scale:other, bias:other, mean:other, var:other",
-          {epsilon, {"momentum", Number, "0.9"}, {"training_mode", Flag, "0"}}, AsBuilt, build_batch_norm),
+          {epsilon, {"momentum", Number, "0.9"}, {"training_mode", Flag, "0"}, {"spatial", Flag, "1"}}, AsBuilt,
+          build_batch_norm),
       row("GroupNormalization", "x, scale, bias", {{"num_groups", Integer, "", true}, epsilon}, Float,
           build_group_norm),
       row("InstanceNormalization", "x, scale, bias", {epsilon}, Float,
@@ -106,7 +110,9 @@ std::vector<Op> normalise_rows() {
       row("LRN", "x",
           {{"size", Integer, "", true}, {"alpha", Number, "0.0001"}, {"beta", Number, "0.75"}, {"bias", Number, "1"}},
           Float, build_lrn),
-      row("MeanVarianceNormalization", "x", {{"axes", Integers, "[0, 2, 3]"}}, Float, build_mean_variance_norm),
+      row("MeanVarianceNormalization", "x",
+          {{"axes", Integers, "[0, 2, 3]"}, {"epsilon", Number, "1e-9"}, {"normalize_variance", Flag, "1"}}, Float,
+          build_mean_variance_norm),
   };
 }
 

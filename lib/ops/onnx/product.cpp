@@ -10,9 +10,9 @@ namespace gradc::onnx {
 namespace {
 
 Value build_gemm(OpCall& call) {
-  require_rank(call[0], "a", 2, 2);
+  require_rank(call[0], "a", 1);
   require_rank(call[1], "b", 2, 2);
-  const Value a = call.flag("transA") ? swap_last_axes(call[0]) : call[0];
+  const Value a = call.flag("transA") && call[0].rank() > 1 ? swap_last_axes(call[0]) : call[0];
   const Value b = call.flag("transB") ? swap_last_axes(call[1]) : call[1];
   const auto factor = [&](std::string_view name) {
     return fill(call.graph(), compute_type(a.dtype()), {}, call.scalar(name, a.dtype()));

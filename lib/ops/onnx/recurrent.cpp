@@ -1,9 +1,9 @@
 // RNN, GRU and LSTM, unrolled. They differ from the native ones in the order of their gates, and in having
 // directions, lengths, peepholes and a choice of activations.
 #include <algorithm>
+#include <functional>
 
 #include "ops/onnx/support.h"
-#include "ops/onnx/table.h"
 #include "support/text.h"
 
 namespace gradc::onnx {
@@ -13,6 +13,29 @@ constexpr int64_t kMostSteps = 10'000;  // Each adds some dozens of nodes.
 
 using States = std::vector<Value>;  // h, and for an LSTM c, each [batch, hidden].
 
+using Activation = std::function<Value(Value)>;
+
+struct Curve {
+  std::string_view name;
+  Value (*apply)(Value x, double alpha, double beta);
+  std::optional<double> alpha{};  // The defaults of those that it takes.
+  std::optional<double> beta{};
+};
+
+constexpr Curve kCurves[] = {
+    {"Sigmoid", [](Value x, double, double) { return sigmoid(x); }},
+    {"Tanh", [](Value x, double, double) { return tanh(x); }},
+    {"Relu", [](Value x, double, double) { return relu(x); }},
+    {"Softsign", [](Value x, double, double) { return x / (1 + abs(x)); }},
+    {"Softplus", [](Value x, double, double) { return softplus(x); }},
+    {"Elu", [](Value x, double alpha, double) { return elu(x, alpha); }, 1},
+    {"LeakyRelu", [](Value x, double alpha, double) { return where(x > 0, x, alpha * x); }, 0.01},
+    {"ThresholdedRelu", [](Value x, double alpha, double) { return where(x > alpha, x, 0); }, 1},
+    {"Affine", [](Value x, double alpha, double beta) { return alpha * x + beta; }, 1, 0},
+    {"ScaledTanh", [](Value x, double alpha, double beta) { return alpha * tanh(beta * x); }, 1, 1},
+    {"HardSigmoid", hard_sigmoid, 0.2, 0.5},
+};
+
 // One direction's weights and activations.
 struct Cell {
   OpCall& call;
@@ -20,7 +43,7 @@ struct Cell {
   Value weights{};  // [gates * hidden, hidden]
   Value bias{};
   Value peepholes{};
-  std::vector<std::string> activations{};
+  std::vector<Activation> activations{};
 
   // Consecutive gates along the last axis.
   Value gate(Value x, int64_t first, int64_t count = 1) const {
@@ -29,12 +52,9 @@ struct Cell {
   Value recur(Value h, int64_t first, int64_t count) const {
     return linear(h, slice(weights, 0, first * hidden, count * hidden), bias ? gate(bias, first, count) : Value());
   }
-  Value activate(size_t which, Value x) const {
-    return activations[which] == "Sigmoid" ? sigmoid(x) : (activations[which] == "Tanh" ? tanh(x) : relu(x));
-  }
   Value squash(size_t which, Value x) const {
     if (call.has("clip")) x = clamp(x, number_like(x, -call.number("clip")), number_like(x, call.number("clip")));
-    return activate(which, x);
+    return activations[which](x);
   }
 };
 
@@ -62,7 +82,7 @@ States lstm_step(const Cell& cell, Value input, const States& last) {
   const Value admitted = open(kInput, last[1]);
   const Value kept = cell.call.flag("input_forget") ? 1 - admitted : open(kForget, last[1]);
   const Value c = kept * last[1] + admitted * cell.squash(1, cell.gate(gates, kCandidate));
-  return {open(kOutput, c) * cell.activate(2, c), c};
+  return {open(kOutput, c) * cell.activations[2](c), c};
 }
 
 struct Kind {
@@ -74,18 +94,30 @@ struct Kind {
 
 Value entry(Value x, int64_t index) { return x ? squeeze(slice(x, 0, index, 1), {0}) : x; }
 
-std::vector<std::string> activations_of(OpCall& call, const Kind& kind, int64_t direction) {
-  if (!call.has("activations")) return kind.activations;
-  const Json given = call.attribute("activations");
-  const std::vector<std::string_view> choices = choices_of(call.node().op, "activations");
+// Those of every direction in turn. Each takes the next alpha and the next beta, if it has a use for them.
+std::vector<Activation> read_activations(OpCall& call, const Kind& kind, int64_t directions) {
   std::vector<std::string> names;
-  for (size_t i = direction * kind.activations.size(); names.size() < kind.activations.size(); ++i) {
-    if (i >= given.as_array().size()) fail("each direction needs {} activations", kind.activations.size());
-    names.push_back(given.as_array()[i].as_string());
-    if (std::ranges::count(choices, names.back()) == 0)
-      fail("the activation {} is not supported", in_quotes(names.back()));
+  for (int64_t i = 0; i < directions; ++i) names.insert(names.end(), kind.activations.begin(), kind.activations.end());
+  if (call.has("activations")) {
+    const Json given = call.attribute("activations");
+    if (given.as_array().size() < names.size()) fail("each direction needs {} activations", kind.activations.size());
+    for (size_t i = 0; i < names.size(); ++i) names[i] = given.as_array()[i].as_string();
   }
-  return names;
+  const auto taker = [&](std::string_view name) {
+    return [values = real_settings(call, name), next = size_t{0}](std::optional<double> fallback) mutable {
+      return fallback && next < values.size() ? values[next++] : fallback.value_or(0);
+    };
+  };
+  auto alpha = taker("activation_alpha");
+  auto beta = taker("activation_beta");
+  std::vector<Activation> activations;
+  for (const std::string& name : names) {
+    const auto* curve = std::ranges::find(kCurves, name, &Curve::name);
+    if (curve == std::end(kCurves)) fail("the activation {} is not supported", in_quotes(name));
+    activations.emplace_back(
+        [curve, a = alpha(curve->alpha), b = beta(curve->beta)](Value x) { return curve->apply(x, a, b); });
+  }
+  return activations;
 }
 
 // Every step's h as [steps, batch, hidden], then the last states.
@@ -93,7 +125,11 @@ std::vector<Value> run_direction(OpCall& call, const Kind& kind, Value x, int64_
   const int64_t steps = x.dim(0);
   Cell cell{call, call[2].dim(2), entry(call[2], direction)};
   cell.peepholes = entry(call[7], direction);
-  cell.activations = activations_of(call, kind, direction);
+  cell.activations = read_activations(call, kind, direction + 1);
+  cell.activations.erase(cell.activations.begin(), cell.activations.end() - std::ssize(kind.activations));
+  const Value lengths = call[4] ? reshape(checked_index(call[4], steps + 1), {x.dim(1), 1}) : Value();
+  // Padding may hold anything, and a NaN there would reach the weights' gradients though no result reads it.
+  if (lengths) x = convert(where(convert(positions_along(x, 0), lengths.dtype()) < lengths, x, 0), x.dtype());
   const Value biases = entry(call[3], direction);
   if (biases) cell.bias = cell.gate(biases, kind.gates, kind.gates);
   const Value inputs = linear(x, entry(call[1], direction), biases ? cell.gate(biases, 0, kind.gates) : Value());
@@ -105,7 +141,6 @@ std::vector<Value> run_direction(OpCall& call, const Kind& kind, Value x, int64_
     states.push_back(
         widen(first ? entry(first, direction) : fill(call.graph(), x.dtype(), {x.dim(1), cell.hidden}, {})));
   }
-  const Value lengths = call[4] ? reshape(checked_index(call[4], steps + 1), {x.dim(1), 1}) : Value();
   std::vector<Value> outputs(steps);
   for (int64_t done = 0; done < steps; ++done) {
     const int64_t step = backward ? steps - 1 - done : done;
@@ -151,6 +186,8 @@ std::vector<Attribute> recurrent_attributes(std::vector<Attribute> own = {}) {
                          {"direction", Text, R"("forward")"},
                          {"layout", Flag, "0"},
                          {"activations", Any},
+                         {"activation_alpha", Numbers},
+                         {"activation_beta", Numbers},
                          {"clip", Number}});
   return own;
 }

@@ -16,13 +16,39 @@ Value total(Value x, const Axes& axes) { return sum(x, axes); }
 Value product(Value x, const Axes& axes) { return reduce(Function::Mul, x, axes); }
 Value l1_norm(Value x, const Axes& axes) { return sum(abs(x), axes); }
 Value sum_square(Value x, const Axes& axes) { return sum(square(x), axes); }
-Value log_sum(Value x, const Axes& axes) { return log(sum(x, axes)); }
+Value as_real(Value x) { return is_float(x.dtype()) ? x : convert(x, DType::F32); }
+Value like(Value x, Value result) { return convert(result, compute_type(x.dtype())); }
+Value log_sum(Value x, const Axes& axes) { return like(x, log(sum(as_real(x), axes))); }
 
-// At the origin the gradient is 0, as in PyTorch.
+// Integers are divided before they are added, so that nothing overflows. The mean is truncated.
+Value average(Value x, const Axes& axes) {
+  if (is_float(x.dtype())) return mean(x, axes);
+  const auto count = static_cast<double>(count_along(x, axes));
+  const Value wide = convert(x, DType::I64);
+  const Value remainders = sum(apply(Function::Rem, {wide, count}), axes);
+  const Value whole = sum(wide / count, axes) + remainders / count;
+  const Value rest = apply(Function::Rem, {remainders, count});
+  return like(x, where(sign(whole) * sign(rest) < 0, whole + sign(rest), whole));
+}
+
 Value l2_norm(Value x, const Axes& axes) {
-  const Value squares = sum_square(x, axes);
-  const Value is_zero = equal(squares, 0);
-  return where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
+  const Value rough = norm_root(sum_square(as_real(x), axes), 2);
+  if (is_float(x.dtype())) return rough;
+  // Newton's steps make the truncated root exact, wherever the squares fit an i64.
+  const Value squares = sum_square(convert(x, DType::I64), axes);
+  Value root = maximum(convert(rough, DType::I64), 1);
+  for (int step = 0; step < 2; ++step) root = (root + squares / root) / 2;
+  return like(x, where(rough < 3e9, where(root * root > squares, root - 1, root), convert(rough, DType::I64)));
+}
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  if (is_float(x.dtype())) return logsumexp(x, axes);
+  // The largest stays an integer, since an f32 could not hold it.
+  const Value wide = convert(x, DType::I64);
+  const Value peak = reduce(Function::Max, wide, axes);
+  const Value rest = logsumexp(as_real(wide - peak), axes);
+  const Value below = peak + convert(rest, DType::I64);
+  return like(x, where((below < 0) & (rest > floor(rest)), below + 1, below));
 }
 
 template <Function kFunction>
@@ -50,6 +76,20 @@ Value cumprod(Value x, size_t axis) {
   return x;
 }
 
+Value build_log_cumsum_exp(OpCall& call) {
+  Value x = widen(call[0]);
+  const size_t axis = call.axis(x);
+  const int64_t length = x.shape()[axis];
+  for (int64_t reach = 1; reach < length; reach *= 2) {
+    const Value earlier = slice(x, axis, -reach, length, 1, Scalar::of_real(-kInfinity));
+    const Value peak = stop_gradient(maximum(x, earlier));
+    const Value is_finite = abs(peak) < kInfinity;
+    const auto share = [&](Value term) { return exp(where(is_finite, term - peak, 0)); };
+    x = where(is_finite, peak + log(share(x) + share(earlier)), peak);
+  }
+  return x;
+}
+
 template <Value (*kScan)(Value, size_t), int kIdentity>
 Value build_scan(OpCall& call) {
   const size_t axis = resolve_axis(integer_setting(call, "axis"), call[0].rank());
@@ -73,18 +113,19 @@ std::vector<Op> reduction_rows() {
   const std::vector<Attribute> scan = {{"axis", Integer}, {"exclusive", Flag, "0"}, {"reverse", Flag, "0"}};
   return {
       reduction_row("ReduceSum", Same, build_reduction<total>),
-      reduction_row("ReduceMean", Same, build_reduction<mean>),
+      reduction_row("ReduceMean", Same, build_reduction<average>),
       reduction_row("ReduceProd", Same, build_reduction<product>),
       reduction_row("ReduceMax", Same, build_reduction<extreme<Max>>),
       reduction_row("ReduceMin", Same, build_reduction<extreme<Min>>),
       reduction_row("ReduceL1", Same, build_reduction<l1_norm>),
-      reduction_row("ReduceL2", Float, build_reduction<l2_norm>),
+      reduction_row("ReduceL2", Same, build_reduction<l2_norm>),
       reduction_row("ReduceSumSquare", Same, build_reduction<sum_square>),
-      reduction_row("ReduceLogSum", Float, build_reduction<log_sum>),
-      reduction_row("ReduceLogSumExp", Float, build_reduction<logsumexp>),
+      reduction_row("ReduceLogSum", Same, build_reduction<log_sum>),
+      reduction_row("ReduceLogSumExp", Same, build_reduction<log_sum_exp>),
       row("ArgMax", "x", position, AsBuilt, build_position<Max>),
       row("ArgMin", "x", position, AsBuilt, build_position<Min>),
       row("CumSum", "x, axis?:index", scan, Same, build_scan<cumsum, 0>),
+      row("LogCumSumExp", "x", {{"axis", Integer, "0"}}, Float, build_log_cumsum_exp),
       row("CumProd", "x, axis?:index", scan, Same, build_scan<cumprod, 1>),
   };
 }

@@ -85,7 +85,9 @@ int64_t inside(const Stretch& stretch, double position) {
 }
 
 Value resize_nearest(OpCall& call, Value x, const Stretch& stretch, const std::vector<double>& sources) {
-  const std::string rule = chosen(call, "nearest_mode");
+  std::string rule = chosen(call, "nearest_mode");
+  if (rule == "simple")
+    rule = stretch.scale < 1 ? "ceil" : "floor";  // Opset 10 does not say, and ONNX Runtime does this.
   std::vector<int64_t> positions;
   for (const double exact : sources) {
     // In f32, as the scale is, so that a position that is meant to be whole or a half is.

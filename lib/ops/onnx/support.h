@@ -30,6 +30,7 @@ std::vector<Op> attention_rows();
 std::vector<Op> resample_rows();
 std::vector<Op> recurrent_rows();
 std::vector<Op> quantise_rows();
+std::vector<Op> withdrawn_rows();
 
 Op row(std::string_view name, std::string_view signature, std::vector<Attribute> attributes, Typing typing,
        Value (*build)(OpCall&));
@@ -62,10 +63,16 @@ Value along(Value x, size_t axis, Value numbers);
 Value pick(Value x, size_t axis, const std::vector<int64_t>& positions);
 // Each element of an axis `count` times in a row.
 Value repeat_each(Value x, size_t axis, int64_t count);
+// `function` along an axis, or with `flattens`, along all the axes from that one on as one.
+Value along_rows(Value (*function)(Value, size_t), Value x, size_t axis, bool flattens);
+// The p-th root of a sum of powers. Where that is 0, so is the gradient, as in PyTorch.
+Value norm_root(Value powers, double p);
+// alpha * x + beta within 0 and 1. As in PyTorch, there is no gradient at either knee.
+Value hard_sigmoid(Value x, double alpha, double beta);
 // Rounded to even and limited to the range of an integer `dtype`.
 Value saturate(Value x, DType dtype);
-// `base`, with `updates` put at the in-range `index` along an axis, or combined with it by "add", "mul", "max" or
-// "min". `index` may have size 1 on other axes. Under "none" the last of several updates to one place wins.
+// `base`, with `updates` put at the in-range `index` along an axis, or combined with it by "add", "mul", "max",
+// "min" or "mean". `index` may have size 1 on other axes. Under "none" the last of several updates to one place wins.
 Value scatter(Value base, Value index, Value updates, size_t axis, std::string_view reduction);
 // The convolution that a node's attributes describe, for x[batch, channels, space...] and its weights.
 Convolution read_convolution(OpCall& call, Value x, Value w);

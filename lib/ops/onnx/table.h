@@ -13,6 +13,8 @@
 namespace gradc::onnx {
 
 constexpr std::string_view kOpPrefix = "onnx.";
+// The one row that is no operator: what spelled-out attention becomes where its ranks are not known ahead.
+constexpr std::string_view kSpelledAttention = "onnx.SpelledAttention";
 
 const std::vector<Op>& rows();              // By name.
 const Op* find_row(std::string_view name);  // Null when there is none.

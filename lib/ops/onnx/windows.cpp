@@ -142,12 +142,22 @@ Value build_average_pool(OpCall& call) {
 Value build_lp_pool(OpCall& call) {
   const Pool pool = read_pool(call);
   const double p = call.number("p");
-  return pow(sum_pool(pow(abs(call[0]), p), pool.windows, pool.all_pads), 1 / p);
+  return norm_root(sum_pool(pow(abs(call[0]), p), pool.windows, pool.all_pads), p);
 }
 
 Axes space_axes(Value x) {
   require_rank(x, "x", 3);
   return axes_from(x, 2);
+}
+
+// As in any max pool, the gradient goes to the first of a tie.
+Value build_global_max_pool(OpCall& call) {
+  const Value x = call[0];
+  const Axes axes = space_axes(x);
+  const Value peak = reduce(Function::Max, x, axes);
+  return with_gradient(peak, {x}, [=](const GradientRequest& request) {
+    return std::vector{where(equal(flat_positions(x, axes), position_of(x, peak, axes)), request.gradient, 0)};
+  });
 }
 
 Value build_max_unpool(OpCall& call) {
@@ -181,6 +191,20 @@ Value build_col2im(OpCall& call) {
   return gradients(blocks, widen(reshape(columns, blocks.shape())), {image}, true)[0];
 }
 
+// A depthwise convolution over the past and x. The second result is the past for the next call.
+Results build_causal_conv(OpCall& call) {
+  const Value x = call[0];
+  require_rank(x, "x", 3, 3);
+  require_rank(call[1], "w", 3, 3);
+  require_shape(call[1], "w", {x.dim(1), 1, std::max<int64_t>(call[1].dim(2), 1)});
+  const int64_t dilation = call.integers("dilation", 1, 1)[0];
+  const Shape past = {x.dim(0), x.dim(1), element_count(Shape{call[1].dim(2) - 1, dilation})};
+  if (call[3]) require_shape(call[3], "past_state", past);
+  const Value whole = concat({call[3] ? call[3] : fill(call.graph(), x.dtype(), past, {}), x}, 2);
+  const Value y = x.size() == 0 ? x : convolve(whole, call[1], call[2], {{1}, {dilation}, {{}}, x.dim(1)});
+  return {chosen(call, "activation") == "none" ? y : silu(y), slice(whole, 2, x.dim(2), past[2])};
+}
+
 std::vector<Attribute> sliding_attributes(std::vector<Attribute> own) {
   own.insert(own.end(), {{"strides", Integers, "1"}, {"dilations", Integers, "1"}, {"pads", Integers, "0"}});
   return own;
@@ -210,15 +234,16 @@ std::vector<Op> window_rows() {
       row("Conv", "x, w, b?", convolution_attributes(), Float,
           [](OpCall& call) { return convolve(call[0], call[1], call[2], read_convolution(call, call[0], call[1])); }),
       row("ConvTranspose", "x, w, b?", transposed, Float, build_conv_transpose),
+      row("CausalConvWithState", "x, w, b?, past_state?",
+          {{"activation", Text, R"("none")"}, {"dilation", Integer, "1"}}, Float, build_causal_conv),
       row("MaxPool", "x", pool_attributes({"storage_order", Flag, "0"}), AsBuilt, build_max_pool),
       row("AveragePool", "x", pool_attributes({"count_include_pad", Flag, "0"}), Float, build_average_pool),
       row("LpPool", "x", pool_attributes(p), Float, build_lp_pool),
       row("GlobalAveragePool", "x", {}, Float, [](OpCall& call) { return mean(call[0], space_axes(call[0])); }),
-      row("GlobalMaxPool", "x", {}, Float,
-          [](OpCall& call) { return reduce(Function::Max, call[0], space_axes(call[0])); }),
+      row("GlobalMaxPool", "x", {}, Float, build_global_max_pool),
       row("GlobalLpPool", "x", {p}, Float,
           [](OpCall& call) {
-            return pow(sum(pow(abs(call[0]), call.number("p")), space_axes(call[0])), 1 / call.number("p"));
+            return norm_root(sum(pow(abs(call[0]), call.number("p")), space_axes(call[0])), call.number("p"));
           }),
       row("MaxUnpool", "x, indices:index, output_shape?:index",
           sliding_attributes({{"kernel_shape", Integers, "", true}, {"output_shape", Integers}}), Same,
