@@ -189,7 +189,25 @@ struct Bounder {
       const Interval second = args.size() > 1 ? Interval{b.value[i].real, b.bound_at(i)} : Interval{0, 0};
       return reach(function, {a.value[i].real, a.bound_at(i)}, second, value[i]);
     };
-    return is_comparison(function) ? generate(node.shape, inherited) : rounded(ulps_of(function), inherited);
+    if (is_comparison(function)) return generate(node.shape, inherited);
+    const Array bound = rounded(ulps_of(function), inherited);
+    if (function == Function::Add || function == Function::Sub) narrow_absorbed(bound);
+    return bound;
+  }
+
+  // A sum in which an exact term absorbs the other, as a mask does a score, is that term on every device.
+  void narrow_absorbed(const Array& bound) const {
+    if (node.dtype != DType::F32) return;
+    for (int64_t i = 0; i < bound.size(); ++i) {
+      const bool first_is_larger = std::abs(values[0][i].real) > std::abs(values[1][i].real);
+      const Estimate& large = args[first_is_larger ? 0 : 1];
+      const Estimate& small = args[first_is_larger ? 1 : 0];
+      const double size = std::abs(large.value[i].real);
+      if (large.bound_at(i) == 0 && size <= FLT_MAX &&
+          std::abs(small.value[i].real) + small.bound_at(i) < size * 0x1p-25) {
+        bound[i].real = std::abs(std::abs(value[i].real) - size);
+      }
+    }
   }
 
   Array selected() const {
