@@ -5,6 +5,7 @@
 
 #include "check/blame.h"
 #include "check/diagnose.h"
+#include "check/lost_digits.h"
 #include "check/miscompiled.h"
 #include "check/non_finite.h"
 #include "support/text.h"
@@ -19,7 +20,7 @@ constexpr int kFewestTries = 3;
 
 // One device's part in a diff. The plain run gives the results; the watched one follows only as far as it is needed.
 struct Side {
-  explicit Side(const Trial& of) : trial(of), device(of.devices->get(of.session.device)), plain(of) {}
+  explicit Side(const Trial& of) : trial(of), device(of.devices->get(of.session.device)), plain(of), digits(of) {}
 
   bool has_kernels() const { return !device->target().interprets_graph; }
 
@@ -29,6 +30,7 @@ struct Side {
   std::optional<Runner> watched;
   std::vector<Outcome> outcomes;  // Only the last is kept, unless calls are repeated.
   Findings findings;
+  DigitWatch digits;
 };
 
 bool is_finite_where(const Tensor& tensor, const Tensor& other) {
@@ -52,11 +54,13 @@ class Differ {
                                   std::move(side.findings.values)});
       }
     }
-    if (result.fault) result.calls.back().verdict = CallDiff::Verdict::Differ;
-    result.passed = std::ranges::none_of(result.calls, [&](const CallDiff& call) {
-      return call.verdict == CallDiff::Verdict::Differ ||
-             (call.verdict == CallDiff::Verdict::Rounding && options.tolerance.any());
-    });
+    if (result.fault) {
+      const bool differs = result.fault->kind != Fault::Kind::NothingCompared;
+      result.calls.back().verdict = differs ? CallDiff::Verdict::Differ : CallDiff::Verdict::NothingCompared;
+    }
+    const bool rounds = std::ranges::count(result.calls, CallDiff::Verdict::Rounding, &CallDiff::verdict) > 0;
+    result.passed =
+        !result.fault && !(rounds && options.tolerance.any()) && (result.has_compared() || !options.judges_graph);
   }
 
   DiffResult result;
@@ -94,11 +98,40 @@ class Differ {
       call.results.emplace_back(name, compare_at_scale(got.results.at(i).second, tensor, options_.tolerance));
       if (!call.results.back().second.passed()) call.verdict = CallDiff::Verdict::Rounding;
     }
-    if (result.fault || (call.verdict == CallDiff::Verdict::Agree && !options_.survey)) return;
+    // Results with no finite number would agree whatever the kernels did.
+    const bool shows_little =
+        std::ranges::any_of(call.results, [](const auto& named) { return named.second.has_no_number(); });
+    const bool agrees = call.verdict == CallDiff::Verdict::Agree;
+    if (result.fault || (agrees && !shows_little && !options_.survey)) return;
     for (Side& side : sides_) {
       if (side.has_kernels() && !result.fault) audit(side);
     }
-    if (!result.fault && call.verdict != CallDiff::Verdict::Agree) explain(call);
+    if (!result.fault && !agrees) explain(call);
+    if (!result.fault && options_.judges_graph) judge_graph(call);
+  }
+
+  // For a call in which the devices did nothing wrong.
+  void judge_graph(const CallDiff& call) {
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      const auto& [name, comparison] = call.results[i];
+      if (!comparison.has_no_number() || comparison.nans == 0) continue;
+      const Side& side = sides_[sides_[0].has_kernels() ? 0 : 1];
+      accuse_of_non_finite(side, i, in_quotes(name) + " has no number to compare on either device",
+                           Fault::Kind::NothingCompared);
+      return;
+    }
+    // A tolerance that was given, and met, settles how many digits are needed.
+    if (call.verdict == CallDiff::Verdict::Agree && (options_.tolerance.any() || !options_.survey)) return;
+    for (Side& side : sides_) {
+      if (!side.watched || result.fault) continue;
+      const Side& other = other_than(side);
+      // Two devices that round alike lose the same digits, which only the reference shows.
+      const bool looks_at_all = options_.survey && other.has_kernels();
+      accuse(side,
+             side.digits.check(call_, side.findings, side.watched->session(), side.outcomes.back().results,
+                               other.outcomes.back().results, looks_at_all),
+             call_);
+    }
   }
 
   void check_finite(Side& side) {
@@ -172,8 +205,10 @@ class Differ {
                          in_quotes(non_finite->first) + " differs");
   }
 
-  void accuse_of_non_finite(const Side& side, std::optional<size_t> index, const std::string& effect) {
+  void accuse_of_non_finite(const Side& side, std::optional<size_t> index, const std::string& effect,
+                            Fault::Kind kind = Fault::Kind::NonFinite) {
     Fault fault = trace_non_finite(side.trial, call_, index, other_than(side).device);
+    fault.kind = kind;
     fault.detail += ", and so " + effect;
     accuse(side, fault, call_);
   }
@@ -193,7 +228,14 @@ class Differ {
 
 }  // namespace
 
-DiffResult diff(const Trial& trial, const DiffOptions& options) {
+bool DiffResult::has_compared() const {
+  return std::ranges::any_of(calls, [](const CallDiff& call) {
+    return std::ranges::any_of(call.results, [](const auto& named) { return named.second.count > named.second.nans; });
+  });
+}
+
+DiffResult diff(const Trial& trial, DiffOptions options) {
+  options.survey |= trial.devices->id_of(options.devices[0]) == trial.devices->id_of(options.devices[1]);
   Trials trials = {trial, trial};
   for (size_t i = 0; i < trials.size(); ++i) {
     trial.devices->prefetch(options.devices[i]);
@@ -206,10 +248,11 @@ DiffResult diff(const Trial& trial, const DiffOptions& options) {
     result = std::move(differ.result);
     guilty = differ.guilty;
   }
-  if (!result.fault || !options.blame) return result;
+  if (!result.fault || result.fault->is_the_graphs() || !options.blame) return result;
 
   DiffOptions again = options;
-  again.survey = false;
+  again.survey = result.devices[0] == result.devices[1];
+  again.judges_graph = false;
   for (Trial& side : trials) side.steps.resize(result.calls.size());
   blame(*result.fault, trials[guilty], [&](const Trial& changed) {
     Trials retried = trials;

@@ -1,5 +1,5 @@
 // Runs the same calls on two devices and compares their results. Where those differ, it finds the first node that goes
-// wrong and what cures it, or shows that both devices only round.
+// wrong and what cures it, or shows that both devices only round, and that the results still have digits.
 #pragma once
 
 #include <array>
@@ -18,8 +18,9 @@ struct DiffOptions {
   GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
   int repeat = 1;              // How many times each call is made. All must give the same bits.
   bool check_finite = false;
-  bool blame = true;    // Whether to retry a fault with each of fusion, reuse and so on turned off.
-  bool survey = false;  // Whether to check every kernel even if the results agree, and measure drift.
+  bool blame = true;         // Whether to retry a fault with each of fusion, reuse and so on turned off.
+  bool survey = false;       // Whether to check every kernel even if the results agree, and measure drift.
+  bool judges_graph = true;  // False looks only for a device's faults, and not for those that are the graph's own.
 };
 
 struct CallDiff {
@@ -28,6 +29,7 @@ struct CallDiff {
     Rounding,  // Some results are out of tolerance, but every kernel holds.
     Differ,
     BothFail,
+    NothingCompared,  // A result is all NaN on both devices.
   };
 
   Verdict verdict = Verdict::Agree;
@@ -51,9 +53,12 @@ struct DiffResult {
   // For each device that has kernels, of the last call that was checked kernel by kernel.
   std::vector<Survey> surveys{};
   bool passed = true;
+
+  bool has_compared() const;  // Whether any call gave an element that is not NaN.
 };
 
-// The trial's own device is ignored. A system failure is thrown.
-DiffResult diff(const Trial& trial, const DiffOptions& options);
+// The trial's own device is ignored. A device that is paired with itself has every kernel checked. A system failure is
+// thrown.
+DiffResult diff(const Trial& trial, DiffOptions options);
 
 }  // namespace gradc

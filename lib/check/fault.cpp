@@ -22,7 +22,7 @@ bool is_damage(Kind kind) { return kind == Kind::Overwritten || kind == Kind::St
 
 void add_element(Table& rows, const Fault& fault, const WrongElement& element, const std::string& other) {
   const DType dtype = element.dtype;
-  rows.push_back({"", "element",
+  rows.push_back({"", fault.kind == Kind::LostDigits ? "result" : "element",
                   fmt::format("{}, {} of {} in {}", format_shape(element.position),
                               element.failures == 1 ? "one" : fmt::format("the worst of {}", element.failures),
                               element.count, name_of(dtype))});
@@ -33,7 +33,7 @@ void add_element(Table& rows, const Fault& fault, const WrongElement& element, c
   } else {
     rows.push_back({"", "in f64", format_scalar(is_float(dtype) ? DType::F64 : dtype, element.reference)});
   }
-  if (!is_float(dtype) || !std::isfinite(element.ulps())) return;
+  if (!is_float(dtype) || !std::isfinite(element.got.real - element.reference.real)) return;
   const double error = std::abs(element.got.real - element.reference.real);
   rows.push_back({"", "error",
                   fmt::format("{:.3g} ULPs ({:.3g}{})", element.ulps(), error,
@@ -45,14 +45,16 @@ void add_element(Table& rows, const Fault& fault, const WrongElement& element, c
 double WrongElement::ulps() const { return error_in_ulps(got.real, reference.real, dtype); }
 
 std::string_view name_of(Fault::Kind kind) {
-  constexpr std::array kNames = {"wrong_kernel", "overwritten", "stale_input", "unsteady",
-                                 "miscompiled",  "overflow",    "not_finite",  "failure"};
+  constexpr std::array kNames = {"wrong_kernel", "overwritten", "stale_input", "unsteady",         "miscompiled",
+                                 "overflow",     "not_finite",  "failure",     "nothing_compared", "lost_digits"};
   return kNames[static_cast<size_t>(kind)];
 }
 
 // Turning off fusion also moves every buffer, so it can hide a fault of another kind by chance.
 std::string Fault::cause() const {
   if (kind == Kind::Overflow) return "range";
+  if (kind == Kind::LostDigits) return "precision";
+  if (kind == Kind::NothingCompared) return "graph";
   if (retries.empty()) return "";
   const auto cures = [&](std::string_view name) {
     return std::ranges::any_of(retries, [&](const Retry& retry) { return retry.cures && retry.cause == name; });

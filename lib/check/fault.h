@@ -40,6 +40,9 @@ struct Fault {
     Overflow,
     NonFinite,
     Failure,  // The call fails on one device only.
+    // The rest are the graph's own doing, and no device's.
+    NothingCompared,  // A result is all NaN on both devices.
+    LostDigits,       // Rounding has grown until a result has no right digit.
   };
 
   Kind kind = Kind::WrongKernel;
@@ -55,8 +58,9 @@ struct Fault {
   std::optional<WrongElement> element{};
   std::vector<Retry> retries{};
 
-  // The retry that explains the fault best, or else "kernel", "range" or "compiler". Empty if none was made.
+  // The retry that explains the fault best, or else "kernel", "range" or the like. Empty if none was made.
   std::string cause() const;
+  bool is_the_graphs() const { return kind == Kind::NothingCompared || kind == Kind::LostDigits; }
   // Equal for two runs that fail in the same way, whatever their sizes and values.
   std::string signature() const;
   std::string headline() const;  // One line, without the device.

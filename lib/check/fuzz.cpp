@@ -50,15 +50,18 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   const std::shared_ptr<DevicePool>& devices = options.devices;
   const Model model = random_graph(seed, options.graphs);
   const DeviceInfo& device = devices->get(options.device)->info();
-  if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos) {
-    return Json::Object{{"failure", ""}, {"skipped", true}};
-  }
-  const DiffOptions how{.devices = {"ref", device.id}, .blame = false};
+  const auto skipped = [](const char* reason) { return Json::Object{{"failure", ""}, {"skipped", reason}}; };
+  if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos)
+    return skipped("for want of f64");
+  // Random graphs are often ill-conditioned, which is no fault of the device.
+  const DiffOptions how{.devices = {"ref", device.id}, .blame = false, .judges_graph = false};
   const Call call{.options = {.poison = options.poison}};
   std::string failure;
   try {
-    failure =
-        failure_of(diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model, call)}, how));
+    const DiffResult result =
+        diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
+    failure = failure_of(result);
+    if (failure.empty() && !result.has_compared()) return skipped("with no number to compare");
   } catch (const Error& error) {
     failure = error.what();
   }
@@ -71,7 +74,10 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
 
 Json answer_to(const std::string& request, const FuzzOptions& options) {
   try {
-    if (request == kWhichDevice) return options.devices->get(options.device)->info().id;
+    if (request == kWhichDevice) {
+      const DeviceInfo& info = options.devices->get(options.device)->info();
+      return Json::Object{{"id", info.id}, {"name", info.name}, {"is_hardware_gpu", info.is_hardware_gpu}};
+    }
     return check_seed(std::stoull(request), options);
   } catch (...) {
     return failure_json(current_error());
@@ -92,11 +98,12 @@ std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& optio
   return path;
 }
 
-void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear) {
+DeviceInfo fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear) {
   const Workers::Server server = [&](const std::string& request) { return answer_to(request, options).dump(); };
   Workers workers(options.jobs, [&] { return server; });
   // A device that will not open is the command's error, not a fault in each graph.
-  const std::string device = workers.open_devices(std::string(kWhichDevice), kTimeLimitSeconds).as_string();
+  const Json opened = workers.open_devices(std::string(kWhichDevice), kTimeLimitSeconds);
+  DeviceInfo device{opened.at("id").as_string(), opened.at("name").as_string(), opened.at("is_hardware_gpu").as_bool()};
   for (uint64_t done = 0; done < options.count; done += kSeedsAtOnce) {
     std::vector<std::string> seeds(std::min(kSeedsAtOnce, options.count - done));
     for (size_t i = 0; i < seeds.size(); ++i) seeds[i] = std::to_string(options.first_seed + done + i);
@@ -105,11 +112,12 @@ void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding
       FuzzFinding finding{options.first_seed + done + index, device, answer.at("failure").as_string()};
       if (!finding.failure.empty()) finding.file = write_random_graph(finding.seed, options).string();
       if (const Json* smaller = answer.find("file")) finding.file = smaller->as_string();
-      finding.is_skipped = answer.find("skipped") != nullptr;
+      if (const Json* reason = answer.find("skipped")) finding.skipped = reason->as_string();
       hear(finding);
     });
   }
   workers.finish();
+  return device;
 }
 
 }  // namespace gradc

@@ -25,16 +25,17 @@ struct FuzzOptions {
 
 struct FuzzFinding {
   uint64_t seed = 0;
-  std::string device{};
-  std::string failure{};    // Empty when the graph passed.
-  std::string file{};       // The smallest graph that shows it.
-  bool is_skipped = false;  // It needs f64, which the device lacks.
+  DeviceInfo device{};
+  std::string failure{};  // Empty when the graph passed.
+  std::string file{};     // The smallest graph that shows it.
+  std::string skipped{};  // Why the graph checked nothing, if so: "for want of f64".
 };
 
 // Writes the graph for `seed` into the folder, and returns its path.
 std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options);
 
 // Calls `hear` for each seed in order. Graphs run in child processes, so a crash or a hang is a finding too.
-void fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear);
+// Returns the device under test.
+DeviceInfo fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear);
 
 }  // namespace gradc

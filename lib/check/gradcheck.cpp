@@ -5,7 +5,9 @@
 #include <random>
 #include <set>
 
+#include "check/diagnose.h"
 #include "check/diff.h"
+#include "check/scales.h"
 #include "check/slopes.h"
 #include "support/text.h"
 
@@ -16,6 +18,7 @@ using reference::Array;
 
 constexpr int64_t kMostSamples = 256;
 constexpr int64_t kFewestSamples = 3;
+constexpr int64_t kSpareSamples = 32;  // For a param whose first samples compared nothing.
 constexpr double kWorkBudget = 1e9;
 // Differences are good to about this, whatever the dtype.
 constexpr double kFinestRtol = 1e-6;
@@ -82,16 +85,23 @@ ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set
   const DType dtype = of.device.dtype();
   ParamCheck check{"", dtype, of.device.shape()};
   const double rule_rtol = dtype == DType::F64 ? kFinestRtol : default_rtol(DType::F32);
-  const Tolerance for_rule = scaled_tolerance(dtype, of.rule, {.rtol = rule_rtol});
-  const Tolerance for_device =
-      scaled_tolerance(dtype, of.rule, {given.rtol.value_or(std::max(default_rtol(dtype), kFinestRtol)), given.atol});
+  const double rtol = given.rtol.value_or(std::max(default_rtol(dtype), kFinestRtol));
+  const Scales scales(of.rule, dtype);
   for (const int64_t index : elements) {
-    const auto [probe, fits_rule, is_kink] = measure_slope(slopes, of, index, for_rule);
+    const double scale = scales.at(index);
+    const auto [probe, fits_rule, is_kink] = measure_slope(slopes, of, index, {rule_rtol, rule_rtol * scale});
     ++check.checked;
     check.kinks += is_kink ? 1 : 0;
     if (is_kink) continue;
     const double got = of.device.at(index).real;
-    const double allowed = for_device.atol + for_device.rtol * std::abs(probe.slope) + (given.any() ? 0 : probe.noise);
+    // A gradient that is zero up to rounding is confirmed by differences that are too.
+    const double size = std::max(std::abs(of.rule.at(index).real), scale);
+    if (fits_rule && size > 8 * of.f32_noise && probe.noise > size && !given.atol) {
+      ++check.drowned;
+      continue;
+    }
+    const double allowed =
+        given.atol.value_or(rtol * scale) + rtol * std::abs(probe.slope) + (given.any() ? 0 : probe.noise);
     const double excess = share_of(error_between(got, probe.slope), allowed);
     const ParamCheck::Verdict verdict = !fits_rule && (excess > 1 || !given.any())
                                             ? ParamCheck::Verdict::WrongRule
@@ -101,6 +111,7 @@ ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set
     check.worst = {unravel_index(index, check.shape), got, probe.slope, excess};
     if (verdict == ParamCheck::Verdict::WrongRule) wrong = probe;
   }
+  if (!check.worst && check.checked > 0) check.verdict = ParamCheck::Verdict::Unchecked;
   return check;
 }
 
@@ -115,6 +126,18 @@ void judge_device(GradcheckResult& result, const Trial& trial) {
   }
 }
 
+// A NaN is wrong even at a kink, or in an element that no sample took.
+void judge_nans(GradcheckResult& result, const Trial& trial, const CallResult& on_device) {
+  for (size_t i = 0; i < result.params.size(); ++i) {
+    const Tensor& gradient = on_device.gradients[i].second;
+    if (compare_tensors(gradient, gradient, {}).nans == 0) continue;
+    result.params[i].verdict = std::max(result.params[i].verdict, ParamCheck::Verdict::WrongOnDevice);
+    if (result.fault) continue;
+    result.fault = trace_non_finite(trial, 0, on_device.outputs.size() + i, trial.devices->get("ref"));
+    result.fault->device = result.device;
+  }
+}
+
 }  // namespace
 
 GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
@@ -125,7 +148,9 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
   call.outputs = model.loss ? std::vector{*model.loss} : model.outputs;
   call.dumps.clear();
   const CallResult on_device = Session(trial.model, trial.devices, trial.session).call(trial.steps[0]);
-  if (on_device.gradients.empty()) fail("{}: the graph has no floating-point params to check", file);
+  const auto is_empty = [](const auto& named) { return named.second.size() == 0; };
+  if (std::ranges::all_of(on_device.gradients, is_empty))
+    fail("{}: the graph has no floating-point params to check", file);
 
   Variables variables(trial.model, trial.session.seed);
   variables.start(trial.session.dims, trial.session.supplied);
@@ -145,9 +170,9 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
   const Slopes slopes(graph, built.program.outputs[0],
                       [&](NodeId id) { return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt; });
   if (!std::isfinite(slopes.loss())) {
-    throw Error(ExitStatus::Mismatch,
-                fmt::format("{}: the loss is {}, so it has no slope: `gradc run --check-finite` names the cause", file,
-                            slopes.loss()));
+    trial.session.device = "ref";
+    throw Error(ExitStatus::Mismatch, fmt::format("{}: the loss is {}, so it has no slope: {}", file, slopes.loss(),
+                                                  trace_non_finite(trial, 0, 0, trial.devices->get("ref")).headline()));
   }
 
   const auto first = built.program.outputs.begin() + 1;
@@ -165,12 +190,19 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
     const double noise = compare_tensors(as_f64(rounded[i]), rule, {}).worst.value_or(ElementError{}).error;
     const Gradients of{params.at(name), got, rule, std::isfinite(noise) ? noise : 0};
     std::optional<Probe> wrong;
-    result.params.push_back(check_param(slopes, of, choose_elements(of, samples, random), options.tolerance, wrong));
-    result.params.back().name = name;
+    const auto check = [&](int64_t count) {
+      return check_param(slopes, of, choose_elements(of, count, random), options.tolerance, wrong);
+    };
+    ParamCheck& param = result.params.emplace_back(check(samples));
+    if (param.verdict == ParamCheck::Verdict::Unchecked && samples < std::min(kSpareSamples, got.size())) {
+      param = check(kSpareSamples);
+    }
+    param.name = name;
     const NodeId node = wrong && !result.wrong_rule ? slopes.first_wrong_rule(*wrong) : kNoNode;
     if (node != kNoNode && graph[node].origin.source >= 0) result.wrong_rule = graph.sources[graph[node].origin.source];
   }
   judge_device(result, trial);
+  judge_nans(result, trial, on_device);
   const ParamCheck::Verdict tolerated =
       options.tolerance.any() ? ParamCheck::Verdict::Right : ParamCheck::Verdict::Rounding;
   result.passed =

@@ -26,14 +26,15 @@ struct GradientSample {
 };
 
 struct ParamCheck {
-  enum class Verdict : uint8_t { Right, Rounding, WrongOnDevice, WrongRule };
+  enum class Verdict : uint8_t { Right, Rounding, Unchecked, WrongOnDevice, WrongRule };
 
   std::string name;
   DType dtype = DType::F32;
   Shape shape{};
   Verdict verdict = Verdict::Right;
   int64_t checked = 0;
-  int64_t kinks = 0;  // Of those, the ones that were passed over because the loss has no slope there.
+  int64_t kinks = 0;    // Of those, the ones that were passed over because the loss has no slope there,
+  int64_t drowned = 0;  // and because the slope is too small to show in the loss.
   std::optional<GradientSample> worst{};
 };
 
@@ -41,7 +42,7 @@ struct GradcheckResult {
   std::string device;
   std::vector<ParamCheck> params{};
   std::optional<Source> wrong_rule{};  // The first node whose gradient is wrong in f64 too.
-  std::optional<Fault> fault{};        // For a device that is wrong where the rules are right.
+  std::optional<Fault> fault{};        // For a device that is wrong where the rules are right, or a gradient of NaN.
   bool passed = true;
 };
 

@@ -66,6 +66,13 @@ Array jittered(const Array& x, double share, uint64_t seed) {
       x, [&](int64_t i) { return x[i].real * share * draw(std::bit_cast<uint64_t>(std::abs(x[i].real)), seed); });
 }
 
+std::vector<Array> as_operands(const Node& node, std::vector<Array> args, bool half_products) {
+  if (!half_products || !node.is<prim::Contract>() || args[0].dtype() != DType::F32) return args;
+  for (Array& arg : args)
+    arg = Array(arg.relabelled(DType::F16, arg.shape()).rounded()).relabelled(DType::F32, arg.shape());
+  return args;
+}
+
 Array evaluate_jittered(const Node& node, std::vector<Array> args, uint64_t seed, std::optional<DType> precision) {
   const int64_t terms = args.empty() ? 0 : terms_of(node, args[0]);
   if (!is_float(node.dtype) || args.empty() || (terms == 0 && !rounds_elements(node, args[0]))) {
@@ -134,6 +141,7 @@ void RoundingNoise::measure(const Json& json) {
     };
     const std::vector<Array> values =
         evaluate_in_order<Array>(graph, results_of(program), given, [&](NodeId id, std::vector<Array> args) {
+          args = as_operands(graph[id], std::move(args), step.call.options.half_products);
           return evaluate_jittered(graph[id], std::move(args), id * kNoiseSamples + sample);
         });
     for (size_t i = 0; i < program.commits.size(); ++i) {

@@ -16,6 +16,9 @@ namespace gradc {
 // Moves each float by up to `share` of itself. Equal magnitudes move alike, as they round alike.
 reference::Array jittered(const reference::Array& x, double share, uint64_t seed);
 
+// A node's arguments as a device takes them: with `half_products`, a product rounds f32 operands to f16.
+std::vector<reference::Array> as_operands(const Node& node, std::vector<reference::Array> args, bool half_products);
+
 // A node as a device might round it. With `precision`, as if it computed in that dtype.
 reference::Array evaluate_jittered(const Node& node, std::vector<reference::Array> args, uint64_t seed,
                                    std::optional<DType> precision = std::nullopt);

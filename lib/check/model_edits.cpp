@@ -16,16 +16,6 @@ void erase_members(Json& object, Test test) {
   std::erase_if(object.as_object(), [&](const auto& member) { return test(member.first); });
 }
 
-// Calls `visit` with each "set" and "rebind" object.
-template <class Visit>
-void for_each_supply(Json::Array& steps, Visit visit) {
-  for (Json& step : steps) {
-    for (auto& [key, value] : step.as_object()) {
-      if (is_supply_key(key)) visit(value);
-    }
-  }
-}
-
 std::string unused_name(const Model& model, std::string name) {
   while (model.symbols.contains(name)) name += '_';
   return name;

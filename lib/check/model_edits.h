@@ -15,6 +15,16 @@ using NamedValues = std::map<std::string, Tensor>;
 // Whether this key of a step holds tensors by name.
 inline bool is_supply_key(std::string_view key) { return key == "set" || key == "rebind"; }
 
+// Calls `visit` with each "set" and "rebind" object.
+template <class Steps, class Visit>
+void for_each_supply(Steps& steps, Visit visit) {
+  for (auto& step : steps) {
+    for (auto& [key, value] : step.as_object()) {
+      if (is_supply_key(key)) visit(value);
+    }
+  }
+}
+
 void erase_from_steps(Model& model, const std::vector<std::string_view>& keys);
 
 // Drops what no result needs, and links the model.

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
+#include <numeric>
 #include <set>
 #include <tuple>
 
 #include "check/model_edits.h"
 #include "check/non_finite.h"
+#include "check/seeded_values.h"
 #include "check/trial.h"
 #include "formats/tensor_spec.h"
 
@@ -17,6 +20,7 @@ constexpr size_t kEndsAfterSuspect = 8;
 constexpr size_t kEndsPerRound = 32;
 // Up to this many, axes are also shortened alone and in pairs.
 constexpr size_t kFewAxes = 10;
+constexpr int kTriesWithinTensor = 100;
 
 // Every edit that is kept lowers this, so the search ends.
 auto size_of(const Model& model) {
@@ -37,10 +41,17 @@ auto size_of(const Model& model) {
 
 class Shrinker {
  public:
-  Shrinker(Model model, const ShrinkOptions& options, const FailureTest& fails)
-      : best_(std::move(model)), options_(options), fails_(fails), must_build_(builds(best_)) {}
+  Shrinker(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails)
+      : best_(std::move(model)),
+        signature_(std::move(signature)),
+        options_(options),
+        fails_(fails),
+        must_build_(builds(best_)) {
+    if (options.hides_data) with_data_ = tensors_with_data(best_);
+  }
 
-  Model run() && {
+  ShrunkFault run() && {
+    seed_tensors();
     keep([&] { return best_; });
     for (int64_t before = -1; before != kept_ && has_time();) {
       before = kept_;
@@ -50,13 +61,20 @@ class Shrinker {
       edit_chunks(bypassed);
       drop_roles();
       while (shorten_axes()) continue;
+      if (before != kept_) seed_tensors();
     }
     drop_dims();
-    return std::move(best_);
+    for (const std::string& name : with_data_) seed_parts_of(name);
+    return result();
   }
 
  private:
-  bool has_time() const { return std::chrono::duration<double>(Clock::now() - began_).count() < options_.seconds; }
+  ShrunkFault result() const { return {best_, signature_, with_data_}; }
+
+  bool has_time() const {
+    return std::chrono::duration<double>(Clock::now() - began_).count() < options_.seconds &&
+           !(options_.should_stop && options_.should_stop());
+  }
 
   bool builds(const Model& model) const {
     try {
@@ -80,11 +98,56 @@ class Shrinker {
       return false;
     }
     if (!fails_(candidate)) return false;
-    best_ = std::move(candidate);
+    // A new tensor holds frozen values, which may come from any of the data.
+    std::set<std::string> with_data = with_data_.empty() ? with_data_ : tensors_with_data(candidate);
+    std::erase_if(with_data, [&](const std::string& name) {
+      const auto symbol = best_.symbols.find(name);
+      return symbol != best_.symbols.end() && symbol->second.is_tensor && !with_data_.contains(name);
+    });
+    with_data_ = std::move(with_data);
+    adopt(std::move(candidate));
+    return true;
+  }
+
+  void adopt(Model model) {
+    best_ = std::move(model);
     values_.reset();
     ++kept_;
-    if (options_.progress) options_.progress(best_);
-    return true;
+    if (options_.progress) options_.progress(result());
+  }
+
+  void seed_tensors() { seed_tensors({with_data_.begin(), with_data_.end()}); }
+
+  // All of them at once, or else each half.
+  void seed_tensors(const std::vector<std::string>& names) {
+    if (names.empty() || !has_time()) return;
+    Model candidate = best_;
+    for (const std::string& name : names) seed_tensor(candidate, name, options_.seed != 0);
+    if (fails_(candidate)) {
+      for (const std::string& name : names) with_data_.erase(name);
+      adopt(std::move(candidate));
+    } else if (names.size() > 1) {
+      const auto middle = names.begin() + std::ssize(names) / 2;
+      seed_tensors({names.begin(), middle});
+      seed_tensors({middle, names.end()});
+    }
+  }
+
+  // The fault may need only a few elements of a tensor whose shape could not be cut. Longest stretches go first.
+  void seed_parts_of(const std::string& name) {
+    std::deque<std::pair<int64_t, int64_t>> needed = {
+        {0, element_count(resolve_extents(best_.tensor(name).shape, best_.dims))}};
+    for (int tries = 0; !needed.empty() && tries < kTriesWithinTensor && has_time(); needed.pop_front()) {
+      const auto [first, end] = needed.front();
+      if (end - first < 2) continue;
+      const int64_t middle = std::midpoint(first, end);
+      for (const auto& half : {std::pair(first, middle), std::pair(middle, end)}) {
+        Model candidate = best_;
+        seed_elements(candidate, name, half.first, half.second);
+        ++tries;
+        fails_(candidate) ? adopt(std::move(candidate)) : needed.push_back(half);
+      }
+    }
   }
 
   NamedValues values_in(const Model& model, const std::string& dump) const {
@@ -237,6 +300,8 @@ class Shrinker {
   using Clock = std::chrono::steady_clock;
 
   Model best_;
+  std::string signature_;
+  std::set<std::string> with_data_;
   const ShrinkOptions& options_;
   const FailureTest& fails_;
   bool must_build_;  // Unless failing to build is the failure.
@@ -260,8 +325,8 @@ CallResult last_results(const Model& model, const ShrinkOptions& options, const 
   return result;
 }
 
-Model shrink(Model model, const ShrinkOptions& options, const FailureTest& fails) {
-  return Shrinker(std::move(model), options, fails).run();
+ShrunkFault shrink(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails) {
+  return Shrinker(std::move(model), std::move(signature), options, fails).run();
 }
 
 }  // namespace gradc

@@ -4,12 +4,19 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "runtime/session.h"
 
 namespace gradc {
+
+struct ShrunkFault {
+  Model model;
+  std::string signature{};            // How it fails.
+  std::set<std::string> with_data{};  // The tensors that still hold the user's data, or values computed from it.
+};
 
 struct ShrinkOptions {
   std::shared_ptr<DevicePool> devices;
@@ -19,14 +26,16 @@ struct ShrinkOptions {
   double seconds = 300;   // After this, the smallest so far is the answer.
   // False for a test that could not tell a NaN in an input from the fault that made it.
   bool freezes_non_finite = true;
-  std::function<void(const Model& smaller)> progress{};
+  bool hides_data = false;  // Whether to put seeded values in the place of data, wherever the failure allows.
+  std::function<bool()> should_stop{};  // Once it says so, the smallest so far is the answer.
+  std::function<void(const ShrunkFault& best)> progress{};
 };
 
 // Whether a model still fails in the same way. The calls to make are its `steps`, or one plain call if it has none.
 using FailureTest = std::function<bool(const Model&)>;
 
-// `model` fails the test. One with files or `outputs` in its steps needs `self_contained` first.
-Model shrink(Model model, const ShrinkOptions& options, const FailureTest& fails);
+// `model` fails the test, as `signature` says. One with files or `outputs` in its steps needs `self_contained` first.
+ShrunkFault shrink(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails);
 
 // The results of the model's last call on `device`. With `dumps`, it gives those too, and no gradients.
 CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,

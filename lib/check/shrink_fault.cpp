@@ -49,22 +49,26 @@ std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions option
       return error.status() == ExitStatus::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
     }
     if (result.passed) return std::nullopt;
-    return result.fault ? result.fault->signature() : "rounding beyond the given tolerance";
+    if (result.fault) return result.fault->signature();
+    return result.has_compared() ? std::optional<std::string>("rounding beyond the given tolerance") : std::nullopt;
   };
   const std::optional<std::string> signature = signature_of(model);
   if (!signature) {
     if (!result.calls.empty() && result.calls.back().error) throw Error(*result.calls.back().error);
     return std::nullopt;
   }
+  const bool is_all_nan = result.fault && result.fault->kind == Fault::Kind::NothingCompared;
   Model start = model;
   if (result.fault) {
     options.suspect = result.fault->node.name;
     options.trusted = result.devices[result.fault->device == result.devices[0] ? 1 : 0];
     start.steps.resize(std::min(start.steps.size(), result.calls.size()));
   }
-  Model small = shrink(std::move(start), options, [&](const Model& tried) { return signature_of(tried) == signature; });
-  expect_reference(small, options, how.tolerance);
-  return ShrunkFault{std::move(small), *signature};
+  ShrunkFault small = shrink(std::move(start), *signature, options,
+                             [&](const Model& tried) { return signature_of(tried) == signature; });
+  // Expecting NaN would make a case that passes.
+  if (!is_all_nan) expect_reference(small.model, options, how.tolerance);
+  return small;
 }
 
 }  // namespace gradc

@@ -5,6 +5,7 @@
 
 #include "compiler/origins.h"
 #include "runtime/benchmark.h"
+#include "runtime/software_device.h"
 #include "support/error.h"
 #include "support/markup.h"
 #include "support/text.h"
@@ -146,10 +147,12 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
   const std::vector<KernelTiming> times = executable != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
   const std::string command = findings.is_null() ? "plan" : "diff";
   SharedTexts sources;
-  Json data = Json::Object{{"device", fmt::format("{} ({})", device.id, printable(device.name))},
-                           {"note", untimed},
-                           {"arenaBytes", plan.arena_bytes()},
-                           {"unplannedBytes", plan.unplanned_bytes}};
+  Json data = Json::Object{
+      {"device", fmt::format("{} ({}{})", device.id, is_software(device) ? "software: " : "", printable(device.name))},
+      {"note", untimed},
+      {"arenaBytes", plan.arena_bytes()},
+      {"unplannedBytes", plan.unplanned_bytes}};
+  mark_software(data, device);
   data.set("findings", std::move(findings));
   data.set("kernels", kernels_json(plan, executable != nullptr ? &executable->recording() : nullptr, times, sources));
   data.set("values", values_json(plan));

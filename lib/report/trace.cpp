@@ -1,5 +1,6 @@
 #include "report/trace.h"
 
+#include "runtime/software_device.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -39,7 +40,10 @@ std::string profile_as_trace(Session& session) {
   const std::vector<int64_t> live = live_bytes(plan);
 
   std::string events = event("process_name", "M", 0, {{"name", session.model().path.native()}}).dump();
-  events += ",\n" + event("thread_name", "M", 0, {{"name", fmt::format("{} ({})", device.id, device.name)}}).dump();
+  events += ",\n" +
+            event("thread_name", "M", 0,
+                  {{"name", fmt::format("{} ({}{})", device.id, is_software(device) ? "software: " : "", device.name)}})
+                .dump();
   for (size_t i = 0; i < times.size(); ++i) {
     const Kernel& kernel = plan.kernels[i];
     Json span = event(plan.label(kernel), "X", times[i].start_us, {{"kernel", i}, {"size", format_extent(kernel)}});

@@ -110,8 +110,9 @@ class FalseAlarmTest(CommandTest):
             self.assertIn("PASS", self.gradc("diff", ROOT / f"graphs/workloads/both/{name}.json", *flags).stdout)
 
     def test_fuzz_skips_f64_on_a_device_without_it(self):
-        totals = self.json("fuzz", "--device", "vulkan", "--limits", "no-f64", "--dtype", "f64", "--count", "2")
-        self.assertEqual(totals, {"passed": 0, "failed": 0, "skipped": 2})
+        flags = ["--device", "vulkan", "--limits", "no-f64", "--dtype", "f64", "--count", "2"]
+        totals = self.json("fuzz", *flags, status=2)
+        self.assertEqual((totals["passed"], totals["failed"], totals["skipped"]), (0, 0, 2))
 
 
 class FiniteTest(CommandTest):

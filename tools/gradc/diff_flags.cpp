@@ -5,6 +5,7 @@
 #include "flag_range.h"
 #include "formats/step_lines.h"
 #include "quoting.h"
+#include "runtime/software_device.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -28,6 +29,8 @@ DiffOptions DiffFlags::options() const {
   if (std::ranges::count(devices, ',') != 1 || comma == 0 || comma + 1 == devices.size()) {
     fail("--devices takes two devices, such as cpu,vulkan, not {}", in_quotes(devices));
   }
+  if (devices == "ref,ref" && !check_finite)
+    fail("ref always agrees with itself: give --devices another, such as ref,cpu");
   require_at_least("--repeat", repeat, 1);
   if (graph_steps && !steps.empty()) fail("give --steps or --graph-steps, not both");
   tolerance.validate();
@@ -51,6 +54,11 @@ void DiffFlags::for_each_step(const Model& model,
       within(lines.place(), [&] { visit(lines.json(), lines.folder()); });
     } while (lines.next());
   }
+}
+
+const DeviceInfo& device_to_mark(const DiffOptions& options, DevicePool& devices) {
+  const DeviceInfo& first = devices.get(options.devices[0])->info();
+  return is_software(first) ? first : devices.get(options.devices[1])->info();
 }
 
 std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff) {

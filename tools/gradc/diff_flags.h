@@ -25,6 +25,9 @@ struct DiffFlags {
                      const std::function<void(const Json& step, const std::filesystem::path& folder)>& visit) const;
 };
 
+// The software device among the two, or else either, for software_line and mark_software.
+const DeviceInfo& device_to_mark(const DiffOptions& options, DevicePool& devices);
+
 // The command that diffs the steps of a graph file, with those of the flags that a file cannot hold.
 std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff);
 

@@ -1,9 +1,13 @@
 // gradc fuzz
 #include "check/fuzz.h"
 
+#include <map>
+
 #include "diff_flags.h"
 #include "flag_range.h"
 #include "output.h"
+#include "runtime/software_device.h"
+#include "support/file_guard.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -44,27 +48,33 @@ class Fuzz : public Command {
       return ExitStatus::Success;
     }
     uint64_t failed = 0;
-    uint64_t skipped = 0;
-    fuzz(options_, [&](const FuzzFinding& finding) {
-      if (finding.is_skipped) ++skipped;
-      if (finding.failure.empty()) return;
-      ++failed;
-      show(finding);
+    uint64_t passed = 0;
+    std::map<std::string, uint64_t> skipped;  // By reason.
+    const DeviceInfo device = fuzz(options_, [&](const FuzzFinding& finding) {
+      ++(!finding.failure.empty() ? failed : finding.skipped.empty() ? passed : skipped[finding.skipped]);
+      if (!finding.failure.empty()) show(finding);
     });
-    const uint64_t passed = options_.count - failed - skipped;
-    const std::string rest = skipped > 0 ? fmt::format(", {} skipped for want of f64", skipped) : "";
-    write_output(json_ ? Json(Json::Object{{"passed", passed}, {"failed", failed}, {"skipped", skipped}}).dump() + "\n"
-                       : fmt::format("{} passed, {} failed{}\n", passed, failed, rest));
-    return failed > 0 ? ExitStatus::Mismatch : ExitStatus::Success;
+    Json totals = Json::Object{
+        {"passed", passed}, {"failed", failed}, {"skipped", options_.count - passed - failed}, {"device", device.id}};
+    mark_software(totals, device);
+    std::string text = fmt::format("{}{} passed, {} failed", software_line(device), passed, failed);
+    for (const auto& [reason, count] : skipped) text += fmt::format(", {} skipped {}", count, reason);
+    write_output((json_ ? totals.dump() : text) + "\n");
+    if (passed + failed > 0) return failed > 0 ? ExitStatus::Mismatch : ExitStatus::Success;
+    write_note("gradc: error: every graph was skipped, so nothing was checked");
+    return ExitStatus::BadInput;
   }
 
  private:
   void complete_options() {
+    if (options_.count == 0) fail("--count takes 1 or more");
+    if (options_.device == "ref" && !write_only_) fail("fuzz holds a device to ref, so --device must be another");
     require_between("--jobs", jobs_, 1, kMostJobs);
     require_between("--ops", options_.graphs.ops, 1, kMostOps);
     require_between("--largest", options_.graphs.largest, 16, INT32_MAX);
     if (!dtype_.empty()) options_.graphs.dtype = parse_dtype(dtype_);
     if (!out_.empty()) options_.folder = out_;
+    check_output("--out", options_.folder, OutputKind::Folder);
     options_.devices = graph_.device_pool();
     options_.poison = graph_.poison;
     options_.jobs = jobs_;
@@ -73,14 +83,15 @@ class Fuzz : public Command {
 
   void show(const FuzzFinding& finding) const {
     if (json_) {
-      const Json line = Json::Object{
-          {"seed", finding.seed}, {"device", finding.device}, {"failure", finding.failure}, {"file", finding.file}};
+      Json line = Json::Object{
+          {"seed", finding.seed}, {"device", finding.device.id}, {"failure", finding.failure}, {"file", finding.file}};
+      mark_software(line, finding.device);
       return write_output(line.dump() + "\n");
     }
     GraphFlags graph = graph_;
     graph.seed = finding.seed;
     write_output(fmt::format("{} seed {}: {}\n  {}\n", styled(Style::Red, "FAIL"), finding.seed, finding.failure,
-                             diff_command_line(finding.file, graph, {.devices = "ref," + finding.device})));
+                             diff_command_line(finding.file, graph, {.devices = "ref," + finding.device.id})));
   }
 
   GraphFlags graph_;

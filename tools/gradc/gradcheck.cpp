@@ -8,22 +8,21 @@
 #include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "runtime/software_device.h"
 #include "support/text.h"
 
 namespace gradc::cli {
 namespace {
 
 std::string_view name_of(ParamCheck::Verdict verdict) {
-  constexpr std::array kNames = {"ok", "rounding", "wrong", "wrong_rule"};
+  constexpr std::array kNames = {"ok", "rounding", "unchecked", "wrong", "wrong_rule"};
   return kNames[static_cast<size_t>(verdict)];
 }
 
 std::string format_verdict(const GradcheckResult& result) {
   if (result.passed) {
-    const bool all_kinks = std::ranges::all_of(result.params, [](const ParamCheck& p) { return p.kinks == p.checked; });
-    return styled(Style::Green, "PASS: ") +
-           (all_kinks ? "but every element is at a kink, so nothing was compared\n"
-                      : fmt::format("the gradients on {} match central differences\n", result.device));
+    return fmt::format("{}the gradients on {} match central differences\n", styled(Style::Green, "PASS: "),
+                       result.device);
   }
   const std::string failed = styled(Style::Red, "FAIL: ");
   if (const auto& node = result.wrong_rule) {
@@ -31,12 +30,18 @@ std::string format_verdict(const GradcheckResult& result) {
                        in_quotes(node->name), node->op);
   }
   if (result.fault) return failed + format_fault(*result.fault, "ref");
+  const ParamCheck& worst = *std::ranges::max_element(result.params, {}, &ParamCheck::verdict);
+  if (worst.verdict == ParamCheck::Verdict::Unchecked) {
+    return fmt::format("{}nothing of {} could be compared: {}\n", failed, in_quotes(worst.name),
+                       worst.drowned > 0 ? "its gradient is too small to show in the loss, even in f64"
+                                         : "every element is at a kink, so give it other values");
+  }
   return fmt::format("{}the gradients on {} do not match central differences\n", failed, result.device);
 }
 
 std::string format_slope(double slope) { return std::isnan(slope) ? "nan" : fmt::format("{:.8g}", slope); }
 
-std::string format_result(const GradcheckResult& result) {
+std::string format_result(const GradcheckResult& result, const DeviceInfo& device) {
   std::vector<std::vector<std::string>> rows = {
       {"", "param", "type", "checked", "kinks", "worst", result.device, "differences"}};
   for (const ParamCheck& param : result.params) {
@@ -51,10 +56,10 @@ std::string format_result(const GradcheckResult& result) {
                          {format_shape(worst->position), format_slope(worst->got), format_slope(worst->differences)});
     }
   }
-  return format_table(rows, "lllrrlrr") + format_verdict(result);
+  return format_table(rows, "lllrrlrr") + software_line(device) + format_verdict(result);
 }
 
-Json gradcheck_json(const GradcheckResult& result) {
+Json gradcheck_json(const GradcheckResult& result, const DeviceInfo& device) {
   Json::Object params;
   for (const ParamCheck& param : result.params) {
     Json json = Json::Object{{"verdict", name_of(param.verdict)}, {"checked", param.checked}, {"kinks", param.kinks}};
@@ -66,6 +71,7 @@ Json gradcheck_json(const GradcheckResult& result) {
     params.emplace_back(param.name, std::move(json));
   }
   Json json = Json::Object{{"device", result.device}, {"passed", result.passed}, {"params", std::move(params)}};
+  mark_software(json, device);
   if (const auto& node = result.wrong_rule)
     json.set("wrong_rule", Json::Object{{"node", node->name}, {"op", node->op}});
   if (result.fault) json.set("fault", fault_json(*result.fault));
@@ -84,7 +90,7 @@ class Gradcheck : public Command {
         {{"--samples", &options_.samples, "N", "Elements to check in each param (default: up to 256, fewer if slow)"},
          {"--rtol", &options_.tolerance.rtol, "X",
           "Relative tolerance. With a tolerance given, rounding beyond it fails"},
-         {"--atol", &options_.tolerance.atol, "X", "Absolute tolerance (default: rtol times the root mean square)"}},
+         {"--atol", &options_.tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"}},
         {"--dump", "--stats"});
   }
 
@@ -96,7 +102,8 @@ class Gradcheck : public Command {
     trial.session = graph_.session_options(*trial.model);
     trial.steps = {{.call = graph_.call()}};
     const GradcheckResult result = gradcheck(trial, options_);
-    write_output(graph_.json ? gradcheck_json(result).dump() + "\n" : format_result(result));
+    const DeviceInfo& device = trial.devices->get(result.device)->info();
+    write_output(graph_.json ? gradcheck_json(result, device).dump() + "\n" : format_result(result, device));
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
   }
 

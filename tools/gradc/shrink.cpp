@@ -1,11 +1,17 @@
 // gradc shrink
+#include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "check/self_contained.h"
 #include "check/shrink_fault.h"
 #include "diff_flags.h"
 #include "formats/graph_file.h"
+#include "interrupt.h"
 #include "output.h"
+#include "runtime/software_device.h"
+#include "support/file_guard.h"
+#include "support/file_set.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "user_check.h"
@@ -36,25 +42,43 @@ class Shrink : public Command {
     const DiffOptions how = diff_.options();
     if (out_.empty()) fail("shrink needs --out FILE, for the small graph");
     if (!(seconds_ > 0)) fail("--seconds takes a time above 0, not {}", seconds_);
-    if (std::error_code ignored; fs::equivalent(out_, graph_.graph, ignored)) fail("--out would overwrite the graph");
+    check_output("--out", out_);
     const std::shared_ptr<const Model> original = graph_.model();
     const Model model = load(*original);
-    ShrinkOptions options{.devices = graph_.device_pool(), .seed = graph_.seed, .seconds = seconds_};
-    options.progress = [last = model.nodes.size()](const Model& smaller) mutable {
-      if (std::exchange(last, smaller.nodes.size()) != last) write_note(fmt::format("nodes left: {}", last));
-    };
-    std::optional<ShrunkFault> small = command_.empty()
-                                           ? shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
-                                           : shrink_for_command(model, options);
+    size_t nodes = model.nodes.size();
+    const ShrinkOptions options{.devices = graph_.device_pool(),
+                                .seed = graph_.seed,
+                                .seconds = seconds_,
+                                .hides_data = true,
+                                .should_stop = is_interrupted,
+                                .progress = [&](const ShrunkFault& best) {
+                                  if (std::exchange(nodes, best.model.nodes.size()) != nodes)
+                                    write_note(fmt::format("nodes left: {}", nodes));
+                                  // A second Ctrl-C ends the process at once.
+                                  if (Clock::now() >= next_save_ && !is_appended_to(out_)) save(best);
+                                }};
+    catch_interrupts();
+    const std::optional<ShrunkFault> small =
+        command_.empty() ? shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
+                         : shrink_for_command(model, options);
+    if (!small && is_interrupted()) throw Error(interrupted_status(), "interrupted before the check had failed once");
     if (!small) fail("{}: the check passes, so there is nothing to shrink", printable(graph_.graph));
 
-    small->model.about = fmt::format("Shrunk from {}: {}.", original->path.filename().string(), small->signature);
-    write_file(out_, format_model(small->model, fs::path(out_).parent_path()));
-    report(*original, *small);
-    return ExitStatus::Success;
+    save(*small);
+    report(*original, *small, command_.empty() ? device_to_mark(how, *options.devices) : DeviceInfo{});
+    return is_interrupted() ? interrupted_status() : ExitStatus::Success;
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  void save(ShrunkFault small) {
+    const Clock::time_point began = Clock::now();
+    small.model.about = fmt::format("Shrunk from {}: {}.", fs::path(graph_.graph).filename().string(), small.signature);
+    write_file(out_, format_model(small.model, fs::path(out_).parent_path()), permissions_of_inputs());
+    next_save_ = Clock::now() + 10 * (Clock::now() - began);  // So that saving takes a tenth of the time at most.
+  }
+
   Model load(const Model& model) const {
     std::vector<std::pair<Json, fs::path>> steps;
     DiffFlags calls = diff_;
@@ -70,24 +94,35 @@ class Shrink : public Command {
 
   std::optional<ShrunkFault> shrink_for_command(const Model& model, ShrinkOptions options) const {
     const UserCheck check(command_);
-    const int status = check.status_on(model);
-    if (status == 0) return std::nullopt;
+    const std::optional<int> status = check.status_on(model, is_interrupted);
+    if (!status || status == 0) return std::nullopt;
     if (status == 126 || status == 127) fail("the shell cannot run {}", in_quotes(command_));
     options.trusted = "cpu";
     options.freezes_non_finite = false;
-    return ShrunkFault{shrink(model, options, [&](const Model& tried) { return check.status_on(tried) == status; }),
-                       fmt::format("the command exits with status {}", status)};
+    const auto should_stop = [&, began = Clock::now()] {
+      return is_interrupted() || std::chrono::duration<double>(Clock::now() - began).count() > seconds_;
+    };
+    return shrink(model, fmt::format("the command exits with status {}", *status), options,
+                  [&](const Model& tried) { return check.status_on(tried, should_stop) == status; });
   }
 
-  void report(const Model& original, const ShrunkFault& small) const {
+  void report(const Model& original, const ShrunkFault& small, const DeviceInfo& marked) const {
     const size_t nodes = small.model.nodes.size();
     if (graph_.json) {
-      const Json json = Json::Object{
-          {"out", out_}, {"failure", small.signature}, {"nodes_before", original.nodes.size()}, {"nodes", nodes}};
+      Json json = Json::Object{{"out", out_},
+                               {"failure", small.signature},
+                               {"nodes_before", original.nodes.size()},
+                               {"nodes", nodes},
+                               {"with_data", Json::Array(small.with_data.begin(), small.with_data.end())}};
+      mark_software(json, marked);
       return write_output(json.dump() + "\n");
     }
-    std::string text = fmt::format("{}: {} of {} nodes still fail: {}\n", printable(out_), nodes, original.nodes.size(),
-                                   small.signature);
+    std::string text = software_line(marked) + fmt::format("{}: {} of {} nodes still fail: {}\n", printable(out_),
+                                                           nodes, original.nodes.size(), small.signature);
+    std::vector<std::string> names;
+    std::ranges::transform(small.with_data, std::back_inserter(names),
+                           [](const std::string& name) { return in_quotes(name); });
+    if (!names.empty()) text += fmt::format("it holds values from your data, in {}\n", join(names, ", "));
     if (command_.empty()) text += fmt::format("to see it: {}\n", diff_command_line(out_, graph_, diff_));
     write_output(text);
   }
@@ -97,6 +132,7 @@ class Shrink : public Command {
   std::string out_;
   std::string command_;
   double seconds_ = ShrinkOptions{}.seconds;
+  Clock::time_point next_save_{};
 };
 
 }  // namespace

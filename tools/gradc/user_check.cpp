@@ -1,11 +1,17 @@
 #include "user_check.h"
 
+#include <spawn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "formats/graph_file.h"
 #include "quoting.h"
@@ -13,8 +19,26 @@
 #include "support/files.h"
 
 namespace gradc::cli {
+namespace {
 
 namespace fs = std::filesystem;
+
+// In a process group of its own, so that all that it starts can be ended, and Ctrl-C does not pass for its failure.
+pid_t start_shell(std::string script) {
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  std::string shell = "/bin/sh";
+  std::string flag = "-c";
+  const std::array<char*, 4> words = {shell.data(), flag.data(), script.data(), nullptr};
+  pid_t child = 0;
+  const int error = posix_spawn(&child, shell.c_str(), nullptr, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0) fail_system("cannot run the command: {}", std::strerror(error));
+  return child;
+}
+
+}  // namespace
 
 UserCheck::UserCheck(std::string command) : command_(std::move(command)) {
   std::string folder = (fs::temp_directory_path() / "gradc-shrink-XXXXXX").string();
@@ -32,13 +56,21 @@ UserCheck::~UserCheck() {
   fs::remove_all(file_.parent_path(), ignored);
 }
 
-int UserCheck::status_on(const Model& model) const {
+std::optional<int> UserCheck::status_on(const Model& model, const std::function<bool()>& should_stop) const {
+  using namespace std::chrono_literals;
   write_file(file_, format_model(model, file_.parent_path()));
-  const int status = std::system(fmt::format("exec </dev/null >/dev/null 2>&1\n{}", command_).c_str());
-  if (status == -1) fail_system("cannot run the command: {}", std::strerror(errno));
-  const int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-  if (code == 128 + SIGINT) fail_system("interrupted");
-  return code;
+  const pid_t child = start_shell(fmt::format("exec </dev/null >/dev/null 2>&1\n{}", command_));
+  int status = 0;
+  for (auto pause = 1ms;; pause = std::min(pause + 1ms, 20ms)) {
+    const pid_t ended = waitpid(child, &status, WNOHANG);
+    if (ended < 0) fail_system("cannot wait for the command: {}", std::strerror(errno));
+    if (ended == child) return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    if (should_stop()) break;
+    std::this_thread::sleep_for(pause);
+  }
+  kill(-child, SIGKILL);
+  waitpid(child, &status, 0);
+  return std::nullopt;
 }
 
 }  // namespace gradc::cli

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "graph/model.h"
@@ -15,7 +17,8 @@ class UserCheck {
   UserCheck& operator=(const UserCheck&) = delete;
   ~UserCheck();
 
-  int status_on(const Model& model) const;  // As a shell reports it.
+  // As a shell reports it. Once `should_stop` says so, the command is killed and there is none.
+  std::optional<int> status_on(const Model& model, const std::function<bool()>& should_stop) const;
 
  private:
   std::string command_;

@@ -1,0 +1,136 @@
+#include "diff_results.h"
+
+#include <algorithm>
+#include <array>
+
+#include "output.h"
+#include "runtime/software_device.h"
+#include "support/text.h"
+
+namespace gradc::cli {
+namespace {
+
+constexpr size_t kMostRows = 20;
+
+std::string_view name_of(CallDiff::Verdict verdict) {
+  constexpr std::array kNames = {"agree", "rounding", "differ", "both_fail", "nothing_compared"};
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+bool is_all_nan(const Comparison& comparison) { return comparison.has_no_number() && comparison.nans > 0; }
+
+bool holds(const Comparison& comparison) { return comparison.passed() && !is_all_nan(comparison); }
+
+// Of many results, only the first of those that differ.
+std::string format_results(const CallDiff& call) {
+  if (call.error) return fmt::format("  both refuse it: {}\n", call.error->what());
+  std::vector<std::vector<std::string>> rows;
+  size_t differing = 0;
+  for (const auto& [name, comparison] : call.results) {
+    differing += holds(comparison) ? 0 : 1;
+    if (rows.size() == kMostRows || (holds(comparison) && call.results.size() > kMostRows)) continue;
+    const bool rounds = call.verdict == CallDiff::Verdict::Rounding;
+    const std::string mark = holds(comparison)        ? styled(Style::Green, "ok")
+                             : is_all_nan(comparison) ? styled(Style::Red, "unchecked")
+                             : rounds                 ? styled(Style::Yellow, "rounding")
+                                                      : styled(Style::Red, "differs");
+    rows.push_back({"", mark, printable(name), format_type(comparison.want_dtype, comparison.want_shape),
+                    comparison.passed() && comparison.worst && comparison.nans == 0
+                        ? fmt::format("off by {:.3g}", comparison.worst->error)
+                        : comparison.describe()});
+  }
+  const std::string rest = fmt::format("  {} of {} results are out of tolerance{}\n", differing, call.results.size(),
+                                       call.verdict == CallDiff::Verdict::NothingCompared ? ", or all NaN" : "");
+  return format_table(rows) + (call.results.size() > kMostRows ? rest : "");
+}
+
+std::string format_verdict(const DiffResult& result) {
+  const auto& [first, second] = result.devices;
+  if (const auto& fault = result.fault) {
+    const std::string call = result.calls.size() > 1 ? fmt::format("in call {} ", fault->call) : "";
+    return fmt::format("{} {}{}", styled(Style::Red, "FAIL:"), call,
+                       format_fault(*fault, fault->device == first ? second : first));
+  }
+  if (!result.has_compared()) {
+    return fmt::format("{} no call gave an element to compare\n", styled(Style::Red, "FAIL:"));
+  }
+  if (std::ranges::count(result.calls, CallDiff::Verdict::Rounding, &CallDiff::verdict) == 0) {
+    return fmt::format("{} {} and {} agree\n", styled(Style::Green, "PASS:"), first, second);
+  }
+  return fmt::format("{} {} and {} differ {}only by rounding: every kernel is right on its own inputs\n",
+                     result.passed ? styled(Style::Green, "PASS:") : styled(Style::Red, "FAIL:"), first, second,
+                     result.passed ? "" : "beyond the given tolerance, but ");
+}
+
+// Users' own escapes are spelt out, so any left are ours.
+std::string unstyled(std::string text) {
+  for (size_t start = 0; (start = text.find('\x1b', start)) != std::string::npos;)
+    text.erase(start, text.find('m', start) - start + 1);
+  return text;
+}
+
+Json call_json(const CallDiff& call) {
+  Json::Object results;
+  for (const auto& [name, comparison] : call.results) {
+    const ElementError worst = comparison.worst.value_or(ElementError{});
+    results.emplace_back(name, Json::Object{{"passed", holds(comparison)},
+                                            {"failures", comparison.failures},
+                                            {"error", worst.error},
+                                            {"ulps", worst.ulps}});
+  }
+  Json json = Json::Object{{"verdict", name_of(call.verdict)}, {"results", std::move(results)}};
+  if (call.error) json.set("error", call.error->what());
+  return json;
+}
+
+}  // namespace
+
+Json diff_json(const DiffResult& result, const DeviceInfo& marked) {
+  Json::Array calls;
+  std::ranges::transform(result.calls, std::back_inserter(calls), call_json);
+  Json json = Json::Object{{"devices", Json::Array(result.devices.begin(), result.devices.end())},
+                           {"passed", result.passed},
+                           {"calls", std::move(calls)},
+                           {"fault", result.fault ? fault_json(*result.fault) : Json()}};
+  mark_software(json, marked);
+  Json::Object excess;
+  for (const Survey& survey : result.surveys) {
+    const auto worst = std::ranges::max_element(survey.values, {}, &ValueError::excess);
+    if (worst != survey.values.end()) excess.emplace_back(survey.device, worst->excess);
+  }
+  if (!excess.empty() && result.devices[0] != result.devices[1]) json.set("share_of_bound", std::move(excess));
+  return json;
+}
+
+std::string format_diff(const DiffResult& result, const DeviceInfo& marked) {
+  std::string text;
+  for (size_t i = 0; i < result.calls.size(); ++i) {
+    if (result.calls.size() > 1) text += styled(Style::Dim, fmt::format("call {}", i)) + "\n";
+    text += format_results(result.calls[i]);
+  }
+  return text + software_line(marked) + (result.fault ? "\n" : "") + format_verdict(result);
+}
+
+std::string format_plain_verdict(const DiffResult& result, const DeviceInfo& marked) {
+  return unstyled(format_verdict(result)) + software_line(marked);
+}
+
+std::vector<JunitCase> diff_junit(const DiffResult& result, const DeviceInfo& marked, const std::string& graph,
+                                  double seconds) {
+  const std::string group = result.devices[0] + "," + result.devices[1];
+  std::vector<JunitCase> cases;
+  for (const CallDiff& call : result.calls) {
+    const bool is_last = &call == &result.calls.back();
+    const bool fails = !result.passed &&
+                       (result.fault || !result.has_compared() ? is_last : call.verdict == CallDiff::Verdict::Rounding);
+    cases.push_back(
+        {group,
+         result.calls.size() > 1 ? fmt::format("{}: call {}", graph, cases.size()) : graph,
+         fails ? JunitCase::Outcome::Failure : JunitCase::Outcome::Passed,
+         {fails ? format_plain_verdict(result, marked) : software_line(marked), unstyled(format_results(call))},
+         seconds / static_cast<double>(result.calls.size())});
+  }
+  return cases;
+}
+
+}  // namespace gradc::cli
