@@ -50,17 +50,21 @@ Gradients map_rule(Function function, const GradientRequest& request) {
   }
 }
 
-// The product of all the other elements, without dividing by a zero.
+// The product of all the other elements, without dividing by a zero, an infinity or a NaN.
 Value product_of_others(Value x, const Axes& axes) {
+  const auto count_others = [&](Value is_one) { return sum(is_one, axes) - is_one; };
   const Value is_zero = equal(x, 0);
-  const Value nonzero = where(is_zero, 1, x);
-  const Value rest = reduce(Function::Mul, nonzero, axes) / nonzero;
-  const Value other_zeros = sum(is_zero, axes) - is_zero;
+  const Value is_infinite = equal(abs(x), INFINITY);
+  const Value ordinary = where(is_zero | is_nan(x), 1, where(is_infinite, sign(x), x));
+  const Value rest = reduce(Function::Mul, ordinary, axes) / ordinary;
+  const Value other_zeros = count_others(is_zero);
   // With one other zero, the factor is that element and not the number 0, so that it keeps its own slope.
   const Value zeros = where(is_zero, x, 0);
   const Value zero = where(equal(other_zeros, 1), sum(zeros, axes) - zeros, 0);
   // A zero wins over a rest that has overflowed.
-  return where(equal(other_zeros, 0), rest, where(equal(abs(rest), INFINITY), 0, rest) * zero);
+  const Value finite = where(equal(other_zeros, 0), rest, where(equal(abs(rest), INFINITY), 0, rest) * zero);
+  const Value unbounded = where(count_others(is_infinite) > 0, number_like(x, INFINITY), 1);
+  return finite * where(count_others(is_nan(x)) > 0, NAN, unbounded);
 }
 
 Value reduce_rule(const prim::Reduce& reduction, const GradientRequest& request) {

@@ -244,9 +244,12 @@ Made attention(GraphMaker& maker, Name op, const Made& q) {
   if (masked) {
     const Shape shape = with(maker.broadcastable(leading(q, 2)), {maker.dice.one_in(3) ? 1 : queries, keys});
     args.emplace_back(maker.operand(maker.dice.one_in(2) ? DType::Bool : q.dtype(), shape).name);
+    if (maker.dice.one_in(3)) args.emplace_back(maker.operand(DType::Bool, {queries, keys}).name);
   }
-  return maker.node(
-      op, args, {{"causal", !masked && maker.dice.one_in(2)}, {"scale", maker.dice.one_in(3) ? Json(0.3) : Json()}});
+  return maker.node(op, args,
+                    {{"causal", !masked && maker.dice.one_in(2)},
+                     {"scale", maker.dice.one_in(3) ? Json(0.3) : Json()},
+                     {"softmax", maker.dice.one_in(3) ? Json(masked ? "guarded" : "plain") : Json()}});
 }
 
 Made loss(GraphMaker& maker, Name op, const Made& x) {

@@ -72,7 +72,10 @@ Value softmax(Value x, size_t axis) {
 
 Value log_softmax(Value x, size_t axis) {
   const Value shifted = x - reduce(Function::Max, x, {axis});
-  const Value y = shifted - log(sum(exp(shifted), {axis}));
+  // The peak's own 1 is kept out of the sum, where it would absorb the terms that a confident row's result is made of.
+  const Value is_peak = equal(shifted, 0);
+  const Value other_peaks = sum(convert(is_peak, shifted.dtype()), {axis}) - 1;
+  const Value y = shifted - log1p(sum(where(is_peak, 0, exp(shifted)), {axis}) + other_peaks);
   return with_gradient(y, {x}, [axis](const GradientRequest& request) -> Gradients {
     return {request.gradient - exp(request.output) * sum(request.gradient, {axis})};
   });

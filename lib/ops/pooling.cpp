@@ -1,4 +1,6 @@
 // Pooling, as reductions over a view of sliding windows.
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "autodiff/gradients.h"
@@ -16,6 +18,16 @@ Axes window_axes(Value x, size_t count) {
   Axes axes(count);
   std::iota(axes.begin(), axes.end(), x.rank());
   return axes;
+}
+
+// Padding is -inf, and must not take the gradient of a window that holds nothing larger.
+Value without_tied_padding(Value patches, Value peak, Value x, const std::vector<Window>& windows,
+                           const std::vector<Padding>& pads) {
+  const bool is_padded = std::ranges::any_of(pads, [](const Padding& one) { return one.before > 0; });
+  if (!is_padded || !is_float(x.dtype())) return patches;
+  const Shape space(x.shape().end() - std::ssize(windows), x.shape().end());
+  const Value is_inside = unfold(pad(fill(x.graph(), DType::Bool, space, Scalar::of_integer(1)), pads), windows);
+  return where(is_inside | not_equal(peak, -INFINITY), patches, 0);
 }
 
 struct Pooling {
@@ -48,7 +60,7 @@ Value max_pool(Value x, const std::vector<Window>& windows, const std::vector<Pa
   const Value patches = windows_of(x);
   const Value peak = reduce(Function::Max, patches, axes);
   // Found beside the maximum, so that the backward pass need not read x again.
-  const Value winner = position_of(patches, peak, axes);
+  const Value winner = position_of(without_tied_padding(patches, peak, x, windows, pads), peak, axes);
   const Value y = with_gradient(peak, {x}, [=](const GradientRequest& request) {
     const Value source = alias(x);
     const Value again = windows_of(source);

@@ -36,7 +36,8 @@ def difference(draft: Draft, got: Results, want: Results, reach: Results | None 
         a, b = got[name], want[name].astype(numpy_type(dtype))
         if a.dtype != b.dtype or a.shape != b.shape:
             return f"{name} is {GRADC_NAMES[dtype_of(a)]}{list(a.shape)}, not {GRADC_NAMES[dtype]}{list(b.shape)}"
-        wrong = wrong_elements(a, b, precision, reach[name] if reach and reach[name].shape == a.shape else 0)
+        may_round = precision is not None and reach is not None and reach[name].shape == a.shape
+        wrong = wrong_elements(a, b, precision, reach[name] if reach and may_round else 0)
         if name.startswith("grad."):
             wrong = wrong & np.isfinite(b.astype(np.float64))  # PyTorch's NaN is no derivative to be held to.
         if wrong.any():

@@ -33,8 +33,13 @@ def rounds_to_f16(node: Node) -> bool:
     return node.outputs[0].dtype == F16 and not node.first.data.double().equal(node.outputs[0].data.double())
 
 
-def pads_dilated_window(node: Node) -> bool:
-    return str(node.get("auto_pad")).startswith("SAME") and max(node.get("dilations", [1])) > 1
+def is_lone_causal_query(node: Node) -> bool:
+    return bool(node.get("is_causal")) and node.first.shape[-2] == 1
+
+
+def pads_sparse_windows(node: Node) -> bool:
+    has_gaps = any(step > size for step, size in zip(node.get("strides", []), node.get("kernel_shape"), strict=False))
+    return str(node.get("auto_pad")).startswith("SAME") and (has_gaps or max(node.get("dilations", [1])) > 1)
 
 
 def crops_at_scale_one(node: Node) -> bool:
@@ -52,10 +57,12 @@ DISPUTES = [
     Dispute("non-finite running sums", "LRN LayerNormalization", has_non_finite),
     Dispute("f64 through f32", "Attention Gelu GroupNormalization HardSwish Shrink", lambda n: n.first.dtype == F64),
     Dispute("casts to f16", "Cast CastLike", rounds_to_f16),
-    Dispute("mean of i64", "ReduceMean", lambda n: n.first.dtype == I64),
+    Dispute("i64 through f64", "ReduceMean ReduceL2 Pow Range", lambda n: n.first.dtype == I64),
     Dispute("masked scores shown", "Attention", lambda n: n.get("qk_matmul_output_mode") == 2),
     Dispute("lowest mask", "Attention", has_lowest_mask),
-    Dispute("dilated SAME pooling", "MaxPool AveragePool LpPool", pads_dilated_window),
+    Dispute("SAME pooling", "MaxPool AveragePool LpPool", pads_sparse_windows),
+    Dispute("one causal query", "Attention", is_lone_causal_query),
+    Dispute("Clip of f16", "Clip", lambda n: n.first.dtype == F16 and has_non_finite(n)),
     Dispute("negative axes of Resize", "Resize", lambda n: bool(n.get("sizes")) and min(n.get("axes", [0])) < 0),
     Dispute("crop at scale 1", "Resize", crops_at_scale_one),
 ]

@@ -69,7 +69,9 @@ class Draft:
         return self.given(data, dtype, "setting")
 
     def tensor(self, shape: Shape, dtype: DType | None = None, palette: str | None = None) -> Value:
-        return self.given(self.dice.data(shape, dtype or self.dtype, palette), dtype)
+        leaf = self.given(self.dice.data(shape, dtype or self.dtype, palette), dtype)
+        leaf.is_continuous = (palette or self.dice.palette) == "plain"
+        return leaf
 
     def weights(self, shape: Shape, dtype: DType | None = None) -> Value:
         return self.tensor(shape, dtype, "plain" if self.dice.palette == "plain" else "ties")

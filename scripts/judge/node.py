@@ -16,6 +16,7 @@ class Value:
     data: Tensor
     role: str = "computed"  # Or, for a leaf, "data" or "setting".
     precision: DType | None = None  # The coarsest type that rounded on the way here. None means that it is exact.
+    is_continuous: bool = False  # A leaf of normal noise, which holds no tie or bound on purpose.
 
     @property
     def shape(self) -> list[int]:

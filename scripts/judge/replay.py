@@ -12,15 +12,15 @@ from .dtypes import FLOATS, Array, epsilon, rounded
 from .node import Node, Value
 
 Results = dict[str, Array]
-Disturbance = Callable[[Node, Value, Tensor], Tensor]
+Disturbance = Callable[[Node | None, Value, Tensor], Tensor]  # A leaf has no node.
 
 TRIALS = 12
 
 
 def replay(draft: Draft, disturb: Disturbance = lambda _, __, data: data) -> Results:
     """The outputs, and as grad.NAME the gradients."""
-    values = {leaf: leaf.data for leaf in draft.leaves}
-    values |= {leaf: leaf.data.clone().requires_grad_() for leaf in draft.params()}
+    values = {leaf: disturb(None, leaf, leaf.data) for leaf in draft.leaves}
+    values |= {leaf: values[leaf].clone().requires_grad_() for leaf in draft.params()}
     for node in draft.nodes:
         results = meaning.evaluate(node, [x and values[x] for x in node.inputs])
         values |= {y: disturb(node, y, data) for y, data in zip(node.outputs, results, strict=True)}
@@ -32,20 +32,20 @@ def replay(draft: Draft, disturb: Disturbance = lambda _, __, data: data) -> Res
     return {name: data.detach().numpy() for name, data in found.items()}
 
 
-def round_to_type(_: Node, value: Value, data: Tensor) -> Tensor:
+def round_to_type(_: Node | None, value: Value, data: Tensor) -> Tensor:
     return rounded(data, value.dtype) if value.dtype in FLOATS else data
 
 
 def jitter(seed: int) -> Disturbance:
-    """Moves what a node computed by up to its last place, as another order of the same arithmetic might."""
+    """Moves each number by up to its last place, as another order of the same arithmetic might."""
     generator = torch.Generator().manual_seed(seed)
 
-    def disturb(node: Node, value: Value, data: Tensor) -> Tensor:
-        if value.dtype not in FLOATS:
+    def disturb(node: Node | None, value: Value, data: Tensor) -> Tensor:
+        if value.dtype not in FLOATS or not (node or value.is_continuous):
             return data
         noise = torch.rand(data.shape, generator=generator, dtype=data.dtype) * 2 - 1
         signed = data + 0.0 if seed % 2 else -(-data + 0.0)  # No operator promises the sign of a zero.
-        if node.op in meaning.EXACT:
+        if node and node.op in meaning.EXACT:
             return signed
         # A number that has absorbed a score is the same in every runtime.
         step = noise * epsilon(value.dtype)

@@ -1,4 +1,4 @@
-"""Checks the reference interpreter against PyTorch, which shares no decomposition or gradient rule with it."""
+"""Checks gradc against PyTorch, which shares no decomposition or gradient rule with it."""
 
 import argparse
 import json
@@ -6,22 +6,19 @@ import math
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import torch
 from edge_cases import edge_cases
+from edge_sweep import sweep
 from torch import Tensor
-from torch_graph import Graph, evaluate
-from torch_ops import DTYPES, gradient
+from torch_graph import Graph, evaluate, tensor_of
+from torch_ops import gradient
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def tensor_of(result: dict[str, Any]) -> Tensor:
-    data = [float(x) if isinstance(x, str) else x for x in result["data"]]
-    return torch.tensor(data, dtype=DTYPES[result["dtype"]]).reshape(result["shape"])
 
 
 def torch_answers(graph: Graph, leaves: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
@@ -85,21 +82,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gradc", default=str(ROOT / "build/gradc"))
     parser.add_argument("--graphs", type=int, default=2000, help="how many random graphs to check")
+    parser.add_argument("--device", action="append", help="where to sweep the edges (default: ref and cpu)")
     parser.add_argument("--write-cases", action="store_true", help="rewrite graphs/cases/pytorch from PyTorch")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "var.*degrees of freedom")
 
     with tempfile.TemporaryDirectory() as scratch:
         cases = ROOT / "graphs/cases/pytorch" if options.write_cases else Path(scratch, "cases")
         for name, graph in edge_cases().items():
             write_case(cases / f"{name}.json", graph)
         edges = subprocess.run([options.gradc, "test", str(cases)], check=False)
+        swept = [sweep(options.gradc, device, Path(scratch)) for device in options.device or ["ref", "cpu"]]
 
         fuzz = [options.gradc, "fuzz", "--count", str(options.graphs), "--dtype", "f64", "--ops", "4"]
         subprocess.run([*fuzz, "--write-only", "--out", scratch], check=True, stdout=subprocess.DEVNULL)
         outcomes = Counter(check_graph(options.gradc, path) for path in sorted(Path(scratch).glob("*.json")))
     print(f"{outcomes['passed']} passed, {outcomes['failed']} failed, {outcomes['skipped']} skipped")
-    return 1 if outcomes["failed"] or edges.returncode else 0
+    return 1 if outcomes["failed"] or edges.returncode or not all(swept) else 0
 
 
 if __name__ == "__main__":

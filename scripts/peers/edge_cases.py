@@ -51,4 +51,11 @@ def edge_cases() -> dict[str, Graph]:
                 ("attention", [ROWS[:2], ROWS[1:], ROWS[:3], masked], {"scale": 0.1}),
             ],
         ),
+        "unbounded": graph_of(
+            "PyTorch's values and gradients for products and pooling, where an operand is not finite.",
+            [
+                ("prod", [[[2, "inf", 0, -3], [0, "nan", 3, 1], ["inf", "-inf", 2, -1]]], {"axes": [1]}),
+                ("max_pool2d", [[[["-inf"] * 3] * 3]], {"kernel": 3, "stride": 1, "padding": 1}),
+            ],
+        ),
     }

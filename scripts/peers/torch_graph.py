@@ -14,6 +14,11 @@ def sizes(shape: list[int | str], graph: Graph) -> list[int]:
     return [graph["dims"][size] if isinstance(size, str) else size for size in shape]
 
 
+def tensor_of(result: dict[str, Any]) -> Tensor:
+    data = [float(x) if isinstance(x, str) else x for x in result["data"]]
+    return torch.tensor(data, dtype=DTYPES[result["dtype"]]).reshape(result["shape"])
+
+
 def make_tensor(name: str, spec: dict[str, Any], graph: Graph) -> Tensor:
     """Draws from PyTorch's generator, so gradc must be handed the result."""
     shape = sizes(spec["shape"], graph)

@@ -54,7 +54,7 @@ def with_numbers(function: Op) -> Op:
 
 
 def clamp(x: Tensor, **bounds: float) -> Tensor:
-    """PyTorch's versions differ on the gradient at a bound. gradc passes it on."""
+    """On a bound gradc passes the gradient on, as PyTorch once did."""
     clamped = x.detach().clamp(**bounds)
     return torch.where(clamped == x, x, clamped)
 
@@ -76,9 +76,19 @@ def gradient(y: Tensor, x: Tensor) -> Tensor:
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False, **scale: Any
+    q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None, causal: bool = False, softmax: str = "safe", **scale: Any
 ) -> Tensor:
-    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, **scale)
+    mask, keep = padded(masks, 2)
+    if keep is None and softmax == "safe":
+        return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, **scale)
+    scores = q @ k.mT * scale.get("scale", q.shape[-1] ** -0.5)
+    scores = scores if keep is None else torch.where(keep, scores, 0)
+    if mask is not None:
+        scores = scores + (torch.where(mask, 0, -torch.inf) if mask.dtype == torch.bool else mask)
+    scores = torch.where(torch.ones_like(scores).tril() > 0, scores, -torch.inf) if causal else scores
+    is_zeroed = (scores == -torch.inf).all(-1, keepdim=True) & (softmax != "plain")
+    is_zeroed = is_zeroed | scores.softmax(-1).isnan() & (softmax == "guarded")
+    return torch.where(is_zeroed, 0, torch.where(is_zeroed, 0, scores).softmax(-1)) @ v
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, **options: Any) -> Tensor:

@@ -101,13 +101,15 @@ def attention(g: Draft) -> list[Value]:
     operands = [operand(heads, queries, depth), operand(kv_heads, keys, depth), operand(kv_heads, keys, value_depth)]
     past = d.randint(0, 4) if cache == "past" else 0
     pasts = [g.weights([batch, kv_heads, past, n]) if cache == "past" else None for n in (depth, value_depth)]
-    covered = d.randint(1, past + keys) if d.chance(0.2) else past + keys
+    covered = d.randint(1, past + keys if g.opset >= 24 and d.chance() else 1) if d.chance(0.25) else past + keys
     lengths = g.given(d.integers(0, covered, [batch]), I64) if cache == "static" else None
     mask = None
     if d.chance(0.65):
         shape = [*d.narrowed([batch, heads]), queries if d.chance(0.9) else 1, covered]
         keep = kept_keys(g, shape)
-        added = np.where(keep, d.data(shape, F32, "ties"), fill_value(g))
+        # Not a fill that leaves a score only a few digits, as the node's own rounding would decide those.
+        fill = d.choice([-math.inf, -2, -math.inf if g.dtype == F16 else lowest(g.dtype)])
+        added = np.where(keep, d.data(shape, F32, "ties"), fill)
         mask = g.given(keep, BOOL) if d.chance() else g.given(added)
     is_causal = d.flag(0.4)
     count = d.choice([3, 3, 4]) if cache == "past" else d.choice([1, 1, 1, 4])

@@ -48,7 +48,8 @@ def second_operand(g: Draft, op: str, shape: list[int]) -> Value:
         bits = np.iinfo(numpy_type(g.dtype)).bits
         return g.given(d.integers(-1, bits + 1, shape) if g.opset >= 28 else d.integers(0, bits - 1, shape))
     if op == "Pow" and g.dtype in INTEGERS:
-        return g.given(d.integers(0, 5, shape), d.choice([g.dtype, I64, F32]))
+        exponent_type = d.choice([g.dtype, I64, F32])
+        return g.given(d.integers(0, 19 if exponent_type == g.dtype == I64 else 9, shape), exponent_type)
     if op == "Pow" and d.chance():
         dtype = d.choice([g.dtype, F32, I64, I32]) if g.opset >= 12 else g.dtype
         return g.constant(d.choice([0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.5]), dtype)
@@ -73,6 +74,8 @@ def binary(g: Draft) -> list[Value]:
     rest = [second_operand(g, op, d.narrowed(shape) if broadcasts else shape) for _ in range(count)]
     if op in ("Sub", "Equal", "Less", "Mul") and d.chance(0.1):
         rest = [a]
+    if op in ("Add", "Sub", "Mul", "Div", "Pow") and g.dtype in FLOATS and d.chance(0.3):
+        a, *rest = d.sample([a, g.constant(d.choice([0, 0, 1, -1, math.inf]))], 2)  # For a driver to fold.
     fmod = 1 if g.dtype in FLOATS and g.opset < 28 else d.flag()
     return [g.op(op, a, *rest, fmod=fmod, direction=d.choice(["LEFT", "RIGHT"]))]
 
@@ -107,7 +110,8 @@ def clip(g: Draft) -> list[Value]:
     d = g.dice
     g.aim("Clip")
     g.allow_extremes()
-    bounds = [None, 0.0, 1.0, 2.0] + [-1.0, -0.5, math.inf, -math.inf] * (g.dtype in FLOATS)
+    bounds: list[float | None] = [None, 0.0, 1.0, 2.0]
+    bounds += [-1.0, -0.5, math.inf, -math.inf] if g.dtype in FLOATS else [np.iinfo(numpy_type(g.dtype)).max - 2]
     return [g.op("Clip", g.tensor(d.shape()), min=d.choice(bounds), max=d.choice(bounds))]
 
 

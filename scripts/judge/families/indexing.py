@@ -45,9 +45,9 @@ def scatter(g: Draft) -> list[Value]:
     """Indices repeat only under a reduction, as the result is otherwise undefined."""
     d = g.dice
     op = d.choice(["ScatterElements", "ScatterND"] * 4 + ["Scatter"])
-    g.aim(op)
+    g.aim(op, since=7 if op == "Scatter" else d.choice([11, 18]))
     x = g.tensor(d.shape(1, 3, 0))
-    reduction = d.choice([None, *["add", "mul"] * (g.opset >= 16), *["max", "min"] * (g.opset >= 18)])
+    reduction = d.choice([None, *["add", "mul"] * (g.opset >= 16), *["max", "min"] * 2 * (g.opset >= 18)])
     if op == "ScatterND":
         sizes = x.shape[: d.randint(1, x.rank)]
         count = d.randint(0, min(math.prod(sizes), 6))

@@ -113,7 +113,7 @@ def apply_pad(g: Draft, x: Value) -> Value:
     most = [(size - 1) // (3 if crops else 1) if mode == "reflect" else 3 for size in sizes]
     least = [-(max(size - 1, 0) // 3) * crops for size in sizes]
     pads = [d.randint(low, min(high, 3)) * d.chance(0.7) for low, high in zip(least * 2, most * 2, strict=True)]
-    fill = d.choice([None, 1.0, -math.inf if x.dtype in FLOATS else 0.0])
+    fill = d.choice([None, 1.0, -math.inf if x.dtype in FLOATS else FAR - 2 if x.dtype == I64 else 0.0])
     return g.op("Pad", x, pads=pads, mode=mode, value=fill, constant_value=fill, axes=axes)
 
 
@@ -153,6 +153,7 @@ def generate(g: Draft) -> list[Value]:
     g.aim(op, among=(F32, F64, I32, I64))
     if op == "Range":
         unit = 0.25 if g.dtype in FLOATS else 1
+        unit *= d.choice([1, 1, {I32: 2**31 // 13, I64: 2**63 // 13}.get(g.dtype, 1)])  # The span may overflow.
         ends = [g.given(unit * d.randint(-12, 12)) for _ in range(2)]
         return [g.op(op, *ends, g.given(unit * d.choice([1, 2, 5, -1, -3])))]
     dtype = d.choice([F32, F64, I32, I64])

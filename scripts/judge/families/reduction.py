@@ -1,7 +1,7 @@
 """Reductions, orderings and products."""
 
 from ..draft import Draft, Unfit
-from ..dtypes import FLOATS, GRADC_NAMES, INTEGERS
+from ..dtypes import FLOATS, GRADC_NAMES, I32, I64, INTEGERS
 from ..node import Value
 
 REDUCTIONS = "Sum Mean Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
@@ -24,6 +24,8 @@ def reduce(g: Draft) -> list[Value]:
     shape = d.shape(empty=0 if op == "ReduceMean" else 0.06)  # The mean of nothing is undefined.
     if op == "ReduceProd":
         shape = [min(size, 2 if len(shape) > 2 else 3) for size in shape[:3]]
+    if op == "ReduceL2" and g.dtype in (I32, I64) and d.chance():  # The squares overflow, though the result fits.
+        return [apply_reduction(g, op, g.given(d.data(shape, g.dtype) * (10**5 if g.dtype == I32 else 10**10)))]
     return [apply_reduction(g, op, g.tensor(shape))]
 
 

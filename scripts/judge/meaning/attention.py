@@ -23,7 +23,8 @@ def attention_bias(node: Node, scores: Tensor, mask: Tensor | None, past: int, l
     bias = torch.zeros_like(scores)
     if mask is not None:
         added = torch.where(mask, 0, -math.inf) if mask.dtype == torch.bool else mask
-        bias = bias + functional.pad(added.to(scores.dtype), (0, keys - mask.shape[-1]), value=-math.inf)
+        missing = keys - mask.shape[-1] if node.opset >= 24 else 0  # Before that, one column broadcasts.
+        bias = bias + functional.pad(added.to(scores.dtype), (0, missing), value=-math.inf)
     key = torch.arange(keys)
     position = torch.arange(queries)[:, None] + (past if lengths is None else lengths.reshape(-1, 1, 1, 1) - queries)
     limits = [] if lengths is None else [key < lengths.reshape(-1, 1, 1, 1)]

@@ -26,15 +26,12 @@ def cast(node: Node, x: Tensor) -> Tensor:
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
-    """PyTorch's versions differ on the gradient at a bound. gradc passes it on."""
-    clipped = x.detach().clamp(low, high)
-    return torch.where(clipped == x, x, clipped)
+    """As PyTorch's hardtanh, with no gradient on a bound."""
+    return torch.where((x > low) & (x < high), x, x.detach().clamp(low, high))
 
 
 def hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
-    """As PyTorch's, with no gradient at a knee."""
-    line = alpha * x + beta
-    return torch.where((line > 0) & (line < 1), line, line.detach().clamp(0, 1))
+    return clip(alpha * x + beta, 0, 1)
 
 
 def shrink(node: Node, x: Tensor) -> Tensor:

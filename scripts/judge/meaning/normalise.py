@@ -56,7 +56,7 @@ def batch_norm(node: Node, x: Tensor, gain: Tensor, bias: Tensor, mean: Tensor, 
         return [y * by_channel(gain, x) + by_channel(bias, x)]
     y, *seen = standardised(node, x, [0, *range(2, x.ndim)])
     kept = node.get("momentum", single(0.9))
-    moved = [old * kept + new.flatten() * (1 - kept) for old, new in zip((mean, variance), seen, strict=True)]
+    moved = [old * kept + new.detach().flatten() * (1 - kept) for old, new in zip((mean, variance), seen, strict=True)]
     return [y * by_channel(gain, x) + by_channel(bias, x), *moved]
 
 
