@@ -50,9 +50,10 @@ def main() -> int:
         for gradc in runners:
             verdict = trial.verdict_on(gradc)
             outcomes[gradc.device][verdict.outcome] += 1
-            if verdict.detail:
+            is_right = verdict.outcome.startswith("right")
+            if not is_right:
                 print(f"{verdict.outcome} on {gradc.device}: {trial}: {verdict.detail}", flush=True)
-            if options.save and (verdict.detail or options.count == 1):
+            if options.save and (not is_right or options.count == 1):
                 trial.save(options.save / f"{family_of(seed)}_{seed}", gradc)
 
     print(f"{judges.total()} models, {with_gradients} of them with gradients from PyTorch. Outputs were judged:")
