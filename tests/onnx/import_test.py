@@ -44,6 +44,23 @@ class Importing(OnnxTest):
         merged = model(nodes, stored=[noise("a", [2]), noise("c", [2, 2])], producer="pytorch")
         self.assertEqual(set(self.imported(merged)["params"]), {"a", "b", "c", "d"})
 
+    def test_weights_that_the_dynamo_exporter_merged_are_told_apart_by_its_notes(self):
+        def noted(op, inputs, output, tensors):
+            call = f"%{output} = call_function[target=op](args = (%x, {tensors}), kwargs = {{}})"
+            return node(op, inputs, output, notes={"pkg.torch.onnx.fx_node": call})
+
+        nodes = [
+            noted("Add", "x zeros", "a", "%p_first"),
+            noted("Add", "a zeros", "b", "%p_second"),
+            noted("Add", "b zeros", "c", "%p_first"),
+            noted("BatchNormalization", "c ones zeros zeros ones", "y", "%p_w, %p_b, %b_mean, %b_var"),
+        ]
+        stored = [tensor("zeros", [2], [0, 0]), tensor("ones", [2], [1, 1])]
+        graph = self.imported(model(nodes, [port("x", [3, 2])], stored=stored, producer="pytorch"))
+        first, second, again = (graph["nodes"][name]["args"][1] for name in "abc")
+        self.assertEqual((first == again, first == second), (True, False))
+        self.assertEqual((len(graph["params"]), len(graph["state"])), (4, 2))
+
     def test_only_its_own_weights_are_replaced(self):
         self.imported(CONV_NORM)
         self.imported(CONV_NORM)

@@ -4,7 +4,7 @@ import json
 import math
 
 from case import OnnxTest
-from protos import BOOL, INT32, INT64, function, graph, integers, model, node, port, scalar, tensor
+from protos import BOOL, DOUBLE, INT32, INT64, function, graph, integers, model, node, port, scalar, tensor
 
 INF, NAN = math.inf, math.nan
 
@@ -49,6 +49,24 @@ class Meaning(OnnxTest):
             self.assertEqual(self.outputs([node("TopK", "x k", "y at")], stored, "at"), [[1, 3]])
             stored[0] = tensor("x", [length], [NAN, INF, NAN, INF] + [NAN] * (length - 4))
             self.assertEqual(self.outputs([node("TopK", "x k", "y at", largest=0)], stored, "at"), [[1, 3]])
+
+    def test_float_attributes_are_f32_in_f64_arithmetic(self):
+        stored = [tensor("x", [1], [-1], DOUBLE)]
+        self.assertEqual(self.outputs([node("LeakyRelu", "x", "y", alpha=0.1)], stored), [[-13421773 / 2**27]])
+        self.assertEqual(self.outputs([node("HardSigmoid", "x", "y")], stored), [[0.5 - 13421773 / 2**26]])
+
+    def test_the_sign_of_nan_is_nan(self):
+        self.assertEqual(self.outputs([node("Sign", "x", "y")], [tensor("x", [2], [NAN, -2])]), [["nan", -1]])
+
+    def test_clip_passes_no_gradient_on_a_bound(self):
+        nodes = [scalar("low", 0), scalar("high", 6), node("Clip", "x low high", "y")]
+        self.assertEqual(self.gradients(nodes, [tensor("x", [3], [0, 1, 6])])["x"], [0, 1, 0])
+
+    def test_a_size_past_the_limit_is_refused_by_its_own_value(self):
+        stored = [integers("size", 2**41), integers("zero", 0)]
+        for given in ("size", "computed"):
+            nodes = [node("Add", "size zero", "computed"), node("ConstantOfShape", given, "x"), node("Shape", "x", "y")]
+            self.assertIn(f"{2**41} is past the limit", self.refusal(model(nodes, stored=stored)))
 
     def test_a_bound_of_clip_that_is_left_out_is_finite(self):
         [got] = self.outputs([scalar("low", 0), node("Clip", "x low", "y")], [tensor("x", [2], [-INF, INF])])

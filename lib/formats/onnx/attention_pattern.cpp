@@ -52,15 +52,15 @@ class AttentionMatcher : Matcher {
     const Json* given_axis = softmax->attributes.find("axis");
     const int64_t axis = given_axis != nullptr ? given_axis->as_integer() : -1;
     const Facts& masked = draft_.facts(softmax->args[0]);
-    const std::array ranks = {draft_.facts(q.x).rank, draft_.facts(keys.x).rank, draft_.facts(v).rank};
-    const bool has_vector = std::ranges::any_of(ranks, [](auto rank) { return rank && rank < 2; });
+    const std::array operands = {draft_.facts(q.x), draft_.facts(keys.x), draft_.facts(v)};
+    const bool has_vector = std::ranges::any_of(operands, [](const Facts& x) { return x.rank && x.rank < 2; });
     if (scale <= 0 || has_vector || (!masked.is_last_axis(axis) && (masked.rank || axis < 0))) return;
 
     const Masks masks = combined(scores->maskings, *dtype);
     std::vector<Argument> args = {q.x, keys.x, v, masks.mask, masks.keep};
     while (!is_given(args.back())) args.pop_back();
     Json::Object attributes = {{"scale", scale}, {"softmax", guarded ? "guarded" : "plain"}};
-    if (!masked.is_last_axis(axis) || std::ranges::count(ranks, std::optional<size_t>()) > 0) {
+    if (!masked.is_last_axis(axis) || !std::ranges::all_of(operands, &Facts::is_matrix)) {
       // The ranks that would decide it are known only when the graph is built.
       std::ranges::copy(softmax->attributes.as_object(), std::back_inserter(attributes));
       become(std::string(kSpelledAttention), args, attributes);

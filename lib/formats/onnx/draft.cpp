@@ -35,7 +35,10 @@ std::string Draft::fresh_name(const std::string& wanted) {
 }
 
 void Draft::add(TensorDecl declared, bool is_literal) {
-  Facts facts{.dtype = declared.dtype, .rank = declared.shape.size(), .is_literal = is_literal};
+  Facts facts{.dtype = declared.dtype,
+              .rank = declared.shape.size(),
+              .is_matrix = declared.shape.size() >= 2,
+              .is_literal = is_literal};
   if (const auto* width = declared.shape.empty() ? nullptr : std::get_if<int64_t>(&declared.shape.back())) {
     facts.width = *width;
   }

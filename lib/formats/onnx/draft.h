@@ -16,6 +16,7 @@ namespace gradc::onnx {
 struct Facts {
   std::optional<DType> dtype{};
   std::optional<size_t> rank{};
+  bool is_matrix = false;          // It has two axes or more, though how many may be unknown.
   std::optional<int64_t> width{};  // The size of the last axis.
   std::optional<Shape> shape{};    // Of a stored tensor.
   std::optional<Tensor> value{};   // Of a small constant.

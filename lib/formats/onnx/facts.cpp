@@ -14,6 +14,7 @@ class Inference {
 
   std::vector<Facts> results() const {
     Facts first{.dtype = dtype(), .rank = rank(), .width = width()};
+    first.is_matrix = first.rank >= 2 || keeps_matrices();
     if (first.rank > kMaxRank) first.rank.reset();  // It will be refused, and a chain could double it each time.
     if (first.width > kMaxElements) first.width.reset();
     first.value = is({"Identity"}) ? input(0).value : scalar(first);
@@ -85,6 +86,13 @@ class Inference {
     return is({"ReduceMean"}) && integer("keepdims", 1) != 0 ? given : std::nullopt;
   }
 
+  bool keeps_matrices() const {
+    if (is({"MatMul"})) return input(0).is_matrix && input(1).is_matrix;
+    if (!broadcasts() && !is({"Concat"})) return (keeps_shape() || is({"Slice", "Expand"})) && input(0).is_matrix;
+    return std::ranges::any_of(node_.inputs,
+                               [&](const std::string& name) { return draft_.facts(named(name)).is_matrix; });
+  }
+
   // Of the inputs, if each is known to have at least `lowest`.
   std::optional<size_t> highest_rank(size_t lowest) const {
     size_t highest = 0;
@@ -102,7 +110,9 @@ class Inference {
     if (is({"MatMul"}) && input(1).rank >= 2) return input(1).width;
     if (is({"Gather"}) && input(0).rank >= 2 && integer("axis", 0) == 0) return input(0).width;
     if (is({"Unsqueeze"}) && input(0).rank == 0) return 1;
-    if (is({"Shape"}) && node_.attributes.as_object().empty()) return input(0).rank;
+    if (is({"Shape"}) && input(0).rank)
+      return part_width(static_cast<int64_t>(*input(0).rank), integer("start", 0), integer("end", INT64_MAX));
+    if (is({"Slice"})) return slice_width();
     if (is({"Concat"}) && input(0).is_last_axis(integer("axis", 0))) return total_width();
     if (!is({"Reshape"}) || !input(1).value || input(1).value->size() == 0) return std::nullopt;
     const int64_t last = input(1).value->integers().back();
@@ -110,6 +120,21 @@ class Inference {
     const bool flattens = last == -1 && input(1).value->size() == 1;
     if (flattens && input(0).rank == 0) return 1;
     return flattens && input(0).rank == 1 ? input(0).width : std::nullopt;
+  }
+
+  static int64_t part_width(int64_t width, int64_t start, int64_t end) {
+    const auto inside = [&](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + width : at, 0, width); };
+    return std::max<int64_t>(inside(end) - inside(start), 0);
+  }
+
+  // Of a list, with no steps.
+  std::optional<int64_t> slice_width() const {
+    const auto is_single = [](const Facts& bound) { return bound.value && bound.value->size() == 1; };
+    if (input(0).rank != 1 || !input(0).width || node_.inputs.size() > 4 || !is_single(input(1)) ||
+        !is_single(input(2))) {
+      return std::nullopt;
+    }
+    return part_width(*input(0).width, input(1).value->at(0).integer, input(2).value->at(0).integer);
   }
 
   // Any operand that is not 1 wide decides it.

@@ -44,9 +44,10 @@ struct FileNode {
   int64_t opset = 0;
   std::vector<std::string> inputs{};  // An empty name is one left out.
   std::vector<std::string> outputs{};
-  Json attributes = Json::Object{};     // Null for one that is a graph, a tensor or a type.
-  std::optional<StoredTensor> value{};  // Of a Constant or a ConstantOfShape.
-  std::vector<Condition> conditions{};  // Of the branches that it is in, the outermost first.
+  Json attributes = Json::Object{};           // Null for one that is a graph, a tensor or a type.
+  std::optional<StoredTensor> value{};        // Of a Constant or a ConstantOfShape.
+  std::vector<Condition> conditions{};        // Of the branches that it is in, the outermost first.
+  std::vector<std::string> module_tensors{};  // The parameters and buffers that PyTorch notes it as reading.
 };
 
 struct FileGraph {

@@ -17,6 +17,7 @@ constexpr size_t kMostGrowth = size_t{512} << 20;  // In bytes of names, attribu
 
 // Fields that are newer than the schema.
 constexpr uint64_t kNodeOverload = 8;
+constexpr uint64_t kNodeNotes = 9;
 constexpr uint64_t kFunctionDefaults = 11;
 constexpr uint64_t kFunctionOverload = 13;
 
@@ -52,6 +53,25 @@ Port read_port(const pb::ValueInfoProto& info) {
     port.shape->push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? Extent(dim.dim_value()) : dim.dim_param());
   }
   return port;
+}
+
+// From a note such as "%y = call_function[target=linear](args = (%x, %p_fc_weight), kwargs = {})".
+std::vector<std::string> module_tensors_of(const pb::NodeProto& node) {
+  constexpr size_t kMost = 16;  // No layer has more, and each of the node's inputs is looked up under each.
+  std::vector<std::string> tensors;
+  for (const std::string& bytes : newer_field(node.unknown_fields(), kNodeNotes)) {
+    pb::StringStringEntryProto note;
+    merge(bytes, note);
+    if (note.key() != "pkg.torch.onnx.fx_node") continue;
+    const std::string_view text = note.value();
+    for (size_t at = text.find('%', 1); at != std::string::npos && tensors.size() < kMost;
+         at = text.find('%', at + 1)) {
+      const std::string_view rest = text.substr(at + 1);
+      if (rest.starts_with("p_") || rest.starts_with("b_"))
+        tensors.emplace_back(rest.substr(0, rest.find_first_of(",)]%")));
+    }
+  }
+  return tensors;
 }
 
 Json attribute_value(const pb::AttributeProto& attribute) {
@@ -132,7 +152,8 @@ class Flattener {
 
  private:
   void spend(size_t bytes) {
-    if (bytes > allowance_) fail("it expands past the limit of {}", format_bytes(kMostGrowth));
+    if (bytes > allowance_)
+      fail("it expands past the limit of {} more than 4 times its size", format_bytes(kMostGrowth));
     allowance_ -= bytes;
   }
   std::string counted(std::string name) {
@@ -177,6 +198,7 @@ class Flattener {
     if (scope.depth > 0) spend(node.ByteSizeLong());
     FileNode flat{counted(node.name().empty() ? "" : scope.prefix + node.name()),
                   is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(), scope.opset};
+    flat.module_tensors = module_tensors_of(node);
     for (const auto& [name, holds] : scope.conditions) flat.conditions.push_back({counted(name), holds});
     for (const std::string& input : node.input()) flat.inputs.push_back(counted(scope.find(input)));
     for (const std::string& output : node.output()) flat.outputs.push_back(counted(define(output, scope)));

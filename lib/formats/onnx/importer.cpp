@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "formats/onnx/equal_weights.h"
 #include "formats/onnx/patterns.h"
 #include "formats/onnx/translate.h"
 #include "support/error.h"
@@ -48,20 +49,6 @@ void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& vi
   }
 }
 
-// PyTorch stores equal weights once, and gives the others by Identity. Fresh ones are often equal, and must part
-// ways when they are trained. A weight that is really shared has one name, and no Identity.
-void separate_equal_weights(FileGraph& graph) {
-  if (graph.producer != "pytorch") return;
-  std::map<std::string, StoredTensor> weights;
-  for (const StoredTensor& tensor : graph.initialisers) weights.emplace(tensor.name, tensor);
-  std::erase_if(graph.nodes, [&](const FileNode& node) {
-    const auto found = node.op == "Identity" && node.inputs.size() == 1 ? weights.find(node.inputs[0]) : weights.end();
-    if (found == weights.end()) return false;
-    graph.initialisers.emplace_back(found->second).name = node.outputs[0];
-    return true;
-  });
-}
-
 // The role that an op gives to a float initialiser at this input, where that is not a weight.
 std::optional<Role> role_as_input(const std::string& op, size_t index) {
   constexpr std::string_view kTakeSettings[] = {
@@ -80,7 +67,7 @@ class Importer {
     model_.path = path;
     model_.about = fmt::format("Imported from {}, opset {}.", path.filename().native(), graph_.opset);
     settle_names();
-    separate_equal_weights(graph_);
+    separate_equal_weights(graph_, draft_);
     add_tensors();
     for (const FileNode& node : graph_.nodes) {
       within(fmt::format("node {} ({})", in_quotes(node.name), printable(node.op)), [&] { add_node(node); });

@@ -22,6 +22,12 @@ void translate_erf(Translation& t) {
   t.become("erf");
 }
 
+void translate_leaky_relu(Translation& t) {
+  if (!t.has("alpha") && t.input(0).dtype == DType::F64) t.set("alpha", double{0.01F});
+  t.rename("alpha", "slope");
+  t.become("leaky_relu");
+}
+
 void translate_div(Translation& t) {
   if (t.input(0).is_float()) t.become("div");
 }
@@ -36,10 +42,6 @@ void translate_pow(Translation& t) {
 
 void pair_as(Translation& t, std::string_view op) {
   if (t.node.args.size() == 2) t.become(op);
-}
-
-void translate_clip(Translation& t) {
-  if (t.node.args.size() == 1 && t.has("min") && t.has("max")) t.become("clamp");
 }
 
 // The file's dropout passes x on. The native one does too, until the graph is trained.
@@ -169,7 +171,8 @@ void translate_batch_norm(Translation& t) {
     return;
   }
   t.node.args = {args[0], args[3], args[4], args[1], args[2]};
-  t.set("momentum", std::round((1 - t.number("momentum", 0.9)) * 1e7) / 1e7);
+  const double momentum = 1 - t.number("momentum", 0.9);
+  t.set("momentum", t.input(0).dtype == DType::F64 ? momentum : std::round(momentum * 1e7) / 1e7);
   t.rename("epsilon", "eps");
   t.drop({"training_mode", "spatial"});
   t.become("batch_norm");
@@ -282,7 +285,6 @@ constexpr Rule kRules[] = {
     {"BatchNormalization", "batch_norm", by<translate_batch_norm>, 7},
     {"Cast", "cast", by<translate_cast>, 6},
     {"Ceil", "ceil"},
-    {"Clip", "clamp", by<translate_clip>},
     {"Concat", "concat", nullptr, 4},
     {"ConstantOfShape", "", by<translate_constant_of_shape>},
     {"Conv", "conv2d", by<translate_conv>},
@@ -308,7 +310,7 @@ constexpr Rule kRules[] = {
     {"Hardmax", "", softmax_as},
     {"LSTM", "", by<translate_recurrent>},
     {"LayerNormalization", "layer_norm", norm_as},
-    {"LeakyRelu", "leaky_relu", [](Translation& t, std::string_view op) { t.rename("alpha", "slope"), t.become(op); }},
+    {"LeakyRelu", "leaky_relu", by<translate_leaky_relu>},
     {"Less", "lt"},
     {"LessOrEqual", "le"},
     {"Log", "log"},
@@ -340,7 +342,6 @@ constexpr Rule kRules[] = {
     {"Round", "round"},
     {"Scatter", "onnx.ScatterElements"},
     {"Sigmoid", "sigmoid"},
-    {"Sign", "sign"},
     {"SimplifiedLayerNormalization", "onnx.RMSNormalization",
      [](Translation& t, std::string_view op) { drop_stash_type(t), t.become(op); }},
     {"Sin", "sin"},
@@ -373,6 +374,7 @@ Translated translate(const FileNode& node, Draft& draft) {
   } else if (rule != nullptr && node.opset < rule->since) {
     t.refuse(fmt::format("op {} before opset {}", node.op, rule->since));
   } else {
+    if (t.input(0).dtype == DType::F64) t.spell_out_floats();
     t.inline_settings();
     if (rule != nullptr) rule->apply != nullptr ? rule->apply(t, rule->native) : t.become(rule->native);
     t.finish();

@@ -21,7 +21,7 @@ std::optional<Json> as_attribute(const Tensor& value, AttributeType type) {
   if (!is_list && value.size() != 1) return std::nullopt;
   Json::Array list;
   for (int64_t i = 0; i < value.size(); ++i) {
-    list.push_back(is_integral ? Json(limited(value.at(i).integer)) : element_json(value, i));
+    list.push_back(is_integral ? Json(value.at(i).integer) : element_json(value, i));
   }
   return is_list ? Json(std::move(list)) : list[0];
 }
@@ -94,6 +94,26 @@ void Translation::drop(std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) drop(name);
 }
 
+void Translation::spell_out_floats() {
+  if (const Op* row = find_row(node.op)) {
+    for (const Attribute& attribute : row->attributes) {
+      if (attribute.type != AttributeType::Number || attribute.fallback.empty() || has(attribute.name)) continue;
+      const Json fallback = parse_json(attribute.fallback);
+      if (!fallback.is_integer()) set(attribute.name, fallback);
+    }
+  }
+  const auto spell_out = [](Json& value) {
+    if (value.is_number() && !value.is_integer()) value = double{static_cast<float>(value.as_number())};
+  };
+  for (auto& [name, value] : node.attributes.as_object()) {
+    spell_out(value);
+    if (!value.is_array()) continue;
+    Json::Array list = value.as_array();
+    std::ranges::for_each(list, spell_out);
+    value = std::move(list);
+  }
+}
+
 void Translation::inline_settings() {
   const Op* row = find_row(node.op);
   if (row == nullptr) return;
@@ -107,7 +127,7 @@ void Translation::inline_settings() {
     }
   }
   trim(node.args);
-  for (const std::string_view name : {"starts", "ends"}) {
+  for (const std::string_view name : {"starts", "ends", "steps"}) {
     std::vector<int64_t> bounds = integers(name);
     std::ranges::transform(bounds, bounds.begin(), limited);
     if (has(name)) set(name, Json::Array(bounds.begin(), bounds.end()));

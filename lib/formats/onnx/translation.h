@@ -33,6 +33,8 @@ class Translation {
   void drop(std::initializer_list<std::string_view> names);
   void refuse(std::string what) { unsupported.push_back(std::move(what)); }
 
+  // Float attributes and their defaults are f32. Their short digits read better, but f64 arithmetic needs them all.
+  void spell_out_floats();
   // Moves each constant argument into the attribute of the same name, where the row has one.
   void inline_settings();
   // Names dtypes, writes literal scalars in place, and refuses any attribute that the op does not take.

@@ -101,14 +101,21 @@ double largest_finite(DType dtype) {
   return dtype == DType::F32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
-// A bound that is left out is the dtype's own, so no infinity gets through.
+// A bound that is left out is the dtype's own, so no infinity gets through. As in PyTorch, x has no gradient on a
+// bound.
 Value build_clip(OpCall& call) {
   const Value x = call[0];
   const auto bound = [&](std::string_view name, double side) {
     const Value given = scalar_setting(call, name, x.dtype());
     return given || !is_float(x.dtype()) ? given : number_like(x, side * largest_finite(x.dtype()));
   };
-  return clamp(x, bound("min", -1), bound("max", 1));
+  const Value low = bound("min", -1);
+  const Value high = bound("max", 1);
+  if (!is_float(x.dtype())) return clamp(x, low, high);
+  const Value inside = with_gradient(x, {x}, [=](const GradientRequest& request) {
+    return std::vector{where((x > low) & (x < high), request.gradient, 0)};
+  });
+  return clamp(inside, low, high);
 }
 
 Value gated(OpCall& call, Value gate) {
@@ -174,6 +181,8 @@ std::vector<Op> elementwise_rows() {
       row("Dropout", "x, ratio?:other, training_mode?:other",
           {{"ratio", Number, "0.5"}, {"training_mode", Integer, "0"}}, Float, build_dropout),
 
+      row("Sign", "x", {}, Same,
+          [](OpCall& call) { return where(is_nan(call[0]), stop_gradient(call[0]), sign(call[0])); }),
       row("Tan", "x", {}, Float, [](OpCall& call) { return sin(call[0]) / cos(call[0]); }),
       row("Asin", "x", {}, Float, build_unary<asin>),
       row("Acos", "x", {}, Float, build_unary<acos>),

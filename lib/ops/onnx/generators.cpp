@@ -27,7 +27,7 @@ Value build_range(OpCall& call) {
   const Value delta = reshape(call[2], {});
   const double span = call.environment().known(reshape(call[1], {}) - start).at(0).real;
   const double count = std::ceil(span / call.environment().known(delta).at(0).real);
-  if (!std::isfinite(count) || count > kMaxElements) fail("the range does not end within 2^40 steps");
+  if (!std::isfinite(count) || count > kMaxElements) fail("a range of {} steps is past the limit of 2^40", count);
   const Value steps =
       iota(call.graph(), count > INT32_MAX ? DType::I64 : DType::I32, std::llround(std::max(count, 0.0)));
   return start + convert(steps, start.dtype()) * delta;

@@ -39,7 +39,7 @@ Value build_unsqueeze(OpCall& call) {
   Value x = call[0];
   const size_t added = integer_settings(call, "axes").size();
   if (added == 0) return x;
-  if (added > kMaxRank) fail("{} more axes are past the limit of {}", added, kMaxRank);
+  if (added > kMaxRank) fail("rank {} is past the limit of {}", x.rank() + added, kMaxRank);
   Axes axes = axes_setting(call, x.rank() + added);
   std::ranges::sort(axes);
   for (const size_t axis : axes) x = unsqueeze(x, axis);
@@ -63,9 +63,9 @@ Value build_tile(OpCall& call) {
 
 Value build_slice(OpCall& call) {
   Value x = call[0];
-  const std::vector<int64_t> starts = integer_settings(call, "starts");
-  const std::vector<int64_t> ends = integer_settings(call, "ends");
-  std::vector<int64_t> steps = integer_settings(call, "steps");
+  const std::vector<int64_t> starts = saturating_settings(call, "starts");
+  const std::vector<int64_t> ends = saturating_settings(call, "ends");
+  std::vector<int64_t> steps = saturating_settings(call, "steps");
   if (steps.empty()) steps.assign(starts.size(), 1);
   Axes axes = axes_setting(call, x.rank());
   if (integer_settings(call, "axes").empty()) axes.resize(std::min(axes.size(), starts.size()));

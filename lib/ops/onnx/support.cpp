@@ -35,6 +35,16 @@ std::vector<int64_t> integer_settings(OpCall& call, std::string_view name) {
   const Value given = argument_named(call, name);
   if (!given) return call.has(name) ? call.integers(name) : std::vector<int64_t>{};
   std::vector<int64_t> values = call.environment().known(given).integers();
+  for (const int64_t value : values) {
+    if (value > kMaxElements || value < -kMaxElements) fail("'{}': {} is past the limit of 2^40", name, value);
+  }
+  return values;
+}
+
+std::vector<int64_t> saturating_settings(OpCall& call, std::string_view name) {
+  const Value given = argument_named(call, name);
+  if (!given) return integer_settings(call, name);
+  std::vector<int64_t> values = call.environment().known(given).integers();
   for (int64_t& value : values) value = std::clamp(value, -kMaxElements, kMaxElements);
   return values;
 }

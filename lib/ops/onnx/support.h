@@ -40,8 +40,10 @@ Op row(std::string_view name, std::string_view signature, std::vector<Attribute>
 // A setting is the argument or the attribute of its name. Reading an argument as numbers needs its value while the
 // graph is built, so any input behind it joins the recording's key.
 bool has_setting(OpCall& call, std::string_view name);
-// Empty when absent. Integers are limited to the largest size, so that sums of them cannot overflow.
+// Empty when absent. An integer past the largest size is refused, so that sums of them cannot overflow.
 std::vector<int64_t> integer_settings(OpCall& call, std::string_view name);
+// For those of a slice, where any huge number means "as far as it goes".
+std::vector<int64_t> saturating_settings(OpCall& call, std::string_view name);
 std::vector<double> real_settings(OpCall& call, std::string_view name);
 int64_t integer_setting(OpCall& call, std::string_view name);
 // A scalar of the compute type of `dtype`, which stays in the graph. Empty when absent.
