@@ -93,6 +93,7 @@ class Differ {
       return accuse_of_non_finite(sides_[sides_[0].outcomes.back().committed ? 1 : 0], std::nullopt,
                                   "the update is skipped");
     }
+    call.is_skipped = !got.committed;
     for (size_t i = 0; i < want.results.size(); ++i) {
       const auto& [name, tensor] = want.results[i];
       call.results.emplace_back(name, compare_at_scale(got.results.at(i).second, tensor, options_.tolerance));
@@ -230,7 +231,8 @@ class Differ {
 
 bool DiffResult::has_compared() const {
   return std::ranges::any_of(calls, [](const CallDiff& call) {
-    return std::ranges::any_of(call.results, [](const auto& named) { return named.second.count > named.second.nans; });
+    return !call.is_skipped &&
+           std::ranges::any_of(call.results, [](const auto& named) { return named.second.count > named.second.nans; });
   });
 }
 

@@ -36,6 +36,7 @@ struct CallDiff {
   // Against the reference if it is one of the devices, and otherwise the second against the first.
   std::vector<std::pair<std::string, Comparison>> results{};
   std::optional<Error> error{};  // When both fail.
+  bool is_skipped = false;       // Both skipped the update, so the results are only what was there before.
 };
 
 // Every stored value's error on one device, in the order of its kernels.

@@ -1,14 +1,11 @@
 #include "check/lost_digits.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 
 #include "check/compare.h"
-#include "check/jitter.h"
 #include "check/magnifier.h"
 #include "check/scales.h"
-#include "graph/evaluate.h"
+#include "check/written_call.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -21,78 +18,7 @@ constexpr double kLostShare = 0.25;
 constexpr double kLostGradientShare = 0.5;
 // An error this far below a typical gradient of the model does not turn the step that they make together.
 constexpr double kHarmlessShare = 1.0 / 16;
-constexpr int64_t kFewestIntegers = 8;  // Fewer may all differ by ties alone.
-constexpr int64_t kFewFlips = 8;        // One in this many.
-constexpr double kSampleSpread = 16;    // How far one sample of noise may fall short of another.
-
-// A call's graph as it was written, on the inputs that a device held.
-class WrittenCall {
- public:
-  WrittenCall(const Trial& trial, size_t call, const Findings& findings, Session& session) {
-    const Step& step = trial.steps[call];
-    CallProgram built = build_call(*trial.model, session.variables(), step.call, step.update,
-                                   {.interprets_graph = true}, trial.session.seed);
-    plan_.program = std::move(built.program);
-    half_products_ = step.call.options.half_products;
-    outputs_ = built.wiring.outputs.size();
-    gradients_ = built.wiring.gradients.size();
-    const Program& compiled = findings.plan.program;
-    for (const auto& [id, value] : findings.slots) {
-      held_[compiled.slots[compiled.graph[id].as<prim::Input>()->slot].name] = value;
-    }
-  }
-
-  const Plan& plan() const { return plan_; }  // With no kernels.
-  const Graph& graph() const { return plan_.program.graph; }
-  bool half_products() const { return half_products_; }
-  bool is_gradient(size_t result) const { return result >= outputs_ && result < outputs_ + gradients_; }
-
-  // None for an updated param, which is judged by its gradient: an optimizer may scale pure noise up to a full step.
-  NodeId node_of(size_t result, const std::string& name) const {
-    const Program& program = plan_.program;
-    if (result < outputs_ + gradients_) return program.outputs[result];
-    for (const Commit& commit : program.commits) {
-      const Slot& slot = program.slots[commit.slot];
-      if (!slot.is_param && "next." + slot.name == name) return commit.value;
-    }
-    return kNoNode;
-  }
-
-  // A slot that the compiler found no use for was never sent, and any value will do.
-  std::optional<Array> input(NodeId id) const {
-    const Node& node = graph()[id];
-    if (!node.is<prim::Input>()) return std::nullopt;
-    const auto found = held_.find(plan_.program.slots[node.as<prim::Input>()->slot].name);
-    return found != held_.end() ? Array(found->second) : Array(node.dtype, node.shape);
-  }
-
-  reference::Given inputs() const {
-    return [this](NodeId id) { return input(id); };
-  }
-
-  // With casts that do not round. Inputs move by `input_ulps`, and with `precision`, each node as if rounded to that.
-  std::vector<Array> smoothly(const std::vector<NodeId>& wanted, double input_ulps,
-                              std::optional<DType> precision) const {
-    const auto given = [&](NodeId id) {
-      const std::optional<Array> value = input(id);
-      if (!value || input_ulps == 0) return value;
-      const DType dtype = half_products_ && value->dtype() == DType::F32 ? DType::F16 : value->dtype();
-      return std::optional(jittered(*value, input_ulps * precision_of(dtype).epsilon, 0));
-    };
-    return evaluate_in_order<Array>(graph(), wanted, given, [&](NodeId id, const std::vector<Array>& args) {
-      Node node = graph()[id];
-      if (node.is<prim::Convert>() && is_float(node.dtype)) node.primitive = prim::Convert{.rounds = false};
-      return precision ? evaluate_jittered(node, args, id, precision) : reference::evaluate_node(node, args);
-    });
-  }
-
- private:
-  Plan plan_;
-  bool half_products_ = false;
-  size_t outputs_ = 0;
-  size_t gradients_ = 0;
-  std::map<std::string, Tensor> held_;
-};
+constexpr double kSampleSpread = 16;  // How far one sample of noise may fall short of another.
 
 // A result that may have lost its digits.
 struct Doubt {
@@ -113,7 +39,7 @@ std::vector<NodeId> nodes_in_doubt(const std::vector<Doubt>& doubts) {
 bool has_no_digit(const Tensor& got, const Tensor& want, double share, double harmless) {
   const Comparison comparison = compare_at_scale(got, want);
   if (comparison.passed() || got.shape() != want.shape()) return false;
-  if (!is_float(want.dtype())) return comparison.count >= kFewestIntegers && 2 * comparison.failures > comparison.count;
+  if (!is_float(want.dtype())) return 2 * comparison.failures > comparison.count;
   const auto [size, error] = departure_of(Array(got), Array(want));
   return error > harmless && error >= share * size;
 }
@@ -152,49 +78,20 @@ void mark_zeros(const WrittenCall& call, const NamedTensors& got, std::vector<Do
   }
 }
 
-// In exact arithmetic, but the backward pass takes the side of each kink that a rounded run took, where few differ.
-std::vector<Array> with_rounded_kinks(const WrittenCall& call, const std::vector<NodeId>& wanted) {
-  using Pair = std::pair<Array, Array>;  // Exact, and rounded.
-  const auto given = [&](NodeId id) {
-    const std::optional<Array> value = call.input(id);
-    return value ? std::optional(Pair(*value, *value)) : std::nullopt;
-  };
-  const auto compute = [&](NodeId id, const std::vector<Pair>& args) {
-    const Node& node = call.graph()[id];
-    std::vector<Array> exact_args;
-    std::vector<Array> rounded_args;
-    for (const auto& [exact, rounded] : args) {
-      const bool borrows = node.origin.phase == Phase::Backward && exact.dtype() == DType::Bool &&
-                           compare_tensors(rounded.rounded(), exact.rounded(), {}).failures <= exact.size() / kFewFlips;
-      exact_args.push_back(borrows ? rounded : exact);
-      rounded_args.push_back(rounded);
-    }
-    rounded_args = as_operands(node, std::move(rounded_args), call.half_products());
-    return Pair(reference::evaluate_node(node, exact_args),
-                Array(reference::evaluate_node(node, rounded_args).rounded()));
-  };
-  std::vector<Array> values;
-  for (const Pair& pair : evaluate_in_order<Pair>(call.graph(), wanted, given, compute)) values.push_back(pair.first);
-  return values;
-}
-
-// Each ReLU that flips within rounding changes the gradients of all that comes before it, and in a deep f16 network
-// that adds up. The result is still the right gradient of a point nearby.
-void drop_those_from_kinks(const WrittenCall& call, const NamedTensors& got, std::vector<Doubt>& doubts) {
-  if (std::ranges::none_of(doubts, [&](const Doubt& doubt) { return call.is_gradient(doubt.result); })) return;
-  const std::vector<Array> flipped = with_rounded_kinks(call, nodes_in_doubt(doubts));
+void drop_harmless(const WrittenCall& call, const NamedTensors& got, std::vector<Doubt>& doubts) {
+  const std::vector<Array> moved = call.with_harmless_rounding(nodes_in_doubt(doubts));
   std::vector<Doubt> left;
   for (size_t i = 0; i < doubts.size(); ++i) {
     const Doubt& doubt = doubts[i];
     const double error = departure_of(Array(got[doubt.result].second), doubt.want).error;
-    if (doubt.is_inherited || 4 * departure_of(flipped[i], doubt.want).error < error) left.push_back(doubt);
+    if (doubt.is_inherited || 4 * departure_of(moved[i], doubt.want).error < error) left.push_back(doubt);
   }
   doubts = std::move(left);
 }
 
-Fault fault_of(const WrittenCall& call, const Doubt& doubt, const std::string& name, const Tensor& got) {
+Fault fault_of(const WrittenCall& call, const Doubt& doubt, const Magnifier& found, const std::string& name,
+               const Tensor& got) {
   const Graph& graph = call.graph();
-  const Magnifier found = find_magnifier(graph, doubt.node, call.inputs(), call.half_products());
   std::string detail = "magnifies ";
   detail += found.operand != kNoNode ? "the rounding in " + graph.describe(graph[found.operand].origin) : "rounding";
   if (doubt.is_inherited) {
@@ -240,7 +137,7 @@ std::optional<Fault> DigitWatch::check(size_t call, const Findings& findings, Se
   // Training sends any two devices their own ways, and is none the worse.
   const bool has_trained = std::ranges::any_of(std::span(trial_.steps).first(call),
                                                [](const Step& step) { return step.update.has_value(); });
-  const bool may_inherit = call > 0 && !has_trained && !has_seen_zero_;
+  const bool may_inherit = call > 0 && !has_trained && !has_excused_;
   const std::vector<Array> exact =
       reference::evaluate(written.graph(), nodes_in_doubt(doubts), written.inputs()).values;
   for (size_t i = 0; i < doubts.size(); ++i) {
@@ -252,12 +149,19 @@ std::optional<Fault> DigitWatch::check(size_t call, const Findings& findings, Se
     return doubt.is_inherited && !(may_inherit && is_lost(doubt.result, other[doubt.result].second));
   });
 
-  drop_those_from_kinks(written, got, doubts);
+  const size_t lost = doubts.size();
+  drop_harmless(written, got, doubts);
   mark_zeros(written, got, doubts);
-  has_seen_zero_ |= std::ranges::any_of(doubts, &Doubt::is_zero);
-  const auto lost = std::ranges::find(doubts, false, &Doubt::is_zero);
-  if (lost == doubts.end()) return std::nullopt;
-  return fault_of(written, *lost, got[lost->result].first, got[lost->result].second);
+  std::erase_if(doubts, [](const Doubt& doubt) { return doubt.is_zero; });
+
+  const std::vector<Magnifier> magnifiers =
+      find_magnifiers(written.graph(), nodes_in_doubt(doubts), written.inputs(), written.half_products());
+  for (size_t i = 0; i < doubts.size(); ++i) {
+    const auto& [name, value] = got[doubts[i].result];
+    if (!magnifiers[i].breaks_ties) return fault_of(written, doubts[i], magnifiers[i], name, value);
+  }
+  has_excused_ |= lost > 0;
+  return std::nullopt;
 }
 
 }  // namespace gradc

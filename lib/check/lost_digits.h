@@ -2,7 +2,7 @@
 //
 // A result that is zero has no digits to lose. So this passes over one that is zero in exact arithmetic, as the
 // gradient of a bias before a batch norm is, and one that is zero to within the rounding of its inputs, as a gradient
-// at a minimum is.
+// at a minimum is. It also passes over the errors that come of ties, kinks and masks.
 #pragma once
 
 #include <optional>
@@ -24,7 +24,7 @@ class DigitWatch {
 
  private:
   const Trial& trial_;
-  bool has_seen_zero_ = false;  // State may then hold pure noise, which no two devices share.
+  bool has_excused_ = false;  // State may then hold harmless noise, which no two devices share.
 };
 
 }  // namespace gradc

@@ -13,6 +13,8 @@ namespace {
 
 using reference::Array;
 
+constexpr double kSoundError = 1.0 / 16;  // Relative. A value with less still has its digits.
+
 // A value with and without rounding, and the story of its error.
 struct Traced {
   Array exact{};
@@ -67,6 +69,8 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
   traced.latest = goes_on ? from.latest : Magnifier{.operand = from.peak > 0 ? node.args[loudest] : kNoNode, .gain = 1};
   traced.latest.node = id;
   traced.latest.gain *= gain;
+  const bool chooses = !is_float(node.dtype) && is_float(from.exact.dtype());
+  traced.latest.breaks_ties |= chooses && from.peak < kSoundError && traced.peak > from.peak;
   traced.greatest = traced.latest.gain > from.greatest.gain ? traced.latest : from.greatest;
   traced.greatest.total_gain = from.greatest.total_gain * gain;
   return traced;
@@ -91,7 +95,8 @@ Departure departure_of(const Array& got, const Array& want) {
   return {sizes.value(), errors.value()};
 }
 
-Magnifier find_magnifier(const Graph& graph, NodeId result, const reference::Given& given, bool half_products) {
+std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+                                       const reference::Given& given, bool half_products) {
   const auto leaf = [&](NodeId id) {
     const std::optional<Array> value = given(id);
     return value ? std::optional(Traced{*value, *value}) : std::nullopt;
@@ -99,8 +104,14 @@ Magnifier find_magnifier(const Graph& graph, NodeId result, const reference::Giv
   const auto compute = [&](NodeId id, const std::vector<Traced>& args) {
     return trace_node(graph, id, args, half_products);
   };
-  const Magnifier found = evaluate_in_order<Traced>(graph, {result}, leaf, compute)[0].greatest;
-  return found.node != kNoNode ? found : Magnifier{result};
+  std::vector<Magnifier> found;
+  for (const Traced& traced : evaluate_in_order<Traced>(graph, results, leaf, compute)) {
+    Magnifier& greatest = found.emplace_back(traced.greatest);
+    if (greatest.node == kNoNode) greatest.node = results[found.size() - 1];
+    // Integers that come from sound values can differ by ties alone, though this run broke none.
+    greatest.breaks_ties |= !is_float(traced.exact.dtype()) && traced.peak < kSoundError;
+  }
+  return found;
 }
 
 }  // namespace gradc

@@ -1,6 +1,8 @@
 // Follows rounding error through a graph, to find the node that makes the most of it.
 #pragma once
 
+#include <vector>
+
 #include "reference/interpreter.h"
 
 namespace gradc {
@@ -18,9 +20,12 @@ struct Magnifier {
   NodeId operand = kNoNode;  // Whose error it takes in. None where the error is its own.
   double gain = 0;           // Of the error as a share of the value.
   double total_gain = 1;     // Of all the nodes on the way to the result.
+  // It chooses among values that are right, but close, as a sort does. Either choice is then as good.
+  bool breaks_ties = false;
 };
 
-// On the path that brings `result` the most error, the user's node at which that error grows the most.
-Magnifier find_magnifier(const Graph& graph, NodeId result, const reference::Given& given, bool half_products);
+// For each result, on the path that brings it the most error, the user's node at which that error grows the most.
+std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+                                       const reference::Given& given, bool half_products);
 
 }  // namespace gradc

@@ -8,7 +8,6 @@ namespace gradc {
 namespace {
 
 constexpr int kBandGap = 5;  // In binary exponents: neighbouring bands are at least 16 times apart.
-constexpr int kLeastMaskExponent = 12;
 // Fewer elements than this are often small by chance, and so is a group within this factor of the whole.
 constexpr int64_t kFewestInGroup = 3;
 constexpr double kChanceFactor = 8;
@@ -64,7 +63,7 @@ void Scales::find_bands() {
   for (const auto& [exponent, sizes] : by_exponent) {
     if (bands_.empty() || exponent - previous >= kBandGap) {
       const bool stands_above = has_zeros || !bands_.empty();
-      if (stands_above && exponent >= kLeastMaskExponent) {
+      if (stands_above && sizes.largest() >= kLeastMask) {
         least_mask_ = std::ldexp(1.0, exponent);
         return;
       }

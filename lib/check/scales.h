@@ -10,6 +10,8 @@
 
 namespace gradc {
 
+constexpr double kLeastMask = 4096;
+
 // The root mean square of some numbers, whose squares need not be in range.
 class RootMeanSquare {
  public:

@@ -99,6 +99,11 @@ class NothingComparedTest(CommandTest):
         graph = self.write("g.json", graph_of({"shape": [0], "data": 1}, {"y": node("neg", "x")}))
         self.assertIn("no call gave an element", self.gradc("diff", graph, *AGAINST_REF, status=1).stdout)
 
+    def test_an_update_that_both_skip(self):
+        steps = self.write("s.jsonl", '{"update": {"optimizer": "sgd", "lr": 1, "skip_non_finite": true}}\n')
+        done = self.gradc("diff", self.write("g.json", DISTANCES), "--steps", steps, *AGAINST_REF, status=1)
+        self.assertIn("both skip the update", done.stdout)
+
     def test_a_step_that_both_refuse_must_expect_it(self):
         graph = graph_of({"data": [1, 2]}, {"y": node("neg", "x")})
         bad = {"set": {"x": [1, 2, 3]}}
@@ -185,6 +190,29 @@ class LostDigitsTest(CommandTest):
         inputs = {name: {"shape": [32, 64], "normal": [0, 1], "dtype": "f16"} for name in "xt"}
         graph = with_loss(params, nodes | {"loss": node("mse", last, "t")}) | {"inputs": inputs}
         self.gradc("diff", self.write("g.json", graph), *AGAINST_REF, "--grad", "--training")
+
+    def test_rows_of_padding_raise_no_alarm(self):
+        inputs = {name: {"shape": [1, 1, 8, 16], "normal": [0, 1]} for name in "qkv"}
+        inputs["mask"] = {"data": [[0 if 4 <= key <= query else -1e9 for key in range(8)] for query in range(8)]}
+        graph = {"inputs": inputs, "nodes": {"y": node("attention", "q", "k", "v", "mask")}, "outputs": ["y"]}
+        self.assertEqual(
+            self.json("diff", self.write("g.json", graph), *AGAINST_REF)["calls"][0]["verdict"], "rounding"
+        )
+
+    def test_a_tie_is_no_lost_digit(self):
+        lost = cancelling()
+        lost["nodes"]["best"] = node("argmax", "y")
+        self.assertEqual(self.fault(lost | {"outputs": ["best"]})["node"], "y")
+        nodes = {
+            "near": node("add", "x", 1),
+            "best": node("argmax", "near", axis=1),
+            "y": node("take", "table", "best"),
+        }
+        graph = graph_of({"shape": [64, 16], "uniform": [0, 1e-8]}, nodes) | {"outputs": ["best", "y"]}
+        graph["inputs"]["table"] = {"shape": [16, 8], "normal": [0, 1]}
+        self.assertEqual(
+            self.json("diff", self.write("g.json", graph), *AGAINST_REF)["calls"][0]["verdict"], "rounding"
+        )
 
     def test_a_gradient_at_a_minimum_raises_no_alarm(self):
         graph = with_loss(

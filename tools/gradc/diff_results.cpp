@@ -41,7 +41,8 @@ std::string format_results(const CallDiff& call) {
   }
   const std::string rest = fmt::format("  {} of {} results are out of tolerance{}\n", differing, call.results.size(),
                                        call.verdict == CallDiff::Verdict::NothingCompared ? ", or all NaN" : "");
-  return format_table(rows) + (call.results.size() > kMostRows ? rest : "");
+  const std::string skip = call.is_skipped ? "  both skip the update: its loss or a gradient is not finite\n" : "";
+  return skip + format_table(rows) + (call.results.size() > kMostRows ? rest : "");
 }
 
 std::string format_verdict(const DiffResult& result) {
