@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/software_device.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -20,14 +21,16 @@ double half_spread(const Timing& timing) { return (timing.p90_us - timing.p10_us
 
 }  // namespace
 
-Timing read_baseline(const std::filesystem::path& path, const std::string& device) {
+Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device) {
   const FileBytes bytes = map_file(path);
   return within(printable(path.native()), [&] {
     const Json json = parse_json(bytes.text());
     if (!json.is_object() || json.find("median_us") == nullptr) fail("a baseline is what 'gradc bench --json' prints");
-    if (const Json* saved = json.find("device"); saved != nullptr && saved->as_string() != device) {
-      fail("it was measured on {}, and this run is on {}", in_quotes(saved->as_string()), in_quotes(device));
+    if (const Json* saved = json.find("device"); saved != nullptr && saved->as_string() != device.id) {
+      fail("it was measured on {}, and this run is on {}", in_quotes(saved->as_string()), in_quotes(device.id));
     }
+    if (json.find("software") != nullptr && !is_software(device))
+      fail("it was measured on a software device, and this run is on {}", printable(device.name));
     const auto time_or_median = [&](std::string_view key) {
       return read_time(json, json.find(key) != nullptr ? key : "median_us");
     };

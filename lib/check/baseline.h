@@ -17,7 +17,7 @@ struct Slowdown {
 };
 
 // From what `gradc bench --json` printed. Fails if it was measured on another device.
-Timing read_baseline(const std::filesystem::path& path, const std::string& device);
+Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device);
 
 // The noise is half of each timing's spread from the 10th to the 90th percentile, summed, and at least `least_noise`.
 Slowdown measure_slowdown(const Timing& now, const Timing& baseline, double least_noise);

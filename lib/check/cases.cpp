@@ -8,7 +8,9 @@
 
 #include "check/onnx_case.h"
 #include "formats/graph_file.h"
+#include "formats/model_case.h"
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -38,23 +40,34 @@ std::vector<fs::path> search_folder(const fs::path& folder) {
 
 bool looks_like_graph(const Json& json) {
   const auto has = [&](std::string_view key) { return json.find(key) != nullptr; };
-  return json.is_object() && (has("nodes") || has("outputs") || has("steps"));
+  if (!json.is_object()) return false;
+  const bool names_onnx =
+      has("model") && json.at("model").is_string() && json.at("model").as_string().ends_with(".onnx");
+  return has("nodes") || has("outputs") || has("steps") || names_onnx;
 }
 
 }  // namespace
 
-std::vector<TestCase> find_cases(const std::vector<std::string>& paths) {
+std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases new_cases) {
   std::vector<TestCase> cases;
   std::set<fs::path> seen;
-  const auto add = [&](const fs::path& path, bool was_named) {
-    if (seen.insert(fs::absolute(fs::path(".") / path).lexically_normal()).second) cases.push_back({path, was_named});
+  const auto add = [&](const TestCase& test) {
+    if (seen.insert(fs::absolute(fs::path(".") / test.path).lexically_normal()).second) cases.push_back(test);
   };
-  for (const std::string& path : paths) {
-    if (std::error_code ignored; !fs::is_directory(path, ignored)) {
-      add(path, true);
-      continue;
+  for (const fs::path path : paths) {
+    std::error_code ignored;
+    if (fs::is_directory(path, ignored)) {
+      for (const fs::path& found : search_folder(path)) add({found, false});
+    } else if (path.extension() == ".onnx") {
+      const fs::path own_case = fs::path(path).replace_extension(".case.json");
+      const bool has_data_sets = has_onnx_data_sets(path);
+      const bool has_case = fs::exists(own_case, ignored) || new_cases == NewCases::All ||
+                            (new_cases == NewCases::WithoutDataSets && !has_data_sets);
+      if (has_case) add({own_case, true, path});
+      if (has_data_sets || !has_case) add({path, true});
+    } else {
+      add({path, true});
     }
-    for (const fs::path& found : search_folder(path)) add(found, false);
   }
   return cases;
 }
@@ -85,12 +98,21 @@ void shard_cases(std::vector<TestCase>& cases, const std::string& shard) {
   cases = std::move(kept);
 }
 
+std::optional<Json> parse_case(const TestCase& test, std::string_view text) {
+  return within(printable(test.path.native()), [&]() -> std::optional<Json> {
+    Json json = parse_json(text);
+    if (!test.was_named && !looks_like_graph(json)) return std::nullopt;
+    if (!test.model.empty() &&
+        destination_of(model_of_case(json, test.path).value_or(test.path)) != destination_of(test.model))
+      fail("its \"model\" is not {}", in_quotes(test.model.native()));
+    return json;
+  });
+}
+
 std::optional<Model> load_case(const TestCase& test) {
   if (test.path.extension() == ".onnx") return load_onnx_case(test.path);
-  const FileBytes bytes = map_file(test.path);
-  const Json json = within(printable(test.path.native()), [&] { return parse_json(bytes.text()); });
-  if (!test.was_named && !looks_like_graph(json)) return std::nullopt;
-  return parse_model(json, test.path);
+  const std::optional<Json> json = parse_case(test, map_file(test.path).text());
+  return json ? std::optional(parse_model(*json, test.path)) : std::nullopt;
 }
 
 }  // namespace gradc

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/model.h"
@@ -12,12 +13,16 @@ namespace gradc {
 
 struct TestCase {
   std::filesystem::path path;
-  bool was_named = false;  // By the user, and not found in a folder.
+  bool was_named = false;         // By the user, and not found in a folder.
+  std::filesystem::path model{};  // If it was this ONNX file that was named, for its NAME.case.json.
 };
 
+// For which of the named ONNX files an update is about to write a case.
+enum class NewCases : uint8_t { None, WithoutDataSets, All };
+
 // Each file named, and the graph files under each folder in order of name, without repeats. Hidden files and folders
-// are passed over. Nothing is opened.
-std::vector<TestCase> find_cases(const std::vector<std::string>& paths);
+// are passed over. An ONNX file stands for its case and its data sets. Nothing is opened.
+std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases new_cases);
 
 // Keeps the cases whose path holds any of the patterns, which may use *, ? and [...]. With none, it keeps all.
 void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& patterns);
@@ -26,6 +31,7 @@ void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& 
 void shard_cases(std::vector<TestCase>& cases, const std::string& shard);
 
 // Nothing for JSON that was found in a folder and has none of a graph's keys.
+std::optional<Json> parse_case(const TestCase& test, std::string_view text);
 std::optional<Model> load_case(const TestCase& test);
 
 }  // namespace gradc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "check/value_range.h"
 #include "formats/graph_body.h"
 #include "formats/realize.h"
 #include "formats/tensor_file.h"
@@ -18,6 +19,8 @@ const Json& member_or_empty(const Json& json, std::string_view key) {
   const Json* member = json.find(key);
   return member != nullptr ? *member : empty;
 }
+
+constexpr const char* kNoGradients = "the call gave no gradients; does the step lack \"grad\": true?";
 
 using TensorIndex = std::unordered_map<std::string_view, const Tensor*>;
 
@@ -100,6 +103,21 @@ Expectation::Expectation(const Json& step, const Model& model, GivenTolerance to
   });
 }
 
+bool Expectation::is_blank() const {
+  return std::ranges::all_of(expect_.as_object(), [](const auto& member) {
+    return member.first == "about" || (member.second.is_object() && member.second.as_object().empty());
+  });
+}
+
+bool Expectation::checks(const StepOutcome& outcome) const {
+  const auto members = [&](std::string_view key) -> const Json::Object& {
+    return member_or_empty(expect_, key).as_object();
+  };
+  const auto binds = [&](const auto& stat) { return StatBound::parse(stat.second).applies_to(outcome.result.device); };
+  return wants_error() || expect_.find("file") != nullptr || !members("outputs").empty() ||
+         !members("gradients").empty() || (outcome.has_usual_stats && std::ranges::any_of(members("stats"), binds));
+}
+
 std::vector<std::string> Expectation::unmet(const StepOutcome& outcome) const {
   if (wants_error()) {
     const std::string& part = expect_.at("error").as_string();
@@ -129,6 +147,7 @@ std::optional<std::string> Expectation::difference(const std::string& key, const
 
 std::optional<std::string> Expectation::unmet_tensor(const std::string& key, const Json& entry, const Tensor& got,
                                                      const Dims& dims) const {
+  if (is_value_range(entry)) return unmet_range(entry, got);
   const TensorSpec spec = parse_tensor_spec(entry, model_.path.parent_path());
   if (spec.dtype && spec.dtype != got.dtype()) {
     return fmt::format("got dtype {}, want {}", name_of(got.dtype()), name_of(*spec.dtype));
@@ -145,10 +164,10 @@ void Expectation::check_tensors(bool gradients, const StepOutcome& outcome, std:
     std::optional<std::string> fault;
     if (gradients && member.second.is_null()) {
       model_.symbol(name);  // A misspelt name has no gradient either.
+      if (!outcome.has_gradients) fault = kNoGradients;
       if (found != index.end()) fault = "there is one, but none was expected";
     } else if (found == index.end()) {
-      fault = gradients && tensors.empty() ? "the call gave no gradients; does the step lack \"grad\": true?"
-                                           : "the call did not give it" + hint_among(name, tensors);
+      fault = gradients && tensors.empty() ? kNoGradients : "the call did not give it" + hint_among(name, tensors);
     } else {
       fault = within(in_quotes(name), [&] {
         return unmet_tensor(gradients ? "grad." + name : name, member.second, *found->second, outcome.dims);

@@ -18,6 +18,7 @@ struct StepOutcome {
   std::optional<Error> error{};  // Without the graph's path, which an expected error could match by accident.
   Dims dims{};                   // After the step.
   bool has_usual_stats = true;   // Poison adds launches, transfers and bytes of its own.
+  bool has_gradients = false;    // Whether the step asked for them.
 };
 
 // What `expect.stats` allows of one stat.
@@ -40,6 +41,8 @@ class Expectation {
   Expectation(const Json& step, const Model& model, GivenTolerance tolerance, Noise noise);
 
   bool wants_error() const { return expect_.find("error") != nullptr; }
+  bool is_blank() const;                          // Whether it holds no check at all.
+  bool checks(const StepOutcome& outcome) const;  // Whether any of its checks applies, and so could fail.
   // A line for each thing that is not as expected. Throws the outcome's error if none was expected.
   std::vector<std::string> unmet(const StepOutcome& outcome) const;
 

@@ -44,12 +44,14 @@ void CaseResult::skip(std::string reason) {
 }
 
 Json CaseResult::to_json() const {
-  return Json::Object{{"case", name},
-                      {"device", device.empty() ? Json() : Json(device)},
-                      {"result", kVerdicts[static_cast<size_t>(verdict)]},
-                      {"status", static_cast<int>(status)},
-                      {"messages", Json::Array(messages.begin(), messages.end())},
-                      {"seconds", seconds}};
+  Json json = Json::Object{{"case", name},
+                           {"device", device.empty() ? Json() : Json(device)},
+                           {"result", kVerdicts[static_cast<size_t>(verdict)]},
+                           {"status", static_cast<int>(status)},
+                           {"messages", Json::Array(messages.begin(), messages.end())},
+                           {"seconds", seconds}};
+  if (!software.empty()) json.set("software", true);
+  return json;
 }
 
 CaseResult CaseResult::from_json(const Json& json) {
@@ -94,7 +96,9 @@ void run_steps(const std::shared_ptr<const Model>& model, const std::string& dev
       try {
         // Opened here, so that a step may expect the graph itself to be refused.
         if (!session) session.emplace(model, devices, options);
-        outcome.result = session->call(parse_step(model->steps[i], model->path.parent_path(), settings.call));
+        const Step step = parse_step(model->steps[i], model->path.parent_path(), settings.call);
+        outcome.has_gradients = step.call.grad;
+        outcome.result = session->call(step);
         outcome.dims = session->variables().dims();
       } catch (...) {
         outcome.error = without_path(current_error(), *model);
@@ -110,7 +114,8 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
   try {
     std::optional<Model> loaded = load_case(test);
     if (!loaded || loaded->steps.empty()) {
-      result.skip(loaded ? "no steps" : "not a graph");
+      const bool is_onnx = test.path.extension() == ".onnx";
+      result.skip(is_onnx ? "no case: write one with --update --input NAME=FILE" : loaded ? "no steps" : "not a graph");
       return result;
     }
     result.device = device;
@@ -119,12 +124,22 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
       return result;
     }
     const auto model = std::make_shared<const Model>(std::move(*loaded));
+    bool is_blank = true;
+    bool has_checked = false;
     run_steps(model, device, devices, settings,
               [&](size_t step, const Expectation& expectation, const StepOutcome& outcome) {
                 for (const std::string& line : expectation.unmet(outcome)) {
                   result.add_failure(ExitStatus::Mismatch, fmt::format("{}: {}", place_of_step(*model, step), line));
                 }
+                is_blank &= expectation.is_blank();
+                has_checked |= expectation.checks(outcome);
               });
+    if (is_blank) {
+      result.add_failure(ExitStatus::BadInput,
+                         "it checks nothing: give a step an \"expect\", or have --update write one");
+    } else if (!has_checked) {
+      result.skip("it expects only stats, which do not apply to this run");
+    }
   } catch (...) {
     const Error error = current_error();
     result.add_failure(error.status(), error.what());

@@ -17,6 +17,7 @@ struct CaseSettings {
   std::function<SessionOptions(const Model&)> session_options;
   Call call{};
   GivenTolerance tolerance{};
+  bool allows_nan = false;  // In new goldens.
 };
 
 struct CaseResult {
@@ -28,6 +29,7 @@ struct CaseResult {
   ExitStatus status = ExitStatus::Success;
   std::vector<std::string> messages{};  // What failed, or why it was skipped.
   double seconds = 0;
+  std::string software{};  // A line that says so, if the device is a software one.
 
   void add_failure(ExitStatus cause, std::string message);
   void skip(std::string reason);

@@ -1,8 +1,12 @@
 #include "check/suite.h"
 
+#include <algorithm>
+#include <map>
+
 #include "check/goldens.h"
 #include "check/workers.h"
 #include "formats/graph_body.h"
+#include "runtime/software_device.h"
 #include "support/current_error.h"
 #include "vulkan/vulkan_backend.h"
 
@@ -20,12 +24,17 @@ class CaseServer {
   }
 
  private:
+  // Each is a pair of its id and its software_line.
   Json list_devices() {
     try {
-      if (!options_.device.empty()) return Json::Array{pool()->get(options_.device)->info().id};
-      Json::Array ids;
-      for (const DeviceInfo& device : pool()->list()) ids.emplace_back(device.id);
-      return ids;
+      std::vector<DeviceInfo> devices = options_.devices.empty() ? pool()->list() : std::vector<DeviceInfo>{};
+      for (const std::string& name : options_.devices) {
+        const DeviceInfo& device = pool()->get(name)->info();
+        if (std::ranges::count(devices, device.id, &DeviceInfo::id) == 0) devices.push_back(device);
+      }
+      Json::Array pairs;
+      for (const DeviceInfo& device : devices) pairs.emplace_back(Json::Array{device.id, software_line(device)});
+      return pairs;
     } catch (...) {
       return failure_json(current_error());
     }
@@ -67,9 +76,12 @@ class Suite {
         is_settled_(cases.size()) {}
 
   void run() {
-    const Json devices = workers_.open_devices("null", 0);
-    if (options_.update) update_cases(devices);
-    run_cases(parse_names(devices));
+    const Json pairs = workers_.open_devices("null", 0);
+    std::vector<std::string> devices;
+    for (const Json& pair : pairs.as_array())
+      software_lines_[devices.emplace_back(pair.as_array()[0].as_string())] = pair.as_array()[1].as_string();
+    if (options_.update) update_cases(Json::Array(devices.begin(), devices.end()));
+    run_cases(devices);
     workers_.finish();
   }
 
@@ -115,6 +127,7 @@ class Suite {
       result.add_failure(ExitStatus::Mismatch, fmt::format("timed out: the time limit is {} s", options_.time_limit));
     }
     result.seconds = reply.seconds;
+    if (!result.device.empty()) result.software = software_lines_.at(result.device);
     return result;
   }
 
@@ -122,6 +135,7 @@ class Suite {
   const SuiteOptions& options_;
   const std::function<void(const CaseResult&)>& hear_;
   Workers workers_;
+  std::map<std::string, std::string> software_lines_;  // By device.
   std::vector<bool> is_settled_;  // For each case: whether it has a result that holds for every device.
 };
 

@@ -10,7 +10,7 @@
 namespace gradc {
 
 struct SuiteOptions {
-  std::string device{};                                       // Empty for every available one.
+  std::vector<std::string> devices{};                         // Empty for every available one.
   std::function<std::shared_ptr<DevicePool>()> open_devices;  // Called in each worker.
   CaseSettings settings{};
   size_t jobs = 1;
@@ -18,7 +18,7 @@ struct SuiteOptions {
   bool update = false;    // Writes each case's goldens before running it.
 };
 
-// Tells `hear` of each result, in the order of the cases. Fails if the device asked for cannot be opened.
+// Tells `hear` of each result, in the order of the cases. Fails if a device asked for cannot be opened.
 void run_suite(const std::vector<TestCase>& cases, const SuiteOptions& options,
                const std::function<void(const CaseResult&)>& hear);
 

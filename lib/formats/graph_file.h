@@ -8,8 +8,8 @@
 
 namespace gradc {
 
-// Reads and links a graph file, with its blocks expanded, or an ONNX model. Errors name the file, the node or tensor,
-// and the cause. Ops and their attributes are checked later, against the op table.
+// Reads and links a graph file, with its blocks expanded, an ONNX model, or a case that names either. Errors name the
+// file, the node or tensor, and the cause. Ops and their attributes are checked later, against the op table.
 Model read_model(const std::filesystem::path& path);
 
 // `path` is for messages and relative files.

@@ -3,10 +3,14 @@
 #include "formats/blocks.h"
 #include "formats/graph_body.h"
 #include "formats/graph_file.h"
+#include "formats/member_names.h"
+#include "formats/model_case.h"
 #include "formats/onnx/importer.h"
 #include "formats/random.h"
+#include "formats/raw_files.h"
 #include "formats/shape_fit.h"
 #include "formats/tensor_file.h"
+#include "formats/tensor_spec.h"
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -50,8 +54,6 @@ TensorDecl declare(BodyTensor tensor) {
   if (!has_source && tensor.role == Role::Constant) fail("it needs a source, such as \"data\" or \"file\"");
   // As f32, a mask of true and false would silently be added where it should select.
   if (!spec.dtype && data != nullptr && data->values.dtype() == DType::Bool) spec.dtype = DType::Bool;
-  // It is the graph's even in a run that replaces its values, or never needs them.
-  if (const auto* file = std::get_if<source::File>(&spec.source)) protect_input(file->path);
   if (!spec.shape) {
     if (!has_source || random != nullptr) fail("it needs a \"shape\"");
     Shape shape = data != nullptr ? data->values.shape() : Shape();
@@ -100,17 +102,50 @@ void bind_dims_from_data(Model& model) {
   model.dims = std::move(binder.dims);
 }
 
-Model build_model(const Json& json, const std::filesystem::path& path) {
-  if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
-  read_key(json, "version", check_version);  // First, since a newer version may have other keys.
-  json.allow_keys({"version", "about", "$schema", "dims", "blocks", "inputs", "params", "state", "constants", "nodes",
-                   "outputs", "loss", "steps", "devices"});
-  Model model;
-  model.path = path;
+// A file is the graph's even in a run that replaces its values, or never needs them.
+void protect_source(const TensorSource& source, const std::string& name) {
+  const auto* file = std::get_if<source::File>(&source);
+  if (file == nullptr) return;
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(file->path, ignored);
+  protect_input(is_folder ? member_path(file->path, file->key.value_or(name)) : file->path);
+}
+
+// Steps are parsed as they are run, so anything malformed is passed over here. What they expect may come from --out.
+void check_step_files(const Json& json, const std::string& name, bool is_expected, const std::filesystem::path& graph) {
+  if (!json.is_object()) return;
+  if (const Json* file = json.find("file"); file != nullptr && file->is_string()) {
+    TensorSource source;
+    try {
+      source = parse_tensor_spec(json, graph.parent_path()).source;
+    } catch (const Error&) {
+      source = source::None{};
+    }
+    within(place(json, "steps"), [&] { check_raw_file(source, graph); });
+    if (!is_expected) protect_source(source, name);
+  }
+  for (const auto& [key, value] : json.as_object()) check_step_files(value, key, is_expected || key == "expect", graph);
+}
+
+// The keys that a graph and a case for a model have in common.
+void read_case_keys(const Json& json, Model& model) {
   read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
-  read_key(json, "dims", [&](const Json& dims) { model.dims = parse_dims(dims); });
+  read_key(json, "dims", [&](const Json& dims) {
+    for (const auto& [name, size] : parse_dims(dims)) model.dims[name] = size;
+  });
   read_key(json, "devices", [&](const Json& devices) { model.devices = parse_device_kinds(devices); });
   read_key(json, "steps", [&](const Json& steps) { model.steps = steps.as_array(); });
+  for (const Json& step : model.steps) check_step_files(step, "", false, model.path);
+}
+
+Model build_graph(const Json& json, const std::filesystem::path& path) {
+  if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
+  read_key(json, "version", check_version);  // First, since a newer version may have other keys.
+  json.allow_keys({"version", "about", "$schema", "imported", "dims", "blocks", "inputs", "params", "state",
+                   "constants", "nodes", "outputs", "loss", "steps", "devices"});
+  Model model;
+  model.path = path;
+  read_case_keys(json, model);
   read_key(json, "loss", [&](const Json& loss) {
     if (!loss.is_null()) model.loss = loss.as_string();
   });
@@ -120,8 +155,11 @@ Model build_model(const Json& json, const std::filesystem::path& path) {
   GraphBody body =
       expand_blocks(parse_body(json, path.parent_path()), blocks != nullptr ? *blocks : no_blocks, path.parent_path());
   for (BodyTensor& tensor : body.tensors) {
-    within(place(tensor.line, name_of(tensor.role), tensor.name),
-           [&] { model.tensors.push_back(declare(std::move(tensor))); });
+    within(place(tensor.line, name_of(tensor.role), tensor.name), [&] {
+      check_raw_file(tensor.spec.source, path);
+      protect_source(tensor.spec.source, tensor.name);
+      model.tensors.push_back(declare(std::move(tensor)));
+    });
   }
   model.nodes.reserve(body.nodes.size());
   for (BodyNode& node : body.nodes) model.nodes.push_back(std::move(node.declaration));
@@ -131,16 +169,37 @@ Model build_model(const Json& json, const std::filesystem::path& path) {
   return model;
 }
 
+using Builder = Model (*)(const Json&, const std::filesystem::path&);
+
+Model read_with(Builder build, const std::filesystem::path& path) {
+  const FileBytes bytes = map_file(path);
+  if (!onnx::looks_like_model(bytes, path))
+    return within(printable(path.native()), [&] { return build(parse_json(bytes.text()), path); });
+  Model model = onnx::import_model(bytes, path, onnx::Leftovers::Kept);
+  for (const TensorDecl& tensor : model.tensors) protect_source(tensor.source, tensor.name);
+  return model;
+}
+
+Model build_graph_or_case(const Json& json, const std::filesystem::path& path) {
+  const std::optional<std::filesystem::path> target = model_of_case(json, path);
+  if (!target) return build_graph(json, path);
+  read_key(json, "version", check_version);
+  json.allow_keys({"version", "about", "$schema", "model", "dims", "inputs", "steps", "devices"});
+  Model model = read_with(build_graph, *target);
+  model.path = path;
+  model.steps.clear();
+  model.devices.clear();
+  read_case_keys(json, model);
+  read_key(json, "inputs", [&](const Json& inputs) { give_inputs(inputs, model); });
+  return model;
+}
+
 }  // namespace
 
 Model parse_model(const Json& json, const std::filesystem::path& path) {
-  return within(printable(path.native()), [&] { return build_model(json, path); });
+  return within(printable(path.native()), [&] { return build_graph_or_case(json, path); });
 }
 
-Model read_model(const std::filesystem::path& path) {
-  const FileBytes bytes = map_file(path);
-  if (onnx::looks_like_model(bytes, path)) return onnx::import_model(bytes, path, onnx::Leftovers::Kept);
-  return parse_model(within(printable(path.native()), [&] { return parse_json(bytes.text()); }), path);
-}
+Model read_model(const std::filesystem::path& path) { return read_with(build_graph_or_case, path); }
 
 }  // namespace gradc

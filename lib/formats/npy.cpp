@@ -80,10 +80,11 @@ class HeaderParser {
       if (!layout.column_major) expect("False");
     } else if (key == "shape") {
       expect("(");
+      size_t rank = 0;
       sequence(")", [&] {
-        if (layout.shape.size() == kMaxRank) fail("its rank is past the limit of {}", kMaxRank);
-        layout.shape.push_back(integer());
+        if (const int64_t size = integer(); ++rank <= kMaxRank) layout.shape.push_back(size);
       });
+      if (rank > kMaxRank) fail("its rank is past the limit of {}: it has {} axes", kMaxRank, rank);
     } else {
       fail("the .npy header has the unknown key {}", in_quotes(key));
     }

@@ -9,7 +9,9 @@
 namespace gradc {
 
 // Writes NAME.json, and its params, state and large constants to NAME.safetensors, whose path it returns if there are
-// any. It replaces no weights but those that it wrote, since a model's originals often have that very name.
-std::optional<std::filesystem::path> write_packed_model(Model model, const std::filesystem::path& path);
+// any. It replaces what it wrote itself, if that has not changed since. With `overwrites` it replaces any graph and
+// that graph's weights, but no others, since a model's originals often have that very name.
+std::optional<std::filesystem::path> write_packed_model(Model model, const std::filesystem::path& path,
+                                                        bool overwrites);
 
 }  // namespace gradc

@@ -31,6 +31,16 @@ std::filesystem::path DiskCache::default_folder() {
   return {};
 }
 
+DiskCache::DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {
+  using enum std::filesystem::perms;
+  const auto keep_private = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    std::filesystem::permissions(path, group_all | others_all, std::filesystem::perm_options::remove, ignored);
+  };
+  keep_private(folder_);
+  if (folder_.parent_path().filename() == "gradc") keep_private(folder_.parent_path());
+}
+
 std::filesystem::path DiskCache::path_of(std::string_view key) const {
   return folder_ / fmt::format("{:016x}{}", fingerprint(key), kExtension);
 }

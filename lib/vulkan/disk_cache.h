@@ -15,7 +15,8 @@ class DiskCache {
   // $XDG_CACHE_HOME/gradc/shaders or ~/.cache/gradc/shaders. Empty, which turns the cache off, where neither is set.
   static std::filesystem::path default_folder();
 
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  // Shaders show a model's structure, so the folder is for its owner alone.
+  explicit DiskCache(std::filesystem::path folder);
 
   std::optional<std::string> find(std::string_view key) const;
   void store(std::string_view key, std::string_view value) const;

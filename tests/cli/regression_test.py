@@ -73,7 +73,7 @@ class Expectations(CommandTest):
             (expecting(stats={"launches": 1, "kernels": {"min": 1}, "uploads": {"max": 0}}), 0, ""),
             (expecting(stats={"launches": {"max": 0}}), 1, "stat launches: got 1"),
             (expecting(stats={"launches": {"min": 2}}), 1, "at least 2"),
-            (expecting(stats={"launches": {"min": 2, "devices": ["vulkan"]}}), 0, ""),
+            (expecting(stats={"launches": {"min": 2, "devices": ["vulkan"]}, "uploads": 0}), 0, ""),
             (expecting(stats={"lunches": 1}), 2, "did you mean 'launches'"),
             (expecting(output={}), 2, "did you mean 'outputs'"),
             ({"outputs": ["z"], "expect": {"error": "'z'"}}, 0, ""),
@@ -122,7 +122,7 @@ class Suites(CommandTest):
         self.write("gpu.json", GOOD | {"devices": ["vulkan"]})
         self.write("plain.json", squares())
         self.write("settings.json", {"colour": "red"})
-        self.write("switch.json", squares({"device": "vulkan"}))
+        self.write("switch.json", squares(GOOD["steps"][0] | {"device": "vulkan"}))
         text = self.gradc("test", ".", env=NO_DRIVER, status=2).stdout
         for part in ("gpu.json: only for vulkan", "plain.json: no steps", "settings.json: not a graph", "no Vulkan"):
             self.assertIn(part, text)
@@ -204,7 +204,7 @@ class Update(CommandTest):
         path.write_bytes(before.encode())
         path.chmod(0o640)
         self.gradc("test", "case.json", *CPU, status=1)
-        self.assertIn("updated", self.gradc("test", "case.json", "--update").stdout)
+        self.assertIn("updated", self.gradc("test", "case.json", "--update", "--allow-nan").stdout)
         after = self.read("case.json")
         arena = self.json("run", "case.json", *CPU)["stats"]["arena_bytes"]
         budgets = f'"uploads": {{"max": 0}}, "downloads": {{"max": 0}}, "arena_bytes": {{"max": {arena}}}'

@@ -5,6 +5,8 @@
 #include "report/trace.h"
 #include "results.h"
 #include "runtime/benchmark.h"
+#include "runtime/software_device.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -37,6 +39,7 @@ class Bench : public Command {
     if (!(noise_percent_ >= 0)) fail("--noise takes 0 or more, not {}", noise_percent_);
     Step step{.call = graph_.call(), .download = false};
     if (!update_.empty()) step.update = within("--update", [&] { return parse_update(parse_json(update_)); });
+    check_output("--profile", profile_);
     Session session = graph_.open();
     const DeviceInfo& device = session.device().info();
     if (!profile_.empty()) check_can_profile(session.device(), step.call);
@@ -51,7 +54,7 @@ class Bench : public Command {
 
  private:
   Timing time_against_baseline(Session& session, const Step& step) {
-    const Timing baseline = read_baseline(baseline_, session.device().info().id);
+    const Timing baseline = read_baseline(baseline_, session.device().info());
     Timing best = time_calls(session, step, seconds_);
     for (int tries = 1;; ++tries) {
       slowdown_ = measure_slowdown(best, baseline, noise_percent_ / 100);
@@ -77,6 +80,7 @@ class Bench : public Command {
                              {"compile_ms", timing.compile_ms},
                              {"stats", stats_json(timing.stats)},
                              {"kernels", rows}};
+    mark_software(json, device);
     if (slowdown_) {
       json.set("baseline", Json::Object{{"median_us", slowdown_->baseline_us},
                                         {"change", slowdown_->change},
@@ -96,6 +100,7 @@ class Bench : public Command {
         {"kernels", std::to_string(timing.stats.kernels)},
         {"arena", format_bytes(timing.stats.arena_bytes)},
     });
+    text += software_line(device);
     if (slowdown_) {
       text += fmt::format("\n{}: {:+.1f}% against the baseline's {}, with noise of {:.1f}%\n",
                           slowdown_->is_real() ? styled(Style::Red, "slower") : styled(Style::Green, "no slowdown"),

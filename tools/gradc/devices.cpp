@@ -1,6 +1,7 @@
 // gradc devices
 #include "graph_flags.h"
 #include "output.h"
+#include "runtime/software_device.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -35,6 +36,7 @@ class Devices : public Command {
                                      {"hardware_gpu", device.is_hardware_gpu},
                                      {"memory_bytes", device.memory_bytes},
                                      {"properties", Json::Object(device.properties.begin(), device.properties.end())}});
+      mark_software(rows.back(), device);
     }
     return Json::Object{{"default", chosen}, {"devices", rows}};
   }
@@ -44,8 +46,9 @@ class Devices : public Command {
     for (const DeviceInfo& device : devices) {
       std::vector<std::vector<std::string>> rows = {{"", "memory", format_bytes(device.memory_bytes)}};
       for (const auto& [key, value] : device.properties) rows.push_back({"", key, printable(value)});
-      parts.push_back(fmt::format("{}  {}{}\n{}", styled(Style::Bold, device.id), printable(device.name),
-                                  device.id == chosen ? " (default)" : "", format_table(rows)));
+      parts.push_back(fmt::format("{}  {}{}{}\n{}", styled(Style::Bold, device.id), printable(device.name),
+                                  is_software(device) ? " (software)" : "", device.id == chosen ? " (default)" : "",
+                                  format_table(rows)));
     }
     return join(parts, "\n");
   }

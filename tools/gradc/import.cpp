@@ -4,6 +4,7 @@
 #include "formats/packed_model.h"
 #include "ops/elaborate.h"
 #include "output.h"
+#include "support/file_guard.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -17,15 +18,17 @@ class Import : public Command {
   std::vector<Flag> flags() override {
     return {{"MODEL", &source_, "", "The ONNX file"},
             {"--out", &out_, "FILE", "The graph file to write. Its weights take the same name, with .safetensors"},
+            {"--overwrite", &overwrite_, "", "Replace a graph, and its weights, even if they were edited"},
             {"--json", &json_, "", "Print the summary as JSON"}};
   }
 
   ExitStatus run() override {
     if (out_.empty()) fail("import needs --out, such as --out graph.json");
     if (std::filesystem::path(out_).extension() != ".json") fail("--out takes a .json file, not {}", in_quotes(out_));
+    check_output("--out", out_);
     const Model model = onnx::import_model(map_file(source_), source_, onnx::Leftovers::Dropped);
     within(printable(source_), [&] { check_ops(model); });
-    const std::optional<std::filesystem::path> weights = write_packed_model(model, out_);
+    const std::optional<std::filesystem::path> weights = write_packed_model(model, out_, overwrite_);
 
     int64_t params = 0;
     for (const TensorDecl& tensor : model.tensors) {
@@ -47,6 +50,7 @@ class Import : public Command {
  private:
   std::string source_;
   std::string out_;
+  bool overwrite_ = false;
   bool json_ = false;
 };
 

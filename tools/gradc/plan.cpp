@@ -4,6 +4,8 @@
 #include "report/dot.h"
 #include "report/report.h"
 #include "runtime/call_program.h"
+#include "runtime/software_device.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 
 namespace gradc::cli {
@@ -69,6 +71,7 @@ class PlanCommand : public Command {
 
   ExitStatus run() override {
     if (dot_ && graph_.json) fail("--dot and --json both replace the output, so give one");
+    check_output("--report", report_);
     Session session = graph_.open();
     const Step step{.call = graph_.call()};
     const Plan plan = session.plan(step);
@@ -79,7 +82,9 @@ class PlanCommand : public Command {
       return ExitStatus::Success;
     }
     if (graph_.json) {
-      write_output(plan_json(plan, session.device().info().id).dump() + "\n");
+      Json json = plan_json(plan, session.device().info().id);
+      mark_software(json, session.device().info());
+      write_output(json.dump() + "\n");
       return ExitStatus::Success;
     }
     if (primitives_ || interprets) write_output(format_program(plan.program) + "\n");

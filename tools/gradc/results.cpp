@@ -130,10 +130,11 @@ Json stats_json(const Stats& stats) {
   return json;
 }
 
-std::string result_json(const CallResult& result, bool with_data) {
-  return fmt::format(R"({{"device": "{}", "outputs": {}, "gradients": {}, "stats": {}{}}})", result.device,
-                     tensors_json(result.outputs, with_data), tensors_json(result.gradients, with_data),
-                     stats_json(result.stats).dump(), result.skipped ? R"(, "skipped": true)" : "") +
+std::string result_json(const CallResult& result, bool with_data, bool on_software) {
+  return fmt::format(R"({{"device": "{}"{}, "outputs": {}, "gradients": {}, "stats": {}{}}})", result.device,
+                     on_software ? R"(, "software": true)" : "", tensors_json(result.outputs, with_data),
+                     tensors_json(result.gradients, with_data), stats_json(result.stats).dump(),
+                     result.skipped ? R"(, "skipped": true)" : "") +
          "\n";
 }
 

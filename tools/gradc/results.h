@@ -14,6 +14,6 @@ std::string format_result(const CallResult& result, bool with_stats);
 
 Json stats_json(const Stats& stats);
 // One line. Without `with_data`, each tensor has only its dtype and shape.
-std::string result_json(const CallResult& result, bool with_data);
+std::string result_json(const CallResult& result, bool with_data, bool on_software = false);
 
 }  // namespace gradc::cli

@@ -8,6 +8,7 @@
 #include "output.h"
 #include "report/trace.h"
 #include "results.h"
+#include "runtime/software_device.h"
 #include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -47,7 +48,8 @@ class Run : public Command {
  private:
   ExitStatus make_calls(Session& session, const Call& call) const {
     if (steps_.empty()) {
-      show(call_once(session, {.call = call}), out_);
+      const CallResult result = call_once(session, {.call = call});
+      show(result, session.device().info(), out_);
       return ExitStatus::Success;
     }
     ExitStatus worst = ExitStatus::Success;
@@ -76,7 +78,7 @@ class Run : public Command {
       return call_once(session, step);
     });
     if (!graph_.json) write_output(styled(Style::Dim, fmt::format("call {}", number)) + "\n");
-    show(result, out_.empty() ? "" : path_for_call(number));
+    show(result, session.device().info(), out_.empty() ? "" : path_for_call(number));
   }
 
   // DIR/N, or NAME.N.safetensors beside NAME.safetensors.
@@ -86,10 +88,10 @@ class Run : public Command {
     return path.replace_extension(fmt::format(".{}{}", number, path.extension().native()));
   }
 
-  void show(const CallResult& result, const std::filesystem::path& out) const {
+  void show(const CallResult& result, const DeviceInfo& device, const std::filesystem::path& out) const {
     if (!out.empty()) write_tensors(out, result.tensors());
-    if (graph_.json) return write_output(result_json(result, out.empty()));
-    write_output(format_result(result, graph_.stats));
+    if (graph_.json) return write_output(result_json(result, out.empty(), is_software(device)));
+    write_output(format_result(result, graph_.stats) + (graph_.stats ? software_line(device) : ""));
   }
 
   GraphFlags graph_;

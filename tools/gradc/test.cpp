@@ -1,5 +1,7 @@
 // gradc test
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "check/junit.h"
 #include "check/suite.h"
@@ -7,6 +9,7 @@
 #include "graph_flags.h"
 #include "output.h"
 #include "support/cores.h"
+#include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -44,8 +47,18 @@ std::vector<JunitCase> junit_cases(const std::vector<CaseResult>& results) {
                                                                                         : Error;
     cases.push_back(
         {result.device.empty() ? "gradc" : result.device, result.name, outcome, result.messages, result.seconds});
+    if (!result.software.empty()) cases.back().messages.push_back(result.software);
   }
   return cases;
+}
+
+// Each worker would take a pipe's bytes from the others. Where the name ends in NAME=FILE depends on the graph.
+void read_pipes_ahead(const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    for (size_t start = 0; start <= word.size(); start = std::min(word.find('=', start), word.size()) + 1) {
+      if (is_stream(word.substr(start))) read_stream_once(word.substr(start));
+    }
+  }
 }
 
 class Test : public Command {
@@ -54,15 +67,16 @@ class Test : public Command {
   std::string summary() const override { return "Run the steps in graph files, and check what they expect"; }
   std::vector<std::string> examples() const override {
     return {"gradc test graphs/cases", "gradc test cases --device vulkan --jobs 4 --junit results.xml",
-            "gradc test model.json --update"};
+            "gradc test model.json --update", "gradc test net.onnx --update --input x=x.npy"};
   }
   std::vector<Flag> flags() override {
     return graph_.flags(
-        {{"PATH", &paths_, "", "Graph files, or folders to search for them"},
-         {"--device", &graph_.device, "NAME", "cpu, vulkan, vulkan:N or ref (default: each available one)"},
+        {{"PATH", &paths_, "", "Graph files, ONNX models, or folders to search for them"},
+         {"--device", &devices_, "NAME", "cpu, vulkan, vulkan:N or ref; give it again for more (default: all)"},
          {"--rtol", &tolerance_.rtol, "X", "Relative tolerance, for steps that give none"},
          {"--atol", &tolerance_.atol, "X", "Absolute tolerance, for steps that give none"},
          {"--update", &update_, "", "Write results and budgets into each step's expect, and then test"},
+         {"--allow-nan", &allow_nan_, "", "Let --update write goldens that hold NaN"},
          {"--filter", &filters_, "PATTERN", "Only cases whose path holds this; * and ? are wildcards"},
          {"--shard", &shard_, "K/N", "Only the Kth of N equal parts, from 1"},
          {"--jobs", &jobs_, "N", "Cases to run at once (default 1; 0 is one for each core)"},
@@ -73,7 +87,10 @@ class Test : public Command {
 
   ExitStatus run() override {
     const SuiteOptions options = suite_options();
-    std::vector<TestCase> cases = find_cases(paths_);
+    check_output("--junit", junit_);
+    for (const auto& words : {paths_, graph_.inputs, {graph_.params}}) read_pipes_ahead(words);
+    const NewCases new_cases = graph_.inputs.empty() ? NewCases::WithoutDataSets : NewCases::All;
+    std::vector<TestCase> cases = find_cases(paths_, update_ ? new_cases : NewCases::None);
     filter_cases(cases, filters_);
     const bool has_cases = !cases.empty();
     if (!shard_.empty()) within("--shard", [&] { shard_cases(cases, shard_); });
@@ -81,58 +98,92 @@ class Test : public Command {
       results_.push_back(result);
       if (!graph_.json) write_output(format_result(result));
     });
-    write_output(graph_.json ? as_json().dump() + "\n" : closing_line());
-    if (!junit_.empty()) write_junit(junit_, junit_cases(results_));
-
-    if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) > 0) {
-      return std::ranges::max(results_, {}, &CaseResult::status).status;
+    const std::vector<JunitCase> gaps =
+        has_cases && cases.empty() ? std::vector<JunitCase>{} : find_gaps();  // Other shards have them.
+    write_output(graph_.json ? as_json(gaps).dump() + "\n" : closing_lines());
+    for (const JunitCase& gap : gaps) write_note("gradc: error: " + gap.messages[0]);
+    if (!junit_.empty()) {
+      std::vector<JunitCase> reported = junit_cases(results_);
+      reported.insert(reported.end(), gaps.begin(), gaps.end());
+      write_junit(junit_, reported);
     }
-    if (has_cases && cases.empty()) return ExitStatus::Success;  // Other shards have them.
-    write_note(fmt::format("gradc: error: nothing ran: {}",
-                           cases.empty() ? "no graph file was found or chosen" : "every case was skipped"));
-    return ExitStatus::BadInput;
+    ExitStatus worst = gaps.empty() ? ExitStatus::Success : ExitStatus::BadInput;
+    for (const CaseResult& result : results_) worst = std::max(worst, result.status);
+    return worst;
   }
 
  private:
+  // What keeps a run from passing though nothing failed. With --device, the user has chosen what to leave out.
+  std::vector<JunitCase> find_gaps() const {
+    std::vector<JunitCase> gaps;
+    std::map<std::string, bool> has_run;
+    for (const CaseResult& result : results_) {
+      if (!result.device.empty()) has_run[result.name] |= result.verdict != CaseResult::Verdict::Skipped;
+    }
+    for (const auto& [name, ran] : has_run) {
+      if (ran || !devices_.empty()) continue;
+      const std::string message = fmt::format(
+          "{} was checked on no device: provide the one that it needs, or name "
+          "those to test with --device",
+          printable(name));
+      gaps.push_back({"gradc", name, JunitCase::Outcome::Error, {message}});
+    }
+    if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) == 0) {
+      const std::string cause = results_.empty() ? "no graph file was found or chosen" : "every case was skipped";
+      gaps.push_back({"gradc", "gradc test", JunitCase::Outcome::Error, {"nothing ran: " + cause}});
+    }
+    return gaps;
+  }
+
   SuiteOptions suite_options() {
     require_between("--jobs", jobs_, 0, kMostCaseJobs);
     if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
     if (update_ && graph_.poison) fail("--poison changes the stats, so --update cannot measure budgets with it");
+    if (allow_nan_ && !update_) fail("--allow-nan needs --update");
+    if (!devices_.empty()) graph_.device = devices_[0];
     tolerance_.validate();
     const int cores = available_cores();
     if (jobs_ == 0) jobs_ = std::min(cores, kMostCaseJobs);
     if (jobs_ > 1 && graph_.threads == 0) graph_.threads = std::max(cores / jobs_, 1);
-    return {
-        .device = graph_.device,
-        .open_devices = [this] { return graph_.device_pool(); },
-        .settings = {[this](const Model& model) { return graph_.session_options(model); }, graph_.call(), tolerance_},
-        .jobs = static_cast<size_t>(jobs_),
-        .time_limit = timeout_,
-        .update = update_};
+    return {.devices = devices_,
+            .open_devices = [this] { return graph_.device_pool(); },
+            .settings = {[this](const Model& model) { return graph_.session_options(model); }, graph_.call(),
+                         tolerance_, allow_nan_},
+            .jobs = static_cast<size_t>(jobs_),
+            .time_limit = timeout_,
+            .update = update_};
   }
 
   int64_t count(CaseResult::Verdict verdict) const {
     return std::ranges::count(results_, verdict, &CaseResult::verdict);
   }
 
-  std::string closing_line() const {
-    return fmt::format("{} passed, {} failed, {} skipped\n", count(CaseResult::Verdict::Passed),
-                       count(CaseResult::Verdict::Failed), count(CaseResult::Verdict::Skipped));
+  std::string closing_lines() const {
+    std::set<std::string> software;
+    for (const CaseResult& result : results_) software.insert(result.software);
+    return fmt::format("{}{} passed, {} failed, {} skipped\n", join({software.begin(), software.end()}, ""),
+                       count(CaseResult::Verdict::Passed), count(CaseResult::Verdict::Failed),
+                       count(CaseResult::Verdict::Skipped));
   }
 
-  Json as_json() const {
+  Json as_json(const std::vector<JunitCase>& gaps) const {
+    Json::Array errors;
+    for (const JunitCase& gap : gaps) errors.emplace_back(gap.messages[0]);
     Json::Array cases;
     for (const CaseResult& result : results_) cases.push_back(result.to_json());
     return Json::Object{{"passed", count(CaseResult::Verdict::Passed)},
                         {"failed", count(CaseResult::Verdict::Failed)},
                         {"skipped", count(CaseResult::Verdict::Skipped)},
+                        {"errors", std::move(errors)},
                         {"cases", std::move(cases)}};
   }
 
   GraphFlags graph_;
   std::vector<std::string> paths_;
+  std::vector<std::string> devices_;
   GivenTolerance tolerance_;
   bool update_ = false;
+  bool allow_nan_ = false;
   std::vector<std::string> filters_;
   std::string shard_;
   int jobs_ = 1;

@@ -1,0 +1,40 @@
+#include "formats/model_case.h"
+
+#include "formats/graph_body.h"
+#include "formats/raw_files.h"
+#include "formats/realize.h"
+#include "formats/tensor_spec.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+
+std::optional<std::filesystem::path> model_of_case(const Json& json, const std::filesystem::path& path) {
+  const Json* model = json.is_object() ? json.find("model") : nullptr;
+  if (model == nullptr) return std::nullopt;
+  return within(place(*model, "model"), [&] {
+    return std::get<source::File>(parse_tensor_spec(Json::Object{{"file", *model}}, path.parent_path()).source).path;
+  });
+}
+
+void give_inputs(const Json& inputs, Model& model) {
+  DimBinder binder{model.dims};
+  for (const auto& input : inputs.as_object()) {
+    TensorDecl& declared = model.tensors[&model.tensor(input.first) - model.tensors.data()];
+    TensorSpec given = within(in_quotes(input.first), [&] {
+      if (declared.role == Role::Constant) fail("it is a constant of the model, and cannot be given");
+      TensorSpec spec = parse_tensor_spec(input.second, model.path.parent_path());
+      check_raw_file(spec.source, model.path);
+      return spec;
+    });
+    if (!fills_any_shape(given.source)) {
+      given.source = source::Data{realize(given, declared, binder, 0)};
+    } else if (given.shape) {
+      realize(given, declared, binder, 0);  // For its shape alone, since the values follow --seed.
+    }
+    declared.source = std::move(given.source);
+  }
+  model.dims = std::move(binder.dims);
+}
+
+}  // namespace gradc
