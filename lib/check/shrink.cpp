@@ -118,9 +118,9 @@ class Shrinker {
 
   void seed_tensors() { seed_tensors({with_data_.begin(), with_data_.end()}); }
 
-  // All of them at once, or else each half.
+  // All of them at once, or else each half. The first try is made even when time is up, so that no data leaks for that.
   void seed_tensors(const std::vector<std::string>& names) {
-    if (names.empty() || !has_time()) return;
+    if (names.empty()) return;
     Model candidate = best_;
     for (const std::string& name : names) seed_tensor(candidate, name, options_.seed != 0);
     if (fails_(candidate)) {
@@ -128,8 +128,8 @@ class Shrinker {
       adopt(std::move(candidate));
     } else if (names.size() > 1) {
       const auto middle = names.begin() + std::ssize(names) / 2;
-      seed_tensors({names.begin(), middle});
-      seed_tensors({middle, names.end()});
+      if (has_time()) seed_tensors({names.begin(), middle});
+      if (has_time()) seed_tensors({middle, names.end()});
     }
   }
 

@@ -41,7 +41,7 @@ class PrivacyTest(CommandTest):
     def test_seeded_values_stand_in_for_data_and_weights(self):
         x = secrets(20, seed=0)
         steps = self.write("s.jsonl", json.dumps({"set": {"x": x}}) + "\n")
-        for flags in [[], ["--seed", 3], ["--steps", steps]]:
+        for flags in [[], ["--seed", 3], ["--seconds", 1e-9], ["--steps", steps]]:
             summary, kept = self.shrink(OVERFLOWS, x, *flags)
             self.assertEqual((summary["with_data"], kept), ([], set()))
 

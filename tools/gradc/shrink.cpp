@@ -21,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kMostNames = 8;
+
 class Shrink : public Command {
  public:
   std::string name() const override { return "shrink"; }
@@ -122,6 +124,10 @@ class Shrink : public Command {
     std::vector<std::string> names;
     std::ranges::transform(small.with_data, std::back_inserter(names),
                            [](const std::string& name) { return in_quotes(name); });
+    if (names.size() > kMostNames) {
+      names[kMostNames - 1] = fmt::format("and {} more", names.size() - kMostNames + 1);
+      names.resize(kMostNames);
+    }
     if (!names.empty()) text += fmt::format("it holds values from your data, in {}\n", join(names, ", "));
     if (command_.empty()) text += fmt::format("to see it: {}\n", diff_command_line(out_, graph_, diff_));
     write_output(text);
