@@ -78,11 +78,10 @@ Contents open_uncompressed(const FileBytes& bytes, const std::string& file_name)
       !name.ends_with(".csv")) {
     fail("its format is unknown: tensor files are .npy, .npz, .safetensors, .pb, CSV or IDX");
   }
-  return {.members = {{"", [=] { return decode_csv(bytes); }}},
+  return {.members = {{"", [=] { return decode_table(bytes, {}).values; }}},
           .has_names = false,
           .has_dtype = false,
-          .text = bytes,
-          .decode_as_column = [=] { return decode_csv(bytes, true); }};
+          .text = bytes};
 }
 
 }  // namespace

@@ -24,8 +24,7 @@ struct Contents {
   bool has_names = true;  // Otherwise there is one member, named "".
   bool has_dtype = true;  // Text has none.
   Metadata metadata{};
-  std::optional<FileBytes> text{};             // Of a table, whose reading takes options.
-  std::function<Tensor()> decode_as_column{};  // Of text, whose reading depends on that.
+  std::optional<FileBytes> text{};  // Of a table, whose reading takes options.
 };
 
 // A .npz keeps its metadata, as JSON, in the archive's comment, where NumPy does not see it. If that is too long, it is

@@ -1,14 +1,27 @@
-// A table of numbers, as spreadsheets and scripts save one. Titles and a header above the numbers are skipped; a row
-// that might be data is never skipped, and a missing value is never a zero.
+// A table of numbers, as spreadsheets and scripts save one. A row that might be data is never skipped, and a missing
+// value is never a zero.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "support/files.h"
 #include "tensor/tensor.h"
 
 namespace gradc {
 
-// [rows, columns] of f64, or of i64 where all are integers and f64 would round one. Errors give the row and column.
-// Where the caller `wants_column` of any length, rows such as "1,5" are ambiguous.
-Tensor decode_csv(const FileBytes& bytes, bool wants_column = false);
+struct TableOptions {
+  std::optional<bool> header{};  // Whether the first row is a heading, where the file leaves that open.
+  bool wants_column = false;     // Of any length, so that rows such as "1,5" are ambiguous.
+};
+
+struct HeadedTensor {
+  Tensor values;  // [rows, columns] of f64, or of i64 where all are integers and f64 would round one.
+  std::vector<std::string> headings{};  // One for each column, or none.
+};
+
+// Errors give the row and the column.
+HeadedTensor decode_table(const FileBytes& bytes, const TableOptions& options);
 
 }  // namespace gradc

@@ -31,13 +31,29 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-// A spreadsheet's, in any language: #N/A, #DIV/0!, #NAME?, #WERT!. They are cells, though they start as a comment does.
+// A spreadsheet's, in any language: #N/A, #DIV/0!, #NAME?, #WERT!, or #### for a number that is too wide. They are
+// cells, though they start as a comment does. So is the heading #.
 bool starts_with_error_value(std::string_view text) {
-  constexpr std::array<std::string_view, 5> kNotAvailable = {"#N/A", "#N/B", "#N/D", "#NV", "#Н/Д"};
+  constexpr std::array<std::string_view, 4> kUnmarked = {"#NV", "#YOK", "#HIÁNYZIK", "#GETTING_DATA"};
   const std::string_view word = text.substr(0, text.find_first_of(";\t|, \r\n"));
-  if (std::ranges::count(kNotAvailable, word) > 0) return true;
+  if (word.find_first_not_of('#') == kNone) {
+    const std::string_view rest = trim(text.substr(word.size(), text.find_first_of("\r\n") - word.size()));
+    if (rest.empty()) return word.size() > 1;
+    return rest.find_first_of(";|,") == 0 ||
+           (word.size() > 1 && (is_digit(rest[0]) || rest[0] == '-' || rest[0] == '#'));
+  }
   const auto is_lower = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  return word.size() > 3 && (word.ends_with('!') || word.ends_with('?')) && std::ranges::none_of(word, is_lower);
+  const bool is_marked = word.ends_with('!') || word.ends_with('?') || word.find('/') != kNone;
+  return std::ranges::count(kUnmarked, word) > 0 ||
+         (word.size() > 3 && is_marked && !is_digit(word[1]) && std::ranges::none_of(word, is_lower));
+}
+
+// As R's write.table parts a heading or a row name from the next cell, which may have a decimal comma.
+bool has_space_after_quotes(std::string_view line, bool is_numbers) {
+  const size_t close = line.starts_with('"') ? line.find('"', 1) : kNone;
+  if (close == kNone || close + 2 >= line.size() || line[close + 1] != ' ') return false;
+  const char next = line[close + 2];
+  return next == '"' || (is_numbers && (is_digit(next) || next == '-'));
 }
 
 // The rank in kDelimiters of the first that stands outside quotes, or kNone.
@@ -60,7 +76,14 @@ size_t delimiter_rank(std::string_view line) {
 
 }  // namespace
 
+CsvSpan::CsvSpan(const CsvRecord& record) : end(record.cells.size()) {
+  while (end > 1 && record.cells[end - 1].empty()) --end;
+  while (first + 1 < end && record.cells[first].empty()) ++first;
+}
+
 bool CsvReader::next(CsvRecord& record) {
+  record.blank_line_above = record.empty_row_above = 0;
+  record.follows_comment = false;
   while (!rest_.empty()) {
     const bool has_cells = read_line(record);
     cells_ += std::ssize(record.cells);
@@ -75,13 +98,15 @@ bool CsvReader::read_line(CsvRecord& record) {
   record.line = line_;
   record.cells.clear();
   skip_blanks();
-  if ((rest_.starts_with('#') && !starts_with_error_value(rest_)) || rest_.starts_with("sep=")) {
-    rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
-  }
-  const bool starts_quoted = rest_.starts_with('"');
+  const bool is_comment = (rest_.starts_with('#') && !starts_with_error_value(rest_)) || rest_.starts_with("sep=");
+  if (is_comment) rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
+  record.follows_comment |= is_comment;
+  record.starts_quoted = rest_.starts_with('"');
+  record.quoted_cells = 0;
   bool has_text = false;
   while (true) {
     if (record.cells.size() == kMaxColumns) fail("row {} is past the limit of {} columns", record.line, kMaxColumns);
+    record.quoted_cells += rest_.starts_with('"') ? 1 : 0;
     record.cells.push_back(trim(rest_.starts_with('"') ? quoted_cell() : plain_cell()));
     has_text |= !record.cells.back().empty();
     skip_blanks();
@@ -91,7 +116,10 @@ bool CsvReader::read_line(CsvRecord& record) {
   }
   end_line();
   // In one column, "" is how writers tell a missing value from a blank row.
-  return has_text || (starts_quoted && record.cells.size() == 1);
+  if (has_text || (record.starts_quoted && record.cells.size() == 1)) return true;
+  int64_t& first_of_kind = record.cells.size() > 1 ? record.empty_row_above : record.blank_line_above;
+  if (first_of_kind == 0 && !is_comment) first_of_kind = record.line;
+  return false;
 }
 
 std::string_view CsvReader::quoted_cell() {
@@ -120,6 +148,8 @@ void CsvReader::skip_blanks() {
 }
 
 void CsvReader::end_line() {
+  // Python's csv module doubles the carriage return in a file that Windows opened as text.
+  if (rest_.starts_with("\r\r\n")) rest_.remove_prefix(1);
   rest_.remove_prefix(std::min<size_t>(rest_.starts_with("\r\n") ? 2 : 1, rest_.size()));
   ++line_;
 }
@@ -136,6 +166,7 @@ char detect_delimiter(std::string_view text) {
     const bool is_numbers = std::any_of(line.begin(), line.end(), is_digit) &&
                             line.find_first_not_of("0123456789+-.eE\"';\t|, NnAaIiFf") == kNone &&
                             line.find_first_of("0123456789Nn") < line.find_first_of("eEAaFf");
+    if (has_space_after_quotes(line, is_numbers)) return ' ';
     if (is_numbers) {
       in_numbers = std::min(in_numbers.value_or(kNone), delimiter_rank(line));
     } else {

@@ -10,14 +10,32 @@ namespace gradc {
 struct CsvRecord {
   int64_t line = 0;
   std::vector<std::string_view> cells;  // Without their quotes and the spaces around them.
+  bool starts_quoted = false;
+  size_t quoted_cells = 0;
+  // What was skipped since the record before: the line of the first of each kind, or 0.
+  int64_t blank_line_above = 0;
+  int64_t empty_row_above = 0;  // Delimiters alone.
+  bool follows_comment = false;
 };
 
-// Splits at `delimiter`, where ' ' stands for any run of blanks. Skips blank rows and lines that start with '#'.
+// The columns from a record's first cell that is not empty to its last.
+struct CsvSpan {
+  explicit CsvSpan(const CsvRecord& record);
+  size_t count() const { return end - first; }
+
+  size_t first = 0;
+  size_t end = 0;
+};
+
+// Splits at `delimiter`, where ' ' stands for any run of blanks. Skips empty rows, and comments, which start with '#'.
 class CsvReader {
  public:
-  CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+  CsvReader(std::string_view text, char delimiter)
+      : rest_(text), delimiter_(delimiter), is_named_(text.starts_with("sep=")) {}
 
   bool next(CsvRecord& record);  // Fails past the limit on cells.
+  char delimiter() const { return delimiter_; }
+  bool has_guessed_commas() const { return delimiter_ == ',' && !is_named_; }
 
  private:
   bool read_line(CsvRecord& record);
@@ -28,6 +46,7 @@ class CsvReader {
 
   std::string_view rest_;
   char delimiter_;
+  bool is_named_;
   int64_t line_ = 1;
   int64_t cells_ = 0;  // Those of skipped rows too, since they also take time.
 };

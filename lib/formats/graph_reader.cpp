@@ -9,6 +9,7 @@
 #include "formats/random.h"
 #include "formats/raw_files.h"
 #include "formats/shape_fit.h"
+#include "formats/table_file.h"
 #include "formats/tensor_file.h"
 #include "formats/tensor_spec.h"
 #include "support/error.h"
@@ -58,9 +59,10 @@ TensorDecl declare(BodyTensor tensor) {
     if (!has_source || random != nullptr) fail("it needs a \"shape\"");
     Shape shape = data != nullptr ? data->values.shape() : Shape();
     if (const auto* file = std::get_if<source::File>(&spec.source)) {
-      const TensorType type = read_tensor_type(file->path, tensor.name, file->key);
-      spec.dtype = spec.dtype.value_or(type.dtype);
-      shape = type.shape;
+      const Tensor values = read_table(*file, tensor.name, {spec.header}).values;
+      const bool has_dtype = open_tensor_file(file->path, file->key.value_or(tensor.name)).has_dtype();
+      spec.dtype = spec.dtype.value_or(has_dtype ? values.dtype() : DType::F32);
+      shape = values.shape();
     }
     spec.shape.emplace(shape.begin(), shape.end());
   }
@@ -74,8 +76,8 @@ TensorDecl declare(BodyTensor tensor) {
   }
   const DType dtype = spec.dtype.value_or(DType::F32);
   if (random != nullptr) check_random(*random, dtype, spec.shape->size());
-  return {std::move(tensor.name), tensor.role,           dtype, std::move(*spec.shape),
-          std::move(spec.source), std::move(tensor.next)};
+  return {std::move(tensor.name), tensor.role, dtype, std::move(*spec.shape), std::move(spec.source),
+          std::move(tensor.next), spec.header};
 }
 
 // Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is

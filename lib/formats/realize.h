@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "formats/table_file.h"
 #include "graph/model.h"
 
 namespace gradc {
@@ -14,16 +15,30 @@ struct DimBinder {
   std::map<std::string, std::string> fixed_by{};
 };
 
+// How tables are read.
+struct TableRules {
+  std::optional<bool> header{};  // For a tensor that does not say.
+  Headings headings{};
+};
+
 // Whether the source gives values for any shape: it is random, or one number.
 bool fills_any_shape(const TensorSource& source);
 
 // The values of `given` in the dtype and shape of `declared`. Where `given` has a shape of its own, that binds the
 // declared dimensions; otherwise it takes their current values, so supply such tensors last. Errors name the tensor,
 // and leave the binder as it was.
-Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
+Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+               const TableRules& tables = {});
 
 // The same in the source's own dtype, so that a mapped file is neither read nor copied. A data set larger than memory
-// streams as `rows(first, count).converted(declared.dtype)` of this.
+// streams as `convert_values(rows(first, count), declared.dtype)` of this.
 Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
+// The same with its headings, if it has any.
+HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+                           const TableRules& tables);
+
+// As Tensor::converted, but a finite number that would become infinite fails too, and is named.
+Tensor convert_values(const Tensor& values, DType dtype);
+bool may_not_convert(DType from, DType to);
 
 }  // namespace gradc

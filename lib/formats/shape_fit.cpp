@@ -26,18 +26,54 @@ std::optional<Dims> match(const Shape& sizes, const Extents& declared) {
   return dims;
 }
 
-// Tries every way to deal `rest` out, in order, to the axes that `merged` still lacks. An axis dealt none has size 1.
-void collect_merges(std::span<const int64_t> rest, Shape& merged, const Extents& declared, std::set<Dims>& matches) {
-  if (merged.size() == declared.size()) {
-    if (const auto dims = rest.empty() ? match(merged, declared) : std::nullopt) matches.insert(*dims);
-    return;
+bool has_name(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
+
+// Tries every way to deal a file's axes out, in order, to the declared ones. An axis dealt none has size 1.
+class MergeSearch {
+ public:
+  MergeSearch(const Shape& given, Fit fit, const Extents& declared, const Dims& current)
+      : given_(given), sizes_(given), fit_(fit), declared_(declared), current_(current) {
+    std::erase(sizes_, 1);
+    deal(0);
   }
-  for (size_t taken = 0; taken <= rest.size(); ++taken) {
-    merged.push_back(element_count(rest.first(taken)));
-    collect_merges(rest.subspan(taken), merged, declared, matches);
-    merged.pop_back();
+
+  std::set<Dims> matches;
+
+ private:
+  void deal(size_t first) {
+    if (merged_.size() == declared_.size()) {
+      if (const auto dims = first == sizes_.size() ? match(merged_, declared_) : std::nullopt) matches.insert(*dims);
+      return;
+    }
+    for (size_t count = 0; first + count <= sizes_.size(); ++count) {
+      merged_.push_back(element_count(std::span(sizes_).subspan(first, count)));
+      if (keeps_rows() && (count < 2 || may_merge_from(first))) deal(first + count);
+      merged_.pop_back();
+    }
   }
-}
+
+  // A file with fewer axes may be a single row.
+  bool keeps_rows() const {
+    if (fit_ != Fit::Rows || merged_.size() > 1 || !has_name(declared_[0]) || given_.empty()) return true;
+    return merged_[0] == given_[0] || (merged_[0] == 1 && given_.size() < declared_.size());
+  }
+
+  // A dimension fits any size, so it proves no merge right unless it has that size already or is the whole of a row.
+  bool may_merge_from(size_t first) const {
+    if (std::ranges::none_of(declared_, has_name)) return true;
+    if (first == 0 && given_[0] != 1) return false;
+    const auto* name = std::get_if<std::string>(&declared_[merged_.size() - 1]);
+    if (name == nullptr || (declared_.size() == 2 && merged_.size() == 2)) return true;
+    return current_.contains(*name) && current_.at(*name) == merged_.back();
+  }
+
+  const Shape& given_;
+  Shape sizes_;
+  Fit fit_;
+  const Extents& declared_;
+  const Dims& current_;
+  Shape merged_;
+};
 
 bool differs(const Dims::value_type& dim, const DimBinder& binder) {
   const auto current = binder.dims.find(dim.first);
@@ -53,15 +89,15 @@ Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBin
   const std::optional<Dims> direct = match(given, declared);
   if (direct && find_conflict(*direct, binder) == direct->end()) return *direct;
   std::set<Dims> matches;
-  if (fit == Fit::Merge && given.size() <= kMaxRank && declared.size() <= kMaxRank) {
-    Shape sizes = given;
-    std::erase(sizes, 1);
-    Shape merged;
-    collect_merges(sizes, merged, declared, matches);
+  if (fit != Fit::Exact && given.size() <= kMaxRank && declared.size() <= kMaxRank) {
+    matches = MergeSearch(given, fit, declared, binder.dims).matches;
   }
   if (!direct && matches.empty()) {
+    const char* rule = std::ranges::any_of(declared, has_name)
+                           ? "; rows are never merged or split to fit a named dimension"
+                           : "; only adjacent axes may merge, and axes of size 1 come or go";
     fail("shape {} does not fit the declared {}{}", format_shape(given), format_extents(declared),
-         fit == Fit::Merge ? "; only adjacent axes may merge, and axes of size 1 come or go" : "");
+         fit == Fit::Exact ? "" : rule);
   }
 
   std::multimap<int64_t, const Dims*> by_changes;

@@ -11,7 +11,8 @@ namespace gradc {
 enum class Fit : uint8_t {
   Exact,  // Axis for axis, as for nested lists.
   Flat,   // Only the count is known. It can decide one dimension.
-  Merge,  // As for a file: adjacent axes may merge, and axes of size 1 may come and go.
+  Merge,  // As for a file: axes of size 1 may come and go, and adjacent axes may merge, but not to fit a dimension.
+  Rows,   // As Merge, for an input, whose first dimension counts the file's rows.
 };
 
 inline Fit fit_of_list(const Shape& nesting) { return nesting.size() > 1 ? Fit::Exact : Fit::Flat; }

@@ -143,10 +143,9 @@ Tensor TensorFile::read(const std::string& name) const {
        suggestion(name, {held.begin(), held.end()}), listed.empty() ? "no tensors" : join(listed, ", "));
 }
 
-Tensor TensorFile::pick(const std::string& name, const std::optional<std::string>& key, bool wants_column) const {
-  const Contents& contents = opened_->contents;
-  if (wants_column && contents.decode_as_column) return opened_->decode({"", contents.decode_as_column});
-  return !has_names() || (!key && size() == 1) ? opened_->decode(contents.members[0]) : read(key.value_or(name));
+Tensor TensorFile::pick(const std::string& name, const std::optional<std::string>& key) const {
+  return !has_names() || (!key && size() == 1) ? opened_->decode(opened_->contents.members[0])
+                                               : read(key.value_or(name));
 }
 
 NamedTensors TensorFile::read_all() const {
@@ -165,9 +164,8 @@ TensorFile open_tensor_file(const fs::path& path, const std::string& member) {
   return open_remembering(is_listed ? member_path(path, member) : path);
 }
 
-Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key,
-                   bool wants_column) {
-  return open_tensor_file(path, key.value_or(name)).pick(name, key, wants_column);
+Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
+  return open_tensor_file(path, key.value_or(name)).pick(name, key);
 }
 
 TensorType read_tensor_type(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {

@@ -35,7 +35,7 @@ class TensorFile {
 
   Tensor read(const std::string& name) const;
   // As read_tensor.
-  Tensor pick(const std::string& name, const std::optional<std::string>& key, bool wants_column = false) const;
+  Tensor pick(const std::string& name, const std::optional<std::string>& key) const;
   NamedTensors read_all() const;
 
  private:
@@ -49,7 +49,7 @@ TensorFile open_tensor_file(const std::filesystem::path& path, const std::string
 // One tensor, in the file's own dtype and shape, and over a memory map where the format allows. From a file with
 // members it takes `key`; with no key, the member `name`, or the only member if there is just one.
 Tensor read_tensor(const std::filesystem::path& path, const std::string& name,
-                   const std::optional<std::string>& key = std::nullopt, bool wants_column = false);  // See decode_csv.
+                   const std::optional<std::string>& key = std::nullopt);
 
 struct TensorType {
   DType dtype;

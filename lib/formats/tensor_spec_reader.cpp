@@ -150,7 +150,7 @@ Scalar parse_scalar(const Json& json) {
 TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
                              const std::vector<std::string_view>& other_keys) {
   if (!json.is_object()) return {.source = parse_data(json)};
-  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "about"};
+  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "header", "about"};
   keys.insert(keys.end(), kRandomKeys.begin(), kRandomKeys.end());
   keys.insert(keys.end(), other_keys.begin(), other_keys.end());
   json.allow_keys(keys);
@@ -168,6 +168,7 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     within(key, [&] {
       if (key == "dtype") spec.dtype = parse_dtype(value.as_string());
       if (key == "shape") spec.shape = parse_shape(value);
+      if (key == "header") spec.header = value.as_bool();
       if (key == "data") spec.source = parse_data(value);
       if (key == "file") spec.source = parse_file(value, folder);
       if (random != kRandomKeys.end())

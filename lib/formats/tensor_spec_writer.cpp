@@ -71,6 +71,7 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
     if (file->key) json.set("key", *file->key);
     if (file->offset) json.set("offset", *file->offset);
   }
+  if (tensor.header) json.set("header", *tensor.header);
   if (tensor.role == Role::State) json.set("next", tensor.next);
   return json;
 }

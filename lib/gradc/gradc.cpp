@@ -90,7 +90,7 @@ template <class T>
 Tensor<T> Graph::read(const std::string& name) {
   return guarded([&] {
     const gradc::Tensor found = state_->find(name);
-    const gradc::Tensor converted = within(in_quotes(name), [&] { return found.converted(dtype_of<T>()); });
+    const gradc::Tensor converted = within(in_quotes(name), [&] { return convert_values(found, dtype_of<T>()); });
     Tensor<T> tensor{converted.shape(), std::vector<T>(converted.size())};
     std::ranges::copy(converted.bytes(), std::as_writable_bytes(std::span(tensor.values)).begin());
     return tensor;

@@ -56,6 +56,7 @@ struct TensorSpec {
   std::optional<DType> dtype{};
   std::optional<std::vector<Extent>> shape{};
   TensorSource source{};
+  std::optional<bool> header{};  // Whether a table's first row is a heading.
 };
 
 enum class Role : uint8_t { Input, Param, State, Constant };
@@ -66,7 +67,8 @@ struct TensorDecl {
   DType dtype = DType::F32;
   std::vector<Extent> shape{};
   TensorSource source{};
-  std::string next{};  // For state.
+  std::string next{};            // For state.
+  std::optional<bool> header{};  // For any table that gives its values.
 };
 
 struct Argument {

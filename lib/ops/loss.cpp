@@ -9,6 +9,15 @@ namespace {
 
 Value total_mean(Value x) { return reshape(mean(x, all_axes(x)), {}); }
 
+Value mean_squared_error(OpCall& call) {
+  const Value error = call[0] - call[1];
+  if (error.size() > call[0].size() && error.size() > call[1].size()) {
+    fail("y is {} and target is {}, which would broadcast each other to {}: reshape one to the other's shape",
+         format_shape(call[0].shape()), format_shape(call[1].shape()), format_shape(error.shape()));
+  }
+  return total_mean(square(error));
+}
+
 Value cross_entropy(OpCall& call) {
   const Value logits = call[0];
   require_rank(logits, "logits", 1);
@@ -29,11 +38,11 @@ Value cross_entropy(OpCall& call) {
   const Value shifted = logits - peak;
   const Value total = sum(exp(shifted), classes);
   const Value terms = where(is_counted, log(total) - sum(where(is_label(), shifted, 0), classes), 0);
-  const Value loss = reshape(sum(terms, all_axes(terms)) / count, {});
-  return with_gradient(loss, {logits}, [=](const GradientRequest& request) -> std::vector<Value> {
-    const Value weight = where(is_counted, request.gradient / count, 0);
+  const Value losses = with_gradient(terms, {logits}, [=](const GradientRequest& request) -> std::vector<Value> {
+    const Value weight = where(is_counted, request.gradient, 0);
     return {exp(logits - peak) * (weight / total) - where(is_label(), weight, 0)};
   });
+  return reshape(sum(losses, all_axes(losses)) / count, {});
 }
 
 Value bce_with_logits(OpCall& call) {
@@ -55,8 +64,8 @@ std::vector<Op> loss_ops() {
        "y, target",
        {},
        Float,
-       "The mean of (y - target)^2.",
-       [](OpCall& call) { return total_mean(square(call[0] - call[1])); }},
+       "The mean of (y - target)^2. At most one of the two may broadcast.",
+       mean_squared_error},
       {"cross_entropy",
        "logits, labels:index",
        {{"ignore_index", AttributeType::Integer, "-100"}},

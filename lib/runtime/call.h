@@ -7,6 +7,7 @@
 
 #include "compiler/compile.h"
 #include "graph/model.h"
+#include "runtime/tap.h"
 #include "runtime/update.h"
 
 namespace gradc {
@@ -20,6 +21,9 @@ struct Call {
   bool eager = false;
   CompileOptions options{};
   bool advances_state = true;  // False leaves state as it is, as an evaluation should.
+  std::vector<Tap> taps{};     // Further results.
+  // If there are any, the sum of these times their slopes is differentiated in place of the loss. See set_slope.
+  std::vector<Tap> objective{};
   bool operator==(const Call&) const = default;
 };
 
@@ -59,6 +63,7 @@ struct CallResult {
   // The update found a loss or gradient that is not finite, and skipped. No param or state changed, and there are no
   // results.
   bool skipped = false;
+  std::vector<Tensor> tapped{};
 
   // The outputs, then the gradients as "grad.NAME": the keys of an --out file.
   NamedTensors tensors() const;

@@ -14,6 +14,8 @@
 namespace gradc {
 namespace {
 
+std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
+
 class CallBuilder : public Environment, public UpdateBuilder {
  public:
   CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
@@ -30,14 +32,18 @@ class CallBuilder : public Environment, public UpdateBuilder {
   CallProgram build() && {
     wiring_.outputs = requested_outputs(model_, call_);
     for (const Value output : elaborator_.values(wiring_.outputs)) program_.outputs.push_back(output.id());
+    std::vector<NodeId> tapped;
+    for (const Tap& tap : call_.taps) tapped.push_back(value_at(tap).id());
     if (call_.advances_state) advance_state();
-    const Value loss = call_.grad || update_ ? checked_loss() : Value();
+    Value loss = call_.grad || update_ ? checked_loss() : Value();
+    if (loss && !call_.objective.empty()) loss = objective(loss);
     const std::vector<Trained> trained = loss ? with_gradients(loss) : std::vector<Trained>{};
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
       graph_.origin = {trained[i].param.node().origin.source, Phase::Backward};
       wiring_.gradients.push_back(trained[i].name);
       program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
     }
+    program_.outputs.insert(program_.outputs.end(), tapped.begin(), tapped.end());
     program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
     graph_.origin = {.phase = Phase::Update};
     if (counter_) commit(counter_, counter_ + 1);
@@ -76,7 +82,7 @@ class CallBuilder : public Environment, public UpdateBuilder {
     return constant(graph_, variables_.read(variable));
   }
 
-  Value random_counter() override { return counter_ = hidden_state("random_counter", DType::I32, {}); }
+  Value random_counter() override { return counter_ = hidden_state(kRandomCounter, DType::I32, {}); }
 
   Tensor known(Value x) override {
     const auto given = [&](NodeId id) -> std::optional<reference::Array> {
@@ -155,6 +161,23 @@ class CallBuilder : public Environment, public UpdateBuilder {
     return loss;
   }
 
+  Value value_at(const Tap& tap) {
+    const Value named = elaborator_.value(tap.name);
+    return tap.place ? Value(graph_, find_tapped(graph_, tap)) : named;
+  }
+
+  Value objective(Value loss) {
+    Value total;
+    for (size_t i = 0; i < call_.objective.size(); ++i) {
+      const Value part = widen(value_at(call_.objective[i]));
+      graph_.origin = loss.node().origin;
+      const Value terms = reshape(part, {part.size()}) * hidden_state(slope_name(i), part.dtype(), {part.size()});
+      const Value term = convert(part.size() == 1 ? terms : sum(terms, {0}), compute_type(loss.dtype()));
+      total = total ? total + term : term;
+    }
+    return total;
+  }
+
   std::vector<Trained> with_gradients(Value loss) {
     std::vector<Trained> trained;
     for (const TensorDecl& declared : model_.tensors) {
@@ -200,6 +223,11 @@ std::vector<std::string> requested_outputs(const Model& model, const Call& call)
     for (const std::string& name : *list) name == "all" ? add_all() : add(name);
   }
   return names;
+}
+
+void set_slope(Variables& variables, size_t index, const Tensor& slope) {
+  const size_t variable = variables.hidden(slope_name(index), slope.dtype(), {slope.size()});
+  variables[variable].host = std::make_shared<const Tensor>(slope.reshaped({slope.size()}));
 }
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,

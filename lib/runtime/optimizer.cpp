@@ -17,19 +17,18 @@ using enum Setting;
 
 constexpr double kNormMargin = 1e-6;  // As in PyTorch's clip_grad_norm_.
 
-// PyTorch gives such a param no gradient, and so neither decays it nor counts its steps.
-bool is_unused(const Trained& trained) {
-  const auto* fill = trained.gradient.node().as<prim::Fill>();
-  return fill != nullptr && fill->value.real == 0;
-}
-
-void check_frozen_names(const Update& update, const std::vector<Trained>& params) {
-  for (const std::string& pattern : update.freeze) {
-    if (std::ranges::any_of(params, [&](const Trained& trained) { return covers(pattern, trained.name); })) continue;
-    std::vector<std::string_view> names;
-    for (const Trained& trained : params) names.emplace_back(trained.name);
-    fail("freeze: no param matches {}{}", in_quotes(pattern), suggestion(pattern, names));
+// For each node, whether the loss's gradient comes to it, if only as the zero slope of a step such as floor.
+std::vector<bool> reached_from(Value loss) {
+  const Graph& graph = loss.graph();
+  std::vector<bool> reached(graph.size());
+  reached[loss.id()] = true;
+  for (NodeId id = loss.id(); id >= 0; --id) {
+    const Node& node = graph[id];
+    if (!reached[id] || !is_float(node.dtype)) continue;
+    const auto* alias = node.as<prim::Alias>();
+    for (const NodeId arg : std::span(node.args).subspan(alias != nullptr && alias->rule ? 1 : 0)) reached[arg] = true;
   }
+  return reached;
 }
 
 class Optimizer {
@@ -37,7 +36,7 @@ class Optimizer {
   Optimizer(const Update& update, Value loss, std::vector<Trained> params, UpdateBuilder& builder)
       : update_(update), loss_(loss), params_(std::move(params)), builder_(builder), graph_(loss.graph()) {
     for (size_t i = 0; i < params_.size(); ++i) {
-      if (!update.is_frozen(params_[i].name) && !is_unused(params_[i])) active_.push_back(i);
+      if (!update.is_frozen(params_[i].name) && params_[i].is_used) active_.push_back(i);
     }
   }
 
@@ -113,6 +112,7 @@ class Optimizer {
   // The number of this step for each param, from 1. A frozen param's count stands still, as in PyTorch.
   Value step_numbers() {
     if (steps_) return steps_;
+    const Origin user = std::exchange(graph_.origin, {.phase = Phase::Backward});
     const Shape shape = {std::ssize(params_)};
     Tensor moves(DType::I32, shape);
     for (const size_t index : active_) moves.set(static_cast<int64_t>(index), Scalar::of_integer(1));
@@ -120,7 +120,7 @@ class Optimizer {
     steps_ = taken + 1;
     graph_.origin.phase = Phase::Update;
     builder_.commit(taken, active_.size() == params_.size() ? taken + 1 : taken + constant(graph_, moves));
-    graph_.origin.phase = Phase::Backward;
+    graph_.origin = user;
     return steps_;
   }
 
@@ -170,6 +170,8 @@ class Optimizer {
 
   Value sgd(Value g) {
     if (update_.momentum == 0) return setting(Rate) * g;
+    // Steps are counted without dampening too, which a later step may turn on.
+    step_numbers();
     const auto share = [&](Value step) { return where(equal(step, 1), 1, setting(Undamped)); };
     const Value moving = velocity(update_.dampening == 0 ? g : by_step("share", share) * g);
     return setting(Rate) * (update_.nesterov ? g + setting(Momentum) * moving : moving);
@@ -224,17 +226,29 @@ void differentiate(Value loss, const Update* update, std::vector<Trained>& param
   const Value seed = scales ? builder.setting(LossScale, compute_type(loss.dtype())) : number_like(loss, 1);
   std::vector<Value> inputs(params.size());
   std::ranges::transform(params, inputs.begin(), &Trained::param);
+  const std::vector<bool> reached = reached_from(loss);
   const std::vector<Value> slopes = gradients(loss, seed, inputs, false);
   for (size_t i = 0; i < params.size(); ++i) {
     params[i].gradient = slopes[i];
-    if (!scales || is_unused(params[i])) continue;
+    params[i].is_used = reached[inputs[i].id()];
+    if (!scales || !params[i].is_used) continue;
     graph.origin = {inputs[i].node().origin.source, Phase::Backward};
     params[i].gradient = slopes[i] * builder.setting(InverseLossScale, slopes[i].dtype());
   }
 }
 
+void check_frozen_names(const Update& update, const std::vector<std::string_view>& params) {
+  for (const std::string& pattern : update.freeze) {
+    if (std::ranges::any_of(params, [&](std::string_view name) { return covers(pattern, std::string(name)); }))
+      continue;
+    fail("freeze: no param matches {}{}", in_quotes(pattern), suggestion(pattern, params));
+  }
+}
+
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder) {
-  check_frozen_names(update, params);
+  std::vector<std::string_view> names;
+  for (const Trained& trained : params) names.emplace_back(trained.name);
+  check_frozen_names(update, names);
   Optimizer(update, loss, params, builder).build();
 }
 

@@ -27,10 +27,15 @@ struct Trained {
   std::string name;
   Value param;
   Value gradient;  // In the param's compute type.
+  // PyTorch gives an unused param no gradient, and so neither decays it nor counts its steps.
+  bool is_used = false;
 };
 
 // Fills in each gradient, through the update's loss scale if there is one.
 void differentiate(Value loss, const Update* update, std::vector<Trained>& params, UpdateBuilder& builder);
+
+// Fails on an entry of `freeze` that covers none of the floating-point params.
+void check_frozen_names(const Update& update, const std::vector<std::string_view>& params);
 
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder);
 

@@ -48,7 +48,7 @@ Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool>
       devices_(std::move(devices)),
       options_(std::move(options)),
       file_(printable(model_->path.string())),
-      state_{nullptr, Variables(model_, options_.seed)} {
+      state_{nullptr, Variables(model_, options_.seed, options_.tables)} {
   within(file_, [&] {
     check_ops(*model_);
     state_.variables.start(options_.dims, std::exchange(options_.supplied, {}));
@@ -279,6 +279,7 @@ CallResult Session::run(const Step& step, const Observer& observer, const State*
   auto next = ran.outputs.begin();
   for (const std::string& name : recorded->wiring.outputs) result.outputs.emplace_back(name, std::move(*next++));
   for (const std::string& name : recorded->wiring.gradients) result.gradients.emplace_back(name, std::move(*next++));
+  for (size_t i = 0; i < step.call.taps.size(); ++i) result.tapped.push_back(std::move(*next++));
   for (const std::string& name : recorded->wiring.prints) {
     if (options_.print) options_.print(name, *next++);
   }

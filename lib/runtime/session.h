@@ -23,6 +23,7 @@ struct SessionOptions {
   Supplies supplied{};
   std::function<void(const std::string& line)> trace{};                       // Hears of each kernel and transfer.
   std::function<void(const std::string& name, const Tensor& value)> print{};  // For the print op.
+  TableRules tables{};
 };
 
 // Errors start with the graph's file.

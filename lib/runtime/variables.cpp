@@ -20,9 +20,10 @@ Tensor own_copy(const Tensor& tensor) {
 
 }  // namespace
 
-Variables::Variables(const std::shared_ptr<const Model>& model, uint64_t seed)
+Variables::Variables(const std::shared_ptr<const Model>& model, uint64_t seed, TableRules tables)
     : model_(model),
       seed_(seed),
+      tables_(std::make_shared<const TableRules>(std::move(tables))),
       dims_(model->dims),
       hidden_(std::make_shared<std::unordered_map<std::string, size_t>>()) {
   for (const TensorDecl& declared : model->tensors) variables_.push_back({{model, &declared}});
@@ -48,7 +49,7 @@ size_t Variables::hidden(const std::string& name, DType dtype, const Shape& shap
 
 void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder) {
   Variable& variable = variables_[index];
-  Tensor value = realize(given, *variable.declared, binder, seed_);
+  Tensor value = realize(given, *variable.declared, binder, seed_, *tables_);
   // A mapped file may be rewritten between calls, and the old bytes are needed to tell that it changed.
   if (std::holds_alternative<source::File>(given.source)) value = own_copy(value);
   variable.host = std::make_shared<const Tensor>(std::move(value));
@@ -114,8 +115,13 @@ void Variables::prepare(size_t index, const Shape& shape) {
     fail("{} has no value: give it with --input {}=FILE, or give it a source in the graph", describe(declared),
          printable(declared.name));
   }
-  DimBinder binder{dims_};
-  for (const auto& [name, size] : dims_) binder.fixed_by[name] = "this call";
+  DimBinder binder;
+  for (size_t axis = 0; axis < declared.shape.size(); ++axis) {
+    const auto* name = std::get_if<std::string>(&declared.shape[axis]);
+    if (name == nullptr) continue;
+    binder.dims[*name] = shape[axis];
+    binder.fixed_by[*name] = "this call";
+  }
   assign(index, {.source = source}, binder);
 }
 

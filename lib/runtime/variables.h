@@ -39,12 +39,13 @@ struct Variable {
 class Variables {
  public:
   // The model's tensors come first, in order. Hidden ones, such as an optimizer's moments, follow.
-  Variables(const std::shared_ptr<const Model>& model, uint64_t seed);
+  Variables(const std::shared_ptr<const Model>& model, uint64_t seed, TableRules tables = {});
 
   size_t size() const { return variables_.size(); }
   Variable& operator[](size_t index) { return variables_[index]; }
   const Variable& operator[](size_t index) const { return variables_[index]; }
   const Dims& dims() const { return dims_; }
+  void bind(const std::string& dimension, int64_t size) { dims_[dimension] = size; }
   size_t index_of(const std::string& name) const;  // Of one of the model's tensors.
   // Finds a hidden variable. Where there is none of that type, it makes one of zeros.
   size_t hidden(const std::string& name, DType dtype, const Shape& shape);
@@ -65,6 +66,7 @@ class Variables {
 
   std::shared_ptr<const Model> model_;
   uint64_t seed_;
+  std::shared_ptr<const TableRules> tables_;
   Dims dims_;
   std::vector<Variable> variables_;
   // Only ever added to, so snapshots share it.

@@ -69,7 +69,7 @@ void check_data(const Dataset& set, const Model& model, const Program& program, 
   auto ranges = ranges_by_input(model, program.graph, dims);
   for (const Column& column : set.columns) {
     const std::vector<Range>& own = ranges[column.input];
-    if (own.empty() && (is_float(column.dtype) || column.values.dtype() == column.dtype)) continue;
+    if (own.empty() && !may_not_convert(column.values.dtype(), column.dtype)) continue;
     column.for_each_piece(column.dtype, [&](int64_t first_row, const Tensor& piece) {
       for (const Range& range : own) check_range(column, first_row, piece, range);
     });

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "formats/safetensors.h"
 #include "formats/tensor_file.h"
 #include "runtime/call_program.h"
+#include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/fingerprint.h"
 #include "support/text.h"
@@ -12,9 +14,12 @@ namespace gradc {
 namespace {
 
 constexpr const char* kMetadataKey = "gradc.checkpoint";
-constexpr int64_t kVersion = 1;
+// Version 1 has its history as JSON, and no options, data, headings or totals.
+constexpr int64_t kVersion = 2;
 constexpr std::string_view kHiddenPrefix = "gradc:hidden/";
 constexpr std::string_view kBestPrefix = "gradc:best/";
+constexpr std::string_view kTotalsPrefix = "gradc:totals/";
+constexpr const char* kHistoryName = "gradc:history";
 constexpr std::string_view kAdvice = "to start anew from its params, use --params";
 
 bool is_learned(const TensorDecl& declared) { return declared.role == Role::Param || declared.role == Role::State; }
@@ -60,29 +65,103 @@ Supplies learned_from(const NamedTensors& tensors, const Model& model, const Dim
   return supplies;
 }
 
-Checkpoint restore(const Safetensors& file, const RunIdentity& run, const Model& model, Variables& variables,
-                   const Note& note) {
-  const auto entry = file.metadata.find(kMetadataKey);
-  if (entry == file.metadata.end()) fail("this is not a checkpoint, which --checkpoint writes: {}", kAdvice);
-  const Json saved = parse_json(entry->second);
-  if (saved.at("version").as_integer() != kVersion) fail("the checkpoint is from another version of gradc");
-  const Supplies learned = learned_from(file.tensors, model, variables.dims());
-  if (saved.at("graph").as_string() != run.graph) {
+Json parse_record_of(const Metadata& metadata) {
+  const auto entry = metadata.find(kMetadataKey);
+  if (entry == metadata.end()) fail("this is not a checkpoint, which --checkpoint writes: {}", kAdvice);
+  Json saved = parse_json(entry->second);
+  if (saved.at("version").as_integer() > kVersion) fail("the checkpoint is from a later version of gradc");
+  return saved;
+}
+
+Json taps_json(const std::vector<Tap>& taps) {
+  Json::Array list;
+  for (const Tap& tap : taps) list.emplace_back(Json::Array{tap.name, tap.place ? Json(tap.place->ordinal) : Json()});
+  return list;
+}
+
+// An input that only a metric reads may come and go. Validation data may be added.
+void check_same_data(const Json& saved, const RunIdentity& run) {
+  for (const auto& [key, now] : {std::pair<std::string, Json>{"data", run.data}, {"validation", run.validation}}) {
+    if (saved.find(key) == nullptr) continue;
+    for (const auto& [input, was] : saved.at(key).as_object()) {
+      const Json* is = now.find(input);
+      if (key == "validation" && now.as_object().empty()) {
+        fail("the checkpoint's run had validation data: give it again with --validation {}=FILE", printable(input));
+      }
+      if (is == nullptr || is->as_string() == was.as_string()) continue;
+      fail("the checkpoint is from other data: the {} values of input {} differ ({} then, {} now); {}",
+           key == "data" ? "training" : "validation", in_quotes(input), printable(was.as_string()), is->as_string(),
+           kAdvice);
+    }
+  }
+}
+
+void check_same_run(const Json& saved, const RunIdentity& run, const Model& model, const Note& note) {
+  // The nodes that an ONNX file becomes were not the same when version 1 was written.
+  const bool has_other_import = saved.at("version").as_integer() == 1 && model.path.extension() == ".onnx";
+  if (saved.at("graph").as_string() != run.graph && !has_other_import) {
     fail("the checkpoint is from another graph, whose nodes differ from those of {}: {}",
          printable(model.path.native()), kAdvice);
   }
   if (const auto changes = differences(saved.at("layout"), run.layout); !changes.empty()) {
     fail("the checkpoint is from another run: {}; {}", join(changes, "; "), kAdvice);
   }
-  for (const std::string& change : differences(saved.at("tuning"), run.tuning)) note("warning: " + change);
+  check_same_data(saved, run);
+  for (const std::string& change : differences(saved.at("tuning"), run.tuning)) note("note: " + change);
+}
+
+History history_of(const Json& saved, const NamedTensors& tensors) {
+  History history;
+  if (const Json* records = saved.at("progress").find("history")) {
+    std::ranges::transform(records->as_array(), std::back_inserter(history), parse_record);
+  } else {
+    const auto numbers = std::ranges::find(tensors, kHistoryName, &NamedTensors::value_type::first);
+    history = unpack_history({saved.at("history"), numbers != tensors.end() ? numbers->second : Tensor()});
+  }
+  int64_t epoch = 0;
+  for (const EpochRecord& record : history) {
+    if (record.training.empty()) fail("an epoch has no loss");
+    if (record.epoch <= std::exchange(epoch, record.epoch) || epoch > kMaxElements) fail("the epochs are out of order");
+  }
+  return history;
+}
+
+// Version 1 counted SGD's steps only under dampening, which asks no more of them than whether there has been one.
+void add_sgd_steps(const NamedTensors& tensors, const Model& model, Variables& variables) {
+  std::set<std::string_view> names;
+  for (const auto& tensor : tensors) names.insert(tensor.first);
+  std::vector<int64_t> steps;
+  for (const TensorDecl& declared : model.tensors) {
+    if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
+    steps.push_back(names.contains(fmt::format("{}sgd/momentum_buffer/{}", kHiddenPrefix, declared.name)) ? 1 : 0);
+  }
+  if (std::ranges::count(steps, 1) == 0) return;
+  const Tensor taken = Tensor::of_integers(DType::I32, {std::ssize(steps)}, steps);
+  variables[variables.hidden("sgd/steps", DType::I32, taken.shape())].host = std::make_shared<const Tensor>(taken);
+}
+
+Checkpoint restore(const Safetensors& file, const RunIdentity& run, const Model& model, Variables& variables,
+                   const Note& note) {
+  const Json saved = parse_record_of(file.metadata);
+  const Supplies learned = learned_from(file.tensors, model, variables.dims());
+  check_same_run(saved, run, model, note);
 
   Checkpoint checkpoint{parse_progress(saved.at("progress")), {}};
+  Progress& progress = checkpoint.progress;
+  progress.history = history_of(saved, file.tensors);
   variables.supply(learned);
+  if (saved.at("version").as_integer() == 1) add_sgd_steps(file.tensors, model, variables);
+  std::map<std::string, Tensor> totals;
   for (const auto& [name, value] : file.tensors) {
     if (name.starts_with(kBestPrefix)) checkpoint.best.emplace_back(name.substr(kBestPrefix.size()), value);
+    if (name.starts_with(kTotalsPrefix)) totals.emplace(name.substr(kTotalsPrefix.size()), value);
     if (!name.starts_with(kHiddenPrefix)) continue;
     const size_t index = variables.hidden(name.substr(kHiddenPrefix.size()), value.dtype(), value.shape());
     variables[index].host = std::make_shared<const Tensor>(value);
+  }
+  if (const Json* taps = saved.find("totals"); taps != nullptr && taps->dump() == taps_json(run.taps).dump()) {
+    for (size_t i = 0; i < run.taps.size(); ++i) progress.totals.parts.push_back(totals[std::to_string(i)]);
+    progress.totals.rows = progress.earlier.rows;
   }
   return checkpoint;
 }
@@ -110,13 +189,22 @@ NamedTensors learned_tensors(const Model& model, Variables& variables) {
 }
 
 void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
-                      const Model& model, Variables& variables) {
-  const Json saved = Json::Object{{"version", kVersion},
-                                  {"graph", run.graph},
-                                  {"layout", run.layout},
-                                  {"tuning", run.tuning},
-                                  {"progress", to_json(checkpoint.progress)}};
-  Safetensors file{learned_tensors(model, variables), {{kMetadataKey, saved.dump()}}};
+                      const PartialMetrics& so_far, const Model& model, Variables& variables) {
+  const Progress& progress = checkpoint.progress;
+  const PackedHistory history = pack_history(progress.history);
+  Json saved =
+      Json::Object{{"version", kVersion},          {"graph", run.graph},       {"layout", run.layout},
+                   {"tuning", run.tuning},         {"options", run.options},   {"data", run.data},
+                   {"validation", run.validation}, {"history", history.names}, {"progress", to_json(progress, so_far)}};
+  Safetensors file{learned_tensors(model, variables), headings_metadata(run.headings)};
+  file.tensors.emplace_back(kHistoryName, history.numbers);
+  if (so_far.rows > 0 && progress.totals.rows == so_far.rows) {
+    saved.set("totals", taps_json(run.taps));
+    for (size_t i = 0; i < run.taps.size(); ++i) {
+      file.tensors.emplace_back(fmt::format("{}{}", kTotalsPrefix, i), progress.totals.parts[i]);
+    }
+  }
+  file.metadata[kMetadataKey] = saved.dump();
   for (size_t index = model.tensors.size(); index < variables.size(); ++index) {
     const std::string& name = variables[index].declared->name;
     if (name.starts_with(kSettingsPrefix)) continue;
@@ -126,6 +214,28 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
   // So that a resumed run, which made its variables in another order, writes the same bytes.
   std::ranges::sort(file.tensors, {}, &NamedTensors::value_type::first);
   write_safetensors(path, file);
+}
+
+bool is_checkpoint(const std::filesystem::path& path) {
+  try {
+    const FileBytes bytes = peek_file(path);
+    return looks_like_safetensors(bytes.text()) && open_safetensors(bytes).metadata.contains(kMetadataKey);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Json saved_settings(const std::filesystem::path& path) {
+  const TensorFile file(path);
+  return within(printable(path.native()), [&] {
+    const Json saved = parse_record_of(file.metadata());
+    Json settings = Json::Object{};
+    for (const char* group : {"options", "tuning", "layout"}) {
+      if (saved.find(group) == nullptr) continue;
+      for (const auto& [key, value] : saved.at(group).as_object()) settings.set(key, value);
+    }
+    return settings;
+  });
 }
 
 Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, const Model& model,

@@ -1,5 +1,5 @@
 // A checkpoint is one safetensors file. Params and state have their own names, so it serves as --params too. The
-// optimizer's tensors and the random counter follow under a prefix, and the rest is metadata.
+// optimizer's tensors, the random counter and the history follow under a prefix, and the rest is metadata.
 #pragma once
 
 #include <filesystem>
@@ -12,9 +12,14 @@ namespace gradc {
 
 // What a run was asked to do. The keys are as a message should name them.
 struct RunIdentity {
-  std::string graph;    // From graph_fingerprint.
-  Json::Object layout;  // A position in the data means nothing if one of these changes.
-  Json::Object tuning;  // These may change on purpose.
+  std::string graph;     // From graph_fingerprint.
+  Json::Object layout;   // A position in the data means nothing if one of these changes.
+  Json::Object tuning;   // These may change on purpose, which gets a note.
+  Json::Object options;  // These may change freely.
+  Json::Object data{};   // The fingerprint of each input's training data.
+  Json::Object validation{};
+  Headings headings{};
+  std::vector<Tap> taps{};  // Those of Progress::totals.
 };
 
 struct Checkpoint {
@@ -29,8 +34,12 @@ std::string graph_fingerprint(const Model& model);
 NamedTensors learned_tensors(const Model& model, Variables& variables);
 
 void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
-                      const Model& model, Variables& variables);
-// Puts the file's tensors into `variables`. Fails if it is of another graph or layout, and notes a change of tuning.
+                      const PartialMetrics& so_far, const Model& model, Variables& variables);
+
+bool is_checkpoint(const std::filesystem::path& path);
+// The layout, tuning and options of the run that wrote it, in one object.
+Json saved_settings(const std::filesystem::path& path);
+// Puts the file's tensors into `variables`. Fails if it is of another graph, layout or data.
 Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, const Model& model,
                        Variables& variables, const Note& note);
 

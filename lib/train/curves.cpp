@@ -95,7 +95,7 @@ std::string panel(const std::vector<EpochRecord>& history, const std::string& me
   for (const Series& series : kSeries) std::ranges::copy(points_of(history, series, metric), std::back_inserter(all));
   if (all.empty()) return svg;
   const auto range = std::ranges::minmax(all, {}, &Point::value);
-  const Axis epochs(1, static_cast<double>(history.size()), 1);
+  const Axis epochs(1, static_cast<double>(history.back().epoch), 1);
   const Axis values(range.min.value, range.max.value, 1e-300);
   svg += grid(epochs, values);
   int legend = kRight - 70;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "formats/deflate.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/mapped_pages.h"
@@ -20,21 +21,27 @@ Column load_column(Batching& batching, const TensorDecl& declared, const TensorS
     binder.dims[name] = size;
     binder.fixed_by[name] = "--dim or other data";
   }
-  const Tensor values = realize_unconverted(given, declared, binder, batching.session.seed);
+  const HeadedTensor table = realize_table(given, declared, binder, batching.session.seed, batching.session.tables);
+  // Later files for this input are matched to the first. One column has no other to be taken for.
+  if (table.headings.size() > 1) batching.session.tables.headings.emplace(declared.name, table.headings);
   for (const auto& fixed : binder.fixed_by) {
     if (fixed.first != batching.dimension) batching.session.dims[fixed.first] = binder.dims[fixed.first];
   }
   std::string place = "input " + in_quotes(declared.name);
   if (const auto* file = std::get_if<source::File>(&given.source)) place += " (" + printable(file->path.native()) + ")";
-  return {declared.name, place, declared.dtype, values};
+  return {declared.name, place, declared.dtype, table.values};
 }
 
 Dataset of_equal_length(std::vector<Column> columns) {
   Dataset set{std::move(columns)};
   for (const Column& column : set.columns) {
     if (column.values.shape()[0] == set.rows()) continue;
-    fail("the data differs in length: {} has {} rows, but {} has {}", set.columns[0].place, set.rows(), column.place,
-         column.values.shape()[0]);
+    const Column& longer = column.values.shape()[0] > set.rows() ? column : set.columns[0];
+    const bool may_have_heading = std::abs(column.values.shape()[0] - set.rows()) == 1 &&
+                                  longer.values.size() == longer.values.shape()[0] && longer.values.at(0).real == 0;
+    fail("the data differs in length: {} has {} rows, but {} has {}{}", set.columns[0].place, set.rows(), column.place,
+         column.values.shape()[0],
+         may_have_heading ? "; if the first 0 is a heading, as pandas writes, give --header" : "");
   }
   if (set.rows() == 0) fail("{} has no rows", set.columns[0].place);
   return set;
@@ -52,7 +59,7 @@ Tensor Column::gather(std::span<const int64_t> rows) const {
   for (size_t i = 0; bytes > 0 && i < rows.size(); ++i) {
     std::memcpy(&batch.mutable_bytes()[i * bytes], &values.bytes()[rows[i] * bytes], bytes);
   }
-  return within(place, [&] { return batch.converted(dtype); });
+  return within(place, [&] { return convert_values(batch, dtype); });
 }
 
 void Column::for_each_piece(DType converted, const std::function<void(int64_t, const Tensor&)>& visit) const {
@@ -61,9 +68,17 @@ void Column::for_each_piece(DType converted, const std::function<void(int64_t, c
   for (int64_t first = 0; first < rows; first += most) {
     const Tensor piece = values.rows(first, std::min(most, rows - first));
     const std::string where = first == 0 ? place : fmt::format("{}, counting from row {}", place, first);
-    visit(first, within(where, [&] { return piece.converted(converted); }));
+    visit(first, within(where, [&] { return convert_values(piece, converted); }));
     release_pages(piece.bytes());
   }
+}
+
+std::string Column::fingerprint() const {
+  uint32_t crc = 0;
+  for_each_piece(dtype, [&](int64_t /*first_row*/, const Tensor& piece) {
+    if (piece.size() > 0) crc = checksum(piece.bytes(), crc);
+  });
+  return fmt::format("{} {:08x}", format_type(dtype, values.shape()), crc);
 }
 
 int64_t Dataset::bytes() const {
@@ -72,26 +87,27 @@ int64_t Dataset::bytes() const {
   return total;
 }
 
-Dataset load_dataset(Batching& batching, const std::set<std::string>& needed, const Note& note) {
+Dataset load_dataset(Batching& batching, const std::set<std::string>& needed) {
   std::vector<Column> columns;
   std::vector<const TensorDecl*> generated;
   for (const TensorDecl& declared : batching.model.tensors) {
     const TensorSpec* given = find_supply(batching.given, declared.name);
-    if (!batching.cuts(declared) || (given == nullptr && !needed.contains(declared.name))) continue;
+    if (declared.role != Role::Input || (given == nullptr && !needed.contains(declared.name))) continue;
     if (given == nullptr && fills_any_shape(declared.source)) {
-      generated.push_back(&declared);
-    } else {
+      if (find_supply(batching.session.supplied, declared.name) == nullptr) generated.push_back(&declared);
+    } else if (batching.cuts(declared)) {
       columns.push_back(load_column(batching, declared, given ? *given : TensorSpec{.source = declared.source}));
     }
   }
-  // With no other data, the graph's random inputs are the data set. Beside data, they are made for the batch.
+  // With no other data, the graph's random inputs are the data set.
   const bool has_data = !columns.empty();
   for (const TensorDecl* declared : generated) {
-    if (!has_data) columns.push_back(load_column(batching, *declared, {.source = declared->source}));
     if (has_data && std::holds_alternative<source::Random>(declared->source)) {
-      note(fmt::format("warning: input {} is not given, so it has the graph's random values",
-                       in_quotes(declared->name)));
+      fail("input {} is not given, and would be random values beside the data of {}: give it with --input {}=FILE",
+           in_quotes(declared->name), columns[0].place, printable(declared->name));
     }
+    if (!has_data && batching.cuts(*declared))
+      columns.push_back(load_column(batching, *declared, {.source = declared->source}));
   }
   if (columns.empty()) fail("there is no data: give it with --input NAME=FILE");
   return of_equal_length(std::move(columns));

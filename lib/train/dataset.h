@@ -24,6 +24,8 @@ struct Column {
   Tensor gather(std::span<const int64_t> rows) const;
   // Every row in order, converted, in pieces that leave no more of a mapped file in memory.
   void for_each_piece(DType converted, const std::function<void(int64_t first_row, const Tensor& piece)>& visit) const;
+  // The type and a CRC-32 of the converted values, which are the same in whichever format they were saved.
+  std::string fingerprint() const;
 };
 
 struct Dataset {
@@ -34,8 +36,8 @@ struct Dataset {
 };
 
 // A column for each input that is given, and for each `needed` one that has a file or data in the graph. The other
-// dimensions that they bind go into batching.session.
-Dataset load_dataset(Batching& batching, const std::set<std::string>& needed, const Note& note);
+// dimensions that they bind, and their headings, go into batching.session. Fails on a random input beside real data.
+Dataset load_dataset(Batching& batching, const std::set<std::string>& needed);
 // A second set, with the same columns as `like`.
 Dataset load_validation(Batching& batching, const Supplies& supplies, const Dataset& like);
 

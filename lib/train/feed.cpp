@@ -1,6 +1,7 @@
 #include "train/feed.h"
 
 #include <algorithm>
+#include <array>
 
 #include "check/non_finite.h"
 #include "support/error.h"
@@ -14,6 +15,9 @@ namespace {
 constexpr int64_t kHostMemory = int64_t{256} << 20;
 constexpr int64_t kStreamingWindow = int64_t{64} << 20;  // Mapped bytes between two releases.
 constexpr int64_t kFaultBytes = int64_t{64} << 10;       // Linux maps this much around each page that is read.
+// Primes, which few of a graph's own sizes divide. The large one shows what only a large batch would, such as x[:1000].
+constexpr std::array<int64_t, 3> kProbeRows = {11, 103, 107};
+constexpr int64_t kLargeProbeRows = 65521;
 constexpr const char* kRowsInput = "rows of the batch";
 
 std::string whole_name(const Column& column) { return "all rows of " + column.input; }
@@ -160,6 +164,40 @@ Program Feed::program(const Call& call, int64_t rows) {
   variables.supply(batch(0, std::vector<int64_t>(rows)));
   return build_call(session_.model(), variables, call, std::nullopt, session_.device().target(), batching_.session.seed)
       .program;
+}
+
+// As `program`, with no data, and with every op as its plain decomposition.
+Program Feed::probe(const Call& call, int64_t rows) {
+  Variables variables = session_.variables();
+  variables.bind(batching_.dimension, rows);
+  return build_call(*model_, variables, call, std::nullopt, Target{}, batching_.session.seed).program;
+}
+
+RowFlow Feed::row_flow(const Call& call, int64_t rows) {
+  Probes probes;
+  try {
+    for (const int64_t size : {kProbeRows[0], kProbeRows[1]}) probes.add(size, probe(call, size));
+    try {
+      probes.add(kLargeProbeRows, probe(call, kLargeProbeRows));
+    } catch (const Error&) {
+      probes.add(kProbeRows[2], probe(call, kProbeRows[2]));
+    }
+  } catch (const Error&) {
+    Variables variables = session_.variables();
+    variables.supply(batch(0, std::vector<int64_t>(rows)));
+    probes = {};
+    probes.add(rows, build_call(*model_, variables, call, std::nullopt, Target{}, batching_.session.seed).program);
+  }
+  std::vector<RowFlow::SlotRows> slots;
+  for (const Slot& slot : probes.program().slots) {
+    const bool is_data = slot.name == kRowsInput || std::ranges::count(sets_[0].columns, slot.name, &Column::input) > 0;
+    const bool is_repeated = model_->symbols.contains(slot.name) &&
+                             find_supply(batching_.session.supplied, slot.name) == nullptr &&
+                             std::holds_alternative<source::Number>(model_->tensor(slot.name).source);
+    using enum RowFlow::SlotRows;
+    slots.push_back(is_data ? Data : is_repeated ? Repeated : Other);
+  }
+  return {std::move(probes), std::move(slots)};
 }
 
 bool Feed::accepts(const Call& call, int64_t rows) {

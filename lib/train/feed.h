@@ -8,6 +8,7 @@
 
 #include "check/fault.h"
 #include "train/dataset.h"
+#include "train/row_flow.h"
 
 namespace gradc {
 
@@ -27,6 +28,8 @@ class Feed {
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
   Program program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);
+  // How the call's primitives depend on the rows. The graph must take a batch of `rows`.
+  RowFlow row_flow(const Call& call, int64_t rows);
   // Where `call` takes one size of batch but not all of `sizes`, frees the reshapes that hold that size as a number. It
   // changes the graph, so it comes before the first call.
   void allow_batch_sizes(Call call, const std::vector<int64_t>& sizes, const Note& note);
@@ -37,6 +40,7 @@ class Feed {
   std::shared_ptr<Model> model_for(bool resident) const;
   Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
+  Program probe(const Call& call, int64_t rows);
   Supplies gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 

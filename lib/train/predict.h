@@ -14,9 +14,11 @@ struct PredictOptions {
   Call call{};
   std::function<void(int64_t rows_done, int64_t rows)> after_batch;
   Note note;
+  bool allows_random_params = false;
+  std::function<void(const std::vector<std::string>& outputs)> before_batches{};  // And before any data is read.
 };
 
-// An output with an axis as long as the batch is joined along it. Any other is the mean over batches, weighted by rows.
+// The results are those of one batch of all rows. An output that batches cannot give is refused by name.
 CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
                    const PredictOptions& options);
 

@@ -3,33 +3,11 @@
 
 #include <optional>
 #include <string>
-#include <utility>
-#include <vector>
 
-#include "support/json.h"
-#include "tensor/tensor.h"
+#include "train/combiner.h"
+#include "train/history.h"
 
 namespace gradc {
-
-// The loss, and then the other one-element outputs.
-using Metrics = std::vector<std::pair<std::string, double>>;
-
-// Means over rows, so that a short batch counts for less.
-struct MetricSums {
-  Metrics sums{};
-  int64_t rows = 0;
-
-  void add(const NamedTensors& outputs, int64_t batch_rows);
-  Metrics means() const;
-};
-
-struct EpochRecord {
-  int64_t epoch = 0;  // From 1.
-  int64_t steps = 0;  // Since the run began.
-  double lr = 0;      // Of its last step.
-  Metrics training{};
-  Metrics validation{};
-};
 
 struct BestEpoch {
   std::string monitor;
@@ -37,22 +15,27 @@ struct BestEpoch {
   double value = 0;
 };
 
+// The metrics of some of an epoch's rows.
+struct PartialMetrics {
+  Metrics values{};
+  int64_t rows = 0;
+};
+
 struct Progress {
-  std::vector<EpochRecord> history{};
+  History history{};
   int64_t batches = 0;  // Done in the current epoch.
-  MetricSums sums{};
+  Totals totals{};      // Of those batches.
+  // Of the batches before a resume that could not go on with their totals, since the graph now has other metrics.
+  PartialMetrics earlier{};
   double loss_scale = 65536;
   int64_t batches_at_scale = 0;
   std::optional<BestEpoch> best{};
 
-  int64_t epochs() const { return std::ssize(history); }
+  int64_t epochs() const { return history.empty() ? 0 : history.back().epoch; }
 };
 
-const double* find_metric(const Metrics& metrics, const std::string& name);
-
-// {"epoch", "steps", "lr", "loss", "metrics"}, and with validation "val_loss" and "val_metrics".
-Json to_json(const EpochRecord& record);
-Json to_json(const Progress& progress);
+// All but the history and the totals. `so_far` is read back as `earlier`.
+Json to_json(const Progress& progress, const PartialMetrics& so_far);
 Progress parse_progress(const Json& json);
 
 }  // namespace gradc

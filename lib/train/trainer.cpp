@@ -25,21 +25,22 @@ Trainer::Ending Trainer::run() {
   while (progress.epochs() < options_.epochs) {
     if (is_out_of_patience()) return Ending::StoppedEarly;
     const Clock::time_point start = Clock::now();
-    EpochCost cost;
-    const std::optional<Metrics> validation = train_epoch(cost) ? validate() : std::nullopt;
+    cost_ = {};
+    const std::optional<Metrics> validation = train_epoch() ? validate() : std::nullopt;
     if (!validation) {
       save_checkpoint();
       return Ending::Interrupted;
     }
-    cost.seconds = seconds_since(start);
+    cost_.seconds = seconds_since(start);
     const int64_t epoch = progress.epochs() + 1;
     const int64_t steps = epoch * steps_per_epoch();
-    progress.history.push_back({epoch, steps, rate_at(steps - 1), progress.sums.means(), *validation});
+    progress.history.push_back({epoch, steps, rate_at(steps - 1), metrics_so_far().values, *validation});
     progress.batches = 0;
-    progress.sums = {};
+    progress.totals = {};
+    progress.earlier = {};
     track_best(progress.history.back());
     save_checkpoint();
-    listener_.after_epoch(progress.history.back(), cost);
+    listener_.after_epoch(progress.history.back(), cost_);
   }
   return Ending::Finished;
 }
@@ -56,33 +57,36 @@ Step Trainer::step_for(const Part& part, const Shuffle& order, int64_t batch, in
   return {.set = feed_->batch(part.set, chosen)};
 }
 
-Update Trainer::update_for(int64_t batch, int64_t rows) const {
+Update Trainer::update_for(int64_t batch) const {
   Update update = options_.update;
   const int64_t group = batch / options_.accumulate;
   update.lr = rate_at(state_.progress.epochs() * steps_per_epoch() + group);
   update.skip_non_finite = true;
   if (options_.accumulate > 1) {
-    // Weighted by rows, the sum is the gradient of one large batch.
-    const int64_t group_start = group * options_.accumulate * batch_size_;
-    const int64_t group_rows = std::min(options_.accumulate * batch_size_, training_.count - group_start);
-    update.weight = static_cast<double>(rows) / static_cast<double>(group_rows);
-    update.accumulate =
-        batch * batch_size_ + rows == group_start + group_rows ? Accumulation::Finish : Accumulation::Add;
+    const bool is_last = (batch + 1) % options_.accumulate == 0 || batch + 1 == batches_in(training_);
+    update.accumulate = is_last ? Accumulation::Finish : Accumulation::Add;
   }
   return update;
 }
 
 // An overflow changes nothing, so the batch is tried again at half the scale, and none is lost.
-CallResult Trainer::call_scaled(Step& step, Stats& stats) {
+CallResult Trainer::train_batch(Step& step, const Shuffle& order, int64_t rows) {
   Progress& progress = state_.progress;
   const bool scales = step.call.options.half_products;
   while (true) {
     if (scales) step.update.value().loss_scale = progress.loss_scale;
     CallResult result = feed_->session().call(step);
-    add_stats(stats, result.stats);
+    add_stats(cost_.stats, result.stats);
     if (!result.skipped) {
       if (scales && ++progress.batches_at_scale % kGrowthInterval == 0) progress.loss_scale *= 2;
       return result;
+    }
+    // With every label ignored the loss is 0 / 0, which is no fault: as in PyTorch, its gradient is zero.
+    if (step.call.objective.empty() && !slope_call_.taps.empty()) {
+      if (const Totals totals = measure_step(order); combiner_.counts_nothing(totals)) {
+        give_slopes(step, totals, rows);
+        continue;
+      }
     }
     if (!scales || progress.loss_scale <= kLeastLossScale) {
       fail_not_finite(step, fmt::format("epoch {}, batch {}", progress.epochs() + 1, progress.batches + 1));
@@ -92,7 +96,7 @@ CallResult Trainer::call_scaled(Step& step, Stats& stats) {
   }
 }
 
-bool Trainer::train_epoch(EpochCost& cost) {
+bool Trainer::train_epoch() {
   Progress& progress = state_.progress;
   const Clock::time_point start = Clock::now();
   // Every row can be drawn, so those that --drop-last leaves out differ from epoch to epoch.
@@ -101,13 +105,19 @@ bool Trainer::train_epoch(EpochCost& cost) {
       options_.shuffle ? Shuffle(drawn_from, seed_, fmt::format("epoch {}", progress.epochs())) : Shuffle();
   const int64_t batches = batches_in(training_);
   int64_t rows_done = 0;
+  Totals step_totals;
   while (progress.batches < batches) {
     if (listener_.is_interrupted()) return false;
+    const bool accumulates = options_.accumulate > 1;
+    if (accumulates && (rows_done == 0 || progress.batches % options_.accumulate == 0))
+      step_totals = measure_step(order);
     int64_t rows = 0;
     Step step = step_for(training_, order, progress.batches, rows);
     step.call = training_call_;
-    step.update = update_for(progress.batches, rows);
-    progress.sums.add(call_scaled(step, cost.stats).outputs, rows);
+    step.update = update_for(progress.batches);
+    if (accumulates) give_slopes(step, step_totals, rows);
+    const CallResult result = train_batch(step, order, rows);
+    combiner_.add_batch(progress.totals, result.tapped, rows);
     ++progress.batches;
     rows_done += rows;
 
@@ -116,24 +126,36 @@ bool Trainer::train_epoch(EpochCost& cost) {
     if (is_due && progress.batches % options_.accumulate == 0 && progress.batches < batches) save_checkpoint();
     listener_.after_batch(progress, batches, rows);
   }
-  cost.rows_per_second = static_cast<double>(rows_done) / seconds_since(start);
+  check_loss(metrics_so_far().values, "training");
+  cost_.rows_per_second = static_cast<double>(rows_done) / seconds_since(start);
   return true;
 }
 
 std::optional<Metrics> Trainer::validate() {
-  MetricSums sums;
+  Totals totals;
   for (int64_t batch = 0; batch < batches_in(validation_); ++batch) {
     if (listener_.is_interrupted()) return std::nullopt;
     int64_t rows = 0;
     Step step = step_for(validation_, {}, batch, rows);
     step.call = validation_call_;
-    const NamedTensors outputs = feed_->session().call(step).outputs;
-    if (!is_finite(outputs[0].second)) {
+    const std::vector<Tensor> tapped = feed_->session().call(step).tapped;
+    if (!std::ranges::all_of(std::span(tapped).first(loss_taps_), [](const Tensor& part) { return is_finite(part); })) {
       fail_not_finite(step, fmt::format("epoch {}, validation batch {}", state_.progress.epochs() + 1, batch + 1));
     }
-    sums.add(outputs, rows);
+    combiner_.add_batch(totals, tapped, rows);
   }
-  return sums.means();
+  const Metrics metrics = metrics_of(totals);
+  check_loss(metrics, "validation");
+  return metrics;
+}
+
+// Each batch's part of it was finite.
+void Trainer::check_loss(const Metrics& metrics, std::string_view rows) const {
+  if (metrics.empty() || std::isfinite(metrics[0].second)) return;
+  throw Error(
+      ExitStatus::Mismatch,
+      fmt::format("{}: epoch {}: the loss {} over all {} rows is {}, as it is when every label is ignored", model_path_,
+                  state_.progress.epochs() + 1, in_quotes(metrics[0].first), rows, metrics[0].second));
 }
 
 void Trainer::track_best(const EpochRecord& record) {
@@ -159,7 +181,8 @@ bool Trainer::is_out_of_patience() const {
 void Trainer::save_checkpoint() {
   if (options_.checkpoint.empty()) return;
   check_params();
-  write_checkpoint(options_.checkpoint, identity_, state_, feed_->session().model(), feed_->session().variables());
+  write_checkpoint(options_.checkpoint, identity_, state_, metrics_so_far(), feed_->session().model(),
+                   feed_->session().variables());
 }
 
 NamedTensors Trainer::learned() {
@@ -178,19 +201,20 @@ void Trainer::check_params() {
     throw Error(ExitStatus::Mismatch,
                 fmt::format("{}: param {} is not finite, so nothing more is saved: lower --lr, or --freeze it if it is "
                             "meant to be so",
-                            printable(session.model().path.native()), in_quotes(declared.name)));
+                            model_path_, in_quotes(declared.name)));
   }
 }
 
 void Trainer::fail_not_finite(const Step& step, const std::string& when) {
   Call call = step.call;
+  call.outputs = metric_names_;
+  call.taps = call.objective = {};
   call.grad = step.update.has_value();
   const std::optional<Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.
-  throw Error(
-      ExitStatus::Mismatch,
-      fmt::format("{}: {}: the loss or a gradient is not finite: {}", printable(feed_->session().model().path.native()),
-                  when, fault ? fault->headline() : "the gradients overflow when they are summed"));
+  throw Error(ExitStatus::Mismatch,
+              fmt::format("{}: {}: the loss or a gradient is not finite: {}", model_path_, when,
+                          fault ? fault->headline() : "the gradients overflow when they are summed"));
 }
 
 }  // namespace gradc

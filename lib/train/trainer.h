@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "support/error.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
 #include "train/schedule.h"
@@ -37,7 +38,9 @@ struct TrainOptions {
   std::filesystem::path checkpoint{};  // Written after each epoch, and when the run is interrupted.
   int64_t checkpoint_every = 0;        // In steps, as well.
   std::filesystem::path resume{};
-  Json::Object tuning{};  // The settings as the user wrote them, to compare with a checkpoint's.
+  // The settings as the user wrote them, for RunIdentity.
+  Json::Object tuning{};
+  Json::Object other_settings{};
 };
 
 struct EpochCost {
@@ -65,7 +68,9 @@ class Trainer {
   Ending run();
 
   const Progress& progress() const { return state_.progress; }
-  NamedTensors learned();  // The params and state: under early stopping, the best epoch's.
+  PartialMetrics metrics_so_far() const;  // Of the current epoch.
+  NamedTensors learned();                 // The params and state: under early stopping, the best epoch's.
+  const Headings& headings() const { return identity_.headings; }
 
  private:
   // The rows of one of the feed's sets at these positions of `split_`.
@@ -77,27 +82,37 @@ class Trainer {
 
   std::vector<Dataset> load(Batching& batching);
   void allow_batch_sizes();
-  void choose_metrics();
   void check_batch_sizes();
-  RunIdentity identity(const Model& model) const;
+  RunIdentity identity(const Model& model, const Batching& batching);
   void resume();
 
+  void choose_metrics();
+  void add_loss(const RowFlow& flow);
+  void add_metric(const RowFlow& flow, NodeId id, const std::string& name);
+  [[noreturn]] void fail_to_accumulate(const Error& cause) const;
+  Metrics metrics_of(const Totals& totals) const;
+  Totals measure_step(const Shuffle& order);  // What the slopes of the current step depend on, over all its batches.
+  void give_slopes(Step& step, const Totals& totals, int64_t rows);
+
+  bool is_one_batch() const { return std::max(training_.count, validation_.count) <= batch_size_; }
   int64_t batches_in(const Part& part) const { return ceil_div(part.count, batch_size_); }
   int64_t steps_per_epoch() const { return ceil_div(batches_in(training_), options_.accumulate); }
   double rate_at(int64_t step) const;
   Step step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows);
-  Update update_for(int64_t batch, int64_t rows) const;
-  CallResult call_scaled(Step& step, Stats& stats);
-  bool train_epoch(EpochCost& cost);
+  Update update_for(int64_t batch) const;
+  CallResult train_batch(Step& step, const Shuffle& order, int64_t rows);
+  bool train_epoch();
   std::optional<Metrics> validate();
   void track_best(const EpochRecord& record);
   bool is_out_of_patience() const;
   void save_checkpoint();
   void check_params();
+  void check_loss(const Metrics& metrics, std::string_view rows) const;
   [[noreturn]] void fail_not_finite(const Step& step, const std::string& when);
 
   TrainOptions options_;
   TrainListener listener_;
+  std::string model_path_;
   uint64_t seed_;
   std::optional<Feed> feed_;
   int64_t batch_size_ = 0;
@@ -106,6 +121,13 @@ class Trainer {
   Part validation_;
   Call training_call_;
   Call validation_call_;
+  Call slope_call_;
+  bool slopes_draw_random_ = false;
+  std::vector<std::string> metric_names_;
+  Combiner combiner_;     // With a value for each metric.
+  size_t loss_taps_ = 0;  // How many of its first taps the loss has.
+  bool is_loss_combined_ = true;
+  EpochCost cost_;
   RunIdentity identity_;
   Checkpoint state_;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "train/check_data.h"
@@ -12,25 +13,33 @@ namespace {
 
 constexpr int64_t kTrainingBatchSize = 32;
 
-std::vector<std::string> one_element_outputs(const Program& program, const std::vector<std::string>& names) {
-  std::vector<std::string> found;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (program.graph[program.outputs[i]].size() == 1) found.push_back(names[i]);
+void check_has_params_to_train(const Model& model, const Update& update) {
+  std::vector<std::string_view> params;
+  for (const TensorDecl& declared : model.tensors) {
+    if (declared.role == Role::Param && is_float(declared.dtype)) params.emplace_back(declared.name);
   }
-  return found;
+  check_frozen_names(update, params);
+  const auto is_frozen = [&](std::string_view name) { return update.is_frozen(std::string(name)); };
+  if (std::ranges::all_of(params, is_frozen)) fail("there is no param to train");
+}
+
+Json::Object fingerprints_of(const Dataset& set) {
+  Json::Object prints;
+  for (const Column& column : set.columns) prints.emplace_back(column.input, column.fingerprint());
+  return prints;
 }
 
 }  // namespace
 
 Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
                  TrainOptions options, TrainListener listener)
-    : options_(std::move(options)), listener_(std::move(listener)), seed_(session.seed) {
-  const std::string file = printable(model.path.native());
-  const auto is_trained = [&](const TensorDecl& declared) {
-    return declared.role == Role::Param && is_float(declared.dtype) && !options_.update.is_frozen(declared.name);
-  };
+    : options_(std::move(options)),
+      listener_(std::move(listener)),
+      model_path_(printable(model.path.native())),
+      seed_(session.seed) {
+  const std::string& file = model_path_;
   if (!model.loss) fail("{}: the graph has no loss to train on: name a one-element value under \"loss\"", file);
-  if (std::ranges::none_of(model.tensors, is_trained)) fail("{}: there is no param to train", file);
+  within(file, [&] { check_has_params_to_train(model, options_.update); });
 
   Batching batching = within(file, [&] { return find_batching(model, session); });
   std::vector<Dataset> sets = within(file, [&] { return load(batching); });
@@ -42,7 +51,7 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
     const Program program = feed_->program(training_call_, batch_size_);
     for (const Dataset& set : feed_->sets()) check_data(set, model, program, feed_->session().variables().dims());
   });
-  identity_ = identity(model);
+  identity_ = identity(model, batching);
   if (!options_.resume.empty()) resume();
 }
 
@@ -57,7 +66,7 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
   });
   needed.insert(for_training.begin(), for_training.end());
 
-  std::vector<Dataset> sets = {load_dataset(batching, needed, listener_.note)};
+  std::vector<Dataset> sets = {load_dataset(batching, needed)};
   training_.count = sets[0].rows();
   if (!options_.validation.empty()) {
     sets.push_back(within("--validation", [&] { return load_validation(batching, options_.validation, sets[0]); }));
@@ -92,32 +101,6 @@ void Trainer::allow_batch_sizes() {
                            listener_.note);
 }
 
-void Trainer::choose_metrics() {
-  const Model& model = feed_->session().model();
-  std::vector<std::string> names = requested_outputs(model, options_.call);
-  std::erase(names, model.loss);
-  Call call = options_.call;
-  call.dumps.clear();
-  call.training = false;
-  call.advances_state = false;
-  call.outputs = names;
-  feed_->check_batch_size(call, batch_size_, "check the graph and --batch-size");
-  call.outputs = names = one_element_outputs(feed_->program(call, batch_size_), names);
-  // In a batch of one row, an output for each row has one element too.
-  if (batch_size_ == 1 && feed_->accepts(call, 2)) names = one_element_outputs(feed_->program(call, 2), names);
-  names.insert(names.begin(), model.loss.value());
-
-  call.outputs = names;
-  training_call_ = validation_call_ = call;
-  training_call_.training = training_call_.advances_state = true;
-  if (auto& stopping = options_.early_stopping) {
-    if (stopping->metric.empty()) stopping->metric = names[0];
-    if (std::ranges::count(names, stopping->metric) > 0) return;
-    fail("--monitor: {} is not one of the one-element outputs, which are {}", in_quotes(stopping->metric),
-         printable(join(names, ", ")));
-  }
-}
-
 void Trainer::check_batch_sizes() {
   if (const int64_t last = training_.count % batch_size_; last > 0) {
     feed_->check_batch_size(training_call_, last, "leave the short last batch out with --drop-last");
@@ -127,16 +110,32 @@ void Trainer::check_batch_sizes() {
   }
 }
 
-RunIdentity Trainer::identity(const Model& model) const {
-  return {graph_fingerprint(model),
-          {{"the number of training rows", training_.count},
-           {"--validation-split", options_.validation_split},
-           {"--batch-size", batch_size_},
-           {"--accumulate", options_.accumulate},
-           {"--no-shuffle", !options_.shuffle},
-           {"--seed", std::to_string(seed_)},
-           {"--optimizer", options_.update.optimizer}},
-          options_.tuning};
+RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
+  RunIdentity run{graph_fingerprint(model),
+                  {{"the number of training rows", training_.count},
+                   {"--validation-split", options_.validation_split},
+                   {"--batch-size", batch_size_},
+                   {"--accumulate", options_.accumulate},
+                   {"--no-shuffle", !options_.shuffle},
+                   {"--seed", std::to_string(seed_)},
+                   {"--optimizer", options_.update.optimizer}},
+                  options_.tuning,
+                  options_.other_settings};
+  run.headings = batching.session.tables.headings;
+  run.taps = combiner_.taps();
+  // The rest takes a pass over the data.
+  if (options_.checkpoint.empty() && options_.resume.empty()) return run;
+  run.data = fingerprints_of(feed_->sets()[0]);
+  if (feed_->sets().size() > 1) run.validation = fingerprints_of(feed_->sets()[1]);
+  const std::set<std::string> needed = needed_for(model, training_roots(model));
+  Variables& variables = feed_->session().variables();
+  for (const TensorDecl& declared : batching.model.tensors) {
+    if (declared.role != Role::Input || batching.cuts(declared) || !needed.contains(declared.name)) continue;
+    const Tensor whole = within(model_path_, [&] { return variables.read(variables.index_of(declared.name)); });
+    const Column one_row{declared.name, "", declared.dtype, whole.reshaped({1, whole.size()})};
+    run.data.emplace_back(declared.name, one_row.fingerprint());
+  }
+  return run;
 }
 
 void Trainer::resume() {
@@ -145,9 +144,16 @@ void Trainer::resume() {
   if (state_.progress.batches > batches_in(training_)) {
     fail("{}: the checkpoint's position is past the end of the data", printable(options_.resume.native()));
   }
+  if (combiner_.fits(state_.progress.totals) && state_.progress.totals.rows > 0) {
+    state_.progress.earlier = {};
+  } else {
+    state_.progress.totals = {};
+  }
   const auto& best = state_.progress.best;
-  if (best &&
-      (!options_.early_stopping || best->monitor != options_.early_stopping->monitor() || state_.best.empty())) {
+  const History& history = state_.progress.history;
+  const bool watches_other_rows = !history.empty() && history.back().validation.empty() != (validation_.count == 0);
+  if (best && (!options_.early_stopping || watches_other_rows || best->monitor != options_.early_stopping->monitor() ||
+               state_.best.empty())) {
     state_.progress.best.reset();
     state_.best.clear();
   }

@@ -37,7 +37,7 @@ class Predicting(TrainingTest):
                 self.assertEqual(outputs["flat"]["data"], list(range(10)))
                 self.assertEqual(outputs["centre"]["data"], [4, 5])
         done = self.gradc("predict", "moves.json", "--device=cpu", data, "--output=pairs", status=2)
-        self.assertIn("output 'pairs': its shape [2, 2] cannot be joined", done.stderr)
+        self.assertIn("output 'pairs' cannot be computed in batches", done.stderr)
 
     def reshaping(self, batch, *steps):
         """x[batch, 2, 3] through these reshapes and transposes, on five rows that count from 0."""

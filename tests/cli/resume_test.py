@@ -1,5 +1,6 @@
 """gradc train: checkpoints, interruptions and resumed runs."""
 
+import json
 import os
 import resource
 import signal
@@ -31,7 +32,9 @@ class Resuming(TrainingTest):
 
     def assert_resumes_to_the_same_bits(self, epochs, *args, device="cpu"):
         flags = (*self.data, *FLAGS, f"--epochs={epochs}", *args)
-        whole = self.train("g.json", *flags, "--checkpoint=whole.ckpt", "--save=whole.safetensors", device=device)
+        whole = self.train(
+            "g.json", *flags, "--checkpoint=whole.ckpt", "--save=whole.safetensors", "--overwrite", device=device
+        )
         rest = self.train(
             "g.json", *flags, "--checkpoint=c.ckpt", "--resume=c.ckpt", "--save=p.safetensors", device=device
         )
@@ -41,17 +44,28 @@ class Resuming(TrainingTest):
         self.assertEqual(self.bytes("c.ckpt"), self.bytes("whole.ckpt"))
 
     def epochs_in_checkpoint(self):
-        return self.bytes("c.ckpt").count(b'\\"lr\\"')
+        contents = self.bytes("c.ckpt")
+        header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
+        return sum(run["count"] for run in json.loads(header["__metadata__"]["gradc.checkpoint"])["history"])
 
     def test_more_epochs(self):
         for device in DEVICES:
             for precision in ("--matmul-precision=f32", "--matmul-precision=f16"):
-                self.train("g.json", *self.data, *FLAGS, precision, "--epochs=2", "--checkpoint=c.ckpt", device=device)
+                self.train(
+                    "g.json",
+                    *self.data,
+                    *FLAGS,
+                    precision,
+                    "--epochs=2",
+                    "--checkpoint=c.ckpt",
+                    "--overwrite",
+                    device=device,
+                )
                 self.assert_resumes_to_the_same_bits(4, precision, device=device)
 
     def test_ctrl_c_saves_and_exits(self):
         for number in (signal.SIGINT, signal.SIGTERM):
-            run = self.start(10**6, "--checkpoint=c.ckpt", "--save=p.safetensors", "--batch-size=2")
+            run = self.start(10**6, "--checkpoint=c.ckpt", "--save=p.safetensors", "--batch-size=2", "--overwrite")
             run.stdout.readline()
             run.send_signal(number)
             self.assertEqual(run.wait(), 128 + number)
@@ -73,7 +87,7 @@ class Resuming(TrainingTest):
             time.sleep(0.001)
         run.kill()
         run.wait()
-        self.assert_resumes_to_the_same_bits(self.epochs_in_checkpoint() + 2, "--batch-size=2")
+        self.assert_resumes_to_the_same_bits(self.epochs_in_checkpoint() + 2, "--batch-size=2", "--checkpoint-every=1")
 
     def test_a_write_that_is_cut_short_leaves_the_last_checkpoint(self):
         self.train("g.json", *self.data, *FLAGS, "--checkpoint=c.ckpt")
@@ -103,8 +117,71 @@ class Resuming(TrainingTest):
         }
         for message, (graph, *flags) in refusals.items():
             with self.subTest(message):
-                common = ("--epochs=2", "--resume=c.ckpt", "--checkpoint=c.ckpt")
+                resumed = [] if any("--resume" in flag for flag in flags) else ["--resume=c.ckpt"]
+                common = ("--epochs=2", "--checkpoint=c.ckpt", *resumed)
                 self.assertIn(message, self.error(graph, *self.data, *common, *flags))
                 self.assertEqual(self.bytes("c.ckpt"), before)
         done = self.gradc("train", "g.json", *self.data, "--device=cpu", "--epochs=2", "--resume=c.ckpt", "--lr=0.5")
         self.assertIn("--lr was not given, and is now 0.5", done.stderr)
+
+    def test_other_data_is_refused(self):
+        held = [flag.replace("--input", "--validation") for flag in self.data]
+        self.train("g.json", *self.data, *held, "--checkpoint=c.ckpt")
+        other = self.npy("other.npy", [*self.labels[:-1], (self.labels[-1] + 1) % 3], code="q")
+        for message, flags in {
+            "training values of input 'labels' differ": [self.data[0], f"--input=labels={other}", *held],
+            "validation values of input 'labels' differ": [*self.data, held[0], f"--validation=labels={other}"],
+            "give it again with --validation": self.data,
+        }.items():
+            self.assertIn(message, self.error("g.json", *flags, "--epochs=2", "--resume=c.ckpt"))
+        as_text = self.write("labels.csv", "".join(f"{label}\n" for label in self.labels))
+        self.train("g.json", self.data[0], f"--input=labels={as_text}", *held, "--epochs=2", "--resume=c.ckpt")
+
+    def test_settings_that_are_not_given_again_come_from_the_checkpoint(self):
+        more = ("--batch-size=7", "--drop-last", "--betas=0.8,0.9", "--freeze=w", "--schedule=step", "--gamma=0.5")
+        self.train("g.json", *self.data, *FLAGS, *more, "--epochs=4", "--save=whole.safetensors")
+        self.train("g.json", *self.data, *FLAGS, *more, "--epochs=2", "--checkpoint=c.ckpt")
+        resume = ("g.json", *self.data, "--resume=c.ckpt", "--save=p.safetensors")
+        self.assertEqual(self.train(*resume), [])
+        self.train(*resume, "--epochs=4")
+        self.assertEqual(self.bytes("p.safetensors"), self.bytes("whole.safetensors"))
+        lines = self.train(*resume, "--epochs=3", "--schedule=constant", "--unset=freeze")
+        self.assertEqual(lines[0]["lr"], 0.01)
+        self.assertNotEqual(self.saved("p.safetensors")["w"], self.saved("whole.safetensors")["w"])
+
+    def test_a_new_run_does_not_replace_a_checkpoint(self):
+        start = ("g.json", *self.data, "--checkpoint=c.safetensors")
+        self.assertEqual(len(self.train(*start, "--epochs=2", "--auto-resume")), 2)
+        before = self.bytes("c.safetensors")
+        self.assertRegex(self.error(*start), "--resume .*--overwrite")
+        self.assertIn("--overwrite", self.error(*start, "--params=c.safetensors"))
+        self.assertIn("--overwrite", self.error("g.json", *self.data, "--save=c.safetensors"))
+        self.assertEqual(self.bytes("c.safetensors"), before)
+        self.assertEqual([line["epoch"] for line in self.train(*start, "--epochs=3", "--auto-resume")], [3])
+        self.assertEqual([line["epoch"] for line in self.train(*start, "--overwrite")], [1])
+
+    def test_an_interrupted_run_does_not_replace_a_finished_model(self):
+        self.train("g.json", *self.data, "--save=p.safetensors")
+        before = self.bytes("p.safetensors")
+        run = self.start(10**6, "--save=p.safetensors")
+        run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        self.assertIn(b"saved p.interrupted.safetensors", run.communicate()[1])
+        self.assertEqual(self.bytes("p.safetensors"), before)
+        self.assertEqual(set(self.saved("p.interrupted.safetensors")), {"w", "head", "mean", "var"})
+
+    def test_it_saves_when_the_reader_of_its_output_ends(self):
+        command = [GRADC, "train", "g.json", *self.data, "--device=cpu", "--epochs=1000000", "--save=p.safetensors"]
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+            run.stdout.readline()
+            run.stdout.close()
+            self.assertEqual(run.wait(), 3)
+        self.assertEqual(set(self.saved("p.safetensors")), {"w", "head", "mean", "var"})
+
+    def test_a_checkpoint_does_not_grow_with_the_epochs(self):
+        flags = ("mean.json", f"--input=x={self.npy('v.npy', [1])}")
+        self.train(*flags, "--epochs=1024", "--checkpoint=c.ckpt")
+        size = len(self.bytes("c.ckpt"))
+        self.train(*flags, "--epochs=1500", "--checkpoint=c.ckpt", "--resume=c.ckpt")
+        self.assertLess(len(self.bytes("c.ckpt")), size)
+        self.assertEqual(self.train(*flags, "--epochs=1501", "--resume=c.ckpt", "--plot=c.svg")[0]["epoch"], 1501)

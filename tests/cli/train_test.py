@@ -97,7 +97,7 @@ class Learning(TrainingTest):
         stats = resident[-1]["stats"]
         self.assertEqual((stats["launches"], stats["recorded"], stats["downloads"]), (7, 0, 7))
         self.assertLessEqual(stats["upload_bytes"], 4 * self.ROWS + 7 * 128)
-        self.assertLessEqual(stats["download_bytes"], 7 * 12)
+        self.assertLessEqual(stats["download_bytes"], 7 * 16)
 
         streamed = self.train("g.json", *flags, "--data-memory=0", device="vulkan")
         self.assertGreater(streamed[-1]["stats"]["upload_bytes"], 24 * self.ROWS)
@@ -214,10 +214,12 @@ class Refusals(TrainingTest):
         for device in DEVICES:
             for start, subject in {1.5: ": 'root' (sqrt)", 2: "the gradient of 'root' (sqrt)"}.items():
                 flags = [f"--input=x={self.npy('v.npy', [start])}", "--optimizer=sgd", "--lr=8", "--clip-value=0.125"]
-                self.train("root.json", *flags, "--epochs=2", "--checkpoint=good.safetensors", device=device)
-                flags += ["--epochs=9", "--checkpoint=c.safetensors", "--save=p.safetensors"]
+                self.train(
+                    "root.json", *flags, "--epochs=2", "--checkpoint=good.safetensors", "--overwrite", device=device
+                )
+                flags += ["--epochs=9", "--checkpoint=c.safetensors", "--overwrite", "--save=p.safetensors"]
                 message = self.error("root.json", *flags, status=1, device=device)
                 self.assertIn("epoch 3, batch 1", message)
                 self.assertIn(subject, message)
-                self.assertEqual(self.bytes("c.safetensors"), self.bytes("good.safetensors"))
+                self.assertEqual(self.saved("c.safetensors"), self.saved("good.safetensors"))
                 self.assertFalse((self.folder / "p.safetensors").exists())

@@ -32,15 +32,39 @@ TEST_CASE("a file fits by merging adjacent axes and by axes of size 1, and in no
   CHECK(fit_file({5, 28, 28}, R"(["batch", 784])") == Shape{5, 784});
   CHECK(fit_file({5, 28, 28}, R"(["batch", 1, 28, 28])") == Shape{5, 1, 28, 28});
   CHECK(fit_file({5, 1}, R"(["batch"])") == Shape{5});
-  CHECK(fit_file({28, 28}, R"(["batch", 784])") == Shape{1, 784});
+  CHECK(fit_file({3, 4, 4}, R"(["batch", 3, 4, 4])") == Shape{1, 3, 4, 4});
+  CHECK(fit_file({2, 3}, "[6]") == Shape{6});
   CHECK(fit_file({0, 2, 3}, R"(["batch", 6])") == Shape{0, 6});
   CHECK(fit_file({1, 1}, "[]").empty());
   CHECK(fit_file({5, 1}, R"(["a", "b"])", {{{"a", 1}, {"b", 5}}}) == Shape{5, 1});
   CHECK(fit_file({5, 2, 3}, R"(["a", "b"])", {{{"a", 9}, {"b", 6}}}) == Shape{5, 6});
-  check_fails([] { fit_file({5, 2, 3}, R"(["a", "b"])"); }, "both as");
+  CHECK(fit_file({5, 2, 3}, R"(["a", "b"])") == Shape{5, 6});
+  check_fails([] { fit_file({5}, R"(["a", "b"])"); }, "both as");
   check_fails([] { fit_file({5, 784}, R"(["batch", 28, 28])"); }, "does not fit the declared [batch, 28, 28]");
   check_fails([] { fit_file({2, 3}, "[3, 2]"); }, "a.npy: shape [2, 3] does not fit");
   check_fails([] { fit_file({2, 3}, R"(["n", "n"])"); }, "does not fit");
+}
+
+TEST_CASE("rows are never merged or split to fit a named dimension") {
+  const std::vector<std::pair<Shape, std::string>> misfits = {{{2, 3, 4, 4}, R"(["batch", 1, 4, 4])"},
+                                                              {{2, 3, 4, 4}, R"(["batch", 16])"},
+                                                              {{2, 3, 4, 4}, R"(["batch", 1, "h", 4])"},
+                                                              {{28, 28}, R"(["batch", 784])"},
+                                                              {{3, 1}, R"(["batch", 3])"},
+                                                              {{1, 5}, R"(["batch"])"},
+                                                              {{2, 7}, R"([1, "time"])"}};
+  for (const auto& misfit : misfits) {
+    check_fails([&] { fit_file(misfit.first, misfit.second, {{{"batch", 6}}}); }, "rows are never merged or split");
+  }
+}
+
+TEST_CASE("a finite number that overflows its dtype is refused") {
+  const TensorDecl half = declare("[2]", DType::F16);
+  CHECK(give(R"([65519, "-inf"])", half).reals() == Reals{65504, -INFINITY});
+  check_fails([&] { give("[1, 65520]", half); }, "element 1 is 65520, which f16 cannot hold");
+  check_fails([&] { give("-1e9", half); }, "f16 cannot hold");
+  check_fails([&] { give(R"({"uniform": [1e5, 2e5]})", half); }, "overflow f16");
+  check_fails([] { give("[1e39]", declare("[1]")); }, "f32 cannot hold");
 }
 
 TEST_CASE("lists and numbers take the declared shape") {

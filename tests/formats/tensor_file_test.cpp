@@ -257,7 +257,7 @@ TEST_CASE("a file cut at any byte is refused, and a damaged archive fails its ch
 TEST_CASE("a CSV reads the same however it was saved") {
   for (const char* text :
        {"1.5,-2\n3,4000\n", "1.5,-2\r\n3,4e3", "1.5,-2\r3,+4000\r", "\xef\xbb\xbfx,y\n1.5,-2\n3,4000\n",
-        "Report; 2024, final\n\nx,y\n1.5, -2\n\n,\n3, 4000\n", "Exported,2024\nx,y\n1.5,-2\n3,4000",
+        "Report; 2024, final\n\nx,y\n1.5, -2\n\n3, 4000\n,\n", "Exported,2024\nx,y\n1.5,-2\n3,4000",
         "x;y\n1,5;-2\n3;4.000,0\n", "x\ty\n1,5\t-2\n3\t4000\n", "\"a,\n\"\"b\",y\n\"1.5\",\"-2\"\n3,\"4,000.0\"\n",
         "\"1,5\",\u22122\n3,4\u202f000\n", "sep=|\n1.5|-2\n3|4000\n", "# x y\n 1.5   -2\n 3 4000\n",
         "1.5,-2,\n3,4000,\n", ",x,y\n0,1.5,-2\n1,3,4000\n", "\"\",\"x\",\"y\"\n\"1\",1.5,-2\n\"2\",3,4000\n",

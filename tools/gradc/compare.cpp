@@ -5,7 +5,9 @@
 #include <map>
 
 #include "command.h"
+#include "formats/table_file.h"
 #include "formats/tensor_file.h"
+#include "header_flags.h"
 #include "output.h"
 #include "support/text.h"
 
@@ -42,11 +44,14 @@ class Compare : public Command {
     return {"gradc compare gpu.safetensors cpu.safetensors", "gradc compare results/y.npy torch_y.npy --rtol 1e-3"};
   }
   std::vector<Flag> flags() override {
-    return {{"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
-            {"B", &want_path_, "", "The results to hold them to"},
-            {"--rtol", &tolerance_.rtol, "X", "Relative tolerance (default: by dtype, 1e-4 for f32)"},
-            {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
-            {"--json", &json_, "", "Print the result as a JSON line"}};
+    std::vector<Flag> all = {
+        {"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
+        {"B", &want_path_, "", "The results to hold them to"},
+        {"--rtol", &tolerance_.rtol, "X", "Relative tolerance (default: by dtype, 1e-4 for f32)"},
+        {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
+        {"--json", &json_, "", "Print the result as a JSON line"}};
+    std::ranges::move(header_.flags(), std::back_inserter(all));
+    return all;
   }
 
   ExitStatus run() override {
@@ -59,9 +64,14 @@ class Compare : public Command {
   }
 
  private:
+  NamedTensors read(const std::string& path) const {
+    const TensorFile file(path);
+    return file.text() ? NamedTensors{{"", read_table({path}, "", {header_.value()}).values}} : file.read_all();
+  }
+
   std::vector<Row> compare_files() const {
-    NamedTensors got = read_tensors(got_path_);
-    NamedTensors want = read_tensors(want_path_);
+    NamedTensors got = read(got_path_);
+    NamedTensors want = read(want_path_);
     if (got.empty() && want.empty()) fail("{} and {} hold no tensors", in_quotes(got_path_), in_quotes(want_path_));
     // A lone .npy has no name, and so stands for the other side's only tensor.
     if (got.size() == 1 && want.size() == 1 && (got[0].first.empty() || want[0].first.empty())) {
@@ -110,6 +120,7 @@ class Compare : public Command {
     return Json::Object{{"passed", passed}, {"failed", std::ssize(rows) - passed}, {"tensors", std::move(tensors)}};
   }
 
+  HeaderFlags header_;
   std::string got_path_;
   std::string want_path_;
   GivenTolerance tolerance_;

@@ -1,7 +1,5 @@
 #include "data_flags.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "flag_range.h"
@@ -9,8 +7,6 @@
 #include "train/dataset.h"
 
 namespace gradc::cli {
-
-namespace fs = std::filesystem;
 
 std::vector<Flag> DataFlags::flags(const std::string& default_batch_size, std::vector<Flag> own) {
   own.insert(own.begin(),
@@ -51,28 +47,12 @@ Supplies DataFlags::supplies(const std::string& flag, const std::vector<std::str
   return result;
 }
 
-void DataFlags::check_output(const std::string& flag, const std::string& path, bool may_be_folder, const Model& model,
-                             const std::vector<std::string>& other_data) const {
-  if (path.empty()) return;
-  std::error_code ignored;
-  std::vector<std::string> sources = {graph.graph};
-  for (const auto* assignments : {&graph.inputs, &texts, &other_data}) {
-    for (const std::string& text : *assignments) sources.push_back(split_assignment(flag, text, model).second);
+std::vector<std::string> DataFlags::data_files(const Model& model, const std::vector<std::string>& others) const {
+  std::vector<std::string> files;
+  for (const auto* assignments : {&graph.inputs, &texts, &others}) {
+    for (const std::string& text : *assignments) files.push_back(split_assignment("--input", text, model).second);
   }
-  for (const std::string& source : sources) {
-    if (fs::equivalent(path, source, ignored))
-      fail("{} would replace {}, which is being read", flag, in_quotes(source));
-  }
-  if (!may_be_folder && fs::is_directory(path, ignored)) fail("{}: {} is a folder", flag, in_quotes(path));
-  const fs::path whole = fs::absolute(path);
-  fs::path existing = whole;
-  while (!fs::exists(existing, ignored) && existing.has_relative_path()) existing = existing.parent_path();
-  const bool is_folder = fs::is_directory(existing, ignored);
-  const bool is_replaced = fs::is_regular_file(existing, ignored);
-  if ((existing != whole && !is_folder) || ::access(existing.c_str(), W_OK) != 0 ||
-      (is_replaced && ::access(fs::canonical(existing).parent_path().c_str(), W_OK) != 0)) {
-    fail("{}: cannot write {}", flag, in_quotes(path));
-  }
+  return files;
 }
 
 }  // namespace gradc::cli

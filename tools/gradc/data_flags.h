@@ -19,9 +19,8 @@ struct DataFlags {
   // The files of NAME=FILE assignments, read as text where --text names the same input.
   Supplies supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
                     const Dims& dims) const;
-  // Fails now on a path that could not be written at the end, or that would replace the graph or the data.
-  void check_output(const std::string& flag, const std::string& path, bool may_be_folder, const Model& model,
-                    const std::vector<std::string>& other_data = {}) const;
+  // The files of --input, --text and `others`.
+  std::vector<std::string> data_files(const Model& model, const std::vector<std::string>& others = {}) const;
 };
 
 }  // namespace gradc::cli

@@ -6,10 +6,10 @@
 
 #include "flag_range.h"
 #include "formats/graph_file.h"
-#include "formats/tensor_file.h"
 #include "output.h"
 #include "results.h"
 #include "runtime/guarded_device.h"
+#include "runtime/saved_params.h"
 #include "support/text.h"
 
 namespace gradc::cli {
@@ -60,31 +60,14 @@ Dims parse_dims(const std::vector<std::string>& assignments, const Model& model)
       fail("{}: there is no dimension {}{}", printable(model.path.string()), in_quotes(name),
            suggestion(name, {known.begin(), known.end()}));
     }
-    dims[name] = size;
+    if (dims.emplace(name, size).first->second != size) fail("--dim gives {} twice", in_quotes(name));
   }
   return dims;
 }
 
-// The file's params and state, but for those that --input gives.
-void add_saved_params(const std::string& path, const Model& model, Supplies& supplies) {
-  const NamedTensors members = read_tensors(path);
-  const std::map<std::string, Tensor> saved(members.begin(), members.end());
-  const size_t given = supplies.size();
-  std::vector<std::string> missing;
-  size_t matched = 0;
-  for (const TensorDecl& tensor : model.tensors) {
-    if (tensor.role != Role::Param && tensor.role != Role::State) continue;
-    const auto found = saved.find(tensor.name);
-    matched += found != saved.end() ? 1 : 0;
-    if (std::ranges::count(std::span(supplies).first(given), tensor.name, &Supplies::value_type::first) > 0) continue;
-    if (found != saved.end()) supplies.push_back({tensor.name, {.source = source::Data{found->second}}});
-    if (found == saved.end() && tensor.role == Role::Param) missing.push_back(in_quotes(tensor.name));
-  }
-  if (matched == 0) fail("{} holds none of the params of {}", printable(path), printable(model.path.string()));
-  if (!missing.empty()) {
-    write_note(fmt::format("gradc: warning: {} lacks {}, so the graph's own values are used", printable(path),
-                           join(missing, ", ")));
-  }
+std::string_view qualified_by(std::string_view flag) {
+  if (flag == "--header" || flag == "--no-header") return "--input";
+  return flag == "--partial-params" ? "--params" : flag;
 }
 
 }  // namespace
@@ -105,7 +88,8 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
       {"GRAPH", &graph, "", "The graph file, or an ONNX model"},
       {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
       {"--input", &inputs, "NAME=FILE", "Give an input or a param from a tensor file"},
-      {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file"},
+      {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file, or an index of shards"},
+      {"--partial-params", &partial_params, "", "Params that --params lacks keep the graph's values"},
       {"--dim", &dims, "NAME=N", "Bind a named dimension"},
       {"--seed", &seed, "N", "Seed the random tensors (default 0)"},
       {"--grad", &grad, "", "Compute the gradient of the loss for each param"},
@@ -122,14 +106,16 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
       {"--trace", &trace, "", "Log each kernel and transfer to standard error"},
       {"--json", &json, "", "Print results as JSON lines"},
   };
-  std::erase_if(all, [&](const Flag& flag) { return std::ranges::find(omitted, flag.name) != omitted.end(); });
+  const std::vector<Flag> for_tables = header.flags();
+  all.insert(std::ranges::find(all, "--params", &Flag::name), for_tables.begin(), for_tables.end());
+  std::erase_if(all, [&](const Flag& flag) { return std::ranges::count(omitted, qualified_by(flag.name)) > 0; });
   std::ranges::move(own, std::back_inserter(all));
   return all;
 }
 
 std::vector<Flag> GraphFlags::only(const std::vector<std::string_view>& names, std::vector<Flag> own) {
   std::vector<Flag> chosen = flags({});
-  std::erase_if(chosen, [&](const Flag& flag) { return std::ranges::count(names, flag.name) == 0; });
+  std::erase_if(chosen, [&](const Flag& flag) { return std::ranges::count(names, qualified_by(flag.name)) == 0; });
   std::ranges::move(own, std::back_inserter(chosen));
   return chosen;
 }
@@ -153,7 +139,8 @@ SessionOptions GraphFlags::session_options(const Model& model) const {
     }
     options.supplied.push_back({std::move(name), {.source = source::File{file}}});
   }
-  if (!params.empty()) add_saved_params(params, model, options.supplied);
+  options.tables.header = header.value();
+  load_params(params, model, partial_params, options);
   if (trace) options.trace = write_note;
   options.print = [](const std::string& name, const Tensor& value) { write_note(format_tensor(name, value)); };
   return options;

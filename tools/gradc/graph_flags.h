@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command.h"
+#include "header_flags.h"
 #include "runtime/session.h"
 
 namespace gradc::cli {
@@ -14,7 +15,9 @@ struct GraphFlags {
   std::string graph;
   std::string device;
   std::vector<std::string> inputs;
-  std::string params;
+  std::vector<std::string> params;
+  bool partial_params = false;
+  HeaderFlags header;
   std::vector<std::string> dims;
   uint64_t seed = 0;
   int threads = 0;
@@ -31,7 +34,8 @@ struct GraphFlags {
   bool stats = false;
   bool json = false;
 
-  // All of the above, less those named in `omitted`, and then `own`.
+  // All of the above, less those named in `omitted`, and then `own`. A flag that qualifies --input or --params
+  // comes and goes with it.
   std::vector<Flag> flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted = {});
   std::vector<Flag> only(const std::vector<std::string_view>& names, std::vector<Flag> own = {});
 

@@ -69,6 +69,15 @@ Schedule OptimizerFlags::schedule() const {
   return result;
 }
 
+bool OptimizerFlags::still_applies(const std::string& flag, const Json& saved) const {
+  if (flag == "--step-size" || flag == "--gamma") return schedule_ == "step";
+  if (flag == "--min-lr") return schedule_ == "cosine";
+  const auto is_flag = [&](const auto& setting) { return flag_for(setting.first) == flag; };
+  const bool is_of_optimizer =
+      flag == "--betas" || std::ranges::any_of(numbers_, is_flag) || std::ranges::any_of(switches_, is_flag);
+  return !is_of_optimizer || optimizer_ == saved.at("--optimizer").as_string();
+}
+
 Json::Object OptimizerFlags::settings(int64_t epochs) const {
   const Schedule rates = schedule();
   Json::Object all = {{"--schedule", schedule_},

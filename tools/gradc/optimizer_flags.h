@@ -20,6 +20,8 @@ class OptimizerFlags {
   Schedule schedule() const;
   // By flag, for a checkpoint to compare. The number of epochs counts where it shapes the schedule.
   Json::Object settings(int64_t epochs) const;
+  // Whether one of the `saved` settings suits the optimizer and the schedule that are chosen now.
+  bool still_applies(const std::string& flag, const Json& saved) const;
 
  private:
   Json update_json() const;

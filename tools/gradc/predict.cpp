@@ -1,11 +1,14 @@
 // gradc predict
 #include "train/predict.h"
 
+#include <algorithm>
+
 #include "data_flags.h"
 #include "formats/tensor_file.h"
 #include "output.h"
 #include "progress_bar.h"
 #include "results.h"
+#include "support/file_guard.h"
 
 namespace gradc::cli {
 namespace {
@@ -30,7 +33,8 @@ class Predict : public Command {
     const GraphFlags& graph = data_.graph;
     const std::shared_ptr<DevicePool> devices = graph.device_pool();
     const std::shared_ptr<const Model> model = graph.model();
-    data_.check_output("--out", out_, true, *model);
+    const SessionOptions session = data_.session_options(*model);
+    std::ranges::for_each(data_.data_files(*model), protect_input);
     ProgressBar bar;
     int64_t shown = 0;
     const auto after_batch = [&](int64_t done, int64_t rows) {
@@ -41,7 +45,9 @@ class Predict : public Command {
     PredictOptions options{data_.batch_size, graph.call(), after_batch,
                            [](const std::string& line) { write_note("gradc: " + line); }};
     if (!outputs_.empty()) options.call.outputs = outputs_;
-    const CallResult result = predict(*model, devices, data_.session_options(*model), options);
+    options.allows_random_params = graph.partial_params;
+    options.before_batches = [&](const std::vector<std::string>& names) { check_tensor_output("--out", out_, names); };
+    const CallResult result = predict(*model, devices, session, options);
     bar.clear();
 
     if (!out_.empty()) write_tensors(out_, result.outputs);

@@ -1,21 +1,32 @@
 // gradc train
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <exception>
 
 #include "data_flags.h"
 #include "flag_range.h"
+#include "flag_values.h"
 #include "formats/tensor_file.h"
 #include "interrupt.h"
 #include "optimizer_flags.h"
 #include "output.h"
 #include "progress_bar.h"
 #include "results.h"
+#include "runtime/saved_params.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "train/curves.h"
 #include "train/trainer.h"
+#include "train_files.h"
 
 namespace gradc::cli {
 namespace {
+
+// With the optimizer's settings, and those that fix the order of the rows.
+constexpr std::array<std::string_view, 11> kRememberedFlags = {
+    "--epochs", "--drop-last", "--patience",  "--monitor", "--min-delta", "--checkpoint-every",
+    "--dim",    "--header",    "--no-header", "--output",  "--dump"};
 
 std::string format_metrics(const Metrics& metrics, std::string_view prefix) {
   std::string text;
@@ -44,24 +55,27 @@ class Train : public Command {
         {"--patience", &patience_, "EPOCHS", "Stop after this many epochs with no new best, and save the best"},
         {"--monitor", &monitor_, "min|max:NAME", "The metric that --patience watches (default: the loss)"},
         {"--min-delta", &min_delta_, "X", "The least change that counts as a new best (default 0)"},
-        {"--save", &save_, "FILE", "Write the params and state to a .safetensors or .npz file"},
-        {"--checkpoint", &checkpoint_, "FILE", "Write all that a run needs to go on, after each epoch and at Ctrl-C"},
+        {"--output", &outputs_, "NAME", "Show this metric, and not the graph's one-element outputs"},
         {"--checkpoint-every", &options_.checkpoint_every, "STEPS", "Write the checkpoint this often too"},
-        {"--resume", &resume_, "FILE", "Go on from a checkpoint"},
-        {"--plot", &plot_, "FILE.svg", "Draw the curves of the loss and the metrics"},
+        {"--unset", &unset_, "FLAG", "Do not take this setting, such as 'freeze', from the checkpoint"},
     };
+    std::ranges::move(files_.flags(), std::inserter(own, own.end() - 2));
     std::ranges::move(optimizer_.flags(), std::back_inserter(own));
     return data_.flags("the graph's, or 32", std::move(own));
   }
 
   ExitStatus run() override {
     const std::shared_ptr<DevicePool> devices = data_.graph.device_pool();
+    files_.find_checkpoint();
+    take_saved_settings();
     settle_options();
     const std::shared_ptr<const Model> model = data_.graph.model();
-    const SessionOptions session = data_.session_options(*model);
+    SessionOptions session = data_.session_options(*model);
+    if (!files_.resume.empty()) add_saved_headings(files_.resume, session.tables.headings);
     options_.validation = data_.supplies("--validation", validation_, *model, session.dims);
-    check_outputs(*model);
-    Trainer trainer(*model, devices, session, options_, listener());
+    files_.check_inputs_are_kept(*model, data_.graph.params, data_.data_files(*model, validation_));
+    Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
+    files_.check_work_is_kept();
 
     catch_interrupts();
     Trainer::Ending ending{};
@@ -73,13 +87,44 @@ class Train : public Command {
       throw;
     }
     bar_.clear();
-    if (!save_.empty()) write_tensors(save_, trainer.learned());
+    const std::string saved = files_.save_path(ending != Trainer::Ending::Interrupted);
+    if (!saved.empty()) write_tensors(saved, trainer.learned(), headings_metadata(trainer.headings()));
     plot(trainer.progress());
-    report(ending, trainer.progress());
+    report(ending, trainer.progress(), saved);
+    if (output_failure_ && !is_interrupted()) std::rethrow_exception(output_failure_);
     return ending == Trainer::Ending::Interrupted ? interrupted_status() : ExitStatus::Success;
   }
 
  private:
+  void take_saved_settings() {
+    if (files_.resume.empty()) {
+      if (!unset_.empty() && !files_.auto_resume) fail("--unset needs --resume");
+      return;
+    }
+    const Json saved = saved_settings(files_.resume);
+    const std::vector<Flag> all = flags();
+    std::set<std::string> settled = given;
+    for (const std::string& name : unset_) {
+      const std::string flag = name.starts_with("--") ? name : "--" + name;
+      if (std::ranges::count(all, flag, &Flag::name) == 0) fail("--unset: there is no flag {}", in_quotes(flag));
+      settled.insert(flag);
+    }
+    // The flags that a setting needs come before it.
+    for (const Flag& flag : all) {
+      const Json* value = saved.find(flag.name);
+      if (value == nullptr || settled.contains(flag.name) || !still_applies(flag.name, saved)) continue;
+      within(printable(files_.resume), [&] { set_value(flag, *value); });
+    }
+  }
+
+  bool still_applies(const std::string& flag, const Json& saved) const {
+    if (flag == "--header" || flag == "--no-header")
+      return !given.contains("--header") && !given.contains("--no-header");
+    if (flag == "--monitor" || flag == "--min-delta") return patience_.has_value();
+    if (flag == "--checkpoint-every") return !files_.checkpoint.empty();
+    return optimizer_.still_applies(flag, saved);
+  }
+
   void settle_options() {
     require_at_least("--epochs", options_.epochs, 0);
     require_at_least("--accumulate", options_.accumulate, 1);
@@ -88,18 +133,23 @@ class Train : public Command {
     const double split = options_.validation_split;
     if (!(split >= 0 && split < 1)) fail("--validation-split takes a fraction from 0 to below 1, not {}", split);
     if (split > 0 && !validation_.empty()) fail("give --validation or --validation-split, not both");
-    if (options_.checkpoint_every > 0 && checkpoint_.empty()) fail("--checkpoint-every needs --checkpoint");
+    if (options_.checkpoint_every > 0 && files_.checkpoint.empty()) fail("--checkpoint-every needs --checkpoint");
     options_.batch_size = data_.batch_size;
     options_.shuffle = !no_shuffle_;
     if (data_mib_) options_.data_memory = *data_mib_ << 20;
     options_.call = data_.graph.call();
+    if (!outputs_.empty()) options_.call.outputs = outputs_;
     options_.update = optimizer_.update();
     options_.schedule = optimizer_.schedule();
     options_.early_stopping = early_stopping();
-    options_.checkpoint = checkpoint_;
-    options_.resume = resume_;
+    options_.checkpoint = files_.checkpoint;
+    options_.resume = files_.resume;
     options_.tuning = optimizer_.settings(options_.epochs);
     options_.tuning.emplace_back("--matmul-precision", data_.graph.matmul_precision);
+    for (const Flag& flag : flags()) {
+      if (std::ranges::count(kRememberedFlags, flag.name) > 0)
+        options_.other_settings.emplace_back(flag.name, value_of(flag));
+    }
   }
 
   std::optional<EarlyStopping> early_stopping() const {
@@ -114,33 +164,24 @@ class Train : public Command {
     return EarlyStopping{*patience_, monitor_.substr(4), monitor_.starts_with("max:"), min_delta_};
   }
 
-  void check_outputs(const Model& model) const {
-    if (!save_.empty() && !save_.ends_with(".safetensors") && !save_.ends_with(".npz")) {
-      fail("--save takes a .safetensors or .npz file, not {}", in_quotes(save_));
-    }
-    std::map<std::filesystem::path, std::string> written;
-    for (const auto& [flag, path] : {std::pair{"--checkpoint", checkpoint_}, {"--save", save_}, {"--plot", plot_}}) {
-      if (path.empty()) continue;
-      data_.check_output(flag, path, false, model, validation_);
-      std::error_code ignored;
-      const auto [entry, is_new] =
-          written.emplace(std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored), flag);
-      if (!is_new) fail("{} and {} name the same file", entry->second, flag);
-      if (path != checkpoint_ && std::filesystem::equivalent(path, resume_, ignored)) {
-        fail("{} would replace the checkpoint that --resume names", flag);
-      }
-    }
-  }
-
   TrainListener listener() {
     const auto after_batch = [this](const Progress& progress, int64_t batches, int64_t rows) {
       const double part = static_cast<double>(progress.batches) / static_cast<double>(batches);
       bar_.advance(rows, (static_cast<double>(progress.epochs()) + part) / static_cast<double>(options_.epochs), [&] {
-        return ProgressBar::Text{title(progress.epochs() + 1), part, format_metrics(progress.sums.means(), "")};
+        return ProgressBar::Text{title(progress.epochs() + 1), part,
+                                 format_metrics(trainer_.value().metrics_so_far().values, "")};
       });
     };
-    return {after_batch, [this](const EpochRecord& record, const EpochCost& cost) { show(record, cost); },
-            is_interrupted, [](const std::string& line) { write_note("gradc: " + line); }};
+    // Ctrl-C ends a pipe's reader too. The run then stops as it does for the signal, so that its work is saved.
+    const auto after_epoch = [this](const EpochRecord& record, const EpochCost& cost) {
+      try {
+        show(record, cost);
+      } catch (const Error&) {
+        output_failure_ = std::current_exception();
+      }
+    };
+    return {after_batch, after_epoch, [this] { return is_interrupted() || output_failure_; },
+            [](const std::string& line) { write_note("gradc: " + line); }};
   }
 
   std::string title(int64_t epoch) const {
@@ -163,21 +204,22 @@ class Train : public Command {
   }
 
   void plot(const Progress& progress) const {
-    if (!plot_.empty() && !progress.history.empty()) write_file(plot_, curves_svg(progress.history));
+    if (!files_.plot.empty() && !progress.history.empty()) write_file(files_.plot, curves_svg(progress.history));
   }
 
-  void report(Trainer::Ending ending, const Progress& progress) const {
+  void report(Trainer::Ending ending, const Progress& progress, const std::string& saved) const {
     if (ending == Trainer::Ending::StoppedEarly)
       write_note(fmt::format("stopped early, after epoch {}", progress.epochs()));
     if (ending == Trainer::Ending::Interrupted) {
       write_note(fmt::format("interrupted in epoch {}, after batch {}{}", progress.epochs() + 1, progress.batches,
-                             checkpoint_.empty() ? "" : ": go on with --resume " + printable(checkpoint_)));
+                             files_.checkpoint.empty() ? "" : ": go on with --resume " + printable(files_.checkpoint)));
     }
     if (const auto& best = progress.best) {
       write_note(fmt::format("the best epoch is {}, with {} {:.4g}", best->epoch, printable(best->monitor.substr(4)),
                              best->value));
     }
-    if (!save_.empty()) write_note("saved " + printable(save_));
+    if (saved != files_.save) write_note(printable(files_.save) + " is left as it was, since this run did not finish");
+    if (!saved.empty()) write_note("saved " + printable(saved));
   }
 
   DataFlags data_;
@@ -189,11 +231,12 @@ class Train : public Command {
   std::optional<int64_t> patience_;
   std::string monitor_;
   double min_delta_ = 0;
-  std::string save_;
-  std::string checkpoint_;
-  std::string resume_;
-  std::string plot_;
+  std::vector<std::string> outputs_;
+  std::vector<std::string> unset_;
+  TrainFiles files_;
   ProgressBar bar_;
+  std::optional<Trainer> trainer_;
+  std::exception_ptr output_failure_;
 };
 
 }  // namespace

@@ -1,0 +1,90 @@
+#include "runtime/saved_params.h"
+
+#include <algorithm>
+#include <set>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+constexpr const char* kHeadingsKey = "gradc.headings";
+constexpr size_t kMissingListed = 8;
+
+// Other state, such as a cache, is meant to start from the graph's own value.
+std::set<std::string_view> running_statistics(const Model& model) {
+  std::set<std::string_view> names;
+  for (const NodeDecl& node : model.nodes) {
+    if (node.op != "batch_norm" && node.op != "onnx.BatchNormalization") continue;
+    for (const Argument& argument : node.args) names.insert(argument.name);
+  }
+  return names;
+}
+
+void add_headings(const Metadata& metadata, Headings& headings) {
+  const auto entry = metadata.find(kHeadingsKey);
+  if (entry == metadata.end()) return;
+  const Json saved = parse_json(entry->second);
+  for (const auto& [input, names] : saved.as_object()) {
+    std::vector<std::string>& columns = headings[input] = {};
+    for (const Json& name : names.as_array()) columns.push_back(name.as_string());
+  }
+}
+
+[[noreturn]] void fail_missing(const std::vector<std::string>& paths, std::vector<std::string> missing) {
+  if (const size_t count = missing.size(); count > kMissingListed) {
+    missing.resize(kMissingListed);
+    missing.push_back(fmt::format("and {} more", count - kMissingListed));
+  }
+  fail("{} lack{} {}: give --params again with the rest, or keep the graph's own values with --partial-params",
+       printable(join(paths, " and ")), paths.size() == 1 ? "s" : "", join(missing, ", "));
+}
+
+}  // namespace
+
+void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options) {
+  if (paths.empty()) return;
+  const auto is_learned = [](const TensorDecl& tensor) {
+    return tensor.role == Role::Param || tensor.role == Role::State;
+  };
+  std::vector<TensorFile> files;
+  for (const std::string& path : paths) {
+    const TensorFile& file = files.emplace_back(path);
+    if (std::ranges::none_of(model.tensors, [&](const TensorDecl& tensor) {
+          return is_learned(tensor) && file.contains(tensor.name);
+        })) {
+      fail("{} holds none of the params of {}", printable(path), printable(model.path.string()));
+    }
+    within(printable(path), [&] { add_headings(file.metadata(), options.tables.headings); });
+  }
+  std::set<std::string> given;
+  for (const auto& supply : options.supplied) given.insert(supply.first);
+  const std::set<std::string_view> statistics = running_statistics(model);
+  std::vector<std::string> missing;
+  for (const TensorDecl& tensor : model.tensors) {
+    if (!is_learned(tensor) || given.contains(tensor.name)) continue;
+    const auto file =
+        std::find_if(files.rbegin(), files.rend(), [&](const TensorFile& of) { return of.contains(tensor.name); });
+    if (file != files.rend()) {
+      options.supplied.push_back({tensor.name, {.source = source::Data{file->read(tensor.name)}}});
+    } else if (tensor.role == Role::Param || statistics.contains(tensor.name)) {
+      missing.push_back(in_quotes(tensor.name));
+    }
+  }
+  if (!missing.empty() && !is_partial) fail_missing(paths, std::move(missing));
+}
+
+Metadata headings_metadata(const Headings& headings) {
+  if (headings.empty()) return {};
+  Json::Object saved;
+  for (const auto& [input, names] : headings) saved.emplace_back(input, Json::Array(names.begin(), names.end()));
+  return {{kHeadingsKey, Json(saved).dump()}};
+}
+
+void add_saved_headings(const std::filesystem::path& path, Headings& headings) {
+  const TensorFile file(path);
+  within(printable(path.native()), [&] { add_headings(file.metadata(), headings); });
+}
+
+}  // namespace gradc

@@ -1,0 +1,19 @@
+// Params and state from the files that training saves, and the headings of the columns that they were trained on.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/tensor_file.h"
+#include "runtime/session.h"
+
+namespace gradc {
+
+// Adds to `options` those that it does not supply yet. A later file wins, and no other member is read. Unless
+// `is_partial`, it fails on a param or a running statistic that no file holds.
+void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options);
+
+Metadata headings_metadata(const Headings& headings);
+void add_saved_headings(const std::filesystem::path& path, Headings& headings);
+
+}  // namespace gradc

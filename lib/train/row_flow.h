@@ -1,0 +1,71 @@
+// How each primitive of a call depends on the rows of its batch.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "train/probes.h"
+
+namespace gradc {
+
+struct RowUse {
+  // A value that is computed from others has at least the greatest of their kinds, unless it reduces the rows.
+  enum class Kind : uint8_t {
+    None,      // The same for every batch.
+    Count,     // Depends on the number of rows alone.
+    Reduced,   // A sum, product or extreme over the rows.
+    Combined,  // Computed from such values.
+    PerRow,    // Each element belongs to one row.
+    Mixed,     // Anything else, which only a single batch can compute.
+  };
+
+  Kind kind = Kind::None;
+  // Element i belongs to row i / step % rows. With 0, every row has the same values.
+  int64_t step = 0;
+  // The node that made it Mixed, or from which a PerRow value depends on the row's place in the batch.
+  NodeId cause = kNoNode;
+  bool reads_slots = false;
+  bool has_gradient = false;  // For some param.
+
+  bool is_placed() const { return kind == Kind::PerRow && cause != kNoNode; }
+};
+
+class RowFlow {
+ public:
+  enum class SlotRows : uint8_t { Data, Repeated, Other };  // Repeated is one number that fills any shape.
+
+  RowFlow(Probes probes, std::vector<SlotRows> slots);  // `slots` is by Program::slots.
+
+  const Probes& probes() const { return probes_; }
+  const Graph& graph() const { return probes_.graph(); }
+  int64_t rows() const { return probes_.rows(); }
+  NodeId output(size_t index) const { return probes_.program().outputs[index]; }
+  const RowUse& operator[](NodeId id) const { return uses_[id]; }
+
+  // An axis, and the rows' step within it.
+  struct RowAxis {
+    size_t axis;
+    int64_t step;
+    bool operator==(const RowAxis&) const = default;
+  };
+  // Of a PerRow value, unless a reshape has spread its rows over several axes.
+  std::optional<RowAxis> row_axis(NodeId id) const;
+  int64_t step_of(NodeId id) const;
+
+  // Fails on a value that no rule combines from batches, and names the node in the way.
+  void check_combines(NodeId id) const;
+
+ private:
+  RowUse classify(NodeId id) const;
+  RowUse without_rows(NodeId id, RowUse::Kind kind) const;
+  RowUse with_rows(NodeId id) const;
+  std::optional<RowAxis> passed_on(NodeId id, size_t argument, RowAxis from) const;
+  bool indexes_own_row(NodeId index, int64_t step) const;
+  bool is_same_in_each_row(NodeId id, int64_t step) const;
+
+  Probes probes_;
+  std::vector<SlotRows> slots_;
+  std::vector<RowUse> uses_;
+};
+
+}  // namespace gradc

@@ -1,0 +1,26 @@
+// --header and --no-header, for any command that reads tables.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "command.h"
+
+namespace gradc::cli {
+
+struct HeaderFlags {
+  bool header = false;
+  bool no_header = false;
+
+  std::vector<Flag> flags() {
+    return {{"--header", &header, "", "Take a table's first row as its heading, even if it is numbers"},
+            {"--no-header", &no_header, "", "Take a table's first row of numbers as data, even if it is 0,1,2"}};
+  }
+
+  std::optional<bool> value() const {
+    if (header && no_header) fail("give --header or --no-header, not both");
+    return header || no_header ? std::optional(header) : std::nullopt;
+  }
+};
+
+}  // namespace gradc::cli
