@@ -197,7 +197,7 @@ RowFlow Feed::row_flow(const Call& call, int64_t rows) {
     using enum RowFlow::SlotRows;
     slots.push_back(is_data ? Data : is_repeated ? Repeated : Other);
   }
-  return {std::move(probes), std::move(slots)};
+  return {std::move(probes), std::move(slots), batching_.was_number ? model_->dims.at(batching_.dimension) : 0};
 }
 
 bool Feed::accepts(const Call& call, int64_t rows) {

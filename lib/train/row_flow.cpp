@@ -1,8 +1,10 @@
 #include "train/row_flow.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "reference/interpreter.h"
+#include "runtime/tap.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -42,7 +44,8 @@ std::optional<RowAxis> through_view(const Affine& index, const Shape& shape, int
 
 }  // namespace
 
-RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots) : probes_(std::move(probes)), slots_(std::move(slots)) {
+RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_rows)
+    : probes_(std::move(probes)), slots_(std::move(slots)), written_rows_(written_rows) {
   for (NodeId id = 0; id < graph().size(); ++id) {
     const Node& node = graph()[id];
     RowUse use = classify(id);
@@ -95,6 +98,7 @@ RowUse RowFlow::classify(NodeId id) const {
     has_rows |= uses_[arg].kind == RowKind::PerRow && graph()[arg].size() > 0;
   }
   if (!probes_.is_in_all(id)) return mixed;
+  if (!has_rows && scales_by_written_rows(id)) return mixed;
   if (!has_rows) return without_rows(id, kind == RowKind::Reduced ? RowKind::Combined : kind);
 
   // Where a batch can only be one row, there is no other to mix it with.
@@ -222,6 +226,26 @@ bool RowFlow::indexes_own_row(NodeId index, int64_t step) const {
   return !positions.failed_check;
 }
 
+// In a graph written for 32 rows, a sum over them that is divided by 32 may be a mean, or may not.
+bool RowFlow::scales_by_written_rows(NodeId id) const {
+  const auto* map = graph()[id].as<prim::Map>();
+  if (written_rows_ < 2 || probes_.size() == 1 || map == nullptr) return false;
+  if (map->function != Function::Div && map->function != Function::Mul) return false;
+  const auto is_reduction = [&](NodeId arg) {
+    while (!can_be_tapped(graph()[arg])) arg = graph()[arg].args[0];
+    return uses_[arg].kind == RowKind::Reduced;
+  };
+  if (std::ranges::none_of(graph()[id].args, is_reduction)) return false;
+  return std::ranges::any_of(graph()[id].args, [&](NodeId arg) {
+    if (uses_[arg].kind != RowKind::None || uses_[arg].reads_slots || graph()[arg].size() == 0 ||
+        !is_float(graph()[arg].dtype))
+      return false;
+    const double number = reference::evaluate(graph(), {arg}, [](NodeId) { return std::nullopt; }).values[0][0].real;
+    const double batches = (map->function == Function::Div ? number : 1 / number) / static_cast<double>(written_rows_);
+    return batches > 0.5 && std::abs(batches - std::round(batches)) < 1e-5 * batches;
+  });
+}
+
 bool RowFlow::is_same_in_each_row(NodeId id, int64_t step) const {
   const reference::Array flags = reference::evaluate(graph(), {id}, [](NodeId) { return std::nullopt; }).values[0];
   for (int64_t i = 0; step > 0 && i < flags.size(); ++i) {
@@ -233,6 +257,10 @@ bool RowFlow::is_same_in_each_row(NodeId id, int64_t step) const {
 void RowFlow::check_combines(NodeId id) const {
   const RowUse& use = uses_[id];
   if (use.kind != RowKind::Mixed && !use.is_placed()) return;
+  if (scales_by_written_rows(use.cause)) {
+    fail("{} has a number that may stand for the batch size, which a named dimension would settle",
+         graph().describe(graph()[use.cause].origin));
+  }
   const bool is_placed = use.is_placed() || uses_[use.cause].kind != RowKind::Mixed;
   fail("{} {}", graph().describe(graph()[use.cause].origin),
        is_placed ? "depends on the size of the batch or a row's place in it" : "mixes the rows of a batch");

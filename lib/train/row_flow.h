@@ -34,7 +34,8 @@ class RowFlow {
  public:
   enum class SlotRows : uint8_t { Data, Repeated, Other };  // Repeated is one number that fills any shape.
 
-  RowFlow(Probes probes, std::vector<SlotRows> slots);  // `slots` is by Program::slots.
+  // `slots` is by Program::slots. `written_rows` is the batch size where the graph has it as a number, and else 0.
+  RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_rows);
 
   const Probes& probes() const { return probes_; }
   const Graph& graph() const { return probes_.graph(); }
@@ -61,10 +62,12 @@ class RowFlow {
   RowUse with_rows(NodeId id) const;
   std::optional<RowAxis> passed_on(NodeId id, size_t argument, RowAxis from) const;
   bool indexes_own_row(NodeId index, int64_t step) const;
+  bool scales_by_written_rows(NodeId id) const;
   bool is_same_in_each_row(NodeId id, int64_t step) const;
 
   Probes probes_;
   std::vector<SlotRows> slots_;
+  int64_t written_rows_;
   std::vector<RowUse> uses_;
 };
 

@@ -23,7 +23,14 @@ void Trainer::choose_metrics() {
   loss_taps_ = combiner_.taps().size();
   for (size_t i = 1; i < names.size(); ++i) {
     const NodeId id = flow.output(i);
-    if (flow.graph()[id].size() == 1 && flow[id].kind != RowUse::Kind::PerRow) add_metric(flow, id, names[i]);
+    const bool is_asked_for = std::ranges::count(options_.call.dumps, names[i]) > 0 ||
+                              (options_.call.outputs && std::ranges::count(*options_.call.outputs, names[i]) > 0);
+    if (flow.graph()[id].size() == 1 && flow[id].kind != RowUse::Kind::PerRow) {
+      add_metric(flow, id, names[i]);
+    } else if (is_asked_for) {
+      fail("{} cannot be shown as a metric, which is one number for all rows: see it with gradc predict",
+           in_quotes(names[i]));
+    }
   }
   try {
     if (is_loss_combined_) combiner_.differentiate();

@@ -127,6 +127,14 @@ class Batches(TrainingTest):
             outputs = self.json("predict", "g.json", "--device=cpu", *self.data)["outputs"]
             self.assertEqual([output["data"] for output in outputs.values()], [list(range(28)), [378], [378 / 56]])
 
+    def test_a_number_that_may_be_the_batch_size_is_refused(self):
+        nodes = {"total": op("sum", "x"), "share": op("div", "total", 4), "third": op("div", "total", 3)}
+        self.write("g.json", {"inputs": {"x": {"shape": [4, 2]}}, "nodes": nodes, "outputs": ["share"]})
+        done = self.gradc("predict", "g.json", "--device=cpu", self.data[0], status=2)
+        self.assertIn("'share' (div) has a number that may stand for the batch size", done.stderr)
+        third = self.json("predict", "g.json", "--device=cpu", self.data[0], "--output=third")["outputs"]["third"]
+        self.assert_close(third["data"], [sum(map(sum, X)) / 3])
+
     def test_metrics_are_those_of_all_rows(self):
         self.graph(SCALARS)
         wanted = [output["data"][0] for output in self.whole()["outputs"].values()]
@@ -141,6 +149,7 @@ class Batches(TrainingTest):
         self.assertRegex(self.error("g.json", *self.data, "--batch-size=2"), "metric 'spread' .* --output")
         (line,) = self.train("g.json", *self.data, "--batch-size=2", "--output=total")
         self.assertEqual(list(line["metrics"]), ["entropy", "total"])
+        self.assertIn("'z' cannot be shown as a metric", self.error("g.json", *self.data, "--dump=z"))
         done = self.gradc("train", self.graph([], "spread"), "--device=cpu", *self.data, "--batch-size=2")
         self.assertIn("mean over the batches", done.stderr)
 

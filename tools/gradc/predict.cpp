@@ -8,6 +8,7 @@
 #include "output.h"
 #include "progress_bar.h"
 #include "results.h"
+#include "runtime/software_device.h"
 #include "support/file_guard.h"
 
 namespace gradc::cli {
@@ -51,7 +52,9 @@ class Predict : public Command {
     bar.clear();
 
     if (!out_.empty()) write_tensors(out_, result.outputs);
-    write_output(graph.json ? result_json(result, out_.empty()) : format_result(result, graph.stats));
+    const DeviceInfo& device = devices->get(session.device)->info();
+    write_output(graph.json ? result_json(result, out_.empty(), is_software(device))
+                            : format_result(result, graph.stats) + (graph.stats ? software_line(device) : ""));
     return ExitStatus::Success;
   }
 

@@ -14,6 +14,7 @@
 #include "progress_bar.h"
 #include "results.h"
 #include "runtime/saved_params.h"
+#include "runtime/software_device.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "train/curves.h"
@@ -76,6 +77,7 @@ class Train : public Command {
     files_.check_inputs_are_kept(*model, data_.graph.params, data_.data_files(*model, validation_));
     Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
     files_.check_work_is_kept();
+    device_ = devices->get(session.device)->info();
 
     catch_interrupts();
     Trainer::Ending ending{};
@@ -195,12 +197,13 @@ class Train : public Command {
       line.set("seconds", cost.seconds);
       line.set("rows_per_second", cost.rows_per_second);
       line.set("stats", stats_json(cost.stats));
+      mark_software(line, device_);
       return write_output(line.dump() + "\n");
     }
     write_output(fmt::format("{}  {}{}lr {:.3g}  {}  {}\n{}", styled(Style::Bold, title(record.epoch)),
                              format_metrics(record.training, ""), format_metrics(record.validation, "val_"), record.lr,
                              format_microseconds(cost.seconds * 1e6), format_rate(cost.rows_per_second),
-                             data_.graph.stats ? format_stats(cost.stats) : ""));
+                             data_.graph.stats ? format_stats(cost.stats) + software_line(device_) : ""));
   }
 
   void plot(const Progress& progress) const {
@@ -234,6 +237,7 @@ class Train : public Command {
   std::vector<std::string> outputs_;
   std::vector<std::string> unset_;
   TrainFiles files_;
+  DeviceInfo device_;
   ProgressBar bar_;
   std::optional<Trainer> trainer_;
   std::exception_ptr output_failure_;
