@@ -21,7 +21,7 @@ double half_spread(const Timing& timing) { return (timing.p90_us - timing.p10_us
 
 }  // namespace
 
-Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device) {
+Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device, const Json& work) {
   const FileBytes bytes = map_file(path);
   return within(printable(path.native()), [&] {
     const Json json = parse_json(bytes.text());
@@ -31,6 +31,12 @@ Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device
     }
     if (json.find("software") != nullptr && !is_software(device))
       fail("it was measured on a software device, and this run is on {}", printable(device.name));
+    const Json* saved_work = json.find("work");
+    for (const auto& [key, value] : work.as_object()) {
+      const Json* saved = saved_work != nullptr ? saved_work->find(key) : nullptr;
+      if (saved != nullptr && saved->dump() != value.dump())
+        fail("it timed other work: {} was {}, and is now {}", printable(key), saved->dump(), value.dump());
+    }
     const auto time_or_median = [&](std::string_view key) {
       return read_time(json, json.find(key) != nullptr ? key : "median_us");
     };

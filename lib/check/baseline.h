@@ -16,8 +16,9 @@ struct Slowdown {
   bool is_real() const { return change > noise; }
 };
 
-// From what `gradc bench --json` printed. Fails if it was measured on another device.
-Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device);
+// From what `gradc bench --json` printed. Fails if it was measured on another device, or if it
+// has another value for a key of `work`.
+Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device, const Json& work);
 
 // The noise is half of each timing's spread from the 10th to the 90th percentile, summed, and at least `least_noise`.
 Slowdown measure_slowdown(const Timing& now, const Timing& baseline, double least_noise);

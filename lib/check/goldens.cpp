@@ -72,6 +72,13 @@ Json first_step(const Model& model, const Call& call) {
   return step;
 }
 
+std::string text_of_case(const TestCase& test) {
+  if (std::error_code ignored; !test.model.empty() && !fs::exists(test.path, ignored))
+    return fmt::format("{{\n  \"model\": {}\n}}\n", Json(test.model.filename().native()).dump());
+  if (is_stream(test.path)) fail("a pipe cannot be written back");
+  return std::string(map_file(test.path).text());
+}
+
 class Updater {
  public:
   Updater(Json graph, const fs::path& path, std::shared_ptr<DevicePool> devices, const CaseSettings& settings)
@@ -109,7 +116,8 @@ class Updater {
   }
 
   // Whether anything changed.
-  bool write(std::string_view old_text) {
+  bool write(const TestCase& test, std::string_view old_text) {
+    if (text_of_case(test) != old_text) fail("the case was edited while it ran");
     Json steps = model_->steps;
     for (size_t step = 0; step < runs_.size(); ++step) {
       if (runs_[step].empty()) continue;
@@ -244,13 +252,6 @@ class Updater {
   fs::perms permissions_ = fs::perms::all;
 };
 
-std::string text_of_case(const TestCase& test) {
-  if (std::error_code ignored; !test.model.empty() && !fs::exists(test.path, ignored))
-    return fmt::format("{{\n  \"model\": {}\n}}\n", Json(test.model.filename().native()).dump());
-  if (is_stream(test.path)) fail("a pipe cannot be written back");
-  return std::string(map_file(test.path).text());
-}
-
 }  // namespace
 
 CaseResult update_case(const TestCase& test, const std::vector<std::string>& under_test,
@@ -272,7 +273,7 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
     std::stable_partition(chosen.begin(), chosen.end(), [](const std::string& device) { return device == "ref"; });
 
     for (const std::string& device : chosen) within("on " + device, [&] { updater.measure(device); });
-    if (updater.write(text)) {
+    if (updater.write(test, text)) {
       result.verdict = CaseResult::Verdict::Updated;
       result.messages = {"values from " + chosen[0]};
     }

@@ -1,5 +1,7 @@
 #include "formats/model_case.h"
 
+#include <algorithm>
+
 #include "formats/graph_body.h"
 #include "formats/raw_files.h"
 #include "formats/realize.h"
@@ -28,7 +30,10 @@ void give_inputs(const Json& inputs, Model& model) {
       return spec;
     });
     if (!fills_any_shape(given.source)) {
-      given.source = source::Data{realize(given, declared, binder, 0)};
+      const Tensor values = realize(given, declared, binder, 0);
+      Tensor copy(values.dtype(), values.shape());  // A model may outlive the file that these are mapped from.
+      std::ranges::copy(values.bytes(), copy.mutable_bytes().begin());
+      given.source = source::Data{std::move(copy)};
     } else if (given.shape) {
       realize(given, declared, binder, 0);  // For its shape alone, since the values follow --seed.
     }

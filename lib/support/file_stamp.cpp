@@ -8,7 +8,7 @@ FileStamp::FileStamp(const std::filesystem::path& path, const FileStamp* previou
     : first_seen_(std::chrono::steady_clock::now()) {
   using std::chrono::milliseconds;
   struct stat status {};
-  if (::stat(path.c_str(), &status) != 0 || !(S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode))) return;
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
   // Not the time of modification, which an archive sets to anything.
   const timespec changed = status.st_ctim;
   marks_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size, changed.tv_sec,

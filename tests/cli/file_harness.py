@@ -41,4 +41,4 @@ class FileTest(CommandTest):
         before = self.everything()
         done = self.gradc(*args, status=status, **options)
         self.assertIn(cause, done.stdout + done.stderr)
-        self.assertEqual(self.everything(), before)
+        self.assertEqual({path for path, _ in self.everything().items() ^ before.items()}, set())

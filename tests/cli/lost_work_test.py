@@ -169,7 +169,7 @@ class Outputs(FileTest):
 
     def test_a_flag_with_no_value_or_two_is_refused(self):
         run = ("run", self.write("g.json", {"inputs": {"x": {"data": 1}}, "outputs": ["x"]}), *CPU)
-        for words in (("--out=", "--json"), ("--out", "--json"), ("--out", ""), ("--out",)):
+        for words in (("--out=", "--json"), ("--out", "--json"), ("--out", "--jsno"), ("--out", ""), ("--out",)):
             self.assert_refused("--out has no value", *run, *words)
         for words in (("--out", "a", "--out", "b"), ("--seed=1", "--seed=2"), ("--device", "ref")):
             self.assert_refused("is given twice", *run, *words)
@@ -268,6 +268,16 @@ class Goldens(FileTest):
         self.gradc("test", self.case({"set": {"x": {"file": "case.golden/0.safetensors"}}}, {}), *CPU, "--update")
         for name in ("case.golden/0.safetensors", "mine"):
             self.assertEqual((self.folder / name).read_bytes(), before[self.folder / name])
+
+    def test_an_edit_during_an_update_is_kept(self):
+        os.mkfifo(self.folder / "slow")
+        command = [GRADC, "test", self.case({"set": {"x": {"file": "slow"}}}), *CPU, "--update", "--timeout=20"]
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, text=True) as process:
+            with open(self.folder / "slow", "wb") as pipe:  # Returns once the step is running.
+                self.case(about="edited")
+                pipe.write(npy([1] * 300))
+            self.assertIn("edited while it ran", process.stdout.read())
+        self.assertEqual(self.read("case.json")["about"], "edited")
 
     def test_a_failed_write_leaves_the_case_and_its_goldens(self):
         self.gradc("test", self.case({"set": {"x": 1}}), *CPU, "--update")

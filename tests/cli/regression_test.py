@@ -283,5 +283,5 @@ class Baseline(CommandTest):
             verdict = self.json(*command, "--baseline", "base.json", status=status)["baseline"]
             self.assertEqual(verdict["slower"], status == 1)
         self.gradc(*command, "--baseline", "base.json", "--noise", 1e20)
-        for other in (saved | {"device": "ref"}, GOOD):
+        for other in (saved | {"device": "ref"}, GOOD, self.json(*command, "--grad")):
             self.gradc(*command, "--baseline", self.write("base.json", other), status=2)

@@ -42,6 +42,7 @@ class Bench : public Command {
     check_output("--profile", profile_);
     Session session = graph_.open();
     const DeviceInfo& device = session.device().info();
+    dims_ = session.variables().dims();
     if (!profile_.empty()) check_can_profile(session.device(), step.call);
     const Timing timing =
         baseline_.empty() ? time_calls(session, step, seconds_) : time_against_baseline(session, step);
@@ -53,8 +54,15 @@ class Bench : public Command {
   }
 
  private:
+  // What is computed, as against how, which a baseline may be there to judge.
+  Json work() const {
+    Json json = Json::Object{{"--grad", graph_.grad}, {"--training", graph_.training}, {"--update", !update_.empty()}};
+    for (const auto& [name, size] : dims_) json.set("--dim " + name, size);
+    return json;
+  }
+
   Timing time_against_baseline(Session& session, const Step& step) {
-    const Timing baseline = read_baseline(baseline_, session.device().info());
+    const Timing baseline = read_baseline(baseline_, session.device().info(), work());
     Timing best = time_calls(session, step, seconds_);
     for (int tries = 1;; ++tries) {
       slowdown_ = measure_slowdown(best, baseline, noise_percent_ / 100);
@@ -80,6 +88,7 @@ class Bench : public Command {
                              {"compile_ms", timing.compile_ms},
                              {"stats", stats_json(timing.stats)},
                              {"kernels", rows}};
+    json.set("work", work());
     mark_software(json, device);
     if (slowdown_) {
       json.set("baseline", Json::Object{{"median_us", slowdown_->baseline_us},
@@ -123,6 +132,7 @@ class Bench : public Command {
   std::string profile_;
   std::string baseline_;
   double noise_percent_ = 10;
+  Dims dims_;
   std::optional<Slowdown> slowdown_;
 };
 

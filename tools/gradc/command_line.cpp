@@ -66,17 +66,12 @@ void add_flag(CLI::App& app, const Flag& flag) {
 
 // CLI11 takes whatever word comes next as a flag's value, even after "--out=".
 void refuse_missing_values(const std::vector<Flag>& flags, std::span<char*> words) {
-  const auto flag_in = [&](std::string_view word) {
-    const auto found = std::ranges::find(flags, word.substr(0, word.find('=')), &Flag::name);
-    return word.starts_with("--") && found != flags.end() ? &*found : nullptr;
-  };
   for (size_t i = 0; i < words.size() && words[i] != std::string_view("--"); ++i) {
-    const Flag* flag = flag_in(words[i]);
-    if (flag == nullptr) continue;
-    const std::string_view joined = std::string_view(words[i]).substr(flag->name.size());
-    if (std::holds_alternative<bool*>(flag->target)) continue;
-    const bool has_value =
-        joined.empty() ? i + 1 < words.size() && flag_in(words[i + 1]) == nullptr && *words[i + 1] != 0 : joined != "=";
+    const std::string_view word = words[i];
+    const auto flag = std::ranges::find(flags, word.substr(0, word.find('=')), &Flag::name);
+    if (!word.starts_with("--") || flag == flags.end() || std::holds_alternative<bool*>(flag->target)) continue;
+    const std::string_view next = i + 1 < words.size() ? words[i + 1] : "";
+    const bool has_value = word == flag->name ? !next.empty() && !next.starts_with("--") : word != flag->name + "=";
     if (!has_value) fail("{0} has no value: write {0} {1}", flag->name, flag->value_name);
   }
 }
