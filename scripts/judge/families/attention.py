@@ -51,7 +51,9 @@ def attention_operands(g: Draft) -> tuple[Value, Value, list[int]]:
     d = g.dice
     batch = [d.randint(1, 3) for _ in range(d.choice([0, 1, 2, 2, 2, 3]))]
     queries, keys, depth = d.size(0.01), d.size(0.01), d.choice([1, 2, 3, 4, 8, 16])
-    keys = d.choice([keys, keys, queries, 70 if d.chance(0.2) else keys])
+    keys = d.choice([keys, keys, queries])
+    if len(batch) < 3 and d.chance(0.08):  # Past one tile of a kernel.
+        queries, keys, depth = d.choice([1, 65, 130]), d.choice([70, 200]), d.choice([4, 32, 64])
     leading = [d.narrowed(batch) if d.chance(0.15) else batch for _ in range(2)]
     q = g.tensor([depth] if d.chance(0.05) else [*leading[0], queries, depth])
     if d.chance(0.25):

@@ -74,7 +74,7 @@ def binary(g: Draft) -> list[Value]:
     rest = [second_operand(g, op, d.narrowed(shape) if broadcasts else shape) for _ in range(count)]
     if op in ("Sub", "Equal", "Less", "Mul") and d.chance(0.1):
         rest = [a]
-    if op in ("Add", "Sub", "Mul", "Div", "Pow") and g.dtype in FLOATS and d.chance(0.3):
+    if op in ("Add", "Sub", "Mul", "Div") and g.dtype in FLOATS and d.chance(0.3):
         a, *rest = d.sample([a, g.constant(d.choice([0, 0, 1, -1, math.inf]))], 2)  # For a driver to fold.
     fmod = 1 if g.dtype in FLOATS and g.opset < 28 else d.flag()
     return [g.op(op, a, *rest, fmod=fmod, direction=d.choice(["LEFT", "RIGHT"]))]
@@ -112,6 +112,8 @@ def clip(g: Draft) -> list[Value]:
     g.allow_extremes()
     bounds: list[float | None] = [None, 0.0, 1.0, 2.0]
     bounds += [-1.0, -0.5, math.inf, -math.inf] if g.dtype in FLOATS else [np.iinfo(numpy_type(g.dtype)).max - 2]
+    if g.opset >= 11 and not g.wants_gradients and d.chance(0.3):
+        return [g.op("Clip", g.tensor(d.shape()), g.weights([]), g.weights([]))]
     return [g.op("Clip", g.tensor(d.shape()), min=d.choice(bounds), max=d.choice(bounds))]
 
 

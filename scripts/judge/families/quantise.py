@@ -55,10 +55,13 @@ def integer_product(g: Draft) -> list[Value]:
         rows, inner, columns = d.shape(3, 3, 0)
         shapes = ([*d.shape(0, 1, 0), rows, inner], [inner, columns])
     a, b = (levels(g, shape, g.dtype) for shape in shapes)
+    each_filter = b.shape[:1] if op == "QLinearConv" and d.chance() else []
     zeros = [levels(g, [], g.dtype) for _ in range(3)]
     if op.endswith("Integer"):
         return [g.op(op, a, b, *zeros[: d.randint(0, 2)], result=I32, **settings)]
     bias = g.given(d.integers(-999, 999, b.shape[:1]), I32) if op == "QLinearConv" and d.chance() else None
-    scales = [g.constant(scale, F32) for scale in (2**-4, 2**-5, 2.0 ** d.randint(-2, 1))]
+    scales = [
+        g.constant(scale, F32) for scale in (2**-4, 2.0 ** d.integers(-6, -4, each_filter), 2.0 ** d.randint(-2, 1))
+    ]
     operands = [a, scales[0], zeros[0], b, scales[1], zeros[1], scales[2], zeros[2], bias]
     return [g.op(op, *operands, result=g.dtype, **settings)]

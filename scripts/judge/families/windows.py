@@ -66,7 +66,7 @@ def conv_transpose(g: Draft) -> list[Value]:
 def pool(g: Draft) -> list[Value]:
     d = g.dice
     op = d.choice(["MaxPool", "AveragePool", "LpPool"] * 4 + ["GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"])
-    g.aim(op, among=FLOATS)
+    g.aim(op)
     image, kernel = image_and_kernel(g)
     x, p = g.tensor([d.randint(1, 2), d.randint(1, 3), *image]), d.choice([None, 1, 2, 3])
     if op.startswith("Global"):
@@ -78,6 +78,17 @@ def pool(g: Draft) -> list[Value]:
     settings["ceil_mode"] = d.flag() if settings["auto_pad"] in (None, "NOTSET") else None
     has_indices = op == "MaxPool" and d.palette != "special" and d.chance(0.3)
     return g.ops(op, x, results=[None] * (1 + has_indices), kernel_shape=kernel, **settings)
+
+
+def unpool(g: Draft) -> list[Value]:
+    d = g.dice
+    g.aim("MaxUnpool")
+    image, kernel = image_and_kernel(g)
+    x = g.weights([d.randint(1, 2), d.randint(1, 2), *(k * (n // 2) for k, n in zip(kernel, image, strict=True))])
+    peaks, places = g.ops("MaxPool", x, results=[None, None], kernel_shape=kernel, strides=kernel)
+    return [
+        g.op("MaxUnpool", peaks, places, kernel_shape=kernel, strides=kernel, output_shape=d.choice([None, x.shape]))
+    ]
 
 
 def resize(g: Draft) -> list[Value]:

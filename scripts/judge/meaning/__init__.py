@@ -14,7 +14,7 @@ FORMS: dict[str, Form] = {
     for family in (attention, elementwise, movement, normalise, recurrent, reduction, resize, windows)
     for op, form in family.FORMS.items()
 }
-INTEGER_FORMS = movement.INTEGER_FORMS | reduction.INTEGER_FORMS
+INTEGER_FORMS = movement.INTEGER_FORMS | reduction.INTEGER_FORMS | windows.INTEGER_FORMS
 # These select or convert, and so every runtime must give the same number.
 EXACT = {
     *movement.MOVES.split(),

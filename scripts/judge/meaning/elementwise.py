@@ -34,6 +34,13 @@ def hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
     return clip(alpha * x + beta, 0, 1)
 
 
+def bounded(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    end = lowest(node.first.dtype)
+    return clip(
+        x, node.get("min", end) if low is None else low.item(), node.get("max", -end) if high is None else high.item()
+    )
+
+
 def shrink(node: Node, x: Tensor) -> Tensor:
     bias, limit = node.get("bias", 0), node.get("lambd", 0.5)
     return torch.where(x < -limit, x + bias, torch.where(x > limit, x - bias, 0))
@@ -52,7 +59,7 @@ FORMS: dict[str, Form] = {
     "Cast": cast,
     "CastLike": lambda n, x, _: converted(x, n.inputs[1].dtype),
     "Celu": lambda n, x: functional.celu(x, n.get("alpha", 1)),
-    "Clip": lambda n, x, *_: clip(x, n.get("min", lowest(n.first.dtype)), n.get("max", -lowest(n.first.dtype))),
+    "Clip": bounded,
     "Dropout": lambda _, x, *__: (x, torch.ones_like(x, dtype=torch.bool)),
     "Elu": lambda n, x: functional.elu(x, n.get("alpha", 1)),
     "Gelu": lambda n, x: functional.gelu(x.double(), approximate=n.get("approximate", "none")).to(x.dtype),

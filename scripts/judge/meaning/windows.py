@@ -93,6 +93,11 @@ def max_pool(node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
     return values, windows(node, places, -1, -1).gather(-1, first[..., None])[..., 0]
 
 
+def integer_max_pool(node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
+    values, places = max_pool(node, x.double())
+    return values.to(x.dtype), places
+
+
 def average_pool(node: Node, x: Tensor) -> Tensor:
     return windows(node, x, 0, 0).sum(-1) / windows(node, torch.ones_like(x), node.get("count_include_pad", 0), 0).sum(
         -1
@@ -120,3 +125,4 @@ FORMS: dict[str, Form] = {
     "LpPool": lp_pool,
     "MaxPool": max_pool,
 }
+INTEGER_FORMS: dict[str, Form] = {"MaxPool": integer_max_pool}
