@@ -47,6 +47,8 @@ def jitter(seed: int) -> Disturbance:
         signed = data + 0.0 if seed % 2 else -(-data + 0.0)  # No operator promises the sign of a zero.
         if node and node.op in meaning.EXACT:
             return signed
+        if seed % 3 == 0:  # A device may flush what is nearly too small to zero.
+            signed = torch.where(data.abs() < 16 * torch.finfo(data.dtype).tiny, signed * 0, signed)
         # A number that has absorbed a score is the same in every runtime.
         step = noise * epsilon(value.dtype)
         return signed * (1 + torch.where(data.abs() * epsilon(value.dtype) < 16, step, 0))

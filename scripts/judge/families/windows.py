@@ -111,7 +111,8 @@ def resize(g: Draft) -> list[Value]:
         factors = [1.0, 1.5, 2.0, 2.5, 3.0] + [0.5, 0.75] * (op == "Resize")
         settings["scales"] = [1.0, 1.0][: 0 if axes else 2] + d.choices(factors, k=2)
     if transform == "tf_crop_and_resize":
-        starts, ends = d.choices([0, 0.25, -0.3], k=2), d.choices([1, 0.75, 1.3], k=2)
+        # Numbers that put no sample within rounding of the image's edge.
+        starts, ends = d.choices([0, 0.25, -0.317], k=2), d.choices([1, 0.75, 1.293], k=2)
         settings["roi"] = [*starts, *ends] if axes else [0, 0, *starts, 1, 1, *ends]
         settings["extrapolation_value"] = d.choice([None, 5.0])
     if g.opset in (11, 12):

@@ -79,4 +79,5 @@ INTEGER_FORMS: dict[str, Form] = {
     "Range": lambda n, *ends: held(list(range(*map(int, ends))), n.first.dtype),
     "ReduceL2": over_integer_rows(lambda row: math.isqrt(sum(x * x for x in row))),
     "ReduceMean": over_integer_rows(lambda row: abs(sum(row)) // len(row) * (-1 if sum(row) < 0 else 1)),
+    "ReduceSumSquare": over_integer_rows(lambda row: sum(x * x for x in row)),
 }
