@@ -157,7 +157,7 @@ class OwnModels(FileTest):
     def test_the_next_export_is_held_to_the_case(self):
         for rows in (2, 100):  # Inline, and in files.
             self.put("models/net.onnx", scaling(2))
-            self.write("x.csv", "".join(f"{row},1,2,3\n" for row in range(rows)))
+            self.write("x.csv", "".join(f"{row + 0.5},1,2,3\n" for row in range(rows)))
             update = ("test", "models/net.onnx", *CPU, "--update", "--input", "x=x.csv")
             self.assertIn("updated", self.gradc(*update).stdout)
             self.assertNotIn("updated", self.gradc(*update).stdout)
@@ -165,7 +165,7 @@ class OwnModels(FileTest):
             (self.folder / "x.csv").unlink()
             (self.folder / "models").rename(self.folder / f"moved{rows}")
             ran = self.json("run", f"moved{rows}/net.case.json", *CPU)["outputs"]["y"]
-            self.assertEqual((ran["shape"], ran["data"][4:8]), ([rows, 4], [2, 2, 4, 6]))
+            self.assertEqual((ran["shape"], ran["data"][4:8]), ([rows, 4], [3, 2, 4, 6]))
 
             nodes = [
                 protos.node("Mul", "x half", "a"),

@@ -88,7 +88,7 @@ class Test : public Command {
   ExitStatus run() override {
     const SuiteOptions options = suite_options();
     check_output("--junit", junit_);
-    for (const auto& words : {paths_, graph_.inputs, {graph_.params}}) read_pipes_ahead(words);
+    for (const auto& words : {paths_, graph_.inputs, graph_.params}) read_pipes_ahead(words);
     const NewCases new_cases = graph_.inputs.empty() ? NewCases::WithoutDataSets : NewCases::All;
     std::vector<TestCase> cases = find_cases(paths_, update_ ? new_cases : NewCases::None);
     filter_cases(cases, filters_);
