@@ -31,6 +31,8 @@ Model self_contained(const Model& model, const SessionOptions& session, const Ca
   Variables variables(std::make_shared<const Model>(model), session.seed);
   variables.start(session.dims, session.supplied);
   result.dims = variables.dims();
+  for (size_t index = 0; index < result.tensors.size(); ++index)
+    result.tensors[index].shape = variables[index].declared->shape;
   result.devices.clear();
   result.steps.clear();
   std::unordered_set<std::string> outputs;

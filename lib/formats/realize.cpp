@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "formats/bytes.h"
+#include "formats/open_shape.h"
 #include "formats/random.h"
 #include "formats/shape_fit.h"
 #include "support/error.h"
@@ -62,17 +63,20 @@ class Realizer {
         match_headings(table, known->second);
       }
       Tensor& values = table.values;
-      const std::vector<Extent> shape = given_.shape.value_or(declared_.shape);
-      DimBinder trial = binder_for(binder_, {&shape, &declared_.shape});
+      const auto taken = shape_taken_from(stated_shape(values), declared_, binder_);
+      const std::vector<Extent>& wanted = taken ? *taken : declared_.shape;
+      const std::vector<Extent> shape = given_.shape.value_or(wanted);
+      DimBinder trial = binder_for(binder_, {&shape, &wanted});
       if (!fills_any_shape(given_.source)) {
         const Fit of_file = declared_.role == Role::Input ? Fit::Rows : Fit::Merge;
         values = values.reshaped(
             fit_shape(values.shape(), file != nullptr ? of_file : fit_of_list(values.shape()), shape, trial, owner_));
       }
-      if (given_.shape) fit_shape(values.shape(), Fit::Exact, declared_.shape, trial, owner_);
+      if (given_.shape) fit_shape(values.shape(), Fit::Exact, wanted, trial, owner_);
       if (converts) values = convert_values(convert_values(values, dtype()), declared_.dtype);
       for (const auto& [name, size] : trial.dims) binder_.dims[name] = size;
       binder_.fixed_by.merge(trial.fixed_by);
+      if (taken) binder_.taken_shapes[declared_.name] = *taken;
     });
     return table;
   }
@@ -80,11 +84,16 @@ class Realizer {
  private:
   DType dtype() const { return given_.dtype.value_or(declared_.dtype); }
   Shape current_shape() const { return resolve_extents(given_.shape.value_or(declared_.shape), binder_.dims); }
+  Shape stated_shape(const Tensor& values) const {
+    const auto is_size = [](const Extent& extent) { return std::holds_alternative<int64_t>(extent); };
+    return given_.shape && std::ranges::all_of(*given_.shape, is_size) ? current_shape() : values.shape();
+  }
   // Whether the shape is one named dimension, but for axes of size 1.
   bool is_column() const {
     std::vector<Extent> extents = given_.shape.value_or(declared_.shape);
     std::erase(extents, Extent(int64_t{1}));
-    return extents.size() == 1 && std::holds_alternative<std::string>(extents[0]);
+    return extents.size() == 1 && std::holds_alternative<std::string>(extents[0]) &&
+           extents[0] != Extent(std::string(kAnyAxes));
   }
 
   Tensor load(const source::None& /*none*/) const {

@@ -13,7 +13,11 @@ struct DimBinder {
   Dims dims;  // The current values, which a supplied tensor may change.
   // Who fixed a dimension in this group ("--dim", "input 'x'"). A tensor that disagrees fails and names both.
   std::map<std::string, std::string> fixed_by{};
+  // The inputs that have taken on another shape than the declared one. See open_shape.h.
+  std::map<std::string, std::vector<Extent>> taken_shapes{};
 };
+
+constexpr std::string_view kFixedByFlag = "--dim";
 
 // How tables are read.
 struct TableRules {

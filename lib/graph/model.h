@@ -19,6 +19,9 @@ using Dims = std::map<std::string, int64_t, std::less<>>;
 // A size, or the name of a dimension.
 using Extent = std::variant<int64_t, std::string>;
 
+// As the whole shape of an input, it stands for any number of axes.
+constexpr std::string_view kAnyAxes = "...";
+
 namespace source {
 
 struct None {};
@@ -69,6 +72,7 @@ struct TensorDecl {
   TensorSource source{};
   std::string next{};            // For state.
   std::optional<bool> header{};  // For any table that gives its values.
+  bool names_are_hints = false;  // A value may differ from other inputs on a named dimension.
 };
 
 struct Argument {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/open_shape.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -49,7 +50,17 @@ size_t Variables::hidden(const std::string& name, DType dtype, const Shape& shap
 
 void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder) {
   Variable& variable = variables_[index];
-  Tensor value = realize(given, *variable.declared, binder, seed_, *tables_);
+  // Any shape stays open to each value that has one.
+  const bool reopens = index < model_->tensors.size() && has_any_shape(model_->tensors[index]) &&
+                       (given.shape || !fills_any_shape(given.source));
+  Tensor value = realize(given, reopens ? model_->tensors[index] : *variable.declared, binder, seed_, *tables_);
+  if (auto taken = binder.taken_shapes.extract(variable.declared->name)) {
+    TensorDecl declared = *variable.declared;
+    declared.shape = std::move(taken.mapped());
+    // Recordings are keyed by the dimensions, so the rank must be one.
+    if (reopens) binder.dims[declared.name + ".rank"] = std::ssize(declared.shape);
+    variable.declared = std::make_shared<const TensorDecl>(std::move(declared));
+  }
   // A mapped file may be rewritten between calls, and the old bytes are needed to tell that it changed.
   if (std::holds_alternative<source::File>(given.source)) value = own_copy(value);
   variable.host = std::make_shared<const Tensor>(std::move(value));
@@ -81,7 +92,7 @@ void Variables::start(const Dims& fixed, const Supplies& supplies) {
   DimBinder binder{dims_};
   for (const auto& [name, size] : fixed) {
     binder.dims[name] = size;
-    binder.fixed_by[name] = "--dim";
+    binder.fixed_by[name] = kFixedByFlag;
   }
   supply(supplies, binder);
   const auto is_open = [&](const Extent& extent) {

@@ -22,6 +22,12 @@ Column load_column(Batching& batching, const TensorDecl& declared, const TensorS
     binder.fixed_by[name] = "--dim or other data";
   }
   const HeadedTensor table = realize_table(given, declared, binder, batching.session.seed, batching.session.tables);
+  if (auto taken = binder.taken_shapes.extract(declared.name)) {
+    if (taken.mapped().empty()) fail("input {} is one number, which has no rows", in_quotes(declared.name));
+    binder.fixed_by.erase(std::get<std::string>(std::exchange(taken.mapped()[0], batching.dimension)));
+    batching.model.tensors[batching.model.symbol(declared.name).index].shape = std::move(taken.mapped());
+  }
+  batching.model.tensors[batching.model.symbol(declared.name).index].names_are_hints = false;  // Its shape is settled.
   // Later files for this input are matched to the first. One column has no other to be taken for.
   if (table.headings.size() > 1) batching.session.tables.headings.emplace(declared.name, table.headings);
   for (const auto& fixed : binder.fixed_by) {

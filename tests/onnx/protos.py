@@ -86,6 +86,8 @@ def scalar(name, value):
 
 
 def port(name, shape, kind=FLOAT):
+    if shape is None:
+        return message((1, name), (2, message((1, message((1, kind))))))
     dims = [message() if size is None else message((2 if isinstance(size, str) else 1, size)) for size in shape]
     return message((1, name), (2, message((1, message((1, kind), (2, message((1, *dims))))))))
 

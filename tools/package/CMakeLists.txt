@@ -33,6 +33,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/zsh.generated DESTINATION share/zsh/si
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/graphs DESTINATION share/gradc)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/gradc)
+install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/gradc)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/gradc RENAME copyright)
 # The notices of the libraries that are compiled in or carried.
 foreach(package glslang-dev spirv-tools libspirv-cross-c-shared-dev libhwy-dev libcli11-dev nlohmann-json3-dev)

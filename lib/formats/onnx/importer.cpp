@@ -101,8 +101,7 @@ class Importer {
 
   // Of a named size, or one of its own for each that has no name.
   std::vector<Extent> input_shape(const Port& input) {
-    std::vector<Extent> shape = input.shape.value_or(std::vector<Extent>{});
-    if (!input.shape) refusals_.add("an input of unknown rank", "input", input.name);
+    std::vector<Extent> shape = input.shape.value_or(std::vector<Extent>{std::string(kAnyAxes)});
     if (shape.size() > kMaxRank) {
       refusals_.add(fmt::format("rank {}, past the limit of {}", shape.size(), kMaxRank), "input", input.name);
     }
@@ -123,7 +122,8 @@ class Importer {
     for (const Port& input : graph_.inputs) {
       if (!stored.contains(input.name)) {
         if (const std::optional<DType> dtype = dtype_or_refuse(input, "input")) {
-          draft_.add({input.name, Role::Input, *dtype, input_shape(input)}, false);
+          draft_.add({.name = input.name, .dtype = *dtype, .shape = input_shape(input), .names_are_hints = true},
+                     false);
         }
       } else if (graph_.ir_version >= kFirstWithDefaults) {
         overridable[input.name] = &input;
