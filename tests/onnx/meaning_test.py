@@ -35,6 +35,7 @@ class Meaning(OnnxTest):
             ("ReduceMean", INT64, [6, -1], 2),
             ("ReduceMean", INT32, [-6, 1], -2),
             ("ReduceL2", INT32, [2**30 + 1, 0], 2**30 + 1),
+            ("ReduceL2", INT64, [3 * (10**10 + 1), 4 * (10**10 + 1) + 1], 5 * (10**10 + 1)),
             ("ReduceL2", INT32, [3, 3], 4),
             ("ReduceL2", INT32, [0, 0], 0),
             ("ReduceLogSum", INT32, [10, 11], 3),

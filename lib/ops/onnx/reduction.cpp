@@ -16,7 +16,9 @@ Value total(Value x, const Axes& axes) { return sum(x, axes); }
 Value product(Value x, const Axes& axes) { return reduce(Function::Mul, x, axes); }
 Value l1_norm(Value x, const Axes& axes) { return sum(abs(x), axes); }
 Value sum_square(Value x, const Axes& axes) { return sum(square(x), axes); }
-Value as_real(Value x) { return is_float(x.dtype()) ? x : convert(x, DType::F32); }
+Value as_real(Value x) {
+  return is_float(x.dtype()) ? x : convert(x, x.dtype() == DType::I64 ? DType::F64 : DType::F32);
+}
 Value like(Value x, Value result) { return convert(result, compute_type(x.dtype())); }
 Value log_sum(Value x, const Axes& axes) { return like(x, log(sum(as_real(x), axes))); }
 
@@ -46,7 +48,7 @@ Value log_sum_exp(Value x, const Axes& axes) {
   // The largest stays an integer, since an f32 could not hold it.
   const Value wide = convert(x, DType::I64);
   const Value peak = reduce(Function::Max, wide, axes);
-  const Value rest = logsumexp(as_real(wide - peak), axes);
+  const Value rest = logsumexp(convert(wide - peak, DType::F32), axes);
   const Value below = peak + convert(rest, DType::I64);
   return like(x, where((below < 0) & (rest > floor(rest)), below + 1, below));
 }
