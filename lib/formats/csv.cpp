@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
+#include <set>
 
 #include "formats/csv_heading.h"
 #include "formats/csv_number.h"
@@ -79,6 +79,10 @@ class TableParser {
     std::vector<std::string> names;
     for (size_t column = columns_.first; column < columns_.end; ++column) {
       names.push_back(printable(start_.heading->cells[column]));
+    }
+    const bool has_repeats = std::set(names.begin(), names.end()).size() < names.size();
+    for (size_t i = 0; has_repeats && start_.upper_heading && i < names.size(); ++i) {
+      names[i] = printable(start_.upper_heading->cells[columns_.first + i]) + " " + names[i];
     }
     return names;
   }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
 
 #include "formats/csv_number.h"
 #include "support/error.h"
@@ -93,13 +94,26 @@ class StartFinder {
       fail("row {} has {} cells, but the heading has {}", row_.line, row_.cells.size(), above_->cells.size());
     }
     // Under --no-header the text above a gap is a title, and a gap below a comment belongs to that.
-    const bool is_gap_above_table = above_ ? options_.header == false || !is_headed : row_.follows_comment;
+    const bool is_gap_above_table = above_ ? options_.header == false || !is_headed : !row_.comment_above.empty();
     if (!is_gap_above_table) check_no_gap(row_, row_.cells.size());
-    if (!is_headed) return {row_};
-    return {row_, above_, count_unnamed(*above_)};
+    if (!is_headed) return {row_, heading_in_comment()};
+    if (upper_ && upper_->cells.size() != row_.cells.size()) upper_.reset();
+    return {row_, above_, count_unnamed(*above_), upper_};
   }
 
  private:
+  // As numpy.savetxt writes one. Between spaces, any remark of the right length would pass for it.
+  std::optional<CsvRecord> heading_in_comment() const {
+    const std::string_view comment = row_.comment_above;
+    if (!comment.starts_with('#') || comment.find('"') != comment.npos || reader_.delimiter() == ' ')
+      return std::nullopt;
+    CsvRecord heading;
+    const bool fits = CsvReader(comment.substr(1), reader_.delimiter()).next(heading) &&
+                      CsvSpan(heading).count() == row_.cells.size() && heading.cells.size() == row_.cells.size() &&
+                      CsvSpan(row_).count() == row_.cells.size();
+    return fits && std::ranges::none_of(heading.cells, is_number) ? std::optional(heading) : std::nullopt;
+  }
+
   bool has_heading() const {
     if (!above_ || above_->cells.size() != row_.cells.size()) return false;
     const CsvSpan named(*above_);
@@ -142,7 +156,7 @@ class StartFinder {
       if (!is_mixed) first_mixed.reset();
       if (is_mixed && !first_mixed) first_mixed = row_;
       above_follows_text = above_ && above_->line + 1 == row_.line && !is_empty_cell(*above_);
-      above_ = row_;
+      upper_ = std::exchange(above_, row_);
     }
     if (first_mixed) fail_first_text(*first_mixed);
     if (above_) fail("it has no row of numbers; row {} starts with {}", above_->line, in_quotes(above_->cells[0]));
@@ -256,7 +270,8 @@ class StartFinder {
   const TableOptions& options_;
   CsvRecord row_;
   std::optional<CsvRecord> above_;
-  bool is_above_heading_ = false;  // Though it is numbers.
+  std::optional<CsvRecord> upper_;  // The row above that.
+  bool is_above_heading_ = false;   // Though it is numbers.
 };
 
 }  // namespace

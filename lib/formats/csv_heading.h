@@ -13,6 +13,7 @@ struct TableStart {
   // With a cell for each of the first row's, which is empty above a row index.
   std::optional<CsvRecord> heading{};
   size_t index_columns = 0;
+  std::optional<CsvRecord> upper_heading{};  // Above units, or above the second level of pandas' columns.
   // The commas are decimal marks in a single column, so nothing else here holds.
   bool has_decimal_commas = false;
 };

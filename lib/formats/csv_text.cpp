@@ -83,7 +83,7 @@ CsvSpan::CsvSpan(const CsvRecord& record) : end(record.cells.size()) {
 
 bool CsvReader::next(CsvRecord& record) {
   record.blank_line_above = record.empty_row_above = 0;
-  record.follows_comment = false;
+  record.comment_above = {};
   while (!rest_.empty()) {
     const bool has_cells = read_line(record);
     cells_ += std::ssize(record.cells);
@@ -99,8 +99,10 @@ bool CsvReader::read_line(CsvRecord& record) {
   record.cells.clear();
   skip_blanks();
   const bool is_comment = (rest_.starts_with('#') && !starts_with_error_value(rest_)) || rest_.starts_with("sep=");
-  if (is_comment) rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
-  record.follows_comment |= is_comment;
+  if (is_comment) {
+    record.comment_above = rest_.substr(0, rest_.find_first_of("\r\n"));
+    rest_.remove_prefix(record.comment_above.size());
+  }
   record.starts_quoted = rest_.starts_with('"');
   record.quoted_cells = 0;
   bool has_text = false;

@@ -14,8 +14,8 @@ struct CsvRecord {
   size_t quoted_cells = 0;
   // What was skipped since the record before: the line of the first of each kind, or 0.
   int64_t blank_line_above = 0;
-  int64_t empty_row_above = 0;  // Delimiters alone.
-  bool follows_comment = false;
+  int64_t empty_row_above = 0;       // Delimiters alone.
+  std::string_view comment_above{};  // The last, with its #.
 };
 
 // The columns from a record's first cell that is not empty to its last.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "reference/interpreter.h"
+
 namespace gradc {
 namespace {
 
@@ -68,6 +70,17 @@ bool Probes::changes_values(NodeId id) const {
     return (node.is<prim::Constant>() || node.is<prim::Fill>() || node.is<prim::View>()) &&
            other.primitive != node.primitive;
   });
+}
+
+bool Probes::computes_same_values(NodeId id) const {
+  const auto values = [&](const Probe& probe) {
+    return reference::evaluate(probe.program.graph, {probe.ids[id]}, [](NodeId) { return std::nullopt; })
+        .values[0]
+        .rounded();
+  };
+  const Tensor first = values(probes_[0]);
+  return std::all_of(probes_.begin() + 1, probes_.end(),
+                     [&](const Probe& other) { return values(other).same_bits(first); });
 }
 
 std::optional<size_t> Probes::growing_axis(NodeId id) const {

@@ -26,7 +26,8 @@ class Probes {
     return probes_[probe].program.graph[probes_[probe].ids[id]];
   }
   bool changes_shape(NodeId id) const;
-  bool changes_values(NodeId id) const;  // Whether the primitive itself does: a number, or a view's offsets.
+  bool changes_values(NodeId id) const;        // Whether the primitive itself does: a number, or a view's offsets.
+  bool computes_same_values(NodeId id) const;  // Of a node that reads no slot.
   // The only axis that changes, if it does so in proportion to the rows.
   std::optional<size_t> growing_axis(NodeId id) const;
 

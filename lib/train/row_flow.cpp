@@ -59,6 +59,9 @@ RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_row
       use.has_gradient |= uses_[arg].has_gradient;
     }
     use.has_gradient &= is_float(node.dtype);
+    // Such as the depth of a head, picked from a shape that has the batch size too.
+    const bool picks = (node.is<prim::View>() || node.is<prim::Gather>()) && !use.reads_slots;
+    if (picks && use.kind == RowKind::Count && probes_.computes_same_values(id)) use.kind = RowKind::None;
     // The places that a scatter writes to are found from the rows' positions, though all rows may have the same.
     const bool marks_places = node.dtype == DType::Bool && use.is_placed() && !use.reads_slots &&
                               graph()[use.cause].is<prim::Scatter>() && node.is<prim::Map>() &&
@@ -167,13 +170,21 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
   if (node.is<prim::Scan>()) return from.axis != 1 ? std::optional(from) : std::nullopt;
   if (node.is<prim::Gather>()) {
     if (argument == 1 || from.axis != 1) return from;
-    return indexes_own_row(node.args[1], from.step) ? row_axis(node.args[1]) : std::nullopt;
+    const NodeId index = node.args[1];
+    if (uses_[index].is_placed())
+      return indexes_own_row(index, step_of(index), from.step) ? row_axis(index) : std::nullopt;
+    // In a graph for one size of batch, the rows' positions are constants.
+    const RowAxis to{1, node.shape[1] / rows()};
+    const bool is_constant =
+        probes_.size() == 1 && !uses_[index].reads_slots && node.size() > 0 && node.shape[1] % rows() == 0;
+    return is_constant && indexes_own_row(index, to.step * node.shape[2], from.step) ? std::optional(to) : std::nullopt;
   }
   if (node.is<prim::Scatter>()) {
     if (from.axis != 1) return from;
     if (!uses_[node.args[1]].is_placed()) return reduced;
     const RowAxis to{1, node.shape[1] / rows()};
-    return to.step > 0 && indexes_own_row(node.args[1], to.step) ? std::optional(to) : std::nullopt;
+    return to.step > 0 && indexes_own_row(node.args[1], step_of(node.args[1]), to.step) ? std::optional(to)
+                                                                                        : std::nullopt;
   }
   return std::nullopt;
 }
@@ -211,15 +222,13 @@ RowUse RowFlow::with_rows(NodeId id) const {
 
 // Exporters write x[arange(batch), k] as a lookup among all rows. The part of the index that comes from the data, k,
 // is taken to stay within its row, and the rest is computed.
-bool RowFlow::indexes_own_row(NodeId index, int64_t step) const {
-  if (!uses_[index].is_placed()) return false;
+bool RowFlow::indexes_own_row(NodeId index, int64_t index_step, int64_t step) const {
   const auto given = [&](NodeId id) -> std::optional<reference::Array> {
     const Node& node = graph()[id];
     if (!node.is<prim::Input>() && (uses_[id].is_placed() || !uses_[id].reads_slots)) return std::nullopt;
     return reference::Array(node.dtype, node.shape);
   };
   const reference::Evaluation positions = reference::evaluate(graph(), {index}, given);
-  const int64_t index_step = step_of(index);
   for (int64_t i = 0; i < positions.values[0].size(); ++i) {
     if (positions.values[0][i].integer / step % rows() != i / index_step % rows()) return false;
   }

@@ -61,7 +61,7 @@ class RowFlow {
   RowUse without_rows(NodeId id, RowUse::Kind kind) const;
   RowUse with_rows(NodeId id) const;
   std::optional<RowAxis> passed_on(NodeId id, size_t argument, RowAxis from) const;
-  bool indexes_own_row(NodeId index, int64_t step) const;
+  bool indexes_own_row(NodeId index, int64_t index_step, int64_t step) const;
   bool scales_by_written_rows(NodeId id) const;
   bool is_same_in_each_row(NodeId id, int64_t step) const;
 

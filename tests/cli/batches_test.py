@@ -96,10 +96,14 @@ class Batches(TrainingTest):
             "same": op("take", "z", "own"),
             "column": op("reshape", "own", shape=[-1, 1]),
             "written": op("onnx.ScatterND", "z", "column", "squares"),
+            "sizes": op("onnx.Shape", "x"),
+            "width": op("take", "sizes", 1),
+            "factor": op("cast", "width", dtype="f32"),
+            "by_width": op("mul", "z", "factor"),
             "before": op("sub", "own", 1),
             "rolled": op("take", "z", "before"),
         }
-        self.graph(["same", "written"], **positions)
+        self.graph(["same", "written", "by_width"], **positions)
         self.assert_predicts_as_one_batch(2)
         for name in ("rolled", "own"):
             done = self.gradc("predict", "g.json", *self.data, "--batch-size=2", f"--output={name}", status=2)
@@ -115,13 +119,15 @@ class Batches(TrainingTest):
         self.data[1:] = []
         for size in (1, 7):
             nodes = {
-                "fixed": op("add", "x", "zeros"),
+                "fixed": op("add", "picked", "zeros"),
+                "picked": op("take", "x", "own"),
                 "hidden": op("reshape", "fixed", shape=[size, 1, 2]),
                 "joined": op("concat", "x", "zeros", axis=1),
                 "total": op("sum", "joined"),
                 "average": op("mean", "joined"),
             }
-            graph = {"inputs": {"x": {"shape": [size, 2]}}, "constants": {"zeros": [[0, 0]] * size}, "nodes": nodes}
+            constants = {"zeros": [[0, 0]] * size, "own": {"dtype": "i64", "data": list(range(size))}}
+            graph = {"inputs": {"x": {"shape": [size, 2]}}, "constants": constants, "nodes": nodes}
             self.write("g.json", graph | {"outputs": ["hidden", "total", "average"]})
             self.npy("x.npy", range(28), (14, 2))
             outputs = self.json("predict", "g.json", "--device=cpu", *self.data)["outputs"]

@@ -3,12 +3,13 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from harness import GRADC
+from harness import GRADC, ROOT
 from training_harness import CLASSIFIER, DEVICES, TrainingTest
 
 FLAGS = [
@@ -148,6 +149,18 @@ class Resuming(TrainingTest):
         lines = self.train(*resume, "--epochs=3", "--schedule=constant", "--unset=freeze")
         self.assertEqual(lines[0]["lr"], 0.01)
         self.assertNotEqual(self.saved("p.safetensors")["w"], self.saved("whole.safetensors")["w"])
+
+    def test_a_checkpoint_of_version_1_gives_its_settings_and_its_steps(self):
+        shutil.copytree(ROOT / "tests/release/028382e", self.folder, dirs_exist_ok=True)
+        data = ("network.json", "--input=x=x.csv", "--input=labels=labels.csv", "--epochs=4")
+        for name in ("adamw", "sgd"):
+            self.train(*data, f"--resume={name}.checkpoint.safetensors", "--save=p.safetensors")
+            self.gradc("compare", "p.safetensors", f"{name}.finished.safetensors")
+        settings = ("--optimizer=sgd", "--lr=0.05", "--momentum=0.9", "--accumulate=2")
+        self.train(*data[:-1], *settings, "--epochs=2", "--checkpoint=now.ckpt")
+        for start in ("sgd.checkpoint.safetensors", "now.ckpt"):
+            self.train(*data, f"--resume={start}", "--dampening=0.9", f"--save={start[:3]}.safetensors")
+        self.gradc("compare", "sgd.safetensors", "now.safetensors")
 
     def test_a_new_run_does_not_replace_a_checkpoint(self):
         start = ("g.json", *self.data, "--checkpoint=c.safetensors")

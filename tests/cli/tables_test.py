@@ -136,6 +136,12 @@ class Matching(CommandTest):
 
         self.assertEqual(held_loss("swapped.csv"), held_loss("x.csv"))
 
+    def test_a_heading_in_a_comment_or_above_units(self):
+        for heading in ("# {},{}", "{},{}\nmg,mg"):
+            self.write("x.csv", heading.format("salt", "dose") + "\n1,10\n2,30\n")
+            self.write("swapped.csv", heading.format("dose", "salt") + "\n10,1\n30,2\n")
+            self.test_validation_follows_training()
+
     def test_saved_params_remember_the_headings(self):
         self.write("bare.csv", "1,10\n2,30\n")
         self.write("renamed.csv", "age,weight\n1,10\n2,30\n")
