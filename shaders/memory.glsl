@@ -13,6 +13,11 @@ layout(buffer_reference, buffer_reference_align = 16) buffer Bytes16 { uvec4 bit
 // from adding each distance to `base` instead, which takes two more registers and an instruction for every access.
 uint64_t anchor(uint64_t base, Index i, int size) { return (base + uint64_t(int64_t(i) * size)) & ~uint64_t(size - 1); }
 
+// The same number, but one that a driver knows nothing about. `precise` or not, lavapipe takes x * 0, x / 0 and 0 / x to
+// be 0, and drops a conversion that the next one undoes. So a graph's constants and conversions pass through here.
+uint unknown_zero() { return uint(first_group >> 48); }
+float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ unknown_zero()); }
+
 // The rounding of packHalf2x16 is the driver's choice, so it is only given values that it can hold exactly.
 float narrow_f16(float x) {
   const uint bits = floatBitsToUint(x);
@@ -88,6 +93,7 @@ void store4_u8(uint64_t base, Index i, ivec4 x) {
 void store4_bool(uint64_t base, Index i, bvec4 x) { store4_u8(base, i, ivec4(x)); }
 
 #if USES_F64
+double opaque(double x) { return uint64BitsToDouble(doubleBitsToUint64(x) ^ unknown_zero()); }
 double load_f64(uint64_t base, Index i) { return int64BitsToDouble(load_i64(base, i)); }
 void store_f64(uint64_t base, Index i, double x) { store_i64(base, i, doubleBitsToInt64(x)); }
 #endif

@@ -6,8 +6,6 @@
 
 real maximum(real a, real b) { return mix(b, a, any(bvec2(a > b, isnan(a)))); }
 real minimum(real a, real b) { return mix(b, a, any(bvec2(a < b, isnan(a)))); }
-// lavapipe takes any product with a literal zero to be zero, `precise` or not.
-real multiply_by_zero(real a, real b) { return mix(real(NAN), a * b, abs(a + b) < INFINITY); }
 real sign_of(real x) { return real(int(x > 0.0) - int(x < 0.0)); }
 real reciprocal_root(real x) { return divide(real(1), square_root(x)); }
 

@@ -1,7 +1,7 @@
 // The numbers at which an algebraic identity fails, for tests that a compiler or a driver applies none.
 #pragma once
 
-#include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <vector>
 
@@ -51,6 +51,7 @@ inline bool agrees(DType dtype, Scalar got, Scalar want, double tolerance) {
   if (std::isnan(want.real)) return std::isnan(got.real);
   if (want.real == 0 || std::isinf(want.real))
     return got.real == want.real && std::signbit(got.real) == std::signbit(want.real);
+  if (dtype == DType::F32 && std::abs(want.real) < FLT_MIN && got.real == 0) return true;  // It may be flushed.
   return std::abs(got.real - want.real) <= tolerance * std::abs(want.real);
 }
 

@@ -1,4 +1,4 @@
-gradc_suite(vulkan gradc_vulkan)
+gradc_suite(vulkan gradc_vulkan gradc_reference)
 # The plain loops that check products and attention would be slow without it.
 set_source_files_properties(products.cpp attention.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -14,12 +14,9 @@ std::string variable(int32_t id) { return fmt::format("v{}", id); }
 
 bool contains(const std::vector<int32_t>& ids, int32_t id) { return std::binary_search(ids.begin(), ids.end(), id); }
 
-bool multiplies_by_zero(const Body& body, const Instruction& instruction) {
-  const auto is_zero = [&](int32_t id) {
-    return body.code[id].kind == Kind::Constant && body.code[id].constant.real == 0;
-  };
-  return instruction.function == Function::Mul && is_float(instruction.type) &&
-         (is_zero(instruction.args[0]) || is_zero(instruction.args[1]));
+// See memory.glsl.
+std::string opaque_if_float(DType type, const std::string& value) {
+  return is_float(type) ? fmt::format("opaque({})", value) : value;
 }
 
 // The GLSL operator for a function, or nothing where math.glsl has it.
@@ -78,7 +75,7 @@ std::string BodyWriter::apply(Function function, DType type, const std::vector<s
 
 std::string BodyWriter::convert(const std::string& value, DType from, DType to) const {
   if (from == DType::I32 && to == DType::I64) return fmt::format("widen_i32({})", value);
-  if (!is_float(from) || !is_integer(to)) return fmt::format("{}({})", shader_.type(to), value);
+  if (!is_float(from) || !is_integer(to)) return opaque_if_float(to, fmt::format("{}({})", shader_.type(to), value));
   shader_.use_math();
   return fmt::format("saturate_{}({})", name_of(to), value);
 }
@@ -92,7 +89,8 @@ std::string BodyWriter::expression(int32_t id, const Indexer& indexer) const {
   }
   const DType operand_type = operands.empty() ? instruction.type : body_.code[instruction.args[0]].type;
   switch (instruction.kind) {
-    case Kind::Constant: return shader_.constant(instruction.type, instruction.constant);
+    case Kind::Constant:
+      return opaque_if_float(instruction.type, shader_.constant(instruction.type, instruction.constant));
     case Kind::Index: return fmt::format("{}({})", shader_.type(instruction.type), indexer.index(access.element));
     case Kind::Inside: return access.guards.empty() ? "true" : indexer.holds(access.guards);
     case Kind::Load: return indexer.load(access);
@@ -102,10 +100,7 @@ std::string BodyWriter::expression(int32_t id, const Indexer& indexer) const {
           access, 1,
           fmt::format(" + uint64_t(int64_t({}) * {}l)", operands[0], instruction.extent * size_of(access.dtype)));
     case Kind::Accumulator: return "SUM_OF(item, lane)";
-    case Kind::Apply:
-      if (!multiplies_by_zero(body_, instruction)) return apply(instruction.function, operand_type, operands);
-      shader_.use_math();
-      return fmt::format("multiply_by_zero({}, {})", operands[0], operands[1]);
+    case Kind::Apply: return apply(instruction.function, operand_type, operands);
     case Kind::Convert: return convert(operands[0], operand_type, instruction.type);
     case Kind::Narrow:
       return is_narrow(access.dtype) ? fmt::format("narrow_{}({})", name_of(access.dtype), operands[0]) : operands[0];
