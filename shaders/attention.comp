@@ -53,7 +53,7 @@ void attend(Index streamed, int line, bool at_edge) {
   float scores[PART][BLOCK];
   UNROLLED(j, BLOCK) {
     read_first(line + j);
-    UNROLLED(row, PART) scores[row][j] = score_of(row, streamed + j, is_kept(part_row + row, streamed + j), at_edge);
+    UNROLLED(row, PART) scores[row][j] = score_of(row, streamed + j, keep_at(part_row + row, streamed + j) != 0.0, at_edge);
   }
   UNROLLED(row, PART) {
     float top = statistics[row].x;
@@ -85,10 +85,10 @@ void attend(Index streamed, int line, bool at_edge) {
 #endif
       float pull = 0.0;
       UNROLLED(i, QUADS2) pull = add_products(own2[row][i], streamed2[i], pull);
-      const bool kept = is_kept(part_row + row, streamed + j);
+      const bool kept = keep_at(part_row + row, streamed + j) != 0.0;
       precise float excess = score_of(row, streamed + j, kept, at_edge) - of_query.x;
       const float p = probability(excess, of_query.z);
-      const float ds = mix(0.0, p * (team_total(pull) - of_query.y), kept);
+      const float ds = mix(0.0, p * (team_total(pull) + of_query.y), kept);
       UNROLLED(i, QUADS1) sums1[row][i] = fma(vec4(ds), streamed1[i], sums1[row][i]);
 #if OWNS_KEYS
       UNROLLED(i, QUADS2) sums2[row][i] = fma(vec4(p), streamed2[i], sums2[row][i]);

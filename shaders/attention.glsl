@@ -62,9 +62,9 @@ float mask_at(Index owned, Index streamed) {
                         : mask_of(clamp_owned(owned), clamp_streamed(streamed));
 }
 
-bool is_kept(Index owned, Index streamed) {
-  return (OWNS_KEYS != 0 ? keep_of(clamp_streamed(streamed), clamp_owned(owned))
-                         : keep_of(clamp_owned(owned), clamp_streamed(streamed))) != 0.0;
+float keep_at(Index owned, Index streamed) {
+  return OWNS_KEYS != 0 ? keep_of(clamp_streamed(streamed), clamp_owned(owned))
+                        : keep_of(clamp_owned(owned), clamp_streamed(streamed));
 }
 
 float guarded(float score) {
@@ -72,10 +72,10 @@ float guarded(float score) {
 }
 
 #if !IS_FORWARD
-// A query's rounded log-sum-exp, its delta, and the remainder in base 2.
+// A query's rounded log-sum-exp, its delta negated, and the remainder in base 2.
 vec3 load_statistics(Index query) {
   const Index row = head * QUERIES + query;
-  return vec3(load_f32(LOG_SUM_EXP, 2 * row), load_f32(DELTA, row), load_f32(LOG_SUM_EXP, 2 * row + 1) * LOG2_OF_E);
+  return vec3(load_f32(LOG_SUM_EXP, 2 * row), -load_f32(DELTA, row), load_f32(LOG_SUM_EXP, 2 * row + 1) * LOG2_OF_E);
 }
 
 // From a score less the rounded log-sum-exp.

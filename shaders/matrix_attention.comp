@@ -40,7 +40,7 @@ MatrixA own1[DOWN][WIDE1];
 MatrixA own2[DOWN][WIDE2];
 Sums sums1[DOWN][WIDE1];
 Sums sums2[DOWN][WIDE2];
-// Forward: the score that exponents are measured from, and their total. Query gradient: log-sum-exp and delta.
+// Forward: the score that exponents are measured from, and their total. Query gradient: load_statistics.
 Sums tops[DOWN];
 Sums totals[DOWN];
 Sums own_remainders[DOWN];
@@ -114,7 +114,7 @@ void mask_scores(Index streamed) {
       UNROLLED(j, ACROSS) {
         precise float score = scores[i][j][e];
 #if HAS_KEEP
-        kept[i][j][e] = float(is_kept(row + 16 * i, column + 16 * j));
+        kept[i][j][e] = keep_at(row + 16 * i, column + 16 * j);
         score = mix(0.0, score, kept[i][j][e] != 0.0);
 #endif
         if (IS_MASKED != 0) score += mask_at(row + 16 * i, column + 16 * j);
@@ -198,8 +198,12 @@ void attend(Index streamed, int line, bool at_edge) {
 void attend(Index streamed, int line, bool at_edge) {
   find_scores(streamed, line, at_edge);
   UNROLLED(j, ACROSS) {
-    Sums pulls[DOWN];
-    UNROLLED(i, DOWN) pulls[i] = Sums(0.0);
+    Sums pulls[DOWN];  // Less delta, which they start from.
+#if OWNS_KEYS
+    UNROLLED(i, DOWN) coopMatLoad(pulls[i], deltas, (line >> 2) + 4 * j, 0, BY_ROWS);
+#else
+    UNROLLED(i, DOWN) pulls[i] = totals[i];
+#endif
     UNROLLED(k, WIDE2) {
       const MatrixB other = transposed_matrix(line + 16 * j, RUNS1 + 2 * k);
       UNROLLED(i, DOWN) pulls[i] = coopMatMulAdd(own2[i][k], other, pulls[i]);
@@ -208,19 +212,17 @@ void attend(Index streamed, int line, bool at_edge) {
     MatrixA ds[DOWN];
     UNROLLED(i, DOWN) {
 #if OWNS_KEYS
-      Sums log_sum_exp, delta, remainder;
+      Sums log_sum_exp, remainder;
       coopMatLoad(log_sum_exp, log_sum_exps, (line >> 2) + 4 * j, 0, BY_ROWS);
-      coopMatLoad(delta, deltas, (line >> 2) + 4 * j, 0, BY_ROWS);
       coopMatLoad(remainder, remainders, (line >> 2) + 4 * j, 0, BY_ROWS);
 #else
       const Sums log_sum_exp = tops[i];
-      const Sums delta = totals[i];
       const Sums remainder = own_remainders[i];
 #endif
       EACH_ELEMENT(e) {
         precise float excess = fma(scores[i][j][e], UNIT, -log_sum_exp[e]);
         scores[i][j][e] = probability(excess, remainder[e]);
-        pulls[i][e] = scores[i][j][e] * (pulls[i][e] - delta[e]);
+        pulls[i][e] *= scores[i][j][e];
         if (HAS_KEEP != 0) pulls[i][e] = mix(0.0, pulls[i][e], kept[i][j][e] != 0.0);
       }
       if (OWNS_KEYS != 0) p[i] = as_operand(scores[i][j]);

@@ -1,3 +1,5 @@
+// A causal kernel skips some blocks of the future and multiplies the rest by zero, so a NaN there may or may not show.
+// The bounds take the same products with zero, and one that is NaN allows anything.
 #include "check/estimate_attention.h"
 
 #include <algorithm>
@@ -100,7 +102,7 @@ Array attention_bound(const prim::Attention& how, const std::vector<Array>& args
     double of_total = 0;
     for (int64_t key = 0; key < std::ssize(query.scores); ++key) {
       const Bounded weight = sizes.weight(query, key, log_sum_exp);
-      const double of_weight = weight.bound + weight.value * relative + tiny;
+      const double of_weight = weight.bound + weight.value * relative + (query.scores[key].is_future ? 0 : tiny);
       query.add(bound, query.position, of_weight, sizes.v, key);
       of_total += of_weight;
     }
@@ -131,6 +133,14 @@ Array attention_back_bound(const prim::Attention& how, const std::vector<Array>&
     const LogSumExp log_sum_exp = LogSumExp::of_row(args[5], query.number);
     const Bounded mean = sizes.dot(query, query.dot(gradient, args[3], i), gradient_sizes, output_sizes, i);
     for (int64_t key = 0; key < std::ssize(query.scores); ++key) {
+      if (query.scores[key].is_future) {
+        const double of_weight = 0 * log_sum_exp.remainder;
+        const double of_slope = of_weight * (query.dot(gradient, v, key) - mean.value);
+        query.add(dq, i, of_slope, sizes.k, key);
+        query.add(dk, key, of_slope, sizes.q, i);
+        query.add(dv, key, of_weight, gradient_sizes, i);
+        continue;
+      }
       const Bounded weight = sizes.weight(query, key, log_sum_exp);
       const Bounded own = sizes.dot(query, query.dot(gradient, v, key), gradient_sizes, sizes.v, key);
       const double of_weight = weight.bound + weight.value * relative + tiny;

@@ -1,10 +1,11 @@
 #include "check/miscompiled.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
-#include "compiler/rewrite.h"
+#include "check/compare.h"
 
 namespace gradc {
 namespace {
@@ -18,30 +19,78 @@ OriginKey key_of(const Node& node) { return {node.origin.source, node.origin.pha
 
 bool is_attention(const Node& node) { return node.is<prim::Attention>() || node.is<prim::AttentionBack>(); }
 
-// What the compiled program computes last for a user's node, a gradient or an update. One of the nodes that were built
-// for the same purpose must have its value.
+// What the compiled program computes last for a user's node, a gradient or an update, or a result of an attention
+// kernel. One of the nodes that were built for the same purpose must have its value.
 struct Landmark {
   NodeId compiled = kNoNode;
+  bool is_of_attention = false;
   reference::Array value{};
   NodeId last_built = kNoNode;  // Of those with its type.
   bool is_matched = false;
-  WrongElement element{};
+  std::optional<WrongElement> element{};
 };
 
+using Landmarks = std::multimap<OriginKey, Landmark>;
+
+// The decomposition has no gradient for each copy of an operand that heads share.
+bool may_be_shared(const Graph& graph, NodeId id) {
+  for (; graph[id].is<prim::View>() || graph[id].is<prim::Reshape>(); id = graph[id].args[0]) {
+    const auto* view = graph[id].as<prim::View>();
+    for (size_t axis = 0; view != nullptr && axis < graph[id].shape.size(); ++axis) {
+      const auto moves = [&](const Affine& index) { return index.strides[axis] != 0; };
+      if (graph[id].shape[axis] > 1 && std::ranges::none_of(view->axes, moves)) return true;
+    }
+  }
+  return graph[id].is<prim::Fill>();
+}
+
+// The outputs and gradients of attention kernels that the program uses, and that the decomposition computes too.
+std::set<NodeId> attention_results(const Program& program) {
+  const Graph& graph = program.graph;
+  std::set<NodeId> results;
+  const auto use = [&](NodeId id) {
+    const auto* further = graph[id].as<prim::Result>();
+    const Node& kernel = graph[further != nullptr ? graph[id].args[0] : id];
+    const bool is_own_gradient =
+        kernel.is<prim::AttentionBack>() && !may_be_shared(graph, kernel.args[further != nullptr ? further->index : 0]);
+    if (is_own_gradient || graph[id].is<prim::Attention>()) results.insert(id);
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<prim::Result>() && !graph[id].is<prim::AttentionBack>())
+      std::ranges::for_each(graph[id].args, use);
+  }
+  std::ranges::for_each(results_of(program), use);
+  return results;
+}
+
+// From a kernel's [batch, position, head, depth] to the order of the user's axes.
+NodeId with_heads_outside(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const prim::View swapped{{Affine::along(4, 0), Affine::along(4, 2), Affine::along(4, 1), Affine::along(4, 3)}, {}};
+  return graph.add(swapped, {id}, node.dtype, {node.shape[0], node.shape[2], node.shape[1], node.shape[3]});
+}
+
 // A node that is built with an attention kernel for the device, even one that no result needs, is not built as it is
-// for the reference. `uncompiled` shows which those are.
-std::map<OriginKey, Landmark> landmarks_of(const Graph& compiled, const Graph& uncompiled) {
+// for the reference, so only the kernel's own results are landmarks. `uncompiled` shows which nodes those are.
+Landmarks landmarks_of(Program& compiled, const Graph& uncompiled) {
   std::set<int32_t> passed_over = {Origin{}.source};
   for (NodeId id = 0; id < uncompiled.size(); ++id) {
     if (is_attention(uncompiled[id])) passed_over.insert(uncompiled[id].origin.source);
   }
-  std::map<OriginKey, Landmark> landmarks;
-  for (NodeId id = 0; id < compiled.size(); ++id) {
-    const Node& node = compiled[id];
-    if (!node.args.empty() && !passed_over.contains(node.origin.source)) landmarks[key_of(node)] = {id};
+  Graph& graph = compiled.graph;
+  std::map<OriginKey, Landmark> last;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!node.args.empty() && !passed_over.contains(node.origin.source)) last[key_of(node)] = {id};
+  }
+  Landmarks landmarks(last.begin(), last.end());
+  for (const NodeId id : attention_results(compiled)) {
+    landmarks.insert({key_of(graph[id]), {.compiled = with_heads_outside(graph, id), .is_of_attention = true}});
   }
   return landmarks;
 }
+
+double error_of(const WrongElement& element) { return real_distance(element.got.real, element.reference.real); }
 
 // Pairs of nodes, built and then compiled.
 std::vector<std::pair<NodeId, NodeId>> paired_results(const Program& built, const Program& compiled) {
@@ -69,7 +118,7 @@ class CompilerCheck {
         compiled_(findings.plan.program),
         built_{std::move(built)},
         results_(paired_results(built_.program, compiled_)),
-        landmarks_(landmarks_of(compiled_.graph, uncompiled)) {}
+        landmarks_(landmarks_of(compiled_, uncompiled)) {}
 
   std::optional<Fault> run(bool half_products) {
     std::vector<NodeId> wanted;
@@ -77,13 +126,13 @@ class CompilerCheck {
     if (!survey_built(wanted)) return std::nullopt;
     const std::vector<reference::Array> results = evaluate_compiled();
     const Estimates estimates = estimate(built_.program.graph, wanted, given_by(inputs_), half_products,
-                                         [&](NodeId id, Estimate& value) { compare_with_landmark(id, value); });
+                                         [&](NodeId id, Estimate& value) { compare_with_landmarks(id, value); });
     const Landmark* first = nullptr;
     for (const auto& [key, landmark] : landmarks_) {
       if (landmark.is_matched || landmark.last_built == kNoNode) continue;
       if (first == nullptr || landmark.last_built < first->last_built) first = &landmark;
     }
-    if (first != nullptr) return fault(first->last_built, first->element);
+    if (first != nullptr) return fault(first->last_built, *first->element);
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (const auto wrong = wrong_element(results[i], estimates.values[i])) return fault(wanted[i], *wrong);
     }
@@ -91,11 +140,19 @@ class CompilerCheck {
   }
 
  private:
-  Landmark* landmark_for(const Node& built) {
-    const auto found = landmarks_.find(key_of(built));
-    if (found == landmarks_.end() || built.args.empty()) return nullptr;
-    const Node& compiled = compiled_.graph[found->second.compiled];
-    return compiled.dtype == built.dtype && compiled.shape == built.shape ? &found->second : nullptr;
+  bool has_type_of(const Landmark& landmark, const Node& built) const {
+    const Node& compiled = compiled_.graph[landmark.compiled];
+    if (!landmark.is_of_attention) return compiled.dtype == built.dtype && compiled.shape == built.shape;
+    return is_float(built.dtype) && built.size() == compiled.size() && built.shape.size() >= 2 &&
+           std::equal(built.shape.end() - 2, built.shape.end(), compiled.shape.end() - 2);
+  }
+
+  std::vector<Landmark*> landmarks_for(const Node& built) {
+    std::vector<Landmark*> found;
+    for (auto [entry, end] = landmarks_.equal_range(key_of(built)); entry != end; ++entry) {
+      if (!built.args.empty() && has_type_of(entry->second, built)) found.push_back(&entry->second);
+    }
+    return found;
   }
 
   // Finds its inputs and the landmarks' counterparts. False if it cannot be checked.
@@ -110,7 +167,7 @@ class CompilerCheck {
       if (!needed[id]) continue;
       elements += node.size();
       if (elements > kLargestWholeCheck) return false;
-      if (Landmark* landmark = landmark_for(node)) landmark->last_built = id;
+      for (Landmark* landmark : landmarks_for(node)) landmark->last_built = id;
       if (const auto* input = node.as<prim::Input>()) {
         // A slot that the compiler found no use for was never sent, and any value will do.
         inputs_[id] = slots.try_emplace(input->slot, node.dtype, node.shape).first->second;
@@ -132,15 +189,20 @@ class CompilerCheck {
     return values;
   }
 
-  void compare_with_landmark(NodeId id, Estimate& value) {
-    Landmark* landmark = landmark_for(built_.program.graph[id]);
-    if (landmark == nullptr) return;
-    if (const auto wrong = wrong_element(landmark->value, value)) {
-      landmark->element = *wrong;
+  // Attention's gradients may have one type. So the nearest miss is reported, and no value is replaced by one of them.
+  static void compare(Landmark& landmark, NodeId id, Estimate& value) {
+    if (const auto wrong = wrong_element(landmark.value, value)) {
+      const bool is_further =
+          landmark.is_of_attention && landmark.element && error_of(*wrong) > error_of(*landmark.element);
+      if (!is_further) landmark.element = wrong;
       return;
     }
-    landmark->is_matched = true;
-    if (id == landmark->last_built) value = {landmark->value};
+    landmark.is_matched = true;
+    if (id == landmark.last_built && !landmark.is_of_attention) value = {landmark.value};
+  }
+
+  void compare_with_landmarks(NodeId id, Estimate& value) {
+    for (Landmark* landmark : landmarks_for(built_.program.graph[id])) compare(*landmark, id, value);
   }
 
   Fault fault(NodeId node, const WrongElement& element) const {
@@ -151,10 +213,10 @@ class CompilerCheck {
   }
 
   const Findings& findings_;
-  const Program& compiled_;
+  Program compiled_;
   Plan built_;
   std::vector<std::pair<NodeId, NodeId>> results_;
-  std::map<OriginKey, Landmark> landmarks_;
+  Landmarks landmarks_;
   NodeValues inputs_;
 };
 
@@ -162,14 +224,11 @@ class CompilerCheck {
 
 std::optional<Fault> find_miscompiled(const Findings& findings, const Trial& trial, Session& session, size_t call) {
   const Step& step = trial.steps[call];
-  const bool half_products = step.call.options.half_products;
-  // In f16, an attention kernel does not round where its decomposition would.
-  if (half_products && any_node(findings.plan.program.graph, is_attention)) return std::nullopt;
   const auto built_for = [&](const Target& target) {
     return build_call(*trial.model, session.variables(), step.call, step.update, target, trial.session.seed).program;
   };
   return CompilerCheck(findings, built_for({.interprets_graph = true}), built_for(session.device().target()).graph)
-      .run(half_products);
+      .run(step.call.options.half_products);
 }
 
 }  // namespace gradc

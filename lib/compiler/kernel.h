@@ -134,7 +134,7 @@ struct ScatterKernel {
 // log-sum-exp of +infinity.
 //
 // q, k, v and output range over [batch, position, head, depth] with a last stride of 1 (0 if depth is 1) and no
-// guards, and share a dtype: F32, F16 or BF16. `mask` and `keep` are F32 and range over [batch, head, query, key].
+// guards, and share a dtype: F32, F16 or BF16. `mask` (F32) and `keep` (Bool) range over [batch, head, query, key].
 struct AttentionKernel {
   int64_t batch = 1;
   int64_t heads = 1;

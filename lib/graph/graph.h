@@ -119,8 +119,8 @@ struct Contract {
 };
 
 // (q[batch, queries, heads, depth], k[batch, keys, heads, depth], v[batch, keys, heads, value_depth],
-//  mask?, keep?) -> [batch, queries, heads, value_depth]. Mask and keep are f32 [batch, heads, queries, keys], and a
-// score is (keep != 0 ? scale * q . k : 0) + mask, rounded to f32.
+//  f32 mask?, bool keep?) -> [batch, queries, heads, value_depth]. Mask and keep are [batch, heads, queries, keys],
+// and a score is (keep ? scale * q . k : 0) + mask, rounded to f32.
 // Result 1, f32 [batch, heads, queries, 2], is each row's log-sum-exp and what rounding it to f32 left out. One number
 // would not do: beside a mask of -1e9, the logarithm of the row's total is lost.
 struct Attention {

@@ -50,15 +50,50 @@ bool has_inner_heads(Value x) {
          transposed->axes[rank - 2] == Affine::along(rank, rank - 3);
 }
 
-// Between the user's [leading..., positions, depth] and the kernel's [batch, positions, heads, depth]. The kernel
-// writes contiguously, so taking heads as q has them makes the transposes around it cancel.
+// The sizes of x along the last `count` axes before its rows.
+Shape sizes_before_rows(Value x, size_t count) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin(), count + 2, 1);
+  return {shape.end() - 2 - static_cast<ptrdiff_t>(count), shape.end() - 2};
+}
+
+// How many of the leading axes count as heads. The kernel writes contiguously, so taking heads as q has them makes the
+// transposes around it cancel. Failing that, a mask should repeat along the whole of the batch or of the heads.
+size_t count_head_axes(const Shape& leading, const std::vector<Value>& inputs) {
+  if (has_inner_heads(inputs[0])) return 1;
+  for (const Value mask : std::span(inputs).subspan(3)) {
+    const Shape sizes = sizes_before_rows(mask, leading.size());
+    if (sizes == leading || element_count(sizes) == 1) continue;
+    const auto is_like_last = [&](int64_t size) { return (size == 1) == (sizes.back() == 1); };
+    return std::find_if_not(sizes.rbegin(), sizes.rend(), is_like_last) - sizes.rbegin();
+  }
+  return 0;
+}
+
+// Between the user's [leading..., positions, depth] and the kernel's [batch, positions, heads, depth].
 struct Layout {
+  Layout(const Shape& leading, size_t head_axes)
+      : leading(leading),
+        head_axes(head_axes),
+        batch(element_count(std::span(leading).first(leading.size() - head_axes))),
+        heads(element_count(std::span(leading).last(head_axes))) {}
+
   Shape leading;
+  size_t head_axes;
   int64_t batch;
   int64_t heads;
 
+  // As [batch, heads, rows, columns]. Repeating x after its axes are merged, and not before, saves writing it out.
   Value grouped(Value x, int64_t rows, int64_t columns) const {
-    return reshape(broadcast(x, with_leading(rows, columns)), {batch, heads, rows, columns});
+    const Shape sizes = sizes_before_rows(x, leading.size());
+    const size_t batch_axes = leading.size() - head_axes;
+    const bool varies_in_batch = element_count(std::span(sizes).first(batch_axes)) > 1;
+    const bool varies_in_heads = element_count(std::span(sizes).last(head_axes)) > 1;
+    Shape filled = with_leading(x.rank() > 1 ? x.dim(-2) : 1, x.rank() > 0 ? x.dim(-1) : 1);
+    if (!varies_in_batch) std::fill_n(filled.begin(), batch_axes, 1);
+    if (!varies_in_heads) std::fill_n(filled.rbegin() + 2, head_axes, 1);
+    const Shape merged = {varies_in_batch ? batch : 1, varies_in_heads ? heads : 1, filled.rbegin()[1], filled.back()};
+    return broadcast(reshape(broadcast(x, filled), merged), {batch, heads, rows, columns});
   }
   Value to_kernel(Value x) const { return move_axis(grouped(x, x.dim(-2), x.dim(-1)), 1, 2); }
   Value from_kernel(Value x) const { return reshape(move_axis(x, 2, 1), with_leading(x.dim(1), x.dim(3))); }
@@ -73,7 +108,7 @@ Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const 
   const int64_t queries = inputs[0].dim(-2);
   std::vector<Value> args = {layout.to_kernel(inputs[0]), layout.to_kernel(inputs[1]), layout.to_kernel(inputs[2])};
   for (const Value for_each_score : std::span(inputs).subspan(3))
-    args.push_back(layout.grouped(convert(for_each_score, DType::F32), queries, inputs[1].dim(-2)));
+    args.push_back(layout.grouped(for_each_score, queries, inputs[1].dim(-2)));
   const Value output = make_node(how, args, args[0].dtype(), {layout.batch, queries, layout.heads, inputs[2].dim(-1)});
   const Value totals = make_node(prim::Result{1}, {output}, DType::F32, {layout.batch, layout.heads, queries, 2});
 
@@ -145,19 +180,17 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   const Shape leading = leading_axes(scores);
   q = with_rows(q, scores[leading.size()]);
   k = with_rows(k, scores.back());
-  const int64_t heads = has_inner_heads(q) ? leading.back() : 1;
-  const Layout layout{leading, element_count(leading) / std::max<int64_t>(heads, 1), heads};
 
   std::vector<Value> inputs = {q, k, v};
   if (mask || keep) inputs.push_back(additive(mask, q));
   if (keep) inputs.push_back(keep);
-  const prim::Attention how{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1)))), options.causal,
-                            options.softmax};
+  const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
+  const prim::Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax};
   AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), inputs.size() > 3, false};
-  const bool is_empty = layout.batch == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
+  const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
   if (is_empty || q.dtype() == DType::F64 || !target.has_attention(shape)) return decomposed(inputs, how);
   shape.backward = true;
-  return fused(inputs, how, layout, target.has_attention(shape));
+  return fused(inputs, how, {leading, count_head_axes(leading, inputs)}, target.has_attention(shape));
 }
 
 std::vector<Op> attention_ops() {

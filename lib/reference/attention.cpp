@@ -61,12 +61,13 @@ void for_each_query(const prim::Attention& how, const Array& q, const Array& k, 
       query.head = query.number / queries % heads;
       query.position = query.number % queries;
       const int64_t seen = how.causal ? std::min(query.position + 1, keys) : keys;
-      query.scores.resize(seen);
+      query.scores.assign(seen, {});
+      query.scores.resize(keys, {.is_kept = false, .is_future = true, .value = -kInfinity});
       for (int64_t j = 0; j < seen; ++j) {
         Score& score = query.scores[j];
         score.product = query.dot(q, k, j);
         if (!masks.empty()) score.mask = masks[0][query.number * keys + j].real;
-        if (masks.size() > 1) score.is_kept = masks[1][query.number * keys + j].real != 0;
+        if (masks.size() > 1) score.is_kept = masks[1][query.number * keys + j].integer != 0;
         score.value = score.from(how.scale * score.product);
       }
       visit(query);

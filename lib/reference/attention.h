@@ -16,6 +16,7 @@ namespace gradc::reference {
 struct Score {
   double product = 0;  // q . k
   bool is_kept = true;
+  bool is_future = false;  // A causal mask hides it. Its weight is 0, which still multiplies a NaN.
   std::optional<double> mask{};
   double value = 0;
 
@@ -39,7 +40,7 @@ struct Query {
   int64_t head = 0;
   int64_t position = 0;
   int64_t number = 0;           // Into [batch, head, position].
-  std::vector<Score> scores{};  // With each key that it sees.
+  std::vector<Score> scores{};  // With each key.
 
   // own[position] . other[j]
   double dot(const Array& own, const Array& other, int64_t j) const;

@@ -34,7 +34,7 @@ class Case:
     causal: bool = False
     keeps: bool = False
     spoilt: str | None = None  # The operand that holds a NaN, or the mask an infinity.
-    batch: tuple[int, ...] = (2, 2)
+    batch: tuple[int, ...] = (2, 3)
 
 
 def operands_of(case: Case) -> dict[str, Tensor]:
@@ -45,9 +45,10 @@ def operands_of(case: Case) -> dict[str, Tensor]:
     shown = torch.rand(queries, keys) < 0.7
     shown[: queries // 3] = False  # As padding on the left does.
     if case.fill is not None:
-        operands["mask"] = torch.where(shown, torch.randint(-8, 9, shown.shape) / 4, case.fill)
+        leading = tuple(random.choice([1, size]) for size in case.batch)
+        operands["mask"] = torch.where(shown, torch.randint(-8, 9, leading + shown.shape) / 4, case.fill)
     if case.keeps:
-        operands["keep"] = torch.rand(queries, random.choice([1, keys])) < 0.6
+        operands["keep"] = torch.rand(random.choice([(queries, keys), (queries, 1), (1, keys)])) < 0.6
     if case.spoilt in operands:
         operands[case.spoilt][..., -1 if case.spoilt in ("q", "mask") else 0, 0] = (
             math.inf if case.spoilt == "mask" else math.nan

@@ -171,4 +171,15 @@ TEST_CASE_FIXTURE(Builder, "a deep chain compiles without recursion, into kernel
   }
 }
 
+TEST_CASE_FIXTURE(Builder, "attention reads a mask that repeats where it lies") {
+  target.has_attention = [](const AttentionShape&) { return true; };
+  const Value x = input({2, 3, 4, 8, 5});
+  for (const Shape& shape : {Shape{8}, {8, 8}, {2, 1, 1, 1, 8}, {3, 4, 8, 8}, {2, 3, 1, 8, 1}, {2, 3, 4, 8, 8}}) {
+    const Value mask = input(shape);
+    const Plan result = plan({attention(x, x, x, mask, {}, target)});
+    REQUIRE(kind_of(result.kernels.front()) == "attention");
+    CHECK(result.buffers[std::get<AttentionKernel>(result.kernels.front().work).mask->buffer].bytes == 4 * mask.size());
+  }
+}
+
 }  // namespace gradc

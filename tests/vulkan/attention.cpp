@@ -34,7 +34,7 @@ AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal, Attent
                           rows(kOutput, shape.dtype, shape.queries, shape.value_depth),
                           kLogSumExp};
   if (shape.masked) forward.mask = Access{kMask, DType::F32, {0, {0, 0, shape.keys, 1}}};
-  if (shape.masked && softmax == Guarded) forward.keep = Access{kKeep, DType::F32, {0, {0, 0, shape.keys, 1}}};
+  if (shape.masked && softmax == Guarded) forward.keep = Access{kKeep, DType::Bool, {0, {0, 0, shape.keys, 1}}};
   return {forward, rows(kOutputGradient, shape.dtype, shape.queries, shape.value_depth),
           rows(kDq, DType::F32, shape.queries, shape.depth), rows(kDk, DType::F32, shape.keys, shape.depth),
           rows(kDv, DType::F32, shape.keys, shape.value_depth)};
@@ -96,7 +96,7 @@ void check_attention(Rig& rig, const AttentionShape& shape, bool causal, Attenti
                                  poisoned(DType::F32, q),
                                  poisoned(DType::F32, k),
                                  poisoned(DType::F32, v),
-                                 Tensor(DType::F32, {shape.queries, shape.keys})};
+                                 Tensor(DType::Bool, {shape.queries, shape.keys})};
   for (int64_t i = 0; i < tensors[kKeep].size(); ++i) tensors[kKeep].set(i, Scalar::of_real(i % 3 == 0 ? 0 : 1));
   // Query 1 sees nothing, and query 2 has scores that keep rising. Masks absorb those of queries 3 and 4.
   for (int64_t key = 0; key < shape.keys; ++key) {

@@ -66,7 +66,7 @@ class Attention : public Runner {
         v_(kernel.v, binding),
         output_(kernel.output, binding),
         mask_(kernel.mask ? as<float>(binding.address(kernel.mask->buffer)) : nullptr),
-        keep_(kernel.keep ? as<float>(binding.address(kernel.keep->buffer)) : nullptr),
+        keep_(kernel.keep ? binding.address(kernel.keep->buffer) : nullptr),
         log_sum_exp_(kernel.log_sum_exp ? as<LogSumExp>(binding.address(*kernel.log_sum_exp)) : nullptr),
         lanes_(routines_.lanes()),
         panel_(lanes_ * routines_.product.panel_vectors),
@@ -75,9 +75,9 @@ class Attention : public Runner {
     const int64_t longest = std::max({kernel.depth, kernel.value_depth, query_block_, key_block_});
     std::vector<int64_t> steps = {1, query_block_, round_up(kernel.depth, lanes_),
                                   round_up(kernel.value_depth, lanes_)};
-    for (const std::optional<Access>& each : {kernel.mask, kernel.keep}) {
-      if (each) steps.insert(steps.end(), each->element.strides.begin() + 2, each->element.strides.end());
-    }
+    if (kernel.mask)
+      steps.insert(steps.end(), kernel.mask->element.strides.begin() + 2, kernel.mask->element.strides.end());
+    if (kernel.keep) steps.push_back(round_up(key_block_, lanes_));
     for (const Access* tensor : {&kernel.q, &kernel.k, &kernel.v, &kernel.output})
       steps.push_back(tensor->element.strides[1]);
     for (const int64_t step : steps) {
@@ -87,6 +87,7 @@ class Attention : public Runner {
     scores_ = add_columns(key_block_);
     mask_block_ = add_columns(key_block_);
     keep_block_ = add_columns(kernel.keep ? key_block_ : 0);
+    keep_rows_ = add_rows(kernel.keep ? query_block_ : 0, key_block_);
     queries_ = add_columns(kernel.depth);
     keys_ = add_rows(kernel.keys, kernel.depth);
     values_ = add_rows(kernel.keys, kernel.value_depth);
@@ -159,26 +160,53 @@ class Attention : public Runner {
     int64_t head;
     int64_t first;
     int64_t count;
+
+    // Its first element for a key, in a tensor over [batch, head, query, key].
+    int64_t start_in(const Affine& at, int64_t key) const {
+      return at.offset + batch * at.strides[0] + head * at.strides[1] + first * at.strides[2] + key * at.strides[3];
+    }
   };
+
+  float* gather_mask(const QueryBlock& block, int64_t key, int64_t count, std::byte* scratch) const {
+    const Affine& at = kernel_.mask->element;
+    gather_transposed(mask_block_.in(scratch),
+                      {reinterpret_cast<std::byte*>(mask_ + block.start_in(at, key)), at.strides[2]}, at.strides[3],
+                      block.count, count);
+    return mask_block_.in(scratch).floats();
+  }
+
+  int32_t* gather_keep(const QueryBlock& block, int64_t key, int64_t count, std::byte* scratch) const {
+    const Affine& at = kernel_.keep->element;
+    const Matrix source = {keep_ + block.start_in(at, key), at.strides[2], DType::Bool};
+    const Matrix kept = keep_block_.in(scratch);
+    if (at.strides[3] == 1) {
+      widen_rows(keep_rows_.in(scratch), source, block.count, count);
+      gather_transposed(kept, keep_rows_.in(scratch), 1, block.count, count);
+      return as<int32_t>(kept.data);
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      auto* target = as<int32_t>(kept.from_row(row).data);
+      if (row > 0 && at.strides[3] == 0) {
+        std::memcpy(target, kept.data, kept.pitch * sizeof(int32_t));
+        continue;
+      }
+      for (int64_t query = 0; query < block.count; ++query)
+        target[query] = std::to_integer<int32_t>(source.from_row(query).data[row * at.strides[3]]);
+    }
+    return as<int32_t>(kept.data);
+  }
 
   // Needs the block's queries in their area.
   Scores score(const QueryBlock& block, const Matrix& keys, int64_t key, int64_t count, std::byte* scratch) const {
     const Matrix scores = scores_.in(scratch);
     multiply(scores, false, keys.from_row(key), false, queries_.in(scratch), count, block.count, kernel_.depth);
-    const auto gather = [&](float* buffer, const Affine& at, const Area& area) {
-      float* first = buffer + at.offset + block.batch * at.strides[0] + block.head * at.strides[1] +
-                     block.first * at.strides[2] + key * at.strides[3];
-      gather_transposed(area.in(scratch), {reinterpret_cast<std::byte*>(first), at.strides[2]}, at.strides[3],
-                        block.count, count);
-      return area.in(scratch).floats();
-    };
     return {scores.floats(),
             count,
             round_up(block.count, lanes_),
             scores.pitch,
             static_cast<float>(kernel_.scale),
-            kernel_.mask ? gather(mask_, kernel_.mask->element, mask_block_) : nullptr,
-            kernel_.keep ? gather(keep_, kernel_.keep->element, keep_block_) : nullptr,
+            kernel_.mask ? gather_mask(block, key, count, scratch) : nullptr,
+            kernel_.keep ? gather_keep(block, key, count, scratch) : nullptr,
             kernel_.causal ? block.first - key : kernel_.keys,
             kernel_.softmax == AttentionSoftmax::Guarded};
   }
@@ -201,7 +229,7 @@ class Attention : public Runner {
   Pool& pool_;
   Heads q_, k_, v_, output_;
   float* mask_;
-  float* keep_;
+  std::byte* keep_;
   LogSumExp* log_sum_exp_;
   int64_t lanes_;
   int64_t panel_;
@@ -209,7 +237,7 @@ class Attention : public Runner {
   int64_t key_block_;
   ScratchLayout layout_;
   std::map<int64_t, std::vector<int64_t>> offsets_;  // The multiples of each pitch.
-  Area scores_, mask_block_, keep_block_, queries_, keys_, values_;
+  Area scores_, mask_block_, keep_block_, keep_rows_, queries_, keys_, values_;
 };
 
 class Forward final : public Attention {

@@ -130,10 +130,10 @@ struct Scores {
   int64_t queries;  // A multiple of the lanes.
   int64_t pitch;
   float scale;
-  const float* mask;  // Laid out as `values`, or null.
-  const float* keep;  // The same, and only with a mask.
-  int64_t diagonal;   // Query i sees key j only if j - i <= diagonal.
-  bool is_guarded;    // Whether NaN and +infinity become kSpoiltScore.
+  const float* mask;    // Laid out as `values`, or null.
+  const int32_t* keep;  // The same, and only with a mask.
+  int64_t diagonal;     // Query i sees key j only if j - i <= diagonal.
+  bool is_guarded;      // Whether NaN and +infinity become kSpoiltScore.
 };
 
 // Contiguous rows.

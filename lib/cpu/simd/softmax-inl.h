@@ -16,7 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
 
 HWY_INLINE Floats if_kept(const Scores& scores, int64_t at, Floats x) {
-  return scores.keep == nullptr ? x : hn::IfThenZeroElse(hn::LoadU(kFloats, scores.keep + at) == splat(0), x);
+  if (scores.keep == nullptr) return x;
+  return hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::LoadU(kInts, scores.keep + at) == hn::Zero(kInts)), x);
 }
 
 // The scaled and masked scores of one key, for the vector of queries that starts at `query`.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "vulkan/codegen/indexer.h"
 
@@ -92,7 +93,9 @@ class AttentionPass {
     shader_.define("IS_PLAIN", kernel_.softmax == AttentionSoftmax::Plain);
     const bool is_guarded = kernel_.softmax == AttentionSoftmax::Guarded;
     shader_.define("IS_GUARDED", is_guarded);
-    shader_.define("SCALE", fmt::format("({})", shader_.constant(DType::F32, Scalar::of_real(kernel_.scale))));
+    const std::string scale = shader_.constant(DType::F32, Scalar::of_real(kernel_.scale));
+    const bool is_ordinary = std::isnormal(static_cast<float>(kernel_.scale));
+    shader_.define("SCALE", fmt::format("{}({})", is_ordinary ? "" : "opaque", scale));
     // A guard must see a score that the scale takes to infinity.
     shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1));
     shader_.define_size("HEADS", heads);
@@ -121,8 +124,9 @@ class AttentionPass {
                          {{"head", 0, 2}, {"query", 2, 3}, {"key", 3, 4}});
     add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
              kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
-    add_line(accesses_, "float keep_of(Index query, Index key) {{ return {}; }}",
-             kernel_.keep ? scores.load(*kernel_.keep) : "1.0");
+    // As a number: a GPU has few registers for bools, and would wait for each load.
+    add_line(accesses_, "float keep_of(Index query, Index key) {{ return float({}); }}",
+             kernel_.keep ? scores.load({kernel_.keep->buffer, DType::U8, kernel_.keep->element}) : "1");
     shader_.fill("accesses", accesses_);
 
     const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
