@@ -67,7 +67,7 @@ void load_params(const std::vector<std::string>& paths, const Model& model, bool
     const auto file =
         std::find_if(files.rbegin(), files.rend(), [&](const TensorFile& of) { return of.contains(tensor.name); });
     if (file != files.rend()) {
-      options.supplied.push_back({tensor.name, {.source = source::Data{file->read(tensor.name)}}});
+      options.supplied.push_back({tensor.name, {.source = source::File{paths[files.rend() - file - 1], tensor.name}}});
     } else if (tensor.role == Role::Param || statistics.contains(tensor.name)) {
       missing.push_back(in_quotes(tensor.name));
     }

@@ -59,6 +59,7 @@ RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_row
       use.has_gradient |= uses_[arg].has_gradient;
     }
     use.has_gradient &= is_float(node.dtype);
+    use.may_hold_positions = probes_.size() == 1 && may_hold_positions(node);
     // Such as the depth of a head, picked from a shape that has the batch size too.
     const bool picks = (node.is<prim::View>() || node.is<prim::Gather>()) && !use.reads_slots;
     if (picks && use.kind == RowKind::Count && probes_.computes_same_values(id)) use.kind = RowKind::None;
@@ -69,6 +70,14 @@ RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_row
     if (marks_places && is_same_in_each_row(id, use.step)) use.cause = kNoNode;
     uses_.push_back(use);
   }
+}
+
+bool RowFlow::may_hold_positions(const Node& node) const {
+  if (is_float(node.dtype)) return false;
+  if (node.is<prim::Iota>() || node.is<prim::Constant>()) return node.size() % rows() == 0;
+  // What is looked up by position is no position.
+  const std::span<const NodeId> args = node.is<prim::Gather>() ? data_args(node).first(1) : data_args(node);
+  return std::ranges::any_of(args, [&](NodeId arg) { return uses_[arg].may_hold_positions; });
 }
 
 int64_t RowFlow::step_of(NodeId id) const {
@@ -173,11 +182,9 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
     const NodeId index = node.args[1];
     if (uses_[index].is_placed())
       return indexes_own_row(index, step_of(index), from.step) ? row_axis(index) : std::nullopt;
-    // In a graph for one size of batch, the rows' positions are constants.
     const RowAxis to{1, node.shape[1] / rows()};
-    const bool is_constant =
-        probes_.size() == 1 && !uses_[index].reads_slots && node.size() > 0 && node.shape[1] % rows() == 0;
-    return is_constant && indexes_own_row(index, to.step * node.shape[2], from.step) ? std::optional(to) : std::nullopt;
+    const bool may_be_own = uses_[index].may_hold_positions && node.size() > 0 && node.shape[1] % rows() == 0;
+    return may_be_own && indexes_own_row(index, to.step * node.shape[2], from.step) ? std::optional(to) : std::nullopt;
   }
   if (node.is<prim::Scatter>()) {
     if (from.axis != 1) return from;
@@ -225,7 +232,8 @@ RowUse RowFlow::with_rows(NodeId id) const {
 bool RowFlow::indexes_own_row(NodeId index, int64_t index_step, int64_t step) const {
   const auto given = [&](NodeId id) -> std::optional<reference::Array> {
     const Node& node = graph()[id];
-    if (!node.is<prim::Input>() && (uses_[id].is_placed() || !uses_[id].reads_slots)) return std::nullopt;
+    if (!node.is<prim::Input>() && (uses_[id].is_placed() || uses_[id].may_hold_positions || !uses_[id].reads_slots))
+      return std::nullopt;
     return reference::Array(node.dtype, node.shape);
   };
   const reference::Evaluation positions = reference::evaluate(graph(), {index}, given);

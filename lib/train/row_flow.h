@@ -25,6 +25,8 @@ struct RowUse {
   // The node that made it Mixed, or from which a PerRow value depends on the row's place in the batch.
   NodeId cause = kNoNode;
   bool reads_slots = false;
+  // In a graph for one size of batch the rows' positions are a constant. This is integer arithmetic on such a one.
+  bool may_hold_positions = false;
   bool has_gradient = false;  // For some param.
 
   bool is_placed() const { return kind == Kind::PerRow && cause != kNoNode; }
@@ -62,6 +64,7 @@ class RowFlow {
   RowUse with_rows(NodeId id) const;
   std::optional<RowAxis> passed_on(NodeId id, size_t argument, RowAxis from) const;
   bool indexes_own_row(NodeId index, int64_t index_step, int64_t step) const;
+  bool may_hold_positions(const Node& node) const;
   bool scales_by_written_rows(NodeId id) const;
   bool is_same_in_each_row(NodeId id, int64_t step) const;
 

@@ -69,6 +69,12 @@ class Params(TrainingTest):
     def test_a_member_that_is_not_used_cannot_fail_the_load(self):
         self.assertEqual(self.predict(self.params("p.safetensors", {"scales": "F8_E4M3"}, w=2, b=1, scales=0)), [3, 5])
 
+    def test_a_member_is_not_split_to_fit_a_dimension(self):
+        self.write("line.json", LINE | {"params": LINE["params"] | {"w": {"shape": ["n", 2]}}})
+        (self.folder / "params").mkdir()
+        self.npy("params/w.npy", range(4))
+        self.assertIn("never merged or split", self.predict("--params=params", "--partial-params", status=2))
+
     def test_random_labels_beside_real_data_are_refused(self):
         self.assertIn("input 'target' is not given", self.error("line.json", self.x))
         both = self.params("p.safetensors", w=2, b=1)
