@@ -62,6 +62,7 @@ DISPUTES = [
     Dispute("lowest mask", "Attention", has_lowest_mask),
     Dispute("SAME pooling", "MaxPool AveragePool LpPool", pads_sparse_windows),
     Dispute("one causal query", "Attention", is_lone_causal_query),
+    Dispute("windows of -inf", "MaxPool GlobalMaxPool", lambda n: bool(n.outputs[0].data.double().isneginf().any())),
     Dispute("Clip of f16", "Clip", lambda n: n.first.dtype == F16 and has_non_finite(n)),
     Dispute("negative axes of Resize", "Resize", lambda n: bool(n.get("sizes")) and min(n.get("axes", [0])) < 0),
     Dispute("crop at scale 1", "Resize", crops_at_scale_one),

@@ -40,8 +40,7 @@ class Trial:
         self.wanted, self.judge = self.closed_form, NO_KERNEL
         try:
             answer = self.closed_form | run_onnx_runtime(self.draft, self.package)
-        except NoAnswer as error:
-            self.no_answer = str(error)
+        except NoAnswer:
             return
         dispute = dispute_over(self.draft)
         if dispute and difference(self.draft, as_gradc_would_give(self.draft, self.closed_form), answer):

@@ -48,6 +48,9 @@ def scatter(g: Draft) -> list[Value]:
     g.aim(op, since=7 if op == "Scatter" else d.choice([11, 18]))
     x = g.tensor(d.shape(1, 3, 0))
     reduction = d.choice([None, *["add", "mul"] * (g.opset >= 16), *["max", "min"] * 2 * (g.opset >= 18)])
+    if reduction in ("max", "min") and op == "ScatterElements" and d.chance():  # Many updates that tie with x.
+        x, updates = (g.given(d.integers(0, 1, [count])) for count in (2, 8))
+        return [g.op(op, x, g.given(d.integers(0, 1, [8]), I64), updates, reduction=reduction)]
     if op == "ScatterND":
         sizes = x.shape[: d.randint(1, x.rank)]
         count = d.randint(0, min(math.prod(sizes), 6))

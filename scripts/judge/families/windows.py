@@ -112,7 +112,8 @@ def resize(g: Draft) -> list[Value]:
         settings["scales"] = [1.0, 1.0][: 0 if axes else 2] + d.choices(factors, k=2)
     if transform == "tf_crop_and_resize":
         # Numbers that put no sample within rounding of the image's edge.
-        starts, ends = d.choices([0, 0.25, -0.317], k=2), d.choices([1, 0.75, 1.293], k=2)
+        spans = [(0, 1), (0.25, 1), (0, 0.75), (0.25, 0.75), (-0.317, 0.75), (0, 1.293), (-0.317, 1.293)]
+        starts, ends = zip(*d.choices(spans, k=2), strict=True)
         settings["roi"] = [*starts, *ends] if axes else [0, 0, *starts, 1, 1, *ends]
         settings["extrapolation_value"] = d.choice([None, 5.0])
     if g.opset in (11, 12):
