@@ -55,7 +55,7 @@ def integer_product(g: Draft) -> list[Value]:
         rows, inner, columns = d.shape(3, 3, 0)
         shapes = ([*d.shape(0, 1, 0), rows, inner], [inner, columns])
     a, b = (levels(g, shape, g.dtype) for shape in shapes)
-    each_filter = b.shape[:1] if op == "QLinearConv" and d.chance() else []
+    each_filter = b.shape[:1] if op == "QLinearConv" and b.rank == 4 and d.chance() else []  # As the reference can.
     zeros = [levels(g, [], g.dtype) for _ in range(3)]
     if op.endswith("Integer"):
         return [g.op(op, a, b, *zeros[: d.randint(0, 2)], result=I32, **settings)]
