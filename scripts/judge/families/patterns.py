@@ -62,7 +62,7 @@ def feature_shape(g: Draft, shape: list[int]) -> list[int]:
 def spelled_norm(g: Draft) -> list[Value]:
     d = g.dice
     g.aim("ReduceMean", among=FLOATS if d.chance(0.93) else (I32, I64))
-    shape = d.shape(1, 4, 0.01)
+    shape = d.shape(1, empty=0)  # The mean of nothing is undefined.
     shape[-1] = d.choice([shape[-1], shape[-1], shape[-1], shape[0], 1])
     x = g.tensor(shape)
 
