@@ -97,9 +97,7 @@ void check_same_data(const Json& saved, const RunIdentity& run) {
 }
 
 void check_same_run(const Json& saved, const RunIdentity& run, const Model& model, const Note& note) {
-  // The nodes that an ONNX file becomes were not the same when version 1 was written.
-  const bool has_other_import = saved.at("version").as_integer() == 1 && model.path.extension() == ".onnx";
-  if (saved.at("graph").as_string() != run.graph && !has_other_import) {
+  if (saved.at("graph").as_string() != run.graph) {
     fail("the checkpoint is from another graph, whose nodes differ from those of {}: {}",
          printable(model.path.native()), kAdvice);
   }

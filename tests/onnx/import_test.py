@@ -44,6 +44,14 @@ class Importing(OnnxTest):
         merged = model(nodes, stored=[noise("a", [2]), noise("c", [2, 2])], producer="pytorch")
         self.assertEqual(set(self.imported(merged)["params"]), {"a", "b", "c", "d"})
 
+    def test_a_folded_weight_stays_one_over_the_calls_of_its_module(self):
+        nodes = [node("Identity", "onnx::w0", f"onnx::w{i}") for i in (1, 2, 3)]
+        for i, module in enumerate(("fc_1", "fc_2", "fc_1_1", "fc_2_1")):
+            nodes.append(node("MatMul", f"x{i} onnx::w{i}", f"x{i + 1}", name=f"/{module}/MatMul"))
+        graph = self.imported(model(nodes, [port("x0", [2])], "x4", [noise("onnx::w0", [2, 2])], producer="pytorch"))
+        self.assertEqual([entry["args"][1] for entry in graph["nodes"].values()], ["onnx::w0", "onnx::w1"] * 2)
+        self.assertEqual(len(graph["params"]), 2)
+
     def test_weights_that_the_dynamo_exporter_merged_are_told_apart_by_its_notes(self):
         def noted(op, inputs, output, tensors):
             call = f"%{output} = call_function[target=op](args = (%x, {tensors}), kwargs = {{}})"
@@ -52,14 +60,15 @@ class Importing(OnnxTest):
         nodes = [
             noted("Add", "x zeros", "a", "%p_first"),
             noted("Add", "a zeros", "b", "%p_second"),
-            noted("Add", "b zeros", "c", "%p_first"),
+            noted("Add", "b zeros", "shifted", "%p_first"),
+            noted("Add", "shifted zeros", "c", "%zeros"),
             noted("BatchNormalization", "c ones zeros zeros ones", "y", "%p_w, %p_b, %b_mean, %b_var"),
         ]
         stored = [tensor("zeros", [2], [0, 0]), tensor("ones", [2], [1, 1])]
         graph = self.imported(model(nodes, [port("x", [3, 2])], stored=stored, producer="pytorch"))
-        first, second, again = (graph["nodes"][name]["args"][1] for name in "abc")
+        first, second, again = (graph["nodes"][name]["args"][1] for name in ("a", "b", "shifted"))
         self.assertEqual((first == again, first == second), (True, False))
-        self.assertEqual((len(graph["params"]), len(graph["state"])), (4, 2))
+        self.assertEqual((len(graph["params"]), len(graph["state"])), (5, 2))
 
     def test_only_its_own_weights_are_replaced(self):
         self.imported(CONV_NORM)

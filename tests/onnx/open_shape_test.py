@@ -2,7 +2,7 @@
 
 from case import OnnxTest
 from harness import ENVIRONMENT
-from protos import model, node, port
+from protos import model, node, port, tensor
 
 JOINED = model([node("Concat", "a b", "y", axis=1)], [port("a", ["batch", "n"]), port("b", ["batch", "n"])])
 NEGATED = model([node("Neg", "x", "y")], [port("x", None)])
@@ -17,6 +17,14 @@ class OpenShapes(OnnxTest):
         values = [[[1, 2, 3], [4, 5, 6]], [1, 2], {"shape": [], "data": 1}, {"shape": [2, 1, 2], "normal": [0, 1]}]
         for path in ("model.onnx", "graph.json"):
             self.assertEqual(self.shapes(path, *({"x": x} for x in values)), [[2, 3], [2], [], [2, 1, 2]])
+
+    def test_no_axis_of_unknown_rank_is_taken_for_the_last(self):
+        self.save(model([node("Softmax", "x", "y", axis=0)], [port("x", None)], opset=11))
+        self.assert_close(self.result("model.onnx", x=[[0, 0], [0, 0]]), [0.25] * 4)
+
+    def test_a_default_may_be_replaced_at_another_size(self):
+        self.save(model([node("Neg", "x", "y")], [port("x", ["n"])], stored=[tensor("x", [2], [1, 2])]))
+        self.assertEqual(self.shapes("model.onnx", {}, {"x": [1, 2, 3]}), [[2], [3]])
 
     def test_a_name_may_stand_for_two_sizes(self):
         wide, narrow = [[1, 2, 3]], [[4]]

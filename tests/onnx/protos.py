@@ -72,13 +72,13 @@ def attribute(name, value):
     return message((1, name), (20, kind), (field, *values))
 
 
-def node(op, inputs, outputs, notes=None, **attributes):
+def node(op, inputs, outputs, notes=None, name="", **attributes):
     """Names are separated by spaces, and - is one left out."""
     domain, _, op = op.rpartition(".")
-    inputs, outputs = ([name.replace("-", "") for name in names.split()] for names in (inputs, outputs))
+    inputs, outputs = ([word.replace("-", "") for word in names.split()] for names in (inputs, outputs))
     settings = map(attribute, attributes, attributes.values())
     entries = [message((1, key), (2, value)) for key, value in (notes or {}).items()]
-    return message((1, *inputs), (2, *outputs), (4, op), (7, domain), (5, *settings), (9, *entries))
+    return message((1, *inputs), (2, *outputs), (3, name), (4, op), (7, domain), (5, *settings), (9, *entries))
 
 
 def scalar(name, value):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "formats/open_shape.h"
 #include "support/error.h"
 
 namespace gradc::onnx {
@@ -42,6 +43,7 @@ void Draft::add(TensorDecl declared, bool is_literal) {
   if (const auto* width = declared.shape.empty() ? nullptr : std::get_if<int64_t>(&declared.shape.back())) {
     facts.width = *width;
   }
+  if (has_any_shape(declared)) facts.rank.reset();
   if (declared.role != Role::Input) facts.shape = resolve_extents(declared.shape, {});
   const auto* data = std::get_if<source::Data>(&declared.source);
   if (declared.role == Role::Constant && data != nullptr && data->values.size() <= kLargestKnown) {

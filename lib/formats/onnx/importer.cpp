@@ -59,6 +59,11 @@ std::optional<Role> role_as_input(const std::string& op, size_t index) {
   return std::nullopt;
 }
 
+bool has_open_size(const Port& port) {
+  return port.shape &&
+         std::ranges::any_of(*port.shape, [](const Extent& size) { return std::holds_alternative<std::string>(size); });
+}
+
 class Importer {
  public:
   explicit Importer(FileGraph graph) : graph_(std::move(graph)) {}
@@ -140,9 +145,25 @@ class Importer {
       Role role = dtype && is_float(*dtype) && !tensor.shape.empty() ? Role::Param : Role::Constant;
       if (const auto given = roles.find(tensor.name); given != roles.end()) role = given->second;
       if (role == Role::Constant && overridable.contains(tensor.name)) role = Role::Input;
-      add_stored(tensor, tensor.name, role, false);
+      const auto port = overridable.find(tensor.name);
+      if (dtype && port != overridable.end() && has_open_size(*port->second)) {
+        add_default(tensor, *dtype);
+      } else {
+        add_stored(tensor, tensor.name, role, false);
+      }
     }
     for (const std::string& name : graph_.sparse_initialisers) refusals_.add("type sparse tensor", "initialiser", name);
+  }
+
+  // An input that may be given at another size than its default has.
+  void add_default(const StoredTensor& tensor, DType dtype) {
+    std::vector<Extent> shape;
+    for (const int64_t size : tensor.shape) {
+      const std::string dimension = fmt::format("{}.{}", tensor.name, shape.size());
+      model_.dims[dimension] = size;
+      shape.emplace_back(dimension);
+    }
+    draft_.add({tensor.name, Role::Input, dtype, std::move(shape), tensor.source}, false);
   }
 
   void add_stored(const StoredTensor& tensor, const std::string& name, Role role, bool is_literal) {

@@ -1,7 +1,7 @@
 // Recognises the ops that exporters spell out, so that they reach the tuned kernels and their stated gradients.
 //
-// A replacement means what was written for every value and at every size, but for rounding. So a pattern relies only
-// on proven facts. Without them the nodes are left alone, or become an op that decides once shapes are known.
+// A replacement means what was written at every size and for special values too, but for rounding. So a pattern relies
+// only on proven facts. Without them the nodes are left alone, or become an op that decides once shapes are known.
 #pragma once
 
 #include "formats/onnx/draft.h"

@@ -166,7 +166,7 @@ void translate_batch_norm(Translation& t) {
     t.refuse("training outputs of BatchNormalization");
   const std::vector<Argument> args = t.node.args;
   const auto shares_dtype = [&](const Argument& argument) { return t.draft.facts(argument).dtype == t.input(0).dtype; };
-  if (args.size() != 5 || t.integer("training_mode", 0) != 0 || t.integer("spatial", 1) == 0 ||
+  if (args.size() != 5 || t.integer("training_mode", 0) != 0 || t.integer("spatial", 1) == 0 || t.input(0).rank == 1 ||
       !t.node.results.empty() || !std::ranges::all_of(args, shares_dtype)) {
     return;
   }

@@ -75,6 +75,7 @@ Results build_attention(OpCall& call) {
   const auto present = [&](Value given, Value past) {
     const Value own = split_heads(call, given, "kv_num_heads");
     if (past) require_rank(past, "the past", 4, 4);
+    if (past && past.dtype() != own.dtype()) fail("the past is {}, but what follows it is {}", past.type(), own.type());
     return past ? concat({past, own}, 2) : own;
   };
   const Value present_k = present(call[1], call[4]);
@@ -84,18 +85,20 @@ Results build_attention(OpCall& call) {
   }
   const Value k = repeat_each(present_k, 1, q.dim(1) / present_k.dim(1));
   const Value v = repeat_each(present_v, 1, q.dim(1) / present_k.dim(1));
+  if (!is_float(q.dtype()) || !is_float(v.dtype()))
+    fail("q is {} and v is {}, but both must be floats", q.type(), v.type());
 
   const double scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(static_cast<double>(q.dim(3)));
   const double cap = call.number("softcap");
   const bool is_causal = call.flag("is_causal");
   const Value bias = attention_bias(call, q, k.dim(2), is_causal);
   const Value keep = call[3] || call[6] ? sees_a_key(bias) : Value();
-  if (cap <= 0 && call.node().results.size() < 3) {
+  if (cap <= 0 && call.node().results.size() < 3 && v.dtype() == q.dtype()) {
     AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6]};
     options.keep = keep;
     const Value rest = options.causal ? attention_bias(call, q, k.dim(2), false) : bias;
     const Value y = attention(q, k, v, rest, options, call.environment().target());
-    return {with_heads_like(call[0], y), present_k, present_v};
+    return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v};
   }
 
   const Value products = matmul(q, swap_last_axes(k)) * scale;
@@ -105,7 +108,8 @@ Results build_attention(OpCall& call) {
                              softmax_or_zeros(keep ? where(keep, scores, -kInfinity) : scores)};
   const int64_t shown = call.integer("qk_matmul_output_mode");
   if (shown < 0 || shown >= std::ssize(stages)) fail("qk_matmul_output_mode is 0 to 3, not {}", shown);
-  return {with_heads_like(call[0], matmul(stages[3], v)), present_k, present_v, stages[shown]};
+  const Value y = matmul(stages[3], convert(v, stages[3].dtype()));
+  return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v, convert(stages[shown], q.dtype())};
 }
 
 // softmax(where(keep, scale * q keys, 0) + mask) v with the products of MatMul, which is attention at most ranks.
@@ -145,7 +149,7 @@ Value build_rotary(OpCall& call) {
 
 std::vector<Op> attention_rows() {
   return {
-      row("Attention", "q, k, v, mask?:other, past_key?, past_value?, nonpad_kv_seqlen?:index",
+      row("Attention", "q, k, v:other, mask?:other, past_key?, past_value?:other, nonpad_kv_seqlen?:index",
           {{"is_causal", Flag, "0"},
            {"scale", Number},
            {"softcap", Number, "0"},
@@ -155,7 +159,7 @@ std::vector<Op> attention_rows() {
            {"left_window_size", Integer, "-1"},
            {"right_window_size", Integer, "-1"},
            {"broadcast_mask", Flag, "false"}},
-          Float, build_attention),
+          AsBuilt, build_attention),
       row("SpelledAttention", "q, keys, v, mask?, keep?:other",
           {{"scale", Number, "1"},
            {"softmax", Text, R"("plain")"},

@@ -31,9 +31,9 @@ Results build_layer_norm(OpCall& call) {
 }
 
 Results build_batch_norm(OpCall& call) {
-  require_rank(call[0], "x", 2);
-  // Without `spatial`, each position of each channel has numbers of its own.
-  const bool is_spatial = call.flag("spatial");
+  require_rank(call[0], "x", 1);
+  // Without `spatial`, each position of each channel has numbers of its own. A vector is one channel.
+  const bool is_spatial = call.flag("spatial") && call[0].rank() > 1;
   const Value x = is_spatial ? call[0] : reshape(call[0], {call[0].dim(0), element_count(part_of(call[0].shape(), 1))});
   const auto operand = [&](size_t index) {
     return convert(is_spatial ? call[index] : reshape(call[index], {x.dim(1)}), compute_type(x.dtype()));
