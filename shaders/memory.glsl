@@ -35,7 +35,8 @@ int narrow_u16(int x) { return x & 0xffff; }
 int narrow_u8(int x) { return x & 0xff; }
 int64_t narrow_u32(int64_t x) { return x & 0xffffffffl; }
 // By halves: lavapipe compares int64_t(x) with a constant wrongly.
-int64_t widen_i32(int x) { return int64_t(packUint2x32(uvec2(x, x >> 31))); }
+int64_t to_i64(int x) { return int64_t(packUint2x32(uvec2(x, x >> 31))); }
+int64_t to_i64(int64_t x) { return x; }
 
 uint pack_f16(vec2 x) { return packHalf2x16(x); }
 uint pack_bf16(vec2 x) { return (floatBitsToUint(x.x) >> 16) | (floatBitsToUint(x.y) & 0xffff0000u); }
@@ -46,7 +47,7 @@ float load_f32(uint64_t base, Index i) { return uintBitsToFloat(AT(Bytes4, 4)); 
 float load_f16(uint64_t base, Index i) { return unpackHalf2x16(load_bits16(base, i)).x; }
 float load_bf16(uint64_t base, Index i) { return unpack_bf16(load_bits16(base, i)).x; }
 int64_t load_i64(uint64_t base, Index i) { return int64_t(packUint2x32(AT(Bytes8, 8))); }
-int64_t load_u32(uint64_t base, Index i) { return int64_t(uint64_t(AT(Bytes4, 4))); }
+int64_t load_u32(uint64_t base, Index i) { return int64_t(packUint2x32(uvec2(AT(Bytes4, 4), 0))); }
 int load_i32(uint64_t base, Index i) { return int(AT(Bytes4, 4)); }
 int load_u16(uint64_t base, Index i) { return int(load_bits16(base, i)); }
 int load_i16(uint64_t base, Index i) { return narrow_i16(load_u16(base, i)); }

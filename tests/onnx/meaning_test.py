@@ -4,7 +4,7 @@ import json
 import math
 
 from case import OnnxTest
-from protos import BOOL, DOUBLE, INT32, INT64, function, graph, integers, model, node, port, scalar, tensor
+from protos import BOOL, DOUBLE, FLOAT16, INT32, INT64, function, graph, integers, model, node, port, scalar, tensor
 
 INF, NAN = math.inf, math.nan
 
@@ -84,6 +84,12 @@ class Meaning(OnnxTest):
         for cap in (0.0, 2.0):
             nodes = [node("Attention", "q v v mask", "y", softcap=cap)]
             self.assertEqual(self.outputs(nodes, stored, opset=24), [[0]])
+
+    def test_a_cast_to_f16_rounds_masked_scores(self):
+        values = {"q": ([1, 1], [1]), "kt": ([1, 2], [0, 4]), "mask": ([2], [-65504] * 2), "v": ([2, 1], [0, 1])}
+        nodes = [node("MatMul", "q kt", "a"), node("Add", "a mask", "b"), node("Cast", "b", "c", to=FLOAT16)]
+        nodes += [node("Softmax", "c", "p"), node("MatMul", "p v", "y")]
+        self.assertEqual(self.outputs(nodes, [tensor(name, *each, FLOAT16) for name, each in values.items()]), [[0.5]])
 
     def test_each_stage_of_attention(self):
         stored = [tensor("q", [1, 1, 1, 1], [1]), tensor("k", [1, 1, 2, 1], [0, 4]), tensor("mask", [1, 2], [1, -1])]

@@ -80,12 +80,16 @@ class AttentionMatcher : Matcher {
     return guard->args[2];
   }
 
-  std::optional<Scores> scores_of(const Argument& y, int most_masks) const {
+  std::optional<Scores> scores_of(const Argument& y, int most_masks, bool is_rounded = false) const {
     const Scaled scaled = unscaled(y);
     if (const NodeDecl* product = made_by(scaled.x, "matmul", 2)) return Scores{product, scaled.factor};
     if (most_masks == 0) return std::nullopt;
     std::vector<std::pair<Argument, Masking>> readings;
-    for (const auto& [inner, value] : orders(made_by(y, "add", 2))) {
+    // A cast to f16 or bf16 rounds a sum, and so may lose the score beside a low mask. The kernel would keep it.
+    const NodeDecl* last = draft_.producer(y);
+    const std::optional<DType> dtype = draft_.facts(y).dtype;
+    is_rounded |= last != nullptr && last->op == "cast" && dtype && is_narrow(*dtype);
+    for (const auto& [inner, value] : orders(is_rounded ? nullptr : made_by(y, "add", 2))) {
       if (value.kind == Argument::Kind::Name) readings.push_back({inner, {Masking::Kind::Adds, value}});
     }
     const NodeDecl* select = made_by(y, "where", 3);
@@ -95,7 +99,7 @@ class AttentionMatcher : Matcher {
                   {args[2], {Masking::Kind::KeepsWhereFalse, args[1], args[0]}}};
     }
     for (const auto& [inner, masking] : readings) {
-      std::optional<Scores> scores = scores_of(inner, most_masks - 1);
+      std::optional<Scores> scores = scores_of(inner, most_masks - 1, is_rounded);
       if (!scores) continue;
       scores->maskings.push_back(masking);
       return scores;

@@ -74,7 +74,7 @@ std::string BodyWriter::apply(Function function, DType type, const std::vector<s
 }
 
 std::string BodyWriter::convert(const std::string& value, DType from, DType to) const {
-  if (from == DType::I32 && to == DType::I64) return fmt::format("widen_i32({})", value);
+  if (from == DType::I32 && to == DType::I64) return fmt::format("to_i64({})", value);
   if (!is_float(from) || !is_integer(to)) return opaque_if_float(to, fmt::format("{}({})", shader_.type(to), value));
   shader_.use_math();
   return fmt::format("saturate_{}({})", name_of(to), value);
@@ -91,7 +91,10 @@ std::string BodyWriter::expression(int32_t id, const Indexer& indexer) const {
   switch (instruction.kind) {
     case Kind::Constant:
       return opaque_if_float(instruction.type, shader_.constant(instruction.type, instruction.constant));
-    case Kind::Index: return fmt::format("{}({})", shader_.type(instruction.type), indexer.index(access.element));
+    case Kind::Index: {
+      const std::string conversion(instruction.type == DType::I64 ? "to_i64" : shader_.type(instruction.type));
+      return fmt::format("{}({})", conversion, indexer.index(access.element));
+    }
     case Kind::Inside: return access.guards.empty() ? "true" : indexer.holds(access.guards);
     case Kind::Load: return indexer.load(access);
     case Kind::Gather:
