@@ -28,6 +28,7 @@ class TableParser {
   TableParser(const CsvReader& reader, TableStart start)
       : reader_(reader), start_(std::move(start)), columns_(start_.first_row) {
     // Columns at either edge with no heading and no values are margins.
+    columns_.first = std::max(columns_.first, start_.index_columns);
     if (!start_.heading) return;
     columns_.first = start_.index_columns;
     columns_.end = std::max(columns_.end, CsvSpan(*start_.heading).end);
@@ -40,7 +41,9 @@ class TableParser {
       if (rows++ > 0) check_no_gap(record_, start_.first_row.cells.size());
       check_width();
       check_index();
+      check_comment();
     });
+    check_comment();  // One below the last row.
     const auto fill = [&](DType dtype) {
       Tensor values(dtype, {rows, static_cast<int64_t>(columns_.count())});
       int64_t filled = 0;
@@ -78,7 +81,7 @@ class TableParser {
     if (!start_.heading || (columns_.count() > 1 && CsvSpan(*start_.heading).count() == 1)) return {};
     std::vector<std::string> names;
     for (size_t column = columns_.first; column < columns_.end; ++column) {
-      names.push_back(printable(start_.heading->cells[column]));
+      names.push_back(std::string(start_.may_be_remark ? kRemarkMark : "") + printable(start_.heading->cells[column]));
     }
     const bool has_repeats = std::set(names.begin(), names.end()).size() < names.size();
     for (size_t i = 0; has_repeats && start_.upper_heading && i < names.size(); ++i) {
@@ -90,7 +93,7 @@ class TableParser {
   void check_width() const {
     const CsvRecord& first_row = start_.first_row;
     const CsvSpan used(record_);
-    if (used.first < columns_.first && !start_.heading) {
+    if (used.first < columns_.first && !start_.heading && start_.index_columns == 0) {
       fail_cell(first_row.line, used.first, "", "; if the row is a heading, give --header");
     }
     if (used.end > columns_.end && first_row.cells.size() > columns_.end) fail_cell(first_row.line, columns_.end, "");
@@ -111,6 +114,20 @@ class TableParser {
       fail("row {}, column {}: the column has no heading, and {} is no row index; name the column or remove it",
            record_.line, column + 1, in_quotes(record_.cells[column]));
     }
+  }
+
+  // A row's name may start with #.
+  void check_comment() const {
+    const std::string_view comment = record_.comment_above;
+    if (start_.index_columns == 0 || !comment.starts_with('#') || comment.starts_with("# ")) return;
+    const std::string text = "_" + std::string(comment);
+    CsvRecord row;
+    if (comment.find('"') != comment.npos || !CsvReader(text, reader_.delimiter()).next(row)) return;
+    if (row.cells.size() < columns_.end || !parse_csv_number(row.cells[columns_.first])) return;
+    fail(
+        "the line {} is ambiguous between a comment and a row whose name starts with #: save the table with no index "
+        "or with quoted names, or put a space after the # of a comment",
+        in_quotes(comment));
   }
 
   Scalar number_at(size_t column) {

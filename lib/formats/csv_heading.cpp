@@ -16,12 +16,17 @@ namespace {
 
 constexpr size_t kMostHeadingCells = size_t{1} << 24;  // A file with more is text throughout.
 constexpr std::array<std::string_view, 9> kMissing = {"NA", "N/A", "n/a", "NULL", "null", "None", "?", "-", "<NA>"};
+// These may head a column, but are no units below a heading.
+constexpr std::array<std::string_view, 7> kMissingWords = {"missing", "Missing", "MISSING", "unknown",
+                                                           "Unknown", "na",      "."};
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kIfHeading = "; if the row is a heading, give --header";
 
 bool is_number(std::string_view cell) { return parse_csv_number(cell).has_value(); }
 bool is_digits(std::string_view cell) { return !cell.empty() && cell.find_first_not_of(kDigits) == cell.npos; }
-bool is_missing(std::string_view cell) { return cell.starts_with('#') || std::ranges::count(kMissing, cell) > 0; }
+bool is_missing(std::string_view cell) {
+  return cell.starts_with('#') || cell.starts_with("Err:") || std::ranges::count(kMissing, cell) > 0;
+}
 
 // One column's "", which among the titles is a blank row.
 bool is_empty_cell(const CsvRecord& record) { return record.cells.size() == 1 && record.cells[0].empty(); }
@@ -76,13 +81,18 @@ bool counts_from(const CsvRecord& record, int64_t first) {
                              [&](std::string_view cell) { return cell == std::to_string(first++); });
 }
 
+bool repeats_a_cell(std::span<const std::string_view> cells) {
+  return std::unordered_set(cells.begin(), cells.end()).size() < cells.size();
+}
+
 class StartFinder {
  public:
   StartFinder(CsvReader& reader, const TableOptions& options) : reader_(reader), options_(options) {}
 
   TableStart find() {
     skip_to_numbers();
-    if (!has_heading() && is_numbered_heading()) {
+    if (has_heading() ? is_second_heading() : is_numbered_heading()) {
+      if (has_heading()) upper_ = above_;
       above_ = row_;
       is_above_heading_ = true;
       if (!reader_.next(row_)) fail("it has no rows below its heading");
@@ -96,19 +106,28 @@ class StartFinder {
     // Under --no-header the text above a gap is a title, and a gap below a comment belongs to that.
     const bool is_gap_above_table = above_ ? options_.header == false || !is_headed : !row_.comment_above.empty();
     if (!is_gap_above_table) check_no_gap(row_, row_.cells.size());
-    if (!is_headed) return {row_, heading_in_comment()};
+    if (!is_headed) return has_quoted_names() ? TableStart{.first_row = row_, .index_columns = 1} : below_comment();
     if (upper_ && upper_->cells.size() != row_.cells.size()) upper_.reset();
     return {row_, above_, count_unnamed(*above_), upper_};
   }
 
  private:
-  // As numpy.savetxt writes one. Between spaces, any remark of the right length would pass for it.
-  std::optional<CsvRecord> heading_in_comment() const {
+  // numpy.savetxt writes a heading as a comment, in any delimiter. Unless that is the table's own, and no space, any
+  // remark of the right length would pass for one.
+  TableStart below_comment() const {
+    const char own = reader_.delimiter();
+    for (const char delimiter : {own == ' ' ? ',' : own, ',', ';', ' '}) {
+      if (const std::optional<CsvRecord> heading = heading_in_comment(delimiter))
+        return {.first_row = row_, .heading = heading, .may_be_remark = delimiter != own || own == ' '};
+    }
+    return {row_};
+  }
+
+  std::optional<CsvRecord> heading_in_comment(char delimiter) const {
     const std::string_view comment = row_.comment_above;
-    if (!comment.starts_with('#') || comment.find('"') != comment.npos || reader_.delimiter() == ' ')
-      return std::nullopt;
+    if (!comment.starts_with('#') || comment.find('"') != comment.npos) return std::nullopt;
     CsvRecord heading;
-    const bool fits = CsvReader(comment.substr(1), reader_.delimiter()).next(heading) &&
+    const bool fits = CsvReader(comment.substr(1), delimiter).next(heading) &&
                       CsvSpan(heading).count() == row_.cells.size() && heading.cells.size() == row_.cells.size() &&
                       CsvSpan(row_).count() == row_.cells.size();
     return fits && std::ranges::none_of(heading.cells, is_number) ? std::optional(heading) : std::nullopt;
@@ -176,6 +195,20 @@ class StartFinder {
         find_bare_digit(above_->cells[0]) != std::string_view::npos) {
       fail_first_text(*above_);
     }
+    if (above_follows_text && upper_->cells.size() == row_.cells.size() && has_heading()) check_text_below_text();
+  }
+
+  // Two rows of text, both as wide as the table: a title or units with a heading, or a heading and bad values.
+  void check_text_below_text() const {
+    const auto is_no_value = [](std::string_view cell) {
+      return cell.empty() || is_missing(cell) || std::ranges::count(kMissingWords, cell) > 0;
+    };
+    if (std::ranges::all_of(above_->cells, is_no_value)) fail_first_text(*above_);
+    if (row_.cells.size() > 1 || is_empty_cell(*above_) || options_.header == false) return;
+    fail(
+        "row {}: {} is ambiguous between a value that is not a number and a heading below a title: write nan for a "
+        "missing value, or give --no-header to skip all text above the numbers",
+        above_->line, in_quotes(above_->cells[0]));
   }
 
   template <class Test>
@@ -185,6 +218,66 @@ class StartFinder {
       if (!test(row)) return false;
     }
     return true;
+  }
+
+  // How many of the first row's integers stand above a column that has no other, and 0 if it has any other number.
+  size_t count_lone_integers() const {
+    const CsvSpan used(row_);
+    std::vector<size_t> columns;
+    for (size_t column = used.first; column < used.end; ++column) {
+      if (!is_digits(row_.cells[column])) return 0;
+      columns.push_back(column);
+    }
+    all_later_rows([&](const CsvRecord& row) {
+      std::erase_if(columns, [&](size_t column) {
+        const auto number = column < row.cells.size() ? parse_csv_number(row.cells[column]) : std::nullopt;
+        return !number || number->is_integer;
+      });
+      return !columns.empty();
+    });
+    return columns.size();
+  }
+
+  // What is left of pandas' 0, 1, 2 when columns are dropped or moved. It writes every float with a point, whereas in
+  // other files one column may well start with a whole number.
+  bool may_be_column_numbers() const {
+    const CsvSpan used(row_);
+    const auto cells = std::span(row_.cells).subspan(used.first, used.count());
+    const size_t lone = cells.size() > 1 ? count_lone_integers() : 0;
+    if (lone == 0 || repeats_a_cell(cells)) return false;
+    int64_t rows = 0;
+    const bool has_more_rows = !all_later_rows([&](const CsvRecord&) { return ++rows < 2; });
+    const bool counts = counts_from(row_, parse_csv_number(cells[0]).value_or(CsvNumber{}).value.integer);
+    return lone == cells.size() || (has_more_rows && (lone > 1 || counts));
+  }
+
+  // The second level of pandas' columns may be numbers. It has no row name, and the first level repeats itself.
+  bool is_second_heading() const {
+    CsvRecord next;
+    if (!CsvReader(reader_).next(next)) return false;
+    const bool lacks_name = count_unnamed(*above_) > 0 && row_.cells[0].empty() && !next.cells[0].empty();
+    const auto names = std::span(above_->cells).first(CsvSpan(*above_).end).subspan(CsvSpan(*above_).first);
+    const bool is_level =
+        std::ranges::count(names, "") == 0 && repeats_a_cell(names) && count_lone_integers() == names.size();
+    if (!lacks_name && !is_level) return false;
+    if (options_.header) return *options_.header;
+    fail("row {} is ambiguous between data and the second row of a heading: give --header or --no-header", row_.line);
+  }
+
+  // R quotes its row names and no number, with col.names=FALSE too. It quotes factors as well, but those repeat.
+  bool has_quoted_names() const {
+    std::unordered_set<std::string_view> names;
+    bool counts = true;
+    const auto has_name = [&](const CsvRecord& row) {
+      counts = counts && row.cells[0] == std::to_string(names.size() + 1);
+      return row.starts_quoted && row.quoted_cells == 1 && CsvSpan(row).count() > 1 && is_digits(row.cells[0]) &&
+             names.insert(row.cells[0]).second;
+    };
+    if (!has_name(row_) || !all_later_rows(has_name)) return false;
+    if (counts || options_.header == false) return counts;
+    fail(
+        "its first column, the only one in quotes, is ambiguous between R's row names and data: save it with "
+        "row.names=FALSE, or give --no-header if it is data");
   }
 
   // pandas heads unnamed columns 0, 1, 2, and a spreadsheet may head them with years.
@@ -207,7 +300,8 @@ class StartFinder {
       const std::optional<CsvNumber> number = parse_csv_number(row.cells[CsvSpan(row).first]);
       return !number || !number->is_integer;
     };
-    if (is_years || is_quoted_alone || (counts && (is_wide || all_later_rows(has_no_integer)))) {
+    if (is_years || is_quoted_alone || may_be_column_numbers() ||
+        (counts && (is_wide || all_later_rows(has_no_integer)))) {
       fail(
           "row {} is ambiguous between data and a heading of numbers, as pandas writes for unnamed columns: give "
           "--header or --no-header, or \"header\" beside \"file\"",

@@ -8,6 +8,9 @@
 
 namespace gradc {
 
+// Starts each of the headings that come from a comment which may be a mere remark.
+constexpr std::string_view kRemarkMark = "# ";
+
 struct TableStart {
   CsvRecord first_row{};
   // With a cell for each of the first row's, which is empty above a row index.
@@ -16,6 +19,7 @@ struct TableStart {
   std::optional<CsvRecord> upper_heading{};  // Above units, or above the second level of pandas' columns.
   // The commas are decimal marks in a single column, so nothing else here holds.
   bool has_decimal_commas = false;
+  bool may_be_remark = false;  // Of the heading.
 };
 
 // Reads up to the first row of numbers. Fails where it cannot tell data from heading, and says what settles it.

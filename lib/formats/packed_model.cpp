@@ -117,4 +117,13 @@ std::optional<fs::path> write_packed_model(Model model, const fs::path& path, bo
   return weights.empty() ? std::nullopt : std::optional(weights_path);
 }
 
+bool is_imported_weights(const fs::path& path) {
+  try {
+    const FileBytes bytes = peek_file(path);
+    return looks_like_safetensors(bytes.text()) && open_safetensors(bytes).metadata == kImportMark;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace gradc

@@ -14,4 +14,6 @@ namespace gradc {
 std::optional<std::filesystem::path> write_packed_model(Model model, const std::filesystem::path& path,
                                                         bool overwrites);
 
+bool is_imported_weights(const std::filesystem::path& path);  // Whether the above wrote this regular file.
+
 }  // namespace gradc

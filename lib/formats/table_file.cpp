@@ -1,13 +1,42 @@
 #include "formats/table_file.h"
 
+#include <algorithm>
 #include <cstring>
+#include <set>
 #include <unordered_map>
 
+#include "formats/csv_heading.h"
 #include "formats/tensor_file.h"
 #include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {
+namespace {
+
+bool may_be_remark(const std::vector<std::string>& headings) {
+  return std::ranges::all_of(headings, [](const std::string& heading) { return heading.starts_with(kRemarkMark); });
+}
+
+std::vector<std::string> unmarked(std::vector<std::string> headings) {
+  if (!may_be_remark(headings)) return headings;
+  for (std::string& heading : headings) heading.erase(0, kRemarkMark.size());
+  return headings;
+}
+
+// Words that may be a remark are a heading where the other side has the same ones.
+void match_remark(HeadedTensor& table, const std::vector<std::string>& wanted) {
+  HeadedTensor plain{table.values, unmarked(table.headings)};
+  const std::vector<std::string> names = unmarked(wanted);
+  const std::set words(names.begin(), names.end());
+  if (plain.headings.size() != names.size() || words.size() != names.size() ||
+      words != std::set(plain.headings.begin(), plain.headings.end())) {
+    return;
+  }
+  match_headings(plain, names);
+  table = {plain.values, wanted};
+}
+
+}  // namespace
 
 HeadedTensor read_table(const source::File& file, const std::string& name, const TableOptions& options) {
   const TensorFile opened = open_tensor_file(file.path, file.key.value_or(name));
@@ -17,6 +46,7 @@ HeadedTensor read_table(const source::File& file, const std::string& name, const
 
 void match_headings(HeadedTensor& table, const std::vector<std::string>& wanted) {
   if (table.headings.empty() || wanted.empty() || table.headings == wanted) return;
+  if (may_be_remark(table.headings) || may_be_remark(wanted)) return match_remark(table, wanted);
   std::unordered_map<std::string_view, size_t> unmatched;
   for (const std::string& heading : table.headings) {
     if (unmatched.emplace(heading, unmatched.size()).second) continue;

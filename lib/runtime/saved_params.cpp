@@ -1,8 +1,10 @@
 #include "runtime/saved_params.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "formats/safetensors.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -32,6 +34,17 @@ void add_headings(const Metadata& metadata, Headings& headings) {
   }
 }
 
+Metadata metadata_if_any(const std::filesystem::path& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return {};
+  try {
+    const FileBytes bytes = peek_file(path);
+    const bool has_members = looks_like_safetensors(bytes.text()) || bytes.text().starts_with("PK");
+    return has_members || path.extension() == ".json" ? TensorFile(path).metadata() : Metadata{};
+  } catch (const Error&) {
+    return {};  // The call that needs the file reports it.
+  }
+}
+
 [[noreturn]] void fail_missing(const std::vector<std::string>& paths, std::vector<std::string> missing) {
   if (const size_t count = missing.size(); count > kMissingListed) {
     missing.resize(kMissingListed);
@@ -44,7 +57,7 @@ void add_headings(const Metadata& metadata, Headings& headings) {
 }  // namespace
 
 void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options) {
-  if (paths.empty()) return;
+  if (paths.empty()) return add_headings_of_params(model, options);
   const auto is_learned = [](const TensorDecl& tensor) {
     return tensor.role == Role::Param || tensor.role == Role::State;
   };
@@ -73,6 +86,22 @@ void load_params(const std::vector<std::string>& paths, const Model& model, bool
     }
   }
   if (!missing.empty() && !is_partial) fail_missing(paths, std::move(missing));
+  add_headings_of_params(model, options);
+}
+
+void add_headings_of_params(const Model& model, SessionOptions& options) {
+  std::map<std::string_view, const TensorSource*> supplied;
+  for (const auto& [name, given] : options.supplied) supplied[name] = &given.source;
+  std::set<std::string_view> seen;
+  for (const TensorDecl& tensor : model.tensors) {
+    const auto given = supplied.find(tensor.name);
+    const auto* file = std::get_if<source::File>(given != supplied.end() ? given->second : &tensor.source);
+    if (tensor.role != Role::Param || file == nullptr || file->offset) continue;
+    if (!seen.insert(file->path.native()).second) continue;
+    Headings saved;
+    within(printable(file->path.native()), [&] { add_headings(metadata_if_any(file->path), saved); });
+    options.tables.headings.merge(saved);
+  }
 }
 
 Metadata headings_metadata(const Headings& headings) {

@@ -13,6 +13,9 @@ namespace gradc {
 // `is_partial`, it fails on a param or a running statistic that no file holds.
 void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options);
 
+// From the files that give params in other ways: their own "file", or a supply. Headings that are known stay.
+void add_headings_of_params(const Model& model, SessionOptions& options);
+
 Metadata headings_metadata(const Headings& headings);
 void add_saved_headings(const std::filesystem::path& path, Headings& headings);
 

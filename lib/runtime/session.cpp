@@ -5,6 +5,7 @@
 #include "compiler/out_of_memory.h"
 #include "ops/elaborate.h"
 #include "runtime/poison.h"
+#include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -41,12 +42,17 @@ Stats stats_since(const Counters& before, const Counters& after) {
        graph[check].as<prim::CheckIndex>()->limit);
 }
 
+SessionOptions with_trained_headings(const Model& model, SessionOptions options) {
+  add_headings_of_params(model, options);
+  return options;
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool> devices, SessionOptions options)
     : model_(std::move(model)),
       devices_(std::move(devices)),
-      options_(std::move(options)),
+      options_(with_trained_headings(*model_, std::move(options))),
       file_(printable(model_->path.string())),
       state_{nullptr, Variables(model_, options_.seed, options_.tables)} {
   within(file_, [&] {

@@ -14,11 +14,21 @@ namespace {
 
 constexpr int64_t kPredictionBatchSize = 256;
 
+bool graph_holds_data(const Batching& batching) {
+  const std::set<std::string> needed = needed_for(batching.model, batching.model.outputs);
+  return std::ranges::any_of(batching.model.tensors, [&](const TensorDecl& declared) {
+    return batching.cuts(declared) && needed.contains(declared.name) &&
+           (std::holds_alternative<source::File>(declared.source) ||
+            std::holds_alternative<source::Data>(declared.source));
+  });
+}
+
 bool is_lacking(const Batching& batching, const TensorDecl& declared) {
-  // Labels that the graph holds for an example of its own do not belong to the user's data.
-  const bool has_own = std::holds_alternative<source::Number>(declared.source) ||
-                       (batching.given.empty() && !std::holds_alternative<source::None>(declared.source));
-  return batching.cuts(declared) && !batching.is_given(declared.name) && !has_own;
+  if (!batching.cuts(declared) || batching.is_given(declared.name)) return false;
+  if (std::holds_alternative<source::Number>(declared.source)) return false;
+  // Labels that the graph holds for an example of its own do not belong to the user's data, nor random ones to any.
+  return !batching.given.empty() || std::holds_alternative<source::None>(declared.source) ||
+         (std::holds_alternative<source::Random>(declared.source) && graph_holds_data(batching));
 }
 
 // The graph's outputs that the given data is enough for.

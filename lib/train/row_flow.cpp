@@ -6,6 +6,7 @@
 #include "reference/interpreter.h"
 #include "runtime/tap.h"
 #include "support/error.h"
+#include "train/row_overwrite.h"
 
 namespace gradc {
 namespace {
@@ -63,11 +64,6 @@ RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_row
     // Such as the depth of a head, picked from a shape that has the batch size too.
     const bool picks = (node.is<prim::View>() || node.is<prim::Gather>()) && !use.reads_slots;
     if (picks && use.kind == RowKind::Count && probes_.computes_same_values(id)) use.kind = RowKind::None;
-    // The places that a scatter writes to are found from the rows' positions, though all rows may have the same.
-    const bool marks_places = node.dtype == DType::Bool && use.is_placed() && !use.reads_slots &&
-                              graph()[use.cause].is<prim::Scatter>() && node.is<prim::Map>() &&
-                              node.as<prim::Map>()->function == Function::Lt;
-    if (marks_places && is_same_in_each_row(id, use.step)) use.cause = kNoNode;
     uses_.push_back(use);
   }
 }
@@ -102,6 +98,7 @@ std::optional<RowAxis> RowFlow::row_axis(NodeId id) const {
 RowUse RowFlow::classify(NodeId id) const {
   const Node& node = graph()[id];
   const RowUse mixed{RowKind::Mixed, 0, id};
+  if (const std::optional<int64_t> step = step_of_overwrite(*this, id)) return {RowKind::PerRow, *step};
   RowKind kind = RowKind::None;
   bool has_rows = false;
   for (const NodeId arg : data_args(node)) {
@@ -261,14 +258,6 @@ bool RowFlow::scales_by_written_rows(NodeId id) const {
     const double batches = (map->function == Function::Div ? number : 1 / number) / static_cast<double>(written_rows_);
     return batches > 0.5 && std::abs(batches - std::round(batches)) < 1e-5 * batches;
   });
-}
-
-bool RowFlow::is_same_in_each_row(NodeId id, int64_t step) const {
-  const reference::Array flags = reference::evaluate(graph(), {id}, [](NodeId) { return std::nullopt; }).values[0];
-  for (int64_t i = 0; step > 0 && i < flags.size(); ++i) {
-    if (flags[i].integer != flags[i - i / step % rows() * step].integer) return false;
-  }
-  return step > 0;
 }
 
 void RowFlow::check_combines(NodeId id) const {

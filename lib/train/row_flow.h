@@ -66,7 +66,6 @@ class RowFlow {
   bool indexes_own_row(NodeId index, int64_t index_step, int64_t step) const;
   bool may_hold_positions(const Node& node) const;
   bool scales_by_written_rows(NodeId id) const;
-  bool is_same_in_each_row(NodeId id, int64_t step) const;
 
   Probes probes_;
   std::vector<SlotRows> slots_;

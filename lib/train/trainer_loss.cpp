@@ -4,6 +4,7 @@
 #include "runtime/call_program.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "train/check_broadcasts.h"
 #include "train/trainer.h"
 
 namespace gradc {
@@ -19,6 +20,7 @@ void Trainer::choose_metrics() {
   call.outputs = names;
   feed_->check_batch_size(call, batch_size_, "check the graph and --batch-size");
   const RowFlow flow = feed_->row_flow(call, batch_size_);
+  check_broadcasts(flow, flow.output(0), feed_->sets()[0]);
   add_loss(flow);
   loss_taps_ = combiner_.taps().size();
   for (size_t i = 1; i < names.size(); ++i) {

@@ -109,6 +109,51 @@ class Batches(TrainingTest):
             done = self.gradc("predict", "g.json", *self.data, "--batch-size=2", f"--output={name}", status=2)
             self.assertIn(f"output '{name}' cannot be computed in batches", done.stderr)
 
+    def test_an_assignment_to_a_slice_is_per_row(self):
+        def assignment(row, column):
+            return {
+                "size": op("onnx.Shape", "x", end=1),
+                "zero": op("cast", 0, dtype="i64"),
+                "one": op("cast", 1, dtype="i64"),
+                "range": op("onnx.Range", "zero", "size", "one"),
+                "own": op("reshape", "range", shape=[-1, 1]),
+                "before": op("sub", "own", 1),
+                "zeros": op("mul", "own", 0),
+                "ones": op("add", "zeros", 1),
+                "by_place": op("minimum", "own", 1),
+                "odd": op("onnx.Mod", "size", 2),
+                "by_size": op("add", "zeros", "odd"),
+                "places": op("concat", row, column, axis=1),
+                "written": op("onnx.ScatterND", "z", "places", "per_row"),
+            }
+
+        self.graph(["written"], **assignment("own", "ones"))
+        self.assert_predicts_as_one_batch(1, 3)
+        for places in (("before", "ones"), ("zeros", "ones"), ("own", "by_place"), ("own", "by_size")):
+            graph = self.graph(["written"], **assignment(*places))
+            done = self.gradc("predict", graph, "--device=cpu", *self.data, "--batch-size=3", status=2)
+            self.assertIn("'written' cannot be computed in batches", done.stderr)
+
+    def test_a_column_and_a_list_of_rows_do_not_broadcast_to_a_loss(self):
+        nodes = {
+            "y": op("sum", "z", axes=[1], keepdims=True),
+            "t": op("cast", "labels", dtype="f32"),
+            "t_column": op("reshape", "t", shape=[-1, 1]),
+            "t_row": op("reshape", "t", shape=[1, -1]),
+            "y_row": op("transpose", "y"),
+            "pairs": op("add", "y", "y_row"),
+            "pairs_shape": op("onnx.Shape", "pairs"),
+            "y_expanded": op("onnx.Expand", "y", "pairs_shape"),
+            "t_expanded": op("onnx.Expand", "t", "pairs_shape"),
+            "scaled_error": op("mul", "error", "average"),
+            "cost": op("mean", "scaled_error"),
+        }
+        for error in (op("sub", "y", "t"), op("sub", "y_expanded", "t_expanded")):
+            refusal = self.error(self.graph([], "cost", error=error, **nodes), *self.data, "--batch-size=1")
+            self.assertRegex(refusal, r"node 'error' .* 'y' is \[n, 1\] and 'labels' is \[n\]")
+        for error in (op("sub", "y", "t_row"), op("sub", "y", "t_column"), op("sub", "t_column", "t")):
+            self.train(self.graph([], "cost", error=error, **nodes), *self.data, "--batch-size=3")
+
     def test_predict_refuses_by_name_what_mixes_rows(self):
         for name in ("spread", "running", "shares", "winner", "first", "scaled", "head"):
             done = self.gradc("predict", self.graph([name]), "--device=cpu", *self.data, "--batch-size=2", status=2)

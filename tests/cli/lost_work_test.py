@@ -214,6 +214,22 @@ class Import(FileTest):
         self.gradc("import", "b.onnx", "--out", "g.json")
         self.assertEqual(self.weight(), 3)
 
+    def test_no_result_or_other_model_replaces_weights_or_a_checkpoint(self):
+        nodes = {"loss": {"op": "mse", "args": ["w", "x"]}}
+        self.write("fit.json", SHOW | {"params": {"w": {"shape": [], "data": 0}}, "nodes": nodes, "loss": "loss"})
+        given = ("fit.json", *CPU, "--input", "x=" + self.put("x.npy", npy([1, 2])))
+        self.gradc("train", *given, "--checkpoint", "c.safetensors")
+        for kept in ("c.safetensors", "g.safetensors"):
+            for command in (
+                ("predict", *given, "--out"),
+                ("run", *given, "--out"),
+                ("run", *given, "--profile"),
+                ("test", "fit.json", *CPU, "--junit"),
+                ("train", *given, "--save"),
+            ):
+                self.assert_refused("would replace", *command, kept)
+        self.gradc("train", *given, "--save", "g.safetensors", "--overwrite")
+
     def test_a_comment_is_kept(self):
         self.write("g.json", (self.folder / "g.json").read_text() + "// Mine.\n")
         self.assert_needs_overwrite()

@@ -39,6 +39,9 @@ class Reading(CommandTest):
             '"a" "b"\n"7" 0,5 1,5\n"2" 2,5 3,5\n',
             '"a"\t"b"\n"x y"\t0.5\t1.5\n"z"\t2.5\t3.5\n',
             "a b\n1 0.5 1.5\n2 2.5 3.5\n",
+            '"1" 0.5 1.5\n"2" 2.5 3.5\n',
+            '"1",0.5,1.5\n"2",2.5,3.5\n',
+            ',a,b\n"#1",0.5,1.5\n# 2,0,0\n"#3",2.5,3.5\n',
         ):
             self.assertEqual(self.read(text), SQUARE, text)
         self.assertIn("no row index", self.refusal(",b\n0.5,1.5\n"))
@@ -58,6 +61,12 @@ class Reading(CommandTest):
             "a,b\n####\n1,2\n": "row 2, column 1: '####'",
             ",a,a\n,m,s\nkey,,\n7,1,2\n": "row 3, column 2: the cell is empty",
             ",y\n0,1\n1,\n2,3\n": "row 3, column 2: the cell is empty",
+            "y\nErr:502\n1\n": "row 2, column 1: 'Err:502'",
+            "y\nmissing\n1\n": "row 2, column 1: 'missing'",
+            "y\npending\n1\n": "row 2: 'pending' is ambiguous",
+            "a,b\nErr:502,Err:502\n1,2\n": "row 2, column 1: 'Err:502'",
+            ",a,b\n#1,0.5,1.5\nc,2.5,3.5\n": "'#1,0.5,1.5' is ambiguous",
+            ",a,b\nc,0.5,1.5\n#2,2.5,3.5\n": "'#2,2.5,3.5' is ambiguous",
         }.items():
             self.assertIn(cause, self.refusal(text), text)
 
@@ -74,6 +83,10 @@ class Reading(CommandTest):
     def test_a_flag_settles_what_is_ambiguous(self):
         for text, headed, plain in (
             ("0,1\n0.5,1.5\n2.5,3.5\n", SQUARE, [[0, 1], *SQUARE]),
+            ("1,0\n0.5,1.5\n2.5,3.5\n", SQUARE, [[1, 0], *SQUARE]),
+            ("0,2,3\n0.5,1.0,1\n2.5,3.5,0\n", [[0.5, 1, 1], [2.5, 3.5, 0]], [[0, 2, 3], [0.5, 1, 1], [2.5, 3.5, 0]]),
+            (",x,x\n,1,2\n0,0.5,1.5\n1,2.5,3.5\n", SQUARE, [[1, 2], *SQUARE]),
+            ("x,x\n1,2\n0.5,1.5\n2.5,3.5\n", SQUARE, [[1, 2], *SQUARE]),
             ("0,1\n5,6\n", [[5, 6]], [[0, 1], [5, 6]]),
             ("0\n0.5\n2.0\n", [[0.5], [2]], [[0], [0.5], [2]]),
             ("2019,2020\n0.5,1.5\n2.5,3.5\n", SQUARE, [[2019, 2020], *SQUARE]),
@@ -86,6 +99,16 @@ class Reading(CommandTest):
         self.assertIn("--header", self.refusal("age,7\n0.5,1.5\n2.5,3.5\n"))
         self.assertEqual(self.read("age,7\n0.5,1.5\n2.5,3.5\n", "--header"), SQUARE)
         self.assertEqual(self.read("0\n1\n2\n"), [[0], [1], [2]])
+
+    def test_no_header_keeps_a_quoted_column_and_skips_a_title(self):
+        for text, plain in (('"7",0.5\n"2",2.5\n', [[7, 0.5], [2, 2.5]]), ("Report\ny\n1\n2\n", [[1], [2]])):
+            self.assertRegex(self.refusal(text), "ambiguous.*--no-header")
+            self.assertEqual(self.read(text, "--no-header"), plain)
+
+    def test_plain_numbers_need_no_flag(self):
+        for rows in ([[1, 2], [3, 4]], [[0, 0], *SQUARE], [[1, 0], [2, 0.5], [3, 0.75]], [[3], [0.5], [1.5]]):
+            self.assertEqual(self.read("".join(",".join(map(str, row)) + "\n" for row in rows)), rows)
+        self.assertEqual(self.read('"1",0.5\n"2",1.5\n"1",2.5\n'), [[1, 0.5], [2, 1.5], [1, 2.5]])
 
     def test_a_tensor_may_say_so(self):
         text = "0,1\n0.5,1.5\n2.5,3.5\n"
@@ -152,6 +175,41 @@ class Matching(CommandTest):
                 results = [self.json(*use, f"--input=x={x}.csv")["outputs"] for x in ("x", "swapped", "bare")]
                 self.assertEqual(results, [results[0]] * 3)
                 self.assertIn("no column 'dose'", self.gradc(*use, "--input=x=renamed.csv", status=2).stderr)
+
+    def predicted(self, x, *flags, graph="line.json"):
+        return self.json("predict", graph, "--device=cpu", f"--input=x={x}", *flags)["outputs"]
+
+    def test_a_comment_with_the_same_words_is_a_heading_and_another_is_a_remark(self):
+        self.write("saved.txt", "# age dose\n1 10\n2 30\n")
+        self.write("spaces.txt", "# dose age\n10 1\n30 2\n")
+        self.write("commas.txt", "# dose,age\n10 1\n30 2\n")
+        self.write("remark.txt", "# made today\n1 10\n2 30\n")
+        files = ("x.csv", "swapped.csv", "saved.txt", "spaces.txt", "commas.txt", "remark.txt")
+        for trained, others in (("x.csv", files), ("saved.txt", files), ("remark.txt", ["x.csv"])):
+            self.gradc(*self.TRAIN, f"--input=x={trained}", "--save=p.npz")
+            for x in others:
+                self.assertEqual(self.predicted(x, "--params=p.npz"), self.predicted(trained, "--params=p.npz"), x)
+
+    def test_headings_come_with_params_however_they_are_given(self):
+        self.gradc(*self.TRAIN, "--input=x=x.csv", "--save=p.safetensors")
+        wanted = self.predicted("x.csv", "--params=p.safetensors")
+        self.assertEqual(self.predicted("swapped.csv", "--input=w=p.safetensors"), wanted)
+        own = LINE | {"params": {"w": {"shape": [1, 2], "file": "p.safetensors"}}}
+        self.assertEqual(self.predicted("swapped.csv", graph=self.write("own.json", own)), wanted)
+        step = {
+            "set": {"x": {"file": "swapped.csv"}, "target": 0},
+            "expect": {"outputs": {"y": [[y] for y in wanted["y"]["data"]]}},
+        }
+        self.gradc("test", self.write("case.json", own | {"steps": [step]}), "--device=cpu")
+
+    def test_random_labels_do_not_stand_beside_real_data(self):
+        inputs = {"x": {"shape": ["batch", 2], "file": "x.csv"}, "target": {"shape": ["batch", 1], "normal": [0, 1]}}
+        self.write("own.json", LINE | {"inputs": inputs})
+        outputs = self.json("predict", "own.json", "--device=cpu")["outputs"]
+        self.assertEqual({name: output["data"] for name, output in outputs.items()}, {"y": [3, 8.5]})
+        run = ("run", "own.json", "--device=cpu", "--grad", "--input=x=x.csv")
+        self.assertIn("input 'target' is not given", self.gradc(*run, status=2).stderr)
+        self.gradc(*run, "--input=target=y.csv")
 
     def test_training_that_goes_on_follows_the_first_run(self):
         self.gradc(*self.TRAIN, "--input=x=x.csv", "--checkpoint=c.ckpt")

@@ -272,7 +272,7 @@ TEST_CASE("a CSV reads the same however it was saved") {
   check_reads(gzip("my label\nTRUE\nfalse\n-inf\n"), "f64[3, 1]", {1, 0, -INFINITY});
   check_reads("1,234;2\n", "f64[1, 2]", {1.234, 2});
   check_reads("1.234;2\n0.125;3\n", "f64[2, 2]", {1.234, 2, 0.125, 3});
-  for (const char* titles : {"Report\n\"\"\nprice\n", "Report\nx1\n", "Report\n\nSales 2024\n", "#TODO\n# Really?\n"})
+  for (const char* titles : {"Report\n\"\"\nprice\n", "Report\n\nx1\n", "Report\n\nSales 2024\n", "#TODO\n# Really?\n"})
     check_reads(titles + "1.234\n"s, "f64[1, 1]", {1.234});
   CHECK(read("9007199254740993,1").integers() == std::vector<int64_t>{9007199254740993, 1});
 }

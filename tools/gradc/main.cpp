@@ -6,6 +6,7 @@
 
 #include "check/junit.h"
 #include "command.h"
+#include "kept_work.h"
 #include "output.h"
 #include "support/current_error.h"
 #include "support/file_guard.h"
@@ -56,7 +57,7 @@ std::string junit_path(Words words) {
 
 void write_red_junit(Words words, const std::string& cause) {
   const std::string path = junit_path(words);
-  if (path.empty() || is_appended_to(path)) return;
+  if (path.empty() || is_appended_to(path) || holds_work(path)) return;
   write_junit(path, {{"gradc", fmt::format("gradc {}", words[1]), JunitCase::Outcome::Error, {cause}}});
 }
 
@@ -64,6 +65,7 @@ ExitStatus run_command_line(Words words) {
   const auto commands = all_commands();
   Command* command = parse_command_line(commands, static_cast<int>(words.size()), words.data());
   if (command == nullptr) return ExitStatus::Success;
+  check_results_replace_no_work(*command);
   write_red_junit(words, "the run did not finish");  // What a killed run leaves.
   const ExitStatus status = command->run();
   if (const int messages = vulkan::validation_message_count(); messages > 0) {

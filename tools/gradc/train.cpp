@@ -76,7 +76,7 @@ class Train : public Command {
     options_.validation = data_.supplies("--validation", validation_, *model, session.dims);
     files_.check_inputs_are_kept(*model, data_.graph.params, data_.data_files(*model, validation_));
     Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
-    files_.check_work_is_kept();
+    files_.check_work_is_kept(*model, data_.graph.params);
     device_ = devices->get(session.device)->info();
 
     catch_interrupts();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/packed_model.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
 #include "support/text.h"
@@ -76,15 +77,20 @@ void TrainFiles::check_inputs_are_kept(const Model& model, const std::vector<std
   check_output("--plot", plot);
 }
 
-void TrainFiles::check_work_is_kept() const {
+void TrainFiles::check_work_is_kept(const Model& model, const std::vector<std::string>& params) const {
   if (overwrite) return;
   if (holds_something(checkpoint) && !is_same_file(checkpoint, resume)) {
     fail("--checkpoint would replace {}: {}start anew with --overwrite", in_quotes(checkpoint),
          is_checkpoint(checkpoint) ? "go on from it with --resume or --auto-resume, or " : "name another file, or ");
   }
   for (const auto& [flag, path] : {std::pair{"--save", save}, {"--plot", plot}}) {
-    if (!holds_something(path) || !is_checkpoint(path)) continue;
-    fail("{} would replace the checkpoint {}: name another file, or give --overwrite", flag, in_quotes(path));
+    if (!holds_something(path)) continue;
+    if (is_checkpoint(path))
+      fail("{} would replace the checkpoint {}: name another file, or give --overwrite", flag, in_quotes(path));
+    if (is_imported_weights(path) && !(path == save && is_own_params(path, model, params))) {
+      fail("{} would replace an imported graph's weights, {}: name another file, or give --overwrite", flag,
+           in_quotes(path));
+    }
   }
 }
 

@@ -23,7 +23,8 @@ struct TrainFiles {
   // Fails on an output that cannot be written, or that is an input and no earlier state of this model.
   void check_inputs_are_kept(const Model& model, const std::vector<std::string>& params,
                              const std::vector<std::string>& data) const;
-  void check_work_is_kept() const;  // Fails where another run's checkpoint would be lost.
+  // Fails where another run's checkpoint, or another graph's imported weights, would be lost.
+  void check_work_is_kept(const Model& model, const std::vector<std::string>& params) const;
   // Where the params go: nowhere, or beside a file that a run which did not finish must leave alone.
   std::string save_path(bool is_finished) const;
 };
