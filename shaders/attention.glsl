@@ -138,14 +138,16 @@ void fetch(Index first) {
 #endif
 }
 
-void stash(int stage) {
+void stash(int stage, Index first) {
   UNROLLED(n, FETCHES1) {
     const ivec2 at = fetched_run(n, RUNS1);
     stream[stage * STAGE + at.x * PITCH + at.y] = fetched1[n];
   }
   UNROLLED(n, FETCHES2) {
     const ivec2 at = fetched_run(n, RUNS2);
-    stream[stage * STAGE + at.x * PITCH + RUNS1 + at.y] = fetched2[n];
+    // A repeated row has no weight, but an infinity in it would still make a NaN.
+    const bool is_repeated = IS_FORWARD != 0 && STREAM_COUNT % STREAM_TILE != 0 && first + at.x >= STREAM_COUNT;
+    stream[stage * STAGE + at.x * PITCH + RUNS1 + at.y] = is_repeated ? Run(0) : fetched2[n];
   }
 #if OWNS_KEYS
   if (thread_index() < STREAM_TILE) {
@@ -164,7 +166,7 @@ void attend(Index streamed, int line, bool at_edge);
 // Brings the tile from `first` on into the other stage, and returns its first line.
 int advance(Index first) {
   const int stage = int(modulo(quotient(first, Index(STREAM_TILE)), Index(2)));
-  stash(stage);
+  stash(stage, first);
   fetch(first + STREAM_TILE);  // Skipping the last would make the driver wait for each.
   barrier();
   return stage * STREAM_TILE;

@@ -57,8 +57,8 @@ Value gelu(Value x, bool tanh_form) {
 }
 
 Value elu(Value x, double alpha) {
-  const Value positive = x > 0;
-  return where(positive, x, alpha * expm1(where(positive, 0, x)));
+  const Value is_bent = x <= 0;
+  return where(is_bent, alpha * expm1(where(is_bent, x, 0)), x);
 }
 
 std::vector<Op> activation_ops() {

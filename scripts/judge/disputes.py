@@ -30,7 +30,10 @@ def has_lowest_mask(node: Node) -> bool:
 
 
 def rounds_to_f16(node: Node) -> bool:
-    return node.outputs[0].dtype == F16 and not node.first.data.double().equal(node.outputs[0].data.double())
+    given, result = node.first.data.double(), node.outputs[0].data.double()
+    # The closed form may have rounded already, in a sum whose mask absorbed the score.
+    has_absorbed = bool((result.isfinite() & (result.abs() >= 2**11)).any())
+    return node.outputs[0].dtype == F16 and (has_absorbed or not given.equal(result))
 
 
 def is_lone_causal_query(node: Node) -> bool:

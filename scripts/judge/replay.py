@@ -9,6 +9,7 @@ from torch import Tensor
 from . import meaning
 from .draft import Draft
 from .dtypes import FLOATS, Array, epsilon, rounded
+from .meaning.attention import GRADIENT_FROM_STORED_RESULT
 from .node import Node, Value
 
 Results = dict[str, Array]
@@ -56,12 +57,23 @@ def jitter(seed: int) -> Disturbance:
     return disturb
 
 
+def replay_as_fused(draft: Draft) -> Results:
+    token = GRADIENT_FROM_STORED_RESULT.set(True)
+    try:
+        return replay(draft)
+    finally:
+        GRADIENT_FROM_STORED_RESULT.reset(token)
+
+
 def rounding_reach(draft: Draft) -> Results:
     """For each element, the furthest that rounding moved it. It is infinite where that made or unmade a NaN."""
     exact = replay(draft)
     reach = {name: np.zeros(data.shape) for name, data in exact.items()}
-    for disturb in [round_to_type, *map(jitter, range(TRIALS))]:
-        for name, data in replay(draft, disturb).items():
+    for results in [
+        replay_as_fused(draft),
+        *(replay(draft, each) for each in [round_to_type, *map(jitter, range(TRIALS))]),
+    ]:
+        for name, data in results.items():
             a, b = data.astype(np.float64), exact[name].astype(np.float64)
             moved = np.where(
                 (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf)

@@ -44,6 +44,13 @@ class Meaning(OnnxTest):
             stored = [tensor("x", [len(values)], values, kind)]
             self.assertEqual(self.outputs([node(op, "x", "y")], stored), [[want]], (op, values))
 
+    def test_a_range_whose_span_overflows(self):
+        for step, want in ((2**62, [-3 * 2**61, -(2**61), 2**61]), (-(2**62), [])):
+            stored = [
+                tensor(name, [], [at], INT64) for name, at in zip("abc", (-3 * 2**61, 3 * 2**61, step), strict=True)
+            ]
+            self.assertEqual(self.outputs([node("Range", "a b c", "y")], stored), [want])
+
     def test_top_k_puts_nan_above_infinity(self):
         for length in (4, 600):  # Each way of finding them.
             stored = [tensor("x", [length], [INF, NAN, INF, NAN] + [0] * (length - 4)), integers("k", 2)]

@@ -22,11 +22,18 @@ Value build_constant_of_shape(OpCall& call) {
   return fill(call.graph(), dtype, integer_settings(call, "shape"), call.scalar("value", dtype));
 }
 
+// Floats are subtracted in their own type, as they round there. Integers could overflow in theirs.
+double range_count(OpCall& call) {
+  const auto known = [&](Value x) { return call.environment().known(reshape(x, {})).at(0); };
+  if (is_float(call[0].dtype())) return std::ceil(known(call[1] - call[0]).real / known(call[2]).real);
+  const auto exact = [&](size_t index) { return static_cast<long double>(known(call[index]).integer); };
+  return static_cast<double>(std::ceil((exact(1) - exact(0)) / exact(2)));
+}
+
 Value build_range(OpCall& call) {
   const Value start = widen(reshape(call[0], {}));
   const Value delta = reshape(call[2], {});
-  const double span = call.environment().known(reshape(call[1], {}) - start).at(0).real;
-  const double count = std::ceil(span / call.environment().known(delta).at(0).real);
+  const double count = range_count(call);
   if (!std::isfinite(count) || count > kMaxElements) fail("a range of {} steps is past the limit of 2^40", count);
   const Value steps =
       iota(call.graph(), count > INT32_MAX ? DType::I64 : DType::I32, std::llround(std::max(count, 0.0)));

@@ -1,13 +1,18 @@
 """Attention and RotaryEmbedding, in the specification's steps."""
 
 import math
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..dtypes import rounded
 from ..node import Node
 from .reference import Form
+
+# A fused kernel stores no weights, so its backward pass reads the result as it was stored. This adds that rounding.
+GRADIENT_FROM_STORED_RESULT = ContextVar("GRADIENT_FROM_STORED_RESULT", default=False)
 
 
 def split_heads(x: Tensor, count: int) -> Tensor:
@@ -49,7 +54,11 @@ def attention(node: Node, given: Tensor, k: Tensor, v: Tensor, *optional: Tensor
     is_empty = (bias == -math.inf).all(-1, keepdim=True)
     weights = torch.where(is_empty, 0, torch.where(is_empty, 0, capped + bias).softmax(-1))
     shown = [scores, capped, capped + bias, weights][node.get("qk_matmul_output_mode", 0)]
-    return [joined_like(given, weights @ v.repeat_interleave(sharing, 1)), k, v, shown]
+    y = weights @ v.repeat_interleave(sharing, 1)
+    if GRADIENT_FROM_STORED_RESULT.get():
+        total = torch.where(is_empty, 0, capped + bias).logsumexp(-1, keepdim=True)
+        y = y - (rounded(y, node.first.dtype) - y).detach().nan_to_num(0) * (total - total.detach())
+    return [joined_like(given, y), k, v, shown]
 
 
 def rotary(node: Node, given: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Tensor:
