@@ -207,9 +207,6 @@ class Matching(CommandTest):
         self.write("own.json", LINE | {"inputs": inputs})
         outputs = self.json("predict", "own.json", "--device=cpu")["outputs"]
         self.assertEqual({name: output["data"] for name, output in outputs.items()}, {"y": [3, 8.5]})
-        run = ("run", "own.json", "--device=cpu", "--grad", "--input=x=x.csv")
-        self.assertIn("input 'target' is not given", self.gradc(*run, status=2).stderr)
-        self.gradc(*run, "--input=target=y.csv")
 
     def test_training_that_goes_on_follows_the_first_run(self):
         self.gradc(*self.TRAIN, "--input=x=x.csv", "--checkpoint=c.ckpt")

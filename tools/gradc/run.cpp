@@ -1,6 +1,5 @@
 // gradc run
 #include <algorithm>
-#include <set>
 
 #include "check/non_finite.h"
 #include "formats/step_lines.h"
@@ -15,32 +14,9 @@
 #include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
-#include "train/batching.h"
 
 namespace gradc::cli {
 namespace {
-
-// A gradient from real data and made-up labels looks like any other.
-void check_no_random_labels(const Model& model, const std::vector<std::string>& inputs) {
-  if (!model.loss) return;
-  const std::set<std::string> needed = needed_for(model, {*model.loss});
-  std::set<std::string> given;
-  for (const std::string& text : inputs) given.insert(split_assignment("--input", text, model).first);
-  const TensorDecl* real = nullptr;
-  const TensorDecl* random = nullptr;
-  for (const TensorDecl& declared : model.tensors) {
-    if (declared.role != Role::Input || !needed.contains(declared.name)) continue;
-    if (given.contains(declared.name)) {
-      real = &declared;
-    } else if (std::holds_alternative<source::Random>(declared.source)) {
-      random = &declared;
-    }
-  }
-  if (real == nullptr || random == nullptr) return;
-  fail(
-      "{}: input {} is not given, and would be random values beside the data of input {}: give it with --input {}=FILE",
-      printable(model.path.native()), in_quotes(random->name), in_quotes(real->name), printable(random->name));
-}
 
 class Run : public Command {
  public:
@@ -64,7 +40,6 @@ class Run : public Command {
     // With steps, the files are numbered, and each is checked as it is written.
     if (steps_.empty() || !names_one_tensor_file(out_)) check_tensor_output("--out", out_);
     Session session = graph_.open();
-    if (call.grad && steps_.empty()) check_no_random_labels(session.model(), graph_.inputs);
     if (!profile_.empty()) check_can_profile(session.device(), call);
     const ExitStatus status = make_calls(session, call);
     if (!profile_.empty()) write_file(profile_, profile_as_trace(session));
