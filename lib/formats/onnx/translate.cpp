@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
-#include <ranges>
 
 #include "formats/onnx/importer.h"
 #include "formats/onnx/translation.h"
@@ -151,9 +150,9 @@ void pool_as(Translation& t, std::string_view op) {
 
 // Makes `updated` the state's next value, wherever the node's branches are taken.
 void advance(Translation& t, TensorDecl& state, std::string updated) {
-  for (const Condition& condition : t.file.conditions | std::views::reverse) {
-    std::vector<Argument> args = {named(condition.name), named(updated), named(state.next)};
-    if (!condition.holds) std::swap(args[1], args[2]);
+  for (auto condition = t.file.conditions.rbegin(); condition != t.file.conditions.rend(); ++condition) {
+    std::vector<Argument> args = {named(condition->name), named(updated), named(state.next)};
+    if (!condition->holds) std::swap(args[1], args[2]);
     updated = t.draft.fresh_name(state.name + ".next");
     t.draft.add({updated, "onnx.If", std::move(args)});
   }
