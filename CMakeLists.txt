@@ -33,9 +33,10 @@ function(gradc_warnings target)
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 endfunction()
 
-# The sources under lib/NAME, as the library gradc_NAME, which links the further arguments.
+# The sources under the folder NAME, as the library gradc_NAME, which links the further arguments.
 function(gradc_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp)
+  string(REGEX REPLACE "/${name}$" "" parent ${CMAKE_CURRENT_SOURCE_DIR})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${parent}/${name}/*.cpp)
   add_library(gradc_${name} STATIC ${sources})
   target_include_directories(gradc_${name} PUBLIC ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(gradc_${name} PUBLIC ${ARGN})
@@ -45,7 +46,7 @@ endfunction()
 # Lets the target include `output`, a list of {name, text} initializers for the files in `folder`.
 function(gradc_embed target folder output)
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
-  set(script ${PROJECT_SOURCE_DIR}/lib/embed_files.cmake)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake)
   add_custom_command(OUTPUT ${output} COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DOUTPUT=${output} -P ${script}
                      DEPENDS ${files} ${script})
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})

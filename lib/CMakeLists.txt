@@ -1,19 +1,36 @@
-# Each library may include only those above it.
+# Each library, and those that it may include. docs/architecture.md gives the job of each.
 find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
 gradc_library(support fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 gradc_library(tensor gradc_support)
 gradc_library(graph gradc_tensor)
 gradc_library(autodiff gradc_graph)
-gradc_library(compiler gradc_graph)
-gradc_library(ops gradc_autodiff gradc_compiler)
-target_compile_options(gradc_ops PRIVATE -O1)  # Ops only describe graphs, and this compiles in half the time.
-add_subdirectory(formats)
-add_subdirectory(cpu)
-add_subdirectory(vulkan)
-gradc_library(reference gradc_compiler Threads::Threads)
-gradc_library(runtime gradc_ops gradc_formats gradc_cpu gradc_vulkan gradc_reference)
-gradc_library(check gradc_runtime)
-gradc_library(train gradc_check)
-gradc_library(report gradc_check)
-gradc_embed(gradc_report ${CMAKE_CURRENT_SOURCE_DIR}/report/page report_files.inc)
+gradc_library(ops gradc_autodiff)
+gradc_library(device gradc_graph)
+gradc_library(compiler gradc_device)
+gradc_library(tensor_io gradc_tensor ZLIB::ZLIB)
+gradc_library(model gradc_ops gradc_tensor_io)
+add_subdirectory(onnx)
+gradc_library(load gradc_onnx)
+add_subdirectory(backends)
+gradc_library(optim gradc_autodiff)
+gradc_library(runtime gradc_load gradc_optim gradc_compiler gradc_cpu gradc_vulkan gradc_reference)
+gradc_library(numerics gradc_reference)
+gradc_library(diagnose gradc_numerics gradc_runtime)
+gradc_library(train gradc_diagnose)
+gradc_library(report gradc_diagnose)
+gradc_library(fuzz gradc_diagnose)
+gradc_library(regression gradc_diagnose)
 add_subdirectory(gradc)
+
+target_compile_options(gradc_ops PRIVATE -O1)  # Ops only describe graphs, and this compiles in half the time.
+# Lets the loops that draw random numbers vectorise. Neither flag changes a result.
+set_source_files_properties(model/random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+gradc_embed(gradc_report ${CMAKE_CURRENT_SOURCE_DIR}/report/page report_files.inc)
+
+# These still call upwards.
+target_link_libraries(gradc_ops PUBLIC gradc_onnx)
+target_link_libraries(gradc_tensor_io PUBLIC gradc_onnx)
+target_link_libraries(gradc_model PUBLIC gradc_load)
+target_link_libraries(gradc_numerics PUBLIC gradc_diagnose)

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "formats/graph_file.h"
+#include "model/graph_file.h"
 #include "runtime/session.h"
 #include "support/error.h"
 

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "compiler/plan.h"
+#include "device/plan.h"
 
 namespace gradc {
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "compiler/plan.h"
-#include "compiler/target.h"
+#include "device/plan.h"
+#include "device/target.h"
 
 namespace gradc {
 

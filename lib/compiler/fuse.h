@@ -8,8 +8,8 @@
 
 #include <vector>
 
-#include "compiler/kernel.h"
-#include "compiler/target.h"
+#include "device/kernel.h"
+#include "device/target.h"
 
 namespace gradc {
 

@@ -6,7 +6,7 @@
 // kernel that makes the operand.
 #pragma once
 
-#include "compiler/target.h"
+#include "device/target.h"
 #include "graph/graph.h"
 
 namespace gradc {

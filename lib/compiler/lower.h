@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/space.h"
-#include "compiler/target.h"
+#include "device/target.h"
 
 namespace gradc {
 

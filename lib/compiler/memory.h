@@ -2,8 +2,8 @@
 // adds no hazard that the barriers between waves do not already cover. An output's bytes are never handed on.
 #pragma once
 
-#include "compiler/plan.h"
-#include "compiler/target.h"
+#include "device/plan.h"
+#include "device/target.h"
 
 namespace gradc {
 

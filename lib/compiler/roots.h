@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "compiler/target.h"
+#include "device/target.h"
 #include "graph/graph.h"
 
 namespace gradc {

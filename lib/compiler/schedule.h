@@ -2,8 +2,8 @@
 // so that there are as few barriers as the graph's depth allows. Commits wait for every other kernel.
 #pragma once
 
-#include "compiler/plan.h"
-#include "compiler/target.h"
+#include "device/plan.h"
+#include "device/target.h"
 
 namespace gradc {
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/kernel.h"
+#include "device/kernel.h"
 
 namespace gradc {
 

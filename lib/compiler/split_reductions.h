@@ -6,7 +6,7 @@
 // depend on the target and the shape alone, so the result does not change with the number of threads.
 #pragma once
 
-#include "compiler/target.h"
+#include "device/target.h"
 #include "graph/graph.h"
 
 namespace gradc {

@@ -3,8 +3,8 @@
 // holds each byte of the arena.
 #pragma once
 
-#include "compiler/plan.h"
-#include "compiler/target.h"
+#include "device/plan.h"
+#include "device/target.h"
 
 namespace gradc {
 

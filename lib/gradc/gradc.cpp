@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/graph_file.h"
+#include "model/graph_file.h"
 #include "runtime/session.h"
 #include "support/current_error.h"
 #include "support/text.h"

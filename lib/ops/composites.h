@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/target.h"
+#include "device/target.h"
 #include "graph/value.h"
 #include "graph/views.h"
 

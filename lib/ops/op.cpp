@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "onnx/ops/table.h"
 #include "ops/families.h"
-#include "ops/onnx/table.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/target.h"
-#include "graph/model.h"
+#include "device/target.h"
+#include "model/model.h"
 #include "ops/op.h"
 
 namespace gradc {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "compiler/origins.h"
+#include "device/origins.h"
 #include "support/text.h"
 
 namespace gradc {

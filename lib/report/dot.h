@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/plan.h"
+#include "device/plan.h"
 
 namespace gradc {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/origins.h"
+#include "device/origins.h"
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"
 #include "support/error.h"

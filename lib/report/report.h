@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "check/diff.h"
+#include "diagnose/diff.h"
 
 namespace gradc {
 

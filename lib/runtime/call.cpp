@@ -1,6 +1,6 @@
 #include "runtime/call.h"
 
-#include "formats/tensor_spec.h"
+#include "model/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "compiler/compile.h"
-#include "graph/model.h"
+#include "model/model.h"
+#include "optim/update.h"
 #include "runtime/tap.h"
-#include "runtime/update.h"
 
 namespace gradc {
 

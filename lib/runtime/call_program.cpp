@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "formats/tensor_file.h"
+#include "backends/reference/interpreter.h"
 #include "graph/views.h"
-#include "ops/elaborate.h"
-#include "reference/interpreter.h"
-#include "runtime/optimizer.h"
+#include "model/elaborate.h"
+#include "optim/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc {
 namespace {

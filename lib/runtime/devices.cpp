@@ -3,12 +3,12 @@
 #include <charconv>
 #include <sstream>
 
-#include "cpu/cpu.h"
-#include "reference/reference.h"
+#include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
+#include "backends/vulkan/vulkan_backend.h"
 #include "runtime/executable.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "vulkan/vulkan_backend.h"
 
 namespace gradc {
 namespace {

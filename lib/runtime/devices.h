@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
-#include "compiler/device.h"
+#include "device/device.h"
 
 namespace gradc {
 

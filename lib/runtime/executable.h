@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/device.h"
+#include "device/device.h"
 
 namespace gradc {
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "compiler/device.h"
+#include "device/device.h"
 
 namespace gradc {
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "formats/safetensors.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor_io/safetensors.h"
 
 namespace gradc {
 namespace {

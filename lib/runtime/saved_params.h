@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/tensor_file.h"
 #include "runtime/session.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc {
 

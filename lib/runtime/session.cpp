@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/out_of_memory.h"
-#include "ops/elaborate.h"
+#include "device/out_of_memory.h"
+#include "model/elaborate.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/error.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/open_shape.h"
+#include "model/open_shape.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/device.h"
-#include "formats/realize.h"
+#include "device/device.h"
+#include "model/realize.h"
 #include "runtime/call.h"
 
 namespace gradc {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "formats/safetensors.h"
-#include "formats/tensor_file.h"
 #include "runtime/call_program.h"
 #include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/fingerprint.h"
 #include "support/text.h"
+#include "tensor_io/safetensors.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "autodiff/gradients.h"
-#include "reference/interpreter.h"
+#include "backends/reference/interpreter.h"
 #include "support/error.h"
 #include "support/text.h"
 

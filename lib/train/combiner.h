@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/reference/array.h"
 #include "graph/value.h"
-#include "reference/array.h"
 #include "runtime/tap.h"
 #include "train/row_flow.h"
 

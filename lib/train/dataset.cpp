@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "formats/deflate.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/mapped_pages.h"
 #include "support/text.h"
+#include "tensor_io/deflate.h"
 
 namespace gradc {
 namespace {

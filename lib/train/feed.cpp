@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "check/non_finite.h"
+#include "diagnose/non_finite.h"
 #include "support/error.h"
 #include "support/mapped_pages.h"
 #include "support/text.h"

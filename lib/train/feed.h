@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "check/fault.h"
+#include "diagnose/fault.h"
 #include "train/dataset.h"
 #include "train/row_flow.h"
 

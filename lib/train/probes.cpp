@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reference/interpreter.h"
+#include "backends/reference/interpreter.h"
 
 namespace gradc {
 namespace {

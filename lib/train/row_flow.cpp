@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/interpreter.h"
+#include "backends/reference/interpreter.h"
 #include "runtime/tap.h"
 #include "support/error.h"
 #include "train/row_overwrite.h"

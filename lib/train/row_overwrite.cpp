@@ -3,7 +3,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "reference/interpreter.h"
+#include "backends/reference/interpreter.h"
 
 namespace gradc {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <utility>
 
-#include "formats/random.h"
+#include "model/random.h"
 
 namespace gradc {
 namespace {

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "check/non_finite.h"
+#include "diagnose/non_finite.h"
 #include "support/error.h"
 #include "support/text.h"
 

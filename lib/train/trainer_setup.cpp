@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/optimizer.h"
+#include "optim/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "train/check_data.h"

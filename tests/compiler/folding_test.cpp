@@ -2,9 +2,9 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include "backends/reference/interpreter.h"
 #include "compiler/compile.h"
 #include "graph/value.h"
-#include "reference/interpreter.h"
 #include "runtime/devices.h"
 #include "runtime/executable.h"
 #include "special_values.h"

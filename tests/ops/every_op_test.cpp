@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/compare.h"
-#include "check/random_graph.h"
-#include "check/recipes.h"
+#include "backends/vulkan/vulkan_backend.h"
+#include "fuzz/random_graph.h"
+#include "fuzz/recipes.h"
+#include "numerics/compare.h"
 #include "ops/op.h"
 #include "sessions.h"
-#include "vulkan/vulkan_backend.h"
 
 namespace gradc {
 namespace {

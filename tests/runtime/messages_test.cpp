@@ -1,5 +1,5 @@
 // What a user reads when a node is wrong: the file, the node and the cause.
-#include "formats/scratch.h"
+#include "scratch.h"
 #include "sessions.h"
 
 namespace gradc {

@@ -1,7 +1,7 @@
 // What a session promises across calls, beyond the cases in graphs/cases.
-#include "formats/scratch.h"
-#include "formats/tensor_file.h"
+#include "scratch.h"
 #include "sessions.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc {
 namespace {

@@ -3,10 +3,10 @@
 #include <atomic>
 #include <climits>
 
-#include "formats/scratch.h"
+#include "backends/vulkan/api.h"
+#include "backends/vulkan/vulkan_backend.h"
+#include "scratch.h"
 #include "sessions.h"
-#include "vulkan/api.h"
-#include "vulkan/vulkan_backend.h"
 
 namespace gradc {
 namespace {

@@ -1,7 +1,7 @@
 // gradc bench
-#include "check/baseline.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "regression/baseline.h"
 #include "report/trace.h"
 #include "results.h"
 #include "runtime/benchmark.h"

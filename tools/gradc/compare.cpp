@@ -1,15 +1,15 @@
 // gradc compare
-#include "check/compare.h"
+#include "numerics/compare.h"
 
 #include <algorithm>
 #include <map>
 
 #include "command.h"
-#include "formats/table_file.h"
-#include "formats/tensor_file.h"
 #include "header_flags.h"
+#include "model/table_file.h"
 #include "output.h"
 #include "support/text.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "flag_range.h"
-#include "formats/step_lines.h"
+#include "model/step_lines.h"
 #include "quoting.h"
 #include "runtime/software_device.h"
 #include "support/text.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "check/diff.h"
+#include "diagnose/diff.h"
 #include "graph_flags.h"
 
 namespace gradc::cli {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "check/diff.h"
-#include "check/junit.h"
+#include "diagnose/diff.h"
+#include "regression/junit.h"
 
 namespace gradc::cli {
 

@@ -1,5 +1,5 @@
 // gradc fuzz
-#include "check/fuzz.h"
+#include "fuzz/fuzz.h"
 
 #include <map>
 

@@ -1,5 +1,5 @@
 // gradc gradcheck
-#include "check/gradcheck.h"
+#include "diagnose/gradcheck.h"
 
 #include <algorithm>
 #include <array>

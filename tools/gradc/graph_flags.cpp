@@ -5,7 +5,7 @@
 #include <set>
 
 #include "flag_range.h"
-#include "formats/graph_file.h"
+#include "model/graph_file.h"
 #include "output.h"
 #include "results.h"
 #include "runtime/guarded_device.h"

@@ -1,8 +1,8 @@
 // gradc import
 #include "command.h"
-#include "formats/onnx/importer.h"
-#include "formats/packed_model.h"
-#include "ops/elaborate.h"
+#include "model/elaborate.h"
+#include "model/packed_model.h"
+#include "onnx/importer.h"
 #include "output.h"
 #include "support/file_guard.h"
 #include "support/text.h"

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "flag_values.h"
-#include "formats/packed_model.h"
+#include "model/packed_model.h"
 #include "support/error.h"
 #include "support/file_set.h"
 #include "support/text.h"

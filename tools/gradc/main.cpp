@@ -4,15 +4,15 @@
 #include <csignal>
 #include <span>
 
-#include "check/junit.h"
+#include "backends/vulkan/vulkan_backend.h"
 #include "command.h"
 #include "kept_work.h"
 #include "output.h"
+#include "regression/junit.h"
 #include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
 #include "support/mapped_pages.h"
-#include "vulkan/vulkan_backend.h"
 
 namespace gradc::cli {
 

@@ -1,7 +1,7 @@
 // gradc ops
 #include "command.h"
-#include "formats/onnx/importer.h"
-#include "ops/onnx/table.h"
+#include "onnx/importer.h"
+#include "onnx/ops/table.h"
 #include "output.h"
 #include "support/json.h"
 #include "support/text.h"

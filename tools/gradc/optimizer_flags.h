@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "command.h"
-#include "runtime/update.h"
+#include "optim/update.h"
 #include "train/schedule.h"
 
 namespace gradc::cli {

@@ -4,12 +4,12 @@
 #include <algorithm>
 
 #include "data_flags.h"
-#include "formats/tensor_file.h"
 #include "output.h"
 #include "progress_bar.h"
 #include "results.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {
 namespace {

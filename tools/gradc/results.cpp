@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "check/compare.h"
+#include "numerics/compare.h"
 #include "output.h"
 #include "support/text.h"
 

@@ -1,11 +1,10 @@
 // gradc run
 #include <algorithm>
 
-#include "check/non_finite.h"
-#include "formats/step_lines.h"
-#include "formats/tensor_file.h"
+#include "diagnose/non_finite.h"
 #include "graph_flags.h"
 #include "kept_work.h"
+#include "model/step_lines.h"
 #include "output.h"
 #include "report/trace.h"
 #include "results.h"
@@ -14,6 +13,7 @@
 #include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {
 namespace {

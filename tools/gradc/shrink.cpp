@@ -3,11 +3,11 @@
 #include <chrono>
 #include <utility>
 
-#include "check/self_contained.h"
-#include "check/shrink_fault.h"
 #include "diff_flags.h"
-#include "formats/graph_file.h"
+#include "fuzz/self_contained.h"
+#include "fuzz/shrink_fault.h"
 #include "interrupt.h"
+#include "model/graph_file.h"
 #include "output.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"

@@ -3,11 +3,11 @@
 #include <map>
 #include <set>
 
-#include "check/junit.h"
-#include "check/suite.h"
 #include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
+#include "regression/junit.h"
+#include "regression/suite.h"
 #include "support/cores.h"
 #include "support/file_guard.h"
 #include "support/files.h"

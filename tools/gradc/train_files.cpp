@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/packed_model.h"
+#include "model/packed_model.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
 #include "support/text.h"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "command.h"
-#include "formats/tensor_file.h"
-#include "graph/model.h"
+#include "model/model.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {
 

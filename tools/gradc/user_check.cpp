@@ -13,7 +13,7 @@
 #include <cstring>
 #include <thread>
 
-#include "formats/graph_file.h"
+#include "model/graph_file.h"
 #include "quoting.h"
 #include "support/error.h"
 #include "support/files.h"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/model.h"
+#include "model/model.h"
 
 namespace gradc::cli {
 

@@ -1,0 +1,3 @@
+add_subdirectory(cpu)
+add_subdirectory(vulkan)
+gradc_library(reference gradc_device)

@@ -1,0 +1,171 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/machine.h"
+#include "support/cores.h"
+
+namespace gradc::cpu {
+namespace {
+
+void write_bytes(Location target, const std::byte* source, size_t bytes) {
+  if (bytes == 0) return;
+  std::memmove(HostStorage::address(target), source, bytes);
+  ++HostStorage::at(target).version;
+}
+
+void read_bytes(Location source, std::span<std::byte> bytes) {
+  if (!bytes.empty()) std::memcpy(bytes.data(), HostStorage::address(source), bytes.size());
+}
+
+std::vector<BufferUse> find_uses(const Plan& plan) {
+  constexpr int64_t kLargeBytes = 6 << 20;
+  std::vector<bool> is_updated(plan.program.slots.size());
+  for (const Commit& commit : plan.program.commits) is_updated[commit.slot] = true;
+  std::vector<BufferUse> uses;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.home == Buffer::Home::Arena) {
+      uses.push_back(buffer.bytes >= kLargeBytes ? BufferUse::LargeResult : BufferUse::Ordinary);
+    } else {
+      const bool is_weight = buffer.home == Buffer::Home::Constant ||
+                             (plan.program.slots[buffer.index].is_param && !is_updated[buffer.index]);
+      uses.push_back(is_weight ? BufferUse::Weight : BufferUse::Ordinary);
+    }
+  }
+  for (const Kernel& kernel : plan.kernels) {
+    for (const BufferId buffer : buffers_read(kernel)) {
+      if (uses[buffer] == BufferUse::LargeResult) uses[buffer] = BufferUse::Ordinary;
+    }
+  }
+  return uses;
+}
+
+class CpuRecording final : public Recording {
+ public:
+  CpuRecording(const Plan& plan, std::span<const Location> locations, Machine& machine, Counters& counters)
+      : counters_(counters) {
+    const std::vector<BufferUse> uses = find_uses(plan);
+    const Binding binding{machine, locations, uses, failed_check_};
+    for (const Kernel& kernel : plan.kernels) {
+      Entry& entry = entries_.emplace_back();
+      entry.runner = std::visit([&](const auto& work) { return prepare(work, binding); }, kernel.work);
+      if (!kernel.is_commit) continue;
+      for (const Store& store : std::get<MapKernel>(kernel.work).body.stores) {
+        entry.commits_to.push_back(&HostStorage::at(locations[store.access.buffer]));
+      }
+    }
+    for (const BufferId output : plan.outputs) outputs_.push_back(locations[output]);
+  }
+
+  std::optional<NodeId> launch(const Launch& launch) override {
+    ++counters_.launches;
+    for (const Copy& copy : launch.copies) write_bytes(copy.target, HostStorage::address(copy.source), copy.bytes);
+    for (const Upload& upload : launch.uploads) write_bytes(upload.target, upload.bytes.data(), upload.bytes.size());
+    if (launch.first_kernel == 0) failed_check_ = kNoFailedCheck;
+    for (size_t kernel = launch.first_kernel; kernel < std::min(launch.end_kernel, entries_.size()); ++kernel) {
+      run(entries_[kernel]);
+    }
+    for (size_t output = 0; output < launch.downloads.size(); ++output)
+      read_bytes(outputs_[output], launch.downloads[output]);
+    if (failed_check_ == kNoFailedCheck) return std::nullopt;
+    return static_cast<NodeId>(failed_check_);
+  }
+
+  std::vector<KernelTime> profile() override {
+    ++counters_.launches;
+    failed_check_ = kNoFailedCheck;
+    std::vector<KernelTime> times(entries_.size());
+    const auto began = std::chrono::steady_clock::now();
+    double start_us = 0;
+    for (size_t kernel = 0; kernel < entries_.size(); ++kernel) {
+      run(entries_[kernel]);
+      const double end_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
+      times[kernel] = {start_us, end_us - start_us};
+      start_us = end_us;
+    }
+    return times;
+  }
+
+  std::string source_of(size_t kernel) const override { return entries_[kernel].runner->describe(); }
+
+ private:
+  struct Entry {
+    std::unique_ptr<Runner> runner;
+    std::vector<HostStorage*> commits_to;
+  };
+
+  void run(const Entry& entry) {
+    ++counters_.kernels;
+    if (!entry.commits_to.empty() && failed_check_ != kNoFailedCheck) return;
+    entry.runner->run();
+    for (HostStorage* storage : entry.commits_to) ++storage->version;
+  }
+
+  Counters& counters_;
+  std::atomic<uint32_t> failed_check_ = kNoFailedCheck;
+  std::vector<Entry> entries_;
+  std::vector<Location> outputs_;
+};
+
+std::string processor_name() {
+  std::string name = "CPU";
+  std::FILE* file = std::fopen("/proc/cpuinfo", "re");
+  if (file == nullptr) return name;
+  std::array<char, 256> line{};
+  std::array<char, 128> model{};
+  // The first processor's record is enough, and the kernel makes each further one on demand.
+  while (std::fgets(line.data(), line.size(), file) != nullptr && line[0] != '\n') {
+    if (std::sscanf(line.data(), "model name : %127[^\n]", model.data()) == 1) name = model.data();
+  }
+  std::fclose(file);
+  return name;
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const DeviceOptions& options)
+      : machine_{choose_routines(options.limits), Pool(options.threads > 0 ? options.threads : available_cores())} {
+    info_.id = "cpu";
+    info_.name = processor_name();
+    info_.uses_host_memory = true;
+    info_.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    info_.properties = {{"threads", fmt::format("{}", machine_.pool.threads())},
+                        {"instruction set", std::string(machine_.routines.instruction_set)}};
+    target_.alignment = kCacheLine;
+    target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
+    // Queries fill the lanes, so one or two alone are better served by products with a vector.
+    target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64 && shape.queries > 2; };
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  const Target& target() const override { return target_; }
+  const Counters& counters() const override { return counters_; }
+
+  std::unique_ptr<Storage> allocate(int64_t bytes) override { return std::make_unique<HostStorage>(bytes); }
+  void read(Location source, std::span<std::byte> bytes) override { read_bytes(source, bytes); }
+  void write(Location target, std::span<const std::byte> bytes) override {
+    write_bytes(target, bytes.data(), bytes.size());
+  }
+
+  std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) override {
+    return std::make_unique<CpuRecording>(plan, buffers, machine_, counters_);
+  }
+
+ private:
+  Machine machine_;
+  DeviceInfo info_;
+  Target target_;
+  Counters counters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options) { return std::make_unique<CpuDevice>(options); }
+
+}  // namespace gradc::cpu

@@ -1,0 +1,299 @@
+// Runs a ProductPlan. A task owns a block of the result. For each block of depth it gets the panels of `b` into the
+// second-level cache and passes slabs of `a` over them, and it runs the epilogue on each slab as that is finished.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/kept_panels.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/product_epilogue.h"
+#include "backends/cpu/tiles/loops.h"
+
+namespace gradc::cpu {
+namespace {
+
+constexpr int64_t kPanelRows = ProductRoutines::kPanelRows;
+
+class Contraction final : public Runner {
+ public:
+  Contraction(const ContractionKernel& kernel, const Binding& binding)
+      : machine_(binding.machine),
+        plan_(plan_product(kernel, binding)),
+        epilogue_(kernel.epilogue, plan_, binding),
+        size_(size_of(plan_.type)),
+        row_parts_(ceil_div(plan_.rows, plan_.task_rows)),
+        column_parts_(ceil_div(plan_.columns, plan_.task_columns)),
+        depth_blocks_(ceil_div(plan_.depth, plan_.depth_block)) {
+    if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
+    find_plain_output(kernel.epilogue, binding);
+    // Whole cache lines of a transposed `a`, or whole chunks of a transposed result.
+    slab_rows_ = plan_.is_transposed                       ? 384
+                 : plan_.a_feed == Feed::Packed || output_ ? 48
+                                                           : ProductEpilogue::kRowsAtOnce;
+    slab_rows_ = std::min(slab_rows_, plan_.task_rows);
+    lay_out_scratch();
+  }
+
+  void run() override {
+    if (kept_) kept_->refresh();
+    Pool& pool = machine_.pool;
+    const int64_t units = plan_.batch * column_parts_ * row_parts_ * plan_.splits;
+    const int64_t tasks = pool.tasks_for(plan_.cycles);
+    pool.run(units, tasks > 1 && units <= 4 * tasks ? units : tasks,
+             [&](int64_t first, int64_t end, std::byte* scratch) {
+               epilogue_.prepare(scratch);
+               for (int64_t unit = first; unit < end; ++unit)
+                 multiply(block_at(unit), block_at(std::min(unit + 1, units - 1)), scratch);
+             });
+    if (plan_.splits > 1) add_splits();
+  }
+
+  std::string describe() const override {
+    constexpr std::array<std::string_view, 6> kFeeds = {"in place",   "streamed", "as dot products",
+                                                        "as windows", "packed",   "from kept panels"};
+    return fmt::format(
+        "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
+        plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
+        plan_.depth_block, kFeeds[static_cast<size_t>(plan_.a_feed)], kFeeds[static_cast<size_t>(plan_.b_feed)],
+        plan_.is_transposed ? ", result transposed" : "", output_ ? "" : epilogue_.describe());
+  }
+
+ private:
+  struct Block {
+    int64_t batch;
+    int64_t split;
+    Tile tile;
+  };
+
+  // With no epilogue to run, the register tiles go straight to the output.
+  void find_plain_output(const Body& body, const Binding& binding) {
+    const Access& store = body.stores.front().access;
+    const bool only_stores = body.code.size() == 1 && body.stores.size() == 1 &&
+                             body.code[0].kind == Instruction::Kind::Accumulator && store.dtype == plan_.type;
+    const bool writes_past_end = plan_.columns % plan_.lanes != 0 || plan_.b_feed == Feed::Windowed;
+    if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
+    const TileAccess access(store, plan_.grid, binding.address(store.buffer));
+    if (access.is_always_in_place()) output_ = access.in_place({});
+  }
+
+  void lay_out_scratch() {
+    ScratchLayout layout;
+    const int64_t line = kCacheLine / size_;
+    offsets_.a_depth = layout.add(plan_.depth_block * 8);
+    offsets_.packed_depth = layout.add(plan_.depth_block * 8);
+    offsets_.lanes = layout.add(std::max(slab_rows_, plan_.task_columns) * 8);
+    offsets_.b_offsets = layout.add(std::max(plan_.task_columns, plan_.depth_block) * 8);
+    if (plan_.a_feed == Feed::Packed)
+      offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
+    if (plan_.b_feed == Feed::Packed)
+      offsets_.b = layout.add(plan_.task_columns / plan_.panel_width * panel_stride(plan_.panel_width) * size_);
+    // A spare vector, and an odd number of cache lines, which keeps a column's elements in different sets.
+    sums_pitch_ = ((ceil_div(plan_.task_columns, line) + 1) | 1) * line;
+    if (!output_) offsets_.sums = layout.add((depth_blocks_ > 1 ? plan_.task_rows : slab_rows_) * sums_pitch_ * size_);
+    epilogue_.fit(slab_rows_, layout);
+    machine_.pool.reserve_scratch(layout.size());
+    if (plan_.splits > 1)
+      machine_.reserve_shared_scratch(plan_.splits * plan_.batch * plan_.rows * split_pitch() * size_);
+  }
+
+  int64_t panel_stride(int64_t width) const { return round_up(plan_.depth_block * width + plan_.lanes, plan_.lanes); }
+  int64_t split_pitch() const { return round_up(plan_.columns, plan_.lanes); }
+
+  Operand split_sums(int64_t split, int64_t batch, int64_t row, int64_t column) const {
+    const int64_t element = ((split * plan_.batch + batch) * plan_.rows + row) * split_pitch() + column;
+    return {machine_.shared_scratch->data() + element * size_, split_pitch() * size_};
+  }
+
+  // Neighbouring units, which one thread takes, share rows of the result as they do in the kernels before and after.
+  Block block_at(int64_t unit) const {
+    const int64_t column = unit % column_parts_ * plan_.task_columns;
+    unit /= column_parts_;
+    const int64_t row = unit % row_parts_ * plan_.task_rows;
+    unit /= row_parts_;
+    return {unit / plan_.splits,
+            unit % plan_.splits,
+            {row, std::min(plan_.task_rows, plan_.rows - row), column,
+             std::min(plan_.task_columns, plan_.columns - column)}};
+  }
+
+  int64_t start_of_split(int64_t split) const {
+    return std::min(plan_.depth, depth_blocks_ * split / plan_.splits * plan_.depth_block);
+  }
+
+  Operand sums_of(const Block& block, int64_t slab, std::byte* scratch) const {
+    const Tile& tile = block.tile;
+    if (plan_.splits > 1) return split_sums(block.split, block.batch, tile.row + slab, tile.column);
+    if (output_)
+      return {output_->row(block.batch * plan_.rows + tile.row + slab) + tile.column * size_, output_->pitch};
+    return {scratch + offsets_.sums + (depth_blocks_ > 1 ? slab : 0) * sums_pitch_ * size_, sums_pitch_ * size_};
+  }
+
+  void multiply(const Block& block, const Block& next, std::byte* scratch) const {
+    const Tile& tile = block.tile;
+    const int64_t first = start_of_split(block.split);
+    const int64_t end = start_of_split(block.split + 1);
+    for (int64_t depth = first; depth < end; depth += plan_.depth_block) {
+      const int64_t depths = std::min(plan_.depth_block, end - depth);
+      const bool is_last = depth + depths == end;
+      Product product{};
+      product.columns = tile.columns;
+      product.accumulates = depth != first;
+      feed_b(block, depth, depths, scratch, product);
+      // Kept panels may have to come from main memory, so the next block is fetched during this one.
+      std::span<const std::byte> upcoming;
+      if (kept_ && !is_last) upcoming = kept_->block(block.batch, depth + depths, tile.column, tile.columns);
+      if (kept_ && is_last)
+        upcoming = kept_->block(next.batch, start_of_split(next.split), next.tile.column, next.tile.columns);
+      const auto a_depth = plan_.a.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.a_depth));
+      for (int64_t slab = 0; slab < tile.rows; slab += slab_rows_) {
+        const Tile part{tile.row + slab, std::min(slab_rows_, tile.rows - slab), tile.column, tile.columns};
+        feed_a(block.batch, part, a_depth, slab == 0, scratch, product);
+        const Operand sums = sums_of(block, slab, scratch);
+        product.c = sums.data;
+        product.c_pitch = sums.pitch / size_;
+        product.upcoming = upcoming.first(upcoming.size() * part.rows / (tile.rows - slab));
+        upcoming = upcoming.subspan(product.upcoming.size());
+        run_product(product, tile, scratch);
+        if (is_last && plan_.splits == 1 && !output_) epilogue_.run(block.batch, part, sums, scratch);
+      }
+    }
+  }
+
+  void run_product(const Product& product, const Tile& tile, std::byte* scratch) const {
+    const ProductRoutines& routines = machine_.routines.product;
+    const int64_t* b_offsets = as<int64_t>(scratch + offsets_.b_offsets);
+    if (plan_.b_feed == Feed::Dotted) return routines.multiply_rows(plan_.type, product, b_offsets);
+    if (plan_.b_feed != Feed::Windowed) return routines.multiply(plan_.type, product);
+    std::array<Run, 64> room;
+    for (int64_t done = 0; done < tile.columns;) {
+      const std::span<const Run> runs = plan_.b.lanes.runs(tile.column, done, tile.columns, room);
+      routines.multiply_windows(product, b_offsets, runs);
+      done = runs.back().column + runs.back().length;
+    }
+  }
+
+  void feed_b(const Block& block, int64_t depth, int64_t depths, std::byte* scratch, Product& product) const {
+    const Factor& b = plan_.b;
+    const Tile& tile = block.tile;
+    product.b_pitch = plan_.panel_width;
+    if (plan_.b_feed == Feed::Kept) {
+      product.b = kept_->block(block.batch, depth, tile.column, tile.columns).data();
+      product.b_panel_stride = depths * plan_.panel_width;
+    } else if (plan_.b_feed == Feed::Dotted) {
+      product.b = b.data(block.batch) + depth * size_;
+      b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.b_offsets));
+    } else if (plan_.b_feed == Feed::Windowed) {
+      product.b = b.data(block.batch);
+      b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.b_offsets));
+    } else if (plan_.b_feed != Feed::Packed) {
+      product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
+      product.b_pitch = b.depth.stride();
+      product.b_panel_stride = plan_.panel_width;
+    } else {
+      product.b = scratch + offsets_.b;
+      product.b_panel_stride = panel_stride(plan_.panel_width);
+      machine_.routines.product.pack(
+          b.dtype,
+          {b.data(block.batch), b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.lanes)),
+           b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.a_depth)), scratch + offsets_.b,
+           plan_.panel_width, product.b_panel_stride});
+    }
+  }
+
+  void feed_a(int64_t batch, const Tile& slab, std::span<const int64_t> depth_offsets, bool is_first,
+              std::byte* scratch, Product& product) const {
+    const auto rows = plan_.a.lanes.offsets(slab.row, slab.rows, as<int64_t>(scratch + offsets_.lanes));
+    product.row_offsets = rows;
+    if (plan_.a_feed == Feed::InPlace) {
+      product.a = plan_.a.data(batch);
+      product.depth_offsets = depth_offsets;
+      return;
+    }
+    const int64_t stride = panel_stride(kPanelRows);
+    machine_.routines.product.pack(
+        plan_.a.dtype, {plan_.a.data(batch), rows, depth_offsets, scratch + offsets_.a, kPanelRows, stride});
+    for (int64_t row = 0; row < slab.rows; ++row) rows[row] = row / kPanelRows * stride + row % kPanelRows;
+    if (!is_first) return;
+    product.a = scratch + offsets_.a;
+    product.depth_offsets = evenly_spaced(std::ssize(depth_offsets), kPanelRows, scratch + offsets_.packed_depth);
+  }
+
+  void add_splits() {
+    const Loop add = loop_applying(Function::Add, plan_.type, machine_.routines);
+    const int64_t rows = std::min<int64_t>(slab_rows_, 32);
+    const int64_t slabs = ceil_div(plan_.rows, rows);
+    const auto cycles = static_cast<double>(plan_.splits * plan_.batch * plan_.rows * plan_.columns);
+    machine_.pool.run(
+        plan_.batch * slabs, machine_.pool.tasks_for(cycles), [&](int64_t first, int64_t end, std::byte* scratch) {
+          epilogue_.prepare(scratch);
+          for (int64_t unit = first; unit < end; ++unit) {
+            const int64_t batch = unit / slabs;
+            Tile slab{unit % slabs * rows, std::min(rows, plan_.rows - unit % slabs * rows)};
+            std::byte* total = split_sums(0, batch, slab.row, 0).data;
+            for (int64_t split = 1; split < plan_.splits; ++split) {
+              add({total, total, split_sums(split, batch, slab.row, 0).data, nullptr, slab.rows * split_pitch()});
+            }
+            for (; slab.column < plan_.columns; slab.column += plan_.task_columns) {
+              slab.columns = std::min(plan_.task_columns, plan_.columns - slab.column);
+              epilogue_.run(batch, slab, split_sums(0, batch, slab.row, slab.column), scratch);
+            }
+          }
+        });
+  }
+
+  Machine& machine_;
+  ProductPlan plan_;
+  ProductEpilogue epilogue_;
+  int64_t size_;  // Of a sum.
+  int64_t row_parts_;
+  int64_t column_parts_;
+  int64_t depth_blocks_;
+  int64_t slab_rows_ = 1;
+  int64_t sums_pitch_ = 0;
+  std::shared_ptr<KeptPanels> kept_;
+  std::optional<Operand> output_;
+  struct {
+    int64_t a_depth, packed_depth, lanes, b_offsets, a, b, sums;
+  } offsets_{};
+};
+
+// A product with a vector uses each element of the matrix once. Unless those lie along the vectors or the depth,
+// packing them would cost more than the product.
+bool is_better_as_rows(const ContractionKernel& kernel) {
+  constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
+  if (size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size())) < kFewestMultiplies) return true;
+  if (kernel.row_axes != 0 && kernel.column_axes != 0) return false;
+  if (kernel.row_axes + kernel.column_axes != 0 && suits_dot_products(kernel)) return false;
+  const Axes lanes = axes_between(kernel.batch_axes, kernel.space.size() - kernel.depth_axes);
+  const Walk matrix(kernel.space, lanes, (kernel.row_axes == 0 ? kernel.b : kernel.a).element);
+  return kernel.depth_axes == 0 || matrix.stride() != 1 || matrix.run_length() < 7;
+}
+
+RowKernel as_row_kernel(const ContractionKernel& kernel) {
+  using enum Instruction::Kind;
+  const DType type = compute_type(kernel.a.dtype);
+  RowKernel row{kernel.space, kernel.space.size() - kernel.depth_axes, {}};
+  std::vector<Instruction>& code = row.body.code;
+  code = {{.kind = Load, .type = type, .access = kernel.a},
+          {.kind = Load, .type = type, .access = kernel.b},
+          {.kind = Apply, .type = type, .function = Function::Mul, .args = {0, 1, -1}},
+          {.kind = Reduce, .type = type, .function = Function::Add, .args = {2, -1, -1}, .stage = 1}};
+  std::vector<int32_t> moved;
+  for (Instruction instruction : kernel.epilogue.code) {
+    moved.push_back(instruction.kind == Accumulator ? 3 : static_cast<int32_t>(code.size()));
+    for (int32_t& arg : instruction.args) arg = arg < 0 ? arg : moved[arg];
+    if (instruction.kind != Accumulator) code.push_back(std::move(instruction));
+  }
+  for (const Store& store : kernel.epilogue.stores) row.body.stores.push_back({store.access, moved[store.value]});
+  return row;
+}
+
+}  // namespace
+
+std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
+  if (is_better_as_rows(kernel)) return prepare(as_row_kernel(kernel), binding);
+  if (auto convolution = prepare_convolution(kernel, binding)) return convolution;
+  return std::make_unique<Contraction>(kernel, binding);
+}
+
+}  // namespace gradc::cpu

@@ -1,0 +1,42 @@
+// A weight packed into panels once, for every recording that reads it the same way.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "backends/cpu/kernels/panel_packer.h"
+
+namespace gradc::cpu {
+
+class KeptPanels {
+ public:
+  static std::shared_ptr<KeptPanels> of(const ProductPlan& plan, Machine& machine);
+  KeptPanels(const ProductPlan& plan, Machine& machine);
+
+  // Packs the weight if it has been written since it was last packed.
+  void refresh();
+  // As of the last refresh, and for sums of f32.
+  bool is_finite();
+
+  // The panels of `columns` columns, for the block of depth that starts at `depth`.
+  std::span<const std::byte> block(int64_t batch, int64_t depth, int64_t column, int64_t columns) const;
+
+ private:
+  int64_t offset_of(int64_t batch, int64_t depth, int64_t column) const;
+
+  PanelPacker packer_;
+  const HostStorage& weight_;
+  Machine& machine_;
+  int64_t element_size_;
+  int64_t panel_width_;
+  int64_t depth_block_;
+  int64_t batch_;  // 1 if the whole batch shares the weight.
+  int64_t depth_;
+  int64_t columns_;
+  Memory panels_;
+  uint64_t version_ = 0;
+  std::optional<bool> is_finite_;
+};
+
+}  // namespace gradc::cpu

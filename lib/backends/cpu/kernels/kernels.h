@@ -1,0 +1,23 @@
+// Makes each kind of kernel ready to run.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/machine.h"
+
+namespace gradc::cpu {
+
+std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ScanKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
+
+// Null unless the kernel is the gradient of a layer norm and no more.
+std::unique_ptr<Runner> prepare_norm_back(const RowKernel& kernel, const Binding& binding);
+// Null unless the kernel is a convolution with small windows and many channels.
+std::unique_ptr<Runner> prepare_convolution(const ContractionKernel& kernel, const Binding& binding);
+
+}  // namespace gradc::cpu

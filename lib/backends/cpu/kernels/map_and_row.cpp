@@ -1,0 +1,251 @@
+// Maps and row kernels: the choice of a grid and of a tile, and the sweep over them.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/tiles/tile_program.h"
+
+namespace gradc::cpu {
+namespace {
+
+constexpr int64_t kTileBytes = 20 << 10;  // With its operands, a tile's scratch should stay in the first-level cache.
+constexpr int64_t kLargestTile = 8192;    // In elements. Any larger would save no overhead worth having.
+constexpr int64_t kWholeRowBytes = 1 << 17;  // Beyond this, computing a row's values again beats keeping them.
+constexpr int64_t kLongestPlainSum = 64;     // The most terms that are added one after another in f32.
+
+int64_t tile_elements(const TileProgram& program) {
+  return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
+}
+
+// The size of the fewest equal parts of at most `limit`, as a multiple of `unit`.
+int64_t even_part(int64_t size, int64_t limit, int64_t unit = 1) {
+  return std::min(size, round_up(ceil_div(size, ceil_div(size, std::max(limit, unit))), unit));
+}
+
+// A task takes whole lines of tiles. A line is one tile, or all those that a reduction spans.
+class Sweep final : public Runner {
+ public:
+  Sweep(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
+      : machine_(binding.machine),
+        pool_(binding.machine.pool),
+        program_(body, grid, binding, reduction),
+        reduction_(reduction),
+        height_(grid.height()),
+        width_(grid.width()),
+        tasks_(pool_.tasks_for(estimate_cycles(body, grid, binding.machine.routines) * static_cast<double>(height_) *
+                               static_cast<double>(width_))) {}
+
+  const TileProgram& program() const { return program_; }
+  int64_t tasks() const { return tasks_; }
+
+  // Whether it is a plain reduction down columns, whose tiles need nothing from each other until the end.
+  bool can_share_lines() const { return reduction_.is_down_rows && program_.passes() == 2 && !program_.sweeps(1); }
+
+  void set_tile(int64_t rows, int64_t columns) {
+    rows_ = rows;
+    columns_ = columns;
+    ScratchLayout layout;
+    program_.fit(rows, columns, layout);
+    pool_.reserve_scratch(layout.size());
+    shares_lines_ = can_share_lines() && ceil_div(width_, columns) < tasks_;
+    if (shares_lines_)
+      machine_.reserve_shared_scratch(ceil_div(height_, rows) * ceil_div(width_, columns) * totals_bytes());
+  }
+
+  void run() override {
+    if (shares_lines_) return run_sharing_lines();
+    const bool spans_rows = reduction_.spans_tiles && reduction_.is_down_rows;
+    const bool spans_columns = reduction_.spans_tiles && !reduction_.is_down_rows;
+    const int64_t line_rows = spans_rows ? height_ : rows_;
+    const int64_t line_columns = spans_columns ? width_ : columns_;
+    const int64_t lines_across = ceil_div(width_, line_columns);
+    pool_.run(ceil_div(height_, line_rows) * lines_across, tasks_, [&](int64_t first, int64_t end, std::byte* scratch) {
+      program_.prepare(scratch);
+      for (int64_t line = first; line < end; ++line) {
+        const int64_t row = line / lines_across * line_rows;
+        const int64_t column = line % lines_across * line_columns;
+        run_line(scratch, {row, std::min(line_rows, height_ - row), column, std::min(line_columns, width_ - column)});
+      }
+    });
+  }
+
+  std::string describe() const override {
+    return fmt::format("grid {}x{}, tiles {}x{}\n{}", height_, width_, rows_, columns_, program_.describe());
+  }
+
+ private:
+  int64_t totals_bytes() const { return program_.totals_per_column() * columns_ * 8; }
+
+  // Threads take rows, as they do in most kernels, and so find them in their own caches.
+  void run_sharing_lines() {
+    const int64_t lines = ceil_div(width_, columns_);
+    const int64_t tiles = ceil_div(height_, rows_) * lines;
+    const auto tile_at = [&](int64_t index) {
+      const int64_t row = index / lines * rows_;
+      const int64_t column = index % lines * columns_;
+      return Tile{row, std::min(rows_, height_ - row), column, std::min(columns_, width_ - column)};
+    };
+    std::byte* totals = machine_.shared_scratch->data();
+    pool_.run(tiles, tasks_, [&](int64_t first, int64_t end, std::byte* scratch) {
+      program_.prepare(scratch);
+      for (int64_t index = first; index < end; ++index) {
+        program_.run(scratch, tile_at(index), 0, true);
+        program_.export_totals(scratch, tile_at(index).columns, totals + index * totals_bytes());
+      }
+    });
+    pool_.run(lines, pool_.tasks_for(static_cast<double>(tiles * totals_bytes()) / 8),
+              [&](int64_t first, int64_t end, std::byte* scratch) {
+                program_.prepare(scratch);
+                for (int64_t line = first; line < end; ++line) {
+                  for (int64_t index = line; index < tiles; index += lines) {
+                    program_.import_totals(scratch, tile_at(line).columns, totals + index * totals_bytes(),
+                                           index == line);
+                  }
+                  program_.run(scratch, tile_at(line), 1, true);
+                }
+              });
+  }
+
+  void run_line(std::byte* scratch, const Tile& line) const {
+    for (size_t pass = 0; pass < program_.passes(); ++pass) {
+      const bool sweeps = program_.sweeps(pass);
+      for (int64_t row = 0; row < (sweeps ? line.rows : 1); row += rows_) {
+        for (int64_t column = 0; column < (sweeps ? line.columns : 1); column += columns_) {
+          const Tile tile{line.row + row, std::min(rows_, line.rows - row), line.column + column,
+                          std::min(columns_, line.columns - column)};
+          program_.run(scratch, tile, pass, row == 0 && column == 0);
+        }
+      }
+    }
+  }
+
+  Machine& machine_;
+  Pool& pool_;
+  TileProgram program_;
+  Reduction reduction_;
+  int64_t height_;
+  int64_t width_;
+  int64_t tasks_;
+  int64_t rows_ = 1;
+  int64_t columns_ = 1;
+  bool shares_lines_ = false;
+};
+
+// Puts last the row axis along which a load that strides across the columns is contiguous, so that tiles transpose it.
+void order_rows(const Body& body, Grid& grid) {
+  if (grid.columns.empty()) return;
+  for (const Instruction& instruction : body.code) {
+    if (instruction.kind != Instruction::Kind::Load) continue;
+    const std::vector<int64_t>& strides = instruction.access.element.strides;
+    if (std::abs(strides[grid.columns.back()]) <= 1) continue;
+    std::stable_partition(grid.rows.begin(), grid.rows.end(), [&](size_t axis) { return strides[axis] != 1; });
+  }
+}
+
+// Tries each subset of the last axes as the columns. Any before them go with the first of these.
+Grid cheapest_grid(const MapKernel& kernel, const Routines& routines) {
+  const size_t rank = kernel.space.size();
+  Grid best{kernel.space, {}, axes_between(0, rank)};
+  if (rank <= 1) return best;
+  double least = estimate_cycles(kernel.body, best, routines);
+  const size_t free_axes = std::min<size_t>(rank, 5);
+  for (uint32_t subset = 1; subset + 1 < 1U << free_axes; ++subset) {
+    Grid grid{kernel.space, {}, {}};
+    for (size_t axis = 0; axis < rank; ++axis) {
+      const bool is_column = (subset >> std::min(rank - 1 - axis, free_axes - 1) & 1) != 0;
+      (is_column ? grid.columns : grid.rows).push_back(axis);
+    }
+    order_rows(kernel.body, grid);
+    if (const double cycles = estimate_cycles(kernel.body, grid, routines); cycles < least) {
+      least = cycles;
+      best = std::move(grid);
+    }
+  }
+  return best;
+}
+
+// Tries each column axis as the fastest, since the last may be a window's few taps. A clear gain must repay the order
+// of memory that this gives up.
+Grid with_cheapest_columns(const Body& body, const Grid& grid, const Routines& routines) {
+  Grid best = grid;
+  double least = estimate_cycles(body, grid, routines) / 2;
+  for (size_t fastest = 0; fastest + 1 < grid.columns.size(); ++fastest) {
+    Grid turned = grid;
+    std::erase(turned.columns, grid.columns[fastest]);
+    turned.columns.push_back(grid.columns[fastest]);
+    if (const double cycles = estimate_cycles(body, turned, routines); cycles < least) {
+      least = cycles;
+      best = std::move(turned);
+    }
+  }
+  return best;
+}
+
+std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, const Binding& binding) {
+  auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{});
+  int64_t columns = grid.width();
+  if (columns > kLargestTile / 2 &&
+      columns * std::max<int64_t>(sweep->program().bytes_per_element(), 16) > kWholeRowBytes) {
+    sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{.spans_tiles = true});
+    const int64_t chunk = binding.machine.routines.chain.chunk;
+    columns = even_part(columns, std::min(tile_elements(sweep->program()), kLongestPlainSum * chunk), chunk);
+    if (const int64_t cut = sweep->program().column_cut(); cut != 0) columns = std::min(columns, cut);
+  }
+  // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
+  // cache.
+  const int64_t fitting = 4 * std::min(tile_elements(sweep->program()), kLargestTile / 2) / columns;
+  const int64_t rows = std::min(fitting, ceil_div(grid.height(), sweep->tasks()));
+  sweep->set_tile(even_part(grid.height(), rows), columns);
+  return sweep;
+}
+
+std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, const Binding& binding) {
+  const bool spans_tiles = grid.height() > kLongestPlainSum;
+  auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{true, spans_tiles});
+  const int64_t rows = even_part(grid.height(), kLongestPlainSum);
+  // With no scratch to keep hot, wide tiles read memory in the longest runs.
+  const int64_t room = sweep->program().bytes_per_element() == 0 ? 1024 : tile_elements(sweep->program()) / rows;
+  const int64_t threads = std::min<int64_t>(sweep->tasks(), binding.machine.pool.threads());
+  const int64_t share =
+      ceil_div(grid.width(), sweep->can_share_lines() ? ceil_div(threads, ceil_div(grid.height(), rows)) : threads);
+  sweep->set_tile(rows, even_part(grid.width(), std::min(room, share), binding.machine.routines.chain.chunk));
+  return sweep;
+}
+
+}  // namespace
+
+std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding) {
+  const Routines& routines = binding.machine.routines;
+  const Grid grid = cheapest_grid(kernel, routines);
+  auto sweep = std::make_unique<Sweep>(kernel.body, grid, binding, Reduction{});
+  const int64_t elements =
+      std::min(tile_elements(sweep->program()), ceil_div(grid.height() * grid.width(), sweep->tasks()));
+  // A few rows share the work of finding their runs, and may share cache lines.
+  const int64_t fewest_rows = std::min(
+      grid.height(), std::max<int64_t>(sweep->program().preferred_rows(),
+                                       grid.width() <= elements || sweep->program().bytes_per_element() == 0 ? 1 : 4));
+  const int64_t columns = even_part(grid.width(), elements / fewest_rows, routines.chain.chunk);
+  sweep->set_tile(std::clamp(elements / columns / fewest_rows * fewest_rows, fewest_rows, grid.height()), columns);
+  return sweep;
+}
+
+// Vectors lie along each row where that suits its layout, and otherwise across neighbouring rows.
+std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding) {
+  if (auto tuned = prepare_norm_back(kernel, binding)) return tuned;
+  constexpr double kLaneFoldCycles = 15;
+  const Routines& routines = binding.machine.routines;
+  const Grid along{kernel.space, axes_between(0, kernel.outer_axes),
+                   axes_between(kernel.outer_axes, kernel.space.size())};
+  const Grid across = with_cheapest_columns(kernel.body, along.transposed(), routines);
+  const auto reductions =
+      static_cast<double>(std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind));
+  const double along_cycles =
+      estimate_cycles(kernel.body, along, routines) + reductions * kLaneFoldCycles / static_cast<double>(along.width());
+  if (along.rows.empty() || along_cycles <= estimate_cycles(kernel.body, across, routines)) {
+    return reduce_along_rows(kernel.body, along, binding);
+  }
+  return reduce_down_rows(kernel.body, across, binding);
+}
+
+}  // namespace gradc::cpu

@@ -1,0 +1,76 @@
+// How to run a contraction: which operand fills the vectors, what is packed, and how the work is cut up.
+//
+// One operand, `a`, is broadcast element by element and can be read where it lies, through tables of offsets. The
+// other, `b`, is read as vectors from packed panels. Either of the kernel's operands may take either part. A
+// convolution usually broadcasts its windows against kept panels of its filters, and so needs no im2col.
+#pragma once
+
+#include "backends/cpu/machine.h"
+#include "backends/cpu/tiles/tile_access.h"
+
+namespace gradc::cpu {
+
+struct Factor {
+  Location location;
+  DType dtype = DType::F32;
+  int64_t offset = 0;
+  Walk batch;
+  Walk lanes;  // Along the rows for `a`, and the columns for `b`.
+  Walk depth;
+
+  const std::byte* data(int64_t batch_index) const {
+    return HostStorage::address(location) + (offset + batch.at(batch_index)) * size_of(dtype);
+  }
+  bool reads_as(const Factor& other) const {
+    return location.offset == other.location.offset && dtype == other.dtype && offset == other.offset &&
+           batch == other.batch && lanes == other.lanes && depth == other.depth;
+  }
+};
+
+enum class Feed : uint8_t {
+  InPlace,
+  Streamed,  // In place, a few long rows at a time, for a `b` whose elements are each used only a few times.
+  Dotted,    // In place, as dot products, for such a `b` that is contiguous along the depth.
+  Windowed,  // In place, for the windows of a convolution with one filter, as each group of a depthwise one is.
+  Packed,    // By each task, for itself.
+  Kept,      // Packed once, and again only when the weight changes.
+};
+
+struct ProductPlan {
+  Factor a;
+  Factor b;
+  Feed a_feed = Feed::InPlace;
+  Feed b_feed = Feed::Packed;
+  DType type = DType::F32;  // Of the sums.
+  int64_t lanes = 1;        // In a vector.
+  int64_t panel_width = 1;
+
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+
+  // Of the epilogue. Its rows are the batch and the product's rows, or if it is transposed, the product's columns.
+  Grid grid;
+  bool is_transposed = false;
+
+  // These three fix the order of each sum, and so depend on nothing but the sizes. A sum is made of `splits` parts,
+  // which different threads may compute, and each of those of blocks.
+  int64_t depth_block = 1;
+  int64_t splits = 1;
+  int64_t taps = 1;  // A block takes every `taps`th step of its depth, and then starts again from the next.
+
+  int64_t task_rows = 1;
+  int64_t task_columns = 1;  // Whole panels.
+  double cycles = 0;         // An estimate, for one thread.
+};
+
+// Whether both operands can be read as they are, in long runs along the depth.
+bool suits_dot_products(const ContractionKernel& kernel);
+
+// All but how the work is cut up. The kernel's `a` is the plan's, unless it `swaps` them.
+ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding, bool swaps);
+
+ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding);
+
+}  // namespace gradc::cpu

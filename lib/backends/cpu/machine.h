@@ -1,0 +1,69 @@
+// What a device lends to its kernels, and what a kernel becomes when it is recorded.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/memory.h"
+#include "backends/cpu/pool.h"
+#include "backends/cpu/simd/routines.h"
+#include "device/device.h"
+
+namespace gradc::cpu {
+
+class KeptPanels;
+
+struct HostStorage final : Storage {
+  explicit HostStorage(int64_t bytes) : memory(bytes) {}
+
+  static HostStorage& at(Location location) { return *static_cast<HostStorage*>(location.storage); }
+  static std::byte* address(Location location) {
+    return location.storage == nullptr ? nullptr : at(location).memory.data() + location.offset;
+  }
+
+  Memory memory;
+  uint64_t version = 1;                           // Goes up whenever it is written.
+  std::vector<std::weak_ptr<KeptPanels>> panels;  // Packed copies of it, which recordings share.
+};
+
+struct Machine {
+  Routines routines;
+  Pool pool;
+  std::unique_ptr<Memory> shared_scratch{};  // For the tasks of one kernel together.
+
+  void reserve_shared_scratch(int64_t bytes) {
+    if (!shared_scratch || shared_scratch->size() < bytes) shared_scratch = std::make_unique<Memory>(bytes);
+  }
+};
+
+constexpr uint32_t kNoFailedCheck = UINT32_MAX;
+
+enum class BufferUse : uint8_t {
+  Ordinary,
+  Weight,       // It seldom changes, and never during a launch.
+  LargeResult,  // No kernel reads it, and it would only push other data out of the cache.
+};
+
+// A plan's buffers on a machine.
+struct Binding {
+  Machine& machine;
+  std::span<const Location> locations;
+  std::span<const BufferUse> uses;
+  std::atomic<uint32_t>& failed_check;
+
+  std::byte* address(BufferId buffer) const { return HostStorage::address(locations[buffer]); }
+};
+
+// A kernel that is ready to run. It has reserved all the memory that it needs.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual void run() = 0;
+  virtual std::string describe() const = 0;
+};
+
+}  // namespace gradc::cpu

@@ -1,0 +1,60 @@
+#include "backends/cpu/simd/routines.h"
+
+#include "backends/cpu/simd/targets.h"
+// After the choice of targets.
+#include <hwy/detect_targets.h>
+
+#define GRADC_DECLARE_ROUTINES(TARGET)                                                                        \
+  namespace TARGET {                                                                                          \
+  ChainRoutines chain_routines();                                                                             \
+  ProductRoutines product_routines();                                                                         \
+  Nonzeros nonzero_routines();                                                                                \
+  RowRoutines row_routines();                                                                                 \
+  CopyRoutines copy_routines();                                                                               \
+  static Routines routines(std::string_view name) {                                                           \
+    return {name, chain_routines(), product_routines(), nonzero_routines(), row_routines(), copy_routines()}; \
+  }                                                                                                           \
+  }
+
+namespace gradc::cpu {
+
+#if HWY_TARGETS & HWY_AVX3
+GRADC_DECLARE_ROUTINES(N_AVX3)
+#endif
+#if HWY_TARGETS & HWY_AVX2
+GRADC_DECLARE_ROUTINES(N_AVX2)
+#endif
+#if HWY_TARGETS & HWY_NEON
+GRADC_DECLARE_ROUTINES(N_NEON)
+#elif HWY_TARGETS & HWY_EMU128
+GRADC_DECLARE_ROUTINES(N_EMU128)
+#elif HWY_TARGETS & HWY_SCALAR
+GRADC_DECLARE_ROUTINES(N_SCALAR)
+#endif
+
+Routines choose_routines([[maybe_unused]] std::string_view limit) {
+  // A build for one processor (-march=native) has nothing weaker than that processor's instruction set.
+#if HWY_TARGETS & HWY_AVX3
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  if (HWY_STATIC_TARGET == HWY_AVX3 || (has_avx512 && limit != "avx2" && limit != "portable")) {
+    return N_AVX3::routines("AVX-512");
+  }
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  if (HWY_STATIC_TARGET == HWY_AVX2 || (has_avx2 && limit != "portable")) return N_AVX2::routines("AVX2");
+#endif
+#if HWY_TARGETS & HWY_NEON
+  return N_NEON::routines("NEON");
+#elif HWY_TARGETS & HWY_EMU128
+  return N_EMU128::routines("portable");
+#elif HWY_TARGETS & HWY_SCALAR
+  return N_SCALAR::routines("portable");
+#else
+  __builtin_unreachable();
+#endif
+}
+
+}  // namespace gradc::cpu

@@ -1,0 +1,161 @@
+// The routines that copy, convert or compute a row at a time.
+#include "backends/cpu/memory.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/norm_back-inl.h"
+#include "backends/cpu/simd/pack-inl.h"
+#include "backends/cpu/simd/softmax-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gradc::cpu::HWY_NAMESPACE {
+namespace {
+
+GRADC_READS_MARGINS void load_runs(std::byte* target, const std::byte* source, std::span<const Run> runs,
+                                   int64_t stride) {
+  for (const Run& run : runs) {
+    float* to = as<float>(target) + run.column;
+    const int64_t length = run.length;
+    if (run.offset == Run::kOutside || stride == 0) {
+      const Floats value = splat(run.offset == Run::kOutside ? 0 : as<float>(source)[run.offset]);
+      for (int64_t i = 0; i < length; i += kLanes) hn::StoreU(value, kFloats, to + i);
+      continue;
+    }
+    const float* from = as<float>(source) + run.offset;
+    if (stride == 1) {
+      for (int64_t i = 0; i < length; i += kLanes) hn::StoreU(hn::LoadU(kFloats, from + i), kFloats, to + i);
+#if HWY_TARGET != HWY_SCALAR
+    } else if (stride == 2) {
+      for (int64_t i = 0; i < length; i += kLanes) {
+        const Floats low = hn::LoadU(kFloats, from + 2 * i);
+        hn::StoreU(hn::ConcatEven(kFloats, hn::LoadU(kFloats, from + 2 * i + kLanes), low), kFloats, to + i);
+      }
+#endif
+    } else {
+      for (int64_t i = 0; i < length; ++i) to[i] = from[i * stride];
+    }
+  }
+}
+
+GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
+                                 const int32_t* patterns) {
+  constexpr int64_t kPrefetchDistance = 512;
+  Ints result = hn::Zero(kInts);
+  for (const Shuffle& step : shuffles) {
+    __builtin_prefetch(as<int32_t>(source) + step.source + kPrefetchDistance);
+    const Ints pattern = hn::LoadU(kInts, patterns + step.pattern);
+    const Ints moved = hn::TableLookupLanes(hn::LoadU(kInts, as<int32_t>(source) + step.source),
+                                            hn::IndicesFromVec(kInts, hn::And(pattern, hn::Set(kInts, kLanes - 1))));
+    result = hn::OrAnd(hn::AndNot(hn::BroadcastSignBit(pattern), moved), result, hn::Set(kInts, step.keeps));
+    hn::StoreU(result, kInts, as<int32_t>(target) + step.column);
+  }
+}
+
+template <class Stored>
+GRADC_READS_MARGINS void widen(LoopArguments loop) {
+  for (int64_t i = 0; i < loop.count; i += kLanes) {
+    hn::StoreU(load_widened(kFloats, as<Stored>(loop.a) + i), kFloats, as<float>(loop.result) + i);
+  }
+}
+
+void narrow_f16(LoopArguments loop) {
+  const float* source = as<float>(loop.a);
+  int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // Highway's portable conversion truncates.
+  const hn::Rebind<hwy::float16_t, FloatTag> halves;
+  for (; i + kLanes <= loop.count; i += kLanes) {
+    hn::StoreU(hn::DemoteTo(halves, hn::LoadU(kFloats, source + i)), halves, as<hwy::float16_t>(loop.result) + i);
+  }
+#endif
+  for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_f16(source[i]);
+}
+
+void narrow_bf16(LoopArguments loop) {
+  const float* source = as<float>(loop.a);
+  const hn::Rebind<int16_t, IntTag> halves;
+  int64_t i = 0;
+  for (; i + kLanes <= loop.count; i += kLanes) {
+    const Floats x = hn::LoadU(kFloats, source + i);
+    const Ints bits = bits_of(hn::IfThenElse(hn::IsNaN(x), splat(std::numeric_limits<float>::quiet_NaN()), x));
+    const Ints rounded = bits + hn::Set(kInts, 0x7fff) + hn::And(hn::ShiftRight<16>(bits), hn::Set(kInts, 1));
+    hn::StoreU(hn::DemoteTo(halves, hn::ShiftRight<16>(rounded)), halves, as<int16_t>(loop.result) + i);
+  }
+  for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_bf16(source[i]);
+}
+
+using DoubleTag = hn::ScalableTag<double>;
+using Doubles = hn::Vec<DoubleTag>;
+constexpr DoubleTag kDoubles;
+
+HWY_INLINE Doubles wide(double value) { return hn::Set(kDoubles, value); }
+
+// As for floats, with the Taylor series.
+HWY_INLINE Doubles exp_of_doubles(Doubles x) {
+  constexpr int kDegree = 13;
+  const hn::RebindToUnsigned<DoubleTag> bits;
+  x = hn::IfThenElse(x < wide(-746), wide(-746), hn::IfThenElse(x > wide(710), wide(710), x));
+  const Doubles rounder = wide(0x1.8p52 + 2046);
+  const Doubles shifted = hn::MulAdd(x, wide(1.4426950408889634), rounder);
+  const Doubles n = shifted - rounder;
+  const Doubles r = hn::NegMulAdd(n, wide(1.9082149292705877e-10), hn::NegMulAdd(n, wide(0x1.62e42feep-1), x));
+  double factorial = 6227020800;  // Of the degree.
+  Doubles series = wide(1 / factorial);
+#pragma GCC unroll 13
+  for (int power = kDegree; power > 0; --power) series = hn::MulAdd(series, r, wide(1 / (factorial /= power)));
+  const auto biased = hn::BitCast(bits, shifted);
+  const auto half = hn::ShiftRight<1>(biased);
+  return series * hn::BitCast(kDoubles, hn::ShiftLeft<52>(half)) *
+         hn::BitCast(kDoubles, hn::ShiftLeft<52>(biased - half));
+}
+
+template <Function kFunction>
+HWY_INLINE Doubles on_doubles(Doubles a, [[maybe_unused]] Doubles b) {
+  using enum Function;
+  if constexpr (kFunction == Add) return a + b;
+  if constexpr (kFunction == Sub) return a - b;
+  if constexpr (kFunction == Mul) return a * b;
+  if constexpr (kFunction == Div) return a / b;
+  if constexpr (kFunction == Exp) return exp_of_doubles(a);
+  if constexpr (kFunction == Sigmoid) {
+    const Doubles e = exp_of_doubles(hn::Or(a, wide(-0.0)));
+    return hn::IfThenElse(a < wide(0), e, wide(1)) / (e + wide(1));
+  }
+}
+
+template <Function kFunction>
+GRADC_READS_MARGINS void apply_to_doubles(LoopArguments loop) {
+  const double* a = as<double>(loop.a);
+  const double* b = arity(kFunction) == 1 ? a : as<double>(loop.b);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < loop.count; i += HWY_LANES(double)) {
+    hn::StoreU(on_doubles<kFunction>(hn::LoadU(kDoubles, a + i), hn::LoadU(kDoubles, b + i)), kDoubles,
+               as<double>(loop.result) + i);
+  }
+}
+
+Loop loop_on_doubles(Function function) {
+  using enum Function;
+  switch (function) {
+    case Add: return apply_to_doubles<Add>;
+    case Sub: return apply_to_doubles<Sub>;
+    case Mul: return apply_to_doubles<Mul>;
+    case Div: return apply_to_doubles<Div>;
+    case Exp: return apply_to_doubles<Exp>;
+    case Sigmoid: return apply_to_doubles<Sigmoid>;
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+RowRoutines row_routines() { return {norm_back, softmax, softmax_back, scale_columns, dot_columns, loop_on_doubles}; }
+CopyRoutines copy_routines() {
+  return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
+}
+
+}  // namespace gradc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,119 @@
+// The softmax inside attention, on one block of scores at a time.
+// Highway includes this once for each target.
+#if defined(GRADC_CPU_SIMD_SOFTMAX_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRADC_CPU_SIMD_SOFTMAX_INL_H
+#undef GRADC_CPU_SIMD_SOFTMAX_INL_H
+#else
+#define GRADC_CPU_SIMD_SOFTMAX_INL_H
+#endif
+
+#include <algorithm>
+
+#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/routines.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gradc::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Floats if_kept(const Scores& scores, int64_t at, Floats x) {
+  if (scores.keep == nullptr) return x;
+  return hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::LoadU(kInts, scores.keep + at) == hn::Zero(kInts)), x);
+}
+
+// The scaled and masked scores of one key, for the vector of queries that starts at `query`.
+HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query) {
+  const int64_t at = key * scores.pitch + query;
+  Floats x = hn::LoadU(kFloats, scores.values + at) * splat(scores.scale);
+  if (scores.mask != nullptr) x = if_kept(scores, at, x) + hn::LoadU(kFloats, scores.mask + at);
+  if (scores.is_guarded)
+    x = hn::IfThenElse(x < splat(kInfinity), hn::Min(x, splat(kHighestGuardedScore)), splat(kSpoiltScore));
+  const int64_t hidden = key - query - scores.diagonal;
+  if (hidden > 0) x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
+  return x;
+}
+
+// With `kMasks`, it first scales and masks the scores in place.
+template <bool kMasks>
+HWY_INLINE Floats column_peaks(const Scores& scores, int64_t query) {
+  Floats peak = splat(-kInfinity);
+  Floats other_peak = peak;  // Two chains hide the latency of max.
+#pragma GCC unroll 4
+  for (int64_t key = 0; key < scores.keys; ++key) {
+    float* at = scores.values + key * scores.pitch + query;
+    const Floats x = kMasks ? masked_scores(scores, key, query) : hn::LoadU(kFloats, at);
+    if (kMasks) hn::StoreU(x, kFloats, at);
+    const Floats higher = at_least(other_peak, x);
+    other_peak = peak;
+    peak = higher;
+  }
+  return at_least(peak, other_peak);
+}
+
+inline void scale_columns(float* values, int64_t rows, int64_t width, const float* factors) {
+  for (int64_t column = 0; column < width; column += kLanes) {
+    const Floats factor = hn::LoadU(kFloats, factors + column);
+    for (int64_t at = column; at < rows * width; at += width)
+      hn::StoreU(hn::LoadU(kFloats, values + at) * factor, kFloats, values + at);
+  }
+}
+
+inline void dot_columns(const float* a, const float* b, int64_t rows, int64_t width, float* sums) {
+  for (int64_t column = 0; column < width; column += kLanes) {
+    Floats sum = splat(0);
+    for (int64_t at = column; at < rows * width; at += width)
+      sum = hn::MulAdd(hn::LoadU(kFloats, a + at), hn::LoadU(kFloats, b + at), sum);
+    hn::StoreU(sum, kFloats, sums + column);
+  }
+}
+
+inline void softmax(const Scores& block, float* peaks, float* totals, float* weighted, int64_t rows) {
+  const Scores scores = block;  // A copy that no store can alias.
+  for (int64_t query = 0; query < scores.queries; query += kLanes) {
+    float* values = scores.values + query;
+    const Floats old_peak = hn::LoadU(kFloats, peaks + query);
+    // Where nothing is masked, the scale can wait for the second pass, and the first need store nothing.
+    const bool is_plain =
+        scores.mask == nullptr && !scores.is_guarded && scores.keys - 1 - query <= scores.diagonal && scores.scale > 0;
+    const Floats scale = splat(is_plain ? scores.scale : 1);
+    const Floats peak =
+        at_least(old_peak, scale * (is_plain ? column_peaks<false>(scores, query) : column_peaks<true>(scores, query)));
+    hn::StoreU(peak, kFloats, peaks + query);
+
+    const Floats shift = hn::IfThenZeroElse(peak == splat(-kInfinity), peak);
+    Floats total = splat(0);
+#pragma GCC unroll 4
+    for (int64_t key = 0; key < scores.keys; ++key) {
+      const Floats weight = exp_weight(hn::LoadU(kFloats, values + key * scores.pitch) * scale - shift);
+      hn::StoreU(weight, kFloats, values + key * scores.pitch);
+      total = total + weight;
+    }
+    const Floats decay = exp_weight(old_peak - shift);
+    hn::StoreU(hn::MulAdd(hn::LoadU(kFloats, totals + query), decay, total), kFloats, totals + query);
+    for (int64_t row = 0; row < rows; ++row) {
+      float* at = weighted + row * scores.pitch + query;
+      hn::StoreU(hn::LoadU(kFloats, at) * decay, kFloats, at);
+    }
+  }
+}
+
+inline void softmax_back(const Scores& block, const float* log_sum_exp, const float* remainders, const float* deltas,
+                         float* gradients) {
+  const Scores scores = block;
+  for (int64_t query = 0; query < scores.queries; query += kLanes) {
+    const Floats shift = hn::LoadU(kFloats, log_sum_exp + query);
+    const Floats remainder = hn::LoadU(kFloats, remainders + query);
+    const Floats delta = hn::LoadU(kFloats, deltas + query);
+    for (int64_t key = 0; key < scores.keys; ++key) {
+      const int64_t at = key * scores.pitch + query;
+      const Floats probability = exp_weight(masked_scores(scores, key, query) - shift - remainder);
+      hn::StoreU(probability, kFloats, scores.values + at);
+      const Floats slope = probability * ((hn::LoadU(kFloats, gradients + at) - delta) * splat(scores.scale));
+      hn::StoreU(if_kept(scores, at, slope), kFloats, gradients + at);
+    }
+  }
+}
+
+}  // namespace gradc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

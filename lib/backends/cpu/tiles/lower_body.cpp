@@ -1,0 +1,396 @@
+#include "backends/cpu/tiles/lower_body.h"
+
+#include <algorithm>
+
+#include "backends/cpu/memory.h"
+#include "backends/cpu/tiles/loops.h"
+#include "backends/cpu/tiles/schedule.h"
+#include "backends/cpu/tiles/small_integers.h"
+
+namespace gradc::cpu {
+namespace {
+
+using Kind = Instruction::Kind;
+using Op = ChainOp::Kind;
+
+constexpr int32_t kNone = -1;
+
+// A step that needs nothing from the open chain goes before it, so that the chain stays whole.
+class Lowering {
+ public:
+  Lowering(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
+      : body_(body),
+        grid_(grid),
+        binding_(binding),
+        routines_(binding.machine.routines),
+        reduction_(reduction),
+        schedule_(schedule_body(body, grid, reduction)),
+        homes_(body.code.size(), kNone),
+        uses_left_(body.code.size()) {
+    add_place(Place::Kind::Outside, Spread::Full, 4);
+  }
+
+  TileCode run() {
+    for (const Schedule::Sweep& pass : schedule_.passes) {
+      code_.passes.push_back({{}, pass.sweeps});
+      for (const Action action : pass.actions) {
+        if (action.kind == Action::Kind::Compute) {
+          uses_left_[action.index] = action.uses;
+          lower_instruction(action.index);
+          for (const int32_t arg : body_.code[action.index].args) {
+            if (arg >= 0) --uses_left_[arg];
+          }
+        } else if (action.kind == Action::Kind::Store) {
+          lower_store(body_.stores[action.index]);
+          --uses_left_[body_.stores[action.index].value];
+        } else {
+          lower_prefetch(body_.code[action.index].access);
+        }
+      }
+      close_chain();
+      for (const Step& step : closing_steps_) add_step(step);
+      closing_steps_.clear();
+    }
+    // A routine reads a whole vector from the last constant, as from any operand.
+    if (!code_.constants.empty()) code_.constants.resize(code_.constants.size() + Memory::kMargin / sizeof(int64_t));
+    return std::move(code_);
+  }
+
+ private:
+  int32_t add_place(Place::Kind kind, Spread spread, int64_t element_size) {
+    code_.places.push_back({kind, spread, element_size});
+    writers_.push_back(kNone);
+    return static_cast<int32_t>(code_.places.size() - 1);
+  }
+
+  int32_t add_scratch(Spread spread, DType type) { return add_place(Place::Kind::Scratch, spread, size_in_tile(type)); }
+
+  size_t add_access(const Access& access, Spread spread, std::byte* buffer) {
+    code_.accesses.emplace_back(access, spread == Spread::PerRow ? grid_.transposed() : grid_, buffer);
+    return code_.accesses.size() - 1;
+  }
+
+  int32_t add_view(size_t access, Spread spread, DType dtype) {
+    const bool is_outside = code_.accesses[access].is_always_in_place();
+    return add_place(is_outside ? Place::Kind::Outside : Place::Kind::View, spread, size_of(dtype));
+  }
+
+  void add_step(const Step& step) { code_.passes.back().steps.push_back(step); }
+
+  int32_t add_loop(std::string_view name, Loop loop, Spread domain, int64_t element_size, std::array<int32_t, 3> args) {
+    const int32_t result = add_place(Place::Kind::Scratch, domain, element_size);
+    add_step({.domain = domain, .name = name, .result = result, .args = args, .loop = loop});
+    return result;
+  }
+
+  // Whether a place has one value for each row of a step on `domain`.
+  bool is_scalar(int32_t place, Spread domain) const {
+    const Spread along = domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn;
+    return (static_cast<int>(code_.places[place].spread) & static_cast<int>(along)) == 0;
+  }
+
+  // Chains.
+
+  bool chain_has(const ChainOp::Choice& choice) const { return routines_.chain.choose(choice) != nullptr; }
+
+  void add_op(std::string_view name, const ChainOp::Choice& choice, int32_t a = 0, int32_t b = kNone) {
+    code_.ops.push_back({routines_.chain.choose(choice), a});
+    code_.op_names.push_back(name);
+    if (b != kNone) add_op("", {Op::Argument}, b);
+  }
+
+  void open_chain(Spread domain) {
+    if (chain_ != kNone && chain_domain_ == domain) return;
+    close_chain();
+    chain_ = static_cast<int32_t>(code_.ops.size());
+    chain_domain_ = domain;
+  }
+
+  void close_chain() {
+    if (chain_ == kNone) return;
+    release_accumulator(0);
+    add_op("", {Op::End});
+    const std::span ops = std::span(code_.ops).subspan(chain_);
+    routines_.chain.join(ops);
+    add_step({.kind = Step::Kind::Chain,
+              .domain = chain_domain_,
+              .name = "chain",
+              .index = static_cast<size_t>(chain_),
+              .extent = std::ssize(ops)});
+    chain_ = kNone;
+  }
+
+  void save_accumulator() {
+    if (homes_[accumulator_] != kNone) return;
+    homes_[accumulator_] = add_place(Place::Kind::Temporary, chain_domain_, 4);
+    writers_.back() = chain_;
+    add_op("save", {Op::Save}, homes_[accumulator_]);
+  }
+
+  // Saves the accumulator if its value has more uses than those that are about to overwrite it.
+  void release_accumulator(int32_t uses_now) {
+    if (accumulator_ != kNone && uses_left_[accumulator_] > uses_now) save_accumulator();
+    accumulator_ = kNone;
+  }
+
+  // The place of a value for the open chain, or if there is none, for any later step.
+  int32_t home_of(int32_t value) {
+    if (value == accumulator_) save_accumulator();
+    Place& place = code_.places[homes_[value]];
+    if (place.kind == Place::Kind::Temporary && writers_[homes_[value]] != chain_) place.kind = Place::Kind::Scratch;
+    return homes_[value];
+  }
+
+  // Opens a chain that can read `args`.
+  void enter_chain(Spread domain, std::span<const int32_t> args) {
+    const auto is_unfinished = [&](int32_t arg) {
+      return arg >= 0 && body_.code[arg].kind == Kind::Reduce && writers_[homes_[arg]] == chain_;
+    };
+    if (std::ranges::any_of(args, is_unfinished)) close_chain();
+    open_chain(domain);
+  }
+
+  void load_accumulator(int32_t value) {
+    if (accumulator_ == value) return;
+    release_accumulator(0);
+    const int32_t place = home_of(value);
+    add_op("load", {.kind = Op::Load, .a_is_scalar = is_scalar(place, chain_domain_)}, place);
+    accumulator_ = value;
+  }
+
+  void chain_instruction(int32_t index, std::string_view name, ChainOp::Choice choice) {
+    std::array<int32_t, 3> args = body_.code[index].args;
+    enter_chain(schedule_.spreads[index], args);
+    if (choice.kind == Op::Apply && arity(choice.function) == 2) {
+      if (args[0] == args[1] && choice.function == Function::Mul && choice.type == DType::F32) {
+        choice.kind = Op::Square;
+        args[1] = kNone;
+      } else if (args[1] == accumulator_) {
+        choice.kind = Op::ApplyFlip;
+        std::swap(args[0], args[1]);
+      }
+    }
+    const int32_t a = args[1] == kNone ? 0 : home_of(args[1]);
+    const int32_t b = args[2] == kNone ? kNone : home_of(args[2]);
+    choice.a_is_scalar = is_scalar(a, chain_domain_);
+    choice.b_is_scalar = b != kNone && is_scalar(b, chain_domain_);
+    load_accumulator(args[0]);
+    release_accumulator(static_cast<int32_t>(std::ranges::count(body_.code[index].args, args[0])));
+    add_op(name, choice, a, b);
+    accumulator_ = index;
+  }
+
+  // Other steps.
+
+  int32_t home_for_step(int32_t value) {
+    if (homes_[value] == kNone || writers_[homes_[value]] == chain_) close_chain();
+    return home_of(value);
+  }
+
+  int32_t whole_rows_of(int32_t value, Spread domain) {
+    const int32_t place = home_for_step(value);
+    if (domain == Spread::Uniform || !is_scalar(place, domain)) return place;
+    const DType type = body_.code[value].type;
+    return add_loop("repeat", loop_repeating(type), domain, size_in_tile(type), {place});
+  }
+
+  int32_t converted(int32_t place, DType from, DType to) {
+    if (from == to) return place;
+    return add_loop("convert", loop_converting(from, to), code_.places[place].spread, size_in_tile(to), {place});
+  }
+
+  int32_t widened(int32_t place, DType stored) {
+    if (size_of(stored) >= 4 && !is_narrow(stored)) return place;
+    return add_loop("widen", loop_widening(stored, routines_), code_.places[place].spread,
+                    size_in_tile(compute_type(stored)), {place});
+  }
+
+  int32_t lower_constant(const Instruction& instruction) {
+    const int32_t place = add_place(Place::Kind::Constant, Spread::Uniform, size_in_tile(instruction.type));
+    code_.places[place].offset = std::ssize(code_.constants);
+    auto* bytes = reinterpret_cast<std::byte*>(&code_.constants.emplace_back());
+    if (instruction.type == DType::Bool) {
+      store_scalar(DType::I32, Scalar::of_integer(instruction.constant.real != 0 ? kTrue : 0), bytes);
+    } else {
+      store_scalar(instruction.type, instruction.constant, bytes);
+    }
+    return place;
+  }
+
+  int32_t lower_load(const Access& load, Spread spread, std::byte* buffer) {
+    const size_t access = add_access(load, spread, buffer);
+    code_.accesses[access].consider_shuffles(routines_.lanes());
+    // A commit must copy the old value before any of its stores replaces it.
+    const bool is_overwritten =
+        std::ranges::any_of(body_.stores, [&](const Store& store) { return store.access.buffer == load.buffer; });
+    const int32_t place = is_overwritten ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype))
+                                         : add_view(access, spread, load.dtype);
+    add_step({.kind = Step::Kind::Load, .domain = spread, .name = "load", .result = place, .index = access});
+    return widened(place, load.dtype);
+  }
+
+  int32_t lower_as_steps(const Instruction& instruction, Spread spread) {
+    const Access& access = instruction.access;
+    const int32_t arg = instruction.args[0];
+    switch (instruction.kind) {
+      case Kind::Constant: return lower_constant(instruction);
+      case Kind::Accumulator:
+        code_.places[TileCode::kAccumulator].element_size = size_of(instruction.type);
+        return TileCode::kAccumulator;
+      case Kind::Load: return lower_load(access, spread, binding_.address(access.buffer));
+      case Kind::Inside:
+        return lower_load({-1, DType::I32, Affine::constant(grid_.space.size(), kTrue), access.guards}, spread,
+                          small_integers());
+      case Kind::Index: {
+        if (are_small_integers(access.element, grid_.space))
+          return converted(lower_load({-1, DType::I32, access.element}, spread, small_integers()), DType::I32,
+                           instruction.type);
+        const int32_t place = add_scratch(spread, DType::I64);
+        add_step({Step::Kind::Indices,
+                  spread,
+                  "index",
+                  place,
+                  {},
+                  add_access({.element = access.element}, spread, nullptr)});
+        return converted(place, DType::I64, instruction.type);
+      }
+      case Kind::Gather: {
+        const int32_t shifts = converted(home_for_step(arg), body_.code[arg].type, DType::I64);
+        const int32_t place = add_place(Place::Kind::Scratch, spread, size_of(access.dtype));
+        add_step({Step::Kind::Gather,
+                  spread,
+                  "gather",
+                  place,
+                  {shifts},
+                  add_access(access, spread, binding_.address(access.buffer)),
+                  nullptr,
+                  instruction.extent});
+        return widened(place, access.dtype);
+      }
+      case Kind::Check: {
+        const int32_t indices = home_for_step(arg);
+        const int32_t place = add_scratch(spread, instruction.type);
+        add_step(
+            {Step::Kind::Check, spread, "check", place, {indices}, 0, nullptr, instruction.extent, instruction.check});
+        return place;
+      }
+      case Kind::Convert: return converted(home_for_step(arg), body_.code[arg].type, instruction.type);
+      case Kind::Narrow:
+        return widened(add_loop("narrow", loop_narrowing(access.dtype, routines_), spread, size_of(access.dtype),
+                                {home_for_step(arg)}),
+                       access.dtype);
+      case Kind::Reduce: return lower_reduce(instruction, spread);
+      case Kind::Apply: break;
+    }
+    std::array<int32_t, 3> places{};
+    for (int i = 0; i < arity(instruction.function); ++i) places[i] = whole_rows_of(instruction.args[i], spread);
+    return add_loop(name_of(instruction.function), loop_applying(instruction.function, body_.code[arg].type, routines_),
+                    spread, size_in_tile(instruction.type), places);
+  }
+
+  void lower_instruction(int32_t index) {
+    const Instruction& instruction = body_.code[index];
+    homes_[index] = kNone;
+    if (instruction.kind == Kind::Apply || instruction.kind == Kind::Convert) {
+      const bool converts = instruction.kind == Kind::Convert;
+      const ChainOp::Choice choice{converts ? Op::Convert : Op::Apply, instruction.function,
+                                   body_.code[instruction.args[0]].type, instruction.type};
+      if (chain_has(choice) && !(converts && choice.type == choice.result)) {
+        return chain_instruction(index, converts ? "convert" : name_of(instruction.function), choice);
+      }
+    }
+    homes_[index] = lower_as_steps(instruction, schedule_.spreads[index]);
+  }
+
+  int32_t lower_reduce(const Instruction& instruction, Spread spread) {
+    const Function function = instruction.function;
+    const DType type = instruction.type;
+    const int32_t result = add_scratch(spread, type);
+    const ChainOp::Choice choice{reduction_.is_down_rows ? Op::FoldRows : Op::ReduceRow, function, type, type};
+    if (chain_has(choice)) {
+      enter_chain(Spread::Full, instruction.args);
+      load_accumulator(instruction.args[0]);
+      add_op("reduce", choice, result,
+             reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
+      writers_[result] = chain_;
+    } else if (const int32_t rows = whole_rows_of(instruction.args[0], Spread::Full); reduction_.is_down_rows) {
+      add_step({Step::Kind::Fold, Spread::Full, "reduce", result, {rows}, 0, loop_applying(function, type, routines_)});
+    } else {
+      add_step({Step::Kind::Loop, Spread::Full, "reduce", result, {rows}, 0, loop_reducing(function, type)});
+    }
+    if (reduction_.spans_tiles) carry_between_tiles(result, function, type);
+    return result;
+  }
+
+  // A total of many tiles is kept in 64 bits, so that a long sum is as accurate as a short one.
+  void carry_between_tiles(int32_t result, Function function, DType type) {
+    const Spread spread = code_.places[result].spread;
+    const DType wide = is_float(type) ? DType::F64 : DType::I64;
+    const int32_t part = add_scratch(spread, wide);
+    const int32_t total = add_scratch(spread, wide);
+    closing_steps_.push_back({Step::Kind::Loop, spread, "convert", part, {result}, 0, loop_converting(type, wide)});
+    closing_steps_.push_back(
+        {Step::Kind::Carry, spread, "carry", total, {part}, 0, loop_applying(function, wide, routines_)});
+    closing_steps_.push_back({Step::Kind::Loop, spread, "convert", result, {total}, 0, loop_converting(wide, type)});
+  }
+
+  void lower_prefetch(const Access& load) {
+    const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
+    if (chain_ == kNone || !code_.accesses[access].is_always_in_place() || size_of(load.dtype) != 4) return;
+    const int32_t place = add_view(access, Spread::Full, load.dtype);
+    add_step({Step::Kind::AimAhead, Spread::Full, "aim ahead", place, {}, access});
+    add_op("prefetch", {Op::Prefetch}, place);
+  }
+
+  void lower_store(const Store& store) {
+    const Spread spread = spread_of(store.access, grid_);
+    const DType dtype = store.access.dtype;
+    const size_t access = add_access(store.access, spread, binding_.address(store.access.buffer));
+    const int32_t place = add_view(access, spread, dtype);
+    add_step({Step::Kind::Aim, spread, "aim", place, {}, access});
+    if (dtype == DType::F32 || dtype == DType::I32) {
+      enter_chain(spread, {&store.value, 1});
+      load_accumulator(store.value);
+      // Only maps and row kernels start their tiles at whole chunks.
+      const bool streams = spread == Spread::Full && binding_.uses[store.access.buffer] == BufferUse::LargeResult &&
+                           code_.accesses[access].has_aligned_rows() &&
+                           std::ranges::count(body_.code, Kind::Accumulator, &Instruction::kind) == 0;
+      code_.streams |= streams;
+      add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
+    } else {
+      add_step({Step::Kind::Loop,
+                spread,
+                "store",
+                place,
+                {whole_rows_of(store.value, spread)},
+                0,
+                loop_narrowing(dtype, routines_)});
+    }
+    if (code_.places[place].kind == Place::Kind::View)
+      closing_steps_.push_back({Step::Kind::Flush, spread, "flush", place, {}, access});
+  }
+
+  const Body& body_;
+  const Grid& grid_;
+  const Binding& binding_;
+  const Routines& routines_;
+  Reduction reduction_;
+  Schedule schedule_;
+  TileCode code_;
+
+  std::vector<int32_t> homes_;  // Each value's place, or none while only the accumulator holds it.
+  std::vector<int32_t> uses_left_;
+  std::vector<int32_t> writers_;  // The chain that writes each place.
+  std::vector<Step> closing_steps_;
+  int32_t chain_ = kNone;  // The first op of the open chain.
+  Spread chain_domain_ = Spread::Full;
+  int32_t accumulator_ = kNone;
+};
+
+}  // namespace
+
+TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
+  return Lowering(body, grid, binding, reduction).run();
+}
+
+}  // namespace gradc::cpu

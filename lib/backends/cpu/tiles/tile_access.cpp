@@ -1,0 +1,284 @@
+#include "backends/cpu/tiles/tile_access.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/memory.h"
+
+namespace gradc::cpu {
+namespace {
+
+constexpr size_t kRunsAtOnce = 128;
+
+template <class Work>
+void with_element(int64_t size, Work work) {
+  switch (size) {
+    case 1: return work(uint8_t{});
+    case 2: return work(uint16_t{});
+    case 4: return work(uint32_t{});
+    default: return work(uint64_t{});
+  }
+}
+
+template <class T>
+void copy_strided(T* target, int64_t target_stride, const T* source, int64_t source_stride, int64_t count) {
+  if (target_stride == 1 && source_stride == 1)
+    return static_cast<void>(std::memcpy(target, source, count * sizeof(T)));
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
+}
+
+// The least i >= 0 at which start + i * step >= level, for a positive step.
+int64_t first_reaching(int64_t start, int64_t step, int64_t level) {
+  if (start >= level) return 0;
+  return step == 1 ? level - start : ceil_div(level - start, step);
+}
+
+}  // namespace
+
+bool moves_along(const Access& access, const Axes& axes) {
+  return std::ranges::any_of(axes, [&](size_t axis) {
+    return access.element.strides[axis] != 0 ||
+           std::ranges::any_of(access.guards, [&](const Guard& guard) { return guard.index.strides[axis] != 0; });
+  });
+}
+
+TileAccess::TileAccess(const Access& access, const Grid& grid, std::byte* buffer)
+    : buffer_(buffer),
+      element_size_(size_of(access.dtype)),
+      offset_(access.element.offset),
+      rows_(grid.space, grid.rows, access.element) {
+  const bool merges_columns = std::ranges::none_of(
+      access.guards, [&](const Guard& guard) { return Walk(grid.space, grid.columns, guard.index).moves(); });
+  columns_ = Walk(grid.space, grid.columns, access.element, merges_columns);
+  for (const Guard& guard : access.guards) {
+    bounds_.push_back({guard.index.offset, guard.limit, Walk(grid.space, grid.rows, guard.index),
+                       Walk(grid.space, grid.columns, guard.index, merges_columns)});
+    bounds_move_along_rows_ |= bounds_.back().rows.moves();
+  }
+}
+
+// An index that moves evenly over the tile is in range if its corners are.
+bool TileAccess::is_inside(const Tile& tile) const {
+  return std::ranges::all_of(bounds_, [&](const Bound& bound) {
+    if (!bound.rows.is_one_run(tile.row, tile.rows) || !bound.columns.is_one_run(tile.column, tile.columns))
+      return false;
+    const int64_t first = bound.offset + bound.rows.at(tile.row) + bound.columns.at(tile.column);
+    const int64_t down = bound.rows.stride() * (tile.rows - 1);
+    const int64_t across = bound.columns.stride() * (tile.columns - 1);
+    const auto [lowest, highest] = std::minmax({first, first + down, first + across, first + down + across});
+    return lowest >= 0 && highest < bound.limit;
+  });
+}
+
+std::optional<Operand> TileAccess::in_place(const Tile& tile) const {
+  if (!is_contiguous() || !columns_.is_one_run(tile.column, tile.columns) || !rows_.is_one_run(tile.row, tile.rows) ||
+      !is_inside(tile)) {
+    return std::nullopt;
+  }
+  return Operand{address(offset_ + rows_.at(tile.row) + columns_.at(tile.column)), rows_.stride() * element_size_};
+}
+
+bool TileAccess::has_aligned_rows() const {
+  return is_always_in_place() && reinterpret_cast<intptr_t>(address(offset_)) % kCacheLine == 0 &&
+         rows_.stride() * element_size_ % kCacheLine == 0;
+}
+
+bool TileAccess::is_transposed() const {
+  return rows_.stride() == 1 && rows_.run_length() >= 4 && std::abs(columns_.stride()) > 2;
+}
+
+double TileAccess::run_cost(bool is_store) const {
+  const auto run = static_cast<double>(columns_.run_length());
+  if (bounds_.empty() && !columns_.moves()) return 2 / run;
+  if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
+  const int64_t stride = columns_.stride();
+  const double per_run = (7 + 15.0 * static_cast<double>(bounds_.size())) / run;
+  if (stride == 1 || stride == 0) return per_run + 0.15;
+  if (is_transposed()) return is_store ? 2 : 0.7;
+  if (stride == 2 && !is_store) return per_run + 0.3;
+  return per_run + (std::abs(stride) <= 4 ? 1 : 4);
+}
+
+// Whole vectors, and enough of them to be worth a call.
+int64_t TileAccess::shuffle_period(int64_t lanes) const {
+  const int64_t width = columns_.size();
+  const auto repeats = [&](const Bound& bound) { return bound.columns.at(columns_.period()) == 0; };
+  if (!std::ranges::all_of(bounds_, repeats)) return width;
+  return std::min(width, round_up(512, std::lcm(columns_.period(), lanes)));
+}
+
+double TileAccess::shuffle_cost(int64_t lanes) const {
+  constexpr int64_t kLongestPeriod = 4096;
+  constexpr int64_t kFewestUses = 16;  // To repay making the table.
+  const int64_t period = shuffle_period(lanes);
+  if (element_size_ != 4 || bounds_move_along_rows_ || period > kLongestPeriod ||
+      rows_.size() * columns_.size() < kFewestUses * period)
+    return INFINITY;
+  const auto vectors = [&](int64_t stride) {
+    return static_cast<double>(std::min(std::abs(stride), lanes)) / static_cast<double>(lanes);
+  };
+  const int64_t jump = columns_.stride_between_runs() - columns_.stride() * columns_.run_length();
+  const double per_element =
+      std::max(vectors(1), vectors(columns_.stride())) + vectors(jump) / static_cast<double>(columns_.run_length());
+  return 3.5 * per_element + 20 / static_cast<double>(period);
+}
+
+void TileAccess::consider_shuffles(int64_t lanes) {
+  if (shuffle_cost(lanes) >= run_cost(false)) return;
+  const int64_t period = shuffle_period(lanes);
+  std::vector<int64_t> offsets(period);
+  columns_.offsets(0, period, offsets.data());
+  std::vector<int64_t> indices(period);
+  for (const Bound& bound : bounds_) {
+    bound.columns.offsets(0, period, indices.data());
+    for (int64_t i = 0; i < period; ++i) {
+      if (bound.offset + indices[i] < 0 || bound.offset + indices[i] >= bound.limit) offsets[i] = Run::kOutside;
+    }
+  }
+  shuffles_ = ShuffleTable::build(offsets, columns_.at(period), lanes);
+  shuffled_columns_ = period == columns_.size() ? period : columns_.size() / lanes * lanes;
+}
+
+// Calls `visit(row of the tile, element at which the row starts, runs)`, from left to right within each row.
+template <class Visit>
+void TileAccess::for_each_row(const Tile& tile, Visit visit) const {
+  std::array<Run, kRunsAtOnce> whole;
+  std::array<Run, 3 * kRunsAtOnce> clipped;
+  for (int64_t done = 0; done < tile.columns;) {
+    const std::span<const Run> runs = columns_.runs(tile.column, done, tile.columns, whole);
+    std::span<const Run> visited = runs;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      if (!bounds_.empty() && (row == 0 || bounds_move_along_rows_)) visited = clip(tile, row, runs, clipped.data());
+      visit(row, offset_ + rows_.at(tile.row + row), visited);
+    }
+    done = runs.back().column + runs.back().length;
+  }
+}
+
+// Cuts each run into the part where every guard holds and the parts on either side.
+std::span<const Run> TileAccess::clip(const Tile& tile, int64_t row, std::span<const Run> runs, Run* room) const {
+  std::array<int64_t, kRunsAtOnce> firsts;
+  std::array<int64_t, kRunsAtOnce> ends;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    firsts[i] = 0;
+    ends[i] = runs[i].length;
+  }
+  for (const Bound& bound : bounds_) {
+    std::array<Run, kRunsAtOnce> indices;
+    bound.columns.runs(tile.column, runs.front().column, runs.back().column + runs.back().length, indices);
+    const int64_t base = bound.offset + bound.rows.at(tile.row + row);
+    const int64_t step = std::abs(bound.columns.stride());
+    const bool moves = bound.columns.moves();
+    for (size_t i = 0; i < runs.size(); ++i) {
+      int64_t start = base + (moves ? indices[i].offset : 0);
+      if (bound.columns.stride() < 0) start = bound.limit - 1 - start;
+      if (step != 0) {
+        firsts[i] = std::max(firsts[i], first_reaching(start, step, 0));
+        ends[i] = std::min(ends[i], first_reaching(start, step, bound.limit));
+      } else if (start < 0 || start >= bound.limit) {
+        ends[i] = 0;
+      }
+    }
+  }
+  Run* next = room;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const Run& run = runs[i];
+    const auto end = static_cast<int32_t>(ends[i]);
+    const auto first = static_cast<int32_t>(std::min(firsts[i], ends[i]));
+    if (first > 0) *next++ = {Run::kOutside, run.column, first};
+    if (end > first) *next++ = {run.offset + first * columns_.stride(), run.column + first, end - first};
+    if (end < run.length) *next++ = {Run::kOutside, run.column + end, run.length - end};
+  }
+  return {room, next};
+}
+
+void TileAccess::load_runs(const Routines& routines, std::byte* target, int64_t element,
+                           std::span<const Run> runs) const {
+  if (element_size_ == 4) return routines.copy.load_runs(target, address(element), runs, columns_.stride());
+  with_element(element_size_, [&]<class T>(T zero) {
+    for (const Run& run : runs) {
+      T* to = as<T>(target) + run.column;
+      if (run.offset == Run::kOutside) {
+        std::fill_n(to, run.length, zero);
+      } else {
+        copy_strided(to, 1, as<T>(address(element + run.offset)), columns_.stride(), run.length);
+      }
+    }
+  });
+}
+
+void TileAccess::load_transposed(const Routines& routines, const Tile& tile, const Operand& target) const {
+  constexpr int64_t kSide = 64;
+  std::array<int64_t, kSide> row_room;
+  std::array<int64_t, kSide> column_room;
+  for (int64_t row = 0; row < tile.rows; row += kSide) {
+    const auto rows = rows_.offsets(tile.row + row, std::min(kSide, tile.rows - row), row_room.data());
+    for (int64_t column = 0; column < tile.columns; column += kSide) {
+      const auto columns =
+          columns_.offsets(tile.column + column, std::min(kSide, tile.columns - column), column_room.data());
+      routines.product.pack(
+          element_size_ == 4 ? DType::F32 : DType::F64,
+          {address(offset_), columns, rows, target.row(row) + column * element_size_, target.pitch / element_size_});
+    }
+  }
+}
+
+void TileAccess::load(const Routines& routines, const Tile& tile, const Operand& target) const {
+  if (shuffles_ && tile.column % routines.lanes() == 0 && tile.column + tile.columns <= shuffled_columns_) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      shuffles_->load(routines, target.row(row), address(offset_ + rows_.at(tile.row + row)), tile.column,
+                      tile.columns);
+    }
+    return;
+  }
+  if (tile.rows >= 4 && element_size_ >= 4 && bounds_.empty() && is_transposed()) {
+    return load_transposed(routines, tile, target);
+  }
+  for_each_row(tile, [&](int64_t row, int64_t element, std::span<const Run> runs) {
+    load_runs(routines, target.row(row), element, runs);
+  });
+}
+
+void TileAccess::gather(const Routines& routines, const Tile& tile, const Operand& target, const Operand& shifts,
+                        bool shifts_vary, int64_t extent) const {
+  for_each_row(tile, [&](int64_t row, int64_t element, std::span<const Run> runs) {
+    const int64_t* shift = as<int64_t>(shifts.row(row));
+    if (!shifts_vary) return load_runs(routines, target.row(row), element + *shift * extent, runs);
+    with_element(element_size_, [&]<class T>(T zero) {
+      T* to = as<T>(target.row(row));
+      const T* from = as<T>(buffer_);
+      for (const Run& run : runs) {
+        for (int64_t i = 0, column = run.column; i < run.length; ++i, ++column) {
+          to[column] = run.offset == Run::kOutside
+                           ? zero
+                           : from[element + run.offset + i * columns_.stride() + shift[column] * extent];
+        }
+      }
+    });
+  });
+}
+
+void TileAccess::load_indices(const Tile& tile, const Operand& target) const {
+  for_each_row(tile, [&, stride = columns_.stride()](int64_t row, int64_t element, std::span<const Run> runs) {
+    for (const Run run : runs) {
+      int64_t* to = as<int64_t>(target.row(row)) + run.column;
+      for (int64_t i = 0; i < run.length; ++i) to[i] = element + run.offset + i * stride;
+    }
+  });
+}
+
+void TileAccess::store(const Tile& tile, const Operand& source) const {
+  with_element(element_size_, [&]<class T>(T /*zero*/) {
+    for_each_row(tile, [&, stride = columns_.stride()](int64_t row, int64_t element, std::span<const Run> runs) {
+      T* to = as<T>(address(element));
+      const T* from = as<T>(source.row(row));
+      for (const Run run : runs) copy_strided(to + run.offset, stride, from + run.column, 1, run.length);
+    });
+  });
+}
+
+}  // namespace gradc::cpu

@@ -1,0 +1,256 @@
+#include "backends/cpu/tiles/tile_program.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "backends/cpu/tiles/lower_body.h"
+#include "backends/cpu/tiles/small_integers.h"
+
+namespace gradc::cpu {
+namespace {
+
+bool touches_tile(const Step& step) {
+  return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Aim);
+}
+
+// The part of a tile on which a value of this spread is computed.
+Tile region_of(const Tile& tile, Spread spread) {
+  switch (spread) {
+    case Spread::Full: return tile;
+    case Spread::PerColumn: return {tile.row, 1, tile.column, tile.columns};
+    case Spread::PerRow: return {tile.column, 1, tile.row, tile.rows};
+    case Spread::Uniform: break;
+  }
+  return {tile.row, 1, tile.column, 1};
+}
+
+}  // namespace
+
+TileProgram::TileProgram(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
+    : routines_(binding.machine.routines),
+      failed_check_(binding.failed_check),
+      code_(lower_body(body, grid, binding, reduction)) {
+  choose_cuts(body, reduction);
+}
+
+// Cutting tiles where long runs end keeps operands in place, which would otherwise be copied.
+void TileProgram::choose_cuts(const Body& body, Reduction reduction) {
+  constexpr int64_t kFewestRows = 8;
+  constexpr int64_t kFewestColumns = 128;
+  const bool reduces = std::ranges::count(body.code, Instruction::Kind::Reduce, &Instruction::kind) != 0;
+  if (reduces && (reduction.is_down_rows || !reduction.spans_tiles)) return;
+  for (const Step& step : code_.passes.front().steps) {
+    if (!touches_tile(step)) continue;
+    row_cut_ = std::gcd(row_cut_, code_.accesses[step.index].rows_in_place());
+    column_cut_ = std::gcd(column_cut_, code_.accesses[step.index].columns_in_place());
+  }
+  if (reduces || row_cut_ < kFewestRows) row_cut_ = 0;
+  const bool needs_whole_chunks = code_.streams || std::ranges::any_of(code_.accesses, &TileAccess::has_shuffles);
+  if (column_cut_ < kFewestColumns || (needs_whole_chunks && column_cut_ % routines_.chain.chunk != 0)) column_cut_ = 0;
+}
+
+int64_t TileProgram::bytes_per_element() const {
+  int64_t bytes = 0;
+  for (const Place& place : code_.places) {
+    const bool is_scratch = place.kind == Place::Kind::Scratch || place.kind == Place::Kind::View;
+    if (is_scratch && place.spread == Spread::Full) bytes += place.element_size;
+  }
+  return bytes;
+}
+
+int64_t TileProgram::preferred_rows() const {
+  return std::ranges::any_of(code_.accesses, &TileAccess::is_transposed) ? kCacheLine / 2 : 1;
+}
+
+void TileProgram::fit(int64_t rows, int64_t columns, ScratchLayout& layout) {
+  const int64_t chunk = routines_.chain.chunk;
+  table_offset_ = layout.add(std::ssize(code_.places) * static_cast<int64_t>(sizeof(Operand)));
+  bound_ops_offset_ = layout.add(std::ssize(code_.ops) * static_cast<int64_t>(sizeof(BoundOp)));
+  for (Place& place : code_.places) {
+    const Tile region = region_of({0, rows, 0, columns}, place.spread);
+    const int64_t row_bytes = round_up(region.columns, chunk) * place.element_size + kCacheLine;
+    if (place.spread == Spread::PerRow) place.pitch = place.element_size;
+    if (place.spread == Spread::Full) place.pitch = row_bytes;
+    if (place.kind == Place::Kind::Temporary) {
+      place.pitch = 0;
+      place.offset = layout.add(chunk * place.element_size);
+    } else if (place.kind == Place::Kind::Scratch || place.kind == Place::Kind::View) {
+      place.offset = layout.add(region.rows * row_bytes);
+    }
+  }
+}
+
+Operand TileProgram::in_scratch(std::byte* scratch, int32_t index) const {
+  const Place& place = code_.places[index];
+  if (place.kind == Place::Kind::Constant) {
+    return {reinterpret_cast<std::byte*>(const_cast<int64_t*>(&code_.constants[place.offset]))};
+  }
+  return {scratch + place.offset, place.pitch, place.kind == Place::Kind::Temporary ? 0 : -1};
+}
+
+void TileProgram::prepare(std::byte* scratch) const {
+  for (int32_t index = 0; index < std::ssize(code_.places); ++index)
+    operands(scratch)[index] = in_scratch(scratch, index);
+}
+
+void TileProgram::run_pieces(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep,
+                             const Operand& accumulator) const {
+  const auto piece = [](int64_t first, int64_t left, int64_t cut) {
+    return cut == 0 ? left : std::min(left, cut - first % cut);
+  };
+  const int64_t accumulator_size = code_.places[TileCode::kAccumulator].element_size;
+  for (int64_t row = 0, rows = 0; row < tile.rows; row += rows) {
+    rows = piece(tile.row + row, tile.rows - row, row_cut_);
+    for (int64_t column = 0, columns = 0; column < tile.columns; column += columns) {
+      columns = piece(tile.column + column, tile.columns - column, column_cut_);
+      operands(scratch)[TileCode::kAccumulator] = {accumulator.row(row) + column * accumulator_size, accumulator.pitch};
+      for (const Step& step : code_.passes[pass].steps) {
+        run_step(step, scratch, region_of({tile.row + row, rows, tile.column + column, columns}, step.domain),
+                 starts_sweep && column == 0);
+      }
+    }
+  }
+}
+
+void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& tile, bool starts_sweep) const {
+  using enum Step::Kind;
+  Operand* table = operands(scratch);
+  Operand& result = table[step.result];
+  const Operand& a = table[step.args[0]];
+  switch (step.kind) {
+    case Chain:
+      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
+                                 as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
+    case AimAhead:
+      result = *code_.accesses[step.index].in_place({tile.row + tile.rows, tile.rows, tile.column, tile.columns});
+      return;
+    case Load:
+    case Aim: {
+      const TileAccess& access = code_.accesses[step.index];
+      const Place& place = code_.places[step.result];
+      if (const auto view = place.kind == Place::Kind::Scratch ? std::nullopt : access.in_place(tile)) {
+        result.data = view->data;
+        if (step.domain == Spread::Full) result.pitch = view->pitch;
+        return;
+      }
+      result = in_scratch(scratch, step.result);
+      if (step.kind == Load) access.load(routines_, tile, result);
+      return;
+    }
+    case Flush:
+      if (result.data == in_scratch(scratch, step.result).data) code_.accesses[step.index].store(tile, result);
+      return;
+    case Gather: {
+      const auto along_tile = step.domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn;
+      const bool shifts_vary =
+          (static_cast<int>(code_.places[step.args[0]].spread) & static_cast<int>(along_tile)) != 0;
+      return code_.accesses[step.index].gather(routines_, tile, result, a, shifts_vary, step.extent);
+    }
+    case Indices: return code_.accesses[step.index].load_indices(tile, result);
+    case Check:
+      return code_.places[step.result].element_size == 8 ? check<int64_t>(step, table, tile)
+                                                         : check<int32_t>(step, table, tile);
+    case Loop:
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        step.loop(
+            {result.row(row), a.row(row), table[step.args[1]].row(row), table[step.args[2]].row(row), tile.columns});
+      }
+      return;
+    case Fold:
+    case Carry:
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        if (row == 0 && (step.kind == Fold || starts_sweep)) {
+          std::memcpy(result.data, a.data, tile.columns * code_.places[step.result].element_size);
+        } else {
+          step.loop({result.data, result.data, a.row(row), nullptr, tile.columns});
+        }
+      }
+      return;
+  }
+}
+
+template <class T>
+void TileProgram::check(const Step& step, const Operand* table, const Tile& tile) const {
+  bool fails = false;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* indices = as<T>(table[step.args[0]].row(row));
+    T* result = as<T>(table[step.result].row(row));
+    for (int64_t i = 0; i < tile.columns; ++i) {
+      const bool holds = indices[i] >= 0 && indices[i] < step.extent;
+      result[i] = holds ? indices[i] : 0;
+      fails |= !holds;
+    }
+  }
+  for (uint32_t lowest = kNoFailedCheck; fails && step.check < lowest;) {
+    if (failed_check_.compare_exchange_weak(lowest, step.check)) return;
+  }
+}
+
+int64_t TileProgram::totals_per_column() const {
+  return std::ranges::count(code_.passes.front().steps, Step::Kind::Carry, &Step::kind);
+}
+
+void TileProgram::export_totals(std::byte* scratch, int64_t columns, std::byte* totals) const {
+  for (const Step& step : code_.passes.front().steps) {
+    if (step.kind == Step::Kind::Carry) totals = std::copy_n(operands(scratch)[step.result].data, columns * 8, totals);
+  }
+}
+
+void TileProgram::import_totals(std::byte* scratch, int64_t columns, const std::byte* totals, bool starts_sweep) const {
+  const std::vector<Step>& steps = code_.passes.front().steps;
+  for (size_t index = 0; index < steps.size(); ++index) {
+    if (steps[index].kind != Step::Kind::Carry) continue;
+    std::copy_n(std::exchange(totals, totals + columns * 8), columns * 8, operands(scratch)[steps[index].args[0]].data);
+    // The step after a carry rounds its total.
+    for (const Step& step : std::span(steps).subspan(index, 2))
+      run_step(step, scratch, {.columns = columns}, starts_sweep);
+  }
+}
+
+std::string TileProgram::describe() const {
+  constexpr std::array<std::string_view, 4> kDomains = {"once", "each row", "each column", "each element"};
+  std::string text;
+  for (const Pass& pass : code_.passes) {
+    if (passes() > 1) text += "pass\n";
+    for (const Step& step : pass.steps) {
+      text += fmt::format("  {:<13} {}", kDomains[static_cast<size_t>(step.domain)], step.name);
+      if (step.kind == Step::Kind::Chain) {
+        for (const std::string_view name : std::span(code_.op_names).subspan(step.index, step.extent)) {
+          if (!name.empty()) text += fmt::format(" {}", name);
+        }
+      }
+      text += '\n';
+    }
+  }
+  return text;
+}
+
+double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines) {
+  using enum Instruction::Kind;
+  const auto width = static_cast<double>(grid.width());
+  const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
+  const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
+  double cycles = 10 / width;
+  for (const Instruction& instruction : body.code) {
+    const Access& access = instruction.access;
+    if (instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index) {
+      double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
+      if (instruction.kind == Index && !are_small_integers(access.element, grid.space) &&
+          moves_along(access, grid.columns))
+        cost += 2;
+      // The rows of a tile share one that does not move along them.
+      cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
+    }
+    if (instruction.kind == Gather || size_of(instruction.type) == 8) cycles += 0.5;
+    if (instruction.kind != Constant) cycles += op_cycles;
+    if (instruction.kind == Apply && is_costly(instruction.function)) cycles += 10 * op_cycles;
+  }
+  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).store_cost();
+  return cycles;
+}
+
+}  // namespace gradc::cpu

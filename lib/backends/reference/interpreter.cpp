@@ -1,0 +1,258 @@
+#include "backends/reference/interpreter.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/attention.h"
+#include "backends/reference/parallel.h"
+#include "backends/reference/product.h"
+#include "backends/reference/scalar.h"
+#include "graph/evaluate.h"
+#include "support/error.h"
+
+namespace gradc::reference {
+namespace {
+
+// Follows affine indices through the positions of a shape, in row-major order from `start`, a run at a time. A run
+// is the rest of the last axis.
+class Walk {
+ public:
+  Walk(const Shape& shape, const std::vector<Affine>& indices, int64_t start)
+      : shape_(shape), indices_(indices), position_(shape.size()) {
+    for (const Affine& index : indices) values_.push_back(index.offset);
+    for (size_t axis = shape.size(); axis-- > 0 && start > 0; start /= shape[axis]) move(axis, start % shape[axis]);
+  }
+
+  int64_t operator[](size_t index) const { return values_[index]; }
+  int64_t run() const { return shape_.empty() ? 1 : shape_.back() - position_.back(); }
+  // How far an index moves with each element of a run.
+  int64_t step(size_t index) const { return shape_.empty() ? 0 : indices_[index].strides.back(); }
+
+  void next_run() {
+    for (size_t axis = shape_.size(); axis-- > 0;) {
+      if (axis + 1 < shape_.size() && position_[axis] + 1 < shape_[axis]) return move(axis, 1);
+      move(axis, -position_[axis]);
+    }
+  }
+
+ private:
+  void move(size_t axis, int64_t steps) {
+    position_[axis] += steps;
+    for (size_t i = 0; i < values_.size(); ++i) values_[i] += steps * indices_[i].strides[axis];
+  }
+
+  const Shape& shape_;
+  const std::vector<Affine>& indices_;
+  Shape position_;
+  std::vector<int64_t> values_;
+};
+
+// Calls `visit(first term, count, first total, step between totals)` over a reduction from `whole` to `kept`. Threads
+// share out the result's longest axis, so that each total takes its terms in their order.
+template <class Visit>
+void for_each_run_of_terms(const Shape& whole, const Shape& kept, const Visit& visit) {
+  if (element_count(whole) == 0) return;
+  const size_t longest = std::ranges::max_element(kept) - kept.begin();
+  for_ranges(kept[longest], element_count(whole) / kept[longest], [&](int64_t first, int64_t end) {
+    Shape part = whole;
+    if (kept[longest] > 1) part[longest] = end - first;
+    std::vector<Affine> indices = {{0, contiguous_strides(whole)}, {0, contiguous_strides(kept)}};
+    for (Affine& index : indices) index.offset = first * index.strides[longest];
+    for (size_t axis = 0; axis < kept.size(); ++axis) {
+      if (kept[axis] == 1) indices[1].strides[axis] = 0;
+    }
+    Walk walk(part, indices, 0);
+    for (int64_t left = element_count(part); left > 0; left -= walk.run(), walk.next_run()) {
+      visit(walk[0], walk.run(), walk[1], walk.step(1));
+    }
+  });
+}
+
+// Moves the exponent of `x` into a sum of them, so that a partial product cannot leave the range.
+double without_exponent(double x, int64_t& exponents) {
+  if (!std::isfinite(x)) return x;
+  int exponent = 0;
+  x = std::frexp(x, &exponent);
+  exponents += exponent;
+  return x;
+}
+
+struct NodeEvaluator {
+  const Node& node;
+  const std::vector<Array>& args;
+
+  template <class Element>
+  Array generate(Element element) const {
+    Array result(node.dtype, node.shape);
+    for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) result[i] = element(i);
+    });
+    return result;
+  }
+
+  Array same_numbers() const { return args[0].relabelled(node.dtype, node.shape); }
+  Number add(Number a, Number b) const { return apply(Function::Add, node.dtype, a, b); }
+
+  Array operator()(const prim::Input& /*input*/) const { fail_system("internal error: an input has no value"); }
+  Array operator()(const prim::Constant& constant) const { return Array(constant.value); }
+  Array operator()(const prim::Reshape& /*reshape*/) const { return same_numbers(); }
+  Array operator()(const prim::Alias& /*alias*/) const { return same_numbers(); }
+  Array operator()(const prim::Result& result) const { return args[0].further_results.at(result.index - 1); }
+  Array operator()(const prim::Attention& how) const { return attention(how, args); }
+  Array operator()(const prim::AttentionBack& back) const { return attention_back(back.forward, args); }
+
+  Array operator()(const prim::Fill& fill) const {
+    return generate([number = number_of(fill.value, node.dtype)](int64_t) { return number; });
+  }
+
+  Array operator()(const prim::Iota& /*iota*/) const {
+    return generate([](int64_t i) { return Number{.integer = i}; });
+  }
+
+  Array operator()(const prim::Map& map) const {
+    const Array& second = args[std::min<size_t>(1, args.size() - 1)];
+    const Array& last = args.back();
+    Array result(node.dtype, node.shape);
+    for_ranges(result.size(), is_costly(map.function) ? 4 : 1, [&](int64_t first, int64_t end) {
+      apply_each(map.function, last.dtype(), &args[0][first], &second[first], &last[first], &result[first],
+                 end - first);
+    });
+    return result;
+  }
+
+  Array operator()(const prim::Convert& conversion) const {
+    if (is_float(args[0].dtype()) && is_float(node.dtype) && !conversion.rounds) return same_numbers();
+    return generate([&](int64_t i) { return convert(args[0][i], args[0].dtype(), node.dtype, conversion.rounds); });
+  }
+
+  Array operator()(const prim::Reduce& reduction) const {
+    Array result = (*this)(prim::Fill{identity_of(reduction.function, node.dtype)});
+    const Array& x = args[0];
+    if (reduction.function != Function::Mul || !is_float(node.dtype)) {
+      for_each_run_of_terms(x.shape(), node.shape, [&](int64_t term, int64_t count, int64_t total, int64_t step) {
+        apply_onto(reduction.function, node.dtype, &result[total], step, &x[term], count);
+      });
+      return result;
+    }
+    std::vector<int64_t> exponents(result.size());
+    for_each_run_of_terms(x.shape(), node.shape, [&](int64_t term, int64_t count, int64_t total, int64_t step) {
+      for (; count > 0; --count, ++term, total += step) {
+        const double factor = without_exponent(x[term].real, exponents[total]);
+        result[total].real = without_exponent(result[total].real * factor, exponents[total]);
+      }
+    });
+    return generate([&](int64_t i) { return Number{.real = std::scalbln(result[i].real, exponents[i])}; });
+  }
+
+  Array operator()(const prim::Scan& /*scan*/) const {
+    Array result(node.dtype, node.shape);
+    const int64_t inner = node.shape[2];
+    for (int64_t i = 0; i < result.size(); ++i) {
+      result[i] = i / inner % node.shape[1] == 0 ? args[0][i] : add(result[i - inner], args[0][i]);
+    }
+    return result;
+  }
+
+  Array operator()(const prim::View& view) const {
+    Array result(node.dtype, node.shape);
+    const Shape& from = args[0].shape();
+    const Number fill = number_of(view.fill, node.dtype);
+    for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
+      Walk walk(node.shape, view.axes, first);
+      // Where an element of the run comes from, or -1.
+      const auto source_of = [&](int64_t element) {
+        int64_t source = 0;
+        for (size_t axis = 0; axis < from.size(); ++axis) {
+          const int64_t index = walk[axis] + element * walk.step(axis);
+          if (index < 0 || index >= from[axis]) return int64_t{-1};
+          source = source * from[axis] + index;
+        }
+        return source;
+      };
+      for (int64_t i = first; i < end; walk.next_run()) {
+        const int64_t count = std::min(walk.run(), end - i);
+        const int64_t start = source_of(0);
+        // A line whose ends are inside a box is all inside it.
+        const bool is_inside = count > 1 && start >= 0 && source_of(count - 1) >= 0;
+        const int64_t step = is_inside ? source_of(1) - start : 0;
+        for (int64_t element = 0; element < count; ++element, ++i) {
+          const int64_t source = is_inside ? start + element * step : source_of(element);
+          result[i] = source >= 0 ? args[0][source] : fill;
+        }
+      }
+    });
+    return result;
+  }
+
+  Array operator()(const prim::Concat& concat) const {
+    Array result(node.dtype, node.shape);
+    const int64_t run = element_count(std::span(node.shape).subspan(concat.axis));
+    int64_t start = 0;
+    for (const Array& part : args) {
+      const int64_t own = element_count(std::span(part.shape()).subspan(concat.axis));
+      for (int64_t i = 0; i < part.size(); ++i) result[i / own * run + start + i % own] = part[i];
+      start += own;
+    }
+    return result;
+  }
+
+  Array operator()(const prim::CheckIndex& check) const {
+    return generate([&](int64_t i) {
+      return args[0][i].integer >= 0 && args[0][i].integer < check.limit ? args[0][i] : Number{.integer = 0};
+    });
+  }
+
+  // Where element i of `index` points, in a tensor with `length` along the middle axis.
+  static int64_t pointed_at(const Array& index, int64_t i, int64_t length) {
+    const int64_t inner = index.shape()[2];
+    return (i / inner / index.shape()[1] * length + index[i].integer) * inner + i % inner;
+  }
+
+  Array operator()(const prim::Gather& /*gather*/) const {
+    return generate([&](int64_t i) { return args[0][pointed_at(args[1], i, args[0].shape()[1])]; });
+  }
+
+  Array operator()(const prim::Scatter& /*scatter*/) const {
+    Array result(node.dtype, node.shape);
+    for (int64_t i = 0; i < args[0].size(); ++i) {
+      Number& total = result[pointed_at(args[1], i, node.shape[1])];
+      total = add(total, args[0][i]);
+    }
+    return result;
+  }
+
+  Array operator()(const prim::Contract& product) const {
+    Array result(node.dtype, node.shape);
+    contract(product, args[0], args[1], result);
+    return result;
+  }
+};
+
+bool differ(const Array& a, const Array& b) {
+  for (int64_t i = 0; i < a.size(); ++i) {
+    if (a[i].integer != b[i].integer) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Array evaluate_node(const Node& node, const std::vector<Array>& args) {
+  return std::visit(NodeEvaluator{node, args}, node.primitive);
+}
+
+Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given, bool rounds_each) {
+  Evaluation evaluation;
+  evaluation.values = evaluate_in_order<Array>(graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
+    Array value = evaluate_node(graph[id], args);
+    if (rounds_each && value.further_results.empty()) value = Array(value.rounded());
+    ++evaluation.nodes;
+    if (const auto* check = graph[id].as<prim::CheckIndex>(); check != nullptr && !evaluation.failed_check) {
+      if (differ(value, args[0]) || (check->limit == 0 && value.size() > 0)) evaluation.failed_check = id;
+    }
+    return value;
+  });
+  return evaluation;
+}
+
+}  // namespace gradc::reference

@@ -1,0 +1,298 @@
+#include "backends/vulkan/adapter.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "support/error.h"
+
+namespace gradc::vulkan {
+namespace {
+
+// Only the provisional header names it.
+constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
+
+// Rounded down, so that what fits still does once the heap has aligned it.
+int64_t usable_bytes(VkDeviceSize limit) {
+  return static_cast<int64_t>(std::min<uint64_t>(limit, uint64_t{1} << 46)) / kBufferAlignment * kBufferAlignment;
+}
+
+bool has_vulkan_13(const VkPhysicalDeviceProperties& properties) { return properties.apiVersion >= VK_API_VERSION_1_3; }
+
+// The same chain asks what a device has and says what to turn on.
+struct Features {
+  explicit Features(bool with_13) {
+    chain(all, v11);
+    chain(all, v12);
+    if (with_13) chain(all, v13);
+  }
+  Features(const Features&) = delete;
+
+  VkPhysicalDeviceFeatures2 all = structure<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  VkPhysicalDeviceVulkan11Features v11 =
+      structure<decltype(v11)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
+  VkPhysicalDeviceVulkan12Features v12 =
+      structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  VkPhysicalDeviceVulkan13Features v13 =
+      structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
+#if GRADC_MATRIX_UNITS
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices =
+      structure<decltype(matrices)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV conversions =
+      structure<decltype(conversions)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16 =
+      structure<decltype(bf16)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
+#endif
+};
+
+class Probe {
+ public:
+  explicit Probe(VkPhysicalDevice handle) {
+    adapter.handle = handle;
+    vk_.GetPhysicalDeviceProperties(handle, &adapter.properties);
+    vk_.GetPhysicalDeviceMemoryProperties(handle, &adapter.memory);
+    extensions_ = enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
+      return vk_.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+    });
+    adapter.is_portability_subset = has_extension(kPortabilitySubset);
+  }
+
+  // Fills in the adapter, or says what the device lacks.
+  std::optional<std::string_view> run() {
+    if (adapter.properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
+    Features features(has_vulkan_13(adapter.properties));
+    vk_.GetPhysicalDeviceFeatures2(adapter.handle, &features.all);
+    if (!features.v12.bufferDeviceAddress) return "buffer device addresses";
+    if (!features.all.features.shaderInt64) return "64-bit integers";
+    if (!features.v11.storageBuffer16BitAccess || !features.v12.storageBuffer8BitAccess) return "8- and 16-bit storage";
+    if (!find_queue()) return "a compute queue";
+    read_limits(features);
+    estimate_speed();
+    find_matrices(features);
+    return std::nullopt;
+  }
+
+  Adapter adapter;
+
+ private:
+  bool has_extension(std::string_view name) const {
+    return std::any_of(extensions_.begin(), extensions_.end(),
+                       [&](const VkExtensionProperties& each) { return each.extensionName == name; });
+  }
+
+  template <class Properties>
+  Properties properties(VkStructureType type) const {
+    auto all = structure<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+    auto wanted = structure<Properties>(type);
+    chain(all, wanted);
+    vk_.GetPhysicalDeviceProperties2(adapter.handle, &all);
+    return wanted;
+  }
+
+  bool find_queue() {
+    const auto families = enumerate<VkQueueFamilyProperties>(
+        [&](uint32_t* count, auto items) { vk_.GetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
+    // A queue without graphics starts and ends a submission about 2 us sooner.
+    for (const VkQueueFlags unwanted : {VkQueueFlags{VK_QUEUE_GRAPHICS_BIT}, VkQueueFlags{0}}) {
+      for (uint32_t family = 0; family < families.size(); ++family) {
+        if ((families[family].queueFlags & (VK_QUEUE_COMPUTE_BIT | unwanted)) != VK_QUEUE_COMPUTE_BIT) continue;
+        adapter.queue_family = family;
+        adapter.timestamp_bits = families[family].timestampValidBits;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void read_limits(const Features& features) {
+    const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
+    const auto v11 =
+        properties<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    const auto v12 =
+        properties<VkPhysicalDeviceVulkan12Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+    adapter.driver = fmt::format("{} {}", v12.driverName, v12.driverInfo);
+
+    Capabilities& can = adapter.capabilities;
+    can.max_threads = static_cast<int>(
+        std::bit_floor(std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U})));
+    can.shared_bytes = static_cast<int>(std::min<uint32_t>(limits.maxComputeSharedMemorySize, INT32_MAX));
+    can.push_constant_bytes = static_cast<int>(std::min(limits.maxPushConstantsSize, 256U));
+    can.max_groups = std::min<int64_t>(limits.maxComputeWorkGroupCount[0], INT32_MAX);
+    can.max_allocation = usable_bytes(v11.maxMemoryAllocationSize);
+    can.max_buffer = can.max_allocation;
+    can.has_f64 = features.all.features.shaderFloat64;
+    can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
+    can.preserves_special_f64 = v12.shaderSignedZeroInfNanPreserveFloat64;
+    can.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    if (!has_vulkan_13(adapter.properties)) return;
+
+    const auto v13 =
+        properties<VkPhysicalDeviceVulkan13Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
+    can.max_buffer = usable_bytes(v13.maxBufferSize);
+    can.max_allocation = std::min(can.max_allocation, can.max_buffer);
+    constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
+    const uint32_t size = std::clamp(32U, v13.minSubgroupSize, v13.maxSubgroupSize);
+    // In 64 bits, since AMD's drivers allow 2^32 - 1 subgroups.
+    const uint64_t threads = std::bit_floor(uint64_t{v13.maxComputeWorkgroupSubgroups} * size);
+    if ((v11.subgroupSupportedOperations & kOperations) == kOperations && features.v12.shaderSubgroupExtendedTypes &&
+        features.v13.subgroupSizeControl && features.v13.computeFullSubgroups &&
+        (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+        std::cmp_greater_equal(threads, Capabilities{}.max_threads)) {
+      can.subgroup_size = static_cast<int>(size);
+      can.max_threads = static_cast<int>(std::min<uint64_t>(can.max_threads, threads));
+    }
+  }
+
+  // Core Vulkan does not say how large a device is.
+  void estimate_speed() {
+    Capabilities& can = adapter.capabilities;
+    can.compute_units = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 24 : 4;
+    if (has_extension(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
+      can.compute_units = static_cast<int>(properties<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+                                               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+                                               .shaderSMCount);
+    } else if (has_extension(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) {
+      can.compute_units = static_cast<int>(properties<VkPhysicalDeviceShaderCoreProperties2AMD>(
+                                               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
+                                               .activeComputeUnitCount);
+    } else {
+      // Other makers give a thread fewer registers.
+      std::erase_if(can.tilings, [](const Tiling& each) { return each.has_wide_part(); });
+    }
+    // Half a second of a unit that does 32 operations in each of 10^9 cycles, which is a slow one.
+    can.operations_per_submission = can.is_software ? 1e30 : 1.6e10 * can.compute_units;
+    if (can.is_software) {
+      std::erase_if(can.tilings, [](const Tiling& each) { return each.depth > 16 || each.rows * each.columns > 1024; });
+    }
+  }
+
+  void find_matrices([[maybe_unused]] const Features& core) {
+    Capabilities& can = adapter.capabilities;
+    can.why_no_matrices = "this build's glslang and Vulkan headers predate them";
+#if GRADC_MATRIX_UNITS
+    can.why_no_matrices = "the device has none for 16x16x16 f16 products";
+    if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16 || can.subgroup_size > 64)
+      return;
+    // An older layer would refuse what it does not know.
+    if (vk_.validated_version != 0 && vk_.validated_version < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
+      can.why_no_matrices = "the validation layer predates them";
+      return;
+    }
+    Features features(true);
+    chain(features.all, features.matrices);
+    if (has_extension(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME)) chain(features.all, features.conversions);
+    if (has_extension(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) chain(features.all, features.bf16);
+    vk_.GetPhysicalDeviceFeatures2(adapter.handle, &features.all);
+    if (!features.matrices.cooperativeMatrix || !core.v12.vulkanMemoryModelDeviceScope || !core.v12.shaderFloat16)
+      return;
+
+    const auto query = vk_.find<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+        "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    const auto kinds =
+        enumerate([&](uint32_t* count, auto items) { return query(adapter.handle, count, items); },
+                  structure<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
+    const auto has_kind = [&](VkComponentTypeKHR operands, VkComponentTypeKHR sums) {
+      return std::any_of(kinds.begin(), kinds.end(), [&](const VkCooperativeMatrixPropertiesKHR& kind) {
+        return kind.MSize == 16 && kind.NSize == 16 && kind.KSize == 16 && kind.AType == operands &&
+               kind.BType == operands && kind.CType == sums && kind.ResultType == sums &&
+               !kind.saturatingAccumulation && kind.scope == VK_SCOPE_SUBGROUP_KHR;
+      });
+    };
+    // Without conversions, attention makes an operand by way of narrow sums, and a shader may name only listed types.
+    const bool converts = features.conversions.cooperativeMatrixConversions;
+    const auto multiplies = [&](VkComponentTypeKHR type) {
+      return has_kind(type, VK_COMPONENT_TYPE_FLOAT32_KHR) && (converts || has_kind(type, type));
+    };
+    can.f16_matrices = multiplies(VK_COMPONENT_TYPE_FLOAT16_KHR);
+    can.bf16_matrices = can.f16_matrices && features.bf16.shaderBFloat16Type &&
+                        features.bf16.shaderBFloat16CooperativeMatrix && multiplies(VK_COMPONENT_TYPE_BFLOAT16_KHR);
+    can.converts_matrices = can.f16_matrices && converts;
+#endif
+  }
+
+  const Instance& vk_ = instance();
+  std::vector<VkExtensionProperties> extensions_;
+};
+
+int rank_of(const Adapter& adapter) {
+  switch (adapter.properties.deviceType) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 0;
+    case VK_PHYSICAL_DEVICE_TYPE_CPU: return 2;
+    default: return 1;
+  }
+}
+
+}  // namespace
+
+std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
+  const Instance& vk = instance();
+  if (vk.handle == VK_NULL_HANDLE) {
+    refusals.push_back(vk.why_missing);
+    return {};
+  }
+  std::vector<Adapter> adapters;
+  for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>(
+           [&](uint32_t*count, auto items) { return vk.EnumeratePhysicalDevices(vk.handle, count, items); })) {
+    Probe probe(handle);
+    if (const auto lack = probe.run()) {
+      refusals.push_back(fmt::format("{} lacks {}", probe.adapter.properties.deviceName, *lack));
+    } else {
+      adapters.push_back(std::move(probe.adapter));
+    }
+  }
+  std::stable_sort(adapters.begin(), adapters.end(),
+                   [](const auto& a, const auto& b) { return rank_of(a) < rank_of(b); });
+  return adapters;
+}
+
+VkDevice create_device(const Adapter& adapter) {
+  const Capabilities& can = adapter.capabilities;
+  Features features(has_vulkan_13(adapter.properties));
+  features.all.features.shaderInt64 = VK_TRUE;
+  features.all.features.shaderFloat64 = can.has_f64;
+  features.v11.storageBuffer16BitAccess = VK_TRUE;
+  features.v12.storageBuffer8BitAccess = VK_TRUE;
+  features.v12.bufferDeviceAddress = VK_TRUE;
+  features.v12.shaderSubgroupExtendedTypes = features.v13.subgroupSizeControl = features.v13.computeFullSubgroups =
+      can.subgroup_size > 1;
+
+  std::vector<const char*> extensions;
+  if (adapter.is_portability_subset) extensions.push_back(kPortabilitySubset);
+#if GRADC_MATRIX_UNITS
+  if (can.f16_matrices) {
+    extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    features.matrices.cooperativeMatrix = features.v12.vulkanMemoryModel = features.v12.shaderFloat16 = VK_TRUE;
+    // Checks use atomics of device scope, and SPIR-V 1.6 gives the workgroup size by constants.
+    features.v12.vulkanMemoryModelDeviceScope = features.v13.maintenance4 = VK_TRUE;
+    chain(features.all, features.matrices);
+  }
+  if (can.bf16_matrices) {
+    extensions.push_back(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+    features.bf16.shaderBFloat16Type = features.bf16.shaderBFloat16CooperativeMatrix = VK_TRUE;
+    chain(features.all, features.bf16);
+  }
+  if (can.converts_matrices) {
+    extensions.push_back(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
+    features.conversions.cooperativeMatrixConversions = VK_TRUE;
+    chain(features.all, features.conversions);
+  }
+#endif
+
+  const float priority = 1;
+  auto queue = structure<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
+  queue.queueFamilyIndex = adapter.queue_family;
+  queue.queueCount = 1;
+  queue.pQueuePriorities = &priority;
+  auto info = structure<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
+  info.pNext = &features.all;
+  info.queueCreateInfoCount = 1;
+  info.pQueueCreateInfos = &queue;
+  info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
+  VkDevice device = VK_NULL_HANDLE;
+  check(instance().CreateDevice(adapter.handle, &info, nullptr, &device), "opening it");
+  return device;
+}
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,62 @@
+#include "backends/vulkan/capabilities.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc::vulkan {
+namespace {
+
+void drop_matrices(Capabilities& capabilities, std::string reason) {
+  capabilities.why_no_matrices = std::move(reason);
+  capabilities.f16_matrices = capabilities.bf16_matrices = capabilities.converts_matrices = false;
+}
+
+void apply_profile(Capabilities& capabilities, std::string_view profile) {
+  if (profile == "minimum") {
+    const Capabilities least;
+    capabilities.max_threads = least.max_threads;
+    capabilities.shared_bytes = least.shared_bytes;
+    capabilities.push_constant_bytes = least.push_constant_bytes;
+    capabilities.max_groups = least.max_groups;
+    capabilities.max_allocation = least.max_allocation;
+    capabilities.max_buffer = least.max_buffer;
+  } else if (profile == "no-f64") {
+    capabilities.has_f64 = false;
+  } else {
+    ensure(profile == "no-subgroups", "a device is given only its own profiles");
+    capabilities.subgroup_size = 1;
+    if (capabilities.f16_matrices || capabilities.bf16_matrices) drop_matrices(capabilities, "they need subgroups");
+  }
+}
+
+}  // namespace
+
+Capabilities restricted(Capabilities capabilities, const DeviceOptions& options) {
+  const std::string_view limits = options.limits;
+  for (size_t start = 0; start < limits.size();) {
+    const size_t end = std::min(limits.find(',', start), limits.size());
+    apply_profile(capabilities, limits.substr(start, end - start));
+    start = end + 1;
+  }
+  if (!options.matrix_units) drop_matrices(capabilities, "turned off");
+  return capabilities;
+}
+
+std::vector<std::pair<std::string, std::string>> describe(const Capabilities& capabilities) {
+  const std::string matrices = capabilities.bf16_matrices  ? "f16, bf16"
+                               : capabilities.f16_matrices ? "f16"
+                                                           : fmt::format("no ({})", capabilities.why_no_matrices);
+  return {
+      {"matrix units", matrices},
+      {"f64", capabilities.has_f64 ? "yes" : "no"},
+      {"subgroups", capabilities.subgroup_size > 1 ? fmt::format("{} threads", capabilities.subgroup_size) : "no"},
+      {"workgroup",
+       fmt::format("{} threads, {} shared", capabilities.max_threads, format_bytes(capabilities.shared_bytes))},
+      {"workgroups in a dispatch", std::to_string(capabilities.max_groups)},
+      {"largest buffer", format_bytes(capabilities.max_buffer)},
+  };
+}
+
+}  // namespace gradc::vulkan

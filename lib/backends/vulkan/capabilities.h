@@ -1,0 +1,55 @@
+// What a device can do, as far as gradc uses it. Every choice of a fast path is made from this alone.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/vulkan/codegen/tiling.h"
+#include "device/device.h"
+
+namespace gradc::vulkan {
+
+// Of every buffer, in bytes.
+constexpr int64_t kBufferAlignment = 256;
+
+// The defaults are the least that Vulkan allows.
+struct Capabilities {
+  int max_threads = 128;  // In a workgroup. A power of two.
+  int shared_bytes = 16384;
+  int push_constant_bytes = 128;
+  int64_t max_groups = 65535;                 // In one dispatch.
+  int64_t max_allocation = int64_t{1} << 30;  // Past this one may fail, so only a single tensor asks for more.
+  int64_t max_buffer = int64_t{1} << 30;
+
+  // How many threads can shuffle values, where the device lets a pipeline fix that. Otherwise 1.
+  int subgroup_size = 1;
+  bool has_f64 = false;
+  bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
+  bool preserves_special_f64 = false;
+  // Matrix units for 16x16x16 products that accumulate in f32.
+  bool f16_matrices = false;
+  bool bf16_matrices = false;
+  bool converts_matrices = false;  // A result can become an operand without leaving registers.
+  std::string why_no_matrices{};
+
+  int compute_units = 8;
+  std::vector<Tiling> tilings = all_tilings();  // A product takes the best of those that fit.
+  // It runs on the CPU: division is exact, unrolled code is slow to compile, and there is no watchdog.
+  bool is_software = false;
+  // Roughly how many arithmetic operations one submission may hold and stay far from a watchdog.
+  double operations_per_submission = 1e11;
+
+  bool has_matrices(DType dtype) const {
+    return (dtype == DType::F16 && f16_matrices) || (dtype == DType::BF16 && bf16_matrices);
+  }
+};
+
+// Takes away what the options ask to do without.
+Capabilities restricted(Capabilities capabilities, const DeviceOptions& options);
+
+// For `gradc devices`.
+std::vector<std::pair<std::string, std::string>> describe(const Capabilities& capabilities);
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,231 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/vulkan/codegen/indexer.h"
+
+namespace gradc::vulkan {
+namespace {
+
+constexpr int64_t kCachedBytes = 16 << 20;  // What a large GPU's last cache keeps of a stream.
+
+// shaders/attention.glsl explains the passes and the terms.
+enum class Sweep : uint8_t { Forward, QueryGradient, KeyGradient };
+
+struct Layout {
+  bool uses_matrices = false;
+  int threads = 128;
+  int members = 1;  // Threads that share a row.
+  int part = 1;     // Rows that a team or a subgroup owns.
+  int own_tile = 0;
+  int stream_tile = 0;
+  int block = 0;
+};
+
+// The largest tile of streamed rows, from `most` down to the layout's block, whose two stages fit in `room`.
+std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, int room) {
+  for (layout.stream_tile = most; layout.stream_tile >= layout.block; layout.stream_tile /= 2) {
+    if (2 * layout.stream_tile * ((runs | 1) * 16 + 12) <= room) return layout;
+  }
+  return std::nullopt;
+}
+
+std::optional<Layout> matrix_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+  const int64_t widest = std::max(shape.depth, shape.value_depth);
+  if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
+  Layout layout{.uses_matrices = true, .block = 32};
+  // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
+  layout.part = pass == Sweep::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
+  const int subgroups = layout.threads / device.subgroup_size;
+  layout.own_tile = subgroups * layout.part;
+  const int64_t runs = 2 * (ceil_div(shape.depth, 16) + ceil_div(shape.value_depth, 16));
+  return with_stream_tile(layout, runs, std::min(64, layout.own_tile), device.shared_bytes - subgroups * 1280 - 64);
+}
+
+std::optional<Layout> team_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+  // A member has at most 16 elements of a row.
+  const int64_t members = power_of_two_above(ceil_div(std::max(shape.depth, shape.value_depth), 16));
+  if (members > device.subgroup_size) return std::nullopt;
+  Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == Sweep::Forward ? 8 : 4};
+  if (device.is_software) layout = {.threads = 32, .members = layout.members, .part = 1, .block = 1};
+  layout.own_tile = layout.threads / layout.members * layout.part;
+  const int64_t runs = members * (ceil_div(shape.depth, 4 * members) + ceil_div(shape.value_depth, 4 * members));
+  return with_stream_tile(layout, runs, device.is_software ? 8 : 32, device.shared_bytes);
+}
+
+std::optional<Layout> choose_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+  if (const auto layout = matrix_layout(shape, pass, device)) return layout;
+  return team_layout(shape, pass, device);
+}
+
+// Which tensor plays each part. Those that a pass has no use for are null.
+struct Roles {
+  const Access* own1;
+  const Access* own2;
+  const Access* streamed1;
+  const Access* streamed2;
+  const Access* result1;
+  const Access* result2;
+};
+
+class AttentionPass {
+ public:
+  AttentionPass(const AttentionKernel& kernel, Sweep pass, Lowering& lowering)
+      : kernel_(kernel),
+        pass_(pass),
+        layout_(*choose_layout({kernel.q.dtype, kernel.queries, kernel.keys, kernel.depth, kernel.value_depth,
+                                kernel.mask.has_value(), pass != Sweep::Forward},
+                               pass, lowering.device)),
+        shader_(lowering, layout_.threads),
+        owned_(pass == Sweep::KeyGradient ? kernel.keys : kernel.queries),
+        streamed_(pass == Sweep::KeyGradient ? kernel.queries : kernel.keys) {}
+
+  void run(const Roles& roles, std::optional<BufferId> delta) {
+    const int64_t heads = kernel_.batch * kernel_.heads;
+    shader_.use_math();
+    shader_.use_subgroups();
+    if (layout_.uses_matrices) shader_.use_matrices(kernel_.q.dtype);
+    shader_.reach(2 * heads * kernel_.queries);
+    shader_.define("IS_FORWARD", pass_ == Sweep::Forward);
+    shader_.define("OWNS_KEYS", pass_ == Sweep::KeyGradient);
+    shader_.define("IS_CAUSAL", kernel_.causal);
+    shader_.define("IS_MASKED", kernel_.mask.has_value());
+    shader_.define("HAS_KEEP", kernel_.keep.has_value());
+    shader_.define("IS_PLAIN", kernel_.softmax == AttentionSoftmax::Plain);
+    const bool is_guarded = kernel_.softmax == AttentionSoftmax::Guarded;
+    shader_.define("IS_GUARDED", is_guarded);
+    const std::string scale = shader_.constant(DType::F32, Scalar::of_real(kernel_.scale));
+    const bool is_ordinary = std::isnormal(static_cast<float>(kernel_.scale));
+    shader_.define("SCALE", fmt::format("{}({})", is_ordinary ? "" : "opaque", scale));
+    // A guard must see a score that the scale takes to infinity.
+    shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1));
+    shader_.define_size("HEADS", heads);
+    const int64_t head_bytes = streamed_ * (kernel_.depth + kernel_.value_depth) * size_of(kernel_.q.dtype);
+    shader_.define("HEAD_BAND", std::clamp<int64_t>(kCachedBytes / head_bytes, 1, heads));
+    shader_.define_size("QUERIES", kernel_.queries);
+    shader_.define_size("OWN_COUNT", owned_);
+    shader_.define_size("STREAM_COUNT", streamed_);
+    shader_.define("DEPTH", kernel_.depth);
+    shader_.define("VALUE_DEPTH", kernel_.value_depth);
+    shader_.define("MEMBERS", layout_.members);
+    shader_.define("PART", layout_.part);
+    shader_.define("OWN_TILE", layout_.own_tile);
+    shader_.define("STREAM_TILE", layout_.stream_tile);
+    shader_.define("BLOCK", layout_.block);
+    if (kernel_.log_sum_exp) shader_.define("LOG_SUM_EXP", shader_.buffer(*kernel_.log_sum_exp));
+    if (delta) shader_.define("DELTA", shader_.buffer(*delta));
+
+    write_load("own1", roles.own1, owned_, kernel_.depth);
+    write_load("own2", roles.own2, owned_, kernel_.value_depth);
+    write_load("streamed1", roles.streamed1, streamed_, kernel_.depth);
+    write_load("streamed2", roles.streamed2, streamed_, kernel_.value_depth);
+    write_store("1", roles.result1, kernel_.depth);
+    write_store("2", roles.result2, kernel_.value_depth);
+    const Indexer scores(shader_, {kernel_.batch, kernel_.heads, kernel_.queries, kernel_.keys},
+                         {{"head", 0, 2}, {"query", 2, 3}, {"key", 3, 4}});
+    add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
+             kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
+    // As a number: a GPU has few registers for bools, and would wait for each load.
+    add_line(accesses_, "float keep_of(Index query, Index key) {{ return float({}); }}",
+             kernel_.keep ? scores.load({kernel_.keep->buffer, DType::U8, kernel_.keep->element}) : "1");
+    shader_.fill("accesses", accesses_);
+
+    const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
+                            static_cast<double>(kernel_.depth + kernel_.value_depth);
+    shader_.dispatch(layout_.uses_matrices ? "matrix_attention.comp" : "attention.comp",
+                     heads * ceil_div(owned_, layout_.own_tile), products * (pass_ == Sweep::KeyGradient ? 3 : 2));
+  }
+
+ private:
+  Indexer indexer_of(int64_t rows, int64_t width, std::string depth) {
+    const std::string heads = fmt::format("Index({})", shader_.index(kernel_.heads));
+    return {shader_,
+            {kernel_.batch, rows, kernel_.heads, width},
+            {{fmt::format("quotient(head, {})", heads), 0, 1},
+             {"row", 1, 2},
+             {fmt::format("modulo(head, {})", heads), 2, 3},
+             {std::move(depth), 3, 4}}};
+  }
+
+  // Past the end of a row, elements are 0.
+  void write_load(std::string_view role, const Access* access, int64_t rows, int64_t width) {
+    if (access == nullptr) return;
+    const int lanes = layout_.uses_matrices ? 8 : 4;
+    const Indexer whole = indexer_of(rows, width, "depth");
+    const Indexer single = indexer_of(rows, width, "(depth + i)");
+    const std::string buffer = shader_.buffer(access->buffer);
+    add_line(accesses_, "Run load_{}(Index row, Index depth) {{\nRun run = Run(0);", role);
+    if (is_vector(*access, whole.space(), whole.lane_group(), lanes)) {
+      add_line(accesses_, "if (depth < {}) run = {}({}, {});", width,
+               layout_.uses_matrices ? "load8_bits16" : shader_.loader(access->dtype, 4), buffer,
+               whole.index(access->element));
+    } else if (layout_.uses_matrices) {
+      add_line(accesses_, "UNROLLED(i, 8) if (depth + i < {}) run[i / 2] |= load_bits16({}, {}) << i % 2 * 16;", width,
+               buffer, single.index(access->element));
+    } else {
+      add_line(accesses_, "UNROLLED(i, 4) if (depth + i < {}) run[i] = {};", width, single.load(*access));
+    }
+    add_line(accesses_, "return run;\n}}");
+  }
+
+  void write_store(std::string_view role, const Access* access, int64_t width) {
+    if (access == nullptr) return;
+    const Indexer whole = indexer_of(owned_, width, "depth");
+    add_line(accesses_, "void store{}(Index row, Index depth, vec4 quad) {{", role);
+    if (is_narrow(access->dtype))
+      add_line(accesses_, "UNROLLED(i, 4) quad[i] = narrow_{}(quad[i]);", name_of(access->dtype));
+    if (is_vector(*access, whole.space(), whole.lane_group(), 4)) {
+      add_line(accesses_, "if (depth < {}) {}\n}}", width, whole.store(*access, "quad", 4));
+    } else {
+      add_line(accesses_, "UNROLLED(i, 4) if (depth + i < {}) {}\n}}", width,
+               indexer_of(owned_, width, "(depth + i)").store(*access, "quad[i]"));
+    }
+  }
+
+  const AttentionKernel& kernel_;
+  Sweep pass_;
+  Layout layout_;
+  ShaderWriter shader_;
+  int64_t owned_;
+  int64_t streamed_;
+  std::string accesses_;
+};
+
+// Each query's output . output gradient, as contiguous [batch, head, query].
+RowKernel delta_of(const AttentionBackKernel& kernel, BufferId delta) {
+  using Kind = Instruction::Kind;
+  const AttentionKernel& forward = kernel.forward;
+  const Body body = {{{.kind = Kind::Load, .access = forward.output, .varies_in_row = true},
+                      {.kind = Kind::Load, .access = kernel.output_gradient, .varies_in_row = true},
+                      {.kind = Kind::Apply, .function = Function::Mul, .args = {0, 1, -1}, .varies_in_row = true},
+                      {.kind = Kind::Reduce, .args = {2, -1, -1}, .stage = 1}},
+                     {{{delta, DType::F32, {0, {forward.heads * forward.queries, 1, forward.queries, 0}}}, 3}}};
+  return {{forward.batch, forward.queries, forward.heads, forward.value_depth}, 3, body};
+}
+
+}  // namespace
+
+bool has_attention_kernel(const AttentionShape& shape, const Capabilities& device) {
+  // lavapipe ends a thread's loops after 65,535 iterations.
+  if (device.is_software && std::max(shape.queries, shape.keys) > 32768) return false;
+  // A few queries would leave most threads with no row, and have few scores to store.
+  if (shape.dtype == DType::F64 || shape.queries < 4) return false;
+  return choose_layout(shape, Sweep::Forward, device) && choose_layout(shape, Sweep::KeyGradient, device);
+}
+
+void lower(const AttentionKernel& kernel, Lowering& lowering) {
+  AttentionPass(kernel, Sweep::Forward, lowering)
+      .run({&kernel.q, nullptr, &kernel.k, &kernel.v, nullptr, &kernel.output}, {});
+}
+
+void lower(const AttentionBackKernel& kernel, Lowering& lowering) {
+  const AttentionKernel& forward = kernel.forward;
+  const BufferId delta = lowering.add_scratch(forward.batch * forward.heads * forward.queries * size_of(DType::F32));
+  lower(delta_of(kernel, delta), lowering);
+  lowering.barrier();
+  AttentionPass(forward, Sweep::KeyGradient, lowering)
+      .run({&forward.k, &forward.v, &forward.q, &kernel.output_gradient, &kernel.dk, &kernel.dv}, delta);
+  AttentionPass(forward, Sweep::QueryGradient, lowering)
+      .run({&forward.q, &kernel.output_gradient, &forward.k, &forward.v, &kernel.dq, nullptr}, delta);
+}
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,193 @@
+#include <algorithm>
+
+#include "backends/vulkan/codegen/body_writer.h"
+#include "backends/vulkan/codegen/product_forms.h"
+
+namespace gradc::vulkan {
+namespace {
+
+// The multiply-adds for each compute unit that pay for another dispatch.
+constexpr double kLeastToPack = 4e6;
+
+struct Operand {
+  std::string_view name;    // "a" or "b".
+  std::string_view prefix;  // Of its definitions.
+  Access access;
+  AxisGroup own;  // The rows or the columns.
+  bool along_depth = false;
+  int lanes = 1;
+};
+
+class Product {
+ public:
+  Product(const ContractionKernel& kernel, Lowering& lowering)
+      : kernel_(kernel),
+        lowering_(lowering),
+        axes_(kernel),
+        a_{"a", "A", kernel.a, axes_.rows},
+        b_{"b", "B", kernel.b, axes_.columns} {}
+
+  void run() {
+    for (Operand* operand : {&a_, &b_}) operand->along_depth = runs_along_depth(*operand);
+    shape_ = {kernel_.a.dtype,     extent(axes_.batch), extent(axes_.rows), extent(axes_.columns),
+              extent(axes_.depth), a_.along_depth,      b_.along_depth,     has_runs(a_, 4) && has_runs(b_, 4)};
+    plan_ = plan_product(shape_, lowering_.device, lowering_.surroundings.company);
+    if (!plan_.tiling) return lower(as_rows(kernel_), lowering_);
+
+    choose_lanes(a_, shape_.columns);
+    choose_lanes(b_, shape_.rows);
+    lowering_.barrier();
+    const AxisGroup rows{"at.row", axes_.rows.first, axes_.rows.end};
+    const AxisGroup columns{"at.column", axes_.columns.first, axes_.columns.end};
+    if (plan_.splits == 1) return multiply(kernel_.epilogue, kernel_.space, {axes_.batch, rows, columns});
+
+    const Shape space = {plan_.splits, shape_.batch, shape_.rows, shape_.columns};
+    const DType type = compute_type(shape_.dtype);
+    const BufferId partial_sums = lowering_.add_scratch(element_count(space) * size_of(type));
+    const Body keep = {{{.kind = Instruction::Kind::Accumulator, .type = type}},
+                       {{{partial_sums, type, {0, contiguous_strides(space)}}, 0}}};
+    multiply(keep, space, {{"split", 0, 1}, {"batch", 1, 2}, {"at.row", 2, 3}, {"at.column", 3, 4}});
+    lowering_.barrier();
+    lower(finish_of(kernel_, partial_sums, plan_.splits), lowering_);
+  }
+
+ private:
+  int64_t extent(const AxisGroup& group) const { return extent_of(kernel_.space, group); }
+  const AxisGroup& direction(const Operand& operand) const { return operand.along_depth ? axes_.depth : operand.own; }
+
+  bool runs_along_depth(const Operand& operand) const {
+    const Affine& element = operand.access.element;
+    // A window overlaps itself, so it looks dense along its depth too, but there its lines are short.
+    const bool is_window = !lane_stride(element, kernel_.space, axes_.depth, 4) && kernel_.depth_axes > 1;
+    return spread(element, kernel_.space, axes_.depth) * (is_window ? 1.5 : 1) <=
+           spread(element, kernel_.space, operand.own);
+  }
+
+  bool has_runs(const Operand& operand, int lanes) const {
+    return has_quads(operand.access.dtype) && is_vector(operand.access, kernel_.space, direction(operand), lanes);
+  }
+
+  // An operand with odd lines is worth an aligned copy when each element has many `uses`. The ordinary units lose only
+  // a few percent without one.
+  void choose_lanes(Operand& operand, int64_t uses) {
+    const int lanes = plan_.tiling->uses_matrices ? 8 : 4;
+    if (has_runs(operand, lanes)) {
+      operand.lanes = lanes;
+      return;
+    }
+    const AxisGroup& group = direction(operand);
+    const bool is_reused = plan_.tiling->uses_matrices ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
+    const bool is_worth_it = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
+    if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
+    PackedOperand copy = packed(operand.access, kernel_.space, group.first, lanes);
+    if (copy.bytes > lowering_.device.max_allocation / 4) return;
+    copy.access.buffer = copy.packing.body.stores[0].access.buffer = lowering_.add_scratch(copy.bytes);
+    lower(copy.packing, lowering_);
+    operand.access = copy.access;
+    operand.lanes = lanes;
+  }
+
+  // Defines how threads share the loading of the operand's tile, and returns the function that loads a run.
+  std::string write_operand(ShaderWriter& shader, const Operand& operand, int tile_size, int threads) const {
+    const Tiling& tiling = *plan_.tiling;
+    const int fast = (operand.along_depth ? tiling.depth : tile_size) / (tiling.uses_matrices ? 8 : operand.lanes);
+    const auto define = [&](std::string_view name, int value) {
+      shader.define(fmt::format("{}_{}", operand.prefix, name), value);
+    };
+    define("ALONG_DEPTH", operand.along_depth);
+    define("LANES", operand.lanes);
+    define("FAST", fast);
+    define("SLOW", operand.along_depth ? tile_size : tiling.depth);
+    // The widest grid that covers a line evenly. Beyond 32, loads are no better merged and share less index arithmetic.
+    define("ACROSS", std::min({fast & -fast, threads, 32}));
+
+    const Access& access = operand.access;
+    const Indexer indexer(shader, kernel_.space, {axes_.batch, operand.own, axes_.depth});
+    const auto own_stride = plain_stride(access.element, kernel_.space, operand.own);
+    const auto depth_stride = plain_stride(access.element, kernel_.space, axes_.depth);
+    std::string code =
+        fmt::format("Run load_{}(Index {}, Index depth, ivec2 skip) {{\n", operand.name, operand.own.position);
+    const auto skip = [&](std::string_view position, std::string_view distance, std::optional<int64_t> stride) {
+      if (stride && access.guards.empty()) {
+        return fmt::format(" + uint64_t(int64_t({}) * {}l)", distance, *stride * size_of(access.dtype));
+      }
+      add_line(code, "{} += {};", position, distance);
+      return std::string();
+    };
+    std::string shift = skip(operand.own.position, "skip.x", own_stride);
+    shift += skip("depth", "skip.y", depth_stride);
+    std::string place = fmt::format("{}, {}", shader.buffer(access.buffer), indexer.index(access.element));
+    if (!shift.empty()) place = fmt::format("anchor({}, {}){}, 0", place, size_of(access.dtype), shift);
+
+    std::string run = fmt::format("Run({}({}))", shader.loader(access.dtype, operand.lanes), place);
+    if (tiling.uses_matrices) {
+      run = operand.lanes == 1 ? fmt::format("Run(load_bits16({}), 0, 0, 0)", place)
+                               : fmt::format("load8_bits16({})", place);
+    }
+    if (!access.guards.empty()) run = fmt::format("{} ? {} : Run(0)", indexer.holds(access.guards), run);
+    add_line(code, "return {};\n}}", run);
+    return code;
+  }
+
+  // How many of its sums a thread takes through the epilogue together. More put more loads in flight, and more code.
+  int sums_at_once(const Body& epilogue, int lanes) const {
+    const Tiling& tiling = *plan_.tiling;
+    const Capabilities& device = lowering_.device;
+    const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / device.subgroup_size
+                                          : tiling.part_rows * tiling.part_columns / tiling.slices;
+    const bool is_light = lanes == 4 && count_loads(epilogue) <= 2 && cost_of(epilogue) <= 128;
+    int most = device.is_software ? 4 : is_light ? 32 : 16;
+    while (sums % most != 0) most -= 4;
+    return most;
+  }
+
+  void multiply(const Body& epilogue, const Shape& space, const std::vector<AxisGroup>& groups) const {
+    const Tiling& tiling = *plan_.tiling;
+    const int subgroup_size = lowering_.device.subgroup_size;
+    const int threads = tiling.threads(subgroup_size);
+    ShaderWriter shader(lowering_, threads);
+    if (tiling.uses_matrices) shader.use_matrices(shape_.dtype);
+    shader.define("Quad", shader.type(shape_.dtype, 4));
+    shader.define_size("ROWS", shape_.rows);
+    shader.define_size("COLUMNS", shape_.columns);
+    shader.define_size("DEPTH", shape_.depth);
+    shader.define_size("SPLITS", plan_.splits);
+    shader.define("STEPS", plan_.steps);
+    shader.define("TILE_ROWS", tiling.rows);
+    shader.define("TILE_COLUMNS", tiling.columns);
+    shader.define("TILE_DEPTH", tiling.depth);
+    shader.define("PART_ROWS", tiling.part_rows);
+    shader.define("PART_COLUMNS", tiling.part_columns);
+    shader.define("SLICES", tiling.slices);
+    shader.define("STAGES", tiling.stages);
+    shader.define("SHARED_QUADS", tiling.shared_quads(subgroup_size, a_.along_depth, b_.along_depth));
+    shader.define("IS_GUARDED", !a_.access.guards.empty() || !b_.access.guards.empty());
+    const std::string load_a = write_operand(shader, a_, tiling.rows, threads);
+    shader.fill("operands", load_a + write_operand(shader, b_, tiling.columns, threads));
+
+    const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
+    shader.define("LANES", lanes);
+    shader.define("ITEMS", sums_at_once(epilogue, lanes) / lanes);
+    shader.fill("epilogue", BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all());
+
+    const int64_t tiles = shape_.batch * ceil_div(shape_.rows, tiling.rows) * ceil_div(shape_.columns, tiling.columns);
+    const double per_multiply = tiling.uses_matrices ? 0.5 : shape_.dtype == DType::F64 ? 32 : 1;
+    shader.dispatch(tiling.uses_matrices ? "matrix_product.comp" : "product.comp", tiles * plan_.splits,
+                    static_cast<double>(tiles * tiling.rows * tiling.columns) *
+                        (static_cast<double>(shape_.depth) * per_multiply + static_cast<double>(cost_of(epilogue))));
+  }
+
+  const ContractionKernel& kernel_;
+  Lowering& lowering_;
+  ProductAxes axes_;
+  Operand a_;
+  Operand b_;
+  ProductShape shape_{};
+  ProductPlan plan_;
+};
+
+}  // namespace
+
+void lower(const ContractionKernel& kernel, Lowering& lowering) { Product(oriented(kernel), lowering).run(); }
+
+}  // namespace gradc::vulkan

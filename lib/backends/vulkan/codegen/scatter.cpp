@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/vulkan/codegen/indexer.h"
+
+namespace gradc::vulkan {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int64_t kLongestUnsorted = 32;
+
+// shaders/scatter_keys.glsl explains the terms.
+class Scatter {
+ public:
+  Scatter(const ScatterKernel& kernel, Lowering& lowering)
+      : kernel_(kernel),
+        lowering_(lowering),
+        width_(kernel.index.element.moves_along(2, 3) ? 1 : kernel.inner),
+        lines_(kernel.outer * kernel.inner / width_),
+        block_(power_of_two_above(std::llround(std::sqrt(kernel.count)))) {
+    const Shape space = {kernel.outer, kernel.count, kernel.inner};
+    if (width_ > 1 && has_quads(kernel.updates.dtype) && is_vector(kernel.updates, space, {"", 2, 3}, 4)) lanes_ = 4;
+  }
+
+  void run() {
+    if (kernel_.count > kLongestUnsorted) {
+      sort();
+      const int64_t sums = lines_ * (kernel_.count / block_) * width_;
+      const BufferId block_sums = lowering_.add_scratch(sums * size_of(kernel_.updates.dtype));
+      add_up(block_sums, sums, true);
+      lowering_.barrier();
+      block_sums_ = block_sums;
+    }
+    add_up(kernel_.output, kernel_.outer * kernel_.length * kernel_.inner, false);
+  }
+
+ private:
+  ShaderWriter begin_shader() const {
+    ShaderWriter shader(lowering_, kThreads);
+    shader.reach(16 * lines_ * kernel_.count);
+    shader.define_size("LINES", lines_);
+    shader.define_size("COUNT", kernel_.count);
+    shader.define("PLACE_BITS", std::bit_width(static_cast<uint64_t>(kernel_.count)));
+    shader.define("Run", shader.type(kernel_.updates.dtype, lanes_));
+    if (keys_) shader.define("KEYS", shader.buffer(*keys_));
+
+    const std::string inner = fmt::format("Index({})", shader.index(kernel_.inner));
+    const bool is_wide = width_ == kernel_.inner;
+    const Indexer indexer(shader, {kernel_.outer, kernel_.count, kernel_.inner},
+                          {{is_wide ? "line" : fmt::format("quotient(line, {})", inner), 0, 1},
+                           {"update", 1, 2},
+                           {is_wide ? "column" : fmt::format("modulo(line, {})", inner), 2, 3}});
+    shader.reach(kernel_.length);
+    shader.fill("accesses", fmt::format("Index load_index(Index line, Index update) {{ return Index({}); }}\n"
+                                        "Run load_update(Index line, Index update, Index column) {{ return {}; }}\n",
+                                        indexer.load(kernel_.index), indexer.load(kernel_.updates, lanes_)));
+    return shader;
+  }
+
+  void sort() {
+    const int64_t count = lines_ * kernel_.count;
+    std::array<BufferId, 2> halves = {lowering_.add_scratch(8 * count), lowering_.add_scratch(8 * count)};
+    for (int64_t run = 1; run < kernel_.count;) {
+      const int64_t ways = std::min<int64_t>(run == 1 ? 64 : 8, ceil_div(kernel_.count, run));
+      ShaderWriter shader = begin_shader();
+      shader.define_size("RUN", run);
+      shader.define("WAYS", ways);
+      shader.define("SORTED", shader.buffer(halves[0]));
+      shader.dispatch("scatter_sort.comp", ceil_div(count, kThreads), 1024 * static_cast<double>(count));
+      lowering_.barrier();
+      keys_ = halves[0];
+      std::swap(halves[0], halves[1]);
+      run *= ways;
+    }
+  }
+
+  void add_up(BufferId output, int64_t results, bool sums_blocks) const {
+    ShaderWriter shader = begin_shader();
+    shader.define("SUMS_BLOCKS", sums_blocks);
+    shader.define_size("RESULTS", results);
+    shader.define_size("LENGTH", kernel_.length);
+    shader.define_size("INNER", kernel_.inner);
+    shader.define_size("WIDTH", width_);
+    shader.define_size("BLOCK", block_);
+    shader.define_size("SEARCH_LIMIT", power_of_two_above(kernel_.count));
+    shader.define("LANES", lanes_);
+    shader.define("LOAD", shader.loader(kernel_.updates.dtype, lanes_));
+    shader.define("STORE", shader.storer(kernel_.updates.dtype, lanes_));
+    shader.define("OUTPUT", shader.buffer(output));
+    if (block_sums_) shader.define("BLOCK_SUMS", shader.buffer(*block_sums_));
+    shader.dispatch("scatter_sum.comp", ceil_div(results, int64_t{kThreads} * lanes_),
+                    64 * static_cast<double>(results + lines_ * kernel_.count * width_));
+  }
+
+  const ScatterKernel& kernel_;
+  Lowering& lowering_;
+  int64_t width_;
+  int64_t lines_;
+  int64_t block_;  // About the root of the count, which bounds both the blocks and the single keys that a thread walks.
+  int lanes_ = 1;
+  std::optional<BufferId> keys_;
+  std::optional<BufferId> block_sums_;
+};
+
+}  // namespace
+
+void lower(const ScatterKernel& kernel, Lowering& lowering) { Scatter(kernel, lowering).run(); }
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,127 @@
+#include "backends/vulkan/codegen/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backends/vulkan/capabilities.h"
+#include "tensor/shape.h"
+
+namespace gradc::vulkan {
+namespace {
+
+// Times are in cycles of a compute unit.
+constexpr double kLoadLatency = 600;
+constexpr double kDispatch = 3500;     // With its barrier.
+constexpr double kCodeFetch = 25000;   // Of a wide part's loop, which has left the cache since it last ran.
+constexpr double kBytesPerCycle = 24;  // From the last cache to one compute unit.
+// A longer run of additions loses accuracy, and lavapipe ends a thread's loops after 65,535 iterations.
+constexpr int64_t kLongestSum = int64_t{1} << 15;
+
+bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
+  const bool is_wide = shape.dtype == DType::F64;
+  if (tiling.uses_matrices && !device.has_matrices(shape.dtype)) return false;
+  if (is_wide && tiling.part_rows * tiling.part_columns > 32) return false;
+  const int quads = tiling.shared_quads(device.subgroup_size, shape.a_along_depth, shape.b_along_depth);
+  return tiling.threads(device.subgroup_size) <= device.max_threads &&
+         quads * (is_wide ? 32 : 16) <= device.shared_bytes;
+}
+
+double cycles_as_rows(const ProductShape& shape, double units) {
+  const auto results = static_cast<double>(shape.batch * shape.rows * shape.columns);
+  const bool reads_quads = shape.is_vectorized && shape.a_along_depth && shape.b_along_depth;
+  const double each = static_cast<double>(shape.depth) * (reads_quads ? 0.15 : 0.4) + 0.5;
+  return kLoadLatency + results * each / std::min(results, units);
+}
+
+// `share` is this product's part of the work in its wave.
+double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, double units, double share) {
+  const Tiling& tiling = *plan.tiling;
+  const int64_t tiles = shape.batch * ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, tiling.columns);
+  const auto groups = static_cast<double>(tiles * plan.splits);
+  const double per_unit = std::ceil(groups / units);
+  // Workgroups that start together end together, so a unit that takes any more takes a full load.
+  const double rounds = std::ceil(per_unit / tiling.resident);
+  const double together = std::min<double>(per_unit, tiling.resident);
+
+  const double work = tiling.rows * tiling.columns * tiling.depth;
+  const double step = std::max({together * work / tiling.rate, work / tiling.lone_rate, kLoadLatency});
+  const double stores = together * 4 * tiling.rows * tiling.columns / kBytesPerCycle;
+  const auto steps = static_cast<double>(plan.steps);
+  const double alone = rounds * (steps * step + 2 * kLoadLatency + stores);
+  // Other products in the wave fill the units that this one leaves idle.
+  const double in_company = groups / units * (steps * work / tiling.rate + stores / together);
+  double cycles = share * alone + (1 - share) * in_company;
+  if (tiling.has_wide_part()) cycles += kCodeFetch;
+  if (plan.splits > 1) {
+    const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
+    cycles += kDispatch + 2 * kLoadLatency + 8 * partial_sums / (kBytesPerCycle * units);
+  }
+  return cycles;
+}
+
+}  // namespace
+
+int Tiling::threads(int subgroup_size) const {
+  return rows / part_rows * (columns / part_columns) * slices * (uses_matrices ? subgroup_size : 1);
+}
+
+int Tiling::shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const {
+  if (!uses_matrices) {
+    return std::max(stages * depth * ((rows + columns) / 4 + 2), slices > 1 ? slices * rows * columns / 4 : 0);
+  }
+  const auto operand = [&](int size, bool along_depth) {
+    return along_depth ? size * (depth / 8 + 1) : depth * (size / 8 + 1);
+  };
+  const int strips = threads(subgroup_size) / subgroup_size * 16 * (part_columns / 4 + 1);
+  return std::max(stages * (operand(rows, a_along_depth) + operand(columns, b_along_depth)), strips);
+}
+
+const std::vector<Tiling>& all_tilings() {
+  static const std::vector<Tiling> tilings = {
+      // clang-format off
+      // matrices  tile       part    slices stages resident rate lone
+      {false,  128, 128, 16,  16,  8,   1,     2,     2,     96,  80},
+      {false,   64, 128, 16,   8,  8,   1,     2,     3,     90,  75},
+      {false,  128,  64, 16,   8,  8,   1,     2,     3,     88,  73},
+      {false,   64,  96, 16,   4, 12,   1,     2,     3,     72,  58},
+      {false,   64,  64, 16,   8,  4,   1,     2,     4,     76,  55},
+      {false,   32, 128, 16,   4,  8,   1,     2,     4,     66,  45},
+      {false,   32,  32, 64,   8,  4,   8,     2,     2,     54,  54},
+      {false,   32,  32, 16,   4,  4,   1,     2,     8,     48,  20},
+      {false,   32,  16, 64,   4,  4,   4,     1,     4,     40,  30},
+      {true,   128, 128, 64,  64, 64,   1,     1,     2,    760, 680},
+      {true,    96, 128, 64,  48, 64,   1,     1,     2,    700, 600},
+      {true,    64, 128, 64,  32, 64,   1,     1,     3,    500, 450},
+      {true,    64,  64, 64,  32, 32,   1,     1,     4,    400, 300},
+      {true,    32,  64, 64,  16, 32,   1,     1,     5,    200, 150},
+      // clang-format on
+  };
+  return tilings;
+}
+
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double company) {
+  const double share = company > 0 ? shape.multiply_adds() / (shape.multiply_adds() + company) : 1;
+  const double units = device.compute_units;
+  ProductPlan best;
+  double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
+  const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
+  const int64_t fewest_splits = ceil_div(shape.depth, kLongestSum);
+  const int64_t most_splits =
+      std::max(fewest_splits, std::min<int64_t>(8 * device.compute_units, (int64_t{1} << 26) / result_bytes));
+  for (const Tiling& tiling : device.tilings) {
+    if (!fits(tiling, shape, device)) continue;
+    const int64_t all_steps = ceil_div(shape.depth, tiling.depth);
+    for (int64_t splits = fewest_splits; splits <= std::min(most_splits, all_steps); splits += 1 + splits / 32) {
+      const int64_t steps = ceil_div(all_steps, splits);
+      const ProductPlan plan{tiling, ceil_div(all_steps, steps), steps};
+      if (const double cycles = cycles_in_tiles(plan, shape, units, share); cycles < least) {
+        least = cycles;
+        best = plan;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace gradc::vulkan

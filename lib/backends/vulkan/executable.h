@@ -1,0 +1,60 @@
+// A plan's kernels made ready to dispatch: their pipelines, their scratch memory and every address that they take.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backends/vulkan/device.h"
+
+namespace gradc::vulkan {
+
+class Executable {
+ public:
+  struct Range {
+    uint64_t start = 0;  // A device address.
+    uint64_t end = 0;
+  };
+
+  // One vkCmdDispatch: a dispatch, or a piece of one whose grid or work is too long.
+  struct Step {
+    const Pipeline* pipeline = nullptr;
+    std::vector<uint64_t> push_constants;
+    uint32_t groups = 0;
+    double operations = 0;
+    int phase = 0;
+    std::vector<Range> ranges{};  // Its arguments.
+  };
+
+  Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers);
+
+  // Errors name the kernel's node.
+  Lowering lower(size_t index) const;
+  const std::vector<Step>& steps_of(size_t kernel) const { return steps_[kernel]; }
+
+  // Forgets any failed check. Until `confirm_reset`, `pending_reset` then gives what the device must be sent before it
+  // runs a kernel: the status of checks, and the tables of addresses.
+  void reset_checks();
+  std::optional<Upload> pending_reset() const;
+  void confirm_reset() { needs_reset_ = false; }
+  std::optional<NodeId> failed_check() const;
+
+ private:
+  std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings);
+  void add_steps(size_t kernel, const Dispatch& dispatch, const Pipeline& pipeline,
+                 const std::vector<Range>& arguments);
+
+  VulkanDevice& device_;
+  const Plan& plan_;
+  std::map<int64_t, double> wave_multiply_adds_;
+  std::vector<std::shared_ptr<const Pipeline>> pipelines_;
+  std::vector<std::vector<Step>> steps_;
+  std::array<std::unique_ptr<Allocation>, 2> scratch_;
+  // Starts with the Status of shaders/status.glsl.
+  std::vector<uint64_t> constants_;
+  std::unique_ptr<Allocation> constants_on_device_;
+  std::unique_ptr<Allocation> host_status_;
+  bool needs_reset_ = true;
+};
+
+}  // namespace gradc::vulkan

@@ -1,0 +1,111 @@
+#include "backends/vulkan/heap.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc::vulkan {
+namespace {
+
+bool is_empty(const Block& block) { return !block.gaps.empty() && block.gaps.begin()->second == block.bytes; }
+
+}  // namespace
+
+Allocation::~Allocation() { heap_.release(block_, offset_, bytes_); }
+
+std::unique_ptr<Allocation> Heap::allocate(int64_t bytes) {
+  bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  const auto take = [&](Block& block) -> std::unique_ptr<Allocation> {
+    const auto gap =
+        std::find_if(block.gaps.begin(), block.gaps.end(), [&](auto each) { return each.second >= bytes; });
+    if (gap == block.gaps.end()) return nullptr;
+    const auto [offset, size] = *gap;
+    block.gaps.erase(gap);
+    if (size > bytes) block.gaps[offset + bytes] = size - bytes;
+    return std::make_unique<Allocation>(*this, block, offset, bytes);
+  };
+  for (Block& block : blocks_) {
+    if (auto allocation = take(block)) return allocation;
+  }
+  return take(blocks_.emplace_back(create_block(std::max(bytes, kBlockBytes))));
+}
+
+void Heap::release(Block& block, int64_t offset, int64_t bytes) {
+  auto gap = block.gaps.emplace(offset, bytes).first;
+  if (const auto next = std::next(gap); next != block.gaps.end() && next->first == offset + bytes) {
+    gap->second += next->second;
+    block.gaps.erase(next);
+  }
+  if (gap != block.gaps.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) {
+    std::prev(gap)->second += gap->second;
+    block.gaps.erase(gap);
+  }
+  if (!is_empty(block)) return;
+  // Each call stages its transfers anew, and pinning host memory is slower than filling it.
+  const ptrdiff_t spare_blocks = kind_ == Kind::Host ? 32 : 1;
+  if (block.bytes > kBlockBytes || std::count_if(blocks_.begin(), blocks_.end(), is_empty) > spare_blocks) {
+    blocks_.remove_if([&](const Block& each) { return &each == &block; });
+  }
+}
+
+uint32_t Heap::choose_memory_type(uint32_t allowed) const {
+  constexpr VkMemoryPropertyFlags kMappable =
+      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  const VkMemoryPropertyFlags needed = kind_ == Kind::Host ? kMappable : 0;
+  const VkMemoryPropertyFlags preferred =
+      kind_ == Kind::Host ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  // These need features that are not turned on.
+  constexpr VkMemoryPropertyFlags kUnusable =
+      VK_MEMORY_PROPERTY_PROTECTED_BIT | VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
+  // Types are listed plainest and fastest first.
+  const VkPhysicalDeviceMemoryProperties& memory = context_.adapter().memory;
+  for (const VkMemoryPropertyFlags flags : {needed | preferred, needed}) {
+    for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
+      const VkMemoryPropertyFlags has = memory.memoryTypes[type].propertyFlags;
+      if (((allowed >> type) & 1U) != 0 && (has & flags) == flags && (has & kUnusable) == 0) return type;
+    }
+  }
+  fail_system("the Vulkan device has no memory type for buffers");
+}
+
+Block Heap::create_block(int64_t bytes) const {
+  const DeviceFunctions& vk = context_.vk;
+  const std::string doing = fmt::format("allocating {}", format_bytes(bytes));
+  if (const int64_t limit = context_.capabilities().max_buffer; bytes > limit) {
+    fail_system("the Vulkan device ran out of memory while {}: its largest buffer is {}", doing, format_bytes(limit));
+  }
+
+  Block block;
+  block.bytes = bytes;
+  block.gaps[0] = bytes;
+  auto buffer = structure<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
+  buffer.size = bytes;
+  buffer.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  block.buffer = context_.create(vk.CreateBuffer, vk.DestroyBuffer, buffer, doing);
+  VkMemoryRequirements requirements{};
+  vk.GetBufferMemoryRequirements(context_.device(), block.buffer.get(), &requirements);
+
+  auto flags = structure<VkMemoryAllocateFlagsInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO);
+  flags.flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT;
+  auto memory = structure<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
+  chain(memory, flags);
+  memory.allocationSize = requirements.size;
+  memory.memoryTypeIndex = choose_memory_type(requirements.memoryTypeBits);
+  block.memory = context_.allocate_memory(memory, doing);
+  check(vk.BindBufferMemory(context_.device(), block.buffer.get(), block.memory.get(), 0), doing);
+
+  auto address = structure<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
+  address.buffer = block.buffer.get();
+  block.address = vk.GetBufferDeviceAddress(context_.device(), &address);
+  ensure(block.address % 16 == 0, "a buffer is aligned for 16-byte loads");
+  if (kind_ == Kind::Host) {
+    void* mapped = nullptr;
+    check(vk.MapMemory(context_.device(), block.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), doing);
+    block.mapped = static_cast<std::byte*>(mapped);
+  }
+  return block;
+}
+
+}  // namespace gradc::vulkan

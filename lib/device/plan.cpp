@@ -1,0 +1,83 @@
+#include "device/plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "device/origins.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+std::string format_buffers(const std::vector<BufferId>& buffers) {
+  std::vector<std::string> names;
+  names.reserve(buffers.size());
+  for (const BufferId buffer : buffers) names.push_back(fmt::format("b{}", buffer));
+  return join(names, " ");
+}
+
+std::string format_kernels(const Plan& plan, bool bodies) {
+  Table rows = {{"kernel", "wave", "kind", "size", "reads", "writes", "nodes"}};
+  std::string code;
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    rows.push_back({std::to_string(i), std::to_string(kernel.wave), std::string(kind_of(kernel)), format_extent(kernel),
+                    format_buffers(buffers_read(kernel)), format_buffers(buffers_written(kernel)),
+                    printable(plan.label(kernel))});
+    if (bodies) code += fmt::format("\nkernel {}: {}\n{}", i, rows.back().back(), format_kernel(kernel));
+  }
+  return format_table(rows, "rr") + code;
+}
+
+std::string format_values(const Plan& plan) {
+  Table rows = {{"buffer", "value", "type", "home", "offset", "size", "lifetime"}};
+  for (size_t i = 0; i < plan.buffers.size(); ++i) {
+    const Buffer& buffer = plan.buffers[i];
+    const Slot value = plan.value_in(buffer);
+    std::vector<std::string> row = {fmt::format("b{}", i), printable(value.name),
+                                    format_type(value.dtype, value.shape)};
+    if (buffer.home == Buffer::Home::Arena) {
+      const std::string last = buffer.last_use == plan.kernels.size() ? "output" : std::to_string(buffer.last_use);
+      row.insert(row.end(), {plan.blocks.size() > 1 ? fmt::format("arena {}", buffer.index) : "arena",
+                             std::to_string(buffer.offset), std::to_string(buffer.bytes),
+                             fmt::format("{} to {}", buffer.first_use, last)});
+    } else {
+      row.insert(row.end(), {std::string(name_of(buffer.home)), "", std::to_string(buffer.bytes)});
+    }
+    rows.push_back(std::move(row));
+  }
+  return format_table(rows, "llllrr");
+}
+
+}  // namespace
+
+std::string_view name_of(Buffer::Home home) {
+  if (home == Buffer::Home::Arena) return "arena";
+  return home == Buffer::Home::Slot ? "resident" : "constant";
+}
+
+int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), blocks.end(), int64_t{0}); }
+
+std::string Plan::label(const Kernel& kernel) const {
+  std::vector<std::string> names;
+  for (const Origin origin : origins_of(kernel, program.graph)) names.push_back(program.graph.label(origin));
+  return join(names, ", ");
+}
+
+Slot Plan::value_in(const Buffer& buffer) const {
+  if (buffer.home == Buffer::Home::Slot) return program.slots[buffer.index];
+  const Node& node = program.graph[buffer.node];
+  return {program.graph.label(node.origin), node.dtype, node.shape};
+}
+
+std::string format_plan(const Plan& plan, bool bodies) {
+  return fmt::format("{}\n{}\n{} kernel{}; arena {}, or {} with no reuse\n", format_kernels(plan, bodies),
+                     format_values(plan), plan.kernels.size(), plan.kernels.size() == 1 ? "" : "s",
+                     format_bytes(plan.arena_bytes()), format_bytes(plan.unplanned_bytes));
+}
+
+}  // namespace gradc

@@ -1,0 +1,65 @@
+// Runs the same calls on two devices and compares their results. Where those differ, it finds the first node that goes
+// wrong and what cures it, or shows that both devices only round, and that the results still have digits.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnose/audit.h"
+#include "diagnose/trial.h"
+#include "numerics/compare.h"
+
+namespace gradc {
+
+struct DiffOptions {
+  std::array<std::string, 2> devices = {"cpu", "vulkan"};
+  GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
+  int repeat = 1;              // How many times each call is made. All must give the same bits.
+  bool check_finite = false;
+  bool blame = true;         // Whether to retry a fault with each of fusion, reuse and so on turned off.
+  bool survey = false;       // Whether to check every kernel even if the results agree, and measure drift.
+  bool judges_graph = true;  // False looks only for a device's faults, and not for those that are the graph's own.
+};
+
+struct CallDiff {
+  enum class Verdict : uint8_t {
+    Agree,
+    Rounding,  // Some results are out of tolerance, but every kernel holds.
+    Differ,
+    BothFail,
+    NothingCompared,  // A result is all NaN on both devices.
+  };
+
+  Verdict verdict = Verdict::Agree;
+  // Against the reference if it is one of the devices, and otherwise the second against the first.
+  std::vector<std::pair<std::string, Comparison>> results{};
+  std::optional<Error> error{};  // When both fail.
+  bool is_skipped = false;       // Both skipped the update, so the results are only what was there before.
+};
+
+// Every stored value's error on one device, in the order of its kernels.
+struct Survey {
+  std::string device;
+  size_t call = 0;
+  Plan plan{};
+  std::vector<ValueError> values{};
+};
+
+struct DiffResult {
+  std::array<std::string, 2> devices{};  // Their ids.
+  std::vector<CallDiff> calls{};         // Up to the first with a fault.
+  std::optional<Fault> fault{};
+  // For each device that has kernels, of the last call that was checked kernel by kernel.
+  std::vector<Survey> surveys{};
+  bool passed = true;
+
+  bool has_compared() const;  // Whether any call gave an element that is not NaN.
+};
+
+// The trial's own device is ignored. A device that is paired with itself has every kernel checked. A system failure is
+// thrown.
+DiffResult diff(const Trial& trial, DiffOptions options);
+
+}  // namespace gradc

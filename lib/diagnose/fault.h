@@ -1,0 +1,80 @@
+// What went wrong, where, and what makes it go away.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/plan.h"
+#include "support/json.h"
+
+namespace gradc {
+
+// The worst element of a value that is wrong.
+struct WrongElement {
+  DType dtype = DType::F32;
+  Shape position{};
+  Scalar got{};
+  Scalar reference{};             // In f64, from the same inputs. For a value that was damaged, what it should hold.
+  std::optional<Scalar> other{};  // From the other device, on the same inputs.
+  double allowed = 0;             // The error that rounding could explain.
+  int64_t failures = 1;
+  int64_t count = 1;
+
+  double ulps() const;
+};
+
+struct Retry {
+  std::string cause;   // "fusion", "reuse", "replay", "barriers" or "matrix units".
+  std::string change;  // "without fusion"
+  bool cures = false;
+};
+
+struct Fault {
+  enum class Kind : uint8_t {
+    WrongKernel,  // A kernel's result is wrong for the inputs that it read.
+    Overwritten,  // A value changed between its write and a read.
+    StaleInput,   // The device does not hold the tensor that the call gave.
+    Unsteady,     // The same call gives other bits, on another run or one kernel at a time.
+    Miscompiled,  // Every kernel is right, but together they are not the graph.
+    Overflow,
+    NonFinite,
+    Failure,  // The call fails on one device only.
+    // The rest are the graph's own doing, and no device's.
+    NothingCompared,  // A result is all NaN on both devices.
+    LostDigits,       // Rounding has grown until a result has no right digit.
+  };
+
+  Kind kind = Kind::WrongKernel;
+  std::string device{};
+  size_t call = 0;
+  // The user's node or tensor, as Graph::sources has it. The name is empty where there is none to tell.
+  Source node{};
+  Phase phase = Phase::Forward;
+  std::string subject{};  // "the gradient of 'h' (relu)"
+  std::string detail{};   // What is said of the subject: "overflows f32".
+  std::optional<size_t> kernel{};
+  std::string kernel_summary{};  // "contraction 64x32x16: fc, h"
+  std::optional<WrongElement> element{};
+  std::vector<Retry> retries{};
+
+  // The retry that explains the fault best, or else "kernel", "range" or the like. Empty if none was made.
+  std::string cause() const;
+  bool is_the_graphs() const { return kind == Kind::NothingCompared || kind == Kind::LostDigits; }
+  // Equal for two runs that fail in the same way, whatever their sizes and values.
+  std::string signature() const;
+  std::string headline() const;  // One line, without the device.
+};
+
+std::string_view name_of(Fault::Kind kind);
+
+std::string summary_of(const Plan& plan, size_t kernel);  // As Fault::kernel_summary.
+
+// A fault at a node of the plan's program, in `kernel` if one is given.
+Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<size_t> kernel, std::string detail);
+
+// Several lines for a person. `other` names the device that it was compared with, if any.
+std::string format_fault(const Fault& fault, const std::string& other);
+Json fault_json(const Fault& fault);
+
+}  // namespace gradc

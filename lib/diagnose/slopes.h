@@ -1,0 +1,49 @@
+// A loss as a plain function of its params in f64, for central differences. Casts between floats do not round, since a
+// staircase has no useful slope, and what stop_gradient holds stays at its unperturbed value.
+#pragma once
+
+#include <vector>
+
+#include "backends/reference/interpreter.h"
+
+namespace gradc {
+
+// The loss with one element of a param moved each way by `step`.
+struct Probe {
+  NodeId param = kNoNode;
+  int64_t index = 0;
+  double step = 0;
+  double slope = 0;
+  double noise = 0;       // What f64 rounding can add to the slope.
+  double bend = 0;        // How far the slopes on the two sides are apart.
+  bool branches = false;  // Whether a comparison, a sign or a rounding came out otherwise on the way.
+};
+
+class Slopes {
+ public:
+  // `inputs` gives each Input node. The graph outlives this object.
+  Slopes(const Graph& graph, NodeId loss, const reference::Given& inputs);
+
+  double loss() const { return base_[loss_][0].real; }
+  const reference::Array& value(NodeId id) const { return base_[id]; }
+  double work() const { return work_; }  // Of one evaluation, in elementwise operations.
+
+  Probe probe(NodeId param, int64_t index, double step) const;
+  // Further nodes, such as gradients. With `as_f32`, every f32 or narrower value on the way is rounded to f32.
+  std::vector<reference::Array> evaluate(const std::vector<NodeId>& wanted, bool as_f32) const;
+  // The first of the user's nodes whose own gradient disagrees with the probe's differences, or kNoNode.
+  NodeId first_wrong_rule(const Probe& probe) const;
+
+ private:
+  // Each node's value with the element moved. Those that do not change share the base's.
+  std::vector<reference::Array> moved(NodeId param, int64_t index, double step, bool& branches) const;
+
+  const Graph& graph_;
+  NodeId loss_;
+  reference::Given inputs_;
+  std::vector<bool> needed_;
+  std::vector<reference::Array> base_;
+  double work_ = 0;
+};
+
+}  // namespace gradc

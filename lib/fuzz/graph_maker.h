@@ -1,0 +1,78 @@
+// Builds a random graph one node at a time. Each node is run on the reference as it is proposed, so the maker knows
+// every value's type, and turns down a node that is invalid or whose values would make a comparison meaningless.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "runtime/devices.h"
+
+namespace gradc {
+
+// The same sequence on every machine, which the standard distributions do not promise.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : state_(seed) {}
+
+  uint64_t bits();
+  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(bits() % (high - low + 1)); }
+  bool one_in(int64_t chances) { return between(1, chances) == 1; }
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[bits() % choices.size()];
+  }
+
+ private:
+  uint64_t state_;
+};
+
+struct Made {
+  std::string name;
+  Tensor value;
+
+  DType dtype() const { return value.dtype(); }
+  const Shape& shape() const { return value.shape(); }
+  int64_t rank() const { return std::ssize(shape()); }
+};
+
+inline Json::Array list_of(const Shape& numbers) { return {numbers.begin(), numbers.end()}; }
+
+class GraphMaker {
+ public:
+  // Thrown when a node is turned down. The maker stays usable.
+  struct Refused {};
+
+  // Tensors are drawn from `seed` too, so the graph must be run with it. Past `largest` elements, a value is refused.
+  GraphMaker(uint64_t seed, int64_t largest);
+
+  Dice dice;
+
+  int64_t size();  // Mostly small and odd, sometimes around a tile's edge.
+  Shape shape(int64_t lowest_rank, int64_t highest_rank);
+  Shape broadcastable(Shape shape);  // With some axes dropped or of size 1.
+
+  Made tensor(DType dtype, const Shape& shape, Role role, const TensorSource& source);
+  Made indices(const Shape& shape, int64_t low, int64_t high);  // In [low, high).
+  // A value of this type: an earlier one, a new tensor, or a transposed, strided or broadcast view of a new one.
+  Made operand(DType dtype, const Shape& shape);
+  // `args` are names, numbers or nulls.
+  Made node(const std::string& op, const Json::Array& args, Json::Object attributes = {});
+
+  const std::vector<Made>& values() const { return values_; }
+  Model& model() { return model_; }
+
+ private:
+  Made fresh(DType dtype, const Shape& shape);
+  std::optional<Tensor> evaluate(const NodeDecl& node) const;
+
+  uint64_t seed_;
+  int64_t largest_;
+  Model model_;
+  std::vector<Made> values_;
+  std::shared_ptr<DevicePool> devices_ = std::make_shared<DevicePool>();
+};
+
+}  // namespace gradc

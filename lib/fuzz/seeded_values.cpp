@@ -1,0 +1,93 @@
+#include "fuzz/seeded_values.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "fuzz/model_edits.h"
+#include "model/realize.h"
+#include "model/tensor_spec.h"
+#include "numerics/scales.h"
+
+namespace gradc {
+namespace {
+
+constexpr int64_t kLongestListOfSizes = 8;
+
+double power_of_two_below(double size) { return size > 0 ? std::ldexp(1.0, std::ilogb(size)) : 0; }
+
+// It stays within the data's own range, where indices are valid and nothing new overflows.
+source::Random distribution_like(const Tensor& data) {
+  RootMeanSquare sizes;
+  bool has_negative = false;
+  bool has_positive = false;
+  for (const double value : data.reals()) {
+    if (std::isfinite(value)) sizes.add(value);
+    has_negative |= value < 0;
+    has_positive |= value > 0;
+  }
+  const double typical = is_float(data.dtype()) ? std::min(2 * sizes.value(), sizes.largest()) : sizes.largest();
+  const double reach = power_of_two_below(typical);
+  // Integers are rounded down.
+  const double high = (has_positive ? reach : 0) + (is_float(data.dtype()) ? 0 : 1);
+  return {source::Random::Kind::Uniform, has_negative ? -reach : 0, high};
+}
+
+Tensor with_seeded(const Tensor& data, const std::string& stream, int64_t first, int64_t end) {
+  const TensorDecl declared{stream, Role::Input, DType::F64, {data.size()}};
+  DimBinder binder;
+  const Tensor drawn = realize({.source = distribution_like(data)}, declared, binder, 0);
+  Tensor mixed(data.dtype(), data.shape());
+  for (int64_t i = 0; i < data.size(); ++i) {
+    const double real = drawn.at(i).real;
+    const Scalar seeded =
+        is_float(data.dtype()) ? Scalar::of_real(real) : Scalar::of_real(std::floor(real)).cast_to(data.dtype());
+    mixed.set(i, i >= first && i < end ? seeded : data.at(i));
+  }
+  return mixed;
+}
+
+TensorDecl& declaration_named(Model& model, const std::string& name) { return model.tensors[model.symbol(name).index]; }
+
+}  // namespace
+
+std::set<std::string> tensors_with_data(const Model& model) {
+  std::set<std::string> names;
+  for (const TensorDecl& tensor : model.tensors) {
+    const auto* data = std::get_if<source::Data>(&tensor.source);
+    const int64_t most_in_graph = tensor.role != Role::Constant ? 0 : is_float(tensor.dtype) ? 1 : kLongestListOfSizes;
+    if (data != nullptr && data->values.size() > most_in_graph) names.insert(tensor.name);
+  }
+  for_each_supply(model.steps, [&](const Json& supply) {
+    for (const auto& member : supply.as_object()) names.insert(member.first);
+  });
+  return names;
+}
+
+void seed_tensor(Model& model, const std::string& name, bool as_data) {
+  TensorDecl& tensor = declaration_named(model, name);
+  if (const auto* data = std::get_if<source::Data>(&tensor.source);
+      data != nullptr && !as_data && is_float(tensor.dtype)) {
+    const source::Random like = distribution_like(data->values.converted(tensor.dtype));
+    tensor.source = like.first < like.second ? TensorSource(like) : source::Number{};
+  }
+  seed_elements(model, name, 0, INT64_MAX);
+}
+
+void seed_elements(Model& model, const std::string& name, int64_t first, int64_t end) {
+  TensorDecl& tensor = declaration_named(model, name);
+  int streams = 0;  // Each step gets other values, as a fault of replay needs.
+  const auto seeded = [&](const TensorSource& source) -> std::optional<Tensor> {
+    const auto* data = std::get_if<source::Data>(&source);
+    if (data == nullptr) return std::nullopt;
+    return with_seeded(data->values.converted(tensor.dtype), name + "/" + std::to_string(streams++), first, end);
+  };
+  if (const auto values = seeded(tensor.source)) tensor.source = source::Data{*values};
+  for_each_supply(model.steps, [&](Json& supply) {
+    for (auto& [key, value] : supply.as_object()) {
+      if (const auto values = key == name ? seeded(parse_tensor_spec(value, {}).source) : std::nullopt)
+        value = tensor_to_json(*values);
+    }
+  });
+}
+
+}  // namespace gradc

@@ -1,0 +1,207 @@
+#include <algorithm>
+
+#include "load/model_case.h"
+#include "model/blocks.h"
+#include "model/graph_body.h"
+#include "model/graph_file.h"
+#include "model/random.h"
+#include "model/raw_files.h"
+#include "model/shape_fit.h"
+#include "model/table_file.h"
+#include "model/tensor_spec.h"
+#include "onnx/importer.h"
+#include "support/error.h"
+#include "support/file_guard.h"
+#include "support/files.h"
+#include "support/text.h"
+#include "tensor_io/member_names.h"
+#include "tensor_io/tensor_file.h"
+
+namespace gradc {
+namespace {
+
+constexpr int64_t kVersion = 1;
+
+// Calls `read` with the value under `key`, if there is one.
+template <class Read>
+void read_key(const Json& json, std::string_view key, const Read& read) {
+  if (const Json* value = json.find(key)) within(place(*value, key), [&] { read(*value); });
+}
+
+void check_version(const Json& json) {
+  const int64_t version = json.as_integer();
+  if (version > kVersion) fail("version {} is newer than this gradc, which reads version {}", version, kVersion);
+  if (version < 1) fail("there is no version {}; this gradc reads version {}", version, kVersion);
+}
+
+Dims parse_dims(const Json& json) {
+  Dims dims;
+  for (const auto& member : json.as_object()) {
+    const int64_t size = within(in_quotes(member.first), [&] { return member.second.as_integer(); });
+    if (size < 0) fail("{} is {}, but a dimension cannot be negative", in_quotes(member.first), size);
+    dims[member.first] = size;
+  }
+  return dims;
+}
+
+bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
+
+// Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
+TensorDecl declare(BodyTensor tensor) {
+  TensorSpec& spec = tensor.spec;
+  const auto* data = std::get_if<source::Data>(&spec.source);
+  const auto* random = std::get_if<source::Random>(&spec.source);
+  const bool has_source = !std::holds_alternative<source::None>(spec.source);
+  if (!has_source && tensor.role == Role::Constant) fail("it needs a source, such as \"data\" or \"file\"");
+  // As f32, a mask of true and false would silently be added where it should select.
+  if (!spec.dtype && data != nullptr && data->values.dtype() == DType::Bool) spec.dtype = DType::Bool;
+  if (!spec.shape) {
+    if (!has_source || random != nullptr) fail("it needs a \"shape\"");
+    Shape shape = data != nullptr ? data->values.shape() : Shape();
+    if (const auto* file = std::get_if<source::File>(&spec.source)) {
+      const Tensor values = read_table(*file, tensor.name, {spec.header}).values;
+      const bool has_dtype = open_tensor_file(file->path, file->key.value_or(tensor.name)).has_dtype();
+      spec.dtype = spec.dtype.value_or(has_dtype ? values.dtype() : DType::F32);
+      shape = values.shape();
+    }
+    spec.shape.emplace(shape.begin(), shape.end());
+  }
+  // A block's dims may have put any number in the shape since it was parsed.
+  Shape sizes;
+  for (const Extent& extent : *spec.shape) sizes.push_back(is_named(extent) ? 1 : std::get<int64_t>(extent));
+  element_count(sizes);
+  if (data != nullptr && std::none_of(spec.shape->begin(), spec.shape->end(), is_named)) {
+    DimBinder unused;
+    fit_shape(data->values.shape(), fit_of_list(data->values.shape()), *spec.shape, unused, tensor.name);
+  }
+  const DType dtype = spec.dtype.value_or(DType::F32);
+  if (random != nullptr) check_random(*random, dtype, spec.shape->size());
+  return {std::move(tensor.name), tensor.role, dtype, std::move(*spec.shape), std::move(spec.source),
+          std::move(tensor.next), spec.header};
+}
+
+// Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is
+// reported when it is realized, since a flag may replace it or supply the dimension that it lacks.
+void bind_dims_from_data(Model& model) {
+  DimBinder binder{model.dims};
+  for (const auto& dim : model.dims) binder.fixed_by[dim.first] = "its default";
+  const auto is_unbound = [&](const Extent& extent) {
+    return is_named(extent) && !binder.dims.contains(std::get<std::string>(extent));
+  };
+  // Nested lists go first, because they leave less for a flat one to decide.
+  for (const Fit fit : {Fit::Exact, Fit::Flat}) {
+    for (const TensorDecl& tensor : model.tensors) {
+      const auto* data = std::get_if<source::Data>(&tensor.source);
+      if (data == nullptr || std::none_of(tensor.shape.begin(), tensor.shape.end(), is_unbound)) continue;
+      if (fit == Fit::Flat && fit_of_list(data->values.shape()) != Fit::Flat) continue;
+      try {
+        fit_shape(data->values.shape(), fit, tensor.shape, binder, tensor.name);
+      } catch (const Error&) {
+        continue;
+      }
+    }
+  }
+  model.dims = std::move(binder.dims);
+}
+
+// A file is the graph's even in a run that replaces its values, or never needs them.
+void protect_source(const TensorSource& source, const std::string& name) {
+  const auto* file = std::get_if<source::File>(&source);
+  if (file == nullptr) return;
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(file->path, ignored);
+  protect_input(is_folder ? member_path(file->path, file->key.value_or(name)) : file->path);
+}
+
+// Steps are parsed as they are run, so anything malformed is passed over here. What they expect may come from --out.
+void check_step_files(const Json& json, const std::string& name, bool is_expected, const std::filesystem::path& graph) {
+  if (!json.is_object()) return;
+  if (const Json* file = json.find("file"); file != nullptr && file->is_string()) {
+    TensorSource source;
+    try {
+      source = parse_tensor_spec(json, graph.parent_path()).source;
+    } catch (const Error&) {
+      source = source::None{};
+    }
+    within(place(json, "steps"), [&] { check_raw_file(source, graph); });
+    if (!is_expected) protect_source(source, name);
+  }
+  for (const auto& [key, value] : json.as_object()) check_step_files(value, key, is_expected || key == "expect", graph);
+}
+
+// The keys that a graph and a case for a model have in common.
+void read_case_keys(const Json& json, Model& model) {
+  read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
+  read_key(json, "dims", [&](const Json& dims) {
+    for (const auto& [name, size] : parse_dims(dims)) model.dims[name] = size;
+  });
+  read_key(json, "devices", [&](const Json& devices) { model.devices = parse_device_kinds(devices); });
+  read_key(json, "steps", [&](const Json& steps) { model.steps = steps.as_array(); });
+  for (const Json& step : model.steps) check_step_files(step, "", false, model.path);
+}
+
+Model build_graph(const Json& json, const std::filesystem::path& path) {
+  if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
+  read_key(json, "version", check_version);  // First, since a newer version may have other keys.
+  json.allow_keys({"version", "about", "$schema", "imported", "dims", "blocks", "inputs", "params", "state",
+                   "constants", "nodes", "outputs", "loss", "steps", "devices"});
+  Model model;
+  model.path = path;
+  read_case_keys(json, model);
+  read_key(json, "loss", [&](const Json& loss) {
+    if (!loss.is_null()) model.loss = loss.as_string();
+  });
+
+  const Json no_blocks = Json::Object{};
+  const Json* blocks = json.find("blocks");
+  GraphBody body =
+      expand_blocks(parse_body(json, path.parent_path()), blocks != nullptr ? *blocks : no_blocks, path.parent_path());
+  for (BodyTensor& tensor : body.tensors) {
+    within(place(tensor.line, name_of(tensor.role), tensor.name), [&] {
+      check_raw_file(tensor.spec.source, path);
+      protect_source(tensor.spec.source, tensor.name);
+      model.tensors.push_back(declare(std::move(tensor)));
+    });
+  }
+  model.nodes.reserve(body.nodes.size());
+  for (BodyNode& node : body.nodes) model.nodes.push_back(std::move(node.declaration));
+  model.outputs = std::move(body.outputs);
+  bind_dims_from_data(model);
+  model.link();
+  return model;
+}
+
+using Builder = Model (*)(const Json&, const std::filesystem::path&);
+
+Model read_with(Builder build, const std::filesystem::path& path) {
+  const FileBytes bytes = map_file(path);
+  if (!onnx::looks_like_model(bytes, path))
+    return within(printable(path.native()), [&] { return build(parse_json(bytes.text()), path); });
+  Model model = onnx::import_model(bytes, path, onnx::Leftovers::Kept);
+  for (const TensorDecl& tensor : model.tensors) protect_source(tensor.source, tensor.name);
+  return model;
+}
+
+Model build_graph_or_case(const Json& json, const std::filesystem::path& path) {
+  const std::optional<std::filesystem::path> target = model_of_case(json, path);
+  if (!target) return build_graph(json, path);
+  read_key(json, "version", check_version);
+  json.allow_keys({"version", "about", "$schema", "model", "dims", "inputs", "steps", "devices"});
+  Model model = read_with(build_graph, *target);
+  model.path = path;
+  model.steps.clear();
+  model.devices.clear();
+  read_case_keys(json, model);
+  read_key(json, "inputs", [&](const Json& inputs) { give_inputs(inputs, model); });
+  return model;
+}
+
+}  // namespace
+
+Model parse_model(const Json& json, const std::filesystem::path& path) {
+  return within(printable(path.native()), [&] { return build_graph_or_case(json, path); });
+}
+
+Model read_model(const std::filesystem::path& path) { return read_with(build_graph_or_case, path); }
+
+}  // namespace gradc

@@ -1,0 +1,220 @@
+#include "model/elaborate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "ops/composites.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc {
+namespace {
+
+std::string describe(const NodeDecl& node) {
+  return fmt::format("node {} ({})", in_quotes(node.name), printable(node.op));
+}
+
+const Parameter& parameter_at(const std::vector<Parameter>& parameters, size_t index) {
+  return parameters[std::min(index, parameters.size() - 1)];
+}
+
+void check_node(const NodeDecl& node) {
+  const Op& op = find_op(node.op);
+  const std::vector<Parameter> parameters = op.parameters();
+  const auto fewest = std::ranges::count(parameters, false, &Parameter::optional);
+  const bool unlimited = !parameters.empty() && parameters.back().variadic;
+  if (std::ssize(node.args) < fewest || (!unlimited && node.args.size() > parameters.size())) {
+    fail("{} argument{} given, but the op is {}({})", node.args.size(), node.args.size() == 1 ? " is" : "s are",
+         op.name, format_signature(op));
+  }
+  for (size_t i = 0; i < node.args.size(); ++i) {
+    const Parameter& parameter = parameter_at(parameters, i);
+    if (node.args[i].kind == Argument::Kind::Absent && !parameter.optional) {
+      fail("argument '{}' cannot be null", parameter.name);
+    }
+  }
+  std::vector<std::string_view> names;
+  for (const Attribute& attribute : op.attributes) names.push_back(attribute.name);
+  for (const auto& [name, value] : node.attributes.as_object()) {
+    if (std::ranges::find(names, name) != names.end()) continue;
+    names.insert(names.end(), {"args", "results", "about"});
+    fail("unknown attribute {}{}; the op is {}({})", in_quotes(name), suggestion(name, names), op.name,
+         format_signature(op));
+  }
+  for (const Attribute& attribute : op.attributes) {
+    const Json* given = node.attributes.find(attribute.name);
+    if (attribute.required && (given == nullptr || given->is_null())) fail("attribute '{}' is missing", attribute.name);
+  }
+}
+
+Value number_argument(Graph& graph, Scalar number, DType dtype, bool compared) {
+  if (!fits_exactly(number, dtype)) {
+    fail("the number {} does not fit its partner's dtype, {}: cast the tensor", number.real, name_of(dtype));
+  }
+  // As in PyTorch, arithmetic with a narrow float uses the number's f32 value.
+  const DType held = is_float(dtype) && !compared ? compute_type(dtype) : dtype;
+  if (is_float(held) && !compared && std::isfinite(number.real) && std::isinf(number.cast_to(held).real)) {
+    fail("the number {} overflows {}", number.real, name_of(held));
+  }
+  return convert(fill(graph, held, {}, number.cast_to(held)), dtype);
+}
+
+Value in_result_dtype(Value result, DType operands, Typing typing) {
+  const DType computed = operands == DType::Bool ? DType::I32 : compute_type(operands);
+  const bool stays = typing == Typing::AsBuilt || result.dtype() != computed ||
+                     (!is_float(operands) && (typing == Typing::Counts || typing == Typing::Compare));
+  return stays ? result : convert(result, operands);
+}
+
+}  // namespace
+
+void check_ops(const Model& model) {
+  for (const NodeDecl& node : model.nodes) within(describe(node), [&] { check_node(node); });
+}
+
+Elaborator::Elaborator(const Model& model, Graph& graph, Environment& environment)
+    : model_(model),
+      graph_(graph),
+      environment_(environment),
+      tensors_(model.tensors.size()),
+      nodes_(model.nodes.size()) {
+  for (const TensorDecl& tensor : model.tensors) graph.sources.push_back({tensor.name, ""});
+  for (const NodeDecl& node : model.nodes) graph.sources.push_back({node.name, node.op});
+}
+
+// Last first. What lies behind a branch is left out, since its condition is not known yet.
+std::vector<size_t> Elaborator::unbuilt_nodes(const std::vector<std::string>& names) const {
+  std::vector<size_t> missing;
+  std::unordered_set<size_t> seen;
+  const auto need = [&](const std::string& name) {
+    const Symbol& symbol = model_.symbol(name);
+    if (!symbol.is_tensor && nodes_[symbol.index].empty() && seen.insert(symbol.index).second) {
+      missing.push_back(symbol.index);
+    }
+  };
+  for (const std::string& name : names) need(name);
+  for (size_t next = 0; next < missing.size();) {
+    const NodeDecl& node = model_.nodes[missing[next++]];
+    for (const Argument& argument : std::span(node.args).first(find_op(node.op).branches ? 1 : node.args.size())) {
+      if (argument.kind == Argument::Kind::Name) need(argument.name);
+    }
+  }
+  std::ranges::sort(missing, std::greater());
+  return missing;
+}
+
+std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
+  // A stack of its own, because each branch of a long chain may wait for the one before.
+  for (std::vector<size_t> waiting = unbuilt_nodes(names); !waiting.empty();) {
+    const size_t index = waiting.back();
+    const NodeDecl& node = model_.nodes[index];
+    if (!nodes_[index].empty()) {
+      waiting.pop_back();
+      continue;
+    }
+    within(describe(node), [&] {
+      if (!find_op(node.op).branches) return build_node(index, node);
+      const NodeDecl taken = taken_branch(node);
+      std::vector<std::string> needed;
+      std::ranges::transform(taken.args, std::back_inserter(needed), &Argument::name);
+      const std::vector<size_t> first = unbuilt_nodes(needed);
+      if (first.empty()) build_node(index, taken);
+      waiting.insert(waiting.end(), first.begin(), first.end());
+    });
+  }
+
+  std::vector<Value> result;
+  result.reserve(names.size());
+  for (const std::string& name : names) result.push_back(built(model_.symbol(name)));
+  return result;
+}
+
+Value Elaborator::built(const Symbol& symbol) {
+  if (!symbol.is_tensor) return nodes_[symbol.index][symbol.result];
+  Value& value = tensors_[symbol.index];
+  if (!value) {
+    const Origin user = std::exchange(graph_.origin, {static_cast<int32_t>(symbol.index), Phase::Forward});
+    value = environment_.tensor(model_.tensors[symbol.index]);
+    graph_.origin = user;
+  }
+  return value;
+}
+
+std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype) {
+  const std::vector<Parameter> parameters = op.parameters();
+  const auto kind_at = [&](size_t index) { return parameter_at(parameters, index).kind; };
+  std::vector<Value> args(node.args.size());
+  std::string_view last_operand;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const std::string& name = node.args[i].name;
+    if (node.args[i].kind != Argument::Kind::Name) continue;
+    args[i] = built(model_.symbol(name));
+    if (kind_at(i) != Parameter::Kind::Operand) continue;
+    if (operand_dtype && operand_dtype != args[i].dtype()) {
+      fail("{} is {} but {} is {}: cast one to the other's dtype", in_quotes(last_operand), name_of(*operand_dtype),
+           in_quotes(name), name_of(args[i].dtype()));
+    }
+    operand_dtype = args[i].dtype();
+    last_operand = name;
+  }
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Argument& argument = node.args[i];
+    if (argument.kind == Argument::Kind::Name || argument.kind == Argument::Kind::Absent) continue;
+    const Scalar number = argument.kind == Argument::Kind::Number
+                              ? argument.number
+                              : Scalar::of_integer(resolve_extents({argument.name}, environment_.dims())[0]);
+    DType dtype = kind_at(i) == Parameter::Kind::Index ? DType::I64 : DType::F32;
+    if (kind_at(i) == Parameter::Kind::Operand) operand_dtype = dtype = operand_dtype.value_or(DType::F32);
+    args[i] = number_argument(graph_, number, dtype, op.typing == Typing::Compare);
+  }
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (!args[i]) continue;
+    const DType dtype = args[i].dtype();
+    const std::string& role = parameter_at(parameters, i).name;
+    if (kind_at(i) == Parameter::Kind::Index && !is_integer(dtype)) {
+      fail("'{}' must be integers, not {}: cast it", role, name_of(dtype));
+    }
+    if (kind_at(i) != Parameter::Kind::Operand || is_float(dtype)) continue;
+    if (op.typing == Typing::Float) fail("'{}' must be floating-point, not {}: cast it", role, name_of(dtype));
+    if (op.typing == Typing::Promote) {
+      args[i] = cast(args[i], DType::F32);
+      operand_dtype = DType::F32;
+    }
+  }
+  return args;
+}
+
+// The node with only the arguments that its condition picks.
+NodeDecl Elaborator::taken_branch(NodeDecl node) {
+  const auto is_name = [](const Argument& argument) { return argument.kind == Argument::Kind::Name; };
+  if (node.args.size() % 2 == 0 || !std::ranges::all_of(node.args, is_name)) {
+    fail("it needs the names of a condition and of two branches of equal length");
+  }
+  const Tensor condition = environment_.known(reshape(to_bool(built(model_.symbol(node.args[0].name))), {}));
+  const auto half = std::ssize(node.args) / 2;
+  const auto first = node.args.begin() + (condition.at(0).integer != 0 ? 1 : 1 + half);
+  node.args = std::vector(first, first + half);
+  return node;
+}
+
+void Elaborator::build_node(size_t index, const NodeDecl& node) {
+  const Op& op = find_op(node.op);
+  graph_.origin = {static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward};
+  std::optional<DType> operand_dtype;
+  OpCall call(op, node, arguments(op, node, operand_dtype), graph_, environment_);
+  const NodeId first_own = graph_.size();
+  Results results = op.build(call);
+  if (results.size() <= node.results.size()) {
+    fail("{} further results are named, but the op has {}", node.results.size(), results.size() - 1);
+  }
+  results.resize(node.results.size() + 1);
+  for (Value& result : results) {
+    if (operand_dtype) result = in_result_dtype(result, *operand_dtype, op.typing);
+    if (result.rank() > kMaxRank) fail("the result has rank {}, past the limit of {}", result.rank(), kMaxRank);
+    if (result.id() < first_own) result = alias(result);
+  }
+  nodes_[index].swap(results);
+}
+
+}  // namespace gradc

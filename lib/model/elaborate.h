@@ -1,0 +1,38 @@
+// From a user's named nodes to primitives, for one binding of the dimensions.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "ops/op_call.h"
+
+namespace gradc {
+
+// Checks every node's op, argument count and attribute names, whether or not a call will need it.
+void check_ops(const Model& model);
+
+class Elaborator {
+ public:
+  // Fills graph.sources with the model's tensors and then its nodes.
+  Elaborator(const Model& model, Graph& graph, Environment& environment);
+
+  // Builds only the nodes that `names` need. Each name gets a node of its own, even if it equals another.
+  std::vector<Value> values(const std::vector<std::string>& names);
+  Value value(const std::string& name) { return values({name})[0]; }
+
+ private:
+  std::vector<size_t> unbuilt_nodes(const std::vector<std::string>& names) const;
+  Value built(const Symbol& symbol);
+  std::vector<Value> arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype);
+  NodeDecl taken_branch(NodeDecl node);
+  void build_node(size_t index, const NodeDecl& node);
+
+  const Model& model_;
+  Graph& graph_;
+  Environment& environment_;
+  std::vector<Value> tensors_;
+  std::vector<std::vector<Value>> nodes_;
+};
+
+}  // namespace gradc

@@ -1,0 +1,169 @@
+#include "model/realize.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "model/open_shape.h"
+#include "model/random.h"
+#include "model/shape_fit.h"
+#include "support/error.h"
+#include "support/text.h"
+#include "tensor_io/bytes.h"
+
+namespace gradc {
+namespace {
+
+constexpr double kSafeScale = 1000;  // No draw with a smaller mean, spread or gain reaches the largest f16.
+
+std::optional<int64_t> find_overflow(const Tensor& from, const Tensor& to) {
+  // Data sets take this conversion on every batch.
+  if (to.dtype() == DType::F32) {
+    const std::span values(reinterpret_cast<const float*>(to.bytes().data()), to.size());
+    if (std::ranges::none_of(values, [](float value) { return std::isinf(value); })) return std::nullopt;
+  }
+  for (int64_t i = 0; i < to.size(); ++i) {
+    if (std::isinf(to.at(i).real) && !std::isinf(from.at(i).real)) return i;
+  }
+  return std::nullopt;
+}
+
+// The part of `binder` that these shapes use, so that trying one tensor costs the same however many dimensions there
+// are.
+DimBinder binder_for(const DimBinder& binder, std::initializer_list<const std::vector<Extent>*> shapes) {
+  DimBinder part;
+  for (const std::vector<Extent>* shape : shapes) {
+    for (const Extent& extent : *shape) {
+      const auto* name = std::get_if<std::string>(&extent);
+      if (name == nullptr) continue;
+      if (const auto size = binder.dims.find(*name); size != binder.dims.end()) part.dims.insert(*size);
+      if (const auto owner = binder.fixed_by.find(*name); owner != binder.fixed_by.end()) part.fixed_by.insert(*owner);
+    }
+  }
+  return part;
+}
+
+class Realizer {
+ public:
+  Realizer(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+           const TableRules& tables)
+      : given_(given),
+        declared_(declared),
+        binder_(binder),
+        seed_(seed),
+        tables_(tables),
+        owner_(fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name))) {}
+
+  HeadedTensor run(bool converts) {
+    const auto* file = std::get_if<source::File>(&given_.source);
+    HeadedTensor table = within(owner_, [&] {
+      return std::visit([&](const auto& source) { return HeadedTensor{load(source)}; }, given_.source);
+    });
+    within(file != nullptr ? fmt::format("{}: {}", owner_, printable(file->path.native())) : owner_, [&] {
+      if (const auto known = tables_.headings.find(declared_.name); known != tables_.headings.end()) {
+        match_headings(table, known->second);
+      }
+      Tensor& values = table.values;
+      const auto taken = shape_taken_from(stated_shape(values), declared_, binder_);
+      const std::vector<Extent>& wanted = taken ? *taken : declared_.shape;
+      const std::vector<Extent> shape = given_.shape.value_or(wanted);
+      DimBinder trial = binder_for(binder_, {&shape, &wanted});
+      if (!fills_any_shape(given_.source)) {
+        const Fit of_file = declared_.role == Role::Input ? Fit::Rows : Fit::Merge;
+        values = values.reshaped(
+            fit_shape(values.shape(), file != nullptr ? of_file : fit_of_list(values.shape()), shape, trial, owner_));
+      }
+      if (given_.shape) fit_shape(values.shape(), Fit::Exact, wanted, trial, owner_);
+      if (converts) values = convert_values(convert_values(values, dtype()), declared_.dtype);
+      for (const auto& [name, size] : trial.dims) binder_.dims[name] = size;
+      binder_.fixed_by.merge(trial.fixed_by);
+      if (taken) binder_.taken_shapes[declared_.name] = *taken;
+    });
+    return table;
+  }
+
+ private:
+  DType dtype() const { return given_.dtype.value_or(declared_.dtype); }
+  Shape current_shape() const { return resolve_extents(given_.shape.value_or(declared_.shape), binder_.dims); }
+  Shape stated_shape(const Tensor& values) const {
+    const auto is_size = [](const Extent& extent) { return std::holds_alternative<int64_t>(extent); };
+    return given_.shape && std::ranges::all_of(*given_.shape, is_size) ? current_shape() : values.shape();
+  }
+  // Whether the shape is one named dimension, but for axes of size 1.
+  bool is_column() const {
+    std::vector<Extent> extents = given_.shape.value_or(declared_.shape);
+    std::erase(extents, Extent(int64_t{1}));
+    return extents.size() == 1 && std::holds_alternative<std::string>(extents[0]) &&
+           extents[0] != Extent(std::string(kAnyAxes));
+  }
+
+  Tensor load(const source::None& /*none*/) const {
+    fail("it has no value: give it a source such as \"data\" or \"file\", or use --input {}=FILE{}",
+         printable(declared_.name), declared_.role == Role::Param ? " or --params FILE" : "");
+  }
+  static Tensor load(const source::Data& data) { return data.values; }
+  HeadedTensor load(const source::File& file) const {
+    if (file.offset) return {read_bare_array(file.path, *file.offset, {dtype(), current_shape()})};
+    const std::optional<bool> said = given_.header ? given_.header : declared_.header;
+    return read_table(file, declared_.name, {said ? said : tables_.header, is_column()});
+  }
+  Tensor load(const source::Random& random) const {
+    Tensor values = draw_random(random, dtype(), current_shape(), seed_, declared_.name);
+    const bool may_overflow = is_float(dtype()) && std::abs(random.first) + std::abs(random.second) > kSafeScale;
+    for (int64_t i = 0; may_overflow && i < values.size(); ++i) {
+      if (std::isinf(values.at(i).real)) fail("its random values overflow {}", name_of(dtype()));
+    }
+    return values;
+  }
+  Tensor load(const source::Number& number) const {
+    const bool overflows = std::isfinite(number.value.real) && std::isinf(number.value.cast_to(dtype()).real);
+    if (overflows || !fits_exactly(number.value, dtype())) {
+      fail("{} cannot hold {}", name_of(dtype()), format_scalar(DType::F64, number.value));
+    }
+    return Tensor::filled(dtype(), current_shape(), number.value);
+  }
+
+  const TensorSpec& given_;
+  const TensorDecl& declared_;
+  DimBinder& binder_;
+  uint64_t seed_;
+  const TableRules& tables_;
+  std::string owner_;
+};
+
+}  // namespace
+
+bool fills_any_shape(const TensorSource& source) {
+  return std::holds_alternative<source::Number>(source) || std::holds_alternative<source::Random>(source);
+}
+
+Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+               const TableRules& tables) {
+  return Realizer(given, declared, binder, seed, tables).run(true).values;
+}
+
+Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed) {
+  return realize_table(given, declared, binder, seed, {}).values;
+}
+
+HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+                           const TableRules& tables) {
+  return Realizer(given, declared, binder, seed, tables).run(false);
+}
+
+bool may_not_convert(DType from, DType to) {
+  if (from == to || to == DType::F64) return false;
+  if (to == DType::F16) return size_of(from) > 1;
+  return !is_float(to) || from == DType::F64 || from == DType::F32;
+}
+
+Tensor convert_values(const Tensor& values, DType dtype) {
+  Tensor converted = values.converted(dtype);
+  if (!is_float(dtype) || !may_not_convert(values.dtype(), dtype)) return converted;
+  if (const std::optional<int64_t> index = find_overflow(values, converted)) {
+    fail("element {} is {}, which {} cannot hold: it is out of range", *index,
+         format_scalar(values.dtype(), values.at(*index)), name_of(dtype));
+  }
+  return converted;
+}
+
+}  // namespace gradc

@@ -1,0 +1,25 @@
+// Matching the shape that values came in to a declared one, whose named dimensions it binds.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/realize.h"
+
+namespace gradc {
+
+enum class Fit : uint8_t {
+  Exact,  // Axis for axis, as for nested lists.
+  Flat,   // Only the count is known. It can decide one dimension.
+  Merge,  // As for a file: axes of size 1 may come and go, and adjacent axes may merge, but not to fit a dimension.
+  Rows,   // As Merge, for an input, whose first dimension counts the file's rows.
+};
+
+inline Fit fit_of_list(const Shape& nesting) { return nesting.size() > 1 ? Fit::Exact : Fit::Flat; }
+
+// The declared shape with its dimensions' values, which `owner` then fixes in the binder. Where several fit, it takes
+// the one that matches axis for axis or else changes the fewest dimensions, and fails on a tie.
+Shape fit_shape(const Shape& given, Fit fit, const std::vector<Extent>& declared, DimBinder& binder,
+                const std::string& owner);
+
+}  // namespace gradc

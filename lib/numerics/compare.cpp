@@ -1,0 +1,204 @@
+#include "numerics/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "numerics/scales.h"
+#include "support/error.h"
+
+namespace gradc {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// How many times its measured noise an error may be. That is only a sample, and so is the error.
+constexpr double kNoiseMargin = 32;
+
+struct FloatFormat {
+  int fraction_bits;
+  int lowest_exponent;  // Of a normal number.
+};
+
+FloatFormat format_of(DType dtype) {
+  switch (dtype) {
+    case DType::F64: return {52, -1022};
+    case DType::F16: return {10, -14};
+    case DType::BF16: return {7, -126};
+    default: return {23, -126};
+  }
+}
+
+// The error of an underflow. A device may flush subnormals to zero, but for those of f16, which it computes in f32.
+double underflow_of(DType dtype) {
+  const FloatFormat format = format_of(dtype);
+  return std::ldexp(1.0, format.lowest_exponent - (dtype == DType::F16 ? format.fraction_bits : 0));
+}
+
+// Subtracts as integers, since two large ones may differ by less than a double can tell.
+double integer_distance(int64_t a, int64_t b) {
+  return static_cast<double>(static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b)));
+}
+
+// `atol_at` is asked only about elements that differ.
+Comparison compare_elements(const Tensor& got, const Tensor& want, double rtol,
+                            const std::function<double(int64_t)>& atol_at) {
+  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
+  Comparison result{got.dtype(), want.dtype(), got.shape(), want.shape()};
+  if (got.shape() != want.shape()) return result;
+  result.count = got.size();
+
+  const bool integers = !is_float(got.dtype()) && !is_float(want.dtype());
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const Scalar a = got.at(i);
+    const Scalar b = want.at(i);
+    const double error = integers ? integer_distance(a.integer, b.integer) : real_distance(a.real, b.real);
+    if (error == 0) {
+      result.nans += std::isnan(b.real) ? 1 : 0;
+      result.infinities += std::isinf(b.real) ? 1 : 0;
+      continue;
+    }
+    const bool finite = std::isfinite(a.real) && std::isfinite(b.real);
+    const Tolerance tolerance = finite && is_float(dtype) ? Tolerance{rtol, atol_at(i)} : Tolerance{};
+    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
+    result.failures += error > allowed;
+    result.non_finite_failures += !finite;
+    const double excess = allowed > 0 ? error / allowed : kInfinity;
+    if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
+      result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
+      result.tolerance = tolerance;
+    }
+  }
+  return result;
+}
+
+// The default atol of each element. Equal tensors never need it, so it is measured late.
+class FittedAtol {
+ public:
+  FittedAtol(const Tensor& want, DType dtype, double rtol) : want_(want), dtype_(dtype), rtol_(rtol) {}
+
+  double operator()(int64_t index) {
+    if (!scales_) scales_.emplace(want_, dtype_);
+    return std::max(rtol_ * scales_->at(index), rtol_ > 0 ? underflow_of(dtype_) : 0);
+  }
+
+ private:
+  const Tensor& want_;
+  DType dtype_;
+  double rtol_;
+  std::optional<Scales> scales_;
+};
+
+}  // namespace
+
+void GivenTolerance::validate() const {
+  for (const auto& [name, value] : {std::pair{"rtol", rtol}, std::pair{"atol", atol}}) {
+    if (value && !(std::isfinite(*value) && *value >= 0)) fail("{} must be finite and 0 or more, not {}", name, *value);
+  }
+}
+
+double default_rtol(DType dtype) {
+  switch (dtype) {
+    case DType::F64: return 1e-10;
+    case DType::F32: return 1e-4;
+    case DType::F16: return 2e-3;
+    case DType::BF16: return 2e-2;
+    default: return 0;
+  }
+}
+
+Tolerance step_tolerance(DType dtype, const GivenTolerance& given) {
+  if (!is_float(dtype)) return {};
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  return {rtol, given.atol.value_or(rtol / 10)};
+}
+
+Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given) {
+  if (!is_float(dtype)) return {};
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  return {rtol, given.atol ? *given.atol : rtol * Scales(want, dtype).whole()};
+}
+
+DType coarser_dtype(DType a, DType b) {
+  if (is_float(a) != is_float(b)) return is_float(a) ? b : a;
+  return default_rtol(a) >= default_rtol(b) ? a : b;
+}
+
+double error_in_ulps(double got, double want, DType dtype) {
+  const double error = real_distance(got, want);
+  if (error == 0 || std::isinf(error) || !is_float(dtype)) return error;
+  const FloatFormat format = format_of(dtype);
+  const int exponent = want == 0 ? format.lowest_exponent : std::max(std::ilogb(want), format.lowest_exponent);
+  return std::ldexp(error, format.fraction_bits - exponent);
+}
+
+Shape unravel_index(int64_t index, const Shape& shape) {
+  Shape position(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0 && shape[axis] > 0;) {
+    position[axis] = index % shape[axis];
+    index /= shape[axis];
+  }
+  return position;
+}
+
+int64_t ravel_index(const Shape& position, const Shape& shape) {
+  int64_t index = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) index = index * shape[axis] + position[axis];
+  return index;
+}
+
+Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance) {
+  return compare_elements(got, want, tolerance.rtol, [&](int64_t) { return tolerance.atol; });
+}
+
+Comparison compare_at_scale(const Tensor& got, const Tensor& want, const GivenTolerance& given) {
+  const DType dtype = coarser_dtype(got.dtype(), want.dtype());
+  const double rtol = given.rtol.value_or(default_rtol(dtype));
+  if (given.atol) return compare_tensors(got, want, {rtol, *given.atol});
+  return compare_elements(got, want, rtol, FittedAtol(want, dtype, rtol));
+}
+
+Comparison compare_with_expected(const Tensor& got, const Tensor& want, const GivenTolerance& given,
+                                 const NoiseProbe& noise) {
+  const Tolerance unit = step_tolerance(got.dtype(), given);
+  if (given.atol) return compare_tensors(got, want, unit);
+  FittedAtol fitted(want, got.dtype(), unit.rtol);
+  const auto allowing = [&](double explained) {
+    return compare_elements(got, want, unit.rtol, [&](int64_t i) {
+      const double atol = fitted(i);
+      return std::clamp(explained, std::min(atol, unit.atol), std::max(atol, unit.atol));
+    });
+  };
+  const Comparison strict = allowing(0);
+  if (strict.passed() || !allowing(kInfinity).passed()) return strict;
+  const std::optional<Tensor> measured = noise ? noise() : std::nullopt;
+  if (!measured || measured->shape() != want.shape()) return strict;
+  // Only of the elements in doubt, so that the noise of a large one excuses nothing.
+  double greatest = 0;
+  for (int64_t i = 0; i < want.size(); ++i) {
+    const double wanted = want.at(i).real;
+    if (real_distance(got.at(i).real, wanted) > std::min(fitted(i), unit.atol) + unit.rtol * std::abs(wanted)) {
+      greatest = std::max(greatest, measured->at(i).real);
+    }
+  }
+  return allowing(kNoiseMargin * greatest);
+}
+
+std::string Comparison::describe() const {
+  if (got_shape != want_shape) {
+    return fmt::format("got shape {}, want {}", format_shape(got_shape), format_shape(want_shape));
+  }
+  if (has_no_number()) return nans > 0 ? "nothing to compare: NaN on both sides" : "infinite on both sides";
+  if (!worst) return nans > 0 ? fmt::format("equal, but {} of {} are NaN on both sides", nans, count) : "equal";
+  std::string text = failures == 0 ? "within tolerance"
+                                   : fmt::format("{} of {} element{} differ{}", failures, count, count == 1 ? "" : "s",
+                                                 failures == 1 ? "s" : "");
+  if (!got_shape.empty()) text += "; the worst is at " + format_shape(unravel_index(worst->index, got_shape));
+  text +=
+      fmt::format(": got {}, want {}", format_scalar(got_dtype, worst->got), format_scalar(want_dtype, worst->want));
+  if (is_float(got_dtype) && is_float(want_dtype) && std::isfinite(worst->error)) {
+    text += fmt::format(" ({:.3g} ULPs; rtol {:.3g}, atol {:.3g})", worst->ulps, tolerance.rtol, tolerance.atol);
+  }
+  return text;
+}
+
+}  // namespace gradc

@@ -1,0 +1,382 @@
+#include "numerics/estimate.h"
+
+#include <array>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
+
+#include "backends/reference/parallel.h"
+#include "backends/reference/scalar.h"
+#include "graph/evaluate.h"
+#include "numerics/compare.h"
+#include "numerics/estimate_attention.h"
+
+namespace gradc {
+namespace {
+
+using reference::Array;
+using reference::Number;
+
+template <class Element>
+Array generate(const Shape& shape, const Element& element) {
+  Array result(DType::F64, shape);
+  reference::for_ranges(result.size(), 4, [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) result[i].real = element(i);
+  });
+  return result;
+}
+
+// How many units in the last place a device's own version of the function may be off.
+double ulps_of(Function function) {
+  switch (function) {
+    case Function::Add:
+    case Function::Sub:
+    case Function::Mul:
+    case Function::Rem: return 1;
+    case Function::Div:
+    case Function::Sqrt:
+    case Function::Rsqrt: return 4;
+    default: return is_costly(function) ? 16 : 0;
+  }
+}
+
+struct Interval {
+  double middle;
+  double radius;
+
+  bool holds_zero() const { return radius > 0 && std::abs(middle) <= radius; }
+};
+
+// How far a function of floats can move from `result` while its operands stay in their intervals. A comparison that can
+// change is unbounded.
+double reach(Function function, Interval a, Interval b, Number result) {
+  if (a.radius == 0 && b.radius == 0) return 0;
+  if (a.radius == kUnbounded || b.radius == kUnbounded) return kUnbounded;
+  if (is_comparison(function)) return std::abs(a.middle - b.middle) <= a.radius + b.radius ? kUnbounded : 0;
+  if (std::isfinite(result.real)) {
+    switch (function) {
+      case Function::Neg:
+      case Function::Abs:
+      case Function::Sin:
+      case Function::Cos: return a.radius;
+      case Function::Add:
+      case Function::Sub: return a.radius + b.radius;
+      case Function::Mul: return std::abs(a.middle) * b.radius + (std::abs(b.middle) + b.radius) * a.radius;
+      default: break;
+    }
+  }
+  // The rest are monotonic between their poles and jumps, so they go furthest at the corners.
+  const bool divides = function == Function::Div || function == Function::Rem;
+  if ((divides && b.holds_zero()) || (function == Function::Pow && a.middle <= a.radius && b.radius > 0)) {
+    return kUnbounded;
+  }
+  double furthest = 0;
+  const auto visit = [&](double x, double y) {
+    const double moved = reference::apply(function, DType::F64, {.real = x}, {.real = y}).real;
+    furthest = std::max(furthest, real_distance(moved, result.real));
+    if (function == Function::Rem && std::trunc(x / y) != std::trunc(a.middle / b.middle)) furthest = kUnbounded;
+  };
+  for (const double x : {a.middle - a.radius, a.middle + a.radius}) {
+    visit(x, b.middle - b.radius);
+    if (b.radius > 0) visit(x, b.middle + b.radius);
+  }
+  if (function == Function::Pow && a.holds_zero()) visit(0, b.middle);
+  return furthest;
+}
+
+// A stored tensor is exact, but for the subnormals that a device may read as zero.
+Estimate of_stored(Array value) {
+  if (!is_float(value.dtype()) || value.dtype() == DType::F16) return {std::move(value)};
+  const auto flushed = [&, tiny = precision_of(value.dtype()).tiny](int64_t i) {
+    const double size = std::abs(value[i].real);
+    return size < tiny ? size : 0;
+  };
+  std::atomic<bool> any = false;
+  reference::for_ranges(value.size(), 1, [&](int64_t first, int64_t end) {
+    while (first < end && flushed(first) == 0) ++first;
+    if (first < end) any = true;
+  });
+  return {value, any ? generate(value.shape(), flushed) : Array()};
+}
+
+// Until it is compiled, a number in a graph may have more digits than its dtype.
+Estimate of_number(const Array& value) {
+  if (!is_float(value.dtype()) || value.size() == 0) return {value};
+  const double error = real_distance(Scalar::of_real(value[0].real).cast_to(value.dtype()).real, value[0].real);
+  return error == 0 ? of_stored(value) : Estimate{value, generate(value.shape(), [&](int64_t) { return error; })};
+}
+
+Array bound_or_zeros(const Estimate& x) { return x.is_exact() ? Array(DType::F64, x.value.shape()) : x.bound; }
+
+// Finds the bound of one node, whose value is known.
+struct Bounder {
+  NodeId id;
+  const Node& node;
+  const std::vector<Estimate>& args;
+  const std::vector<Array>& values;
+  const Array& value;
+  bool half_products;
+  std::vector<Overflow>& overflows;
+
+  bool args_are_exact() const { return std::ranges::all_of(args, &Estimate::is_exact); }
+
+  // The node's own primitive, or another of its shape, over f64s.
+  Array applied(const std::vector<Array>& operands) const { return applied(node.primitive, operands); }
+  Array applied(Primitive primitive, const std::vector<Array>& operands) const {
+    return reference::evaluate_node({std::move(primitive), {}, DType::F64, node.shape}, operands);
+  }
+
+  // Adds the node's own rounding to the bound that `inherited` gives for each element.
+  template <class Inherited>
+  Array rounded(double ulps, const Inherited& inherited) const {
+    const Precision precision = precision_of(node.dtype);
+    std::atomic<int64_t> overflow = value.size();
+    Array bound = generate(node.shape, [&](int64_t i) {
+      const double size = std::abs(value[i].real);
+      double error = inherited(i);
+      if (!(error < kUnbounded)) return kUnbounded;
+      if (!std::isfinite(size) || ulps == 0) return error;
+      for (int64_t first = overflow; size > precision.largest && i < first;) overflow.compare_exchange_weak(first, i);
+      if (size + error > 0) error += ulps * precision.epsilon * (size + error) + precision.tiny;
+      return size + error > precision.largest ? kUnbounded : error;
+    });
+    if (overflow < value.size()) overflows.push_back({id, overflow, value[overflow].real});
+    return bound;
+  }
+
+  Array summed(int64_t terms, const Array& magnitude, const Estimate& inherited) const {
+    const Precision precision = precision_of(node.dtype);
+    return rounded(1, [&](int64_t i) {
+      const double error = inherited.bound_at(i);
+      if (!std::isfinite(value[i].real)) return error;
+      const bool may_overflow = magnitude[i].real > precision.largest && std::abs(value[i].real) <= precision.largest;
+      return may_overflow ? kUnbounded : error + precision.of_sum(terms, magnitude[i].real, value[i].real);
+    });
+  }
+
+  // For a node that adds up elements of its first argument.
+  Array linear(int64_t terms) const {
+    const auto over = [&](const Array& first) { return applied({first, values.back()}); };
+    const Array inherited = args[0].is_exact() ? Array() : over(args[0].bound);
+    return is_float(node.dtype) ? summed(terms, over(magnitudes(args[0])), {value, inherited}) : inherited;
+  }
+
+  // Leaves are exact, and the rest move data.
+  template <class Other>
+  Array operator()(const Other& /*other*/) const {
+    if (args_are_exact()) return {};
+    std::vector<Array> bounds;
+    std::ranges::transform(args, std::back_inserter(bounds), bound_or_zeros);
+    const auto* view = node.as<prim::View>();
+    return view != nullptr ? applied(prim::View{view->axes, {}}, bounds) : applied(bounds);
+  }
+
+  Array operator()(const prim::CheckIndex& /*check*/) const { return args[0].bound; }
+  Array operator()(const prim::Scan& /*scan*/) const { return linear(node.shape[1]); }
+
+  Array operator()(const prim::Map& map) const {
+    const Function function = map.function;
+    const bool on_floats = is_float(values.back().dtype());
+    if (args_are_exact() && (!on_floats || ulps_of(function) == 0)) return {};
+    if (function == Function::Where) return selected();
+    const Estimate& a = args.front();
+    const Estimate& b = args.back();
+    if (!on_floats) return generate(node.shape, [&](int64_t i) { return a.bound_at(i) + b.bound_at(i); });
+    if (is_comparison(function) && node.args[0] == node.args[1]) {
+      return generate(node.shape, [&](int64_t i) { return a.bound_at(i) == kUnbounded ? kUnbounded : 0; });
+    }
+    const auto inherited = [&](int64_t i) {
+      const Interval second = args.size() > 1 ? Interval{b.value[i].real, b.bound_at(i)} : Interval{0, 0};
+      return reach(function, {a.value[i].real, a.bound_at(i)}, second, value[i]);
+    };
+    if (is_comparison(function)) return generate(node.shape, inherited);
+    const Array bound = rounded(ulps_of(function), inherited);
+    if (function == Function::Add || function == Function::Sub) narrow_absorbed(bound);
+    return bound;
+  }
+
+  // A sum in which an exact term absorbs the other, as a mask does a score, is that term on every device.
+  void narrow_absorbed(const Array& bound) const {
+    if (node.dtype != DType::F32) return;
+    for (int64_t i = 0; i < bound.size(); ++i) {
+      const bool first_is_larger = std::abs(values[0][i].real) > std::abs(values[1][i].real);
+      const Estimate& large = args[first_is_larger ? 0 : 1];
+      const Estimate& small = args[first_is_larger ? 1 : 0];
+      const double size = std::abs(large.value[i].real);
+      if (large.bound_at(i) == 0 && size <= FLT_MAX &&
+          std::abs(small.value[i].real) + small.bound_at(i) < size * 0x1p-25) {
+        bound[i].real = std::abs(std::abs(value[i].real) - size);
+      }
+    }
+  }
+
+  Array selected() const {
+    return generate(node.shape, [&](int64_t i) {
+      if (args[0].bound_at(i) == 0) return args[values[0][i].integer != 0 ? 1 : 2].bound_at(i);
+      const Number a = values[1][i];
+      const Number b = values[2][i];
+      const double apart =
+          is_float(node.dtype) ? real_distance(a.real, b.real) : (a.integer == b.integer ? 0 : kUnbounded);
+      return apart + std::max(args[1].bound_at(i), args[2].bound_at(i));
+    });
+  }
+
+  Array operator()(const prim::Convert& conversion) const {
+    const Estimate& x = args[0];
+    const DType from = x.value.dtype();
+    if (!is_float(node.dtype) && !is_float(from)) return x.bound;
+    if (!is_float(from)) {
+      const double most = from == DType::Bool ? 1 : kUnbounded;
+      return rounded(from == DType::Bool ? 0 : 1, [&](int64_t i) { return std::min(x.bound_at(i), most); });
+    }
+    if (is_float(node.dtype) && size_of(node.dtype) > size_of(from)) return x.bound;
+    if (is_float(node.dtype) && !conversion.rounds) return rounded(1, [&](int64_t i) { return x.bound_at(i); });
+    // A device has rounded already where the reference has not.
+    if (from == node.dtype && !is_narrow(from)) return rounded(1, [&](int64_t i) { return x.bound_at(i); });
+    if (x.is_exact()) return of_stored(value).bound;
+    return generate(node.shape, [&](int64_t i) {
+      const double radius = x.bound_at(i);
+      if (radius == 0 || radius == kUnbounded) return radius;
+      const auto at = [&](double end) { return reference::convert({.real = end}, from, node.dtype, true); };
+      const Number low = at(x.value[i].real - radius);
+      const Number high = at(x.value[i].real + radius);
+      if (is_float(node.dtype))
+        return std::max(real_distance(low.real, value[i].real), real_distance(high.real, value[i].real));
+      const bool may_be_zero = node.dtype == DType::Bool && std::abs(x.value[i].real) <= radius;
+      return low.integer == high.integer && !may_be_zero ? 0 : kUnbounded;
+    });
+  }
+
+  Array operator()(const prim::Reduce& reduction) const {
+    const Estimate& x = args[0];
+    const int64_t terms = x.value.size() / std::max<int64_t>(value.size(), 1);
+    if (!is_float(node.dtype)) {
+      return x.is_exact() ? Array() : applied(prim::Reduce{Function::Add, reduction.axes}, {x.bound});
+    }
+    if (reduction.function == Function::Add) return linear(terms);
+    if (reduction.function == Function::Mul) return multiplied(terms);
+    if (x.is_exact()) return {};
+    const auto end = [&](double side) {
+      return applied({generate(x.value.shape(), [&](int64_t i) {
+        return x.bound[i].real == kUnbounded ? NAN : x.value[i].real + side * x.bound[i].real;
+      })});
+    };
+    const Array low = end(-1);
+    const Array high = end(1);
+    return generate(node.shape, [&](int64_t i) {
+      if (std::isnan(low[i].real)) return kUnbounded;
+      return std::max(real_distance(low[i].real, value[i].real), real_distance(high[i].real, value[i].real));
+    });
+  }
+
+  // In some order of the factors, a partial product may leave the range that the whole is in.
+  Array multiplied(int64_t terms) const {
+    const Precision precision = precision_of(node.dtype);
+    const Array factors = magnitudes(args[0]);
+    const Array most = applied({factors});
+    const Array peak = applied({generate(factors.shape(), [&](int64_t i) { return std::max(factors[i].real, 1.0); })});
+    return rounded(static_cast<double>(terms), [&](int64_t i) {
+      const double size = std::abs(value[i].real);
+      if (peak[i].real > precision.largest && size <= precision.largest) return kUnbounded;
+      return real_distance(most[i].real, size) + precision.tiny * peak[i].real;
+    });
+  }
+
+  Array operator()(const prim::Gather& /*gather*/) const {
+    if (args_are_exact()) return {};
+    const Estimate moved{value, args[0].is_exact() ? Array() : applied({args[0].bound, values[1]})};
+    return generate(node.shape, [&](int64_t i) { return moved.bound_at(i) + args[1].bound_at(i); });
+  }
+
+  Array operator()(const prim::Scatter& /*scatter*/) const {
+    for (int64_t i = 0; i < args[1].bound.size(); ++i) {
+      if (args[1].bound[i].real > 0) return generate(node.shape, [](int64_t) { return kUnbounded; });
+    }
+    return linear(values[0].shape()[1]);
+  }
+
+  Estimate as_operand(const Estimate& x) const {
+    if (!half_products || x.value.dtype() != DType::F32) return x;
+    const Precision half = precision_of(DType::F16);
+    return {x.value, generate(x.value.shape(), [&](int64_t i) {
+              const double size = std::abs(x.value[i].real) + x.bound_at(i);
+              return size > half.largest ? kUnbounded : x.bound_at(i) + size * half.epsilon + half.tiny;
+            })};
+  }
+
+  Array operator()(const prim::Contract& product) const {
+    const Estimate a = as_operand(args[0]);
+    const Estimate b = as_operand(args[1]);
+    const Array left = magnitudes(a);
+    const Array right = magnitudes(b);
+    Estimate inherited{value, a.is_exact() ? Array() : applied({a.bound, right})};
+    if (!b.is_exact()) {
+      const Array from_b = applied({left, b.bound});
+      inherited.bound = generate(node.shape, [&](int64_t i) { return inherited.bound_at(i) + from_b[i].real; });
+    }
+    return summed(element_count(std::span(left.shape()).last(product.depth_axes)), applied({left, right}), inherited);
+  }
+
+  // Only a kernel's own check meets these, so their arguments are stored tensors.
+  Array operator()(const prim::Attention& how) const { return with_rounding(attention_bound(how, values, value)); }
+  Array operator()(const prim::AttentionBack& back) const {
+    return with_rounding(attention_back_bound(back.forward, values));
+  }
+  Array operator()(const prim::Result& result) const {
+    return with_rounding(args[0].bound.further_results.at(result.index - 1));
+  }
+
+  Array with_rounding(const Array& inherited) const {
+    Array bound = rounded(1, [&](int64_t i) { return inherited[i].real; });
+    bound.further_results = inherited.further_results;
+    return bound;
+  }
+};
+
+}  // namespace
+
+Array magnitudes(const Estimate& x) {
+  return generate(x.value.shape(), [&](int64_t i) { return std::abs(x.value[i].real) + x.bound_at(i); });
+}
+
+Precision precision_of(DType dtype) {
+  switch (dtype) {
+    // The reference rounds to f64 too, so its error counts along with the device's.
+    case DType::F64: return {4 * DBL_EPSILON, DBL_MIN, DBL_MAX};
+    case DType::F16: return {0x1p-10, 0x1p-24, 65504};
+    case DType::BF16: return {0x1p-7, FLT_MIN, 0x1.fep127};
+    default: return {FLT_EPSILON, FLT_MIN, FLT_MAX};
+  }
+}
+
+// Each addition is off by a part of its partial sum. Those wander by the root of the count where signs are mixed, and
+// climb evenly to the total where they are not.
+double Precision::of_sum(int64_t terms, double magnitude, double total) const {
+  if (magnitude == 0) return 0;
+  const auto count = static_cast<double>(terms);
+  const double likely = (2 * std::sqrt(count) + 2) * magnitude + count / 2 * std::abs(total);
+  return epsilon * std::min(count * magnitude, likely) + count * tiny;
+}
+
+Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const reference::Given& given,
+                   bool half_products, const std::function<void(NodeId, Estimate&)>& revise) {
+  Estimates result;
+  const auto stored = [&](NodeId id) {
+    std::optional<Array> value = given(id);
+    return value ? std::optional(of_stored(std::move(*value))) : std::nullopt;
+  };
+  result.values = evaluate_in_order<Estimate>(graph, wanted, stored, [&](NodeId id, const std::vector<Estimate>& args) {
+    std::vector<Array> values;
+    std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
+    const Node& node = graph[id];
+    const Array value = reference::evaluate_node(node, values);
+    if (args.empty()) return node.is<prim::Fill>() ? of_number(value) : of_stored(value);
+    const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
+    Estimate bounded{value, std::visit(bounder, node.primitive)};
+    if (revise) revise(id, bounded);
+    return bounded;
+  });
+  return result;
+}
+
+}  // namespace gradc

@@ -1,0 +1,56 @@
+// What a right device may compute: each node's f64 value, and for each element a bound on how far rounding in the
+// node's own precision can take it. Bounds follow the data, so that a sum that cancels is allowed the error of its
+// terms, and a comparison whose sides are within rounding of each other may go either way.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "backends/reference/interpreter.h"
+
+namespace gradc {
+
+// The bound of an element that may be anything, NaN included.
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+struct Estimate {
+  reference::Array value;
+  reference::Array bound{};  // Of f64s. Empty when the value is exact.
+
+  bool is_exact() const { return bound.size() == 0; }
+  double bound_at(int64_t index) const { return is_exact() ? 0 : bound[index].real; }
+};
+
+// The largest that each element's absolute value can be.
+reference::Array magnitudes(const Estimate& x);
+
+// The first element of a node that is finite in f64, but beyond the range of the node's dtype.
+struct Overflow {
+  NodeId node = kNoNode;
+  int64_t index = 0;
+  double value = 0;
+};
+
+struct Estimates {
+  std::vector<Estimate> values;
+  std::vector<Overflow> overflows;
+};
+
+// `given` is as reference::evaluate takes it. With `half_products`, products may round f32 operands to f16.
+// `revise` may change a computed node's estimate before any other node reads it.
+Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const reference::Given& given,
+                   bool half_products = false, const std::function<void(NodeId, Estimate&)>& revise = {});
+
+struct Precision {
+  double epsilon;  // The gap above 1.
+  double tiny;     // The error of an underflow: a device may flush f32 and f64 subnormals to zero.
+  double largest;
+
+  // The error of a sum in any sensible order, where `magnitude` is the sum of the terms' absolute values.
+  double of_sum(int64_t terms, double magnitude, double total) const;
+};
+
+Precision precision_of(DType dtype);
+
+}  // namespace gradc

@@ -1,0 +1,117 @@
+#include "numerics/magnifier.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/evaluate.h"
+#include "numerics/estimate.h"
+#include "numerics/jitter.h"
+#include "numerics/scales.h"
+
+namespace gradc {
+namespace {
+
+using reference::Array;
+
+constexpr double kSoundError = 1.0 / 16;  // Relative. A value with less still has its digits.
+
+// A value with and without rounding, and the story of its error.
+struct Traced {
+  Array exact{};
+  Array rounded{};
+  // The greatest relative error on the way here, up to 1. Adding a large number hides an error without curing it.
+  double peak = 0;
+  Magnifier latest{};  // The run of primitives that belong to the same user's node.
+  Magnifier greatest{};
+};
+
+double relative_error(const Array& got, const Array& want) {
+  const auto [size, error] = departure_of(got, want);
+  return error == 0 ? 0 : std::min(error / size, 1.0);
+}
+
+// The argument whose error alone moves the node the most.
+size_t loudest_of(const Node& node, const std::vector<Traced>& args, std::vector<Array> exact, const Array& value) {
+  const auto is_noisy = [](const Traced& arg) { return arg.peak > 0; };
+  const auto worst = static_cast<size_t>(std::ranges::max_element(args, {}, &Traced::peak) - args.begin());
+  if (std::ranges::count_if(args, is_noisy) < 2 || node.is<prim::Concat>()) return worst;
+  std::pair<double, size_t> loudest = {0, worst};
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (!is_noisy(args[i])) continue;
+    exact[i] = args[i].rounded;
+    const double error = departure_of(reference::evaluate_node(node, exact), value).error;
+    if (error > loudest.first) loudest = {error, i};
+    exact[i] = args[i].exact;
+  }
+  return loudest.second;
+}
+
+Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args, bool half_products) {
+  const Node& node = graph[id];
+  std::vector<Array> exact;
+  std::vector<Array> rounded;
+  for (const Traced& arg : args) {
+    exact.push_back(arg.exact);
+    rounded.push_back(arg.rounded);
+  }
+  Traced traced{reference::evaluate_node(node, exact),
+                evaluate_jittered(node, as_operands(node, rounded, half_products), id)};
+  if (args.empty()) return traced;
+
+  const size_t loudest = loudest_of(node, args, exact, traced.exact);
+  const Traced& from = args[loudest];
+  traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.exact));
+  const DType precision = half_products && node.is<prim::Contract>() ? DType::F16 : node.dtype;
+  const double own_rounding = is_float(precision) ? precision_of(precision).epsilon : 0;
+  const double before = std::max(from.peak, own_rounding);
+  const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;
+  const bool goes_on = from.latest.node != kNoNode && graph[from.latest.node].origin == node.origin;
+  traced.latest = goes_on ? from.latest : Magnifier{.operand = from.peak > 0 ? node.args[loudest] : kNoNode, .gain = 1};
+  traced.latest.node = id;
+  traced.latest.gain *= gain;
+  const bool chooses = !is_float(node.dtype) && is_float(from.exact.dtype());
+  traced.latest.breaks_ties |= chooses && from.peak < kSoundError && traced.peak > from.peak;
+  traced.greatest = traced.latest.gain > from.greatest.gain ? traced.latest : from.greatest;
+  traced.greatest.total_gain = from.greatest.total_gain * gain;
+  return traced;
+}
+
+}  // namespace
+
+Departure departure_of(const Array& got, const Array& want) {
+  const bool floats = is_float(want.dtype());
+  const Scales scales(floats ? want.relabelled(DType::F64, want.shape()).rounded() : Tensor(), DType::F64);
+  RootMeanSquare sizes;
+  RootMeanSquare errors;
+  for (int64_t i = 0; i < want.size(); ++i) {
+    if (!floats) {
+      sizes.add(1);
+      errors.add(got[i].integer != want[i].integer ? 1 : 0);
+    } else if (std::isfinite(got[i].real - want[i].real) && !scales.is_mask(want[i].real)) {
+      sizes.add(want[i].real);
+      errors.add(got[i].real - want[i].real);
+    }
+  }
+  return {sizes.value(), errors.value()};
+}
+
+std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+                                       const reference::Given& given, bool half_products) {
+  const auto leaf = [&](NodeId id) {
+    const std::optional<Array> value = given(id);
+    return value ? std::optional(Traced{*value, *value}) : std::nullopt;
+  };
+  const auto compute = [&](NodeId id, const std::vector<Traced>& args) {
+    return trace_node(graph, id, args, half_products);
+  };
+  std::vector<Magnifier> found;
+  for (const Traced& traced : evaluate_in_order<Traced>(graph, results, leaf, compute)) {
+    Magnifier& greatest = found.emplace_back(traced.greatest);
+    if (greatest.node == kNoNode) greatest.node = results[found.size() - 1];
+    // Integers that come from sound values can differ by ties alone, though this run broke none.
+    greatest.breaks_ties |= !is_float(traced.exact.dtype()) && traced.peak < kSoundError;
+  }
+  return found;
+}
+
+}  // namespace gradc

@@ -1,0 +1,31 @@
+// Follows rounding error through a graph, to find the node that makes the most of it.
+#pragma once
+
+#include <vector>
+
+#include "backends/reference/interpreter.h"
+
+namespace gradc {
+
+// How far one tensor is from another, as root mean squares. Masks, and elements that are not finite, are left out.
+struct Departure {
+  double size = 0;  // Of the second.
+  double error = 0;
+};
+
+Departure departure_of(const reference::Array& got, const reference::Array& want);
+
+struct Magnifier {
+  NodeId node = kNoNode;
+  NodeId operand = kNoNode;  // Whose error it takes in. None where the error is its own.
+  double gain = 0;           // Of the error as a share of the value.
+  double total_gain = 1;     // Of all the nodes on the way to the result.
+  // It chooses among values that are right, but close, as a sort does. Either choice is then as good.
+  bool breaks_ties = false;
+};
+
+// For each result, on the path that brings it the most error, the user's node at which that error grows the most.
+std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+                                       const reference::Given& given, bool half_products);
+
+}  // namespace gradc

@@ -1,0 +1,107 @@
+#include "numerics/scales.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace gradc {
+namespace {
+
+constexpr int kBandGap = 5;  // In binary exponents: neighbouring bands are at least 16 times apart.
+// Fewer elements than this are often small by chance, and so is a group within this factor of the whole.
+constexpr int64_t kFewestInGroup = 3;
+constexpr double kChanceFactor = 8;
+
+bool has_size(double value) { return value != 0 && std::isfinite(value); }
+
+}  // namespace
+
+void RootMeanSquare::add(double number) {
+  RootMeanSquare one;
+  one.largest_ = std::abs(number);
+  one.squares_ = 1;
+  one.count_ = 1;
+  add(one);
+}
+
+void RootMeanSquare::add(const RootMeanSquare& other) {
+  count_ += other.count_;
+  if (other.largest_ == 0) return;
+  const bool grows = other.largest_ > largest_;
+  const double ratio = grows ? largest_ / other.largest_ : other.largest_ / largest_;
+  squares_ = grows ? squares_ * ratio * ratio + other.squares_ : squares_ + other.squares_ * ratio * ratio;
+  largest_ = std::max(largest_, other.largest_);
+}
+
+double RootMeanSquare::value() const {
+  return count_ == 0 ? 0 : largest_ * std::sqrt(squares_ / static_cast<double>(count_));
+}
+
+Scales::Scales(const Tensor& values, DType precision)
+    : values_(values), width_(values.size()), least_mask_(std::numeric_limits<double>::infinity()) {
+  find_bands();
+  RootMeanSquare rest;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (const double value = values.at(i).real; std::isfinite(value) && !is_mask(value)) rest.add(value);
+  }
+  // A mask beside nothing but zeros is there to be added to ordinary numbers.
+  whole_ = rest.largest() == 0 && std::isfinite(least_mask_) ? 1 : rest.value();
+  // What is left when the largest elements cancel cannot be told from a small value.
+  floor_ = std::min(rest.largest() * (is_narrow(precision) ? 0.25 : 0.01), 1.0);
+  measure_rows_and_columns();
+}
+
+void Scales::find_bands() {
+  std::map<int, RootMeanSquare> by_exponent;
+  bool has_zeros = false;
+  for (int64_t i = 0; i < values_.size(); ++i) {
+    const double value = values_.at(i).real;
+    has_zeros |= value == 0;
+    if (has_size(value)) by_exponent[std::ilogb(value)].add(value);
+  }
+  int previous = 0;
+  for (const auto& [exponent, sizes] : by_exponent) {
+    if (bands_.empty() || exponent - previous >= kBandGap) {
+      const bool stands_above = has_zeros || !bands_.empty();
+      if (stands_above && sizes.largest() >= kLeastMask) {
+        least_mask_ = std::ldexp(1.0, exponent);
+        return;
+      }
+      bands_[exponent] = {};
+    }
+    bands_.rbegin()->second.add(sizes);
+    previous = exponent;
+  }
+}
+
+void Scales::measure_rows_and_columns() {
+  for (const int64_t extent : values_.shape()) width_ = extent > 1 ? extent : width_;
+  if (width_ == values_.size()) return;
+  rows_.resize(values_.size() / width_);
+  columns_.resize(width_);
+  for (int64_t i = 0; i < values_.size(); ++i) {
+    const double value = values_.at(i).real;
+    if (!has_size(value) || is_mask(value)) continue;
+    rows_[i / width_].add(value);
+    columns_[i % width_].add(value);
+  }
+}
+
+bool Scales::is_mask(double value) const { return std::abs(value) >= least_mask_; }
+
+double Scales::at(int64_t index) const {
+  double scale = whole_;
+  const auto fit = [&](const RootMeanSquare& group) {
+    if (group.count() >= kFewestInGroup) scale = std::min(scale, std::max(kChanceFactor * group.value(), floor_));
+  };
+  if (const double value = values_.at(index).real; has_size(value) && !is_mask(value)) {
+    fit(std::prev(bands_.upper_bound(std::ilogb(value)))->second);
+  }
+  if (!rows_.empty()) {
+    fit(rows_[index / width_]);
+    fit(columns_[index % width_]);
+  }
+  return scale;
+}
+
+}  // namespace gradc

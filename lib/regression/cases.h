@@ -1,0 +1,37 @@
+// Finding regression cases and loading them. Whatever its layout on disk, a case becomes a Model with steps.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/model.h"
+
+namespace gradc {
+
+struct TestCase {
+  std::filesystem::path path;
+  bool was_named = false;         // By the user, and not found in a folder.
+  std::filesystem::path model{};  // If it was this ONNX file that was named, for its NAME.case.json.
+};
+
+// For which of the named ONNX files an update is about to write a case.
+enum class NewCases : uint8_t { None, WithoutDataSets, All };
+
+// Each file named, and the graph files under each folder in order of name, without repeats. Hidden files and folders
+// are passed over. An ONNX file stands for its case and its data sets. Nothing is opened.
+std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases new_cases);
+
+// Keeps the cases whose path holds any of the patterns, which may use *, ? and [...]. With none, it keeps all.
+void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& patterns);
+
+// Keeps every Nth case from the Kth, for "K/N" with K from 1 to N.
+void shard_cases(std::vector<TestCase>& cases, const std::string& shard);
+
+// Nothing for JSON that was found in a folder and has none of a graph's keys.
+std::optional<Json> parse_case(const TestCase& test, std::string_view text);
+std::optional<Model> load_case(const TestCase& test);
+
+}  // namespace gradc

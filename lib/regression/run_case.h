@@ -1,0 +1,56 @@
+// Runs the steps of one regression case on one device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "regression/cases.h"
+#include "regression/expect.h"
+#include "runtime/session.h"
+
+namespace gradc {
+
+// What the command line adds to every case.
+struct CaseSettings {
+  std::function<SessionOptions(const Model&)> session_options;
+  Call call{};
+  GivenTolerance tolerance{};
+  bool allows_nan = false;  // In new goldens.
+};
+
+struct CaseResult {
+  enum class Verdict : uint8_t { Passed, Failed, Skipped, Updated };
+
+  std::string name{};
+  std::string device{};  // Empty when the verdict is the same on every device, as for a file that cannot be read.
+  Verdict verdict = Verdict::Passed;
+  ExitStatus status = ExitStatus::Success;
+  std::vector<std::string> messages{};  // What failed, or why it was skipped.
+  double seconds = 0;
+  std::string software{};  // A line that says so, if the device is a software one.
+
+  void add_failure(ExitStatus cause, std::string message);
+  void skip(std::string reason);
+
+  Json to_json() const;
+  static CaseResult from_json(const Json& json);
+};
+
+// Why the model's steps do not apply to `device`, or nothing if they do.
+std::optional<std::string> reason_to_skip(const Model& model, const std::string& device, DevicePool& devices);
+
+// Hands each step's outcome to `judge`, and stops if that throws. Errors name the step.
+void run_steps(const std::shared_ptr<const Model>& model, const std::string& device,
+               const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings,
+               const std::function<void(size_t step, const Expectation&, const StepOutcome&)>& judge);
+
+// "step 2 (line 14)", counting from 0 as --out does.
+std::string place_of_step(const Model& model, size_t step);
+
+// Never throws: a case that is broken fails.
+CaseResult run_case(const TestCase& test, const std::string& device, const std::shared_ptr<DevicePool>& devices,
+                    const CaseSettings& settings);
+
+}  // namespace gradc

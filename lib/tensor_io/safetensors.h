@@ -1,0 +1,12 @@
+// The safetensors format: the length of a JSON header, the header, then each tensor's bytes with no gaps.
+// Its writer is add_safetensors in tensor_file.h.
+#pragma once
+
+#include "tensor_io/contents.h"
+
+namespace gradc {
+
+bool looks_like_safetensors(std::string_view bytes);
+Contents open_safetensors(const FileBytes& bytes);
+
+}  // namespace gradc

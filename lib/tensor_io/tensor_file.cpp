@@ -1,0 +1,186 @@
+#include "tensor_io/tensor_file.h"
+
+#include <algorithm>
+#include <chrono>
+#include <unordered_map>
+
+#include "support/error.h"
+#include "support/file_guard.h"
+#include "support/file_stamp.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "tensor_io/contents.h"
+#include "tensor_io/member_names.h"
+#include "tensor_io/npy.h"
+#include "tensor_io/safetensors.h"
+#include "tensor_io/zip.h"
+
+namespace gradc {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMembersListed = 8;
+constexpr size_t kManyMembers = 32;
+constexpr std::chrono::seconds kLongestUnused{2};
+
+void unescape_zip_names(Contents& contents) {
+  for (Member& member : contents.members) {
+    if (std::string name = unescape_name(member.name); is_unsafe_in_zip(name)) member.name = std::move(name);
+  }
+}
+
+Contents open_folder(const fs::path& folder) {
+  Contents contents;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error)) {
+    const std::string relative = entry->path().lexically_relative(folder).native();
+    if (std::error_code ignored; !relative.ends_with(".npy") || entry->is_directory(ignored)) continue;
+    contents.members.push_back({unescape_name(relative.substr(0, relative.size() - 4)),
+                                [path = entry->path()] { return decode_npy(map_file(path)); }});
+  }
+  if (error) fail("cannot read the folder {}: {}", in_quotes(folder.native()), error.message());
+  std::sort(contents.members.begin(), contents.members.end(),
+            [](const Member& a, const Member& b) { return a.name < b.name; });
+  return contents;
+}
+
+// A model takes each of its params from a file, and reading that file's directory each time would be quadratic.
+TensorFile open_remembering(const fs::path& path) {
+  struct Remembered {
+    TensorFile file;
+    FileStamp stamp;
+    std::chrono::steady_clock::time_point used;
+  };
+  thread_local std::map<std::string, Remembered> remembered;
+  const auto now = std::chrono::steady_clock::now();
+  const auto found = remembered.find(path.native());
+  const FileStamp stamp(path, found != remembered.end() ? &found->second.stamp : nullptr);
+  if (found != remembered.end() && found->second.stamp.proves_unchanged(stamp)) {
+    protect_input(path);
+    found->second.used = now;
+    return found->second.file;
+  }
+  std::erase_if(remembered, [&](const auto& entry) { return now - entry.second.used > kLongestUnused; });
+  TensorFile file(path);
+  if (file.size() >= kManyMembers)
+    remembered.insert_or_assign(path.native(), Remembered{file, stamp, std::chrono::steady_clock::now()});
+  return file;
+}
+
+bool is_shard_index(const fs::path& path) { return path.extension() == ".json"; }
+
+// As Hugging Face's libraries save a large model: {"weight_map": {NAME: SHARD, ...}, "metadata": {...}}.
+Contents open_shard_index(const FileBytes& bytes, const fs::path& folder) {
+  const Json index = parse_json(bytes.text());
+  const Json* shards = index.is_object() ? index.find("weight_map") : nullptr;
+  if (shards == nullptr) fail("JSON holds tensors only as the index of sharded safetensors, with a \"weight_map\"");
+  Contents contents;
+  for (const auto& entry : shards->as_object()) {
+    const fs::path shard = folder / within(in_quotes(entry.first), [&] { return entry.second.as_string(); });
+    if (is_shard_index(shard)) fail("the shard {} is JSON, not a file of tensors", in_quotes(shard.native()));
+    protect_input(shard);
+    contents.members.push_back({entry.first, [shard, name = entry.first] { return read_tensor(shard, name, name); }});
+  }
+  if (const Json* metadata = index.find("metadata"); metadata != nullptr && metadata->is_object())
+    contents.metadata = metadata_of(*metadata);
+  return contents;
+}
+
+Contents open_path(const fs::path& path) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) return open_folder(path);
+  const FileBytes bytes = map_file(path);
+  return within(printable(path.native()), [&] {
+    const bool is_json =
+        bytes.text().substr(0, 256).find('{') != std::string_view::npos && !looks_like_safetensors(bytes.text());
+    if (is_shard_index(path) && is_json) return open_shard_index(bytes, path.parent_path());
+    Contents contents = open_contents(bytes, path.filename());
+    if (bytes.text().starts_with("PK")) unescape_zip_names(contents);
+    return contents;
+  });
+}
+
+}  // namespace
+
+struct TensorFile::Opened {
+  std::string shown;
+  Contents contents;
+  std::unordered_map<std::string_view, const Member*> by_name{};
+
+  Tensor decode(const Member& member) const {
+    return within(contents.has_names ? fmt::format("{}: member {}", shown, in_quotes(member.name)) : shown,
+                  member.decode);
+  }
+};
+
+TensorFile::TensorFile(const fs::path& path) {
+  const auto opened = std::make_shared<Opened>(Opened{printable(path.native()), open_path(path)});
+  for (const Member& member : opened->contents.members) opened->by_name.emplace(member.name, &member);
+  opened_ = opened;
+}
+
+bool TensorFile::has_names() const { return opened_->contents.has_names; }
+bool TensorFile::has_dtype() const { return opened_->contents.has_dtype; }
+size_t TensorFile::size() const { return opened_->contents.members.size(); }
+bool TensorFile::contains(std::string_view name) const { return opened_->by_name.contains(name); }
+const std::optional<FileBytes>& TensorFile::text() const { return opened_->contents.text; }
+const Metadata& TensorFile::metadata() const { return opened_->contents.metadata; }
+
+std::vector<std::string> TensorFile::names() const {
+  std::vector<std::string> names;
+  for (const Member& member : opened_->contents.members) names.push_back(member.name);
+  return names;
+}
+
+Tensor TensorFile::read(const std::string& name) const {
+  if (const auto found = opened_->by_name.find(name); found != opened_->by_name.end())
+    return opened_->decode(*found->second);
+  const std::vector<std::string> held = names();
+  std::vector<std::string> listed;
+  for (size_t i = 0; i < held.size() && i <= kMembersListed; ++i)
+    listed.push_back(i < kMembersListed ? in_quotes(held[i]) : "...");
+  fail("{}: it has no member {}{}; it holds {}", opened_->shown, in_quotes(name),
+       suggestion(name, {held.begin(), held.end()}), listed.empty() ? "no tensors" : join(listed, ", "));
+}
+
+Tensor TensorFile::pick(const std::string& name, const std::optional<std::string>& key) const {
+  return !has_names() || (!key && size() == 1) ? opened_->decode(opened_->contents.members[0])
+                                               : read(key.value_or(name));
+}
+
+NamedTensors TensorFile::read_all() const {
+  uint64_t inflated = 0;
+  for (const Member& member : opened_->contents.members) inflated += std::min(member.inflated_size, ~inflated);
+  within(opened_->shown, [&] { check_inflated_size(inflated); });
+  NamedTensors tensors;
+  for (const Member& member : opened_->contents.members) tensors.emplace_back(member.name, opened_->decode(member));
+  return tensors;
+}
+
+TensorFile open_tensor_file(const fs::path& path, const std::string& member) {
+  // Listing a folder for each of its members would be quadratic.
+  std::error_code ignored;
+  const bool is_listed = fs::is_directory(path, ignored) && fs::is_regular_file(member_path(path, member), ignored);
+  return open_remembering(is_listed ? member_path(path, member) : path);
+}
+
+Tensor read_tensor(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
+  return open_tensor_file(path, key.value_or(name)).pick(name, key);
+}
+
+TensorType read_tensor_type(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
+  const TensorFile file = open_tensor_file(path, key.value_or(name));
+  const Tensor tensor = file.pick(name, key);
+  return {file.has_dtype() ? tensor.dtype() : DType::F32, tensor.shape()};
+}
+
+NamedTensors read_tensors(const fs::path& path) { return TensorFile(path).read_all(); }
+
+Safetensors read_safetensors(const fs::path& path) {
+  const TensorFile file(path);
+  if (!file.has_names())
+    fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
+  return {file.read_all(), file.metadata()};
+}
+
+}  // namespace gradc

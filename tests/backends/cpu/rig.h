@@ -1,0 +1,81 @@
+// Runs hand-made kernels on the CPU back end, and evaluates them element by element for comparison.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/cpu.h"
+
+namespace gradc::test {
+
+using Values = std::vector<double>;
+
+// Each falls back to the next where the processor lacks it.
+inline const std::vector<std::string> kInstructionSets = {"", "avx2", "portable"};
+
+class Rig {
+ public:
+  explicit Rig(const std::string& instruction_set = "", int threads = 2);
+
+  BufferId add(DType dtype, const Values& values, bool is_param = false);
+  // Filled with a value that no test computes, so that a missed element shows.
+  BufferId add_output(DType dtype, int64_t count) { return add(dtype, Values(count, 101)); }
+  void write(BufferId buffer, const Values& values);
+  Values read(BufferId buffer);
+  Access access(BufferId buffer, std::vector<int64_t> strides, int64_t offset = 0) const {
+    return {buffer, dtypes_[buffer], {offset, std::move(strides)}};
+  }
+
+  Recording& record(std::vector<Kernel> kernels);
+  std::optional<NodeId> run(const Kernel& kernel) { return record({kernel}).launch({}); }
+
+  // What every buffer would hold after the kernel. A map is a row kernel with no inner axes.
+  std::vector<Values> evaluate(const RowKernel& kernel);
+
+ private:
+  std::unique_ptr<Device> device_;
+  std::vector<std::unique_ptr<Storage>> storage_;
+  std::vector<DType> dtypes_;
+  Plan plan_;
+  std::unique_ptr<Recording> recording_;
+};
+
+// Appends instructions, each of which returns its index.
+struct BodyBuilder {
+  Body body;
+
+  int32_t add(Instruction instruction);
+  int32_t load(const Access& access);
+  int32_t constant(DType type, double value);
+  int32_t apply(Function function, int32_t a, int32_t b = -1, int32_t c = -1);
+  int32_t convert(int32_t value, DType type);
+  int32_t reduce(Function function, int32_t value);
+  void store(const Access& access, int32_t value) { body.stores.push_back({access, value}); }
+  DType type_of(int32_t value) const { return body.code[value].type; }
+};
+
+class Random {
+ public:
+  explicit Random(uint32_t seed) : engine_(seed) {}
+
+  int64_t below(size_t limit) { return static_cast<int64_t>(engine_() % limit); }
+  bool one_in(size_t odds) { return below(odds) == 0; }
+  template <class T>
+  T pick(std::initializer_list<T> options) {
+    return options.begin()[below(options.size())];
+  }
+  Values integers(int64_t count, int64_t low, int64_t high);
+  Values reals(int64_t count);  // In (-1, 1), and exact in f32.
+
+ private:
+  std::mt19937 engine_;
+};
+
+void for_each_position(const Shape& space, const std::function<void(const Shape&)>& visit);
+int64_t value_at(const Affine& affine, const Shape& position);
+// Infinite if one is NaN or infinite where the other is not.
+double largest_difference(const Values& a, const Values& b);
+
+}  // namespace gradc::test

@@ -1,0 +1,151 @@
+// Other makers' drivers, stood in for by editing the answers of the one at hand.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/vulkan/rig.h"
+#include "backends/vulkan/spirv.h"
+#include "scratch.h"
+
+namespace gradc::vulkan::test {
+namespace {
+
+// Puts the instance's functions back at the end of a test.
+struct OtherDriver {
+  OtherDriver() { real = instance(); }
+  ~OtherDriver() { instance() = real; }
+
+  template <class Structure>
+  static Structure* find_link(void* head, VkStructureType type) {
+    auto* link = static_cast<VkBaseOutStructure*>(head);
+    while (link != nullptr && link->sType != type) link = link->pNext;
+    return reinterpret_cast<Structure*>(link);
+  }
+
+  static inline Instance real;
+};
+
+Adapter first_adapter() {
+  std::vector<std::string> refusals;
+  return find_adapters(refusals).at(0);
+}
+
+// A device of 1,024 threads and these limits.
+Capabilities with_limits(uint32_t subgroup_size, uint32_t subgroups, VkDeviceSize buffer_bytes) {
+  static VkPhysicalDeviceVulkan13Properties limits;
+  limits.minSubgroupSize = subgroup_size;
+  limits.maxComputeWorkgroupSubgroups = subgroups;
+  limits.maxBufferSize = buffer_bytes;
+  const OtherDriver driver;
+  instance().GetPhysicalDeviceProperties = [](VkPhysicalDevice device, VkPhysicalDeviceProperties* answer) {
+    OtherDriver::real.GetPhysicalDeviceProperties(device, answer);
+    answer->limits.maxComputeWorkGroupInvocations = answer->limits.maxComputeWorkGroupSize[0] = 1024;
+  };
+  instance().GetPhysicalDeviceProperties2 = [](VkPhysicalDevice device, VkPhysicalDeviceProperties2* answer) {
+    OtherDriver::real.GetPhysicalDeviceProperties2(device, answer);
+    if (auto* v13 = OtherDriver::find_link<VkPhysicalDeviceVulkan13Properties>(
+            answer, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)) {
+      v13->minSubgroupSize = v13->maxSubgroupSize = limits.minSubgroupSize;
+      v13->maxComputeWorkgroupSubgroups = limits.maxComputeWorkgroupSubgroups;
+      v13->maxBufferSize = limits.maxBufferSize;
+    }
+  };
+  return first_adapter().capabilities;
+}
+
+TEST_CASE("limits at the ends of their range") {
+  if (first_adapter().capabilities.subgroup_size == 1) {
+    MESSAGE("skipped: this device cannot fix a subgroup's size");
+    return;
+  }
+  const Capabilities amd = with_limits(32, UINT32_MAX, 0xfffffffc);
+  CHECK(amd.subgroup_size == 32);
+  CHECK(amd.max_threads == 1024);
+  CHECK(amd.max_buffer == 0xffffff00);
+  CHECK(with_limits(16, 56, 1 << 30).max_threads == 512);
+  // Kernels count on 128 threads, so subgroups that allow fewer go unused.
+  const Capabilities few = with_limits(4, 16, 1 << 30);
+  CHECK(few.subgroup_size == 1);
+  CHECK(few.max_threads == 1024);
+}
+
+TEST_CASE("a list of devices that fails half way is empty") {
+  const OtherDriver driver;
+  instance().EnumeratePhysicalDevices = [](VkInstance, uint32_t* count, VkPhysicalDevice* devices) {
+    *count = 2;
+    return devices == nullptr ? VK_SUCCESS : VK_ERROR_INITIALIZATION_FAILED;
+  };
+  std::vector<std::string> refusals;
+  CHECK(find_adapters(refusals).empty());
+}
+
+TEST_CASE("a portability subset is acknowledged") {
+  static constexpr char kSubset[] = "VK_KHR_portability_subset";
+  const OtherDriver driver;
+  instance().EnumerateDeviceExtensionProperties = [](VkPhysicalDevice, const char*, uint32_t* count,
+                                                     VkExtensionProperties* extensions) {
+    *count = 1;
+    if (extensions != nullptr) std::memcpy(extensions->extensionName, kSubset, sizeof kSubset);
+    return VK_SUCCESS;
+  };
+  instance().CreateDevice = [](VkPhysicalDevice, const VkDeviceCreateInfo* info, const VkAllocationCallbacks*,
+                               VkDevice*) {
+    const bool names_it =
+        info->enabledExtensionCount == 1 && std::string_view(*info->ppEnabledExtensionNames) == kSubset;
+    return names_it ? VK_SUCCESS : VK_ERROR_UNKNOWN;
+  };
+  CHECK_NOTHROW(create_device(first_adapter()));
+}
+
+TEST_CASE("the number of allocations stays within the device's limit") {
+  Adapter adapter = first_adapter();
+  adapter.properties.limits.maxMemoryAllocationCount = 2;
+  const Context context(adapter);
+  Heap heap(context, Heap::Kind::Device);
+  const auto first = heap.allocate(Heap::kBlockBytes + 1);
+  auto second = heap.allocate(Heap::kBlockBytes + 1);
+  check_fails([&] { heap.allocate(1); }, "ran out of allocations", ExitStatus::SystemFailure);
+  second.reset();
+  CHECK_NOTHROW(heap.allocate(1));
+}
+
+TEST_CASE("memory that needs a feature is never chosen") {
+  Adapter adapter = first_adapter();
+  for (VkMemoryType& type : adapter.memory.memoryTypes)
+    type.propertyFlags |= VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
+  const Context context(adapter);
+  check_fails([&] { Heap(context, Heap::Kind::Host).allocate(1); }, "no memory type", ExitStatus::SystemFailure);
+}
+
+TEST_CASE("a driver is told to keep NaN in each float type that a shader uses") {
+  const Capabilities device{.has_f64 = true, .preserves_special_values = true};
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    Module module = compile_shader(lower_kernel({elementwise(Function::Max, dtype, 8)}, device).dispatches[0].shader);
+    preserve_special_f64(module);
+    const auto keeps = [&](uint32_t width) {
+      constexpr uint32_t kSignedZeroInfNanPreserve = 4461;
+      const std::array mode = {kSignedZeroInfNanPreserve, width};
+      return std::search(module.words.begin(), module.words.end(), mode.begin(), mode.end()) != module.words.end();
+    };
+    CHECK(keeps(32));
+    CHECK(keeps(64) == (dtype == DType::F64));
+  }
+}
+
+TEST_CASE("a new driver does not get the old one's cached code") {
+  const ScratchFolder folder;
+  const auto compiled = [&](uint8_t uuid) {
+    Adapter adapter = first_adapter();
+    adapter.properties.pipelineCacheUUID[0] = uuid;
+    const Context context(adapter);
+    Pipelines pipelines(context, DiskCache(folder.path()));
+    const Shader shader{"#version 460\nvoid main() {}\n"};
+    pipelines.get({&shader});
+    return pipelines.compiled();
+  };
+  CHECK(compiled(1) == 1);
+  CHECK(compiled(1) == 0);
+  CHECK(compiled(2) == 1);
+}
+
+}  // namespace
+}  // namespace gradc::vulkan::test

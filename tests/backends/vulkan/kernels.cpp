@@ -1,0 +1,113 @@
+// Rows, scans and scatters in each of their layouts, against plain loops.
+#include <cmath>
+
+#include "backends/vulkan/rig.h"
+
+namespace gradc::vulkan::test {
+namespace {
+
+// Stores the sum of each row, and each element less the row's maximum.
+void check_rows(Rig& rig, int64_t rows, int64_t length, bool is_contiguous) {
+  const Affine element{0, is_contiguous ? Shape{length, 1} : Shape{1, rows}};
+  const auto reduce = [](Function function) {
+    return Instruction{.kind = Kind::Reduce, .function = function, .args = {0, -1, -1}, .stage = 1};
+  };
+  Instruction centred = apply(Function::Sub, DType::F32, 0, 2);
+  centred.stage = 1;
+  const Body body{{load({0, DType::F32, element}), reduce(Function::Add), reduce(Function::Max), centred},
+                  {{{1, DType::F32, {0, {1, 0}}}, 1}, {{2, DType::F32, element}, 3}}};
+  std::vector<Tensor> tensors = {random_tensor(DType::I32, {rows * length}, -100, 100).converted(DType::F32),
+                                 poisoned(DType::F32, {rows}), poisoned(DType::F32, {rows * length})};
+  std::vector<double> values = tensors[0].reals();
+  std::vector<double> sums(rows);
+  std::vector<double> maxima(rows, -INFINITY);
+  const auto row_of = [&](int64_t i) { return is_contiguous ? i / length : i % rows; };
+  for (int64_t i = 0; i < rows * length; ++i) {
+    sums[row_of(i)] += values[i];
+    maxima[row_of(i)] = std::max(maxima[row_of(i)], values[i]);
+  }
+  for (int64_t i = 0; i < rows * length; ++i) values[i] -= maxima[row_of(i)];
+  rig.run({{RowKernel{{rows, length}, 1, body}}}, tensors);
+  INFO(rows, " rows of ", length, ", contiguous: ", is_contiguous);
+  CHECK(worst_error(tensors[1], sums) == 0);
+  CHECK(worst_error(tensors[2], values) == 0);
+}
+
+TEST_CASE("rows along and across memory, in registers and streamed") {
+  const Change weakest = [](Capabilities& device) { device = restricted(device, {.limits = "minimum,no-subgroups"}); };
+  for (const Change& change : {Change(), as_gpu(2), weakest}) {
+    Rig rig(change);
+    check_rows(rig, 301, 3, true);
+    check_rows(rig, 67, 384, true);
+    check_rows(rig, 3, 1001, true);
+    check_rows(rig, 2, 65536, true);
+    check_rows(rig, 77, 500, false);
+  }
+}
+
+TEST_CASE("scans of short and long lines") {
+  Rig rig;
+  for (const Shape& shape : {Shape{5, 7, 3}, Shape{1, 70001, 1}, Shape{2, 1030, 3}}) {
+    std::vector<Tensor> tensors = {random_tensor(DType::I64, shape, -1e12, 1e12), Tensor(DType::I64, shape)};
+    std::vector<int64_t> want = tensors[0].integers();
+    for (int64_t i = 0; i < std::ssize(want); ++i) {
+      if (i / shape[2] % shape[1] != 0) want[i] += want[i - shape[2]];
+    }
+    rig.run({{ScanKernel{shape[0], shape[1], shape[2], DType::I64, 0, 1}}}, tensors);
+    CHECK(tensors[1].integers() == want);
+  }
+}
+
+void check_scatter(Rig& rig, const Shape& shape, int64_t length, bool is_embedding) {
+  const int64_t count = shape[1];
+  const int64_t inner = shape[2];
+  const Affine index = is_embedding ? Affine{0, {count, 1, 0}} : Affine{0, contiguous_strides(shape)};
+  std::vector<Tensor> tensors = {random_tensor(DType::I32, shape, -9, 9).converted(DType::F32),
+                                 random_tensor(DType::I32, shape, 0, static_cast<double>(length)),
+                                 poisoned(DType::F32, {shape[0], length, inner})};
+  std::vector<double> want(tensors[2].size());
+  for (int64_t i = 0; i < tensors[0].size(); ++i) {
+    const int64_t destination = tensors[1].at(is_embedding ? i / inner : i).integer;
+    want[(i / (count * inner) * length + destination) * inner + i % inner] += tensors[0].at(i).real;
+  }
+  rig.run(
+      {{ScatterKernel{shape[0], count, inner, length, contiguous(0, DType::F32, shape), {1, DType::I32, index}, 2}}},
+      tensors);
+  INFO(format_shape(shape));
+  CHECK(worst_error(tensors[2], want) == 0);
+}
+
+TEST_CASE("scatters, sorted and not") {
+  Rig rig;
+  check_scatter(rig, {9, 3, 5}, 4, false);
+  check_scatter(rig, {2, 100, 3}, 11, false);
+  check_scatter(rig, {2, 700, 8}, 300, true);
+  check_scatter(rig, {1, 150000, 1}, 2, true);  // Each destination has more updates than one thread could walk.
+}
+
+TEST_CASE("buffers past what push constants hold go through a table") {
+  Rig rig;
+  constexpr int kInputs = 40;
+  MapKernel kernel{{5}, {{load(contiguous(0, DType::I32, {5}))}, {}}};
+  std::vector<Tensor> tensors;
+  for (int i = 0; i <= kInputs; ++i) tensors.push_back(Tensor::filled(DType::I32, {5}, Scalar::of_integer(i)));
+  for (int i = 1; i < kInputs; ++i) {
+    kernel.body.code.push_back(load(contiguous(i, DType::I32, {5})));
+    kernel.body.code.push_back(apply(Function::Add, DType::I32, 2 * i - 2, 2 * i - 1));
+  }
+  kernel.body.stores.push_back({contiguous(kInputs, DType::I32, {5}), 2 * kInputs - 2});
+  rig.run({{kernel}}, tensors);
+  CHECK(tensors.back().integers() == std::vector<int64_t>(5, kInputs * (kInputs - 1) / 2));
+}
+
+TEST_CASE("an index past 32 bits") {
+  Rig rig;
+  constexpr int64_t kStride = int64_t{3} << 30;
+  const Instruction index{.kind = Kind::Index, .type = DType::I64, .access = {.element = {-7, {kStride, 1}}}};
+  std::vector<Tensor> tensors = {Tensor(DType::I64, {2, 2})};
+  rig.run({{MapKernel{{2, 2}, {{index}, {{contiguous(0, DType::I64, {2, 2}), 0}}}}}}, tensors);
+  CHECK(tensors[0].integers() == std::vector<int64_t>{-7, -6, kStride - 7, kStride - 6});
+}
+
+}  // namespace
+}  // namespace gradc::vulkan::test

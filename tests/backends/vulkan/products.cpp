@@ -1,0 +1,170 @@
+// Each tile shape, over aligned and odd sizes and every direction of its operands, against a plain loop.
+#include <cmath>
+
+#include "backends/vulkan/batches.h"
+#include "backends/vulkan/rig.h"
+
+namespace gradc::vulkan::test {
+namespace {
+
+int64_t at(const Affine& affine, const Shape& position) {
+  int64_t index = affine.offset;
+  for (size_t axis = 0; axis < position.size(); ++axis) index += affine.strides[axis] * position[axis];
+  return index;
+}
+
+double value_at(const Access& access, const std::vector<double>& values, const Shape& position) {
+  for (const Guard& guard : access.guards) {
+    if (at(guard.index, position) < 0 || at(guard.index, position) >= guard.limit) return 0;
+  }
+  return values[at(access.element, position)];
+}
+
+// The result is buffer 2, and the epilogue adds buffer 3 to it.
+Body add_residual(DType dtype, Affine element) {
+  const DType type = compute_type(dtype);
+  return {{{.kind = Kind::Accumulator, .type = type}, load({3, type, element}), apply(Function::Add, type, 0, 1)},
+          {{{2, type, element}, 2}}};
+}
+
+ContractionKernel matmul(DType dtype, int64_t batch, int64_t m, int64_t n, int64_t k, bool a_along_depth,
+                         bool b_along_depth) {
+  const Affine a = a_along_depth ? Affine{0, {m * k, k, 0, 1}} : Affine{0, {m * k, 1, 0, m}};
+  const Affine b = b_along_depth ? Affine{0, {0, 0, k, 1}} : Affine{0, {0, 0, 1, n}};
+  return {{batch, m, n, k}, 1, 1, 1, 1, {0, dtype, a}, {1, dtype, b}, add_residual(dtype, {0, {m * n, n, 1, 0}})};
+}
+
+// 3x3 with padding, over [image, y, x | filter | channel, dy, dx].
+ContractionKernel convolution(DType dtype) {
+  constexpr int64_t kSide = 6;
+  constexpr int64_t kChannels = 5;
+  constexpr int64_t kFilters = 33;
+  const Access window{0,
+                      dtype,
+                      {-kSide - 1, {kChannels * kSide * kSide, kSide, 1, 0, kSide * kSide, kSide, 1}},
+                      {{{-1, {0, 1, 0, 0, 0, 1, 0}}, kSide}, {{-1, {0, 0, 1, 0, 0, 0, 1}}, kSide}}};
+  return {{3, kSide, kSide, kFilters, kChannels, 3, 3},
+          0,
+          3,
+          1,
+          3,
+          window,
+          {1, dtype, {0, {0, 0, 0, kChannels * 9, 9, 3, 1}}},
+          add_residual(dtype, {0, {kFilters * kSide * kSide, kSide, 1, kSide * kSide, 0, 0, 0}})};
+}
+
+void check_product(Rig& rig, const ContractionKernel& kernel) {
+  const Access& result = kernel.epilogue.stores[0].access;
+  const auto size = [&](const Access& access) { return Shape{access.element.highest(kernel.space) + 1}; };
+  std::vector<Tensor> tensors = {random_tensor(kernel.a.dtype, size(kernel.a)),
+                                 random_tensor(kernel.b.dtype, size(kernel.b)), poisoned(result.dtype, size(result)),
+                                 random_tensor(result.dtype, size(result))};
+  const std::vector<double> a = tensors[0].reals();
+  const std::vector<double> b = tensors[1].reals();
+  std::vector<double> want = tensors[3].reals();
+  Shape position(kernel.space.size());
+  const int64_t terms = element_count(kernel.space);
+  for (int64_t term = 0; term < terms; ++term) {
+    want[at(result.element, position)] += value_at(kernel.a, a, position) * value_at(kernel.b, b, position);
+    for (size_t axis = position.size(); axis-- > 0 && ++position[axis] == kernel.space[axis];) position[axis] = 0;
+  }
+  rig.run({{kernel}}, tensors);
+  INFO(format_shape(kernel.space), " ", std::string(name_of(kernel.a.dtype)));
+  const double depth = static_cast<double>(terms) / static_cast<double>(want.size());
+  CHECK(worst_error(tensors[2], want) < (result.dtype == DType::F64 ? 1e-15 : 2e-7) * depth);
+}
+
+// One slow compute unit makes any tile a better choice than rows.
+Change only(const Tiling& tiling) {
+  return [=](Capabilities& device) {
+    device.tilings = {tiling};
+    device.compute_units = 1;
+  };
+}
+
+bool is_tiled(const ContractionKernel& kernel, const Capabilities& device) {
+  for (const Dispatch& dispatch : lower_kernel({kernel}, device).dispatches) {
+    if (dispatch.shader.source.find("#define TILE_ROWS") != std::string::npos) return true;
+  }
+  return false;
+}
+
+TEST_CASE("every tile shape") {
+  int turn = 0;
+  for (const Tiling& tiling : all_tilings()) {
+    Rig rig(only(tiling));
+    const DType dtype = tiling.uses_matrices ? DType::F16 : DType::F32;
+    std::vector<ContractionKernel> kernels;
+    for (int directions = 0; directions < 4; ++directions) {
+      const bool a = (directions & 1) != 0;
+      const bool b = (directions & 2) != 0;
+      kernels.push_back(matmul(dtype, 1, tiling.rows + 8, tiling.columns + 8, 2 * tiling.depth + 8, a, b));
+      kernels.push_back(matmul(dtype, 1, tiling.rows + 3, tiling.columns + 5, 2 * tiling.depth + 1, a, b));
+    }
+    // Software devices compile slowly, so there each shape takes one of the cases in turn.
+    if (rig.capabilities().is_software) kernels = {kernels[3 * turn++ % kernels.size()]};
+    for (const ContractionKernel& kernel : kernels) {
+      INFO(tiling.rows, "x", tiling.columns, "x", tiling.depth, " ", tiling.uses_matrices);
+      if (is_tiled(kernel, rig.capabilities())) check_product(rig, kernel);
+    }
+  }
+}
+
+TEST_CASE("windows, batches and other dtypes") {
+  Rig rig([](Capabilities& device) { device.compute_units = 1; });
+  for (const DType dtype : {DType::F32, DType::F16, DType::BF16, DType::F64}) {
+    if (dtype == DType::F64 && !rig.capabilities().has_f64) continue;
+    REQUIRE(is_tiled(convolution(dtype), rig.capabilities()));
+    check_product(rig, convolution(dtype));
+    check_product(rig, matmul(dtype, 3, 40, 56, 72, true, false));
+  }
+}
+
+TEST_CASE("thin and deep products") {
+  Rig rig;
+  check_product(rig, matmul(DType::F32, 1, 1, 70, 300, true, true));
+  check_product(rig, matmul(DType::F32, 50, 2, 3, 5, true, false));
+  check_product(rig, matmul(DType::F32, 1, 2, 3, 200001, true, true));
+  check_product(rig, matmul(DType::F16, 1, 24, 32, 4000, false, false));
+}
+
+TEST_CASE("an operand with odd lines is packed where it is used often") {
+  Rig rig([](Capabilities& device) { device.compute_units = 1; });
+  for (const bool along_depth : {false, true}) {
+    const ContractionKernel kernel = matmul(DType::F32, 1, 2049, 2048, 1 + int{along_depth}, along_depth, false);
+    CHECK(lower_kernel({kernel}, rig.capabilities()).dispatches.size() == 2);
+    check_product(rig, kernel);
+  }
+}
+
+TEST_CASE("the sum of a split product runs beside the next wave only if they share no buffer") {
+  Rig rig;
+  const auto count_batches = [&](BufferId read, BufferId written) {
+    const MapKernel next{{6}, {{load(contiguous(read, DType::F32, {6}))}, {{contiguous(written, DType::F32, {6}), 0}}}};
+    const auto loaded =
+        rig.load({{matmul(DType::F32, 1, 2, 3, 200001, true, true)}, {next}}, {1600008, 2400012, 24, 24, 24, 24});
+    const Executable executable(rig.device, loaded->plan, loaded->locations);
+    CHECK(batches_of(loaded->plan, executable, 0, 2, true).size() == 3);
+    return batches_of(loaded->plan, executable, 0, 2, false).size();
+  };
+  CHECK(count_batches(4, 5) == 2);
+  CHECK(count_batches(2, 5) == 3);  // It reads the product.
+  CHECK(count_batches(4, 3) == 3);  // It overwrites what the epilogue reads.
+}
+
+#if GRADC_MATRIX_UNITS
+TEST_CASE("products for matrix units compile without them") {
+  for (const Tiling& tiling : all_tilings()) {
+    if (!tiling.uses_matrices) continue;
+    Capabilities device = with_matrix_units();
+    only(tiling)(device);
+    for (const ContractionKernel& kernel :
+         {matmul(DType::F16, 1, 512, 512, 512, true, false), matmul(DType::BF16, 2, 255, 251, 257, false, true)}) {
+      check_matrix_shaders({kernel}, device);
+    }
+  }
+}
+#endif
+
+}  // namespace
+}  // namespace gradc::vulkan::test

@@ -1,0 +1,127 @@
+#include "backends/vulkan/rig.h"
+
+#include <cmath>
+#include <cstdio>
+#include <random>
+
+#include "backends/vulkan/spirv.h"
+#include "backends/vulkan/vulkan_backend.h"
+#include "support/error.h"
+
+namespace gradc::vulkan::test {
+namespace {
+
+Adapter best_adapter(const Change& change) {
+  std::vector<std::string> refusals;
+  std::vector<Adapter> adapters = find_adapters(refusals);
+  if (adapters.empty()) fail_system("these tests need a Vulkan device; lavapipe will do");
+  if (change) change(adapters[0].capabilities);
+  return adapters[0];
+}
+
+}  // namespace
+
+Rig::Rig(const Change& change, const std::filesystem::path& cache)
+    : device(best_adapter(change), {}, false, DiskCache(cache)) {}
+
+Rig::~Rig() { CHECK(validation_message_count() == 0); }
+
+std::unique_ptr<Loaded> Rig::load(std::vector<Kernel> kernels, const std::vector<int64_t>& bytes) {
+  auto loaded = std::make_unique<Loaded>();
+  Plan& plan = loaded->plan;
+  plan.kernels = std::move(kernels);
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    plan.kernels[i].wave = static_cast<int32_t>(i);
+    plan.has_checks |= plan.kernels[i].is_commit;
+  }
+  for (const int64_t size : bytes) {
+    plan.buffers.push_back({.bytes = size});
+    plan.outputs.push_back(static_cast<BufferId>(plan.outputs.size()));
+    loaded->locations.push_back({loaded->storage.emplace_back(device.allocate(size)).get()});
+  }
+  loaded->recording = device.record(plan, loaded->locations);
+  return loaded;
+}
+
+std::optional<NodeId> Rig::run(std::vector<Kernel> kernels, std::vector<Tensor>& tensors) {
+  std::vector<int64_t> bytes;
+  std::vector<std::span<std::byte>> downloads;
+  for (Tensor& tensor : tensors) {
+    bytes.push_back(tensor.byte_size());
+    downloads.push_back(tensor.mutable_bytes());
+  }
+  const auto loaded = load(std::move(kernels), bytes);
+  std::vector<Upload> uploads;
+  for (size_t i = 0; i < tensors.size(); ++i) uploads.push_back({loaded->locations[i], tensors[i].bytes()});
+  return loaded->recording->launch({.uploads = uploads, .downloads = downloads});
+}
+
+Change as_gpu(int compute_units) {
+  return [=](Capabilities& device) {
+    device.compute_units = compute_units;
+    device.is_software = false;
+  };
+}
+
+Capabilities with_matrix_units() {
+  return {.max_threads = 1024, .shared_bytes = 49152, .subgroup_size = 32, .f16_matrices = true, .bf16_matrices = true};
+}
+
+void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {
+  int count = 0;
+  for (const Dispatch& dispatch : lower_kernel(kernel, device).dispatches) {
+    if (!dispatch.shader.uses_matrices) continue;
+    ++count;
+    const Module module = compile_shader(dispatch.shader);
+    CHECK(module.push_constant_bytes == 8 * (dispatch.arguments.size() + 1));
+#ifdef GRADC_SPIRV_VAL
+    std::FILE* validator = popen("'" GRADC_SPIRV_VAL "' --target-env vulkan1.3 -", "w");
+    REQUIRE(validator != nullptr);
+    std::fwrite(module.words.data(), sizeof(uint32_t), module.words.size(), validator);
+    CHECK(pclose(validator) == 0);
+#endif
+  }
+  CHECK(count > 0);
+}
+
+Access contiguous(BufferId buffer, DType dtype, const Shape& space) {
+  return {buffer, dtype, {0, contiguous_strides(space)}};
+}
+
+Instruction load(const Access& access) {
+  return {.kind = Kind::Load, .type = compute_type(access.dtype), .access = access, .varies_in_row = true};
+}
+
+Instruction apply(Function function, DType type, int32_t a, int32_t b) {
+  return {.kind = Kind::Apply, .type = type, .function = function, .args = {a, b, -1}, .varies_in_row = true};
+}
+
+MapKernel elementwise(Function function, DType dtype, int64_t count) {
+  MapKernel kernel{{count}, {}};
+  const int inputs = arity(function);
+  for (int i = 0; i < inputs; ++i) kernel.body.code.push_back(load(contiguous(i, dtype, {count})));
+  kernel.body.code.push_back(apply(function, compute_type(dtype), 0, inputs == 2 ? 1 : -1));
+  kernel.body.stores.push_back({contiguous(inputs, dtype, {count}), inputs});
+  return kernel;
+}
+
+Tensor random_tensor(DType dtype, Shape shape, double low, double high) {
+  static std::mt19937_64 engine(1);
+  std::uniform_real_distribution<double> uniform(low, high);
+  Tensor tensor(dtype, std::move(shape));
+  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, Scalar::of_real(uniform(engine)));
+  return tensor;
+}
+
+Tensor poisoned(DType dtype, Shape shape) { return Tensor::filled(dtype, std::move(shape), Scalar::of_real(NAN)); }
+
+double worst_error(const Tensor& got, const std::vector<double>& want) {
+  double worst = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double error = got.at(i).real == want[i] ? 0 : std::abs(got.at(i).real - want[i]);
+    worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+  }
+  return worst;
+}
+
+}  // namespace gradc::vulkan::test

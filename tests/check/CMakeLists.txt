@@ -1,1 +1,0 @@
-gradc_suite(check gradc_check)

@@ -1,0 +1,1 @@
+gradc_suite(diagnose gradc_fuzz)

@@ -1,0 +1,298 @@
+// Faults planted in a device, each of which diff must name and shrink must isolate.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/gradcheck.h"
+#include "fuzz/shrink_fault.h"
+#include "model/graph_file.h"
+#include "ops/op.h"
+#include "ops/op_call.h"
+#include "planted.h"
+#include "runtime/guarded_device.h"
+
+namespace gradc {
+namespace {
+
+using Kind = Fault::Kind;
+
+// So small a plan may have nothing to reuse, even where reuse is on.
+constexpr size_t kFewKernels = 8;
+
+const DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
+
+Fault fault_in(const Model& model, const Plant& plant, DiffOptions options = kAgainstReference) {
+  options.devices[1] = plant.device;
+  const DiffResult result = diff(trial_of(model, pool_with(plant)), options);
+  CHECK(!result.passed);
+  REQUIRE(result.fault.has_value());
+  CHECK(result.fault->device == plant.device);
+  if (const auto& element = result.fault->element; element && std::isfinite(element->ulps())) {
+    const std::string text = format_fault(*result.fault, "ref");
+    INFO(text);
+    for (const std::string& part : {format_shape(element->position), format_scalar(element->dtype, element->got)})
+      CHECK(text.find(part) != std::string::npos);
+    CHECK(text.find("ULPs") != std::string::npos);
+  }
+  return *result.fault;
+}
+
+// The small graph goes through its text, and must then fail as the large one did, and only with the plant.
+void check_shrinks(const Model& model, const Plant& plant, const Fault& fault) {
+  const DiffOptions how = {.devices = {"ref", plant.device}};
+  const std::optional<ShrunkFault> small = shrink_fault(model, {pool_with(plant)}, how);
+  REQUIRE(small.has_value());
+  const std::string text = format_model(small->model, ".");
+  INFO(text);
+  CHECK(small->model.nodes.size() <= 5);
+  CHECK(text.size() < 2000);
+  CHECK(fault_in(model_of(text), plant).signature() == fault.signature());
+  CHECK(diff(trial_of(model_of(text), pool_with({})), how).passed);
+}
+
+// Overwrites one element of a value after each launch that runs the kernel that writes it.
+Plant meddling(const std::string& label, int64_t element, std::function<bool(const Launch&)> when) {
+  return {.after = [=](Device& device, const Launch& launch, const Plan& plan, std::span<const Location> buffers) {
+    const BufferId id = buffer_of(plan, label);
+    if (id < 0 || plan.buffers[id].first_use < launch.first_kernel || plan.buffers[id].first_use >= launch.end_kernel)
+      return;
+    const float wrong = 1e3F;
+    if (when(launch))
+      device.write({buffers[id].storage, buffers[id].offset + 4 * element}, std::as_bytes(std::span(&wrong, 1)));
+  }};
+}
+
+Plant on_vulkan(Plant plant, bool (*is_in)(const Device&) = nullptr) {
+  plant.device = "vulkan:0";
+  if (is_in != nullptr) plant.is_in = is_in;
+  return plant;
+}
+
+std::vector<std::string> cures_of(const Fault& fault) {
+  std::vector<std::string> cures;
+  for (const Retry& retry : fault.retries) {
+    if (retry.cures) cures.push_back(retry.cause);
+  }
+  return cures;
+}
+
+TEST_CASE("a right device holds at every kernel of the tower") {
+  const Model model = tower(R"([{"grad": true}, {"update": {"optimizer": "adam", "lr": 0.01}}, {}])");
+  CHECK(model.nodes.size() == 200);
+  const DiffResult result =
+      diff(trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .survey = true});
+  CHECK(result.passed);
+  REQUIRE(result.surveys.size() == 1);
+  CHECK(result.surveys[0].values.back().drift < 1e-3);
+}
+
+TEST_CASE("a wrong forward kernel") {
+  const Plant plant = swapping("act17", Function::Tanh, Function::Erf);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::WrongKernel);
+  CHECK(fault.subject == "'act17' (tanh)");
+  CHECK(fault.cause() == "kernel");
+  REQUIRE(fault.element.has_value());
+  CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
+  check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
+  const Plant plant = on_vulkan(swapping("act17", Function::Tanh, Function::Erf));
+  const Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});
+  CHECK(fault.kind == Kind::WrongKernel);
+  CHECK(fault.subject == "'act17' (tanh)");
+  CHECK(fault.retries.size() == 5);
+  CHECK(fault.cause() == "kernel");
+  REQUIRE(fault.element.has_value());
+  CHECK(fault.element->other.value_or(Scalar{}).real == doctest::Approx(fault.element->reference.real));
+  check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("a product that is wrong only on matrix units") {
+  const Plant drops_a_term = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    for (Kernel& kernel : plan.kernels) {
+      auto* product = std::get_if<ContractionKernel>(&kernel.work);
+      if (product == nullptr || product->depth_axes == 0) continue;
+      if (plan.label(kernel).find("fc12") != std::string::npos && product->space.back() > 1) --product->space.back();
+    }
+  }};
+  const Plant plant = on_vulkan(drops_a_term, may_use_matrix_units);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::WrongKernel);
+  CHECK(fault.subject == "'fc12' (matmul)");
+  CHECK(cures_of(fault) == std::vector<std::string>{"matrix units"});
+  CHECK(fault.cause() == "matrix units");
+}
+
+TEST_CASE("a race that only full barriers cure") {
+  const auto has_company = [](const Launch& launch) { return launch.end_kernel > launch.first_kernel + 1; };
+  const Plant plant = on_vulkan(meddling("sum32", 0, has_company), overlaps_kernels);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::Unsteady);
+  CHECK(fault.node.name == "sum32");
+  CHECK(cures_of(fault) == std::vector<std::string>{"barriers"});
+  CHECK(fault.cause() == "barriers");
+}
+
+TEST_CASE("a pass that changes what the graph means") {
+  const Plant forward = miscompiling("act25", Function::Tanh, Function::Erf);
+  const Fault fault = fault_in(tower(), forward);
+  CHECK(fault.kind == Kind::Miscompiled);
+  CHECK(fault.subject == "'act25' (tanh)");
+  CHECK(fault.cause() == "compiler");
+  REQUIRE(fault.element.has_value());
+  CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
+  check_shrinks(tower(), forward, fault);
+
+  const Fault backward =
+      fault_in(tower(R"([{"grad": true}])"), miscompiling("grad.sin11", Function::Cos, Function::Exp));
+  CHECK(backward.kind == Kind::Miscompiled);
+  CHECK(backward.subject == "the gradient of 'sin11' (sin)");
+}
+
+TEST_CASE("a wrong backward kernel") {
+  const Model model = tower(R"([{"grad": true}])");
+  const Plant plant = swapping("grad.sin11", Function::Cos, Function::Exp);
+  const Fault fault = fault_in(model, plant);
+  CHECK(fault.subject == "the gradient of 'sin11' (sin)");
+  CHECK(fault.cause() == "kernel");
+  check_shrinks(model, plant, fault);
+
+  const GradcheckResult result = gradcheck(trial_of(model, pool_with(plant)), {.samples = 2});
+  CHECK(!result.passed);
+  CHECK(!result.wrong_rule.has_value());
+  CHECK(result.fault.value_or(Fault{}).subject == fault.subject);
+}
+
+TEST_CASE("a fault that shows only when fused") {
+  const Plant plant = swapping("sin23", Function::Sin, Function::Tanh, true);
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.subject == "'sin23' (sin)");
+  CHECK(fault.cause() == "fusion");
+  check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("an overlap in the plan") {
+  // As if the planner freed sum8 at its first read. Without reuse, nothing is freed.
+  const Plant plant = {.on_record = [](Plan& plan, std::span<Location> buffers) {
+    const BufferId live = buffer_of(plan, "sum8");
+    const BufferId next = buffer_of(plan, "act9");
+    const bool reuses = plan.arena_bytes() < plan.unplanned_bytes || plan.kernels.size() < kFewKernels;
+    if (live < 0 || next < 0 || !reuses || plan.buffers[live].home != Buffer::Home::Arena) return;
+    if (plan.buffers[live].bytes == plan.buffers[next].bytes) buffers[next] = buffers[live];
+  }};
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::Overwritten);
+  CHECK(fault.headline().starts_with(
+      "'sum9' (add) reads 'sum8' (add), which is overwritten while it is live, by 'act9'"));
+  CHECK(fault.cause() == "reuse");
+  check_shrinks(tower(), plant, fault);
+}
+
+TEST_CASE("a stale input on replay") {
+  const Model model = tower(R"([{}, {"set": {"x": {"normal": [0, 2]}}}, {"set": {"shift": 1}}, {}])");
+  const Plant plant = {.on_launch = [kept = std::vector<Upload>()](Launch& launch, const Plan& plan,
+                                                                   std::span<const Location> buffers,
+                                                                   int replays) mutable {
+    const BufferId stale = buffer_of(plan, "shift");
+    if (replays == 0 || stale < 0) return;
+    kept.assign(launch.uploads.begin(), launch.uploads.end());
+    std::erase_if(kept, [&](const Upload& upload) { return upload.target.storage == buffers[stale].storage; });
+    launch.uploads = kept;
+  }};
+  const Fault fault = fault_in(model, plant);
+  CHECK(fault.kind == Kind::StaleInput);
+  CHECK(fault.call == 2);
+  CHECK(fault.headline().starts_with("'shifted' (add) reads 'shift', which is stale"));
+  CHECK(fault.cause() == "replay");
+  check_shrinks(model, plant, fault);
+}
+
+TEST_CASE("a wrong update is found in the call that makes it") {
+  const Model model = tower(R"([{"update": {"optimizer": "sgd", "lr": 0.5}}])");
+  CHECK(fault_in(model, swapping("update.w30", Function::Sub, Function::Add)).subject == "the update of 'w30'");
+}
+
+TEST_CASE("a fault that hides when kernels run one at a time") {
+  const Plant plant =
+      meddling("sum32", 0, [](const Launch& launch) { return launch.end_kernel > launch.first_kernel + 1; });
+  const Fault fault = fault_in(tower(), plant);
+  CHECK(fault.kind == Kind::Unsteady);
+  CHECK(fault.node.name == "sum32");
+}
+
+TEST_CASE("repeats catch a result that changes between runs") {
+  const auto every_third = [] {
+    return meddling("sum32", 0, [count = std::make_shared<int>()](const Launch&) { return ++*count % 3 == 0; });
+  };
+  CHECK(diff(trial_of(tower(), pool_with(every_third())), kAgainstReference).passed);
+  const Fault fault = fault_in(tower(), every_third(), {.devices = {"ref", "cpu"}, .repeat = 4, .blame = false});
+  CHECK(fault.kind == Kind::Unsteady);
+  CHECK(fault.node.name == "sum32");
+}
+
+TEST_CASE("poison catches a write past the end, and a read of what was never written") {
+  Trial trial = trial_of(tower(), pool_with(meddling("sum32", 16 * 24, [](const Launch&) { return true; })));
+  trial.steps[0].call.options.poison = true;
+  CHECK(std::string(Runner(trial).next().error.value().what()).find("past the end of 'sum32'") != std::string::npos);
+
+  trial.devices = pool_with({.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    if (const BufferId id = buffer_of(plan, "act5"); id >= 0) {
+      --std::get<ContractionKernel>(plan.kernels[plan.buffers[id].first_use].work).space[0];
+    }
+  }});
+  CHECK(std::isnan(Runner(trial).next().results.at(1).second.at(0).real));
+  trial.devices = pool_with({});
+  CHECK(Runner(trial).next().same_bits(Runner(trial_of(tower(), trial.devices)).next()));
+}
+
+TEST_CASE("poison guards inputs and params too") {
+  const Model model = model_of(R"({"inputs": {"x": {"shape": [4, 8], "normal": [0, 1]}},
+                                   "state": {"s": {"shape": [4, 8], "data": 0, "next": "y"}},
+                                   "nodes": {"y": {"op": "add", "args": ["x", "s"]}}, "outputs": ["y"]})");
+  const auto outcome_with = [&](const Plant& plant) {
+    Trial trial = trial_of(model, pool_with(plant));
+    trial.devices->decorate = [planted = trial.devices->decorate](std::shared_ptr<Device> device) {
+      return with_guards(planted(std::move(device)));
+    };
+    trial.steps[0].call.options.poison = true;
+    return Runner(trial).next();
+  };
+  const Plant reads_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    for (Instruction& instruction : std::get<MapKernel>(plan.kernels.front().work).body.code) {
+      if (instruction.access.buffer == buffer_of(plan, "x")) ++instruction.access.element.offset;
+    }
+  }};
+  const Plant writes_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    ++std::get<MapKernel>(plan.kernels.back().work).body.stores[0].access.element.offset;
+  }};
+  CHECK(outcome_with({}).same_bits(Runner(trial_of(model, pool_with({}))).next()));
+  CHECK(std::isnan(outcome_with(reads_too_far).results.at(0).second.at(31).real));
+  const std::string error = outcome_with(writes_too_far).error.value().what();
+  CHECK(error.find("past the end of 's'") != std::string::npos);
+}
+
+TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
+  const Model model = tower(R"([{"grad": true}])");
+  CHECK(gradcheck(trial_of(model, pool_with({})), {.samples = 2}).passed);
+
+  Op& op = const_cast<Op&>(find_op("sin"));
+  const auto right = op.build;
+  op.build = [&](OpCall& call) -> Results {
+    const Value y = right(call)[0];
+    if (y.graph().label(y.graph().origin) != "sin14") return y;
+    return with_gradient(y, {y.arg(0)}, [](const GradientRequest& of) { return std::vector{of.gradient}; });
+  };
+  const bool devices_agree = diff(trial_of(model, pool_with({})), kAgainstReference).passed;
+  const GradcheckResult result = gradcheck(trial_of(model, pool_with({})), {.samples = 2});
+  op.build = right;
+  CHECK(devices_agree);
+  CHECK(!result.passed);
+  CHECK(result.wrong_rule.value_or(Source{}).name == "sin14");
+  CHECK(result.params.back().verdict == ParamCheck::Verdict::Right);
+}
+
+}  // namespace
+}  // namespace gradc

@@ -1,1 +1,0 @@
-gradc_suite(formats gradc_formats)

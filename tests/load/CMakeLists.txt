@@ -1,0 +1,1 @@
+gradc_suite(load gradc_load)

@@ -1,0 +1,1 @@
+gradc_suite(model gradc_load)

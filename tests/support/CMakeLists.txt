@@ -1,0 +1,1 @@
+gradc_suite(support gradc_support)
