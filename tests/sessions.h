@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "runtime/session.h"
 #include "support/error.h"
 

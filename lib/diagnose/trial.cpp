@@ -5,7 +5,7 @@
 
 namespace gradc {
 
-std::vector<Step> steps_of(const Model& model, const Call& defaults) {
+std::vector<Step> steps_of(const Case& model, const Call& defaults) {
   std::vector<Step> steps;
   for (const Json& step : model.steps) steps.push_back(parse_step(step, model.path.parent_path(), defaults));
   if (steps.empty()) steps.push_back({.call = defaults});

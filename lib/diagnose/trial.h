@@ -19,7 +19,7 @@ struct Trial {
 };
 
 // The model's steps, or one plain call if it has none. `poison` and the like come from `defaults`.
-std::vector<Step> steps_of(const Model& model, const Call& defaults = {});
+std::vector<Step> steps_of(const Case& model, const Call& defaults = {});
 
 struct Outcome {
   // The outputs, the gradients as "grad.NAME", and as "next.NAME" the params and state that the call changed.

@@ -26,7 +26,7 @@ std::string failure_of(const DiffResult& result) {
 }
 
 // The path of the shrunken graph, if the failure is one that shrinking can hold on to.
-std::optional<std::string> write_shrunk(const Model& model, const ShrinkOptions& options, const DiffOptions& how,
+std::optional<std::string> write_shrunk(const Case& model, const ShrinkOptions& options, const DiffOptions& how,
                                         const Call& call, const std::filesystem::path& folder) {
   std::vector<std::pair<Json, std::filesystem::path>> steps;
   for (const Json& step : model.steps) steps.emplace_back(step, ".");
@@ -48,7 +48,7 @@ bool lacks_f64(const DeviceInfo& device) {
 
 Json check_seed(uint64_t seed, const FuzzOptions& options) {
   const std::shared_ptr<DevicePool>& devices = options.devices;
-  const Model model = random_graph(seed, options.graphs);
+  const Case model = random_graph(seed, options.graphs);
   const DeviceInfo& device = devices->get(options.device)->info();
   const auto skipped = [](const char* reason) { return Json::Object{{"failure", ""}, {"skipped", reason}}; };
   if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos)
@@ -59,7 +59,7 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   std::string failure;
   try {
     const DiffResult result =
-        diff({std::make_shared<const Model>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
+        diff({std::make_shared<const Case>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
     failure = failure_of(result);
     if (failure.empty() && !result.has_compared()) return skipped("with no number to compare");
   } catch (const Error& error) {
@@ -92,7 +92,7 @@ Json answer_in(const WorkerReply& reply) {
 }  // namespace
 
 std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options) {
-  const Model model = random_graph(seed, options.graphs);
+  const Case model = random_graph(seed, options.graphs);
   std::filesystem::path path = options.folder / model.path;
   write_file(path, format_model(model, options.folder));
   return path;

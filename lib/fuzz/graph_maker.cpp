@@ -122,7 +122,7 @@ Made GraphMaker::operand(DType dtype, const Shape& shape) {
 }
 
 std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
-  auto alone = std::make_shared<Model>();
+  auto alone = std::make_shared<Case>();
   for (const Made& made : values_) {
     if (std::ranges::count(node.args, made.name, &Argument::name) == 0) continue;
     alone->tensors.push_back(declaration_of(made.name, Role::Input, made.value));

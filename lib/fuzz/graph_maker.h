@@ -62,7 +62,7 @@ class GraphMaker {
   Made node(const std::string& op, const Json::Array& args, Json::Object attributes = {});
 
   const std::vector<Made>& values() const { return values_; }
-  Model& model() { return model_; }
+  Case& model() { return model_; }
 
  private:
   Made fresh(DType dtype, const Shape& shape);
@@ -70,7 +70,7 @@ class GraphMaker {
 
   uint64_t seed_;
   int64_t largest_;
-  Model model_;
+  Case model_;
   std::vector<Made> values_;
   std::shared_ptr<DevicePool> devices_ = std::make_shared<DevicePool>();
 };

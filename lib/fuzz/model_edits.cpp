@@ -16,7 +16,7 @@ void erase_members(Json& object, Test test) {
   std::erase_if(object.as_object(), [&](const auto& member) { return test(member.first); });
 }
 
-std::string unused_name(const Model& model, std::string name) {
+std::string unused_name(const Case& model, std::string name) {
   while (model.symbols.contains(name)) name += '_';
   return name;
 }
@@ -42,13 +42,13 @@ Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t o
 
 }  // namespace
 
-void erase_from_steps(Model& model, const std::vector<std::string_view>& keys) {
+void erase_from_steps(Case& model, const std::vector<std::string_view>& keys) {
   for (Json& step : model.steps) {
     erase_members(step, [&](const std::string& key) { return std::ranges::count(keys, key) > 0; });
   }
 }
 
-void prune(Model& model) {
+void prune(Case& model) {
   model.link();
   std::vector<std::string> pending = model.outputs;
   if (model.loss) pending.push_back(*model.loss);
@@ -79,14 +79,14 @@ void prune(Model& model) {
   model.link();
 }
 
-Model ending_at(Model model, const std::string& name) {
+Case ending_at(Case model, const std::string& name) {
   model.outputs = {name};
   model.loss.reset();
   erase_from_steps(model, {"grad", "update"});
   return model;
 }
 
-Model with_loss_at(Model model, const std::string& name, std::optional<TensorDecl> weights) {
+Case with_loss_at(Case model, const std::string& name, std::optional<TensorDecl> weights) {
   std::string summed = name;
   if (weights) {
     weights->name = unused_name(model, "weights");
@@ -100,7 +100,7 @@ Model with_loss_at(Model model, const std::string& name, std::optional<TensorDec
   return model;
 }
 
-Model frozen(Model model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+Case frozen(Case model, std::span<const NodeDecl> nodes, const NamedValues& values) {
   std::unordered_set<std::string> gone;
   for (const NodeDecl& node : nodes) {
     std::vector<std::string> names = node.results;
@@ -121,7 +121,7 @@ Model frozen(Model model, std::span<const NodeDecl> nodes, const NamedValues& va
   return model;
 }
 
-Model bypassed(Model model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+Case bypassed(Case model, std::span<const NodeDecl> nodes, const NamedValues& values) {
   std::unordered_map<std::string, std::string> stand_ins;
   const auto replace = [&](std::string& name) {
     if (const auto found = stand_ins.find(name); found != stand_ins.end()) name = found->second;
@@ -150,7 +150,7 @@ Model bypassed(Model model, std::span<const NodeDecl> nodes, const NamedValues& 
   return model;
 }
 
-Model resized(Model model, const AxisGroup& group, int64_t size, bool keep_last) {
+Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last) {
   std::unordered_map<std::string, Shape> before;
   for (const TensorDecl& tensor : model.tensors) before[tensor.name] = resolve_extents(tensor.shape, model.dims);
   if (!group.dimension.empty()) model.dims[group.dimension] = size;

@@ -25,19 +25,19 @@ void for_each_supply(Steps& steps, Visit visit) {
   }
 }
 
-void erase_from_steps(Model& model, const std::vector<std::string_view>& keys);
+void erase_from_steps(Case& model, const std::vector<std::string_view>& keys);
 
 // Drops what no result needs, and links the model.
-void prune(Model& model);
+void prune(Case& model);
 
 // With `name` as the only output, and no gradients.
-Model ending_at(Model model, const std::string& name);
+Case ending_at(Case model, const std::string& name);
 // With the sum of `name` as the loss, weighted by the tensor `weights` if there is one.
-Model with_loss_at(Model model, const std::string& name, std::optional<TensorDecl> weights);
+Case with_loss_at(Case model, const std::string& name, std::optional<TensorDecl> weights);
 // The nodes become tensors that hold their values.
-Model frozen(Model model, std::span<const NodeDecl> nodes, const NamedValues& values);
+Case frozen(Case model, std::span<const NodeDecl> nodes, const NamedValues& values);
 // The nodes' users take an argument of the same type instead.
-Model bypassed(Model model, std::span<const NodeDecl> nodes, const NamedValues& values);
+Case bypassed(Case model, std::span<const NodeDecl> nodes, const NamedValues& values);
 
 // Some axes of one size, which become shorter together.
 struct AxisGroup {
@@ -48,6 +48,6 @@ struct AxisGroup {
 };
 
 // Data is cropped to its first elements, or its last.
-Model resized(Model model, const AxisGroup& group, int64_t size, bool keep_last);
+Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last);
 
 }  // namespace gradc

@@ -51,7 +51,7 @@ void add_loss(GraphMaker& maker, const std::vector<Made>& outputs) {
   if (loss) maker.model().loss = loss->name;
 }
 
-void add_steps(Dice& dice, Model& model) {
+void add_steps(Dice& dice, Case& model) {
   const bool grad = model.loss.has_value();
   model.steps = {Json::Object{{"grad", grad}}};
   for (int64_t more = dice.between(0, 2); more > 0; --more) {
@@ -69,7 +69,7 @@ void add_steps(Dice& dice, Model& model) {
 
 }  // namespace
 
-Model random_graph(uint64_t seed, const RandomGraphOptions& options) {
+Case random_graph(uint64_t seed, const RandomGraphOptions& options) {
   GraphMaker maker(seed, options.largest);
   Dice& dice = maker.dice;
   const DType dtype = options.dtype.value_or(any_dtype(dice));
@@ -86,7 +86,7 @@ Model random_graph(uint64_t seed, const RandomGraphOptions& options) {
   if (results.empty()) fail("no {} node could be made for {}", in_quotes(options.only_op), name_of(dtype));
 
   // Whatever nothing uses is an output, and so are a few values in the middle.
-  Model& model = maker.model();
+  Case& model = maker.model();
   std::unordered_set<std::string> has_user;
   for (const NodeDecl& node : model.nodes) {
     for (const Argument& argument : node.args) has_user.insert(argument.name);

@@ -16,6 +16,6 @@ struct RandomGraphOptions {
 };
 
 // It has outputs and a sequence of steps, and a loss unless no output is a float.
-Model random_graph(uint64_t seed, const RandomGraphOptions& options);
+Case random_graph(uint64_t seed, const RandomGraphOptions& options);
 
 }  // namespace gradc

@@ -46,11 +46,11 @@ Tensor with_seeded(const Tensor& data, const std::string& stream, int64_t first,
   return mixed;
 }
 
-TensorDecl& declaration_named(Model& model, const std::string& name) { return model.tensors[model.symbol(name).index]; }
+TensorDecl& declaration_named(Case& model, const std::string& name) { return model.tensors[model.symbol(name).index]; }
 
 }  // namespace
 
-std::set<std::string> tensors_with_data(const Model& model) {
+std::set<std::string> tensors_with_data(const Case& model) {
   std::set<std::string> names;
   for (const TensorDecl& tensor : model.tensors) {
     const auto* data = std::get_if<source::Data>(&tensor.source);
@@ -63,7 +63,7 @@ std::set<std::string> tensors_with_data(const Model& model) {
   return names;
 }
 
-void seed_tensor(Model& model, const std::string& name, bool as_data) {
+void seed_tensor(Case& model, const std::string& name, bool as_data) {
   TensorDecl& tensor = declaration_named(model, name);
   if (const auto* data = std::get_if<source::Data>(&tensor.source);
       data != nullptr && !as_data && is_float(tensor.dtype)) {
@@ -73,7 +73,7 @@ void seed_tensor(Model& model, const std::string& name, bool as_data) {
   seed_elements(model, name, 0, INT64_MAX);
 }
 
-void seed_elements(Model& model, const std::string& name, int64_t first, int64_t end) {
+void seed_elements(Case& model, const std::string& name, int64_t first, int64_t end) {
   TensorDecl& tensor = declaration_named(model, name);
   int streams = 0;  // Each step gets other values, as a fault of replay needs.
   const auto seeded = [&](const TensorSource& source) -> std::optional<Tensor> {

@@ -10,13 +10,13 @@ namespace gradc {
 
 // The tensors that hold data inline, in their declaration or in a step. Constants that are a number or a short list of
 // sizes are part of the graph, and do not count.
-std::set<std::string> tensors_with_data(const Model& model);
+std::set<std::string> tensors_with_data(const Case& model);
 
 // With seeded values for all of a tensor's data. Of that data they show only the sign, and the size to a power of two.
 // `as_data` writes them out, so that they do not depend on a session's seed.
-void seed_tensor(Model& model, const std::string& name, bool as_data);
+void seed_tensor(Case& model, const std::string& name, bool as_data);
 
 // The same for the elements [first, end) alone.
-void seed_elements(Model& model, const std::string& name, int64_t first, int64_t end);
+void seed_elements(Case& model, const std::string& name, int64_t first, int64_t end);
 
 }  // namespace gradc

@@ -25,10 +25,10 @@ Json with_flags(Json step, const Call& call) {
 
 }  // namespace
 
-Model self_contained(const Model& model, const SessionOptions& session, const Call& call,
-                     const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
-  Model result = model;
-  Variables variables(std::make_shared<const Model>(model), session.seed);
+Case self_contained(const Case& model, const SessionOptions& session, const Call& call,
+                    const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
+  Case result = model;
+  Variables variables(std::make_shared<const Case>(model), session.seed);
   variables.start(session.dims, session.supplied);
   result.dims = variables.dims();
   for (size_t index = 0; index < result.tensors.size(); ++index)

@@ -23,7 +23,7 @@ constexpr size_t kFewAxes = 10;
 constexpr int kTriesWithinTensor = 100;
 
 // Every edit that is kept lowers this, so the search ends.
-auto size_of(const Model& model) {
+auto size_of(const Case& model) {
   int64_t elements = 0;
   int64_t extents = 0;
   int64_t roles = 0;
@@ -41,7 +41,7 @@ auto size_of(const Model& model) {
 
 class Shrinker {
  public:
-  Shrinker(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails)
+  Shrinker(Case model, std::string signature, const ShrinkOptions& options, const FailureTest& fails)
       : best_(std::move(model)),
         signature_(std::move(signature)),
         options_(options),
@@ -76,9 +76,9 @@ class Shrinker {
            !(options_.should_stop && options_.should_stop());
   }
 
-  bool builds(const Model& model) const {
+  bool builds(const Case& model) const {
     try {
-      Session(std::make_shared<const Model>(model), options_.devices, {.device = "ref"}).plan(steps_of(model)[0]);
+      Session(std::make_shared<const Case>(model), options_.devices, {.device = "ref"}).plan(steps_of(model)[0]);
       return true;
     } catch (const Error&) {
       return false;
@@ -86,9 +86,9 @@ class Shrinker {
   }
 
   // Takes the edited model if it is valid and smaller, and still fails.
-  bool keep(const std::function<Model()>& edit) {
+  bool keep(const std::function<Case()>& edit) {
     if (!has_time()) return false;
-    Model candidate;
+    Case candidate;
     try {
       candidate = edit();
       prune(candidate);
@@ -109,7 +109,7 @@ class Shrinker {
     return true;
   }
 
-  void adopt(Model model) {
+  void adopt(Case model) {
     best_ = std::move(model);
     values_.reset();
     ++kept_;
@@ -121,7 +121,7 @@ class Shrinker {
   // All of them at once, or else each half. The first try is made even when time is up, so that no data leaks for that.
   void seed_tensors(const std::vector<std::string>& names) {
     if (names.empty()) return;
-    Model candidate = best_;
+    Case candidate = best_;
     for (const std::string& name : names) seed_tensor(candidate, name, options_.seed != 0);
     if (fails_(candidate)) {
       for (const std::string& name : names) with_data_.erase(name);
@@ -142,7 +142,7 @@ class Shrinker {
       if (end - first < 2) continue;
       const int64_t middle = std::midpoint(first, end);
       for (const auto& half : {std::pair(first, middle), std::pair(middle, end)}) {
-        Model candidate = best_;
+        Case candidate = best_;
         seed_elements(candidate, name, half.first, half.second);
         ++tries;
         fails_(candidate) ? adopt(std::move(candidate)) : needed.push_back(half);
@@ -150,7 +150,7 @@ class Shrinker {
     }
   }
 
-  NamedValues values_in(const Model& model, const std::string& dump) const {
+  NamedValues values_in(const Case& model, const std::string& dump) const {
     for (const std::string& device : {options_.trusted, std::string("ref")}) {
       try {
         const NamedTensors outputs = last_results(model, options_, device, {dump}).outputs;
@@ -174,7 +174,7 @@ class Shrinker {
     for (size_t chunk = best_.steps.size() / 2; chunk > 0; chunk /= 2) {
       for (size_t first = 0; first + chunk <= best_.steps.size() && chunk < best_.steps.size();) {
         const bool dropped = keep([&] {
-          Model model = best_;
+          Case model = best_;
           const auto from = model.steps.begin() + static_cast<ptrdiff_t>(first);
           model.steps.erase(from, from + static_cast<ptrdiff_t>(chunk));
           return model;
@@ -211,7 +211,7 @@ class Shrinker {
   bool cut_loss(const std::string& name) {
     if (keep([&] { return with_loss_at(best_, name, std::nullopt); })) return true;
     return keep([&] {
-      Model probe = with_loss_at(best_, name, std::nullopt);
+      Case probe = with_loss_at(best_, name, std::nullopt);
       const std::string slope = *std::exchange(probe.loss, best_.loss);
       probe.nodes.back() = {slope, "grad", {{.name = best_.loss.value_or("")}, {.name = name}}};
       probe.link();
@@ -222,7 +222,7 @@ class Shrinker {
   }
 
   // Tries the edit on all nodes but the suspect, then on halves of them, and so on down to single nodes.
-  void edit_chunks(Model (*edit)(Model, std::span<const NodeDecl>, const NamedValues&)) {
+  void edit_chunks(Case (*edit)(Case, std::span<const NodeDecl>, const NamedValues&)) {
     for (size_t chunk = best_.nodes.size(); chunk > 0; chunk /= 2) {
       std::vector<NodeDecl> nodes = best_.nodes;
       std::erase_if(nodes, [&](const NodeDecl& node) { return node.name == options_.suspect; });
@@ -246,7 +246,7 @@ class Shrinker {
     if (best_.tensors.size() > kEndsPerRound) return;
     for (size_t i = 0; i < best_.tensors.size(); ++i) {
       keep([&] {
-        Model model = best_;
+        Case model = best_;
         model.tensors[i].role = Role::Input;
         model.tensors[i].next.clear();
         return model;
@@ -257,7 +257,7 @@ class Shrinker {
   void drop_dims() {
     for (const auto& dimension : Dims(best_.dims)) {
       keep([&] {
-        Model model = best_;
+        Case model = best_;
         model.dims.erase(dimension.first);
         return model;
       });
@@ -299,7 +299,7 @@ class Shrinker {
 
   using Clock = std::chrono::steady_clock;
 
-  Model best_;
+  Case best_;
   std::string signature_;
   std::set<std::string> with_data_;
   const ShrinkOptions& options_;
@@ -312,9 +312,9 @@ class Shrinker {
 
 }  // namespace
 
-CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,
+CallResult last_results(const Case& model, const ShrinkOptions& options, const std::string& device,
                         const std::vector<std::string>& dumps) {
-  Session session(std::make_shared<const Model>(model), options.devices, {.device = device, .seed = options.seed});
+  Session session(std::make_shared<const Case>(model), options.devices, {.device = device, .seed = options.seed});
   std::vector<Step> steps = steps_of(model);
   if (!dumps.empty()) {
     steps.back().call.dumps = dumps;
@@ -325,7 +325,7 @@ CallResult last_results(const Model& model, const ShrinkOptions& options, const 
   return result;
 }
 
-ShrunkFault shrink(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails) {
+ShrunkFault shrink(Case model, std::string signature, const ShrinkOptions& options, const FailureTest& fails) {
   return Shrinker(std::move(model), std::move(signature), options, fails).run();
 }
 

@@ -13,7 +13,7 @@
 namespace gradc {
 
 struct ShrunkFault {
-  Model model;
+  Case model;
   std::string signature{};            // How it fails.
   std::set<std::string> with_data{};  // The tensors that still hold the user's data, or values computed from it.
 };
@@ -32,13 +32,13 @@ struct ShrinkOptions {
 };
 
 // Whether a model still fails in the same way. The calls to make are its `steps`, or one plain call if it has none.
-using FailureTest = std::function<bool(const Model&)>;
+using FailureTest = std::function<bool(const Case&)>;
 
 // `model` fails the test, as `signature` says. One with files or `outputs` in its steps needs `self_contained` first.
-ShrunkFault shrink(Model model, std::string signature, const ShrinkOptions& options, const FailureTest& fails);
+ShrunkFault shrink(Case model, std::string signature, const ShrinkOptions& options, const FailureTest& fails);
 
 // The results of the model's last call on `device`. With `dumps`, it gives those too, and no gradients.
-CallResult last_results(const Model& model, const ShrinkOptions& options, const std::string& device,
+CallResult last_results(const Case& model, const ShrinkOptions& options, const std::string& device,
                         const std::vector<std::string>& dumps);
 
 }  // namespace gradc

@@ -15,7 +15,7 @@ std::string gist_of(const Error& error) {
   return text;
 }
 
-void expect_reference(Model& model, const ShrinkOptions& options, const GivenTolerance& tolerance) {
+void expect_reference(Case& model, const ShrinkOptions& options, const GivenTolerance& tolerance) {
   CallResult result;
   try {
     result = last_results(model, options, "ref", {});
@@ -36,14 +36,14 @@ void expect_reference(Model& model, const ShrinkOptions& options, const GivenTol
 
 }  // namespace
 
-std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions options, DiffOptions how,
+std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, DiffOptions how,
                                         const Call& defaults) {
   how.blame = false;
   for (const std::string& device : how.devices) options.devices->get(device);  // A missing device is no fault.
   DiffResult result;
-  const auto signature_of = [&](const Model& tried) -> std::optional<std::string> {
+  const auto signature_of = [&](const Case& tried) -> std::optional<std::string> {
     try {
-      const auto shared = std::make_shared<const Model>(tried);
+      const auto shared = std::make_shared<const Case>(tried);
       result = diff({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
     } catch (const Error& error) {
       return error.status() == ExitStatus::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
@@ -58,14 +58,14 @@ std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions option
     return std::nullopt;
   }
   const bool is_all_nan = result.fault && result.fault->kind == Fault::Kind::NothingCompared;
-  Model start = model;
+  Case start = model;
   if (result.fault) {
     options.suspect = result.fault->node.name;
     options.trusted = result.devices[result.fault->device == result.devices[0] ? 1 : 0];
     start.steps.resize(std::min(start.steps.size(), result.calls.size()));
   }
   ShrunkFault small = shrink(std::move(start), *signature, options,
-                             [&](const Model& tried) { return signature_of(tried) == signature; });
+                             [&](const Case& tried) { return signature_of(tried) == signature; });
   // Expecting NaN would make a case that passes.
   if (!is_all_nan) expect_reference(small.model, options, how.tolerance);
   return small;

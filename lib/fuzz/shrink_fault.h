@@ -11,7 +11,7 @@ namespace gradc {
 
 // Shrinks while `diff` finds the same fault at the same node, or meets the same system failure. Gives nothing if the
 // model passes. `defaults` are for each step. The result's last step expects the reference's results.
-std::optional<ShrunkFault> shrink_fault(const Model& model, ShrinkOptions options, DiffOptions how,
+std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, DiffOptions how,
                                         const Call& defaults = {});
 
 }  // namespace gradc

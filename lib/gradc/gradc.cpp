@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "runtime/session.h"
 #include "support/current_error.h"
 #include "support/text.h"
@@ -54,7 +54,7 @@ Graph::~Graph() = default;
 
 Graph Graph::load(const std::string& path, const std::string& device, uint64_t seed) {
   return guarded([&] {
-    return Graph(std::make_unique<State>(State{{std::make_shared<const Model>(read_model(path)),
+    return Graph(std::make_unique<State>(State{{std::make_shared<const Model>(load_model(path)),
                                                 std::make_shared<DevicePool>(),
                                                 {.device = device, .seed = seed}}}));
   });

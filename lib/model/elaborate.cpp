@@ -19,8 +19,7 @@ const Parameter& parameter_at(const std::vector<Parameter>& parameters, size_t i
   return parameters[std::min(index, parameters.size() - 1)];
 }
 
-void check_node(const NodeDecl& node) {
-  const Op& op = find_op(node.op);
+void check_node(const NodeDecl& node, const Op& op) {
   const std::vector<Parameter> parameters = op.parameters();
   const auto fewest = std::ranges::count(parameters, false, &Parameter::optional);
   const bool unlimited = !parameters.empty() && parameters.back().variadic;
@@ -69,12 +68,13 @@ Value in_result_dtype(Value result, DType operands, Typing typing) {
 
 }  // namespace
 
-void check_ops(const Model& model) {
-  for (const NodeDecl& node : model.nodes) within(describe(node), [&] { check_node(node); });
+void check_ops(const Model& model, FindOp find_op) {
+  for (const NodeDecl& node : model.nodes) within(describe(node), [&] { check_node(node, find_op(node.op)); });
 }
 
-Elaborator::Elaborator(const Model& model, Graph& graph, Environment& environment)
+Elaborator::Elaborator(const Model& model, FindOp find_op, Graph& graph, ModelEnvironment& environment)
     : model_(model),
+      find_op_(find_op),
       graph_(graph),
       environment_(environment),
       tensors_(model.tensors.size()),
@@ -96,7 +96,7 @@ std::vector<size_t> Elaborator::unbuilt_nodes(const std::vector<std::string>& na
   for (const std::string& name : names) need(name);
   for (size_t next = 0; next < missing.size();) {
     const NodeDecl& node = model_.nodes[missing[next++]];
-    for (const Argument& argument : std::span(node.args).first(find_op(node.op).branches ? 1 : node.args.size())) {
+    for (const Argument& argument : std::span(node.args).first(find_op_(node.op).branches ? 1 : node.args.size())) {
       if (argument.kind == Argument::Kind::Name) need(argument.name);
     }
   }
@@ -114,7 +114,7 @@ std::vector<Value> Elaborator::values(const std::vector<std::string>& names) {
       continue;
     }
     within(describe(node), [&] {
-      if (!find_op(node.op).branches) return build_node(index, node);
+      if (!find_op_(node.op).branches) return build_node(index, node);
       const NodeDecl taken = taken_branch(node);
       std::vector<std::string> needed;
       std::ranges::transform(taken.args, std::back_inserter(needed), &Argument::name);
@@ -163,7 +163,7 @@ std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std
     if (argument.kind == Argument::Kind::Name || argument.kind == Argument::Kind::Absent) continue;
     const Scalar number = argument.kind == Argument::Kind::Number
                               ? argument.number
-                              : Scalar::of_integer(resolve_extents({argument.name}, environment_.dims())[0]);
+                              : Scalar::of_integer(size_of_dim(argument.name, environment_.dims()));
     DType dtype = kind_at(i) == Parameter::Kind::Index ? DType::I64 : DType::F32;
     if (kind_at(i) == Parameter::Kind::Operand) operand_dtype = dtype = operand_dtype.value_or(DType::F32);
     args[i] = number_argument(graph_, number, dtype, op.typing == Typing::Compare);
@@ -199,16 +199,17 @@ NodeDecl Elaborator::taken_branch(NodeDecl node) {
 }
 
 void Elaborator::build_node(size_t index, const NodeDecl& node) {
-  const Op& op = find_op(node.op);
+  const Op& op = find_op_(node.op);
   graph_.origin = {static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward};
   std::optional<DType> operand_dtype;
-  OpCall call(op, node, arguments(op, node, operand_dtype), graph_, environment_);
+  const CallSite site{node.name, node.attributes, node.results.size() + 1};
+  OpCall call(op, site, arguments(op, node, operand_dtype), graph_, environment_);
   const NodeId first_own = graph_.size();
   Results results = op.build(call);
-  if (results.size() <= node.results.size()) {
+  if (results.size() < site.results) {
     fail("{} further results are named, but the op has {}", node.results.size(), results.size() - 1);
   }
-  results.resize(node.results.size() + 1);
+  results.resize(site.results);
   for (Value& result : results) {
     if (operand_dtype) result = in_result_dtype(result, *operand_dtype, op.typing);
     if (result.rank() > kMaxRank) fail("the result has rank {}, past the limit of {}", result.rank(), kMaxRank);

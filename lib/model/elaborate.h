@@ -9,13 +9,21 @@
 
 namespace gradc {
 
+using FindOp = const Op& (*)(std::string_view name);
+
+// What ops see of the outside, and the values of the model's tensors.
+class ModelEnvironment : public Environment {
+ public:
+  virtual Value tensor(const TensorDecl& declared) = 0;
+};
+
 // Checks every node's op, argument count and attribute names, whether or not a call will need it.
-void check_ops(const Model& model);
+void check_ops(const Model& model, FindOp find_op);
 
 class Elaborator {
  public:
   // Fills graph.sources with the model's tensors and then its nodes.
-  Elaborator(const Model& model, Graph& graph, Environment& environment);
+  Elaborator(const Model& model, FindOp find_op, Graph& graph, ModelEnvironment& environment);
 
   // Builds only the nodes that `names` need. Each name gets a node of its own, even if it equals another.
   std::vector<Value> values(const std::vector<std::string>& names);
@@ -29,8 +37,9 @@ class Elaborator {
   void build_node(size_t index, const NodeDecl& node);
 
   const Model& model_;
+  FindOp find_op_;
   Graph& graph_;
-  Environment& environment_;
+  ModelEnvironment& environment_;
   std::vector<Value> tensors_;
   std::vector<std::vector<Value>> nodes_;
 };

@@ -1,22 +1,26 @@
-// Graph files, to and from a Model.
+// Graph files, to and from a Case. Each `path` is the file's own, for messages and relative files.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "model/model.h"
 
 namespace gradc {
 
-// Reads and links a graph file, with its blocks expanded, an ONNX model, or a case that names either. Errors name the
-// file, the node or tensor, and the cause. Ops and their attributes are checked later, against the op table.
-Model read_model(const std::filesystem::path& path);
+// Expands the blocks and links the model. Ops and their attributes are checked later, against the op table.
+Case parse_graph(const Json& json, const std::filesystem::path& path);
 
-// `path` is for messages and relative files.
-Model parse_model(const Json& json, const std::filesystem::path& path);
+// A file may hold only inputs and steps, and name the model that they are for: {"model": "net.onnx", ...}.
+std::optional<std::filesystem::path> model_of_case(const Json& json, const std::filesystem::path& path);
+Case parse_case_for(Model named, const Json& json, const std::filesystem::path& path);
+
+// Keeps the command from writing over any file that the model's tensors come from.
+void protect_files_of(const Model& model);
 
 // A graph file that reads back as `model`, with one tensor, node or step on each line. File sources are written
 // relative to `folder`.
-std::string format_model(const Model& model, const std::filesystem::path& folder);
+std::string format_model(const Case& model, const std::filesystem::path& folder);
 
 }  // namespace gradc

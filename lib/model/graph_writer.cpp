@@ -31,7 +31,7 @@ std::string member(std::string_view key, const Json& value) { return Json(key).d
 
 }  // namespace
 
-std::string format_model(const Model& model, const std::filesystem::path& folder) {
+std::string format_model(const Case& model, const std::filesystem::path& folder) {
   std::vector<std::string> sections;
   const auto add_lines = [&](std::string_view key, const std::vector<std::string>& lines, std::string_view brackets) {
     if (lines.empty()) return;

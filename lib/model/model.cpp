@@ -165,16 +165,7 @@ Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims) {
   Shape sizes;
   for (const Extent& extent : shape) {
     const auto* name = std::get_if<std::string>(&extent);
-    if (name == nullptr) {
-      sizes.push_back(std::get<int64_t>(extent));
-    } else if (const auto entry = dims.find(*name); entry != dims.end()) {
-      sizes.push_back(entry->second);
-    } else {
-      std::vector<std::string_view> known;
-      for (const auto& dim : dims) known.push_back(dim.first);
-      fail("dimension {} has no value{}: give it under \"dims\" or with --dim", in_quotes(*name),
-           suggestion(*name, known));
-    }
+    sizes.push_back(name != nullptr ? size_of_dim(*name, dims) : std::get<int64_t>(extent));
   }
   return sizes;
 }

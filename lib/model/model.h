@@ -2,19 +2,17 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <variant>
 #include <vector>
 
+#include "ops/dims.h"
 #include "support/json.h"
 #include "tensor/tensor.h"
 
 namespace gradc {
-
-using Dims = std::map<std::string, int64_t, std::less<>>;
 
 // A size, or the name of a dimension.
 using Extent = std::variant<int64_t, std::string>;
@@ -105,8 +103,6 @@ struct Model {
   std::vector<NodeDecl> nodes;
   std::vector<std::string> outputs;
   std::optional<std::string> loss;
-  std::vector<std::string> devices;  // The kinds that `steps` apply to. Empty for all.
-  Json::Array steps;
   std::unordered_map<std::string, Symbol> symbols;
 
   // Fills `symbols` and puts each node after its arguments, otherwise keeping their order. Fails on a reserved,
@@ -116,6 +112,12 @@ struct Model {
   // These fail on an unknown name, and suggest the nearest.
   const Symbol& symbol(const std::string& name) const;
   const TensorDecl& tensor(const std::string& name) const;
+};
+
+// All that a graph file holds: a model, and the calls to make on it.
+struct Case : Model {
+  Json::Array steps{};
+  std::vector<std::string> devices{};  // The kinds that the steps apply to. Empty for all.
 };
 
 bool is_reserved_name(std::string_view name);

@@ -91,7 +91,7 @@ NamedTensors take_weights(Model& model, const fs::path& path) {
 
 }  // namespace
 
-std::optional<fs::path> write_packed_model(Model model, const fs::path& path, bool overwrites) {
+std::optional<fs::path> write_packed_model(Case model, const fs::path& path, bool overwrites) {
   const fs::path weights_path = fs::path(path).replace_extension(".safetensors");
   const NamedTensors weights = take_weights(model, weights_path);
   const uint32_t sum = weights_checksum(weights);

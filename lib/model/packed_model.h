@@ -11,8 +11,7 @@ namespace gradc {
 // Writes NAME.json, and its params, state and large constants to NAME.safetensors, whose path it returns if there are
 // any. It replaces what it wrote itself, if that has not changed since. With `overwrites` it replaces any graph and
 // that graph's weights, but no others, since a model's originals often have that very name.
-std::optional<std::filesystem::path> write_packed_model(Model model, const std::filesystem::path& path,
-                                                        bool overwrites);
+std::optional<std::filesystem::path> write_packed_model(Case model, const std::filesystem::path& path, bool overwrites);
 
 bool is_imported_weights(const std::filesystem::path& path);  // Whether the above wrote this regular file.
 

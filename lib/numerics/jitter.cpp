@@ -94,7 +94,7 @@ Array evaluate_jittered(const Node& node, std::vector<Array> args, uint64_t seed
   });
 }
 
-RoundingNoise::RoundingNoise(std::shared_ptr<const Model> model, SessionOptions options, Call defaults)
+RoundingNoise::RoundingNoise(std::shared_ptr<const Case> model, SessionOptions options, Call defaults)
     : model_(std::move(model)), options_(std::move(options)), defaults_(std::move(defaults)), samples_(kNoiseSamples) {
   options_.device = "ref";
   options_.trace = nullptr;

@@ -26,7 +26,7 @@ reference::Array evaluate_jittered(const Node& node, std::vector<reference::Arra
 // How far rounding moves the results of a model's steps. It runs nothing until it is asked.
 class RoundingNoise {
  public:
-  RoundingNoise(std::shared_ptr<const Model> model, SessionOptions options, Call defaults);
+  RoundingNoise(std::shared_ptr<const Case> model, SessionOptions options, Call defaults);
 
   // For each element of a result, named as in an --out file. Steps are asked for in rising order.
   std::optional<Tensor> of(size_t step, const std::string& result);
@@ -36,7 +36,7 @@ class RoundingNoise {
 
   void measure(const Json& json);
 
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const Case> model_;
   SessionOptions options_;
   Call defaults_;
   std::optional<Session> session_;

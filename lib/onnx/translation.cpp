@@ -7,6 +7,12 @@
 namespace gradc::onnx {
 namespace {
 
+const Op& op_of(const NodeDecl& node) {
+  const Op* op = node.op.starts_with(kOpPrefix) ? find_row(node.op) : find_native_op(node.op);
+  ensure(op != nullptr, "a rule names a known op");
+  return *op;
+}
+
 Scalar readable(const Tensor& tensor, int64_t index) {
   const Scalar value = tensor.at(index);
   return tensor.dtype() == DType::F32 ? Scalar::of_real(shortest_digits(static_cast<float>(value.real))) : value;
@@ -136,7 +142,7 @@ void Translation::inline_settings() {
 
 // A number takes its partner's dtype, so one operand must keep its name.
 void Translation::inline_scalars() {
-  const std::string_view signature = find_op(node.op).signature;
+  const std::string_view signature = op_of(node).signature;
   const size_t first = node.op == "where" ? 1 : 0;
   if (node.op.starts_with(kOpPrefix) || !signature.ends_with("a, b") || node.args.size() != first + 2) return;
   for (const size_t i : {first + 1, first}) {
@@ -149,7 +155,7 @@ void Translation::inline_scalars() {
 }
 
 void Translation::check_attribute(const std::string& name, Json& value) {
-  const std::vector<Attribute>& taken = find_op(node.op).attributes;
+  const std::vector<Attribute>& taken = op_of(node).attributes;
   if (value.is_null() || std::ranges::count(taken, name, &Attribute::name) == 0) {
     return refuse(fmt::format("attribute {} of {}", in_quotes(name), file.op));
   }
@@ -173,7 +179,7 @@ void Translation::finish() {
   drop({"saturate", "round_mode"});  // They concern only the 8-bit floats, which are refused by type.
   for (auto& [name, value] : node.attributes.as_object()) check_attribute(name, value);
   inline_scalars();
-  const std::vector<Attribute>& taken = find_op(node.op).attributes;
+  const std::vector<Attribute>& taken = op_of(node).attributes;
   std::erase_if(node.attributes.as_object(), [&](const auto& member) {
     const auto declared = std::ranges::find(taken, member.first, &Attribute::name);
     return declared != taken.end() && !declared->fallback.empty() &&

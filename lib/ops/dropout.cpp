@@ -30,7 +30,7 @@ Value build_dropout(OpCall& call) {
   const double p = call.number("p");
   if (!(p >= 0 && p <= 1)) fail("attribute 'p' is a probability from 0 to 1, not {}", p);
   if (p == 0 || !call.environment().training()) return call[0];
-  return dropout(call[0], dropout_mask(call.environment(), call.node().name, call[0].shape(), p), p);
+  return dropout(call[0], dropout_mask(call.environment(), call.name(), call[0].shape(), p), p);
 }
 
 }  // namespace

@@ -11,14 +11,14 @@ std::vector<Op> host_ops() {
        {{"file", AttributeType::Text, "", true}},
        Typing::AsBuilt,
        "Reads a file anew on each call. Eager only.",
-       [](OpCall& call) { return call.environment().load(call.text("file"), call.node().name); }},
+       [](OpCall& call) { return call.environment().load(call.text("file"), call.name()); }},
       {"print",
        "x",
        {},
        Typing::AsBuilt,
        "Shows x on standard error and passes it on. Eager only.",
        [](OpCall& call) {
-         call.environment().print(call.node().name, call[0]);
+         call.environment().print(call.name(), call[0]);
          return call[0];
        }},
   };

@@ -2,7 +2,6 @@
 
 #include <unordered_map>
 
-#include "onnx/ops/table.h"
 #include "ops/families.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -30,7 +29,7 @@ const std::vector<OpFamily>& op_families() {
   return families;
 }
 
-const Op& find_op(std::string_view name) {
+const Op* find_native_op(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Op*> index;
     for (const OpFamily& family : op_families()) {
@@ -38,14 +37,8 @@ const Op& find_op(std::string_view name) {
     }
     return index;
   }();
-  if (const auto found = by_name.find(name); found != by_name.end()) return *found->second;
-  if (const Op* row = name.starts_with(onnx::kOpPrefix) ? onnx::find_row(name) : nullptr) return *row;
-  std::vector<std::string_view> names;
-  for (const Op& row : onnx::rows()) names.emplace_back(row.name);
-  for (const OpFamily& family : op_families()) {
-    for (const Op& op : family.ops) names.emplace_back(op.name);
-  }
-  fail("unknown op {}{}", in_quotes(name), suggestion(name, names));
+  const auto found = by_name.find(name);
+  return found != by_name.end() ? found->second : nullptr;
 }
 
 std::vector<Parameter> Op::parameters() const {

@@ -72,8 +72,7 @@ struct OpFamily {
 };
 
 const std::vector<OpFamily>& op_families();
-// Fails on an unknown name, and suggests the nearest.
-const Op& find_op(std::string_view name);
+const Op* find_native_op(std::string_view name);  // Null when there is none.
 // "x, w?; eps=1e-5"
 std::string format_signature(const Op& op);
 

@@ -8,7 +8,7 @@
 namespace gradc {
 
 Json OpCall::attribute(std::string_view name) const {
-  if (const Json* given = node_.attributes.find(name); given != nullptr && !given->is_null()) return *given;
+  if (const Json* given = site_.attributes.find(name); given != nullptr && !given->is_null()) return *given;
   const auto declared = std::ranges::find(op_.attributes, name, &Attribute::name);
   ensure(declared != op_.attributes.end(), "an op reads only the attributes in its row");
   return declared->fallback.empty() ? Json() : parse_json(declared->fallback);
@@ -23,7 +23,7 @@ auto OpCall::read(std::string_view name, Read convert) const {
 int64_t OpCall::resolve_integer(const Json& value) const {
   if (value.is_object() && value.find("dim") != nullptr) return resolve_integer(value.at("dim"));
   if (!value.is_string()) return value.as_integer();
-  return resolve_extents({value.as_string()}, environment_.dims())[0];
+  return size_of_dim(value.as_string(), environment_.dims());
 }
 
 // Limited so that sums of sizes, pads and strides cannot overflow.

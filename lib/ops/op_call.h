@@ -1,13 +1,14 @@
 // What an op's function is given: its arguments, its attributes with dimensions bound, and the call's setting.
 #pragma once
 
-#include <optional>
+#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "device/target.h"
-#include "model/model.h"
+#include "ops/dims.h"
 #include "ops/op.h"
+#include "support/json.h"
 
 namespace gradc {
 
@@ -21,7 +22,6 @@ class Environment {
   virtual bool training() const = 0;
   virtual uint64_t seed() const = 0;
 
-  virtual Value tensor(const TensorDecl& declared) = 0;
   // An i32 scalar that moves on after each call that uses it.
   virtual Value random_counter() = 0;
   // The value of `x` while the graph is built, for a shape or an axis. Inputs that it depends on join the
@@ -32,15 +32,24 @@ class Environment {
   virtual void print(const std::string& name, Value x) = 0;
 };
 
+// One use of an op.
+struct CallSite {
+  const std::string& name;
+  const Json& attributes;
+  size_t results;  // How many of the op's results have a name.
+};
+
 class OpCall {
  public:
-  OpCall(const Op& op, const NodeDecl& node, std::vector<Value> args, Graph& graph, Environment& environment)
-      : op_(op), node_(node), args_(std::move(args)), graph_(graph), environment_(environment) {}
+  OpCall(const Op& op, CallSite site, std::vector<Value> args, Graph& graph, Environment& environment)
+      : op_(op), site_(site), args_(std::move(args)), graph_(graph), environment_(environment) {}
 
   // Empty for an optional argument that was left out.
   Value operator[](size_t index) const { return index < args_.size() ? args_[index] : Value(); }
   const std::vector<Value>& args() const { return args_; }
-  const NodeDecl& node() const { return node_; }
+  const Op& op() const { return op_; }
+  const std::string& name() const { return site_.name; }
+  size_t wanted_results() const { return site_.results; }
   Graph& graph() const { return graph_; }
   Environment& environment() const { return environment_; }
 
@@ -69,7 +78,7 @@ class OpCall {
   int64_t resolve_size(const Json& value) const;
 
   const Op& op_;
-  const NodeDecl& node_;
+  CallSite site_;
   std::vector<Value> args_;
   Graph& graph_;
   Environment& environment_;

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <set>
 
-#include "load/model_case.h"
+#include "load/load_model.h"
 #include "model/graph_file.h"
 #include "regression/onnx_case.h"
 #include "support/error.h"
@@ -109,7 +109,7 @@ std::optional<Json> parse_case(const TestCase& test, std::string_view text) {
   });
 }
 
-std::optional<Model> load_case(const TestCase& test) {
+std::optional<Case> load_case(const TestCase& test) {
   if (test.path.extension() == ".onnx") return load_onnx_case(test.path);
   const std::optional<Json> json = parse_case(test, map_file(test.path).text());
   return json ? std::optional(parse_model(*json, test.path)) : std::nullopt;

@@ -1,4 +1,4 @@
-// Finding regression cases and loading them. Whatever its layout on disk, a case becomes a Model with steps.
+// Finding regression cases and loading them. Whatever its layout on disk, a case becomes a Case with steps.
 #pragma once
 
 #include <filesystem>
@@ -32,6 +32,6 @@ void shard_cases(std::vector<TestCase>& cases, const std::string& shard);
 
 // Nothing for JSON that was found in a folder and has none of a graph's keys.
 std::optional<Json> parse_case(const TestCase& test, std::string_view text);
-std::optional<Model> load_case(const TestCase& test);
+std::optional<Case> load_case(const TestCase& test);
 
 }  // namespace gradc

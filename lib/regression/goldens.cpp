@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "model/tensor_spec.h"
 #include "regression/budgets.h"
 #include "regression/golden_files.h"
@@ -60,7 +60,7 @@ void refuse_nan(const std::string& key, const Tensor& tensor) {
 }
 
 // The step that a case with none gets. It holds the flags that change results, so that the case stands without them.
-Json first_step(const Model& model, const Call& call) {
+Json first_step(const Case& model, const Call& call) {
   Json step = Json::Object{};
   if (model.loss || call.grad) step.set("grad", true);
   if (call.training) step.set("training", *call.training);
@@ -87,7 +87,7 @@ class Updater {
         devices_(std::move(devices)),
         settings_(settings),
         names_(path, graph_) {
-    Model model = is_for_model_ ? take_given_inputs(path) : parse_model(graph_, path);
+    Case model = is_for_model_ ? take_given_inputs(path) : parse_model(graph_, path);
     had_steps_ = !model.steps.empty();
     if (!had_steps_) {
       model.steps = {first_step(model, settings.call)};
@@ -95,10 +95,10 @@ class Updater {
     }
     runs_.resize(model.steps.size());
     expects_.resize(model.steps.size());
-    model_ = std::make_shared<const Model>(std::move(model));
+    model_ = std::make_shared<const Case>(std::move(model));
   }
 
-  const Model& model() const { return *model_; }
+  const Case& model() const { return *model_; }
   bool had_steps() const { return had_steps_; }
 
   // The first device to run gives the values.
@@ -139,11 +139,11 @@ class Updater {
 
  private:
   // Copies what the flags give into the case. Returns its model without those values, since the flags give them again.
-  Model take_given_inputs(const fs::path& path) {
+  Case take_given_inputs(const fs::path& path) {
     Json rest = graph_;
     const Json old = graph_.find("inputs") != nullptr ? graph_.at("inputs") : Json::Object{};
     rest.set("inputs", Json::Object{});
-    const auto bare = std::make_shared<const Model>(parse_model(rest, path));
+    const auto bare = std::make_shared<const Case>(parse_model(rest, path));
     SessionOptions options = settings_.session_options(*bare);
     options.device = "ref";
     Session session(bare, devices_, options);
@@ -244,7 +244,7 @@ class Updater {
   std::shared_ptr<DevicePool> devices_;
   const CaseSettings& settings_;
   GoldenFiles names_;
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const Case> model_;
   // For each step. A step that ends in its expected error has no runs.
   std::vector<std::vector<CallResult>> runs_;
   std::vector<Json> expects_;

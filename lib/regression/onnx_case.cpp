@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
@@ -36,8 +36,8 @@ Json::Object files_for(const std::vector<std::string>& names, std::string_view k
 
 bool has_onnx_data_sets(const fs::path& path) { return is_there(path.parent_path() / data_set(0)); }
 
-Model load_onnx_case(const fs::path& path) {
-  Model model = read_model(path);
+Case load_onnx_case(const fs::path& path) {
+  Case model = load_model(path);
   const fs::path folder = path.parent_path();
   std::vector<std::string> inputs;
   for (const TensorDecl& tensor : model.tensors) {

@@ -8,7 +8,7 @@
 namespace gradc {
 
 // The model, with a step for each data set beside it.
-Model load_onnx_case(const std::filesystem::path& path);
+Case load_onnx_case(const std::filesystem::path& path);
 
 bool has_onnx_data_sets(const std::filesystem::path& path);
 

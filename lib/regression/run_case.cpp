@@ -13,7 +13,7 @@ namespace {
 // In the order of CaseResult::Verdict.
 constexpr std::array<std::string_view, 4> kVerdicts = {"passed", "failed", "skipped", "updated"};
 
-Error without_path(const Error& error, const Model& model) {
+Error without_path(const Error& error, const Case& model) {
   const std::string prefix = printable(model.path.native()) + ": ";
   const std::string_view message = error.what();
   return {error.status(), std::string(message.substr(message.starts_with(prefix) ? prefix.size() : 0))};
@@ -64,7 +64,7 @@ CaseResult CaseResult::from_json(const Json& json) {
   return result;
 }
 
-std::optional<std::string> reason_to_skip(const Model& model, const std::string& device, DevicePool& devices) {
+std::optional<std::string> reason_to_skip(const Case& model, const std::string& device, DevicePool& devices) {
   const std::string kind = kind_of_device(device);
   if (!model.devices.empty() && std::ranges::count(model.devices, kind) == 0) {
     return "only for " + join(model.devices, " and ");
@@ -75,12 +75,12 @@ std::optional<std::string> reason_to_skip(const Model& model, const std::string&
   return std::nullopt;
 }
 
-std::string place_of_step(const Model& model, size_t step) {
+std::string place_of_step(const Case& model, size_t step) {
   const int line = model.steps[step].line();
   return line > 0 ? fmt::format("step {} (line {})", step, line) : fmt::format("step {}", step);
 }
 
-void run_steps(const std::shared_ptr<const Model>& model, const std::string& device,
+void run_steps(const std::shared_ptr<const Case>& model, const std::string& device,
                const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings,
                const std::function<void(size_t step, const Expectation&, const StepOutcome&)>& judge) {
   devices->set_default_vulkan(kind_of_device(device) == "vulkan" ? device : "vulkan:0");
@@ -112,7 +112,7 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
                     const CaseSettings& settings) {
   CaseResult result{test.path};
   try {
-    std::optional<Model> loaded = load_case(test);
+    std::optional<Case> loaded = load_case(test);
     if (!loaded || loaded->steps.empty()) {
       const bool is_onnx = test.path.extension() == ".onnx";
       result.skip(is_onnx ? "no case: write one with --update --input NAME=FILE" : loaded ? "no steps" : "not a graph");
@@ -123,7 +123,7 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
       result.skip(std::move(*reason));
       return result;
     }
-    const auto model = std::make_shared<const Model>(std::move(*loaded));
+    const auto model = std::make_shared<const Case>(std::move(*loaded));
     bool is_blank = true;
     bool has_checked = false;
     run_steps(model, device, devices, settings,

@@ -14,7 +14,7 @@ namespace gradc {
 
 // What the command line adds to every case.
 struct CaseSettings {
-  std::function<SessionOptions(const Model&)> session_options;
+  std::function<SessionOptions(const Case&)> session_options;
   Call call{};
   GivenTolerance tolerance{};
   bool allows_nan = false;  // In new goldens.
@@ -39,15 +39,15 @@ struct CaseResult {
 };
 
 // Why the model's steps do not apply to `device`, or nothing if they do.
-std::optional<std::string> reason_to_skip(const Model& model, const std::string& device, DevicePool& devices);
+std::optional<std::string> reason_to_skip(const Case& model, const std::string& device, DevicePool& devices);
 
 // Hands each step's outcome to `judge`, and stops if that throws. Errors name the step.
-void run_steps(const std::shared_ptr<const Model>& model, const std::string& device,
+void run_steps(const std::shared_ptr<const Case>& model, const std::string& device,
                const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings,
                const std::function<void(size_t step, const Expectation&, const StepOutcome&)>& judge);
 
 // "step 2 (line 14)", counting from 0 as --out does.
-std::string place_of_step(const Model& model, size_t step);
+std::string place_of_step(const Case& model, size_t step);
 
 // Never throws: a case that is broken fails.
 CaseResult run_case(const TestCase& test, const std::string& device, const std::shared_ptr<DevicePool>& devices,

@@ -5,6 +5,7 @@
 
 #include "backends/reference/interpreter.h"
 #include "graph/views.h"
+#include "load/op_table.h"
 #include "model/elaborate.h"
 #include "optim/optimizer.h"
 #include "support/error.h"
@@ -16,7 +17,7 @@ namespace {
 
 std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
-class CallBuilder : public Environment, public UpdateBuilder {
+class CallBuilder : public ModelEnvironment, public UpdateBuilder {
  public:
   CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
               const Target& target, uint64_t seed)
@@ -27,7 +28,7 @@ class CallBuilder : public Environment, public UpdateBuilder {
         target_(target),
         seed_(seed),
         graph_(program_.graph),
-        elaborator_(model, graph_, *this) {}
+        elaborator_(model, find_op, graph_, *this) {}
 
   CallProgram build() && {
     wiring_.outputs = requested_outputs(model_, call_);

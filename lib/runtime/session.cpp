@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/out_of_memory.h"
+#include "load/op_table.h"
 #include "model/elaborate.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
@@ -56,7 +57,7 @@ Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool>
       file_(printable(model_->path.string())),
       state_{nullptr, Variables(model_, options_.seed, options_.tables)} {
   within(file_, [&] {
-    check_ops(*model_);
+    check_ops(*model_, find_op);
     state_.variables.start(options_.dims, std::exchange(options_.supplied, {}));
   });
   state_.device = devices_->get(options_.device);

@@ -6,6 +6,7 @@
 
 #include "diagnose/gradcheck.h"
 #include "fuzz/shrink_fault.h"
+#include "load/op_table.h"
 #include "model/graph_file.h"
 #include "ops/op.h"
 #include "ops/op_call.h"
@@ -22,7 +23,7 @@ constexpr size_t kFewKernels = 8;
 
 const DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
 
-Fault fault_in(const Model& model, const Plant& plant, DiffOptions options = kAgainstReference) {
+Fault fault_in(const Case& model, const Plant& plant, DiffOptions options = kAgainstReference) {
   options.devices[1] = plant.device;
   const DiffResult result = diff(trial_of(model, pool_with(plant)), options);
   CHECK(!result.passed);
@@ -39,7 +40,7 @@ Fault fault_in(const Model& model, const Plant& plant, DiffOptions options = kAg
 }
 
 // The small graph goes through its text, and must then fail as the large one did, and only with the plant.
-void check_shrinks(const Model& model, const Plant& plant, const Fault& fault) {
+void check_shrinks(const Case& model, const Plant& plant, const Fault& fault) {
   const DiffOptions how = {.devices = {"ref", plant.device}};
   const std::optional<ShrunkFault> small = shrink_fault(model, {pool_with(plant)}, how);
   REQUIRE(small.has_value());
@@ -78,7 +79,7 @@ std::vector<std::string> cures_of(const Fault& fault) {
 }
 
 TEST_CASE("a right device holds at every kernel of the tower") {
-  const Model model = tower(R"([{"grad": true}, {"update": {"optimizer": "adam", "lr": 0.01}}, {}])");
+  const Case model = tower(R"([{"grad": true}, {"update": {"optimizer": "adam", "lr": 0.01}}, {}])");
   CHECK(model.nodes.size() == 200);
   const DiffResult result =
       diff(trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .survey = true});
@@ -153,7 +154,7 @@ TEST_CASE("a pass that changes what the graph means") {
 }
 
 TEST_CASE("a wrong backward kernel") {
-  const Model model = tower(R"([{"grad": true}])");
+  const Case model = tower(R"([{"grad": true}])");
   const Plant plant = swapping("grad.sin11", Function::Cos, Function::Exp);
   const Fault fault = fault_in(model, plant);
   CHECK(fault.subject == "the gradient of 'sin11' (sin)");
@@ -192,7 +193,7 @@ TEST_CASE("an overlap in the plan") {
 }
 
 TEST_CASE("a stale input on replay") {
-  const Model model = tower(R"([{}, {"set": {"x": {"normal": [0, 2]}}}, {"set": {"shift": 1}}, {}])");
+  const Case model = tower(R"([{}, {"set": {"x": {"normal": [0, 2]}}}, {"set": {"shift": 1}}, {}])");
   const Plant plant = {.on_launch = [kept = std::vector<Upload>()](Launch& launch, const Plan& plan,
                                                                    std::span<const Location> buffers,
                                                                    int replays) mutable {
@@ -211,7 +212,7 @@ TEST_CASE("a stale input on replay") {
 }
 
 TEST_CASE("a wrong update is found in the call that makes it") {
-  const Model model = tower(R"([{"update": {"optimizer": "sgd", "lr": 0.5}}])");
+  const Case model = tower(R"([{"update": {"optimizer": "sgd", "lr": 0.5}}])");
   CHECK(fault_in(model, swapping("update.w30", Function::Sub, Function::Add)).subject == "the update of 'w30'");
 }
 
@@ -249,7 +250,7 @@ TEST_CASE("poison catches a write past the end, and a read of what was never wri
 }
 
 TEST_CASE("poison guards inputs and params too") {
-  const Model model = model_of(R"({"inputs": {"x": {"shape": [4, 8], "normal": [0, 1]}},
+  const Case model = model_of(R"({"inputs": {"x": {"shape": [4, 8], "normal": [0, 1]}},
                                    "state": {"s": {"shape": [4, 8], "data": 0, "next": "y"}},
                                    "nodes": {"y": {"op": "add", "args": ["x", "s"]}}, "outputs": ["y"]})");
   const auto outcome_with = [&](const Plant& plant) {
@@ -275,7 +276,7 @@ TEST_CASE("poison guards inputs and params too") {
 }
 
 TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
-  const Model model = tower(R"([{"grad": true}])");
+  const Case model = tower(R"([{"grad": true}])");
   CHECK(gradcheck(trial_of(model, pool_with({})), {.samples = 2}).passed);
 
   Op& op = const_cast<Op&>(find_op("sin"));

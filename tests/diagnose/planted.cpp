@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/vulkan/device.h"
-#include "model/graph_file.h"
+#include "load/load_model.h"
 
 namespace gradc {
 namespace {
@@ -122,7 +122,7 @@ BufferId buffer_of(const Plan& plan, const std::string& label) {
   return id;
 }
 
-Model tower(const std::string& steps) {
+Case tower(const std::string& steps) {
   std::string params;
   std::string nodes;
   for (int i = 0; i < 33; ++i) {
@@ -144,10 +144,10 @@ Model tower(const std::string& steps) {
                               params, nodes, steps));
 }
 
-Model model_of(const std::string& text) { return parse_model(parse_json(text), "graph.json"); }
+Case model_of(const std::string& text) { return parse_model(parse_json(text), "graph.json"); }
 
-Trial trial_of(const Model& model, std::shared_ptr<DevicePool> devices) {
-  return {std::make_shared<const Model>(model), std::move(devices), {.device = "cpu"}, steps_of(model)};
+Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices) {
+  return {std::make_shared<const Case>(model), std::move(devices), {.device = "cpu"}, steps_of(model)};
 }
 
 }  // namespace gradc

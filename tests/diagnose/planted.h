@@ -38,9 +38,9 @@ bool may_use_matrix_units(const Device& device);
 BufferId buffer_of(const Plan& plan, const std::string& label);
 
 // 33 residual layers of fcN, actN, gateN, sinN, mixN and sumN, then a loss. The input `shift` joins in mix20.
-Model tower(const std::string& steps = "[{}]");
+Case tower(const std::string& steps = "[{}]");
 
-Model model_of(const std::string& text);
-Trial trial_of(const Model& model, std::shared_ptr<DevicePool> devices);
+Case model_of(const std::string& text);
+Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices);
 
 }  // namespace gradc

@@ -7,6 +7,7 @@
 
 #include "diagnose/diff.h"
 #include "graph/views.h"
+#include "load/op_table.h"
 #include "ops/op.h"
 #include "ops/op_call.h"
 #include "planted.h"
@@ -20,7 +21,7 @@ constexpr int64_t kKeys = 24;
 constexpr int64_t kPaddedRows = 5;
 
 // `node` may read x[48, 64], w[64, 48] and i[48].
-Model model_with(std::string_view node, std::string_view dtype) {
+Case model_with(std::string_view node, std::string_view dtype) {
   return model_of(fmt::format(R"({{"inputs": {{"x": {{"shape": [48, 64], "dtype": "{1}", "normal": [0, 1]}},
                                                "w": {{"shape": [64, 48], "dtype": "{1}", "normal": [0, 1]}},
                                                "i": {{"shape": [48], "dtype": "i32", "uniform": [0, 8]}}}},
@@ -39,7 +40,7 @@ struct PaddedAttention {
   int key_heads = 2;
 
   // The first rows are wholly masked, and the first keys in the others.
-  Model model() const {
+  Case model() const {
     std::string mask;
     for (int64_t i = 0; i < kKeys * kKeys; ++i)
       mask += (i > 0 ? ", " : "") + (std::min(i / kKeys, i % kKeys) < kPaddedRows ? fill : "0");
@@ -81,7 +82,7 @@ void scale_element(Tensor& value, int64_t index, double factor) {
 }
 
 // With `half_products`, as --matmul-precision f16.
-DiffResult surveyed(const Model& model, const Plant& plant, bool half_products = false) {
+DiffResult surveyed(const Case& model, const Plant& plant, bool half_products = false) {
   Trial trial = trial_of(model, pool_with(plant));
   trial.steps[0].call.options.half_products = half_products;
   trial.steps[0].call.options.reuse = false;  // So that an edit after a launch finds its value still there.
@@ -91,7 +92,7 @@ DiffResult surveyed(const Model& model, const Plant& plant, bool half_products =
 std::string complaint_of(const DiffResult& result) { return result.fault ? format_fault(*result.fault, "ref") : ""; }
 
 // One element is made wrong by a share of itself, from 1 down to `finest`.
-void check_found(const Model& model, std::string_view kind, size_t result, double finest) {
+void check_found(const Case& model, std::string_view kind, size_t result, double finest) {
   CHECK(complaint_of(surveyed(model, {})).empty());
   for (const double share : {1.0, std::sqrt(finest), finest}) {
     INFO(fmt::format("result {} of {}, wrong by {}", result, kind, share));
@@ -125,7 +126,7 @@ TEST_CASE("a seeded error is found in a map, a row, a contraction, a scan and a 
 TEST_CASE("a seeded error is found in attention and in each of its gradients") {
   for (const std::string dtype : {"f32", "f16"}) {
     CAPTURE(dtype);
-    const Model model = PaddedAttention{dtype}.model();
+    const Case model = PaddedAttention{dtype}.model();
     const double finest = dtype == "f32" ? 5e-5 : 5e-3;
     check_found(model, "attention", 0, finest);
     for (const size_t gradient : {0, 1, 2}) check_found(model, "attention_back", gradient, finest);
@@ -140,7 +141,7 @@ TEST_CASE("a wrong gradient in a row that a low mask hides is found") {
   for (const std::string dtype : {"f32", "f16", "bf16"}) {
     for (const std::string fill : {"-3.4028234663852886e38", "-1e30", "-1e9"}) {
       INFO(dtype, " with ", fill);
-      const Model model = PaddedAttention{dtype, fill}.model();
+      const Case model = PaddedAttention{dtype, fill}.model();
       CHECK(complaint_of(surveyed(model, forgets_totals)).starts_with("on cpu, 'y' (attention)"));
       for (const double factor : {double{kKeys}, dtype == "f32" ? 1.001 : 1.25}) {
         const Plant scales_a_row = editing("attention_back", 0, [factor](Tensor& dq) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "load/load_model.h"
 #include "scratch.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
@@ -9,18 +10,18 @@
 namespace gradc {
 namespace {
 
-Model parse(const std::string& text) { return parse_model(parse_json(text), "g.json"); }
+Case parse(const std::string& text) { return parse_model(parse_json(text), "g.json"); }
 
 void check_refused(const std::string& text, const std::string& part) {
   check_fails([&] { parse(text); }, part);
 }
 
-std::string type_of(const Model& model, const std::string& name) {
+std::string type_of(const Case& model, const std::string& name) {
   return std::string(name_of(model.tensor(name).dtype)) + format_extents(model.tensor(name).shape);
 }
 
 // "y=add(x,1) z=..."
-std::string outline(const Model& model) {
+std::string outline(const Case& model) {
   std::vector<std::string> nodes;
   for (const NodeDecl& node : model.nodes) {
     std::vector<std::string> args;
@@ -36,7 +37,7 @@ std::string outline(const Model& model) {
 }
 
 TEST_CASE("nodes follow their arguments, and keep all other keys as attributes") {
-  const Model model = parse(R"({"inputs": {"x": [1]}, "nodes": {
+  const Case model = parse(R"({"inputs": {"x": [1]}, "nodes": {
     "z": {"op": "g", "args": ["y2", true, null, "-inf", {"dim": "n"}], "axis": 1, "about": "last"},
     "y": {"op": "f", "args": ["x"], "results": ["y2"]}, "w": {"op": "h"}}})");
   CHECK(outline(model) == "y=f(x) z=g(y2,1,,-inf,$n) w=h()");
@@ -50,7 +51,7 @@ TEST_CASE("the source gives the dtype and shape that the graph leaves out") {
   const ScratchFolder folder;
   write_tensors(folder / "データ/a.npy", {{"", Tensor(DType::U8, {2, 3})}});
   folder.write("t.csv", "1,2\n");
-  const Model model = read_model(folder.write("g.json", R"({"dims": {"k": 2.0}, "inputs": {
+  const Case model = load_model(folder.write("g.json", R"({"dims": {"k": 2.0}, "inputs": {
     "nested": {"data": [[1], [2]]}, "number": 3, "mask": [true, false], "table": {"file": "t.csv"},
     "file": {"file": "データ\\a.npy"}, "typed": {"file": "データ/a.npy", "dtype": "float64"},
     "unopened": {"file": "absent.npy", "shape": ["n", 4.0]},
@@ -107,7 +108,7 @@ TEST_CASE("a long chain written backwards links without recursion") {
 }
 
 TEST_CASE("blocks nest and repeat under scoped names") {
-  const Model model = parse(R"({"inputs": {"x": 1, "mask": 1, "shared": 1}, "blocks": {
+  const Case model = parse(R"({"inputs": {"x": 1, "mask": 1, "shared": 1}, "blocks": {
     "dense": {"args": ["x"], "dims": {"in": null, "out": 2}, "params": {"w": {"shape": ["out", "in"], "kaiming_normal": "tanh"}},
               "nodes": {"y": {"op": "linear", "args": ["x", "w", {"dim": "in"}, {"dim": "out"}], "shape": [["out"], "in", "n"]}},
               "outputs": ["y"]},
@@ -125,7 +126,7 @@ TEST_CASE("blocks nest and repeat under scoped names") {
 }
 
 TEST_CASE("a block's further outputs are carried and named, and an output may itself be a use") {
-  const Model model = parse(R"({"blocks": {
+  const Case model = parse(R"({"blocks": {
     "one": {"params": {"w": 1}, "nodes": {"y": {"op": "f", "args": ["w"]}}, "outputs": ["y"]},
     "cell": {"args": ["h", "c"], "nodes": {"a": {"block": "one"}, "b": {"op": "g", "args": ["h", "c"]}}, "outputs": ["a", "b"]}},
     "nodes": {"h": {"block": "cell", "args": [0, null], "repeat": 2, "results": ["c"]}}})");
@@ -184,7 +185,7 @@ TEST_CASE("a written graph reads back the same") {
   ]
 }
 )";
-  const Model model = read_model(folder.write("g.json", text));
+  const Case model = load_model(folder.write("g.json", text));
   CHECK(format_model(model, folder.path()) == text);
   CHECK(format_model(model, folder / "other").find("\"../sub/a.npz\"") != std::string::npos);
 }

@@ -5,6 +5,7 @@
 #include "backends/vulkan/vulkan_backend.h"
 #include "fuzz/random_graph.h"
 #include "fuzz/recipes.h"
+#include "model/graph_file.h"
 #include "numerics/compare.h"
 #include "ops/op.h"
 #include "sessions.h"
@@ -13,7 +14,7 @@ namespace gradc {
 namespace {
 
 // Nothing, where the op does not take the dtype.
-std::optional<Model> graph_of(const std::string& op, DType dtype, uint64_t seed, int64_t largest) {
+std::optional<Case> graph_of(const std::string& op, DType dtype, uint64_t seed, int64_t largest) {
   try {
     return random_graph(seed, {.ops = 1, .largest = largest, .dtype = dtype, .only_op = op});
   } catch (const Error& error) {
@@ -31,7 +32,7 @@ void check_against_reference(const std::string& device, const std::vector<DType>
   for (const Recipe& recipe : recipes()) {
     for (size_t trial = 0; trial < dtypes.size(); ++trial) {
       const uint64_t seed = seed_for(recipe.op, trial);
-      const std::optional<Model> model = graph_of(recipe.op, dtypes[trial], seed, 3000);
+      const std::optional<Case> model = graph_of(recipe.op, dtypes[trial], seed, 3000);
       if (!model) continue;
       INFO(format_model(*model, "."));
       const Step step{.call = {.grad = model->loss.has_value()}};
@@ -52,7 +53,7 @@ void check_against_reference(const std::string& device, const std::vector<DType>
 }
 
 // Along one random direction, which tests every element at once.
-void check_slope(const Model& model, uint64_t seed) {
+void check_slope(const Case& model, uint64_t seed) {
   constexpr double kStep = 1e-6;
   Session session = open_model(model, "ref", seed);
   Dice dice(seed);
@@ -79,7 +80,7 @@ void check_slope(const Model& model, uint64_t seed) {
 }
 
 // The same graph, with the square of a gradient as its loss.
-Model second_order(Model model) {
+Case second_order(Case model) {
   const auto param = std::ranges::find(model.tensors, Role::Param, &TensorDecl::role);
   if (param == model.tensors.end()) return model;
   const auto add = [&](const std::string& op, const std::vector<std::string>& args) {
@@ -118,7 +119,7 @@ TEST_CASE("first and second derivatives of every op match central differences") 
     if (recipe.op == "stop_gradient" || recipe.op == "cast") continue;  // Neither gradient is the function's slope.
     for (uint64_t trial = 0; trial < 8; ++trial) {
       const uint64_t seed = seed_for(recipe.op, trial);
-      const std::optional<Model> model = graph_of(recipe.op, DType::F64, seed, 400);
+      const std::optional<Case> model = graph_of(recipe.op, DType::F64, seed, 400);
       if (!model || !model->loss) continue;
       INFO(format_model(*model, "."));
       check_slope(*model, seed);
@@ -130,7 +131,7 @@ TEST_CASE("first and second derivatives of every op match central differences") 
 TEST_CASE("random graphs agree fused and unfused, with and without reuse") {
   for (const std::string device : {"cpu", "vulkan"}) {
     for (uint64_t seed = 0; seed < (device == "cpu" ? 300U : 10U); ++seed) {
-      const Model model = random_graph(seed, {.dtype = DType::F64});
+      const Case model = random_graph(seed, {.dtype = DType::F64});
       INFO(device, "\n", format_model(model, "."));
       Session session = open_model(model, device, seed);
       const auto results = [&](bool fuse, bool reuse) {

@@ -6,6 +6,7 @@
 #include "autodiff/gradients.h"
 #include "backends/reference/interpreter.h"
 #include "harness.h"
+#include "load/op_table.h"
 #include "model/elaborate.h"
 #include "model/realize.h"
 
@@ -13,7 +14,7 @@ namespace gradc {
 
 constexpr int64_t kLargestComputed = 1 << 12;  // In elements. Shapes may be of any size, but values take time.
 
-class SmallWorld : public Environment {
+class SmallWorld : public ModelEnvironment {
  public:
   SmallWorld(const Model& model, Program& program, bool training)
       : model_(model), program_(program), training_(training) {}
@@ -69,8 +70,8 @@ inline void elaborate_with_gradients(const Model& model, bool training) {
   Program program;
   SmallWorld world(model, program, training);
   allow_bad_input([&] {
-    check_ops(model);
-    Elaborator elaborator(model, program.graph, world);
+    check_ops(model, find_op);
+    Elaborator elaborator(model, find_op, program.graph, world);
     std::vector<Value> outputs = elaborator.values(model.outputs);
     if (model.loss) outputs.push_back(elaborator.value(*model.loss));
     std::vector<Value> inputs;

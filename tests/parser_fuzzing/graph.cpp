@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "elaborate.h"
+#include "load/load_model.h"
 #include "model/graph_file.h"
 #include "mutation.h"
 
@@ -16,7 +17,7 @@ bool names_a_file(const Json& json) {
          });
 }
 
-void realize_small_tensors(const Model& model) {
+void realize_small_tensors(const Case& model) {
   DimBinder binder{model.dims};
   for (const TensorDecl& tensor : model.tensors) {
     allow_bad_input([&] {
@@ -29,14 +30,14 @@ void realize_small_tensors(const Model& model) {
 }
 
 void fuzz_graph(std::string_view text) {
-  std::optional<Model> model;
+  std::optional<Case> model;
   allow_bad_input([&] {
     const Json json = parse_json(text);
     if (!names_a_file(json)) model = parse_model(json, "input.json");
   });
   if (!model) return;
   realize_small_tensors(*model);
-  const Model again = parse_model(parse_json(format_model(*model, "")), "written.json");
+  const Case again = parse_model(parse_json(format_model(*model, "")), "written.json");
   ensure(again.symbols.size() == model->symbols.size(), "a written graph reads back");
   elaborate_with_gradients(*model, text.size() % 2 == 0);
 }

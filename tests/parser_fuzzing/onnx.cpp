@@ -10,7 +10,7 @@ namespace {
 
 void fuzz_model(const FileBytes& bytes) {
   const bool imports = bytes.size % 2 == 0;
-  std::optional<Model> model;
+  std::optional<Case> model;
   allow_bad_input([&] {
     model = onnx::import_model(bytes, GRADC_MODEL_FOLDER "/input.onnx",
                                imports ? onnx::Leftovers::Dropped : onnx::Leftovers::Kept);

@@ -1,7 +1,7 @@
 // Each line is a step on one session, so this reaches the runtime's undo as well as the parser.
 #include <algorithm>
 
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "mutation.h"
 #include "runtime/session.h"
 

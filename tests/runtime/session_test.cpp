@@ -1,4 +1,5 @@
 // What a session promises across calls, beyond the cases in graphs/cases.
+#include "load/load_model.h"
 #include "scratch.h"
 #include "sessions.h"
 #include "tensor_io/tensor_file.h"
@@ -112,7 +113,7 @@ TEST_CASE("an eager call launches once for each op, and records nothing") {
 }
 
 TEST_CASE("results have the same bits at any thread count") {
-  const auto model = std::make_shared<const Model>(read_model(GRADC_SOURCE_DIR "/graphs/workloads/both/mlp_grad.json"));
+  const auto model = std::make_shared<const Model>(load_model(GRADC_SOURCE_DIR "/graphs/workloads/both/mlp_grad.json"));
   const auto on_threads = [&](int threads) {
     Session session(model, std::make_shared<DevicePool>(DeviceOptions{.threads = threads}), {.device = "cpu"});
     return session.call({.call = {.grad = true}}).tensors();

@@ -43,11 +43,12 @@ class Diff : public Command {
     options.survey = every_kernel_ || !report_.empty();
     Trial trial{nullptr, graph_.device_pool()};
     for (const std::string& device : options.devices) trial.devices->prefetch(device);
-    trial.model = graph_.model();
-    trial.session = graph_.session_options(*trial.model);
+    const std::shared_ptr<const Case> model = graph_.model();
+    trial.model = model;
+    trial.session = graph_.session_options(*model);
     const Call call = graph_.call();
     std::vector<bool> expects_error;
-    diff_.for_each_step(*trial.model, [&](const Json& step, const std::filesystem::path& folder) {
+    diff_.for_each_step(*model, [&](const Json& step, const std::filesystem::path& folder) {
       trial.steps.push_back(parse_step(step, folder, call));
       const Json* expect = step.find("expect");
       expects_error.push_back(diff_.graph_steps && expect != nullptr && expect->find("error") != nullptr);

@@ -37,7 +37,7 @@ DiffOptions DiffFlags::options() const {
   return {{devices.substr(0, comma), devices.substr(comma + 1)}, tolerance, repeat, check_finite};
 }
 
-void DiffFlags::for_each_step(const Model& model,
+void DiffFlags::for_each_step(const Case& model,
                               const std::function<void(const Json&, const std::filesystem::path&)>& visit) const {
   if (graph_steps) {
     const std::string file = printable(model.path.string());

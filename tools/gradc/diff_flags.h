@@ -21,7 +21,7 @@ struct DiffFlags {
 
   DiffOptions options() const;
   // Calls `visit` with each step that the flags ask for, and the folder that its files are relative to.
-  void for_each_step(const Model& model,
+  void for_each_step(const Case& model,
                      const std::function<void(const Json& step, const std::filesystem::path& folder)>& visit) const;
 };
 

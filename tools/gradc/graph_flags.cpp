@@ -5,7 +5,7 @@
 #include <set>
 
 #include "flag_range.h"
-#include "model/graph_file.h"
+#include "load/load_model.h"
 #include "output.h"
 #include "results.h"
 #include "runtime/guarded_device.h"
@@ -128,7 +128,7 @@ std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
   return pool;
 }
 
-std::shared_ptr<const Model> GraphFlags::model() const { return std::make_shared<const Model>(read_model(graph)); }
+std::shared_ptr<const Case> GraphFlags::model() const { return std::make_shared<const Case>(load_model(graph)); }
 
 SessionOptions GraphFlags::session_options(const Model& model) const {
   SessionOptions options{.device = device, .seed = seed, .dims = parse_dims(dims, model)};

@@ -40,7 +40,7 @@ struct GraphFlags {
   std::vector<Flag> only(const std::vector<std::string_view>& names, std::vector<Flag> own = {});
 
   std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
-  std::shared_ptr<const Model> model() const;
+  std::shared_ptr<const Case> model() const;
   SessionOptions session_options(const Model& model) const;
   Call call() const;
   Session open() const;

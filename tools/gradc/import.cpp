@@ -1,5 +1,6 @@
 // gradc import
 #include "command.h"
+#include "load/op_table.h"
 #include "model/elaborate.h"
 #include "model/packed_model.h"
 #include "onnx/importer.h"
@@ -26,8 +27,8 @@ class Import : public Command {
     if (out_.empty()) fail("import needs --out, such as --out graph.json");
     if (std::filesystem::path(out_).extension() != ".json") fail("--out takes a .json file, not {}", in_quotes(out_));
     check_output("--out", out_);
-    const Model model = onnx::import_model(map_file(source_), source_, onnx::Leftovers::Dropped);
-    within(printable(source_), [&] { check_ops(model); });
+    const Case model{onnx::import_model(map_file(source_), source_, onnx::Leftovers::Dropped)};
+    within(printable(source_), [&] { check_ops(model, find_op); });
     const std::optional<std::filesystem::path> weights = write_packed_model(model, out_, overwrite_);
 
     int64_t params = 0;

@@ -45,8 +45,8 @@ class Shrink : public Command {
     if (out_.empty()) fail("shrink needs --out FILE, for the small graph");
     if (!(seconds_ > 0)) fail("--seconds takes a time above 0, not {}", seconds_);
     check_output("--out", out_);
-    const std::shared_ptr<const Model> original = graph_.model();
-    const Model model = load(*original);
+    const std::shared_ptr<const Case> original = graph_.model();
+    const Case model = load(*original);
     size_t nodes = model.nodes.size();
     const ShrinkOptions options{.devices = graph_.device_pool(),
                                 .seed = graph_.seed,
@@ -81,7 +81,7 @@ class Shrink : public Command {
     next_save_ = Clock::now() + 10 * (Clock::now() - began);  // So that saving takes a tenth of the time at most.
   }
 
-  Model load(const Model& model) const {
+  Case load(const Case& model) const {
     std::vector<std::pair<Json, fs::path>> steps;
     DiffFlags calls = diff_;
     // The command may make the graph's own calls, as `diff --graph-steps` does.
@@ -94,7 +94,7 @@ class Shrink : public Command {
     return within(printable(graph_.graph), [&] { return self_contained(model, session, graph_.call(), steps); });
   }
 
-  std::optional<ShrunkFault> shrink_for_command(const Model& model, ShrinkOptions options) const {
+  std::optional<ShrunkFault> shrink_for_command(const Case& model, ShrinkOptions options) const {
     const UserCheck check(command_);
     const std::optional<int> status = check.status_on(model, is_interrupted);
     if (!status || status == 0) return std::nullopt;
@@ -105,10 +105,10 @@ class Shrink : public Command {
       return is_interrupted() || std::chrono::duration<double>(Clock::now() - began).count() > seconds_;
     };
     return shrink(model, fmt::format("the command exits with status {}", *status), options,
-                  [&](const Model& tried) { return check.status_on(tried, should_stop) == status; });
+                  [&](const Case& tried) { return check.status_on(tried, should_stop) == status; });
   }
 
-  void report(const Model& original, const ShrunkFault& small, const DeviceInfo& marked) const {
+  void report(const Case& original, const ShrunkFault& small, const DeviceInfo& marked) const {
     const size_t nodes = small.model.nodes.size();
     if (graph_.json) {
       Json json = Json::Object{{"out", out_},

@@ -56,7 +56,7 @@ UserCheck::~UserCheck() {
   fs::remove_all(file_.parent_path(), ignored);
 }
 
-std::optional<int> UserCheck::status_on(const Model& model, const std::function<bool()>& should_stop) const {
+std::optional<int> UserCheck::status_on(const Case& model, const std::function<bool()>& should_stop) const {
   using namespace std::chrono_literals;
   write_file(file_, format_model(model, file_.parent_path()));
   const pid_t child = start_shell(fmt::format("exec </dev/null >/dev/null 2>&1\n{}", command_));

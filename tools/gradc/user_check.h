@@ -18,7 +18,7 @@ class UserCheck {
   ~UserCheck();
 
   // As a shell reports it. Once `should_stop` says so, the command is killed and there is none.
-  std::optional<int> status_on(const Model& model, const std::function<bool()>& should_stop) const;
+  std::optional<int> status_on(const Case& model, const std::function<bool()>& should_stop) const;
 
  private:
   std::string command_;

@@ -93,7 +93,7 @@ Results build_attention(OpCall& call) {
   const bool is_causal = call.flag("is_causal");
   const Value bias = attention_bias(call, q, k.dim(2), is_causal);
   const Value keep = call[3] || call[6] ? sees_a_key(bias) : Value();
-  if (cap <= 0 && call.node().results.size() < 3 && v.dtype() == q.dtype()) {
+  if (cap <= 0 && call.wanted_results() < 4 && v.dtype() == q.dtype()) {
     AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6]};
     options.keep = keep;
     const Value rest = options.causal ? attention_bias(call, q, k.dim(2), false) : bias;

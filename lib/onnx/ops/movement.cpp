@@ -84,7 +84,7 @@ Results build_split(OpCall& call) {
   const Value x = call[0];
   const size_t axis = call.axis(x);
   const int64_t length = x.shape()[axis];
-  const size_t count = call.node().results.size() + 1;
+  const size_t count = call.wanted_results();
   if (call.has("num_outputs")) require_count("num_outputs", count, call.integer("num_outputs"));
   std::vector<int64_t> sizes = integer_settings(call, "split");
   if (sizes.empty()) {

@@ -8,7 +8,7 @@ namespace gradc::onnx {
 namespace {
 
 Value argument_named(OpCall& call, std::string_view name) {
-  const std::vector<Parameter> parameters = find_op(call.node().op).parameters();
+  const std::vector<Parameter> parameters = call.op().parameters();
   return call[std::ranges::find(parameters, name, &Parameter::name) - parameters.begin()];
 }
 
@@ -79,7 +79,7 @@ Axes axes_setting(OpCall& call, size_t rank) {
 }
 
 std::string chosen(OpCall& call, std::string_view attribute) {
-  return call.choice(attribute, choices_of(call.node().op, attribute));
+  return call.choice(attribute, choices_of(call.op().name, attribute));
 }
 
 DType dtype_attribute(OpCall& call, std::string_view name, DType fallback) {

@@ -116,7 +116,7 @@ Results build_max_pool(OpCall& call) {
   const Value x = call[0];
   const Pool pool = read_pool(call);
   const Value y = convert(max_pool(x, pool.windows, pool.all_pads), x.dtype());
-  if (call.node().results.empty()) return y;
+  if (call.wanted_results() == 1) return y;
 
   Axes stored = all_axes(x);
   if (call.flag("storage_order")) std::reverse(stored.begin() + 2, stored.end());

@@ -1,18 +1,16 @@
 #include <algorithm>
 
-#include "load/model_case.h"
 #include "model/blocks.h"
 #include "model/graph_body.h"
 #include "model/graph_file.h"
 #include "model/random.h"
 #include "model/raw_files.h"
+#include "model/realize.h"
 #include "model/shape_fit.h"
 #include "model/table_file.h"
 #include "model/tensor_spec.h"
-#include "onnx/importer.h"
 #include "support/error.h"
 #include "support/file_guard.h"
-#include "support/files.h"
 #include "support/text.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/tensor_file.h"
@@ -130,7 +128,7 @@ void check_step_files(const Json& json, const std::string& name, bool is_expecte
 }
 
 // The keys that a graph and a case for a model have in common.
-void read_case_keys(const Json& json, Model& model) {
+void read_case_keys(const Json& json, Case& model) {
   read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
   read_key(json, "dims", [&](const Json& dims) {
     for (const auto& [name, size] : parse_dims(dims)) model.dims[name] = size;
@@ -140,12 +138,38 @@ void read_case_keys(const Json& json, Model& model) {
   for (const Json& step : model.steps) check_step_files(step, "", false, model.path);
 }
 
-Model build_graph(const Json& json, const std::filesystem::path& path) {
+// Binds the model's dimensions as giving these inputs to a session would.
+void give_inputs(const Json& inputs, Model& model) {
+  DimBinder binder{model.dims};
+  for (const auto& input : inputs.as_object()) {
+    TensorDecl& declared = model.tensors[&model.tensor(input.first) - model.tensors.data()];
+    TensorSpec given = within(in_quotes(input.first), [&] {
+      if (declared.role == Role::Constant) fail("it is a constant of the model, and cannot be given");
+      TensorSpec spec = parse_tensor_spec(input.second, model.path.parent_path());
+      check_raw_file(spec.source, model.path);
+      return spec;
+    });
+    if (!fills_any_shape(given.source)) {
+      const Tensor values = realize(given, declared, binder, 0);
+      Tensor copy(values.dtype(), values.shape());  // A model may outlive the file that these are mapped from.
+      std::ranges::copy(values.bytes(), copy.mutable_bytes().begin());
+      given.source = source::Data{std::move(copy)};
+    } else if (given.shape) {
+      realize(given, declared, binder, 0);  // For its shape alone, since the values follow --seed.
+    }
+    declared.source = std::move(given.source);
+  }
+  model.dims = std::move(binder.dims);
+}
+
+}  // namespace
+
+Case parse_graph(const Json& json, const std::filesystem::path& path) {
   if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
   read_key(json, "version", check_version);  // First, since a newer version may have other keys.
   json.allow_keys({"version", "about", "$schema", "imported", "dims", "blocks", "inputs", "params", "state",
                    "constants", "nodes", "outputs", "loss", "steps", "devices"});
-  Model model;
+  Case model;
   model.path = path;
   read_case_keys(json, model);
   read_key(json, "loss", [&](const Json& loss) {
@@ -171,37 +195,26 @@ Model build_graph(const Json& json, const std::filesystem::path& path) {
   return model;
 }
 
-using Builder = Model (*)(const Json&, const std::filesystem::path&);
-
-Model read_with(Builder build, const std::filesystem::path& path) {
-  const FileBytes bytes = map_file(path);
-  if (!onnx::looks_like_model(bytes, path))
-    return within(printable(path.native()), [&] { return build(parse_json(bytes.text()), path); });
-  Model model = onnx::import_model(bytes, path, onnx::Leftovers::Kept);
-  for (const TensorDecl& tensor : model.tensors) protect_source(tensor.source, tensor.name);
-  return model;
+std::optional<std::filesystem::path> model_of_case(const Json& json, const std::filesystem::path& path) {
+  const Json* model = json.is_object() ? json.find("model") : nullptr;
+  if (model == nullptr) return std::nullopt;
+  return within(place(*model, "model"), [&] {
+    return std::get<source::File>(parse_tensor_spec(Json::Object{{"file", *model}}, path.parent_path()).source).path;
+  });
 }
 
-Model build_graph_or_case(const Json& json, const std::filesystem::path& path) {
-  const std::optional<std::filesystem::path> target = model_of_case(json, path);
-  if (!target) return build_graph(json, path);
+Case parse_case_for(Model named, const Json& json, const std::filesystem::path& path) {
   read_key(json, "version", check_version);
   json.allow_keys({"version", "about", "$schema", "model", "dims", "inputs", "steps", "devices"});
-  Model model = read_with(build_graph, *target);
+  Case model{std::move(named)};
   model.path = path;
-  model.steps.clear();
-  model.devices.clear();
   read_case_keys(json, model);
   read_key(json, "inputs", [&](const Json& inputs) { give_inputs(inputs, model); });
   return model;
 }
 
-}  // namespace
-
-Model parse_model(const Json& json, const std::filesystem::path& path) {
-  return within(printable(path.native()), [&] { return build_graph_or_case(json, path); });
+void protect_files_of(const Model& model) {
+  for (const TensorDecl& tensor : model.tensors) protect_source(tensor.source, tensor.name);
 }
-
-Model read_model(const std::filesystem::path& path) { return read_with(build_graph_or_case, path); }
 
 }  // namespace gradc
