@@ -1,7 +1,7 @@
 #include "load/load_model.h"
 
 #include "model/graph_file.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -16,7 +16,7 @@ Case load_file(const fs::path& path, Case (*parse)(const Json&, const fs::path&)
   if (!onnx::looks_like_model(bytes, path)) {
     return within(printable(path.native()), [&] { return parse(parse_json(bytes.text()), path); });
   }
-  Model model = onnx::import_model(bytes, path, onnx::Leftovers::Kept);
+  Model model = onnx::import_model(bytes, path, onnx::DeadNodes::Kept);
   protect_files_of(model);
   return {std::move(model)};
 }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "onnx/ops/table.h"
+#include "onnx/operators/table.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -71,12 +71,10 @@ std::vector<Op> activation_ops() {
       {"softplus", "x", {}, Float, "log(1 + exp(x))", [](OpCall& call) { return softplus(call[0]); }},
       {"gelu",
        "x",
-       {{"approximate", Text, R"("none")"}},
+       {one_of("approximate", R"("none")", {"none", "tanh"})},
        Float,
        R"(x times the normal CDF, exactly or by "tanh".)",
-       [](OpCall& call) {
-         return gelu(call[0], call.choice("approximate", {"none", "tanh"}) == "tanh");
-       }},
+       [](OpCall& call) { return gelu(call[0], call.choice("approximate") == "tanh"); }},
       {"leaky_relu",
        "x",
        {{"slope", Number, "0.01"}},

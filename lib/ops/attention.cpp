@@ -1,4 +1,6 @@
 // Scaled dot-product attention: its decomposition, and the kernel that stands for it where the device has one.
+#include "ops/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -199,7 +201,7 @@ std::vector<Op> attention_ops() {
        "q, k, v, mask?:other, keep?:other",
        {{"causal", AttributeType::Flag, "false"},
         {"scale", AttributeType::Number},
-        {"softmax", AttributeType::Text, "\"safe\""},
+        one_of("softmax", R"("safe")", {"safe", "plain", "guarded"}),
         {"broadcast", AttributeType::Flag, "false"}},
        Typing::Float,
        "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
@@ -208,7 +210,7 @@ std::vector<Op> attention_ops() {
        [](OpCall& call) {
          AttentionOptions options{.causal = call.flag("causal"),
                                   .keep = call[4],
-                                  .softmax = softmax_named(call.choice("softmax", {"safe", "plain", "guarded"})),
+                                  .softmax = softmax_named(call.choice("softmax")),
                                   .broadcasts = call.flag("broadcast")};
          if (call.has("scale")) options.scale = call.number("scale");
          return attention(call[0], call[1], call[2], call[3], options, call.environment().target());

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "device/target.h"
 #include "graph/value.h"
 #include "graph/views.h"
+#include "ops/attention.h"
 
 namespace gradc {
 
@@ -57,16 +57,5 @@ Value log_softmax(Value x, size_t axis);
 Value as_softmax_of(Value x, size_t axis, Value weights);
 // (x - mean) / sqrt(var + eps) over `axes`, or x / sqrt(mean(x^2) + eps) when not `centred`.
 Value normalise(Value x, const Axes& axes, double eps, bool centred);
-
-struct AttentionOptions {
-  std::optional<double> scale{};  // 1 / sqrt(depth) when absent.
-  bool causal = false;
-  Value keep{};  // Empty or bool. Where it is false, a score is the mask alone.
-  AttentionSoftmax softmax = AttentionSoftmax::Safe;
-  bool broadcasts = false;  // Whether the mask and keep may widen the scores, along any axis.
-};
-// q[..., queries, depth], k[..., keys, depth], v[..., keys, value_depth]. `mask` is empty, bool (true attends) or
-// added. It and `keep` broadcast to [..., queries, keys].
-Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options, const Target& target);
 
 }  // namespace gradc

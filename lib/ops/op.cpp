@@ -1,5 +1,6 @@
 #include "ops/op.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "ops/families.h"
@@ -54,6 +55,11 @@ std::vector<Parameter> Op::parameters() const {
     parameter.name = word;
   }
   return result;
+}
+
+const Attribute* Op::find_attribute(std::string_view attribute) const {
+  const auto found = std::ranges::find(attributes, attribute, &Attribute::name);
+  return found != attributes.end() ? &*found : nullptr;
 }
 
 std::string format_signature(const Op& op) {

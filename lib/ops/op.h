@@ -20,7 +20,13 @@ struct Attribute {
   AttributeType type;
   std::string_view fallback{};  // As JSON. Empty when it may simply be absent.
   bool required = false;
+  std::vector<std::string_view> choices{};  // The words that it may hold, if they are limited.
 };
+
+// A text attribute that holds one of `choices`. With no fallback, it is required.
+inline Attribute one_of(std::string_view name, std::string_view fallback, std::vector<std::string_view> choices) {
+  return {name, AttributeType::Text, fallback, fallback.empty(), std::move(choices)};
+}
 
 struct Parameter {
   enum class Kind : uint8_t {
@@ -64,6 +70,7 @@ struct Op {
   bool branches = false;
 
   std::vector<Parameter> parameters() const;
+  const Attribute* find_attribute(std::string_view attribute) const;  // Null when it takes none of that name.
 };
 
 struct OpFamily {

@@ -9,8 +9,8 @@ namespace gradc {
 
 Json OpCall::attribute(std::string_view name) const {
   if (const Json* given = site_.attributes.find(name); given != nullptr && !given->is_null()) return *given;
-  const auto declared = std::ranges::find(op_.attributes, name, &Attribute::name);
-  ensure(declared != op_.attributes.end(), "an op reads only the attributes in its row");
+  const Attribute* declared = op_.find_attribute(name);
+  ensure(declared != nullptr, "an op reads only the attributes in its row");
   return declared->fallback.empty() ? Json() : parse_json(declared->fallback);
 }
 
@@ -63,8 +63,9 @@ std::string OpCall::text(std::string_view name) const {
   return read(name, [](const Json& value) { return value.as_string(); });
 }
 
-std::string OpCall::choice(std::string_view name, const std::vector<std::string_view>& choices) const {
+std::string OpCall::choice(std::string_view name) const {
   return read(name, [&](const Json& value) {
+    const std::vector<std::string_view>& choices = op_.find_attribute(name)->choices;
     const std::string& chosen = value.as_string();
     if (std::ranges::find(choices, chosen) == choices.end()) {
       fail("{} is not one of {}{}", in_quotes(chosen), join({choices.begin(), choices.end()}, ", "),

@@ -59,8 +59,7 @@ class OpCall {
   double number(std::string_view name) const;
   bool flag(std::string_view name) const;
   std::string text(std::string_view name) const;
-  // One of `choices`.
-  std::string choice(std::string_view name, const std::vector<std::string_view>& choices) const;
+  std::string choice(std::string_view name) const;             // One of the attribute's choices.
   std::vector<int64_t> integers(std::string_view name) const;  // One integer is a list of one.
   // `count` integers of at least `lowest`. One integer stands for all.
   std::vector<int64_t> integers(std::string_view name, size_t count, int64_t lowest) const;

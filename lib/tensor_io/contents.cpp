@@ -4,7 +4,7 @@
 #include <cctype>
 #include <unordered_set>
 
-#include "onnx/file.h"
+#include "onnx/file/file.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor_io/csv.h"

@@ -2,8 +2,8 @@
 #include "elaborate.h"
 #include "model/graph_file.h"
 #include "mutation.h"
-#include "onnx/importer.h"
-#include "onnx/protos.h"
+#include "onnx/file/protos.h"
+#include "onnx/import/importer.h"
 
 namespace gradc {
 namespace {
@@ -13,7 +13,7 @@ void fuzz_model(const FileBytes& bytes) {
   std::optional<Case> model;
   allow_bad_input([&] {
     model = onnx::import_model(bytes, GRADC_MODEL_FOLDER "/input.onnx",
-                               imports ? onnx::Leftovers::Dropped : onnx::Leftovers::Kept);
+                               imports ? onnx::DeadNodes::Dropped : onnx::DeadNodes::Kept);
   });
   if (!model) return;
   if (imports) format_model(*model, "");

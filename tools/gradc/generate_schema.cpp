@@ -3,7 +3,7 @@
 #include <array>
 
 #include "generate.h"
-#include "onnx/ops/table.h"
+#include "onnx/operators/table.h"
 #include "runtime/call.h"
 
 namespace gradc::cli {

@@ -3,7 +3,7 @@
 #include "load/op_table.h"
 #include "model/elaborate.h"
 #include "model/packed_model.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "output.h"
 #include "support/file_guard.h"
 #include "support/text.h"
@@ -27,7 +27,7 @@ class Import : public Command {
     if (out_.empty()) fail("import needs --out, such as --out graph.json");
     if (std::filesystem::path(out_).extension() != ".json") fail("--out takes a .json file, not {}", in_quotes(out_));
     check_output("--out", out_);
-    const Case model{onnx::import_model(map_file(source_), source_, onnx::Leftovers::Dropped)};
+    const Case model{onnx::import_model(map_file(source_), source_, onnx::DeadNodes::Dropped)};
     within(printable(source_), [&] { check_ops(model, find_op); });
     const std::optional<std::filesystem::path> weights = write_packed_model(model, out_, overwrite_);
 

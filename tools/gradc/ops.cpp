@@ -1,7 +1,7 @@
 // gradc ops
 #include "command.h"
-#include "onnx/importer.h"
-#include "onnx/ops/table.h"
+#include "onnx/import/importer.h"
+#include "onnx/operators/table.h"
 #include "output.h"
 #include "support/json.h"
 #include "support/text.h"

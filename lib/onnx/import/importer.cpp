@@ -1,0 +1,218 @@
+#include "onnx/import/importer.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "onnx/import/equal_weights.h"
+#include "onnx/import/translate.h"
+#include "onnx/patterns/patterns.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace gradc::onnx {
+namespace {
+
+// What is unsupported, and where.
+class Refusals {
+ public:
+  void add(const std::string& what, std::string_view kind, const std::string& name) {
+    places_[what].push_back(fmt::format("{} {}", kind, in_quotes(name)));
+  }
+
+  void fail_if_any() const {
+    constexpr size_t kMostShown = 20;
+    std::string lines;
+    for (auto [what, places] : places_) {
+      if (places.size() > kMostShown) {
+        places[kMostShown] = fmt::format("and {} more", places.size() - kMostShown);
+        places.resize(kMostShown + 1);
+      }
+      lines += fmt::format("\n  {}: {}", what, join(places, ", "));
+    }
+    if (!lines.empty())
+      fail("the model needs these, which are unsupported ('gradc ops --onnx' lists the ops):{}", lines);
+  }
+
+ private:
+  std::map<std::string, std::vector<std::string>> places_;
+};
+
+void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& visit) {
+  for (Port& port : graph.inputs) visit(port.name);
+  for (Port& port : graph.outputs) visit(port.name);
+  for (StoredTensor& tensor : graph.initialisers) visit(tensor.name);
+  for (FileNode& node : graph.nodes) {
+    std::ranges::for_each(node.inputs, visit);
+    std::ranges::for_each(node.outputs, visit);
+    for (Condition& condition : node.conditions) visit(condition.name);
+  }
+}
+
+// The role that an op gives to a float initialiser at this input, where that is not a weight.
+std::optional<Role> role_as_input(const std::string& op, size_t index) {
+  constexpr std::string_view kTakeSettings[] = {
+      "Clip",          "DequantizeLinear", "Dropout", "OneHot",          "Pad",     "Pow", "QLinearConv",
+      "QLinearMatMul", "QuantizeLinear",   "Resize",  "RotaryEmbedding", "Upsample"};
+  if (op == "BatchNormalization" && index >= 3) return Role::State;
+  if (op == "Range" || (index >= 1 && std::ranges::count(kTakeSettings, op) > 0)) return Role::Constant;
+  return std::nullopt;
+}
+
+bool has_open_size(const Port& port) {
+  return port.shape &&
+         std::ranges::any_of(*port.shape, [](const Extent& size) { return std::holds_alternative<std::string>(size); });
+}
+
+class Importer {
+ public:
+  explicit Importer(FileGraph graph) : graph_(std::move(graph)) {}
+
+  Model run(const std::filesystem::path& path, DeadNodes dead_nodes) && {
+    model_.path = path;
+    model_.about = fmt::format("Imported from {}, opset {}.", path.filename().native(), graph_.opset);
+    settle_names();
+    separate_equal_weights(graph_, builder_);
+    add_tensors();
+    for (const FileNode& node : graph_.nodes) {
+      within(fmt::format("node {} ({})", in_quotes(node.name), printable(node.op)), [&] { add_node(node); });
+    }
+    for (const Port& output : graph_.outputs) {
+      if (output.type != 0 || !output.container.empty()) dtype_or_refuse(output, "output");
+      model_.outputs.push_back(output.name);
+    }
+    refusals_.fail_if_any();
+    return std::move(builder_).finish(std::move(model_), dead_nodes == DeadNodes::Kept);
+  }
+
+ private:
+  void settle_names() {
+    for_each_name(graph_, [&](std::string& name) { builder_.reserve(name); });
+    std::map<std::string, std::string> replacements;
+    for_each_name(graph_, [&](std::string& name) {
+      if (!is_reserved_name(name)) return;
+      const auto [entry, is_new] = replacements.try_emplace(name);
+      if (is_new) entry->second = builder_.fresh_name("_" + name);
+      name = entry->second;
+    });
+  }
+
+  std::optional<DType> dtype_or_refuse(const Port& port, std::string_view kind) {
+    const std::optional<DType> dtype = dtype_of(port.type);
+    if (!dtype)
+      refusals_.add("type " + (port.container.empty() ? name_of_type(port.type) : port.container), kind, port.name);
+    return dtype;
+  }
+
+  // Of a named size, or one of its own for each that has no name.
+  std::vector<Extent> input_shape(const Port& input) {
+    std::vector<Extent> shape = input.shape.value_or(std::vector<Extent>{std::string(kAnyAxes)});
+    if (shape.size() > kMaxRank) {
+      refusals_.add(fmt::format("rank {}, past the limit of {}", shape.size(), kMaxRank), "input", input.name);
+    }
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      auto* name = std::get_if<std::string>(&shape[axis]);
+      if (name == nullptr) continue;
+      if (name->empty() || *name == "?" || *name == "None") *name = fmt::format("{}.{}", input.name, axis);
+      model_.dims[*name] = 1;
+    }
+    return shape;
+  }
+
+  void add_tensors() {
+    constexpr int64_t kFirstWithDefaults = 4;  // Before this version, every initialiser was listed as an input too.
+    std::unordered_set<std::string> stored;
+    for (const StoredTensor& tensor : graph_.initialisers) stored.insert(tensor.name);
+    std::map<std::string, const Port*> overridable;
+    for (const Port& input : graph_.inputs) {
+      if (!stored.contains(input.name)) {
+        if (const std::optional<DType> dtype = dtype_or_refuse(input, "input")) {
+          builder_.add({.name = input.name, .dtype = *dtype, .shape = input_shape(input), .names_are_hints = true},
+                       false);
+        }
+      } else if (graph_.ir_version >= kFirstWithDefaults) {
+        overridable[input.name] = &input;
+      }
+    }
+    std::unordered_map<std::string, Role> roles;
+    for (const FileNode& node : graph_.nodes) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (const std::optional<Role> role = role_as_input(node.op, i)) roles.emplace(node.inputs[i], *role);
+      }
+    }
+    for (const StoredTensor& tensor : graph_.initialisers) {
+      const std::optional<DType> dtype = dtype_of(tensor.type);
+      Role role = dtype && is_float(*dtype) && !tensor.shape.empty() ? Role::Param : Role::Constant;
+      if (const auto given = roles.find(tensor.name); given != roles.end()) role = given->second;
+      if (role == Role::Constant && overridable.contains(tensor.name)) role = Role::Input;
+      const auto port = overridable.find(tensor.name);
+      if (dtype && port != overridable.end() && has_open_size(*port->second)) {
+        add_default(tensor, *dtype);
+      } else {
+        add_stored(tensor, tensor.name, role, false);
+      }
+    }
+    for (const std::string& name : graph_.sparse_initialisers) refusals_.add("type sparse tensor", "initialiser", name);
+  }
+
+  // An input that may be given at another size than its default has.
+  void add_default(const StoredTensor& tensor, DType dtype) {
+    std::vector<Extent> shape;
+    for (const int64_t size : tensor.shape) {
+      const std::string dimension = fmt::format("{}.{}", tensor.name, shape.size());
+      model_.dims[dimension] = size;
+      shape.emplace_back(dimension);
+    }
+    builder_.add({tensor.name, Role::Input, dtype, std::move(shape), tensor.source}, false);
+  }
+
+  void add_stored(const StoredTensor& tensor, const std::string& name, Role role, bool is_literal) {
+    const std::optional<DType> dtype = dtype_or_refuse({name, "", tensor.type}, is_literal ? "node" : "initialiser");
+    if (!dtype) return;
+    builder_.add({name,
+                  role,
+                  *dtype,
+                  {tensor.shape.begin(), tensor.shape.end()},
+                  tensor.source,
+                  role == Role::State ? name : ""},
+                 is_literal);
+  }
+
+  void add_node(const FileNode& node) {
+    if (node.op == "Constant") {
+      for (const auto& attribute : node.attributes.as_object()) {
+        refusals_.add(fmt::format("attribute {} of Constant", in_quotes(attribute.first)), "node", node.name);
+      }
+      if (node.value) add_stored(*node.value, node.outputs[0], Role::Constant, true);
+      return;
+    }
+    Translated translated = translate(node, builder_);
+    for (const std::string& what : translated.unsupported) refusals_.add(what, "node", node.name);
+    if (!translated.unsupported.empty()) return;
+    recognise(translated.node, builder_);
+    builder_.add(std::move(translated.node), infer_facts(node, builder_));
+  }
+
+  FileGraph graph_;
+  Model model_;
+  ModelBuilder builder_;
+  Refusals refusals_;
+};
+
+}  // namespace
+
+bool looks_like_model(const FileBytes& bytes, const std::filesystem::path& path) {
+  constexpr char kVersionTag = 0x08;  // No JSON starts with it.
+  return path.extension() == ".onnx" || bytes.text().starts_with(kVersionTag);
+}
+
+Model import_model(const FileBytes& bytes, const std::filesystem::path& path, DeadNodes dead_nodes) {
+  return within(printable(path.native()), [&] {
+    if (bytes.text().starts_with("version https://git-lfs")) {
+      fail("it is a Git LFS pointer: fetch the model with 'git lfs pull'");
+    }
+    return Importer(decode_model(bytes, path)).run(path, dead_nodes);
+  });
+}
+
+}  // namespace gradc::onnx

@@ -1,0 +1,32 @@
+// An ONNX file as a Model. Weights become params, running statistics state, and scalars, integers and attribute-like
+// initialisers constants. Values keep their names, and symbolic dimensions become named ones.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "support/files.h"
+
+namespace gradc::onnx {
+
+// The last whose changes are known. In a later one, an op is refused if it has a new attribute, input or type.
+constexpr int64_t kLatestOpset = 29;
+
+bool looks_like_model(const FileBytes& bytes, const std::filesystem::path& path);
+
+// What becomes of the nodes that no output needs, such as the insides of a recognised layer norm.
+enum class DeadNodes : uint8_t { Kept, Dropped };
+
+// `bytes` are those of the file at `path`. Large weights are not read: their sources point into the file. A model that
+// gradc cannot run fails once, with every unsupported op, attribute and type.
+Model import_model(const FileBytes& bytes, const std::filesystem::path& path, DeadNodes dead_nodes);
+
+struct Operator {
+  std::string name;
+  std::vector<std::string> becomes;
+};
+std::vector<Operator> supported_operators();
+
+}  // namespace gradc::onnx

@@ -1,0 +1,85 @@
+#include "onnx/import/model_builder.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "model/open_shape.h"
+#include "support/error.h"
+
+namespace gradc::onnx {
+namespace {
+
+constexpr int64_t kLargestKnown = 64;  // In elements: enough for any list of axes, sizes or pads.
+
+}  // namespace
+
+Argument named(std::string name) {
+  return {name.empty() ? Argument::Kind::Absent : Argument::Kind::Name, std::move(name)};
+}
+
+Argument number(double value) { return {.kind = Argument::Kind::Number, .number = Scalar::of_real(value)}; }
+
+const ModelBuilder::Entry& ModelBuilder::entry(const Argument& argument) const {
+  static const Entry unknown;
+  const auto found = argument.kind == Argument::Kind::Name ? entries_.find(argument.name) : entries_.end();
+  return found == entries_.end() ? unknown : found->second;
+}
+
+const ValueInfo& ModelBuilder::info(const Argument& argument) const { return entry(argument).info; }
+const NodeDecl* ModelBuilder::producer(const Argument& argument) const { return entry(argument).producer; }
+TensorDecl* ModelBuilder::tensor(const Argument& argument) { return entry(argument).tensor; }
+
+std::string ModelBuilder::fresh_name(const std::string& wanted) {
+  std::string name = wanted;
+  while (!entries_.try_emplace(name).second) name = fmt::format("{}.{}", wanted, ++entries_[wanted].copies);
+  return name;
+}
+
+void ModelBuilder::add(TensorDecl declared, bool is_literal) {
+  ValueInfo info{.dtype = declared.dtype,
+                 .rank = declared.shape.size(),
+                 .is_matrix = declared.shape.size() >= 2,
+                 .is_literal = is_literal};
+  if (const auto* width = declared.shape.empty() ? nullptr : std::get_if<int64_t>(&declared.shape.back())) {
+    info.width = *width;
+  }
+  if (has_any_shape(declared)) info.rank.reset();
+  if (declared.role != Role::Input) info.shape = resolve_extents(declared.shape, {});
+  const auto* data = std::get_if<source::Data>(&declared.source);
+  if (declared.role == Role::Constant && data != nullptr && data->values.size() <= kLargestKnown) {
+    info.value = data->values;
+  }
+  TensorDecl& added = tensors_.emplace_back(std::move(declared));
+  entries_[added.name] = {std::move(info), nullptr, &added};
+}
+
+void ModelBuilder::add(NodeDecl node, const std::vector<ValueInfo>& results) {
+  const NodeDecl& added = nodes_.emplace_back(std::move(node));
+  entries_[added.name].producer = &added;
+  for (size_t i = 0; i < std::min(results.size(), added.results.size() + 1); ++i) {
+    entries_[i == 0 ? added.name : added.results[i - 1]].info = results[i];
+  }
+}
+
+Model ModelBuilder::finish(Model model, bool keeps_dead_nodes) && {
+  std::ranges::move(tensors_, std::back_inserter(model.tensors));
+  std::ranges::move(nodes_, std::back_inserter(model.nodes));
+  model.link();
+  if (keeps_dead_nodes) return model;
+
+  std::unordered_set<std::string> needed(model.outputs.begin(), model.outputs.end());
+  for (const TensorDecl& tensor : model.tensors) needed.insert(tensor.next);
+  const auto has = [&](const std::string& name) { return needed.contains(name); };
+  const auto is_dead = [&](const NodeDecl& node) { return !has(node.name) && std::ranges::none_of(node.results, has); };
+  for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
+    if (is_dead(*node)) continue;
+    for (const Argument& argument : node->args) needed.insert(argument.name);
+  }
+  std::erase_if(model.nodes, is_dead);
+  std::erase_if(model.tensors,
+                [&](const TensorDecl& tensor) { return !has(tensor.name) && info(named(tensor.name)).is_literal; });
+  model.link();
+  return model;
+}
+
+}  // namespace gradc::onnx

@@ -1,0 +1,100 @@
+// ONNX's linear quantisation, and the products of its integers, which are exact in i32.
+#include "onnx/operators/support.h"
+
+namespace gradc::onnx {
+namespace {
+
+// A scale or a zero point, for the whole of `x` or for each position along an axis.
+Value spread(Value numbers, Value x, int64_t axis) {
+  if (numbers.size() == 1) return reshape(numbers, {});
+  return numbers.rank() == 1 ? along(x, resolve_axis(axis, x.rank()), numbers) : numbers;
+}
+
+// The same, or for each block along the axis.
+Value spread_as_stated(OpCall& call, Value numbers) {
+  const Value x = call[0];
+  const int64_t block = call.integers("block_size", 1, 0)[0];
+  if (block == 0) return broadcast(spread(numbers, x, call.integer("axis")), x.shape());
+  const size_t axis = call.axis(x);
+  Shape blocks = x.shape();
+  blocks[axis] = ceil_div(blocks[axis], block);
+  require_shape(numbers, "a scale or zero point for each block", blocks);
+  return slice(repeat_each(numbers, axis, block), axis, 0, x.shape()[axis]);
+}
+
+Value quantised(Value steps, Value zero, DType dtype) {
+  if (!is_integer(dtype)) fail("it quantises to integers, not {}", name_of(dtype));
+  const Value whole = apply(Function::Round, {steps});
+  return saturate(zero ? whole + convert(zero, whole.dtype()) : whole, dtype);
+}
+
+Value build_quantise(OpCall& call) {
+  const Value steps = convert(call[0], DType::F32) / convert(spread_as_stated(call, call[1]), DType::F32);
+  if (!call[2]) return quantised(steps, {}, dtype_attribute(call, "output_dtype", DType::U8));
+  return quantised(steps, spread_as_stated(call, call[2]), call[2].dtype());
+}
+
+Value build_dequantise(OpCall& call) {
+  const Value steps = call[2] ? call[0] - spread_as_stated(call, call[2]) : call[0];
+  const Value y = convert(steps, DType::F32) * convert(spread_as_stated(call, call[1]), DType::F32);
+  return convert(y, dtype_attribute(call, "output_dtype", call[1].dtype()));
+}
+
+Results build_dynamic(OpCall& call) {
+  const Value x = convert(call[0], DType::F32);
+  const Value low = minimum(reshape(reduce(Function::Min, x, all_axes(x)), {}), 0);
+  const Value high = maximum(reshape(reduce(Function::Max, x, all_axes(x)), {}), 0);
+  const Value scale = where(equal(high, low), 1, (high - low) / UINT8_MAX);
+  const Value zero = saturate(-low / scale, DType::U8);
+  return {quantised(x / scale, zero, DType::U8), scale, zero};
+}
+
+Value centred(Value x, Value zero, int64_t axis) {
+  const Value wide = convert(x, DType::I32);
+  return zero ? wide - broadcast(convert(spread(zero, x, axis), DType::I32), x.shape()) : wide;
+}
+
+Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
+  return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1));
+}
+
+Value integer_convolution(OpCall& call, Value x, Value x_zero, Value w, Value w_zero, Value bias) {
+  return convolve(centred(x, x_zero, 1), centred(w, w_zero, 0), bias, read_convolution(call, x, w));
+}
+
+// For the arguments (a, its scale, its zero, b, its scale, its zero, the result's scale, its zero).
+Value requantised(OpCall& call, Value product, int64_t a_axis, int64_t b_axis) {
+  const auto scale = [&](size_t index, int64_t axis) {
+    return convert(spread(call[index], product, axis), DType::F32);
+  };
+  const Value factor = scale(1, a_axis) * scale(4, b_axis) / scale(6, a_axis);
+  return quantised(convert(product, DType::F32) * factor, spread(call[7], product, a_axis), call[7].dtype());
+}
+
+}  // namespace
+
+std::vector<Op> quantise_rows() {
+  const std::vector<Attribute> layout = {{"axis", Integer, "1"}, {"block_size", Integer, "0"}, {"output_dtype", Text}};
+  return {
+      row("QuantizeLinear", "x, scale:other, zero?:index", layout, AsBuilt, build_quantise),
+      row("DequantizeLinear", "x, scale:other, zero?", layout, AsBuilt, build_dequantise),
+      row("DynamicQuantizeLinear", "x", {}, AsBuilt, build_dynamic),
+      row("MatMulInteger", "a:index, b:index, a_zero?:index, b_zero?:index", {}, AsBuilt,
+          [](OpCall& call) { return integer_matmul(call[0], call[2], call[1], call[3]); }),
+      row("ConvInteger", "x:index, w:index, x_zero?:index, w_zero?:index", convolution_attributes(), AsBuilt,
+          [](OpCall& call) { return integer_convolution(call, call[0], call[2], call[1], call[3], {}); }),
+      row("QLinearMatMul",
+          "a:index, a_scale:other, a_zero:index, b:index, b_scale:other, b_zero:index, y_scale:other, y_zero:index", {},
+          AsBuilt,
+          [](OpCall& call) { return requantised(call, integer_matmul(call[0], call[2], call[3], call[5]), -2, -1); }),
+      row("QLinearConv",
+          "x:index, x_scale:other, x_zero:index, w:index, w_scale:other, w_zero:index, y_scale:other, y_zero:index, "
+          "b?:index",
+          convolution_attributes(), AsBuilt,
+          [](OpCall& call) {
+            return requantised(call, integer_convolution(call, call[0], call[2], call[3], call[5], call[8]), 1, 1);
+          }),
+  };
+}
+
+}  // namespace gradc::onnx
