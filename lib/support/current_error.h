@@ -15,11 +15,11 @@ inline Error current_error() {
   } catch (const Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {ExitStatus::SystemFailure, "out of host memory"};
+    return {ErrorKind::SystemFailure, "out of host memory"};
   } catch (const std::system_error& error) {
-    return {ExitStatus::SystemFailure, error.what()};
+    return {ErrorKind::SystemFailure, error.what()};
   } catch (const std::exception& error) {
-    return {ExitStatus::SystemFailure, std::string("internal error: ") + error.what()};
+    return {ErrorKind::SystemFailure, std::string("internal error: ") + error.what()};
   }
 }
 

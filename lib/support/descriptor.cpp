@@ -14,7 +14,7 @@ void fail_on(std::string_view action, const std::filesystem::path& path, int cod
   const bool users = code == ENOENT || code == EACCES || code == EPERM || code == EISDIR || code == ENOTDIR ||
                      code == ENAMETOOLONG || code == ELOOP || code == EROFS || code == EEXIST || code == EINVAL ||
                      code == ETXTBSY || code == EBUSY || code == ENXIO || code == EILSEQ || code == EBADF;
-  throw Error(users ? ExitStatus::BadInput : ExitStatus::SystemFailure,
+  throw Error(users ? ErrorKind::BadInput : ErrorKind::SystemFailure,
               fmt::format("cannot {} {}: {}", action, in_quotes(path.native()), std::generic_category().message(code)));
 }
 

@@ -1,4 +1,4 @@
-// Every failure is an Error: a message for the user and the exit status that goes with it.
+// Every failure is an Error: a message for the user, and its kind.
 #pragma once
 
 #include <fmt/core.h>
@@ -12,25 +12,32 @@ namespace gradc {
 
 enum class ExitStatus { Success = 0, Mismatch = 1, BadInput = 2, SystemFailure = 3 };
 
-class Error : public std::runtime_error {
- public:
-  Error(ExitStatus status, const std::string& message) : std::runtime_error(message), status_(status) {}
-  ExitStatus status() const { return status_; }
-
- private:
-  ExitStatus status_;
+// In rising order of gravity.
+enum class ErrorKind {
+  Mismatch = 1,   // A check ran, and failed.
+  BadInput,       // The user's graph, file or options are at fault.
+  SystemFailure,  // The device, the system or gradc is at fault.
 };
 
-// The user's graph, file or flags are at fault.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  Error(ExitStatus status, const std::string& message) : Error(static_cast<ErrorKind>(status), message) {}
+  ErrorKind kind() const { return kind_; }
+  ExitStatus status() const { return static_cast<ExitStatus>(kind_); }
+
+ private:
+  ErrorKind kind_;
+};
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(ExitStatus::BadInput, fmt::format(format, std::forward<Args>(args)...));
+  throw Error(ErrorKind::BadInput, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// The device or the system is at fault.
 template <class... Args>
 [[noreturn]] void fail_system(fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(ExitStatus::SystemFailure, fmt::format(format, std::forward<Args>(args)...));
+  throw Error(ErrorKind::SystemFailure, fmt::format(format, std::forward<Args>(args)...));
 }
 
 // gradc is at fault. Throws where an assert would abort, so that a session outlives the bug.
@@ -44,7 +51,7 @@ decltype(auto) within(std::string_view place, Work&& work) {
   try {
     return std::forward<Work>(work)();
   } catch (const Error& error) {
-    throw Error(error.status(), fmt::format("{}: {}", place, error.what()));
+    throw Error(error.kind(), fmt::format("{}: {}", place, error.what()));
   }
 }
 

@@ -20,7 +20,7 @@ struct LiveMap {
   std::filesystem::path path;
 
   Error cut_short() const {
-    return {ExitStatus::BadInput, fmt::format("{}: the file was cut short while it was being read: to change a file "
+    return {ErrorKind::BadInput, fmt::format("{}: the file was cut short while it was being read: to change a file "
                                               "that is in use, write a new one and rename it",
                                               printable(path.native()))};
   }

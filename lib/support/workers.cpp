@@ -28,7 +28,7 @@ constexpr int kClosingMilliseconds = 30'000;
 constexpr double kLongestWaitSeconds = 3600;  // Keeps poll's timeout within an int.
 
 [[noreturn]] void serve(int descriptor, const std::function<Workers::Server()>& make_server) {
-  ExitStatus status = ExitStatus::Success;
+  int status = 0;
   try {
     Channel channel(descriptor);
     const Workers::Server server = make_server();
@@ -38,15 +38,15 @@ constexpr double kLongestWaitSeconds = 3600;  // Keeps poll's timeout within an 
   } catch (...) {
     const Error error = current_error();
     std::fprintf(stderr, "gradc: error: %s\n", error.what());
-    status = error.status();
+    status = static_cast<int>(error.kind());
   }
-  std::exit(static_cast<int>(status));
+  std::exit(status);
 }
 
 }  // namespace
 
 Json failure_json(const Error& error) {
-  return Json::Object{{"failure", error.what()}, {"status", static_cast<int>(error.status())}};
+  return Json::Object{{"failure", error.what()}, {"status", static_cast<int>(error.kind())}};
 }
 
 class Workers::Process {
@@ -171,7 +171,7 @@ Json Workers::open_devices(const std::string& request, double time_limit) {
     answer = parse_json(reply.text);
   });
   if (!answer.is_object() || answer.find("failure") == nullptr) return answer;
-  throw Error(static_cast<ExitStatus>(answer.at("status").as_integer()), answer.at("failure").as_string());
+  throw Error(static_cast<ErrorKind>(answer.at("status").as_integer()), answer.at("failure").as_string());
 }
 
 void Workers::finish() {

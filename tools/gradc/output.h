@@ -9,6 +9,8 @@
 
 namespace gradc::cli {
 
+constexpr ExitStatus exit_status_for(ErrorKind kind) { return static_cast<ExitStatus>(kind); }
+
 // Flushes, so that a script reading a pipe gets each answer at once. A failed write is a system failure.
 void write_output(std::string_view text);
 void write_note(std::string_view line);
