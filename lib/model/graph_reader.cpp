@@ -42,8 +42,6 @@ Dims parse_dims(const Json& json) {
   return dims;
 }
 
-bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
-
 // Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
 TensorDecl declare(BodyTensor tensor) {
   TensorSpec& spec = tensor.spec;
@@ -65,9 +63,7 @@ TensorDecl declare(BodyTensor tensor) {
     spec.shape.emplace(shape.begin(), shape.end());
   }
   // A block's dims may have put any number in the shape since it was parsed.
-  Shape sizes;
-  for (const Extent& extent : *spec.shape) sizes.push_back(is_named(extent) ? 1 : std::get<int64_t>(extent));
-  element_count(sizes);
+  check_element_count(*spec.shape);
   if (data != nullptr && std::none_of(spec.shape->begin(), spec.shape->end(), is_named)) {
     DimBinder unused;
     fit_shape(data->values.shape(), fit_of_list(data->values.shape()), *spec.shape, unused, tensor.name);
@@ -79,7 +75,7 @@ TensorDecl declare(BodyTensor tensor) {
 }
 
 // Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is
-// reported when it is realized, since a flag may replace it or supply the dimension that it lacks.
+// reported when it is realized, since the caller may replace it or supply the dimension that it lacks.
 void bind_dims_from_data(Model& model) {
   DimBinder binder{model.dims};
   for (const auto& dim : model.dims) binder.fixed_by[dim.first] = "its default";

@@ -170,4 +170,10 @@ Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims) {
   return sizes;
 }
 
+void check_element_count(const std::vector<Extent>& shape) {
+  Shape sizes;
+  for (const Extent& extent : shape) sizes.push_back(is_named(extent) ? 1 : std::get<int64_t>(extent));
+  element_count(sizes);
+}
+
 }  // namespace gradc

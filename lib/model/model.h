@@ -8,14 +8,15 @@
 #include <variant>
 #include <vector>
 
-#include "ops/dims.h"
 #include "support/json.h"
+#include "tensor/dims.h"
 #include "tensor/tensor.h"
 
 namespace gradc {
 
 // A size, or the name of a dimension.
 using Extent = std::variant<int64_t, std::string>;
+inline bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
 
 // As the whole shape of an input, it stands for any number of axes.
 constexpr std::string_view kAnyAxes = "...";
@@ -52,7 +53,7 @@ struct Random {
 
 using TensorSource = std::variant<source::None, source::Data, source::Number, source::File, source::Random>;
 
-// A tensor as a step or a flag gives it.
+// A tensor as a step or a caller gives it.
 struct TensorSpec {
   std::optional<DType> dtype{};
   std::optional<std::vector<Extent>> shape{};
@@ -125,5 +126,7 @@ std::string_view name_of(Role role);                           // "input"
 std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"
 // Fails on a dimension that has no value.
 Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims);
+// Fails if the sizes that are numbers are already past the limit.
+void check_element_count(const std::vector<Extent>& shape);
 
 }  // namespace gradc

@@ -1,6 +1,7 @@
 #include "model/open_shape.h"
 
 #include "support/error.h"
+#include "support/option.h"
 
 namespace gradc {
 
@@ -28,7 +29,7 @@ std::optional<std::vector<Extent>> shape_taken_from(const Shape& given, const Te
     }
     const auto owner = binder.fixed_by.find(*name);
     const bool is_fixed = owner != binder.fixed_by.end();
-    if (is_fixed && owner->second == kFixedByFlag) continue;
+    if (is_fixed && owner->second == option_name(Option::Dim)) continue;
     const int64_t size = is_fixed ? binder.dims.at(*name) : earlier_axes.emplace(*name, given[axis]).first->second;
     if (size != given[axis]) shape[axis] = own_name(axis);
   }

@@ -5,6 +5,7 @@
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
+#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/deflate.h"
 #include "tensor_io/safetensors.h"
@@ -100,14 +101,15 @@ std::optional<fs::path> write_packed_model(Case model, const fs::path& path, boo
 
   const OldImport old(path, weights_path);
   if (!overwrites && !old.text.empty() && old.text != text && !old.is_graph_sealed()) {
-    fail("{} exists, and is not as an import left it: choose another name, or give --overwrite",
-         in_quotes(path.native()));
+    fail("{} exists, and is not as an import left it: choose another name, or give {}", in_quotes(path.native()),
+         Option::Overwrite);
   }
   if (!weights.empty() && old.has_weights && !(old.has_mark && old.sum == sum) && !old.are_weights_sealed()) {
     const std::string shown = in_quotes(weights_path.native());
     if (!old.has_mark && old.text.find(Json(weights_path.filename().native()).dump()) == std::string::npos)
       fail("{} exists, and is not from an import: choose another name, or remove it", shown);
-    if (!overwrites) fail("{} exists, and holds other weights: choose another name, or give --overwrite", shown);
+    if (!overwrites)
+      fail("{} exists, and holds other weights: choose another name, or give {}", shown, Option::Overwrite);
   }
 
   FileSet files;

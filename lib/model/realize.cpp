@@ -7,6 +7,7 @@
 #include "model/random.h"
 #include "model/shape_fit.h"
 #include "support/error.h"
+#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/bytes.h"
 
@@ -85,20 +86,19 @@ class Realizer {
   DType dtype() const { return given_.dtype.value_or(declared_.dtype); }
   Shape current_shape() const { return resolve_extents(given_.shape.value_or(declared_.shape), binder_.dims); }
   Shape stated_shape(const Tensor& values) const {
-    const auto is_size = [](const Extent& extent) { return std::holds_alternative<int64_t>(extent); };
-    return given_.shape && std::ranges::all_of(*given_.shape, is_size) ? current_shape() : values.shape();
+    return given_.shape && std::ranges::none_of(*given_.shape, is_named) ? current_shape() : values.shape();
   }
   // Whether the shape is one named dimension, but for axes of size 1.
   bool is_column() const {
     std::vector<Extent> extents = given_.shape.value_or(declared_.shape);
     std::erase(extents, Extent(int64_t{1}));
-    return extents.size() == 1 && std::holds_alternative<std::string>(extents[0]) &&
-           extents[0] != Extent(std::string(kAnyAxes));
+    return extents.size() == 1 && is_named(extents[0]) && extents[0] != Extent(std::string(kAnyAxes));
   }
 
   Tensor load(const source::None& /*none*/) const {
-    fail("it has no value: give it a source such as \"data\" or \"file\", or use --input {}=FILE{}",
-         printable(declared_.name), declared_.role == Role::Param ? " or --params FILE" : "");
+    fail("it has no value: give it a source such as \"data\" or \"file\"{}{}",
+         hint(", or use {} {}=FILE", Option::Input, printable(declared_.name)),
+         declared_.role == Role::Param ? hint(" or {} FILE", Option::Params) : "");
   }
   static Tensor load(const source::Data& data) { return data.values; }
   HeadedTensor load(const source::File& file) const {
@@ -139,10 +139,6 @@ bool fills_any_shape(const TensorSource& source) {
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                const TableRules& tables) {
   return Realizer(given, declared, binder, seed, tables).run(true).values;
-}
-
-Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed) {
-  return realize_table(given, declared, binder, seed, {}).values;
 }
 
 HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,

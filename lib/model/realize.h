@@ -11,7 +11,8 @@ namespace gradc {
 // The named dimensions while a group of tensors is supplied: those of one command line, or of one step.
 struct DimBinder {
   Dims dims;  // The current values, which a supplied tensor may change.
-  // Who fixed a dimension in this group ("--dim", "input 'x'"). A tensor that disagrees fails and names both.
+  // Who fixed a dimension in this group (Option::Dim's name, "input 'x'"). A tensor that disagrees fails and names
+  // both.
   std::map<std::string, std::string> fixed_by{};
   // The inputs that have taken on another shape than the declared one. See open_shape.h.
   std::map<std::string, std::vector<Extent>> taken_shapes{};
@@ -34,12 +35,14 @@ bool fills_any_shape(const TensorSource& source);
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                const TableRules& tables = {});
 
-// The same in the source's own dtype, so that a mapped file is neither read nor copied. A data set larger than memory
-// streams as `convert_values(rows(first, count), declared.dtype)` of this.
-Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed);
-// The same with its headings, if it has any.
+// The same with its headings, if it has any, and in the source's own dtype, so that a mapped file is neither read nor
+// copied. A data set larger than memory streams as `convert_values(rows(first, count), declared.dtype)` of this.
 HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
-                           const TableRules& tables);
+                           const TableRules& tables = {});
+inline Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder,
+                                  uint64_t seed) {
+  return realize_table(given, declared, binder, seed).values;
+}
 
 // As Tensor::converted, but a finite number that would become infinite fails too, and is named.
 Tensor convert_values(const Tensor& values, DType dtype);

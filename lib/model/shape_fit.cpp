@@ -6,6 +6,7 @@
 #include <set>
 
 #include "support/error.h"
+#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -25,8 +26,6 @@ std::optional<Dims> match(const Shape& sizes, const Extents& declared) {
   }
   return dims;
 }
-
-bool has_name(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
 
 // Tries every way to deal a file's axes out, in order, to the declared ones. An axis dealt none has size 1.
 class MergeSearch {
@@ -54,13 +53,13 @@ class MergeSearch {
 
   // A file with fewer axes may be a single row.
   bool keeps_rows() const {
-    if (fit_ != Fit::Rows || merged_.size() > 1 || !has_name(declared_[0]) || given_.empty()) return true;
+    if (fit_ != Fit::Rows || merged_.size() > 1 || !is_named(declared_[0]) || given_.empty()) return true;
     return merged_[0] == given_[0] || (merged_[0] == 1 && given_.size() < declared_.size());
   }
 
   // A dimension fits any size, so it proves no merge right unless it has that size already or is the whole of a row.
   bool may_merge_from(size_t first) const {
-    if (std::ranges::none_of(declared_, has_name)) return true;
+    if (std::ranges::none_of(declared_, is_named)) return true;
     if (first == 0 && given_[0] != 1) return false;
     const auto* name = std::get_if<std::string>(&declared_[merged_.size() - 1]);
     if (name == nullptr || (declared_.size() == 2 && merged_.size() == 2)) return true;
@@ -93,7 +92,7 @@ Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBin
     matches = MergeSearch(given, fit, declared, binder.dims).matches;
   }
   if (!direct && matches.empty()) {
-    const char* rule = std::ranges::any_of(declared, has_name)
+    const char* rule = std::ranges::any_of(declared, is_named)
                            ? "; rows are never merged or split to fit a named dimension"
                            : "; only adjacent axes may merge, and axes of size 1 come or go";
     fail("shape {} does not fit the declared {}{}", format_shape(given), format_extents(declared),
@@ -113,14 +112,15 @@ Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBin
   }
   const auto best = by_changes.begin();
   if (by_changes.count(best->first) > 1) {
-    fail("shape {} fits the declared {} both as {} and as {}: give a dimension with --dim", format_shape(given),
-         format_extents(declared), format_shape(resolve_extents(declared, *best->second)),
-         format_shape(resolve_extents(declared, *std::next(best)->second)));
+    fail("shape {} fits the declared {} both as {} and as {}{}", format_shape(given), format_extents(declared),
+         format_shape(resolve_extents(declared, *best->second)),
+         format_shape(resolve_extents(declared, *std::next(best)->second)),
+         hint(": give a dimension with {}", Option::Dim));
   }
   return *best->second;
 }
 
-// "[batch, 3] with batch = 4 from --dim".
+// "[batch, 3] with batch = 4 from input 'x'".
 std::string describe(const Extents& declared, const Dims& dims, const DimBinder& binder) {
   std::vector<std::string> values;
   for (const auto& [name, size] : dims) {

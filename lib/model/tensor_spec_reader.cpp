@@ -123,12 +123,8 @@ std::vector<Extent> parse_shape(const Json& json) {
   const Json::Array& extents = json.as_array();
   if (extents.size() > kMaxRank) fail("rank {} is past the limit of {}", extents.size(), kMaxRank);
   std::vector<Extent> shape;
-  Shape sizes;
-  for (const Json& extent : extents) {
-    const auto* size = std::get_if<int64_t>(&shape.emplace_back(parse_extent(extent)));
-    sizes.push_back(size != nullptr ? *size : 1);
-  }
-  element_count(sizes);  // Fails past the limit.
+  for (const Json& extent : extents) shape.push_back(parse_extent(extent));
+  check_element_count(shape);
   return shape;
 }
 

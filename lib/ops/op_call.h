@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "device/target.h"
-#include "ops/dims.h"
 #include "ops/op.h"
 #include "support/json.h"
+#include "tensor/dims.h"
 
 namespace gradc {
 

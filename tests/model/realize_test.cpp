@@ -104,7 +104,7 @@ TEST_CASE("values that need no conversion are not copied") {
   const TensorSpec given{.source = source::Data{values}};
   DimBinder binder;
   CHECK(realize(given, declare("[2, 3]", DType::U8), binder, 0).bytes().data() == values.bytes().data());
-  const Tensor unconverted = realize_unconverted(given, declare(R"(["n", 3])"), binder, 0);
+  const Tensor unconverted = realize_table(given, declare(R"(["n", 3])"), binder, 0).values;
   CHECK(unconverted.bytes().data() == values.bytes().data());
   CHECK(format_type(unconverted.dtype(), unconverted.shape()) == "u8[2, 3]");
 }

@@ -14,7 +14,7 @@ void allow_bad_input(const Work& work) {
   try {
     work();
   } catch (const Error& error) {
-    if (error.status() != ExitStatus::BadInput) throw;
+    if (error.kind() != ErrorKind::BadInput) throw;
   }
 }
 
