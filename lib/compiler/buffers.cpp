@@ -14,21 +14,24 @@ const prim::Input* input_behind(const Graph& graph, NodeId id) {
 
 class BufferAssigner {
  public:
-  explicit BufferAssigner(Program program)
+  explicit BufferAssigner(Program program, VirtualBuffers virtuals = {})
       : plan_{.program = std::move(program)},
         graph_(plan_.program.graph),
-        of_node_(graph_.size(), -1),
-        of_slot_(plan_.program.slots.size(), -1) {}
+        virtuals_(std::move(virtuals)),
+        of_node_(graph_.size()),
+        of_slot_(plan_.program.slots.size()) {}
 
   Plan with_kernels(std::vector<Kernel> kernels) && {
     const std::vector<bool> in_place = choose_in_place(kernels);
     std::vector<Kernel> commits;
     for (size_t i = 0; i < kernels.size(); ++i) {
       if (!in_place[i]) continue;
-      for (const NodeId value : buffers_written(kernels[i])) of_node_[value] = slot_buffer(sole_slot_.at(value));
+      for (const NodeId value : virtuals_.nodes_in(buffers_written(kernels[i]))) {
+        of_node_[value] = slot_buffer(sole_slot_.at(value));
+      }
     }
     for (size_t i = 0; i < kernels.size(); ++i) {
-      for_each_buffer(kernels[i], [&](BufferId& buffer, bool /*written*/) { buffer = node_buffer(buffer); });
+      for_each_buffer(kernels[i], [&](BufferId& buffer) { buffer = node_buffer(virtuals_.node_in(buffer)); });
       kernels[i].is_commit = in_place[i];
       (in_place[i] ? commits : plan_.kernels).push_back(std::move(kernels[i]));
     }
@@ -52,14 +55,16 @@ class BufferAssigner {
   }
 
  private:
+  NodeId node_at(const Access& access) const { return virtuals_.node_in(access.buffer); }
+
   BufferId add_buffer(Buffer buffer) {
     plan_.buffers.push_back(buffer);
-    return static_cast<BufferId>(plan_.buffers.size()) - 1;
+    return BufferId(plan_.buffers.size() - 1);
   }
 
   BufferId slot_buffer(size_t slot) {
     const Slot& held = plan_.program.slots[slot];
-    if (of_slot_[slot] < 0) {
+    if (of_slot_[slot].is_none()) {
       of_slot_[slot] = add_buffer({Buffer::Home::Slot, kNoNode, element_count(held.shape) * size_of(held.dtype), slot});
     }
     return of_slot_[slot];
@@ -68,25 +73,24 @@ class BufferAssigner {
   BufferId node_buffer(NodeId id) {
     id = behind_reshapes(graph_, id);
     const Node& node = graph_[id];
-    if (of_node_[id] >= 0) return of_node_[id];
+    if (!of_node_[id].is_none()) return of_node_[id];
     if (const auto* input = node.as<prim::Input>()) {
       const BufferId buffer = slot_buffer(input->slot);
       plan_.buffers[buffer].node = id;
       return of_node_[id] = buffer;
     }
-    const Buffer::Home home = node.is<prim::Constant>() ? Buffer::Home::Constant : Buffer::Home::Arena;
-    return of_node_[id] = add_buffer({home, id, node.size() * size_of(node.dtype)});
+    const Buffer::Home kind = node.is<prim::Constant>() ? Buffer::Home::Constant : Buffer::Home::Arena;
+    return of_node_[id] = add_buffer({kind, id, node.size() * size_of(node.dtype)});
   }
 
   Kernel copy_kernel(const Commit& commit) {
     const Node& node = graph_[commit.value];
     const Shape space = node.size() == 1 ? Shape{} : Shape{node.size()};
     const Affine element{0, Shape(space.size(), 1)};
-    const Instruction load{.kind = Instruction::Kind::Load,
-                           .type = compute_type(node.dtype),
-                           .access = {node_buffer(commit.value), node.dtype, element}};
-    const Store store{{slot_buffer(commit.slot), node.dtype, element}, 0};
-    return {MapKernel{space, {{load}, {store}}}, {commit.value}, true};
+    Body body;
+    const ValueId value = body.load({node_buffer(commit.value), node.dtype, element});
+    body.stores.push_back({{slot_buffer(commit.slot), node.dtype, element}, value});
+    return {MapKernel{space, body}, {commit.value}, true};
   }
 
   // Fills sole_slot_ with the values that one commit needs, and no kernel or output.
@@ -94,7 +98,7 @@ class BufferAssigner {
     std::vector<int> uses(graph_.size());
     for (const NodeId result : results_of(plan_.program)) ++uses[behind_reshapes(graph_, result)];
     for (const Kernel& kernel : kernels) {
-      for (const NodeId load : buffers_read(kernel)) ++uses[load];
+      for (const BufferId load : buffers_read(kernel)) ++uses[virtuals_.node_in(load)];
     }
     for (const Commit& commit : plan_.program.commits) {
       const NodeId value = behind_reshapes(graph_, commit.value);
@@ -114,24 +118,22 @@ class BufferAssigner {
       const auto* map = std::get_if<MapKernel>(&kernels[i].work);
       if (map == nullptr) continue;
       const Body& body = map->body;
-      in_place[i] = std::ranges::all_of(body.stores,
-                                        [&](const Store& store) { return sole_slot_.contains(store.access.buffer); }) &&
-                    std::ranges::count(body.code, Instruction::Kind::Check, &Instruction::kind) == 0;
+      const auto is_commit = [&](const Store& store) { return sole_slot_.contains(node_at(store.access)); };
+      in_place[i] = std::ranges::all_of(body.stores, is_commit) && body.count<inst::Check>() == 0;
       if (!in_place[i]) continue;
       for (const Store& store : body.stores)
-        writers.emplace(sole_slot_.at(store.access.buffer), Writer{i, &store.access.element});
+        writers.emplace(sole_slot_.at(node_at(store.access)), Writer{i, &store.access.element});
     }
     // A slot cannot change under another commit that reads it, or under its own at another element.
     std::vector<bool> result = in_place;
     for (size_t i = 0; i < kernels.size(); ++i) {
       if (!in_place[i]) continue;
       for (const Instruction& instruction : std::get<MapKernel>(kernels[i].work).body.code) {
-        const Access& access = instruction.access;
-        const auto* input = access.buffer >= 0 ? graph_[access.buffer].as<prim::Input>() : nullptr;
+        const Access* access = instruction.source();
+        const auto* input = access != nullptr ? graph_[node_at(*access)].as<prim::Input>() : nullptr;
         const auto writer = input != nullptr ? writers.find(input->slot) : writers.end();
         if (writer == writers.end()) continue;
-        if (writer->second.kernel != i || instruction.kind != Instruction::Kind::Load ||
-            access.element != *writer->second.element) {
+        if (writer->second.kernel != i || !instruction.is<inst::Load>() || access->element != *writer->second.element) {
           result[writer->second.kernel] = false;
         }
       }
@@ -141,6 +143,7 @@ class BufferAssigner {
 
   Plan plan_;
   const Graph& graph_;
+  VirtualBuffers virtuals_;
   std::vector<BufferId> of_node_;
   std::vector<BufferId> of_slot_;
   std::unordered_map<NodeId, size_t> sole_slot_;
@@ -166,8 +169,8 @@ void isolate_commits(Program& program) {
   for (Commit& commit : program.commits) isolate(commit.value);
 }
 
-Plan assign_buffers(Program program, std::vector<Kernel> kernels) {
-  return BufferAssigner(std::move(program)).with_kernels(std::move(kernels));
+Plan assign_buffers(Program program, FusedKernels fused) {
+  return BufferAssigner(std::move(program), std::move(fused.buffers)).with_kernels(std::move(fused.kernels));
 }
 
 Plan plan_slots(Program program) { return BufferAssigner(std::move(program)).slots_only(); }

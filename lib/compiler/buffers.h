@@ -4,8 +4,7 @@
 // place. Any other next value is computed into the arena, and copied.
 #pragma once
 
-#include <vector>
-
+#include "compiler/virtual_buffers.h"
 #include "device/plan.h"
 
 namespace gradc {
@@ -13,8 +12,7 @@ namespace gradc {
 // Before fusion: drops commits that change nothing, and copies the results that a commit would overwrite.
 void isolate_commits(Program& program);
 
-// The kernels' accesses name nodes, as fusion leaves them.
-Plan assign_buffers(Program program, std::vector<Kernel> kernels);
+Plan assign_buffers(Program program, FusedKernels fused);
 
 // A plan with a buffer for each slot that the program uses, and nothing else.
 Plan plan_slots(Program program);

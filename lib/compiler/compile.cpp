@@ -25,7 +25,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   isolate_commits(program);
   verify_program(program);
 
-  std::vector<Kernel> kernels = fuse(program, target, options.fuse);
+  FusedKernels kernels = fuse(program, target, options.fuse);
   Plan plan = assign_buffers(std::move(program), std::move(kernels));
   schedule(plan, target);
   plan_memory(plan, target, options.reuse, options.poison);

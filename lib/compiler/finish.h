@@ -1,5 +1,5 @@
-// Turns a draft into a kernel, once it is known which of its roots another kernel needs: drops the other stores and
-// the code behind them, merges axes that every access crosses evenly, and marks each value's stage in a row.
+// Turns a loop nest into a kernel, once it is known which of its roots another kernel needs: drops the other stores and
+// the code behind them, and merges axes that every access crosses evenly.
 #pragma once
 
 #include <vector>
@@ -8,6 +8,6 @@
 
 namespace gradc {
 
-Kernel finish_kernel(Draft draft, const std::vector<bool>& is_loaded);
+Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::vector<bool>& is_loaded);
 
 }  // namespace gradc

@@ -24,19 +24,12 @@ constexpr GroupId kManyGroups = -2;
 
 struct Group {
   std::vector<NodeId> roots{};  // Empty once it has joined another.
-  std::vector<Draft> drafts{};  // One, or one for each part of a concat.
+  std::vector<LoopNest> nests{};  // One, or one for each part of a concat.
   std::optional<Kernel> whole{};
   std::vector<NodeId> loads{};
   NodeId reader = kNoNode;  // A root of the one other group that reads this one.
   bool has_many_readers = false;
 };
-
-void add_loads(const Draft& draft, std::vector<NodeId>& loads) {
-  for (const Access& operand : draft.operands) loads.push_back(operand.buffer);
-  for (const Instruction& instruction : draft.body.code) {
-    if (instruction.access.buffer >= 0) loads.push_back(instruction.access.buffer);
-  }
-}
 
 std::unordered_map<NodeId, std::vector<NodeId>> results_by_kernel(Graph& graph) {
   std::unordered_map<NodeId, std::vector<NodeId>> results;
@@ -65,9 +58,9 @@ class Fuser {
         fusing_(fusing),
         is_stored_(graph_.size()),
         group_of_(graph_.size(), kNoGroup),
-        context_{graph_, target, is_stored_} {}
+        context_{graph_, target, is_stored_, buffers_} {}
 
-  std::vector<Kernel> run() && {
+  FusedKernels run() && {
     const std::vector<bool> roots = choose_roots(program_, context_.target, fusing_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (is_resident(graph_[id])) is_stored_[id] = true;
@@ -84,9 +77,9 @@ class Fuser {
       if (group.whole) kernels.push_back(std::move(*group.whole));
       // A root can end up unread, when a later one that stood for it was stored instead.
       if (std::ranges::none_of(group.roots, [&](NodeId root) -> bool { return is_loaded[root]; })) continue;
-      for (Draft& draft : group.drafts) kernels.push_back(finish_kernel(std::move(draft), is_loaded));
+      for (LoopNest& nest : group.nests) kernels.push_back(finish_kernel(std::move(nest), buffers_, is_loaded));
     }
-    return kernels;
+    return {std::move(kernels), std::move(buffers_)};
   }
 
  private:
@@ -101,23 +94,30 @@ class Fuser {
     }
   }
 
+  void add_loads(const LoopNest& nest, std::vector<NodeId>& loads) const {
+    for (const Access& operand : nest.operands) loads.push_back(buffers_.node_in(operand.buffer));
+    for (const Instruction& instruction : nest.body.code) {
+      if (const Access* source = instruction.source()) loads.push_back(buffers_.node_in(source->buffer));
+    }
+  }
+
   Group lower_alone(NodeId id) {
     const Node& node = graph_[id];
     Group group{.roots = {id}};
     if (is_whole_kernel(node)) {
       group.whole = unblocked([&] { return lower_whole(context_, id, results_[id]); });
       group.roots = group.whole->nodes;
-      group.loads = buffers_read(*group.whole);
+      group.loads = buffers_.nodes_in(buffers_read(*group.whole));
     } else if (const auto* concat = node.as<prim::Concat>()) {
       int64_t start = 0;
       for (const NodeId part : node.args) {
-        group.drafts.push_back(unblocked([&] { return lower_part(context_, id, part, start); }));
+        group.nests.push_back(unblocked([&] { return lower_part(context_, id, part, start); }));
         start += graph_[part].shape[concat->axis];
       }
     } else {
-      group.drafts.push_back(unblocked([&] { return lower_roots(context_, {id}); }));
+      group.nests.push_back(unblocked([&] { return lower_roots(context_, {id}); }));
     }
-    for (const Draft& draft : group.drafts) add_loads(draft, group.loads);
+    for (const LoopNest& nest : group.nests) add_loads(nest, group.loads);
     return group;
   }
 
@@ -170,8 +170,8 @@ class Fuser {
     if (!can_grow(producer) || producer.roots.size() + reader.roots.size() > kMostRoots) return false;
     const auto updates = [&](const Group& group) { return graph_[group.roots[0]].origin.phase == Phase::Update; };
     if (updates(producer) != updates(reader)) return false;
-    const Draft& first = producer.drafts[0];
-    const Draft& second = reader.drafts[0];
+    const LoopNest& first = producer.nests[0];
+    const LoopNest& second = reader.nests[0];
     const bool both_sum = first.space.groups() > 1 && second.space.groups() > 1;
     if (both_sum && (!first.operands.empty() || !second.operands.empty())) return false;
     // A map would lose its order through memory, and most of its parallel work.
@@ -197,7 +197,7 @@ class Fuser {
 
     std::vector<NodeId> roots;
     std::ranges::merge(groups_[producer].roots, groups_[reader].roots, std::back_inserter(roots));
-    Attempt<Draft> attempt = lower_roots(context_, roots);
+    Attempt<LoopNest> attempt = lower_roots(context_, roots);
     if (!attempt.result || attempt.result->body.code.size() > kMostInstructions) return reader;
     std::vector<NodeId> loads;
     add_loads(*attempt.result, loads);
@@ -209,7 +209,7 @@ class Fuser {
     for (const NodeId root : roots) group_of_[root] = kept;
     Group& joined = groups_[kept];
     joined.roots = std::move(roots);
-    joined.drafts[0] = std::move(*attempt.result);
+    joined.nests[0] = std::move(*attempt.result);
     joined.loads = std::move(loads);
     return kept;
   }
@@ -221,13 +221,12 @@ class Fuser {
   std::vector<bool> is_stored_;
   std::vector<GroupId> group_of_;
   std::vector<Group> groups_;
+  VirtualBuffers buffers_;
   LoweringContext context_;
 };
 
 }  // namespace
 
-std::vector<Kernel> fuse(Program& program, const Target& target, bool fusing) {
-  return Fuser(program, target, fusing).run();
-}
+FusedKernels fuse(Program& program, const Target& target, bool fusing) { return Fuser(program, target, fusing).run(); }
 
 }  // namespace gradc

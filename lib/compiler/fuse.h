@@ -3,17 +3,15 @@
 //   h = relu(linear(x, w, b)); y = softmax(h)   ->   a contraction with an epilogue, and a row kernel
 //
 // Roots are taken in order, and each tries to join the kernels that it reads from. A join holds if the roots can be
-// lowered together and no kernel would have to move past one that reads it. Accesses name nodes, not yet buffers.
+// lowered together and no kernel would have to move past one that reads it.
 #pragma once
 
-#include <vector>
-
-#include "device/kernel.h"
+#include "compiler/virtual_buffers.h"
 #include "device/target.h"
 
 namespace gradc {
 
 // Adds nodes for the results of a kernel that nothing reads but that it writes all the same.
-std::vector<Kernel> fuse(Program& program, const Target& target, bool fusing);
+FusedKernels fuse(Program& program, const Target& target, bool fusing);
 
 }  // namespace gradc

@@ -5,11 +5,12 @@
 
 #include "compiler/rewrite.h"
 #include "compiler/roots.h"
+#include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc {
 namespace {
 
-using Kind = Instruction::Kind;
 using Guards = std::vector<Guard>;
 
 constexpr size_t kInnerGroup = 1;
@@ -41,7 +42,7 @@ std::vector<Shape> groups_of(const Graph& graph, const Node& anchor) {
 class Lowering {
  public:
   Lowering(const LoweringContext& context, const Space& space, const std::vector<NodeId>& roots)
-      : context_(context), graph_(context.graph), draft_{space} {
+      : context_(context), graph_(context.graph), nest_{space} {
     for (const NodeId id : roots) members_.push_back({id});
   }
 
@@ -55,29 +56,29 @@ class Lowering {
     for (bool progressed = true; progressed && !stopped_;) {
       progressed = false;
       for (Member& root : members_) {
-        if (root.value >= 0 || stopped_) continue;
+        if (!root.value.is_none() || stopped_) continue;
         inferred_.clear();
-        if (const std::optional<Index> index = infer_from_args(root.id)) progressed = place(root, *index) >= 0;
+        if (const std::optional<Index> index = infer_from_args(root.id)) progressed = !place(root, *index).is_none();
       }
     }
-    if (std::ranges::any_of(members_, [](const Member& root) { return root.value < 0; })) stop();
+    if (std::ranges::any_of(members_, [](const Member& root) { return root.value.is_none(); })) stop();
   }
 
   void lower_part(NodeId concat, NodeId part, int64_t start) {
     const Node& node = graph_[concat];
     Index index = spread(0, graph_[part].shape);
-    const int32_t value = pull(part, index, {});
+    const ValueId value = pull(part, index, {});
     if (stopped_) return;
     index[node.as<prim::Concat>()->axis].offset += start;
-    draft_.body.stores.push_back({{concat, node.dtype, space().flatten(index, node.shape)}, value});
-    draft_.nodes.push_back(concat);
+    nest_.body.stores.push_back({access_to(concat, space().flatten(index, node.shape)), value});
+    nest_.nodes.push_back(concat);
   }
 
-  Space& space() { return draft_.space; }
+  Space& space() { return nest_.space; }
 
-  Attempt<Draft> finish() && {
+  Attempt<LoopNest> finish() && {
     if (stopped_) return {std::nullopt, blocker_};
-    return {std::move(draft_)};
+    return {std::move(nest_)};
   }
 
  private:
@@ -85,19 +86,19 @@ class Lowering {
     NodeId id;
     Index index{};
     Affine flat{};
-    int32_t value = -1;
+    ValueId value{};
   };
 
   struct Inlined {
     Index index;
     Guards guards;
-    int32_t value;
+    ValueId value;
   };
 
-  int32_t stop(NodeId blocker = kNoNode) {
+  ValueId stop(NodeId blocker = kNoNode) {
     if (!stopped_) blocker_ = blocker;
     stopped_ = true;
-    return -1;
+    return {};
   }
 
   Member* member(NodeId id) {
@@ -105,7 +106,7 @@ class Lowering {
     return found == members_.end() ? nullptr : &*found;
   }
 
-  bool is_row_kernel() const { return draft_.space.groups() == kInnerGroup + 1; }
+  bool is_row_kernel() const { return nest_.space.groups() == kInnerGroup + 1; }
 
   Index spread(size_t group, const Shape& shape) {
     std::optional<Index> index = space().spread(group, shape);
@@ -122,8 +123,8 @@ class Lowering {
     for (size_t side = 0; side < 2 && !stopped_; ++side) {
       const Attempt<Access> operand =
           resolve_access(context_, space(), product.args[side], joined({0, 1 + side, kDepthGroup}), true);
-      if (operand.result && member(operand.result->buffer) == nullptr) {
-        draft_.operands.push_back(*operand.result);
+      if (operand.result && member(context_.buffers.node_in(operand.result->buffer)) == nullptr) {
+        nest_.operands.push_back(*operand.result);
       } else {
         stop(operand.blocker);
       }
@@ -131,30 +132,29 @@ class Lowering {
     return joined({0, 1, 2});
   }
 
-  int32_t emit(Instruction instruction) {
-    if (stopped_) return -1;
-    std::vector<Instruction>& code = draft_.body.code;
+  ValueId emit(Instruction instruction) {
+    if (stopped_) return {};
+    const std::vector<Instruction>& code = nest_.body.code;
     const auto found = std::ranges::find(code, instruction);
-    if (found != code.end()) return static_cast<int32_t>(found - code.begin());
-    code.push_back(std::move(instruction));
-    return static_cast<int32_t>(code.size()) - 1;
+    return found != code.end() ? ValueId(found - code.begin()) : nest_.body.add(std::move(instruction));
   }
 
-  int32_t emit_constant(DType dtype, Scalar value) {
-    return emit({.kind = Kind::Constant, .type = compute_type(dtype), .constant = value.cast_to(dtype)});
+  ValueId emit_constant(DType dtype, Scalar value) {
+    return emit({inst::Constant{value.cast_to(dtype)}, compute_type(dtype)});
   }
 
-  int32_t emit_narrow(int32_t value, DType dtype) {
-    if (stopped_ || !is_narrow(dtype)) return value;
-    const Instruction& source = draft_.body.code[value];
-    if ((source.kind == Kind::Narrow || source.kind == Kind::Load) && source.access.dtype == dtype) return value;
-    return emit(
-        {.kind = Kind::Narrow, .type = compute_type(dtype), .args = {value, -1, -1}, .access = {-1, dtype, {}}});
+  ValueId emit_narrow(ValueId value, DType dtype) {
+    if (stopped_ || !is_narrow(dtype) || nest_.body.code[value].is_rounded_to(dtype)) return value;
+    return emit({inst::Narrow{dtype}, compute_type(dtype), {value}});
+  }
+
+  Access access_to(NodeId id, const Affine& element, const Guards& guards = {}) {
+    return {context_.buffers.of(id), graph_[id].dtype, element, guards};
   }
 
   // Computes a root at `index`, which must meet each of its elements once.
-  int32_t place(Member& root, const Index& index) {
-    if (stopped_) return -1;
+  ValueId place(Member& root, const Index& index) {
+    if (stopped_) return {};
     const Node& node = graph_[root.id];
     root.index = index;
     root.flat = space().flatten(index, node.shape);
@@ -164,112 +164,108 @@ class Lowering {
     if (!fills_rows && !space().covers(root.flat, node.size(), unsummed)) return stop();
     // Users in this kernel see the value as it is stored, like those in any other.
     root.value = emit_narrow(compute(root.id, index, {}), node.dtype);
-    draft_.body.stores.push_back({{root.id, node.dtype, root.flat}, root.value});
+    nest_.body.stores.push_back({access_to(root.id, root.flat), root.value});
     return root.value;
   }
 
-  int32_t pull(NodeId id, const Index& index, const Guards& guards) {
-    if (stopped_) return -1;
+  ValueId pull(NodeId id, const Index& index, const Guards& guards) {
+    if (stopped_) return {};
     const Node& node = graph_[id];
     const NodeId base = behind_reshapes(graph_, id);
     if (Member* root = member(base)) {
       if (!guards.empty()) return stop();
-      if (root->value >= 0) return root->flat == space().flatten(index, node.shape) ? root->value : stop();
+      if (!root->value.is_none()) return root->flat == space().flatten(index, node.shape) ? root->value : stop();
       const std::optional<Index> own = space().reshape(index, node.shape, graph_[base].shape);
       return own ? place(*root, *own) : stop();
     }
     if (context_.is_stored[base]) {
-      return emit({.kind = Kind::Load,
-                   .type = compute_type(node.dtype),
-                   .access = {base, node.dtype, space().flatten(index, node.shape), guards}});
+      return emit({inst::Load{access_to(base, space().flatten(index, node.shape), guards)}, compute_type(node.dtype)});
     }
     for (const Inlined& earlier : inlined_[id]) {
       if (earlier.index == index && earlier.guards == guards) return earlier.value;
     }
-    const int32_t value = compute(id, index, guards);
+    const ValueId value = compute(id, index, guards);
     inlined_[id].push_back({index, guards, value});
     return value;
   }
 
-  int32_t compute(NodeId id, const Index& index, const Guards& guards) {
+  ValueId compute(NodeId id, const Index& index, const Guards& guards) {
     const Node& node = graph_[id];
     const DType type = compute_type(node.dtype);
-    draft_.nodes.push_back(id);
-    if (const auto* map = node.as<prim::Map>()) {
-      Instruction instruction{.kind = Kind::Apply, .type = type, .function = map->function};
-      for (size_t i = 0; i < node.args.size(); ++i) instruction.args[i] = pull(node.args[i], index, guards);
-      return emit(instruction);
-    }
-    if (const auto* fill = node.as<prim::Fill>()) return emit_constant(node.dtype, fill->value);
-    if (node.is<prim::Iota>()) return emit({.kind = Kind::Index, .type = type, .access = {-1, type, index[0]}});
-    if (node.is<prim::Contract>()) return emit({.kind = Kind::Accumulator, .type = type});
-    if (node.is<prim::View>()) return compute_view(node, index, guards);
-    if (node.is<prim::Convert>()) return compute_convert(node, pull(node.args[0], index, guards));
-    if (node.is<prim::Reduce>()) return compute_reduce(node, index);
-    if (node.is<prim::Gather>()) return compute_gather(node, index, guards);
-    if (node.is<prim::Reshape>()) {
-      const NodeId base = behind_reshapes(graph_, id);
-      const std::optional<Index> inner = space().reshape(index, node.shape, graph_[base].shape);
-      return inner ? pull(base, *inner, guards) : stop(base);
-    }
-    const int32_t value = pull(node.args[0], index, guards);
-    const auto* check = node.as<prim::CheckIndex>();
-    if (check == nullptr) return value;  // An Alias, which is a copy.
-    return emit({.kind = Kind::Check,
-                 .type = type,
-                 .args = {value, -1, -1},
-                 .extent = check->limit,
-                 .check = static_cast<uint32_t>(id)});
+    nest_.nodes.push_back(id);
+    const auto argument = [&] { return pull(node.args[0], index, guards); };
+    return visit_cases(
+        node.primitive, [&](const prim::Fill& fill) { return emit_constant(node.dtype, fill.value); },
+        [&](const prim::Iota&) {
+          return emit({inst::Index{index[0]}, type});
+        },
+        [&](const prim::Map& map) {
+          Instruction instruction{inst::Apply{map.function}, type};
+          for (const NodeId arg : node.args) instruction.args.push_back(pull(arg, index, guards));
+          return emit(std::move(instruction));
+        },
+        [&](const prim::Convert&) { return compute_convert(node, argument()); },
+        [&](const prim::Reduce&) { return compute_reduce(node, index); },
+        [&](const prim::Reshape&) {
+          const NodeId base = behind_reshapes(graph_, id);
+          const std::optional<Index> inner = space().reshape(index, node.shape, graph_[base].shape);
+          return inner ? pull(base, *inner, guards) : stop(base);
+        },
+        [&](const prim::View&) { return compute_view(node, index, guards); },
+        [&](const prim::CheckIndex& check) {
+          return emit({inst::Check{check.limit, id}, type, {argument()}});
+        },
+        [&](const prim::Gather&) { return compute_gather(node, index, guards); },
+        [&](const prim::Contract&) {
+          return emit({inst::Accumulator{}, type});
+        },
+        [&](const prim::Alias&) { return argument(); },
+        [&](const OneOf<prim::Input, prim::Constant, prim::Concat, prim::Scan, prim::Scatter, prim::Attention,
+                        prim::AttentionBack, prim::Result> auto&) -> ValueId {
+          fail_system("internal error: {} can only be loaded, but is not stored", name_of(node.primitive));
+        });
   }
 
-  int32_t compute_view(const Node& node, const Index& index, const Guards& outer) {
+  ValueId compute_view(const Node& node, const Index& index, const Guards& outer) {
     Guards guards = outer;
     const Index inner = space().through_view(graph_, node, index, guards);
-    const int32_t value = pull(node.args[0], inner, guards);
+    const ValueId value = pull(node.args[0], inner, guards);
     if (stopped_ || guards.size() == outer.size()) return value;
     const Scalar fill = node.as<prim::View>()->fill;
-    if (draft_.body.code[value].kind == Kind::Load && fill == Scalar{}) return value;
+    if (nest_.body.code[value].is<inst::Load>() && fill == Scalar{}) return value;
     guards.erase(guards.begin(), guards.begin() + std::ssize(outer));
-    const int32_t inside = emit({.kind = Kind::Inside, .type = DType::Bool, .access = {-1, DType::Bool, {}, guards}});
-    return emit({.kind = Kind::Apply,
-                 .type = compute_type(node.dtype),
-                 .function = Function::Where,
-                 .args = {inside, value, emit_constant(node.dtype, fill)}});
+    const ValueId inside = emit({inst::Inside{guards}, DType::Bool});
+    return emit(
+        {inst::Apply{Function::Where}, compute_type(node.dtype), {inside, value, emit_constant(node.dtype, fill)}});
   }
 
-  int32_t compute_convert(const Node& node, int32_t value) {
+  ValueId compute_convert(const Node& node, ValueId value) {
     const DType type = compute_type(node.dtype);
-    if (type != compute_type(graph_[node.args[0]].dtype)) {
-      value = emit({.kind = Kind::Convert, .type = type, .args = {value, -1, -1}});
-    }
+    if (type != compute_type(graph_[node.args[0]].dtype)) value = emit({inst::Convert{}, type, {value}});
     return node.as<prim::Convert>()->rounds || !is_float(node.dtype) ? emit_narrow(value, node.dtype) : value;
   }
 
-  int32_t compute_reduce(const Node& node, Index index) {
+  ValueId compute_reduce(const Node& node, Index index) {
     const prim::Reduce& reduction = *node.as<prim::Reduce>();
     const Shape sizes = sizes_along(graph_[node.args[0]].shape, reduction.axes);
     if (!is_row_kernel() || element_count(sizes) != space().size_of_group(kInnerGroup)) return stop();
     const Index inner = spread(kInnerGroup, sizes);
     for (size_t i = 0; i < inner.size(); ++i) index[reduction.axes[i]] = inner[i];
-    const int32_t value = pull(node.args[0], index, {});
-    return emit({.kind = Kind::Reduce, .type = node.dtype, .function = reduction.function, .args = {value, -1, -1}});
+    return emit({inst::Reduce{reduction.function}, node.dtype, {pull(node.args[0], index, {})}});
   }
 
-  int32_t compute_gather(const Node& node, Index index, const Guards& guards) {
+  ValueId compute_gather(const Node& node, Index index, const Guards& guards) {
     const NodeId table = behind_reshapes(graph_, node.args[0]);
     if (member(table) != nullptr) return stop();
-    const int32_t position = pull(node.args[1], index, guards);
+    const ValueId position = pull(node.args[1], index, guards);
     index[1] = Affine::constant(space().extents().size(), 0);
-    return emit({.kind = Kind::Gather,
-                 .type = compute_type(node.dtype),
-                 .args = {position, -1, -1},
-                 .access = {table, node.dtype, space().flatten(index, graph_[node.args[0]].shape), guards},
-                 .extent = node.shape[2]});
+    const Access access = access_to(table, space().flatten(index, graph_[node.args[0]].shape), guards);
+    return emit({inst::Gather{access, node.shape[2]}, compute_type(node.dtype), {position}});
   }
 
   // The index at which `id` would meet a placed root where that root is computed. It is a guess, which `place` checks.
   std::optional<Index> infer(NodeId id) {
-    if (const Member* root = member(id)) return root->value >= 0 ? std::optional(root->index) : std::nullopt;
+    if (const Member* root = member(id)) return root->value.is_none() ? std::nullopt : std::optional(root->index);
     if (context_.is_stored[id] || stopped_) return std::nullopt;
     if (const auto found = inferred_.find(id); found != inferred_.end()) return found->second;
     std::optional<Index> index = infer_from_args(id);
@@ -313,7 +309,7 @@ class Lowering {
 
   const LoweringContext& context_;
   const Graph& graph_;
-  Draft draft_;
+  LoopNest nest_;
   std::vector<Member> members_;
   std::unordered_map<NodeId, std::vector<Inlined>> inlined_;
   std::unordered_map<NodeId, std::optional<Index>> inferred_;
@@ -322,7 +318,8 @@ class Lowering {
 };
 
 template <class Lower>
-Attempt<Draft> with_splits(const LoweringContext& context, Space space, const std::vector<NodeId>& roots, Lower lower) {
+Attempt<LoopNest> with_splits(const LoweringContext& context, Space space, const std::vector<NodeId>& roots,
+                              Lower lower) {
   while (true) {
     Lowering lowering(context, space, roots);
     lower(lowering);
@@ -334,7 +331,7 @@ Attempt<Draft> with_splits(const LoweringContext& context, Space space, const st
 
 }  // namespace
 
-Attempt<Draft> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots) {
+Attempt<LoopNest> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots) {
   const Graph& graph = context.graph;
   const auto summing = std::ranges::find_if(
       roots, [&](NodeId id) { return graph[id].is<prim::Contract>() || graph[id].is<prim::Reduce>(); });
@@ -343,7 +340,7 @@ Attempt<Draft> lower_roots(const LoweringContext& context, const std::vector<Nod
                      [&](Lowering& lowering) { lowering.lower_from(anchor); });
 }
 
-Attempt<Draft> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start) {
+Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start) {
   return with_splits(context, Space({context.graph[part].shape}), {},
                      [&](Lowering& lowering) { lowering.lower_part(concat, part, start); });
 }
@@ -354,7 +351,8 @@ Attempt<Access> resolve_access(const LoweringContext& context, Space& space, Nod
   while (true) {
     const Node& node = graph[id];
     const NodeId base = behind_reshapes(graph, id);
-    if (context.is_stored[base]) return {Access{base, node.dtype, space.flatten(index, node.shape), guards}};
+    if (context.is_stored[base])
+      return {Access{context.buffers.of(base), node.dtype, space.flatten(index, node.shape), guards}};
     const auto* view = graph[base].as<prim::View>();
     const std::optional<Index> own = space.reshape(index, node.shape, graph[base].shape);
     if (view == nullptr || !own) return {std::nullopt, base};

@@ -2,26 +2,27 @@
 //
 // The space comes from the product or the first reduction. From there each root's arguments are followed back to
 // memory, with the index carried through every view. Roots share a kernel exactly when each is needed at just the
-// position where it is computed. Until buffers are assigned, an access names a node.
+// position where it is computed.
 #pragma once
 
 #include <optional>
 #include <vector>
 
 #include "compiler/space.h"
+#include "compiler/virtual_buffers.h"
 #include "device/target.h"
 
 namespace gradc {
 
-// What lowering may load: the resident nodes, and the roots that already have a kernel.
 struct LoweringContext {
   const Graph& graph;
   const Target& target;
-  const std::vector<bool>& is_stored;
+  const std::vector<bool>& is_stored;  // What may be loaded: resident nodes, and roots that have a kernel.
+  VirtualBuffers& buffers;
 };
 
 // A map, row or contraction kernel, with one, two or four groups of axes, that still stores every root.
-struct Draft {
+struct LoopNest {
   Space space;
   Body body{};
   std::vector<Access> operands{};  // A contraction's.
@@ -35,9 +36,9 @@ struct Attempt {
 };
 
 // `roots` rise, and hold one contraction or any number of reductions.
-Attempt<Draft> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots);
+Attempt<LoopNest> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots);
 // A map that writes one argument of a Concat into its place, which starts at `start` along the axis.
-Attempt<Draft> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start);
+Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start);
 
 // Where `id` is in memory at `index`, if only views lie between.
 Attempt<Access> resolve_access(const LoweringContext& context, Space& space, NodeId id, Index index, bool may_guard);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "compiler/rewrite.h"
+#include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc {
 namespace {
@@ -13,18 +15,26 @@ class WholeLowering {
       : context_(context), graph_(context.graph), id_(id), node_(graph_[id]), results_(results) {}
 
   Attempt<Kernel> run() && {
-    Kernel kernel{.work = MapKernel{}, .nodes = results_};
-    kernel.nodes.insert(kernel.nodes.begin(), id_);
     const Shape& shape = graph_[node_.args[0]].shape;
-    if (node_.is<prim::Scan>()) {
-      kernel.work = ScanKernel{shape[0], shape[1], shape[2], node_.dtype, behind_reshapes(graph_, node_.args[0]), id_};
-    } else if (node_.is<prim::Scatter>()) {
-      kernel.work = ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), id_};
-    } else if (const auto* forward = node_.as<prim::Attention>()) {
-      kernel.work = attention(*forward, 3, contiguous(id_, node_.dtype, node_.shape), result(1));
-    } else {
-      kernel.work = attention_back();
-    }
+    Kernel kernel = visit_cases(
+        node_.primitive,
+        [&](const prim::Scan&) -> Kernel {
+          return {ScanKernel{shape[0], shape[1], shape[2], node_.dtype, buffer_of(node_.args[0]), buffer_of(id_)}};
+        },
+        [&](const prim::Scatter&) -> Kernel {
+          return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_)}};
+        },
+        [&](const prim::Attention& forward) -> Kernel {
+          return {attention(forward, 3, contiguous(buffer_of(id_), node_.dtype, node_.shape), result(1))};
+        },
+        [&](const prim::AttentionBack&) -> Kernel { return {attention_back()}; },
+        [&](const OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reduce,
+                        prim::Reshape, prim::View, prim::Concat, prim::CheckIndex, prim::Gather, prim::Contract,
+                        prim::Result, prim::Alias> auto&) -> Kernel {
+          fail_system("internal error: {} has no kernel of its own", name_of(node_.primitive));
+        });
+    kernel.nodes = results_;
+    kernel.nodes.insert(kernel.nodes.begin(), id_);
     if (blocker_ != kNoNode) return {std::nullopt, blocker_};
     return {std::move(kernel)};
   }
@@ -34,10 +44,12 @@ class WholeLowering {
     return {buffer, dtype, {0, contiguous_strides(shape)}};
   }
 
-  std::optional<NodeId> result(size_t index) const {
+  BufferId buffer_of(NodeId id) const { return context_.buffers.of(behind_reshapes(graph_, id)); }
+
+  std::optional<BufferId> result(size_t index) const {
     const auto found =
         std::ranges::find(results_, index, [&](NodeId id) { return graph_[id].as<prim::Result>()->index; });
-    return found == results_.end() ? std::nullopt : std::optional(*found);
+    return found == results_.end() ? std::nullopt : std::optional(buffer_of(*found));
   }
 
   // An argument over its own axes, those of size 1 included.
@@ -87,11 +99,11 @@ class WholeLowering {
 
   AttentionBackKernel attention_back() {
     const auto gradient = [&](size_t index) {
-      return contiguous(index == 0 ? id_ : result(index).value_or(kNoNode), DType::F32,
+      return contiguous(index == 0 ? buffer_of(id_) : result(index).value_or(BufferId{}), DType::F32,
                         graph_[node_.args[index]].shape);
     };
-    return {attention(node_.as<prim::AttentionBack>()->forward, 6, strided(3, true), node_.args[5]), strided(4, true),
-            gradient(0), gradient(1), gradient(2)};
+    return {attention(node_.as<prim::AttentionBack>()->forward, 6, strided(3, true), buffer_of(node_.args[5])),
+            strided(4, true), gradient(0), gradient(1), gradient(2)};
   }
 
   const LoweringContext& context_;

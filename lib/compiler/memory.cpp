@@ -81,7 +81,7 @@ class Arena {
 void find_lifetimes(Plan& plan) {
   std::vector<bool> seen(plan.buffers.size());
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
-    for_each_buffer(plan.kernels[i], [&](const BufferId& id, bool /*written*/) {
+    for_each_buffer(plan.kernels[i], [&](BufferId id) {
       if (!seen[id]) plan.buffers[id].first_use = i;
       seen[id] = true;
       plan.buffers[id].last_use = i;

@@ -49,7 +49,7 @@ class Verifier {
   struct State {
     int32_t read_in = kNever;  // The latest waves.
     int32_t written_in = kNever;
-    BufferId evicted_by = -1;
+    BufferId evicted_by{};
   };
 
   [[noreturn]] static void refuse(const std::string& problem) {
@@ -68,7 +68,7 @@ class Verifier {
     if (plan_.buffers[id].home != Buffer::Home::Arena) return;
     const State& state = states_[id];
     if (state.written_in == kNever) refuse(fmt::format("{} is {} before it is written", name(id), use));
-    if (state.evicted_by >= 0) {
+    if (!state.evicted_by.is_none()) {
       refuse(fmt::format("{} overlaps {}, which has yet to be {}", name(state.evicted_by), name(id), use));
     }
   }
@@ -93,30 +93,30 @@ class Verifier {
       if (!is_part || state.read_in != kNever) refuse(fmt::format("kernel {} writes {} again", kernel_, name(id)));
       check_held(id, "completed");
     } else if (buffer.home == Buffer::Home::Arena) {
-      move_in(id);
+      occupy(id);
     }
     state.written_in = wave_;
   }
 
   // Evicts every value that shares a byte with this one. Each is evicted once, so all calls together are near linear.
-  void move_in(BufferId id) {
+  void occupy(BufferId id) {
     const Buffer& buffer = plan_.buffers[id];
     const int64_t end = buffer.offset + buffer.bytes;
     if (buffer.index >= plan_.blocks.size() || buffer.offset < 0 || end > plan_.blocks[buffer.index] ||
         buffer.offset % target_.alignment != 0) {
       refuse(fmt::format("{} is misaligned or outside the arena", name(id)));
     }
-    auto tenant = tenants_.upper_bound({buffer.index, buffer.offset});
-    while (tenant != tenants_.end() && tenant->first.first == buffer.index &&
-           plan_.buffers[tenant->second].offset < end) {
-      State& old = states_[tenant->second];
+    auto occupant = occupants_.upper_bound({buffer.index, buffer.offset});
+    while (occupant != occupants_.end() && occupant->first.first == buffer.index &&
+           plan_.buffers[occupant->second].offset < end) {
+      State& old = states_[occupant->second];
       if (std::max(old.read_in, old.written_in) == wave_) {
-        lacks_barrier("writes", id, fmt::format("a use of {}, which it overlaps", name(tenant->second)));
+        lacks_barrier("writes", id, fmt::format("a use of {}, which it overlaps", name(occupant->second)));
       }
       old.evicted_by = id;
-      tenant = tenants_.erase(tenant);
+      occupant = occupants_.erase(occupant);
     }
-    tenants_.emplace(std::pair(buffer.index, end), id);
+    occupants_.emplace(std::pair(buffer.index, end), id);
   }
 
   void check_bounds(const Access& access, const Shape& space) const {
@@ -128,7 +128,7 @@ class Verifier {
 
   void check_bounds(const Body& body, const Shape& space) const {
     for (const Instruction& instruction : body.code) {
-      if (instruction.kind == Instruction::Kind::Load) check_bounds(instruction.access, space);
+      if (const auto* load = instruction.as<inst::Load>()) check_bounds(load->access, space);
     }
     for (const Store& store : body.stores) check_bounds(store.access, space);
   }
@@ -177,7 +177,7 @@ class Verifier {
   const Plan& plan_;
   const Target& target_;
   std::vector<State> states_;
-  std::map<std::pair<size_t, int64_t>, BufferId> tenants_;  // By block, and by where each ends.
+  std::map<std::pair<size_t, int64_t>, BufferId> occupants_;  // By block, and by where each ends.
   size_t kernel_ = 0;
   int32_t wave_ = 0;
 };

@@ -3,13 +3,39 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
+#include "support/overloaded.h"
 #include "support/text.h"
 
 namespace gradc {
 namespace {
 
-using Kind = Instruction::Kind;
+// For an instruction, const or not: calls `on_access` on the memory that it reads, and `on_affine` on its other
+// Affines.
+template <class AnInstruction, class OnAccess, class OnAffine>
+void visit_indices(AnInstruction& instruction, const OnAccess& on_access, const OnAffine& on_affine) {
+  using namespace inst;
+  const auto visit = [&]<class Operation>(Operation& operation) {
+    using Type = std::remove_const_t<Operation>;
+    if constexpr (OneOf<Type, Load, Gather>) {
+      on_access(operation.access);
+    } else if constexpr (OneOf<Type, Index>) {
+      on_affine(operation.index);
+    } else if constexpr (OneOf<Type, Inside>) {
+      for (auto& guard : operation.guards) on_affine(guard.index);
+    } else {
+      static_assert(OneOf<Type, Constant, Accumulator, Apply, Convert, Narrow, Reduce, Check>);
+    }
+  };
+  std::visit(visit, instruction.operation);
+}
+
+template <class AnAccess, class Visit>
+void visit_affines(AnAccess& access, const Visit& visit) {
+  visit(access.element);
+  for (auto& guard : access.guards) visit(guard.index);
+}
 
 // Calls `visit(buffer, written)` on each mention in a kernel, const or not.
 template <class Work, class Visit>
@@ -17,7 +43,8 @@ void visit_buffers(Work& work, const Visit& visit) {
   using Type = std::remove_const_t<Work>;
   if constexpr (std::is_same_v<Type, Body>) {
     for (auto& instruction : work.code) {
-      if (instruction.kind == Kind::Load || instruction.kind == Kind::Gather) visit(instruction.access.buffer, false);
+      visit_indices(
+          instruction, [&](auto& access) { visit(access.buffer, false); }, [](const Affine&) {});
     }
     for (auto& store : work.stores) visit(store.access.buffer, true);
   } else if constexpr (std::is_same_v<Type, ContractionKernel>) {
@@ -42,6 +69,7 @@ void visit_buffers(Work& work, const Visit& visit) {
     visit(work.output_gradient.buffer, false);
     for (auto* gradient : {&work.dq, &work.dk, &work.dv}) visit(gradient->buffer, true);
   } else {
+    static_assert(OneOf<Type, MapKernel, RowKernel>);
     visit_buffers(work.body, visit);
   }
 }
@@ -72,25 +100,23 @@ std::string format_access(const Access& access) {
 
 std::string format_instruction(const Instruction& instruction) {
   std::vector<std::string> names;
-  for (const int32_t arg : instruction.args) {
-    if (arg >= 0) names.push_back(fmt::format("v{}", arg));
-  }
+  for (const ValueId arg : instruction.args) names.push_back(fmt::format("v{}", arg));
   const std::string args = join(names, ", ");
-  const Access& access = instruction.access;
-  switch (instruction.kind) {
-    case Kind::Constant: return format_scalar(instruction.type, instruction.constant);
-    case Kind::Index: return format_affine(access.element);
-    case Kind::Inside: return format_guards(access.guards);
-    case Kind::Load: return format_access(access);
-    case Kind::Gather: return fmt::format("gather({} * {}) from {}", args, instruction.extent, format_access(access));
-    case Kind::Accumulator: return "the product";
-    case Kind::Apply: return fmt::format("{}({})", name_of(instruction.function), args);
-    case Kind::Convert: return fmt::format("convert({})", args);
-    case Kind::Narrow: return fmt::format("round_to_{}({})", name_of(access.dtype), args);
-    case Kind::Reduce: return fmt::format("reduce_{}({})", name_of(instruction.function), args);
-    case Kind::Check: return fmt::format("check(0 <= {} < {})", args, instruction.extent);
-  }
-  return "";
+  return visit_cases(
+      instruction.operation,
+      [&](const inst::Constant& constant) { return format_scalar(instruction.type, constant.value); },
+      [&](const inst::Index& index) { return format_affine(index.index); },
+      [&](const inst::Inside& inside) { return format_guards(inside.guards); },
+      [&](const inst::Load& load) { return format_access(load.access); },
+      [&](const inst::Gather& gather) {
+        return fmt::format("gather({} * {}) from {}", args, gather.stride, format_access(gather.access));
+      },
+      [&](const inst::Accumulator&) { return std::string("the product"); },
+      [&](const inst::Apply& apply) { return fmt::format("{}({})", name_of(apply.function), args); },
+      [&](const inst::Convert&) { return fmt::format("convert({})", args); },
+      [&](const inst::Narrow& narrow) { return fmt::format("round_to_{}({})", name_of(narrow.dtype), args); },
+      [&](const inst::Reduce& reduce) { return fmt::format("reduce_{}({})", name_of(reduce.function), args); },
+      [&](const inst::Check& check) { return fmt::format("check(0 <= {} < {})", args, check.limit); });
 }
 
 std::string format_body(const Body& body) {
@@ -145,23 +171,15 @@ struct KernelText {
 };
 
 struct KernelSizes {
-  static Shape grouped(const Shape& space, std::initializer_list<size_t> groups) {
-    Shape sizes;
-    size_t start = 0;
-    for (const size_t axes : groups) {
-      sizes.push_back(element_count(std::span(space).subspan(start, axes)));
-      start += axes;
-    }
-    return sizes;
-  }
-
   Shape operator()(const MapKernel& map) const { return {element_count(map.space)}; }
   Shape operator()(const RowKernel& row) const {
-    return grouped(row.space, {row.outer_axes, row.space.size() - row.outer_axes});
+    return {row.outer().extent_in(row.space), row.inner().extent_in(row.space)};
   }
   Shape operator()(const ContractionKernel& product) const {
-    Shape sizes =
-        grouped(product.space, {product.batch_axes, product.row_axes, product.column_axes, product.depth_axes});
+    Shape sizes;
+    for (const AxisRange axes : {product.batch(), product.rows(), product.columns(), product.depth()}) {
+      sizes.push_back(axes.extent_in(product.space));
+    }
     if (sizes[0] == 1) sizes.erase(sizes.begin());
     return sizes;
   }
@@ -175,15 +193,64 @@ struct KernelSizes {
 
 }  // namespace
 
+const Access* Instruction::source() const {
+  const Access* found = nullptr;
+  visit_indices(
+      *this, [&](const Access& access) { found = &access; }, [](const Affine&) {});
+  return found;
+}
+
+bool Instruction::is_rounded_to(DType dtype) const {
+  if (const auto* narrow = as<inst::Narrow>()) return narrow->dtype == dtype;
+  return is<inst::Load>() && source()->dtype == dtype;
+}
+
+ValueId Body::add(Instruction instruction) {
+  code.push_back(std::move(instruction));
+  return ValueId(code.size() - 1);
+}
+
 std::vector<BufferId> buffers_read(const Kernel& kernel) { return buffers_of(kernel, false); }
 std::vector<BufferId> buffers_written(const Kernel& kernel) { return buffers_of(kernel, true); }
 
-void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&, bool written)>& visit) {
-  std::visit([&](auto& work) { visit_buffers(work, visit); }, kernel.work);
+void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&)>& visit) {
+  const auto visit_either = [&](BufferId& buffer, bool /*written*/) { visit(buffer); };
+  std::visit([&](auto& work) { visit_buffers(work, visit_either); }, kernel.work);
+}
+
+void for_each_affine(Access& access, const std::function<void(Affine&)>& visit) { visit_affines(access, visit); }
+
+void for_each_affine(Body& body, const std::function<void(Affine&)>& visit) {
+  const auto visit_access = [&](Access& access) { visit_affines(access, visit); };
+  for (Instruction& instruction : body.code) visit_indices(instruction, visit_access, visit);
+  for (Store& store : body.stores) visit_access(store.access);
+}
+
+std::vector<int32_t> reduction_stages(const Body& body) {
+  std::vector<int32_t> stages;
+  for (const Instruction& instruction : body.code) {
+    int32_t stage = 0;
+    for (const ValueId arg : instruction.args) stage = std::max(stage, stages[arg]);
+    stages.push_back(instruction.is<inst::Reduce>() ? stage + 1 : stage);
+  }
+  return stages;
+}
+
+std::vector<bool> varies_in_row(const RowKernel& kernel) {
+  std::vector<bool> varying;
+  for (const Instruction& instruction : kernel.body.code) {
+    bool varies = std::ranges::any_of(instruction.args, [&](ValueId arg) -> bool { return varying[arg]; });
+    const auto note = [&](const Affine& index) { varies |= index.moves_along(kernel.outer_axes, kernel.space.size()); };
+    visit_indices(
+        instruction, [&](const Access& access) { visit_affines(access, note); }, note);
+    varying.push_back(varies && !instruction.is<inst::Reduce>());
+  }
+  return varying;
 }
 
 std::string_view kind_of(const Kernel& kernel) {
   constexpr std::array kKinds = {"map", "row", "contraction", "scan", "scatter", "attention", "attention_back"};
+  static_assert(kKinds.size() == std::variant_size_v<decltype(kernel.work)>);
   return kernel.is_commit ? "commit" : kKinds[kernel.work.index()];
 }
 

@@ -5,17 +5,20 @@
 // element. A kernel loads from a buffer that it stores to only in a commit, and then from the element that it stores.
 #pragma once
 
-#include <array>
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "graph/graph.h"
+#include "support/id.h"
 
 namespace gradc {
 
-using BufferId = int32_t;
+using BufferId = Id<struct BufferTag>;  // Into a plan's buffers.
+using ValueId = Id<struct ValueTag>;    // Into a body's code.
 
 // Holds where 0 <= index < limit.
 struct Guard {
@@ -26,54 +29,128 @@ struct Guard {
 
 // Where a guard fails, the address may be outside the buffer and must not be touched; the value read is 0.
 struct Access {
-  BufferId buffer = -1;
+  BufferId buffer{};
   DType dtype = DType::F32;  // As stored. A bool is one byte, 0 or 1.
   Affine element;            // In elements from the start of the buffer.
   std::vector<Guard> guards{};
   bool operator==(const Access&) const = default;
 };
 
+namespace inst {
+
+struct Constant {
+  Scalar value;
+  bool operator==(const Constant&) const = default;
+};
+
+// As I32 or I64.
+struct Index {
+  Affine index;
+  bool operator==(const Index&) const = default;
+};
+
+// Whether all of the guards hold.
+struct Inside {
+  std::vector<Guard> guards;
+  bool operator==(const Inside&) const = default;
+};
+
+// Widened to its compute type.
+struct Load {
+  Access access;
+  bool operator==(const Load&) const = default;
+};
+
+// As Load, at access.element + the argument * stride.
+struct Gather {
+  Access access;
+  int64_t stride;
+  bool operator==(const Gather&) const = default;
+};
+
+// The product, in a contraction's epilogue.
+struct Accumulator {
+  bool operator==(const Accumulator&) const = default;
+};
+
+struct Apply {
+  Function function;
+  bool operator==(const Apply&) const = default;
+};
+
+// To the instruction's type. Float to integer truncates and saturates, and NaN gives 0. To Bool: != 0.
+struct Convert {
+  bool operator==(const Convert&) const = default;
+};
+
+// The argument rounded (to nearest even) or wrapped to `dtype`, and still in its compute type.
+struct Narrow {
+  DType dtype;
+  bool operator==(const Narrow&) const = default;
+};
+
+// Over a row's inner axes, by Add, Mul, Max or Min. Never Bool.
+struct Reduce {
+  Function function;
+  bool operator==(const Reduce&) const = default;
+};
+
+// The argument if it is in [0, limit). Otherwise 0, and the launch fails with the lowest `node` of those that fail.
+struct Check {
+  int64_t limit;
+  NodeId node;
+  bool operator==(const Check&) const = default;
+};
+
+}  // namespace inst
+
 // One value of a body, in SSA form.
 struct Instruction {
-  enum class Kind : uint8_t {
-    Constant,     // `constant`.
-    Index,        // `access.element` itself, as I32 or I64.
-    Inside,       // Whether all of `access.guards` hold.
-    Load,         // `access`, widened to its compute type.
-    Gather,       // As Load, at access.element + args[0] * `extent`.
-    Accumulator,  // The product, in a contraction's epilogue.
-    Apply,        // `function` of args.
-    Convert,      // args[0] to `type`. Float to integer truncates and saturates, and NaN gives 0. To Bool: != 0.
-    Narrow,       // args[0] rounded (to nearest even) or wrapped to `access.dtype`, and still in its compute type.
-    Reduce,       // args[0] over the inner axes by `function`: Add, Mul, Max or Min. Never Bool.
-    Check,        // args[0] if it is in [0, `extent`). Otherwise 0, and the launch fails with `check`.
-  };
-
-  Kind kind = Kind::Constant;
+  std::variant<inst::Constant, inst::Index, inst::Inside, inst::Load, inst::Gather, inst::Accumulator, inst::Apply,
+               inst::Convert, inst::Narrow, inst::Reduce, inst::Check>
+      operation;
   DType type = DType::F32;  // Of the result: F64, F32, I64, I32 or Bool.
-  Function function = Function::Add;
-  std::array<int32_t, 3> args = {-1, -1, -1};  // Earlier instructions, then -1.
-  Scalar constant{};
-  Access access{};
-  int64_t extent = 0;
-  uint32_t check = 0;  // The CheckIndex node. When several fail, the lowest is reported.
+  std::vector<ValueId> args{};  // Earlier instructions.
 
-  // For row kernels.
-  bool varies_in_row = false;  // Whether it depends on the inner axes. A Reduce does not.
-  int32_t stage = 0;           // The longest chain of Reduces that leads to it, itself included.
-
+  template <class Operation>
+  bool is() const {
+    return std::holds_alternative<Operation>(operation);
+  }
+  template <class Operation>
+  const Operation* as() const {
+    return std::get_if<Operation>(&operation);
+  }
+  // The memory that it reads, if any.
+  const Access* source() const;
+  // Whether it was loaded from or narrowed to `dtype`, so that rounding it to that would change nothing.
+  bool is_rounded_to(DType dtype) const;
   bool operator==(const Instruction&) const = default;
 };
 
 // Rounds or wraps a value of type compute_type(access.dtype). It has no guards.
 struct Store {
   Access access;
-  int32_t value = -1;
+  ValueId value{};
 };
 
 struct Body {
   std::vector<Instruction> code;  // None of it is dead.
   std::vector<Store> stores;
+
+  ValueId add(Instruction instruction);
+  ValueId load(const Access& access) { return add({inst::Load{access}, compute_type(access.dtype)}); }
+  std::vector<ValueId> values() const { return ValueId::below(code.size()); }
+  template <class Operation>
+  int64_t count() const {
+    return std::ranges::count_if(code, &Instruction::is<Operation>);
+  }
+};
+
+// The axes of a space from `first` up to `end`.
+struct AxisRange {
+  size_t first = 0;
+  size_t end = 0;
+  int64_t extent_in(const Shape& space) const { return element_count(std::span(space).subspan(first, end - first)); }
 };
 
 // Runs the body at every position of the space.
@@ -89,6 +166,9 @@ struct RowKernel {
   Shape space;
   size_t outer_axes = 0;
   Body body;
+
+  AxisRange outer() const { return {0, outer_axes}; }
+  AxisRange inner() const { return {outer_axes, space.size()}; }
 };
 
 // The space is the batch axes, then the row, column and depth axes. The accumulator is the sum over depth of a * b.
@@ -104,6 +184,11 @@ struct ContractionKernel {
   Access a;
   Access b;
   Body epilogue;
+
+  AxisRange batch() const { return {0, batch_axes}; }
+  AxisRange rows() const { return {batch_axes, batch_axes + row_axes}; }
+  AxisRange columns() const { return {rows().end, rows().end + column_axes}; }
+  AxisRange depth() const { return {columns().end, space.size()}; }
 };
 
 // Running sums along the middle axis. Both buffers are contiguous [outer, length, inner] of a numeric compute type.
@@ -112,8 +197,8 @@ struct ScanKernel {
   int64_t length = 1;
   int64_t inner = 1;
   DType dtype = DType::F32;
-  BufferId input = -1;
-  BufferId output = -1;
+  BufferId input{};
+  BufferId output{};
 };
 
 // output[o, n, i] = the sum, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] == n.
@@ -127,7 +212,7 @@ struct ScatterKernel {
   int64_t length = 1;
   Access updates;
   Access index;
-  BufferId output = -1;
+  BufferId output{};
 };
 
 // prim::Attention, without storing the scores. Under `causal`, query i sees keys 0 to i. A row of zero weights has a
@@ -179,7 +264,15 @@ struct Kernel {
 std::vector<BufferId> buffers_read(const Kernel& kernel);
 std::vector<BufferId> buffers_written(const Kernel& kernel);
 // Calls `visit` on every mention of a buffer.
-void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&, bool written)>& visit);
+void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&)>& visit);
+// Calls `visit` on every Affine: those of addresses, guards and indices.
+void for_each_affine(Access& access, const std::function<void(Affine&)>& visit);
+void for_each_affine(Body& body, const std::function<void(Affine&)>& visit);
+
+// For each value, the longest chain of Reduces that leads to it, itself included.
+std::vector<int32_t> reduction_stages(const Body& body);
+// For each value, whether it depends on the inner axes. A Reduce does not.
+std::vector<bool> varies_in_row(const RowKernel& kernel);
 
 // "map", "row", "contraction", ...
 std::string_view kind_of(const Kernel& kernel);

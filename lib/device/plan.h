@@ -40,6 +40,7 @@ struct Plan {
   int64_t unplanned_bytes = 0;    // What the arena would take with a buffer for each value.
   bool has_checks = false;
 
+  std::vector<BufferId> buffer_ids() const { return BufferId::below(buffers.size()); }
   int64_t arena_bytes() const;
   // The user's nodes that a kernel computes, such as "fc0, relu1".
   std::string label(const Kernel& kernel) const;

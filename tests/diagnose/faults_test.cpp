@@ -56,7 +56,8 @@ void check_shrinks(const Case& model, const Plant& plant, const Fault& fault) {
 Plant meddling(const std::string& label, int64_t element, std::function<bool(const Launch&)> when) {
   return {.after = [=](Device& device, const Launch& launch, const Plan& plan, std::span<const Location> buffers) {
     const BufferId id = buffer_of(plan, label);
-    if (id < 0 || plan.buffers[id].first_use < launch.first_kernel || plan.buffers[id].first_use >= launch.end_kernel)
+    if (id.is_none() || plan.buffers[id].first_use < launch.first_kernel ||
+        plan.buffers[id].first_use >= launch.end_kernel)
       return;
     const float wrong = 1e3F;
     if (when(launch))
@@ -181,7 +182,7 @@ TEST_CASE("an overlap in the plan") {
     const BufferId live = buffer_of(plan, "sum8");
     const BufferId next = buffer_of(plan, "act9");
     const bool reuses = plan.arena_bytes() < plan.unplanned_bytes || plan.kernels.size() < kFewKernels;
-    if (live < 0 || next < 0 || !reuses || plan.buffers[live].home != Buffer::Home::Arena) return;
+    if (live.is_none() || next.is_none() || !reuses || plan.buffers[live].home != Buffer::Home::Arena) return;
     if (plan.buffers[live].bytes == plan.buffers[next].bytes) buffers[next] = buffers[live];
   }};
   const Fault fault = fault_in(tower(), plant);
@@ -198,7 +199,7 @@ TEST_CASE("a stale input on replay") {
                                                                    std::span<const Location> buffers,
                                                                    int replays) mutable {
     const BufferId stale = buffer_of(plan, "shift");
-    if (replays == 0 || stale < 0) return;
+    if (replays == 0 || stale.is_none()) return;
     kept.assign(launch.uploads.begin(), launch.uploads.end());
     std::erase_if(kept, [&](const Upload& upload) { return upload.target.storage == buffers[stale].storage; });
     launch.uploads = kept;
@@ -240,7 +241,7 @@ TEST_CASE("poison catches a write past the end, and a read of what was never wri
   CHECK(std::string(Runner(trial).next().error.value().what()).find("past the end of 'sum32'") != std::string::npos);
 
   trial.devices = pool_with({.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
-    if (const BufferId id = buffer_of(plan, "act5"); id >= 0) {
+    if (const BufferId id = buffer_of(plan, "act5"); !id.is_none()) {
       --std::get<ContractionKernel>(plan.kernels[plan.buffers[id].first_use].work).space[0];
     }
   }});
@@ -263,7 +264,8 @@ TEST_CASE("poison guards inputs and params too") {
   };
   const Plant reads_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
     for (Instruction& instruction : std::get<MapKernel>(plan.kernels.front().work).body.code) {
-      if (instruction.access.buffer == buffer_of(plan, "x")) ++instruction.access.element.offset;
+      auto* load = std::get_if<inst::Load>(&instruction.operation);
+      if (load != nullptr && load->access.buffer == buffer_of(plan, "x")) ++load->access.element.offset;
     }
   }};
   const Plant writes_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {

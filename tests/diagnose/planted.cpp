@@ -89,7 +89,8 @@ Plant swapping(const std::string& label, Function from, Function to, bool only_w
       }
       if (!holds_it || (only_when_fused && steps == 1)) continue;
       for (Instruction& instruction : body_of(kernel)->code) {
-        if (instruction.kind == Instruction::Kind::Apply && instruction.function == from) instruction.function = to;
+        auto* apply = std::get_if<inst::Apply>(&instruction.operation);
+        if (apply != nullptr && apply->function == from) apply->function = to;
       }
     }
   }};
@@ -117,9 +118,9 @@ bool may_use_matrix_units(const Device& device) {
 }
 
 BufferId buffer_of(const Plan& plan, const std::string& label) {
-  auto id = static_cast<BufferId>(plan.buffers.size()) - 1;
+  auto id = std::ssize(plan.buffers) - 1;
   while (id >= 0 && plan.value_in(plan.buffers[id]).name != label) --id;
-  return id;
+  return BufferId(id);
 }
 
 Case tower(const std::string& steps) {

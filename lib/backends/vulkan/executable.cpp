@@ -55,7 +55,7 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
     for (const Dispatch& dispatch : lowerings[kernel].dispatches) {
       std::vector<Range> arguments;
       for (const BufferId id : dispatch.arguments) {
-        if (id >= 0) {
+        if (id.number() >= 0) {
           const uint64_t start = allocation_of(buffers[id]).address() + buffers[id].offset;
           ensure(start % 16 == 0, "a buffer is aligned");
           arguments.push_back({start, start + plan.buffers[id].bytes});
@@ -64,7 +64,7 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
           const uint64_t start = constants_on_device_->address();
           arguments.push_back({start, start + kStatusWords * sizeof(uint64_t)});
         } else {
-          arguments.push_back(scratch[kernel][kFirstScratch - id]);
+          arguments.push_back(scratch[kernel][kFirstScratch - id.number()]);
         }
       }
       add_steps(kernel, dispatch, **pipeline++, arguments);

@@ -9,7 +9,6 @@
 namespace gradc::test {
 namespace {
 
-using Kind = Instruction::Kind;
 using enum DType;
 
 class RandomKernel {
@@ -31,7 +30,7 @@ class RandomKernel {
 
  private:
   DType any_dtype() { return random_.one_in(3) ? all_dtypes()[random_.below(all_dtypes().size())] : F32; }
-  int32_t any() { return values_[values_.size() - 1 - random_.below(std::min<size_t>(values_.size(), 4))]; }
+  ValueId any() { return values_[values_.size() - 1 - random_.below(std::min<size_t>(values_.size(), 4))]; }
 
   // Some mix of transposed, broadcast, reversed and strided.
   Affine layout(size_t axes, bool is_store) {
@@ -67,66 +66,56 @@ class RandomKernel {
     return {rig_.add(dtype, values), dtype, element, guards()};
   }
 
-  int32_t leaf() {
+  ValueId leaf() {
     switch (random_.below(8)) {
       case 0: return builder_.constant(compute_type(any_dtype()), 1);
-      case 1:
-        return builder_.add({.kind = Kind::Index,
-                             .type = random_.pick({I32, I64}),
-                             .access = {.element = layout(space_.size(), false)}});
-      case 2:
-        return builder_.add({.kind = Kind::Inside,
-                             .type = Bool,
-                             .access = {.element = Affine::constant(space_.size(), 0), .guards = guards()}});
+      case 1: {
+        const DType type = random_.pick({I32, I64});
+        return builder_.add({inst::Index{layout(space_.size(), false)}, type});
+      }
+      case 2: return builder_.add({inst::Inside{guards()}, Bool});
       default: return builder_.load(input(1));
     }
   }
 
-  int32_t small(int32_t value, DType type) {
+  ValueId small(ValueId value, DType type) {
     return builder_.apply(Function::Rem, builder_.convert(value, type), builder_.constant(type, 7));
   }
 
-  int32_t reduced() {
+  ValueId reduced() {
     const DType type = random_.pick({F32, F32, F32, F64, I32, I64});
     const auto function = random_.pick({Function::Add, Function::Add, Function::Max, Function::Min, Function::Mul});
-    const int32_t value = builder_.convert(any(), type);
+    const ValueId value = builder_.convert(any(), type);
     if (function == Function::Mul) return builder_.reduce(function, builder_.apply(Function::Sign, value));
     return builder_.reduce(
         function, builder_.apply(Function::Min, builder_.apply(Function::Abs, value), builder_.constant(type, 50)));
   }
 
-  int32_t computed(bool has_rows) {
+  ValueId computed(bool has_rows) {
     using enum Function;
     const DType type = random_.pick({F32, F32, F32, F32, F64, I32, I64});
     const auto number = [&] { return builder_.convert(any(), type); };
-    const int32_t a = number();
+    const ValueId a = number();
     switch (random_.below(has_rows ? 11 : 8)) {
       case 0: return builder_.apply(random_.pick({Neg, Abs, Sign}), a);
       case 1: return builder_.apply(random_.pick({Eq, Ne, Lt, Le}), a, number());
       case 2: {
-        const int32_t condition = builder_.convert(any(), Bool);
+        const ValueId condition = builder_.convert(any(), Bool);
         return builder_.apply(Where, condition, a, number());
       }
       case 3: {
-        const int32_t factor = small(a, type);
+        const ValueId factor = small(a, type);
         return builder_.apply(Mul, factor, random_.one_in(2) ? factor : small(any(), type));
       }
       case 4: {
-        const int32_t index =
-            builder_.add({.kind = Kind::Check, .type = I32, .args = {builder_.convert(a, I32), -1, -1}, .extent = 3});
+        const ValueId index = builder_.add({inst::Check{3, 0}, I32, {builder_.convert(a, I32)}});
         const Access table = input(3);
-        return builder_.add({.kind = Kind::Gather,
-                             .type = compute_type(table.dtype),
-                             .args = {index, -1, -1},
-                             .access = table,
-                             .extent = table.element.highest(space_) + 1});
+        return builder_.add(
+            {inst::Gather{table, table.element.highest(space_) + 1}, compute_type(table.dtype), {index}});
       }
       case 5: {
         const DType narrow = random_.pick({BF16, I8, U8, I16});
-        return builder_.add({.kind = Kind::Narrow,
-                             .type = compute_type(narrow),
-                             .args = {builder_.convert(a, compute_type(narrow)), -1, -1},
-                             .access = {.dtype = narrow, .element = {}}});
+        return builder_.add({inst::Narrow{narrow}, compute_type(narrow), {builder_.convert(a, compute_type(narrow))}});
       }
       case 6:
       case 7: return builder_.apply(random_.pick({Add, Sub, Max, Min}), a, number());
@@ -134,7 +123,7 @@ class RandomKernel {
     }
   }
 
-  void store(int32_t value, size_t axes) {
+  void store(ValueId value, size_t axes) {
     const Affine element = layout(axes, true);
     const DType dtype = any_dtype();
     builder_.store({rig_.add_output(dtype, element.highest(space_) + 1), dtype, element},
@@ -146,7 +135,7 @@ class RandomKernel {
   Shape space_;
   size_t outer_axes_ = 0;
   BodyBuilder builder_;
-  std::vector<int32_t> values_;
+  std::vector<ValueId> values_;
 };
 
 TEST_CASE("random maps and row kernels equal an element-by-element evaluation") {
@@ -195,10 +184,9 @@ TEST_CASE("a commit reads old values, and does nothing after the lowest failed c
   swap.store(rig.access(a, {1}), swap.load(rig.access(b, {1})));
   swap.store(rig.access(b, {1}), swap.load(rig.access(a, {1})));
   BodyBuilder checks;
-  int32_t index = checks.load(rig.access(indices, {1}));
-  for (const auto& [node, limit] : {std::pair{3U, 9}, {8U, 5}}) {
-    const int32_t checked =
-        checks.add({.kind = Kind::Check, .type = I64, .args = {index, -1, -1}, .extent = limit, .check = node});
+  ValueId index = checks.load(rig.access(indices, {1}));
+  for (const auto& [node, limit] : {std::pair{3, 9}, {8, 5}}) {
+    const ValueId checked = checks.add({inst::Check{limit, node}, I64, {index}});
     checks.store(rig.access(rig.add_output(I64, 100), {1}), checked);
   }
   Recording& recording = rig.record({{MapKernel{{100}, checks.body}}, {MapKernel{{100}, swap.body}, {}, true}});

@@ -73,7 +73,7 @@ class RecordedConvolution {
         w_(rig_.add(shape.dtype, Values(shape.weights()), shape.has_params)),
         y_(rig_.add_output(DType::F32, shape.result().highest(shape.space()) + 1)) {
     BodyBuilder builder;
-    builder.store({y_, DType::F32, shape.result()}, builder.add({.kind = Instruction::Kind::Accumulator}));
+    builder.store({y_, DType::F32, shape.result()}, builder.add({inst::Accumulator{}}));
     recording_ = &rig_.record({{ContractionKernel{shape.space(),
                                                   1,
                                                   1,

@@ -33,8 +33,8 @@ Values mapped(const std::string& instruction_set, Function function, const Value
               DType type = DType::F32) {
   Rig rig(instruction_set);
   BodyBuilder builder;
-  const int32_t x = builder.load(rig.access(rig.add(type, a), {1}));
-  const int32_t y = b.empty() ? -1 : builder.load(rig.access(rig.add(type, b), {1}));
+  const ValueId x = builder.load(rig.access(rig.add(type, a), {1}));
+  const ValueId y = b.empty() ? ValueId{} : builder.load(rig.access(rig.add(type, b), {1}));
   const BufferId result = rig.add_output(type, std::ssize(a));
   builder.store(rig.access(result, {1}), builder.convert(builder.apply(function, x, y), type));
   rig.run({MapKernel{{std::ssize(a)}, builder.body}});
@@ -120,11 +120,9 @@ TEST_CASE("f16 and bf16 round to nearest even, and widen exactly") {
     for (const DType dtype : {DType::F16, DType::BF16}) {
       Rig rig(instruction_set);
       BodyBuilder builder;
-      const int32_t x = builder.load(rig.access(rig.add(DType::F32, inputs), {1}));
+      const ValueId x = builder.load(rig.access(rig.add(DType::F32, inputs), {1}));
       const BufferId result = rig.add_output(DType::F32, std::ssize(inputs));
-      builder.store(rig.access(result, {1}), builder.add({.kind = Instruction::Kind::Narrow,
-                                                          .args = {x, -1, -1},
-                                                          .access = {.dtype = dtype, .element = {}}}));
+      builder.store(rig.access(result, {1}), builder.add({inst::Narrow{dtype}, DType::F32, {x}}));
       rig.run({MapKernel{{std::ssize(inputs)}, builder.body}});
       CHECK(largest_difference(rig.read(result), rig.read(rig.add(dtype, inputs))) == 0);
     }

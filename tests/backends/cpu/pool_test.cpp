@@ -41,8 +41,7 @@ TEST_CASE("a replay allocates nothing") {
   const BufferId x = rig.add(DType::F32, Random(6).reals(kSide * kSide), true);
   const BufferId y = rig.add_output(DType::F32, kSide * kSide);
   BodyBuilder epilogue;
-  epilogue.store(rig.access(y, {kSide, 1, 0}),
-                 epilogue.apply(Function::Tanh, epilogue.add({.kind = Instruction::Kind::Accumulator})));
+  epilogue.store(rig.access(y, {kSide, 1, 0}), epilogue.apply(Function::Tanh, epilogue.add({inst::Accumulator{}})));
   BodyBuilder sums;
   sums.store(rig.access(rig.add_output(DType::F32, kSide), {1, 0}),
              sums.reduce(Function::Add, sums.load(rig.access(y, {1, kSide}))));

@@ -19,10 +19,10 @@ class Case {
     const DType type = compute_type(kernel_.a.dtype);
     output_ = rig.add_output(type, result_.highest(kernel_.space) + 1);
     BodyBuilder builder;
-    int32_t value = builder.add({.kind = Instruction::Kind::Accumulator, .type = type});
+    ValueId value = builder.add({inst::Accumulator{}, type});
     bias_ = Affine::along(kernel_.space.size(), kernel_.space.size() - kernel_.depth_axes - 1, has_bias ? 1 : 0);
     if (has_bias) {
-      const int32_t index = builder.add({.kind = Instruction::Kind::Index, .type = I32, .access = {.element = bias_}});
+      const ValueId index = builder.add({inst::Index{bias_}, I32});
       value = builder.apply(Function::Add, value, builder.convert(index, type));
     }
     builder.store({output_, type, result_}, value);
@@ -175,7 +175,7 @@ TEST_CASE("a replay sees a param that was written after it was packed") {
       matmul(rig, F32, {1, 16, 64, 40}, 16, [&](int64_t count) { return random.integers(count, -3, 4); });
   Recording& recording = rig.record({product.kernel()});
   REQUIRE(recording.source_of(0).find("kept") != std::string::npos);
-  for (const BufferId written : {1, 0, 1}) {
+  for (const BufferId written : {BufferId(1), BufferId(0), BufferId(1)}) {
     rig.write(written, random.integers(16 * 40, -3, 4));
     recording.launch({});
     CHECK(product.result() == product.expected());

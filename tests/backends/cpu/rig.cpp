@@ -4,11 +4,10 @@
 #include <cmath>
 
 #include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc::test {
 namespace {
-
-using Kind = Instruction::Kind;
 
 double rounded(double value, DType dtype) {
   const Scalar scalar = Scalar::of_real(value).cast_to(dtype);
@@ -37,8 +36,8 @@ double applied(Function function, double a, double b, double c) {
   }
 }
 
-bool is_inside(const Access& access, const Shape& position) {
-  for (const Guard& guard : access.guards) {
+bool is_inside(const std::vector<Guard>& guards, const Shape& position) {
+  for (const Guard& guard : guards) {
     const int64_t index = value_at(guard.index, position);
     if (index < 0 || index >= guard.limit) return false;
   }
@@ -47,22 +46,23 @@ bool is_inside(const Access& access, const Shape& position) {
 
 double value_of(const Instruction& instruction, const Shape& position, const std::vector<Values>& buffers, double a,
                 double b, double c) {
-  const Access& access = instruction.access;
-  switch (instruction.kind) {
-    case Kind::Constant: return instruction.constant.real;
-    case Kind::Index: return static_cast<double>(value_at(access.element, position));
-    case Kind::Inside: return is_inside(access, position);
-    case Kind::Load:
-    case Kind::Gather:
-      if (!is_inside(access, position)) return 0;
-      return buffers[access.buffer].at(value_at(access.element, position) +
-                                       static_cast<int64_t>(a) * instruction.extent);
-    case Kind::Apply: return rounded(applied(instruction.function, a, b, c), instruction.type);
-    case Kind::Convert: return rounded(a, instruction.type);
-    case Kind::Narrow: return rounded(a, access.dtype);
-    case Kind::Check: return a >= 0 && a < static_cast<double>(instruction.extent) ? a : 0;
-    default: fail("the rig cannot evaluate this instruction");
-  }
+  const auto read = [&](const Access& access, int64_t shift) {
+    return is_inside(access.guards, position) ? buffers[access.buffer].at(value_at(access.element, position) + shift)
+                                              : 0;
+  };
+  return visit_cases(
+      instruction.operation, [&](const inst::Constant& constant) { return constant.value.real; },
+      [&](const inst::Index& index) { return static_cast<double>(value_at(index.index, position)); },
+      [&](const inst::Inside& inside) { return is_inside(inside.guards, position) ? 1.0 : 0.0; },
+      [&](const inst::Load& load) { return read(load.access, 0); },
+      [&](const inst::Gather& gather) { return read(gather.access, static_cast<int64_t>(a) * gather.stride); },
+      [&](const inst::Apply& apply) { return rounded(applied(apply.function, a, b, c), instruction.type); },
+      [&](const inst::Convert&) { return rounded(a, instruction.type); },
+      [&](const inst::Narrow& narrow) { return rounded(a, narrow.dtype); },
+      [&](const inst::Check& check) { return a >= 0 && a < static_cast<double>(check.limit) ? a : 0; },
+      [&](const OneOf<inst::Accumulator, inst::Reduce> auto&) -> double {
+        fail("the rig cannot evaluate this instruction");
+      });
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ BufferId Rig::add(DType dtype, const Values& values, bool is_param) {
   dtypes_.push_back(dtype);
   plan_.buffers.push_back({.home = Buffer::Home::Slot, .bytes = bytes, .index = plan_.program.slots.size()});
   plan_.program.slots.push_back({"", dtype, {std::ssize(values)}, is_param});
-  const auto buffer = static_cast<BufferId>(storage_.size() - 1);
+  const BufferId buffer(storage_.size() - 1);
   write(buffer, values);
   return buffer;
 }
@@ -108,24 +108,25 @@ Recording& Rig::record(std::vector<Kernel> kernels) {
 
 std::vector<Values> Rig::evaluate(const RowKernel& kernel) {
   std::vector<Values> buffers;
-  for (BufferId buffer = 0; buffer < std::ssize(storage_); ++buffer) buffers.push_back(read(buffer));
+  for (const BufferId buffer : plan_.buffer_ids()) buffers.push_back(read(buffer));
   std::vector<Shape> positions;
   for_each_position(kernel.space, [&](const Shape& position) { positions.push_back(position); });
   const size_t count = positions.size();
   const size_t row = element_count(std::span(kernel.space).subspan(kernel.outer_axes));
 
-  std::vector<Values> values = {Values(count)};  // The first stands for a missing argument.
+  std::vector<Values> values;
   for (const Instruction& instruction : kernel.body.code) {
     Values result(count);
-    const double* a = values[instruction.args[0] + 1].data();
-    const double* b = values[instruction.args[1] + 1].data();
-    const double* c = values[instruction.args[2] + 1].data();
+    const auto* reduce = instruction.as<inst::Reduce>();
+    const auto arg = [&](size_t n, size_t i) {
+      return n < instruction.args.size() ? values[instruction.args[n]][i] : 0;
+    };
     for (size_t i = 0; i < count; ++i) {
-      if (instruction.kind != Kind::Reduce) {
-        result[i] = value_of(instruction, positions[i], buffers, a[i], b[i], c[i]);
+      if (reduce == nullptr) {
+        result[i] = value_of(instruction, positions[i], buffers, arg(0, i), arg(1, i), arg(2, i));
         continue;
       }
-      result[i] = i % row == 0 ? a[i] : applied(instruction.function, result[i - 1], a[i], 0);
+      result[i] = i % row == 0 ? arg(0, i) : applied(reduce->function, result[i - 1], arg(0, i), 0);
       if ((i + 1) % row == 0) std::fill_n(&result[i + 1 - row], row, rounded(result[i], instruction.type));
     }
     values.push_back(std::move(result));
@@ -133,39 +134,26 @@ std::vector<Values> Rig::evaluate(const RowKernel& kernel) {
   for (const Store& store : kernel.body.stores) {
     for (size_t i = 0; i < count; ++i) {
       buffers[store.access.buffer].at(value_at(store.access.element, positions[i])) =
-          rounded(values[store.value + 1][i], store.access.dtype);
+          rounded(values[store.value][i], store.access.dtype);
     }
   }
   return buffers;
 }
 
-int32_t BodyBuilder::add(Instruction instruction) {
-  for (const int32_t arg : instruction.args) {
-    if (arg >= 0) instruction.stage = std::max(instruction.stage, body.code[arg].stage);
-  }
-  if (instruction.kind == Kind::Reduce) ++instruction.stage;
-  body.code.push_back(std::move(instruction));
-  return static_cast<int32_t>(body.code.size() - 1);
+ValueId BodyBuilder::constant(DType type, double value) { return add({inst::Constant{Scalar::of_real(value)}, type}); }
+
+ValueId BodyBuilder::apply(Function function, ValueId a, ValueId b, ValueId c) {
+  std::vector args = {a, b, c};
+  std::erase(args, ValueId{});
+  return add({inst::Apply{function}, is_comparison(function) ? DType::Bool : type_of(c.is_none() ? a : c), args});
 }
 
-int32_t BodyBuilder::load(const Access& access) {
-  return add({.kind = Kind::Load, .type = compute_type(access.dtype), .access = access});
+ValueId BodyBuilder::convert(ValueId value, DType type) {
+  return type == type_of(value) ? value : add({inst::Convert{}, type, {value}});
 }
 
-int32_t BodyBuilder::constant(DType type, double value) {
-  return add({.type = type, .constant = Scalar::of_real(value)});
-}
-
-int32_t BodyBuilder::apply(Function function, int32_t a, int32_t b, int32_t c) {
-  return add({Kind::Apply, is_comparison(function) ? DType::Bool : type_of(c < 0 ? a : c), function, {a, b, c}});
-}
-
-int32_t BodyBuilder::convert(int32_t value, DType type) {
-  return type == type_of(value) ? value : add({.kind = Kind::Convert, .type = type, .args = {value, -1, -1}});
-}
-
-int32_t BodyBuilder::reduce(Function function, int32_t value) {
-  return add({Kind::Reduce, type_of(value), function, {value, -1, -1}});
+ValueId BodyBuilder::reduce(Function function, ValueId value) {
+  return add({inst::Reduce{function}, type_of(value), {value}});
 }
 
 Values Random::integers(int64_t count, int64_t low, int64_t high) {

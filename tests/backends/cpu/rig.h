@@ -46,14 +46,14 @@ class Rig {
 struct BodyBuilder {
   Body body;
 
-  int32_t add(Instruction instruction);
-  int32_t load(const Access& access);
-  int32_t constant(DType type, double value);
-  int32_t apply(Function function, int32_t a, int32_t b = -1, int32_t c = -1);
-  int32_t convert(int32_t value, DType type);
-  int32_t reduce(Function function, int32_t value);
-  void store(const Access& access, int32_t value) { body.stores.push_back({access, value}); }
-  DType type_of(int32_t value) const { return body.code[value].type; }
+  ValueId add(Instruction instruction) { return body.add(std::move(instruction)); }
+  ValueId load(const Access& access) { return body.load(access); }
+  ValueId constant(DType type, double value);
+  ValueId apply(Function function, ValueId a, ValueId b = {}, ValueId c = {});
+  ValueId convert(ValueId value, DType type);
+  ValueId reduce(Function function, ValueId value);
+  void store(const Access& access, ValueId value) { body.stores.push_back({access, value}); }
+  DType type_of(ValueId value) const { return body.code[value].type; }
 };
 
 class Random {

@@ -10,7 +10,8 @@ namespace {
 
 using enum AttentionSoftmax;
 
-enum Buffers : BufferId { kQ, kK, kV, kMask, kOutput, kLogSumExp, kOutputGradient, kDq, kDk, kDv, kKeep };
+constexpr BufferId kQ{0}, kK{1}, kV{2}, kMask{3}, kOutput{4}, kLogSumExp{5}, kOutputGradient{6}, kDq{7}, kDk{8}, kDv{9},
+    kKeep{10};
 constexpr int64_t kHeads = 3;
 
 AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal, AttentionSoftmax softmax) {

@@ -48,12 +48,12 @@ TEST_CASE("a grid past the device's limit is dispatched in pieces") {
 
 TEST_CASE("a failed check is reported, cancels commits, and is forgotten by the next launch") {
   Rig rig;
-  const auto checked = [](uint32_t id) {
-    const Instruction check{.kind = Kind::Check, .type = DType::I32, .args = {0, -1, -1}, .extent = 4, .check = id};
-    return Kernel{
-        MapKernel{{2}, {{load(contiguous(0, DType::I32, {2})), check}, {{contiguous(1, DType::I32, {2}), 1}}}}};
+  const auto checked = [](NodeId id) {
+    const Instruction check{inst::Check{4, id}, DType::I32, {ValueId(0)}};
+    return Kernel{MapKernel{
+        {2}, {{load(contiguous(0, DType::I32, {2})), check}, {{contiguous(1, DType::I32, {2}), ValueId(1)}}}}};
   };
-  const MapKernel commit{{2}, {{load(contiguous(1, DType::I32, {2}))}, {{contiguous(2, DType::I32, {2}), 0}}}};
+  const MapKernel commit{{2}, {{load(contiguous(1, DType::I32, {2}))}, {{contiguous(2, DType::I32, {2}), ValueId(0)}}}};
   const auto loaded = rig.load({checked(9), checked(5), {.work = commit, .is_commit = true}}, {8, 8, 8});
   const auto step = [&](int64_t index, std::optional<NodeId> failure, int64_t committed) {
     Tensor values = Tensor::of_integers(DType::I32, {2}, {1, index});
@@ -216,13 +216,14 @@ TEST_CASE("tensors past 2^31 elements and 4 GiB") {
   // Each byte is its row plus its column, wrapped, so each row's total is the same, and its last byte is not.
   const Shape space = {kRows, kLength};
   const Access bytes = contiguous(0, DType::U8, space);
-  const Instruction position{.kind = Kind::Index, .type = DType::I32, .access = {.element = {0, {1, 1}}}};
-  const Instruction total{.kind = Kind::Reduce, .type = DType::I32, .args = {0, -1, -1}, .stage = 1};
-  const Access last_bytes{0, DType::U8, {kLength - 1, {kLength}}};
-  const auto loaded = rig.load({{MapKernel{space, {{position}, {{bytes, 0}}}}},
-                                {RowKernel{space, 1, {{load(bytes), total}, {{{1, DType::I32, {0, {1, 0}}}, 1}}}}},
-                                {MapKernel{{kRows}, {{load(last_bytes)}, {{contiguous(2, DType::I32, {kRows}), 0}}}}}},
-                               {kRows * kLength, 4 * kRows, 4 * kRows});
+  const Instruction position{inst::Index{{0, {1, 1}}}, DType::I32};
+  const Instruction total{inst::Reduce{Function::Add}, DType::I32, {ValueId(0)}};
+  const Access last_bytes{BufferId(0), DType::U8, {kLength - 1, {kLength}}};
+  const auto loaded =
+      rig.load({{MapKernel{space, {{position}, {{bytes, ValueId(0)}}}}},
+                {RowKernel{space, 1, {{load(bytes), total}, {{{BufferId(1), DType::I32, {0, {1, 0}}}, ValueId(1)}}}}},
+                {MapKernel{{kRows}, {{load(last_bytes)}, {{contiguous(2, DType::I32, {kRows}), ValueId(0)}}}}}},
+               {kRows * kLength, 4 * kRows, 4 * kRows});
   loaded->recording->launch({});
   Tensor results(DType::I32, {kRows});
   rig.device.read(loaded->locations[1], results.mutable_bytes());

@@ -10,7 +10,7 @@ namespace {
 
 // A value of a body, with what it should be for each element.
 struct Term {
-  int32_t id;
+  ValueId id;
   DType dtype;
   std::string text;
   std::vector<Scalar> want;
@@ -22,20 +22,21 @@ class Sweep {
   explicit Sweep(DType dtype) : inputs_(fragile_values(dtype)), count_(std::ssize(inputs_)) {
     tensors_.emplace_back(dtype, Shape{count_});
     for (int64_t i = 0; i < count_; ++i) tensors_[0].set(i, inputs_[i]);
-    x = {add(load(contiguous(0, dtype, {count_}))), dtype, "x", inputs_};
+    x = {body_.load(contiguous(0, dtype, {count_})), dtype, "x", inputs_};
   }
 
   Term constant(DType type, Scalar value) {
-    return {add({.kind = Kind::Constant, .type = type, .constant = value}), type,
-            fmt::format("{}({})", name_of(type), value.real), std::vector(count_, value)};
+    return {body_.add({inst::Constant{value}, type}), type, fmt::format("{}({})", name_of(type), value.real),
+            std::vector(count_, value)};
   }
 
   Term applied(Function function, const Term& a, const Term& b) {
     const DType type = is_comparison(function) ? DType::Bool : a.dtype;
-    Term term{add(apply(function, type, a.id, arity(function) == 2 ? b.id : -1)),
-              type,
-              fmt::format("{}({}, {})", name_of(function), a.text, b.text),
-              {}};
+    Term term{
+        body_.add({inst::Apply{function}, type, arity(function) == 2 ? std::vector{a.id, b.id} : std::vector{a.id}}),
+        type,
+        fmt::format("{}({}, {})", name_of(function), a.text, b.text),
+        {}};
     for (int64_t i = 0; i < count_; ++i) {
       term.want.push_back(scalar_of(reference::apply(function, a.dtype, reference::number_of(a.want[i], a.dtype),
                                                      reference::number_of(b.want[i], b.dtype)),
@@ -45,21 +46,17 @@ class Sweep {
   }
 
   Term selected(const Term& condition, const Term& a, const Term& b) {
-    Term term{
-        add({.kind = Kind::Apply, .type = a.dtype, .function = Function::Where, .args = {condition.id, a.id, b.id}}),
-        a.dtype,
-        fmt::format("where({}, {}, {})", condition.text, a.text, b.text),
-        {}};
+    Term term{body_.add({inst::Apply{Function::Where}, a.dtype, {condition.id, a.id, b.id}}),
+              a.dtype,
+              fmt::format("where({}, {}, {})", condition.text, a.text, b.text),
+              {}};
     for (int64_t i = 0; i < count_; ++i) term.want.push_back((condition.want[i].integer != 0 ? a : b).want[i]);
     return term;
   }
 
   Term converted(const Term& a, DType type) {
     if (type == a.dtype) return a;
-    Term term{add({.kind = Kind::Convert, .type = type, .args = {a.id, -1, -1}}),
-              type,
-              fmt::format("{}({})", name_of(type), a.text),
-              {}};
+    Term term{body_.add({inst::Convert{}, type, {a.id}}), type, fmt::format("{}({})", name_of(type), a.text), {}};
     for (const Scalar value : a.want)
       term.want.push_back(
           scalar_of(reference::convert(reference::number_of(value, a.dtype), a.dtype, type, true), type));
@@ -70,14 +67,14 @@ class Sweep {
   Term cast(const Term& a, DType dtype) {
     Term term = converted(a, compute_type(dtype));
     if (!is_narrow(dtype)) return term;
-    term.id = add({.kind = Kind::Narrow, .type = term.dtype, .args = {term.id, -1, -1}, .access = {-1, dtype, {}}});
+    term.id = body_.add({inst::Narrow{dtype}, term.dtype, {term.id}});
     term.text = fmt::format("{}({})", name_of(dtype), term.text);
     for (Scalar& value : term.want) value = value.cast_to(dtype);
     return term;
   }
 
   void expect(const Term& term) {
-    body_.stores.push_back({contiguous(static_cast<BufferId>(tensors_.size()), term.dtype, {count_}), term.id});
+    body_.stores.push_back({contiguous(static_cast<int>(tensors_.size()), term.dtype, {count_}), term.id});
     tensors_.emplace_back(term.dtype, Shape{count_});
     stored_.push_back(term);
   }
@@ -101,11 +98,6 @@ class Sweep {
  private:
   static Scalar scalar_of(reference::Number number, DType type) {
     return (is_float(type) ? Scalar::of_real(number.real) : Scalar::of_integer(number.integer)).cast_to(type);
-  }
-
-  int32_t add(const Instruction& instruction) {
-    body_.code.push_back(instruction);
-    return static_cast<int32_t>(body_.code.size()) - 1;
   }
 
   std::vector<Scalar> inputs_;

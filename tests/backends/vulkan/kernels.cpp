@@ -9,13 +9,11 @@ namespace {
 // Stores the sum of each row, and each element less the row's maximum.
 void check_rows(Rig& rig, int64_t rows, int64_t length, bool is_contiguous) {
   const Affine element{0, is_contiguous ? Shape{length, 1} : Shape{1, rows}};
-  const auto reduce = [](Function function) {
-    return Instruction{.kind = Kind::Reduce, .function = function, .args = {0, -1, -1}, .stage = 1};
-  };
-  Instruction centred = apply(Function::Sub, DType::F32, 0, 2);
-  centred.stage = 1;
-  const Body body{{load({0, DType::F32, element}), reduce(Function::Add), reduce(Function::Max), centred},
-                  {{{1, DType::F32, {0, {1, 0}}}, 1}, {{2, DType::F32, element}, 3}}};
+  const auto reduce = [](Function function) { return Instruction{inst::Reduce{function}, DType::F32, {ValueId(0)}}; };
+  const Instruction centred = apply(Function::Sub, DType::F32, 0, 2);
+  const Body body{
+      {load({BufferId(0), DType::F32, element}), reduce(Function::Add), reduce(Function::Max), centred},
+      {{{BufferId(1), DType::F32, {0, {1, 0}}}, ValueId(1)}, {{BufferId(2), DType::F32, element}, ValueId(3)}}};
   std::vector<Tensor> tensors = {random_tensor(DType::I32, {rows * length}, -100, 100).converted(DType::F32),
                                  poisoned(DType::F32, {rows}), poisoned(DType::F32, {rows * length})};
   std::vector<double> values = tensors[0].reals();
@@ -53,7 +51,7 @@ TEST_CASE("scans of short and long lines") {
     for (int64_t i = 0; i < std::ssize(want); ++i) {
       if (i / shape[2] % shape[1] != 0) want[i] += want[i - shape[2]];
     }
-    rig.run({{ScanKernel{shape[0], shape[1], shape[2], DType::I64, 0, 1}}}, tensors);
+    rig.run({{ScanKernel{shape[0], shape[1], shape[2], DType::I64, BufferId(0), BufferId(1)}}}, tensors);
     CHECK(tensors[1].integers() == want);
   }
 }
@@ -70,9 +68,14 @@ void check_scatter(Rig& rig, const Shape& shape, int64_t length, bool is_embeddi
     const int64_t destination = tensors[1].at(is_embedding ? i / inner : i).integer;
     want[(i / (count * inner) * length + destination) * inner + i % inner] += tensors[0].at(i).real;
   }
-  rig.run(
-      {{ScatterKernel{shape[0], count, inner, length, contiguous(0, DType::F32, shape), {1, DType::I32, index}, 2}}},
-      tensors);
+  rig.run({{ScatterKernel{shape[0],
+                          count,
+                          inner,
+                          length,
+                          contiguous(0, DType::F32, shape),
+                          {BufferId(1), DType::I32, index},
+                          BufferId(2)}}},
+          tensors);
   INFO(format_shape(shape));
   CHECK(worst_error(tensors[2], want) == 0);
 }
@@ -95,7 +98,7 @@ TEST_CASE("buffers past what push constants hold go through a table") {
     kernel.body.code.push_back(load(contiguous(i, DType::I32, {5})));
     kernel.body.code.push_back(apply(Function::Add, DType::I32, 2 * i - 2, 2 * i - 1));
   }
-  kernel.body.stores.push_back({contiguous(kInputs, DType::I32, {5}), 2 * kInputs - 2});
+  kernel.body.stores.push_back({contiguous(kInputs, DType::I32, {5}), ValueId(2 * kInputs - 2)});
   rig.run({{kernel}}, tensors);
   CHECK(tensors.back().integers() == std::vector<int64_t>(5, kInputs * (kInputs - 1) / 2));
 }
@@ -103,9 +106,9 @@ TEST_CASE("buffers past what push constants hold go through a table") {
 TEST_CASE("an index past 32 bits") {
   Rig rig;
   constexpr int64_t kStride = int64_t{3} << 30;
-  const Instruction index{.kind = Kind::Index, .type = DType::I64, .access = {.element = {-7, {kStride, 1}}}};
+  const Instruction index{inst::Index{{-7, {kStride, 1}}}, DType::I64};
   std::vector<Tensor> tensors = {Tensor(DType::I64, {2, 2})};
-  rig.run({{MapKernel{{2, 2}, {{index}, {{contiguous(0, DType::I64, {2, 2}), 0}}}}}}, tensors);
+  rig.run({{MapKernel{{2, 2}, {{index}, {{contiguous(0, DType::I64, {2, 2}), ValueId(0)}}}}}}, tensors);
   CHECK(tensors[0].integers() == std::vector<int64_t>{-7, -6, kStride - 7, kStride - 6});
 }
 

@@ -23,15 +23,22 @@ double value_at(const Access& access, const std::vector<double>& values, const S
 // The result is buffer 2, and the epilogue adds buffer 3 to it.
 Body add_residual(DType dtype, Affine element) {
   const DType type = compute_type(dtype);
-  return {{{.kind = Kind::Accumulator, .type = type}, load({3, type, element}), apply(Function::Add, type, 0, 1)},
-          {{{2, type, element}, 2}}};
+  return {{{inst::Accumulator{}, type}, load({BufferId(3), type, element}), apply(Function::Add, type, 0, 1)},
+          {{{BufferId(2), type, element}, ValueId(2)}}};
 }
 
 ContractionKernel matmul(DType dtype, int64_t batch, int64_t m, int64_t n, int64_t k, bool a_along_depth,
                          bool b_along_depth) {
   const Affine a = a_along_depth ? Affine{0, {m * k, k, 0, 1}} : Affine{0, {m * k, 1, 0, m}};
   const Affine b = b_along_depth ? Affine{0, {0, 0, k, 1}} : Affine{0, {0, 0, 1, n}};
-  return {{batch, m, n, k}, 1, 1, 1, 1, {0, dtype, a}, {1, dtype, b}, add_residual(dtype, {0, {m * n, n, 1, 0}})};
+  return {{batch, m, n, k},
+          1,
+          1,
+          1,
+          1,
+          {BufferId(0), dtype, a},
+          {BufferId(1), dtype, b},
+          add_residual(dtype, {0, {m * n, n, 1, 0}})};
 }
 
 // 3x3 with padding, over [image, y, x | filter | channel, dy, dx].
@@ -39,7 +46,7 @@ ContractionKernel convolution(DType dtype) {
   constexpr int64_t kSide = 6;
   constexpr int64_t kChannels = 5;
   constexpr int64_t kFilters = 33;
-  const Access window{0,
+  const Access window{BufferId(0),
                       dtype,
                       {-kSide - 1, {kChannels * kSide * kSide, kSide, 1, 0, kSide * kSide, kSide, 1}},
                       {{{-1, {0, 1, 0, 0, 0, 1, 0}}, kSide}, {{-1, {0, 0, 1, 0, 0, 0, 1}}, kSide}}};
@@ -49,7 +56,7 @@ ContractionKernel convolution(DType dtype) {
           1,
           3,
           window,
-          {1, dtype, {0, {0, 0, 0, kChannels * 9, 9, 3, 1}}},
+          {BufferId(1), dtype, {0, {0, 0, 0, kChannels * 9, 9, 3, 1}}},
           add_residual(dtype, {0, {kFilters * kSide * kSide, kSide, 1, kSide * kSide, 0, 0, 0}})};
 }
 
@@ -139,8 +146,9 @@ TEST_CASE("an operand with odd lines is packed where it is used often") {
 
 TEST_CASE("the sum of a split product runs beside the next wave only if they share no buffer") {
   Rig rig;
-  const auto count_batches = [&](BufferId read, BufferId written) {
-    const MapKernel next{{6}, {{load(contiguous(read, DType::F32, {6}))}, {{contiguous(written, DType::F32, {6}), 0}}}};
+  const auto count_batches = [&](int read, int written) {
+    const MapKernel next{
+        {6}, {{load(contiguous(read, DType::F32, {6}))}, {{contiguous(written, DType::F32, {6}), ValueId(0)}}}};
     const auto loaded =
         rig.load({{matmul(DType::F32, 1, 2, 3, 200001, true, true)}, {next}}, {1600008, 2400012, 24, 24, 24, 24});
     const Executable executable(rig.device, loaded->plan, loaded->locations);

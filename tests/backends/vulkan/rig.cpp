@@ -36,7 +36,7 @@ std::unique_ptr<Loaded> Rig::load(std::vector<Kernel> kernels, const std::vector
   }
   for (const int64_t size : bytes) {
     plan.buffers.push_back({.bytes = size});
-    plan.outputs.push_back(static_cast<BufferId>(plan.outputs.size()));
+    plan.outputs.push_back(BufferId(plan.outputs.size()));
     loaded->locations.push_back({loaded->storage.emplace_back(device.allocate(size)).get()});
   }
   loaded->recording = device.record(plan, loaded->locations);
@@ -84,24 +84,22 @@ void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {
   CHECK(count > 0);
 }
 
-Access contiguous(BufferId buffer, DType dtype, const Shape& space) {
-  return {buffer, dtype, {0, contiguous_strides(space)}};
+Access contiguous(int buffer, DType dtype, const Shape& space) {
+  return {BufferId(buffer), dtype, {0, contiguous_strides(space)}};
 }
 
-Instruction load(const Access& access) {
-  return {.kind = Kind::Load, .type = compute_type(access.dtype), .access = access, .varies_in_row = true};
-}
+Instruction load(const Access& access) { return {inst::Load{access}, compute_type(access.dtype)}; }
 
-Instruction apply(Function function, DType type, int32_t a, int32_t b) {
-  return {.kind = Kind::Apply, .type = type, .function = function, .args = {a, b, -1}, .varies_in_row = true};
+Instruction apply(Function function, DType type, int a, int b) {
+  return {inst::Apply{function}, type, {ValueId(a), ValueId(b)}};
 }
 
 MapKernel elementwise(Function function, DType dtype, int64_t count) {
   MapKernel kernel{{count}, {}};
   const int inputs = arity(function);
-  for (int i = 0; i < inputs; ++i) kernel.body.code.push_back(load(contiguous(i, dtype, {count})));
-  kernel.body.code.push_back(apply(function, compute_type(dtype), 0, inputs == 2 ? 1 : -1));
-  kernel.body.stores.push_back({contiguous(inputs, dtype, {count}), inputs});
+  Instruction result{inst::Apply{function}, compute_type(dtype)};
+  for (int i = 0; i < inputs; ++i) result.args.push_back(kernel.body.load(contiguous(i, dtype, {count})));
+  kernel.body.stores.push_back({contiguous(inputs, dtype, {count}), kernel.body.add(result)});
   return kernel;
 }
 

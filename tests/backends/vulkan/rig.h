@@ -10,7 +10,6 @@
 
 namespace gradc::vulkan::test {
 
-using Kind = Instruction::Kind;
 using Change = std::function<void(Capabilities&)>;
 
 // A plan whose buffers are all outputs, with storage for them.
@@ -43,9 +42,9 @@ Change as_gpu(int compute_units);
 Capabilities with_matrix_units();
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device);
 
-Access contiguous(BufferId buffer, DType dtype, const Shape& space);
+Access contiguous(int buffer, DType dtype, const Shape& space);
 Instruction load(const Access& access);
-Instruction apply(Function function, DType type, int32_t a, int32_t b = -1);
+Instruction apply(Function function, DType type, int a, int b);
 // output = function(inputs...), with the output last among the buffers.
 MapKernel elementwise(Function function, DType dtype, int64_t count);
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
 #include "backends/cpu/tiles/loops.h"
+#include "device/kernel_rewrites.h"
 
 namespace gradc::cpu {
 namespace {
@@ -68,8 +69,8 @@ class Contraction final : public Runner {
   // With no epilogue to run, the register tiles go straight to the output.
   void find_plain_output(const Body& body, const Binding& binding) {
     const Access& store = body.stores.front().access;
-    const bool only_stores = body.code.size() == 1 && body.stores.size() == 1 &&
-                             body.code[0].kind == Instruction::Kind::Accumulator && store.dtype == plan_.type;
+    const bool only_stores = body.code.size() == 1 && body.stores.size() == 1 && body.code[0].is<inst::Accumulator>() &&
+                             store.dtype == plan_.type;
     const bool writes_past_end = plan_.columns % plan_.lanes != 0 || plan_.b_feed == Feed::Windowed;
     if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
     const TileAccess access(store, plan_.grid, binding.address(store.buffer));
@@ -267,25 +268,6 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
   const Axes lanes = axes_between(kernel.batch_axes, kernel.space.size() - kernel.depth_axes);
   const Walk matrix(kernel.space, lanes, (kernel.row_axes == 0 ? kernel.b : kernel.a).element);
   return kernel.depth_axes == 0 || matrix.stride() != 1 || matrix.run_length() < 7;
-}
-
-RowKernel as_row_kernel(const ContractionKernel& kernel) {
-  using enum Instruction::Kind;
-  const DType type = compute_type(kernel.a.dtype);
-  RowKernel row{kernel.space, kernel.space.size() - kernel.depth_axes, {}};
-  std::vector<Instruction>& code = row.body.code;
-  code = {{.kind = Load, .type = type, .access = kernel.a},
-          {.kind = Load, .type = type, .access = kernel.b},
-          {.kind = Apply, .type = type, .function = Function::Mul, .args = {0, 1, -1}},
-          {.kind = Reduce, .type = type, .function = Function::Add, .args = {2, -1, -1}, .stage = 1}};
-  std::vector<int32_t> moved;
-  for (Instruction instruction : kernel.epilogue.code) {
-    moved.push_back(instruction.kind == Accumulator ? 3 : static_cast<int32_t>(code.size()));
-    for (int32_t& arg : instruction.args) arg = arg < 0 ? arg : moved[arg];
-    if (instruction.kind != Accumulator) code.push_back(std::move(instruction));
-  }
-  for (const Store& store : kernel.epilogue.stores) row.body.stores.push_back({store.access, moved[store.value]});
-  return row;
 }
 
 }  // namespace

@@ -15,8 +15,6 @@ std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& bind
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
-// Null unless the kernel is the gradient of a layer norm and no more.
-std::unique_ptr<Runner> prepare_norm_back(const RowKernel& kernel, const Binding& binding);
 // Null unless the kernel is a convolution with small windows and many channels.
 std::unique_ptr<Runner> prepare_convolution(const ContractionKernel& kernel, const Binding& binding);
 

@@ -136,8 +136,8 @@ class Sweep final : public Runner {
 void order_rows(const Body& body, Grid& grid) {
   if (grid.columns.empty()) return;
   for (const Instruction& instruction : body.code) {
-    if (instruction.kind != Instruction::Kind::Load) continue;
-    const std::vector<int64_t>& strides = instruction.access.element.strides;
+    if (!instruction.is<inst::Load>()) continue;
+    const std::vector<int64_t>& strides = instruction.source()->element.strides;
     if (std::abs(strides[grid.columns.back()]) <= 1) continue;
     std::stable_partition(grid.rows.begin(), grid.rows.end(), [&](size_t axis) { return strides[axis] != 1; });
   }
@@ -232,14 +232,12 @@ std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding)
 
 // Vectors lie along each row where that suits its layout, and otherwise across neighbouring rows.
 std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding) {
-  if (auto tuned = prepare_norm_back(kernel, binding)) return tuned;
   constexpr double kLaneFoldCycles = 15;
   const Routines& routines = binding.machine.routines;
   const Grid along{kernel.space, axes_between(0, kernel.outer_axes),
                    axes_between(kernel.outer_axes, kernel.space.size())};
   const Grid across = with_cheapest_columns(kernel.body, along.transposed(), routines);
-  const auto reductions =
-      static_cast<double>(std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind));
+  const auto reductions = static_cast<double>(kernel.body.count<inst::Reduce>());
   const double along_cycles =
       estimate_cycles(kernel.body, along, routines) + reductions * kLaneFoldCycles / static_cast<double>(along.width());
   if (along.rows.empty() || along_cycles <= estimate_cycles(kernel.body, across, routines)) {

@@ -6,11 +6,11 @@
 #include "backends/cpu/tiles/loops.h"
 #include "backends/cpu/tiles/schedule.h"
 #include "backends/cpu/tiles/small_integers.h"
+#include "support/overloaded.h"
 
 namespace gradc::cpu {
 namespace {
 
-using Kind = Instruction::Kind;
 using Op = ChainOp::Kind;
 
 constexpr int32_t kNone = -1;
@@ -36,15 +36,13 @@ class Lowering {
       for (const Action action : pass.actions) {
         if (action.kind == Action::Kind::Compute) {
           uses_left_[action.index] = action.uses;
-          lower_instruction(action.index);
-          for (const int32_t arg : body_.code[action.index].args) {
-            if (arg >= 0) --uses_left_[arg];
-          }
+          lower_instruction(ValueId(action.index));
+          for (const ValueId arg : body_.code[action.index].args) --uses_left_[arg];
         } else if (action.kind == Action::Kind::Store) {
           lower_store(body_.stores[action.index]);
           --uses_left_[body_.stores[action.index].value];
         } else {
-          lower_prefetch(body_.code[action.index].access);
+          lower_prefetch(*body_.code[action.index].source());
         }
       }
       close_chain();
@@ -129,12 +127,12 @@ class Lowering {
 
   // Saves the accumulator if its value has more uses than those that are about to overwrite it.
   void release_accumulator(int32_t uses_now) {
-    if (accumulator_ != kNone && uses_left_[accumulator_] > uses_now) save_accumulator();
-    accumulator_ = kNone;
+    if (!accumulator_.is_none() && uses_left_[accumulator_] > uses_now) save_accumulator();
+    accumulator_ = {};
   }
 
   // The place of a value for the open chain, or if there is none, for any later step.
-  int32_t home_of(int32_t value) {
+  int32_t home_of(ValueId value) {
     if (value == accumulator_) save_accumulator();
     Place& place = code_.places[homes_[value]];
     if (place.kind == Place::Kind::Temporary && writers_[homes_[value]] != chain_) place.kind = Place::Kind::Scratch;
@@ -142,15 +140,15 @@ class Lowering {
   }
 
   // Opens a chain that can read `args`.
-  void enter_chain(Spread domain, std::span<const int32_t> args) {
-    const auto is_unfinished = [&](int32_t arg) {
-      return arg >= 0 && body_.code[arg].kind == Kind::Reduce && writers_[homes_[arg]] == chain_;
+  void enter_chain(Spread domain, std::span<const ValueId> args) {
+    const auto is_unfinished = [&](ValueId arg) {
+      return body_.code[arg].is<inst::Reduce>() && writers_[homes_[arg]] == chain_;
     };
     if (std::ranges::any_of(args, is_unfinished)) close_chain();
     open_chain(domain);
   }
 
-  void load_accumulator(int32_t value) {
+  void load_accumulator(ValueId value) {
     if (accumulator_ == value) return;
     release_accumulator(0);
     const int32_t place = home_of(value);
@@ -158,20 +156,20 @@ class Lowering {
     accumulator_ = value;
   }
 
-  void chain_instruction(int32_t index, std::string_view name, ChainOp::Choice choice) {
-    std::array<int32_t, 3> args = body_.code[index].args;
+  void chain_instruction(ValueId index, std::string_view name, ChainOp::Choice choice) {
+    std::vector<ValueId> args = body_.code[index].args;
     enter_chain(schedule_.spreads[index], args);
     if (choice.kind == Op::Apply && arity(choice.function) == 2) {
       if (args[0] == args[1] && choice.function == Function::Mul && choice.type == DType::F32) {
         choice.kind = Op::Square;
-        args[1] = kNone;
+        args.pop_back();
       } else if (args[1] == accumulator_) {
         choice.kind = Op::ApplyFlip;
         std::swap(args[0], args[1]);
       }
     }
-    const int32_t a = args[1] == kNone ? 0 : home_of(args[1]);
-    const int32_t b = args[2] == kNone ? kNone : home_of(args[2]);
+    const int32_t a = args.size() < 2 ? 0 : home_of(args[1]);
+    const int32_t b = args.size() < 3 ? kNone : home_of(args[2]);
     choice.a_is_scalar = is_scalar(a, chain_domain_);
     choice.b_is_scalar = b != kNone && is_scalar(b, chain_domain_);
     load_accumulator(args[0]);
@@ -182,12 +180,12 @@ class Lowering {
 
   // Other steps.
 
-  int32_t home_for_step(int32_t value) {
+  int32_t home_for_step(ValueId value) {
     if (homes_[value] == kNone || writers_[homes_[value]] == chain_) close_chain();
     return home_of(value);
   }
 
-  int32_t whole_rows_of(int32_t value, Spread domain) {
+  int32_t whole_rows_of(ValueId value, Spread domain) {
     const int32_t place = home_for_step(value);
     if (domain == Spread::Uniform || !is_scalar(place, domain)) return place;
     const DType type = body_.code[value].type;
@@ -205,14 +203,14 @@ class Lowering {
                     size_in_tile(compute_type(stored)), {place});
   }
 
-  int32_t lower_constant(const Instruction& instruction) {
-    const int32_t place = add_place(Place::Kind::Constant, Spread::Uniform, size_in_tile(instruction.type));
+  int32_t lower_constant(Scalar value, DType type) {
+    const int32_t place = add_place(Place::Kind::Constant, Spread::Uniform, size_in_tile(type));
     code_.places[place].offset = std::ssize(code_.constants);
     auto* bytes = reinterpret_cast<std::byte*>(&code_.constants.emplace_back());
-    if (instruction.type == DType::Bool) {
-      store_scalar(DType::I32, Scalar::of_integer(instruction.constant.real != 0 ? kTrue : 0), bytes);
+    if (type == DType::Bool) {
+      store_scalar(DType::I32, Scalar::of_integer(value.real != 0 ? kTrue : 0), bytes);
     } else {
-      store_scalar(instruction.type, instruction.constant, bytes);
+      store_scalar(type, value, bytes);
     }
     return place;
   }
@@ -229,81 +227,84 @@ class Lowering {
     return widened(place, load.dtype);
   }
 
-  int32_t lower_as_steps(const Instruction& instruction, Spread spread) {
-    const Access& access = instruction.access;
-    const int32_t arg = instruction.args[0];
-    switch (instruction.kind) {
-      case Kind::Constant: return lower_constant(instruction);
-      case Kind::Accumulator:
-        code_.places[TileCode::kAccumulator].element_size = size_of(instruction.type);
-        return TileCode::kAccumulator;
-      case Kind::Load: return lower_load(access, spread, binding_.address(access.buffer));
-      case Kind::Inside:
-        return lower_load({-1, DType::I32, Affine::constant(grid_.space.size(), kTrue), access.guards}, spread,
-                          small_integers());
-      case Kind::Index: {
-        if (are_small_integers(access.element, grid_.space))
-          return converted(lower_load({-1, DType::I32, access.element}, spread, small_integers()), DType::I32,
-                           instruction.type);
-        const int32_t place = add_scratch(spread, DType::I64);
-        add_step({Step::Kind::Indices,
-                  spread,
-                  "index",
-                  place,
-                  {},
-                  add_access({.element = access.element}, spread, nullptr)});
-        return converted(place, DType::I64, instruction.type);
-      }
-      case Kind::Gather: {
-        const int32_t shifts = converted(home_for_step(arg), body_.code[arg].type, DType::I64);
-        const int32_t place = add_place(Place::Kind::Scratch, spread, size_of(access.dtype));
-        add_step({Step::Kind::Gather,
-                  spread,
-                  "gather",
-                  place,
-                  {shifts},
-                  add_access(access, spread, binding_.address(access.buffer)),
-                  nullptr,
-                  instruction.extent});
-        return widened(place, access.dtype);
-      }
-      case Kind::Check: {
-        const int32_t indices = home_for_step(arg);
-        const int32_t place = add_scratch(spread, instruction.type);
-        add_step(
-            {Step::Kind::Check, spread, "check", place, {indices}, 0, nullptr, instruction.extent, instruction.check});
-        return place;
-      }
-      case Kind::Convert: return converted(home_for_step(arg), body_.code[arg].type, instruction.type);
-      case Kind::Narrow:
-        return widened(add_loop("narrow", loop_narrowing(access.dtype, routines_), spread, size_of(access.dtype),
-                                {home_for_step(arg)}),
-                       access.dtype);
-      case Kind::Reduce: return lower_reduce(instruction, spread);
-      case Kind::Apply: break;
+  int32_t lower_index(const Affine& index, DType type, Spread spread) {
+    if (are_small_integers(index, grid_.space)) {
+      return converted(lower_load({.dtype = DType::I32, .element = index}, spread, small_integers()), DType::I32, type);
     }
-    std::array<int32_t, 3> places{};
-    for (int i = 0; i < arity(instruction.function); ++i) places[i] = whole_rows_of(instruction.args[i], spread);
-    return add_loop(name_of(instruction.function), loop_applying(instruction.function, body_.code[arg].type, routines_),
-                    spread, size_in_tile(instruction.type), places);
+    const int32_t place = add_scratch(spread, DType::I64);
+    add_step({Step::Kind::Indices, spread, "index", place, {}, add_access({.element = index}, spread, nullptr)});
+    return converted(place, DType::I64, type);
   }
 
-  void lower_instruction(int32_t index) {
+  int32_t lower_gather(const inst::Gather& gather, ValueId position, Spread spread) {
+    const int32_t shifts = converted(home_for_step(position), body_.code[position].type, DType::I64);
+    const int32_t place = add_place(Place::Kind::Scratch, spread, size_of(gather.access.dtype));
+    const size_t access = add_access(gather.access, spread, binding_.address(gather.access.buffer));
+    add_step({Step::Kind::Gather, spread, "gather", place, {shifts}, access, nullptr, gather.stride});
+    return widened(place, gather.access.dtype);
+  }
+
+  int32_t lower_as_steps(const Instruction& instruction, Spread spread) {
+    const std::vector<ValueId>& args = instruction.args;
+    const DType type = instruction.type;
+    return visit_cases(
+        instruction.operation, [&](const inst::Constant& constant) { return lower_constant(constant.value, type); },
+        [&](const inst::Accumulator&) {
+          code_.places[TileCode::kAccumulator].element_size = size_of(type);
+          return TileCode::kAccumulator;
+        },
+        [&](const inst::Load& load) { return lower_load(load.access, spread, binding_.address(load.access.buffer)); },
+        [&](const inst::Inside& inside) {
+          return lower_load({{}, DType::I32, Affine::constant(grid_.space.size(), kTrue), inside.guards}, spread,
+                            small_integers());
+        },
+        [&](const inst::Index& index) { return lower_index(index.index, type, spread); },
+        [&](const inst::Gather& gather) { return lower_gather(gather, args[0], spread); },
+        [&](const inst::Check& check) {
+          const int32_t indices = home_for_step(args[0]);
+          const int32_t place = add_scratch(spread, type);
+          add_step({Step::Kind::Check,
+                    spread,
+                    "check",
+                    place,
+                    {indices},
+                    0,
+                    nullptr,
+                    check.limit,
+                    static_cast<uint32_t>(check.node)});
+          return place;
+        },
+        [&](const inst::Convert&) { return converted(home_for_step(args[0]), body_.code[args[0]].type, type); },
+        [&](const inst::Narrow& narrow) {
+          const Loop loop = loop_narrowing(narrow.dtype, routines_);
+          return widened(add_loop("narrow", loop, spread, size_of(narrow.dtype), {home_for_step(args[0])}),
+                         narrow.dtype);
+        },
+        [&](const inst::Reduce& reduce) { return lower_reduce(instruction, reduce.function, spread); },
+        [&](const inst::Apply& apply) {
+          std::array<int32_t, 3> places{};
+          for (size_t i = 0; i < args.size(); ++i) places[i] = whole_rows_of(args[i], spread);
+          return add_loop(name_of(apply.function), loop_applying(apply.function, body_.code[args[0]].type, routines_),
+                          spread, size_in_tile(type), places);
+        });
+  }
+
+  void lower_instruction(ValueId index) {
     const Instruction& instruction = body_.code[index];
     homes_[index] = kNone;
-    if (instruction.kind == Kind::Apply || instruction.kind == Kind::Convert) {
-      const bool converts = instruction.kind == Kind::Convert;
-      const ChainOp::Choice choice{converts ? Op::Convert : Op::Apply, instruction.function,
-                                   body_.code[instruction.args[0]].type, instruction.type};
+    const bool converts = instruction.is<inst::Convert>();
+    if (converts || instruction.is<inst::Apply>()) {
+      const Function function = converts ? Function::Add : instruction.as<inst::Apply>()->function;
+      const ChainOp::Choice choice{converts ? Op::Convert : Op::Apply, function, body_.code[instruction.args[0]].type,
+                                   instruction.type};
       if (chain_has(choice) && !(converts && choice.type == choice.result)) {
-        return chain_instruction(index, converts ? "convert" : name_of(instruction.function), choice);
+        return chain_instruction(index, converts ? "convert" : name_of(function), choice);
       }
     }
     homes_[index] = lower_as_steps(instruction, schedule_.spreads[index]);
   }
 
-  int32_t lower_reduce(const Instruction& instruction, Spread spread) {
-    const Function function = instruction.function;
+  int32_t lower_reduce(const Instruction& instruction, Function function, Spread spread) {
     const DType type = instruction.type;
     const int32_t result = add_scratch(spread, type);
     const ChainOp::Choice choice{reduction_.is_down_rows ? Op::FoldRows : Op::ReduceRow, function, type, type};
@@ -353,8 +354,7 @@ class Lowering {
       load_accumulator(store.value);
       // Only maps and row kernels start their tiles at whole chunks.
       const bool streams = spread == Spread::Full && binding_.uses[store.access.buffer] == BufferUse::LargeResult &&
-                           code_.accesses[access].has_aligned_rows() &&
-                           std::ranges::count(body_.code, Kind::Accumulator, &Instruction::kind) == 0;
+                           code_.accesses[access].has_aligned_rows() && body_.count<inst::Accumulator>() == 0;
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
     } else {
@@ -384,7 +384,7 @@ class Lowering {
   std::vector<Step> closing_steps_;
   int32_t chain_ = kNone;  // The first op of the open chain.
   Spread chain_domain_ = Spread::Full;
-  int32_t accumulator_ = kNone;
+  ValueId accumulator_;
 };
 
 }  // namespace

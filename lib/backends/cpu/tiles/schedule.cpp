@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/overloaded.h"
+
 namespace gradc::cpu {
 namespace {
-
-using Kind = Instruction::Kind;
 
 constexpr int64_t kLargeGrid = 1 << 20;  // A smaller one is probably in the cache already.
 
@@ -18,14 +18,14 @@ class Scheduler {
       : body_(body), grid_(grid), reduction_(reduction), is_done_(body.code.size()) {}
 
   Schedule run() {
-    const Spread reduced = reduction_.is_down_rows ? Spread::PerColumn : Spread::PerRow;
+    const std::vector<int32_t> stage_of = reduction_stages(body_);
     std::vector<std::vector<Action>> stages;
     for (int32_t index = 0; index < std::ssize(body_.code); ++index) {
       const Instruction& instruction = body_.code[index];
-      schedule_.spreads.push_back(instruction.kind == Kind::Reduce ? reduced : spread_from_inputs(instruction));
-      if (instruction.kind != Kind::Reduce) continue;
-      stages.resize(std::max<size_t>(stages.size(), instruction.stage + 1));
-      stages[instruction.stage].push_back({Action::Kind::Compute, index});
+      schedule_.spreads.push_back(spread_of_result(instruction));
+      if (!instruction.is<inst::Reduce>()) continue;
+      stages.resize(std::max<size_t>(stages.size(), stage_of[index] + 1));
+      stages[stage_of[index]].push_back({Action::Kind::Compute, index});
     }
     std::vector<Action> reduced_stores;
     std::vector<Action> full_stores;
@@ -41,26 +41,23 @@ class Scheduler {
   }
 
  private:
-  Spread spread_from_inputs(const Instruction& instruction) const {
-    Spread spread = Spread::Uniform;
-    switch (instruction.kind) {
-      case Kind::Accumulator: return Spread::Full;
-      case Kind::Inside:
-        spread =
-            spread_of({.element = Affine::constant(grid_.space.size(), 0), .guards = instruction.access.guards}, grid_);
-        break;
-      case Kind::Index:
-      case Kind::Load:
-      case Kind::Gather: spread = spread_of(instruction.access, grid_); break;
-      default: break;
-    }
-    for (const int32_t arg : instruction.args) {
-      if (arg >= 0) spread = spread | schedule_.spreads[arg];
-    }
-    return spread;
+  Spread spread_of_result(const Instruction& instruction) const {
+    Spread of_args = Spread::Uniform;
+    for (const ValueId arg : instruction.args) of_args = of_args | schedule_.spreads[arg];
+    return visit_cases(
+        instruction.operation, [&](const inst::Accumulator&) { return Spread::Full; },
+        [&](const inst::Reduce&) { return reduction_.is_down_rows ? Spread::PerColumn : Spread::PerRow; },
+        [&](const inst::Index& index) { return spread_of({.element = index.index}, grid_); },
+        [&](const inst::Inside& inside) {
+          return spread_of({.element = Affine::constant(grid_.space.size(), 0), .guards = inside.guards}, grid_);
+        },
+        [&](const OneOf<inst::Load, inst::Gather> auto& read) { return spread_of(read.access, grid_) | of_args; },
+        [&](const OneOf<inst::Constant, inst::Apply, inst::Convert, inst::Narrow, inst::Check> auto&) {
+          return of_args;
+        });
   }
 
-  int32_t argument_of(Action goal) const {
+  ValueId argument_of(Action goal) const {
     return goal.kind == Action::Kind::Store ? body_.stores[goal.index].value : body_.code[goal.index].args[0];
   }
 
@@ -70,7 +67,7 @@ class Scheduler {
     if (schedule_.passes.empty() || reduction_.spans_tiles) {
       schedule_.passes.push_back({{}, sweeps || !reduction_.spans_tiles});
       for (size_t index = 0; index < is_done_.size(); ++index) {
-        if (body_.code[index].kind != Kind::Reduce) is_done_[index] = false;
+        if (!body_.code[index].is<inst::Reduce>()) is_done_[index] = false;
       }
     }
     std::vector<Action>& actions = schedule_.passes.back().actions;
@@ -82,8 +79,8 @@ class Scheduler {
     for (const Action goal : goals) is_needed[argument_of(goal)] = true;
     for (size_t index = is_needed.size(); index-- > 0;) {
       if (is_done_[index]) is_needed[index] = false;
-      for (const int32_t arg : body_.code[index].args) {
-        if (is_needed[index] && arg >= 0) is_needed[arg] = true;
+      for (const ValueId arg : body_.code[index].args) {
+        if (is_needed[index]) is_needed[arg] = true;
       }
     }
     for (const Spread spread : {Spread::Uniform, Spread::PerRow, Spread::PerColumn}) {
@@ -105,7 +102,7 @@ class Scheduler {
 
   void add_prefetch(std::vector<Action>& actions) {
     for (; next_prefetch_ < std::ssize(body_.code); ++next_prefetch_) {
-      if (body_.code[next_prefetch_].kind != Kind::Load || schedule_.spreads[next_prefetch_] != Spread::Full) continue;
+      if (!body_.code[next_prefetch_].is<inst::Load>() || schedule_.spreads[next_prefetch_] != Spread::Full) continue;
       actions.push_back({Action::Kind::Prefetch, next_prefetch_++});
       return;
     }
@@ -113,12 +110,12 @@ class Scheduler {
 
   // One cheap step from a load, such as x - mean, costs less than the store and the cache that keeping it would.
   bool is_cheaper_than_keeping(const Instruction& instruction) const {
-    const Function function = instruction.function;
-    if (instruction.kind != Kind::Apply || instruction.type != DType::F32 ||
-        (function != Function::Sub && function != Function::Mul))
+    const auto* apply = instruction.as<inst::Apply>();
+    if (apply == nullptr || instruction.type != DType::F32 ||
+        (apply->function != Function::Sub && apply->function != Function::Mul))
       return false;
-    const int32_t a = instruction.args[0];
-    return body_.code[a].kind == Kind::Load && schedule_.spreads[a] == Spread::Full &&
+    const ValueId a = instruction.args[0];
+    return body_.code[a].is<inst::Load>() && schedule_.spreads[a] == Spread::Full &&
            schedule_.spreads[instruction.args[1]] != Spread::Full;
   }
 
@@ -128,34 +125,26 @@ class Scheduler {
       if (action->kind == Action::Kind::Store) ++uses[argument_of(*action)];
       if (action->kind != Action::Kind::Compute) continue;
       action->uses = std::exchange(uses[action->index], 0);
-      for (const int32_t arg : body_.code[action->index].args) {
-        if (arg >= 0) ++uses[arg];
-      }
+      for (const ValueId arg : body_.code[action->index].args) ++uses[arg];
     }
   }
 
   // Each value comes right after one of its arguments, which it then finds in the accumulator.
-  void add_depth_first(int32_t root, std::vector<Action>& actions) {
-    std::vector<int32_t> pending = {root};
+  void add_depth_first(ValueId root, std::vector<Action>& actions) {
+    std::vector<ValueId> pending = {root};
     while (!pending.empty()) {
-      const int32_t index = pending.back();
-      const int32_t arg = next_argument(index);
-      if (arg >= 0 && !is_done_[index]) {
-        pending.push_back(arg);
+      const ValueId value = pending.back();
+      // The first argument comes last, since that is where Where wants its condition.
+      const std::vector<ValueId>& args = body_.code[value].args;
+      const auto next = std::find_if(args.rbegin(), args.rend(), [&](ValueId arg) { return !is_done_[arg]; });
+      if (next != args.rend() && !is_done_[value]) {
+        pending.push_back(*next);
         continue;
       }
       pending.pop_back();
-      if (!is_done_[index]) actions.push_back({Action::Kind::Compute, index});
-      is_done_[index] = true;
+      if (!is_done_[value]) actions.push_back({Action::Kind::Compute, value.number()});
+      is_done_[value] = true;
     }
-  }
-
-  // The first argument comes last, since that is where Where wants its condition.
-  int32_t next_argument(int32_t index) const {
-    const auto& args = body_.code[index].args;
-    const auto found =
-        std::find_if(args.rbegin(), args.rend(), [&](int32_t arg) { return arg >= 0 && !is_done_[arg]; });
-    return found == args.rend() ? -1 : *found;
   }
 
   const Body& body_;

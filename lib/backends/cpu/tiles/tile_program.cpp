@@ -41,7 +41,7 @@ TileProgram::TileProgram(const Body& body, const Grid& grid, const Binding& bind
 void TileProgram::choose_cuts(const Body& body, Reduction reduction) {
   constexpr int64_t kFewestRows = 8;
   constexpr int64_t kFewestColumns = 128;
-  const bool reduces = std::ranges::count(body.code, Instruction::Kind::Reduce, &Instruction::kind) != 0;
+  const bool reduces = body.count<inst::Reduce>() != 0;
   if (reduces && (reduction.is_down_rows || !reduction.spans_tiles)) return;
   for (const Step& step : code_.passes.front().steps) {
     if (!touches_tile(step)) continue;
@@ -230,24 +230,24 @@ std::string TileProgram::describe() const {
 }
 
 double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines) {
-  using enum Instruction::Kind;
   const auto width = static_cast<double>(grid.width());
   const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
   const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
   double cycles = 10 / width;
   for (const Instruction& instruction : body.code) {
-    const Access& access = instruction.access;
-    if (instruction.kind == Load || instruction.kind == Gather || instruction.kind == Index) {
+    const auto* index = instruction.as<inst::Index>();
+    if (index != nullptr || instruction.source() != nullptr) {
+      const Access access = index != nullptr ? Access{.element = index->index} : *instruction.source();
       double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
-      if (instruction.kind == Index && !are_small_integers(access.element, grid.space) &&
-          moves_along(access, grid.columns))
+      if (index != nullptr && !are_small_integers(access.element, grid.space) && moves_along(access, grid.columns))
         cost += 2;
       // The rows of a tile share one that does not move along them.
       cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
     }
-    if (instruction.kind == Gather || size_of(instruction.type) == 8) cycles += 0.5;
-    if (instruction.kind != Constant) cycles += op_cycles;
-    if (instruction.kind == Apply && is_costly(instruction.function)) cycles += 10 * op_cycles;
+    if (instruction.is<inst::Gather>() || size_of(instruction.type) == 8) cycles += 0.5;
+    if (!instruction.is<inst::Constant>()) cycles += op_cycles;
+    const auto* apply = instruction.as<inst::Apply>();
+    if (apply != nullptr && is_costly(apply->function)) cycles += 10 * op_cycles;
   }
   for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).store_cost();
   return cycles;

@@ -121,7 +121,7 @@ class AttentionPass {
     write_store("1", roles.result1, kernel_.depth);
     write_store("2", roles.result2, kernel_.value_depth);
     const Indexer scores(shader_, {kernel_.batch, kernel_.heads, kernel_.queries, kernel_.keys},
-                         {{"head", 0, 2}, {"query", 2, 3}, {"key", 3, 4}});
+                         {{"head", {0, 2}}, {"query", {2, 3}}, {"key", {3, 4}}});
     add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
              kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
     // As a number: a GPU has few registers for bools, and would wait for each load.
@@ -140,10 +140,10 @@ class AttentionPass {
     const std::string heads = fmt::format("Index({})", shader_.index(kernel_.heads));
     return {shader_,
             {kernel_.batch, rows, kernel_.heads, width},
-            {{fmt::format("quotient(head, {})", heads), 0, 1},
-             {"row", 1, 2},
-             {fmt::format("modulo(head, {})", heads), 2, 3},
-             {std::move(depth), 3, 4}}};
+            {{fmt::format("quotient(head, {})", heads), {0, 1}},
+             {"row", {1, 2}},
+             {fmt::format("modulo(head, {})", heads), {2, 3}},
+             {std::move(depth), {3, 4}}}};
   }
 
   // Past the end of a row, elements are 0.
@@ -192,13 +192,12 @@ class AttentionPass {
 
 // Each query's output . output gradient, as contiguous [batch, head, query].
 RowKernel delta_of(const AttentionBackKernel& kernel, BufferId delta) {
-  using Kind = Instruction::Kind;
   const AttentionKernel& forward = kernel.forward;
-  const Body body = {{{.kind = Kind::Load, .access = forward.output, .varies_in_row = true},
-                      {.kind = Kind::Load, .access = kernel.output_gradient, .varies_in_row = true},
-                      {.kind = Kind::Apply, .function = Function::Mul, .args = {0, 1, -1}, .varies_in_row = true},
-                      {.kind = Kind::Reduce, .args = {2, -1, -1}, .stage = 1}},
-                     {{{delta, DType::F32, {0, {forward.heads * forward.queries, 1, forward.queries, 0}}}, 3}}};
+  Body body;
+  const ValueId term = body.add(
+      {inst::Apply{Function::Mul}, DType::F32, {body.load(forward.output), body.load(kernel.output_gradient)}});
+  body.stores.push_back({{delta, DType::F32, {0, {forward.heads * forward.queries, 1, forward.queries, 0}}},
+                         body.add({inst::Reduce{Function::Add}, DType::F32, {term}})});
   return {{forward.batch, forward.queries, forward.heads, forward.value_depth}, 3, body};
 }
 

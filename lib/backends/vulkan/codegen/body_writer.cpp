@@ -1,18 +1,14 @@
 #include "backends/vulkan/codegen/body_writer.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "support/overloaded.h"
 #include "support/text.h"
 
 namespace gradc::vulkan {
 namespace {
 
-using Kind = Instruction::Kind;
-
-std::string variable(int32_t id) { return fmt::format("v{}", id); }
-
-bool contains(const std::vector<int32_t>& ids, int32_t id) { return std::binary_search(ids.begin(), ids.end(), id); }
+std::string variable(ValueId id) { return fmt::format("v{}", id); }
 
 // See memory.glsl.
 std::string opaque_if_float(DType type, const std::string& value) {
@@ -80,52 +76,47 @@ std::string BodyWriter::convert(const std::string& value, DType from, DType to) 
   return fmt::format("saturate_{}({})", name_of(to), value);
 }
 
-std::string BodyWriter::expression(int32_t id, const Indexer& indexer) const {
+std::string BodyWriter::expression(ValueId id, const Indexer& indexer) const {
   const Instruction& instruction = body_.code[id];
-  const Access& access = instruction.access;
+  const DType type = instruction.type;
   std::vector<std::string> operands;
-  for (const int32_t arg : instruction.args) {
-    if (arg >= 0) operands.push_back(variable(arg));
-  }
-  const DType operand_type = operands.empty() ? instruction.type : body_.code[instruction.args[0]].type;
-  switch (instruction.kind) {
-    case Kind::Constant:
-      return opaque_if_float(instruction.type, shader_.constant(instruction.type, instruction.constant));
-    case Kind::Index: {
-      const std::string conversion(instruction.type == DType::I64 ? "to_i64" : shader_.type(instruction.type));
-      return fmt::format("{}({})", conversion, indexer.index(access.element));
-    }
-    case Kind::Inside: return access.guards.empty() ? "true" : indexer.holds(access.guards);
-    case Kind::Load: return indexer.load(access);
-    case Kind::Gather:
-      // The kernel does not say how large the table is, so the step is taken in the address.
-      return indexer.load(
-          access, 1,
-          fmt::format(" + uint64_t(int64_t({}) * {}l)", operands[0], instruction.extent * size_of(access.dtype)));
-    case Kind::Accumulator: return "SUM_OF(item, lane)";
-    case Kind::Apply: return apply(instruction.function, operand_type, operands);
-    case Kind::Convert: return convert(operands[0], operand_type, instruction.type);
-    case Kind::Narrow:
-      return is_narrow(access.dtype) ? fmt::format("narrow_{}({})", name_of(access.dtype), operands[0]) : operands[0];
-    case Kind::Reduce: return shader_.constant(instruction.type, identity_of(instruction.function, instruction.type));
-    case Kind::Check:
-      shader_.use_status();
-      return fmt::format("{}(checked({}, {}l, {}u))", shader_.type(instruction.type), operands[0], instruction.extent,
-                         instruction.check);
-  }
-  return {};
+  for (const ValueId arg : instruction.args) operands.push_back(variable(arg));
+  const DType operand_type = operands.empty() ? type : body_.code[instruction.args[0]].type;
+  return visit_cases(
+      instruction.operation,
+      [&](const inst::Constant& constant) { return opaque_if_float(type, shader_.constant(type, constant.value)); },
+      [&](const inst::Index& index) {
+        return fmt::format("{}({})", type == DType::I64 ? "to_i64" : shader_.type(type), indexer.index(index.index));
+      },
+      [&](const inst::Inside& inside) { return inside.guards.empty() ? "true" : indexer.holds(inside.guards); },
+      [&](const inst::Load& load) { return indexer.load(load.access); },
+      [&](const inst::Gather& gather) {
+        // The kernel does not say how large the table is, so the step is taken in the address.
+        const int64_t step = gather.stride * size_of(gather.access.dtype);
+        return indexer.load(gather.access, 1, fmt::format(" + uint64_t(int64_t({}) * {}l)", operands[0], step));
+      },
+      [&](const inst::Accumulator&) { return std::string("SUM_OF(item, lane)"); },
+      [&](const inst::Apply& applied) { return apply(applied.function, operand_type, operands); },
+      [&](const inst::Convert&) { return convert(operands[0], operand_type, type); },
+      [&](const inst::Narrow& narrow) {
+        return is_narrow(narrow.dtype) ? fmt::format("narrow_{}({})", name_of(narrow.dtype), operands[0]) : operands[0];
+      },
+      [&](const inst::Reduce& reduce) { return shader_.constant(type, identity_of(reduce.function, type)); },
+      [&](const inst::Check& check) {
+        shader_.use_status();
+        return fmt::format("{}(checked({}, {}l, {}u))", shader_.type(type), operands[0], check.limit, check.node);
+      });
 }
 
-std::string BodyWriter::declare(int32_t id, const std::string& value) const {
+std::string BodyWriter::declare(ValueId id, const std::string& value) const {
   const DType type = body_.code[id].type;
   return fmt::format("{}{} {} = {};\n", is_float(type) ? "precise " : "", shader_.type(type), variable(id), value);
 }
 
 std::string BodyWriter::stored_value(const Store& store) const {
   const DType dtype = store.access.dtype;
-  const Instruction& source = body_.code[store.value];
-  const bool is_exact = (source.kind == Kind::Narrow || source.kind == Kind::Load) && source.access.dtype == dtype;
-  if (!is_float(dtype) || !is_narrow(dtype) || is_exact) return variable(store.value);
+  if (!is_float(dtype) || !is_narrow(dtype) || body_.code[store.value].is_rounded_to(dtype))
+    return variable(store.value);
   return fmt::format("narrow_{}({})", name_of(dtype), variable(store.value));
 }
 
@@ -133,8 +124,8 @@ bool BodyWriter::is_quad(const Access& access) const {
   return lanes_ > 1 && has_quads(access.dtype) && is_vector(access, indexer_.space(), indexer_.lane_group(), lanes_);
 }
 
-std::string BodyWriter::write_load(int32_t id) const {
-  const Access& access = body_.code[id].access;
+std::string BodyWriter::write_load(ValueId id) const {
+  const Access& access = *body_.code[id].source();
   const Indexer runs = indexer_.anchored();
   if (lanes_ == 1 || is_quad(access)) return fmt::format("a{}[item] = {};\n", id, runs.load(access, lanes_));
   return fmt::format("UNROLLED(lane, LANES) a{}[item][lane] = {};\n", id, runs.at_lane(lanes_).load(access));
@@ -151,19 +142,19 @@ std::string BodyWriter::write(const Pass& pass) const {
   std::string arrays;
   std::string loads;
   std::string work;
-  for (const int32_t id : pass.recalled) work += declare(id, fmt::format("a{}[item]{}", id, lane));
-  for (const int32_t id : pass.computed) {
-    const bool is_load = body_.code[id].kind == Kind::Load;
-    const bool is_kept = contains(pass.kept, id);
+  for (const ValueId id : pass.recalled) work += declare(id, fmt::format("a{}[item]{}", id, lane));
+  for (const ValueId id : pass.computed) {
+    const bool is_load = body_.code[id].is<inst::Load>();
+    const bool is_kept = std::ranges::binary_search(pass.kept, id);
     if (is_load || is_kept) add_line(arrays, "{} a{}[ITEMS];", shader_.type(body_.code[id].type, lanes_), id);
     if (is_load) loads += write_load(id);
     work += declare(id, is_load ? fmt::format("a{}[item]{}", id, lane) : expression(id, indexer));
     if (is_kept && !is_load) add_line(work, "a{}[item]{} = v{};", id, lane, id);
   }
-  for (const int32_t id : pass.reduced) {
+  for (const ValueId id : pass.reduced) {
     const Instruction& reduce = body_.code[id];
     add_line(work, "if (at.inside) v{} = {};", id,
-             apply(reduce.function, reduce.type, {variable(id), variable(reduce.args[0])}));
+             apply(reduce.as<inst::Reduce>()->function, reduce.type, {variable(id), variable(reduce.args[0])}));
   }
   std::string quads;
   std::string quad_stores;
@@ -185,9 +176,7 @@ std::string BodyWriter::write(const Pass& pass) const {
 }
 
 std::string BodyWriter::write_all() const {
-  Pass pass;
-  pass.computed.resize(body_.code.size());
-  std::iota(pass.computed.begin(), pass.computed.end(), 0);
+  Pass pass{.computed = body_.values()};
   for (const Store& store : body_.stores) pass.stores.push_back(&store);
   return write(pass);
 }
@@ -195,23 +184,19 @@ std::string BodyWriter::write_all() const {
 int64_t cost_of(const Body& body) {
   int64_t cost = 8 * std::ssize(body.stores);
   for (const Instruction& instruction : body.code) {
-    const bool is_memory = instruction.kind == Kind::Load || instruction.kind == Kind::Gather;
-    cost += instruction.kind == Kind::Apply && is_costly(instruction.function) ? 30 : is_memory ? 8 : 1;
+    const auto* apply = instruction.as<inst::Apply>();
+    cost += apply != nullptr && is_costly(apply->function) ? 30 : instruction.source() != nullptr ? 8 : 1;
   }
   return cost;
 }
 
-int64_t count_loads(const Body& body) {
-  return std::count_if(body.code.begin(), body.code.end(), [](const auto& each) { return each.kind == Kind::Load; });
-}
-
-bool gains_from_quads(const Body& body, const Shape& space, const AxisGroup& group) {
+bool gains_from_quads(const Body& body, const Shape& space, AxisRange group) {
   const auto is_quad = [&](const Access& access) {
     return has_quads(access.dtype) && is_vector(access, space, group, 4);
   };
-  return std::any_of(body.stores.begin(), body.stores.end(), [&](const Store& each) { return is_quad(each.access); }) ||
-         std::any_of(body.code.begin(), body.code.end(),
-                     [&](const Instruction& each) { return each.kind == Kind::Load && is_quad(each.access); });
+  return std::ranges::any_of(body.stores, [&](const Store& each) { return is_quad(each.access); }) ||
+         std::ranges::any_of(body.code,
+                             [&](const Instruction& each) { return each.is<inst::Load>() && is_quad(*each.source()); });
 }
 
 }  // namespace gradc::vulkan

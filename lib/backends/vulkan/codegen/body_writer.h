@@ -12,10 +12,10 @@
 namespace gradc::vulkan {
 
 struct Pass {
-  std::vector<int32_t> computed{};  // In rising order.
-  std::vector<int32_t> recalled{};  // From an earlier pass that kept them.
-  std::vector<int32_t> kept{};      // Computed here, in arrays that outlive the pass.
-  std::vector<int32_t> reduced{};   // Reduces, whose variables gather this thread's part.
+  std::vector<ValueId> computed{};  // In rising order.
+  std::vector<ValueId> recalled{};  // From an earlier pass that kept them.
+  std::vector<ValueId> kept{};      // Computed here, in arrays that outlive the pass.
+  std::vector<ValueId> reduced{};   // Reduces, whose variables gather this thread's part.
   std::vector<const Store*> stores{};
 };
 
@@ -30,18 +30,18 @@ class BodyWriter {
   std::string write(const Pass& pass) const;
 
   // Outside any pass.
-  std::string write_instruction(int32_t id) const { return declare(id, expression(id, indexer_)); }
+  std::string write_instruction(ValueId id) const { return declare(id, expression(id, indexer_)); }
   std::string write_store(const Store& store) const { return indexer_.store(store.access, stored_value(store)); }
 
   // `function` of GLSL operands of compute type `type`.
   std::string apply(Function function, DType type, const std::vector<std::string>& operands) const;
 
  private:
-  std::string declare(int32_t id, const std::string& value) const;
-  std::string expression(int32_t id, const Indexer& indexer) const;
+  std::string declare(ValueId id, const std::string& value) const;
+  std::string expression(ValueId id, const Indexer& indexer) const;
   std::string convert(const std::string& value, DType from, DType to) const;
   std::string stored_value(const Store& store) const;
-  std::string write_load(int32_t id) const;
+  std::string write_load(ValueId id) const;
   bool is_quad(const Access& access) const;
 
   ShaderWriter& shader_;
@@ -52,8 +52,7 @@ class BodyWriter {
 
 // Roughly how many machine instructions one run of the body takes.
 int64_t cost_of(const Body& body);
-int64_t count_loads(const Body& body);
 // Whether runs of four along `group` would move any of the body's data in one piece.
-bool gains_from_quads(const Body& body, const Shape& space, const AxisGroup& group);
+bool gains_from_quads(const Body& body, const Shape& space, AxisRange group);
 
 }  // namespace gradc::vulkan

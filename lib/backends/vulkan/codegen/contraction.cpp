@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/vulkan/codegen/body_writer.h"
-#include "backends/vulkan/codegen/product_forms.h"
+#include "device/kernel_rewrites.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -23,44 +23,45 @@ class Product {
   Product(const ContractionKernel& kernel, Lowering& lowering)
       : kernel_(kernel),
         lowering_(lowering),
-        axes_(kernel),
-        a_{"a", "A", kernel.a, axes_.rows},
-        b_{"b", "B", kernel.b, axes_.columns} {}
+        a_{"a", "A", kernel.a, {"row", kernel.rows()}},
+        b_{"b", "B", kernel.b, {"column", kernel.columns()}} {}
 
   void run() {
     for (Operand* operand : {&a_, &b_}) operand->along_depth = runs_along_depth(*operand);
-    shape_ = {kernel_.a.dtype,     extent(axes_.batch), extent(axes_.rows), extent(axes_.columns),
-              extent(axes_.depth), a_.along_depth,      b_.along_depth,     has_runs(a_, 4) && has_runs(b_, 4)};
+    shape_ = {
+        kernel_.a.dtype,         extent(kernel_.batch()), extent(kernel_.rows()), extent(kernel_.columns()),
+        extent(kernel_.depth()), a_.along_depth,          b_.along_depth,         has_runs(a_, 4) && has_runs(b_, 4)};
     plan_ = plan_product(shape_, lowering_.device, lowering_.surroundings.company);
-    if (!plan_.tiling) return lower(as_rows(kernel_), lowering_);
+    if (!plan_.tiling) return lower(as_row_kernel(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
     choose_lanes(b_, shape_.rows);
     lowering_.barrier();
-    const AxisGroup rows{"at.row", axes_.rows.first, axes_.rows.end};
-    const AxisGroup columns{"at.column", axes_.columns.first, axes_.columns.end};
-    if (plan_.splits == 1) return multiply(kernel_.epilogue, kernel_.space, {axes_.batch, rows, columns});
+    if (plan_.splits == 1) {
+      return multiply(kernel_.epilogue, kernel_.space,
+                      {{"batch", kernel_.batch()}, {"at.row", kernel_.rows()}, {"at.column", kernel_.columns()}});
+    }
 
     const Shape space = {plan_.splits, shape_.batch, shape_.rows, shape_.columns};
     const DType type = compute_type(shape_.dtype);
     const BufferId partial_sums = lowering_.add_scratch(element_count(space) * size_of(type));
-    const Body keep = {{{.kind = Instruction::Kind::Accumulator, .type = type}},
-                       {{{partial_sums, type, {0, contiguous_strides(space)}}, 0}}};
-    multiply(keep, space, {{"split", 0, 1}, {"batch", 1, 2}, {"at.row", 2, 3}, {"at.column", 3, 4}});
+    const Body keep = {{{inst::Accumulator{}, type}},
+                       {{{partial_sums, type, {0, contiguous_strides(space)}}, ValueId(0)}}};
+    multiply(keep, space, {{"split", {0, 1}}, {"batch", {1, 2}}, {"at.row", {2, 3}}, {"at.column", {3, 4}}});
     lowering_.barrier();
-    lower(finish_of(kernel_, partial_sums, plan_.splits), lowering_);
+    lower(sum_of_splits(kernel_, partial_sums, plan_.splits), lowering_);
   }
 
  private:
-  int64_t extent(const AxisGroup& group) const { return extent_of(kernel_.space, group); }
-  const AxisGroup& direction(const Operand& operand) const { return operand.along_depth ? axes_.depth : operand.own; }
+  int64_t extent(AxisRange axes) const { return axes.extent_in(kernel_.space); }
+  AxisRange direction(const Operand& operand) const { return operand.along_depth ? kernel_.depth() : operand.own.axes; }
 
   bool runs_along_depth(const Operand& operand) const {
     const Affine& element = operand.access.element;
     // A window overlaps itself, so it looks dense along its depth too, but there its lines are short.
-    const bool is_window = !lane_stride(element, kernel_.space, axes_.depth, 4) && kernel_.depth_axes > 1;
-    return spread(element, kernel_.space, axes_.depth) * (is_window ? 1.5 : 1) <=
-           spread(element, kernel_.space, operand.own);
+    const bool is_window = !lane_stride(element, kernel_.space, kernel_.depth(), 4) && kernel_.depth_axes > 1;
+    return spread(element, kernel_.space, kernel_.depth()) * (is_window ? 1.5 : 1) <=
+           spread(element, kernel_.space, operand.own.axes);
   }
 
   bool has_runs(const Operand& operand, int lanes) const {
@@ -75,14 +76,15 @@ class Product {
       operand.lanes = lanes;
       return;
     }
-    const AxisGroup& group = direction(operand);
+    const AxisRange group = direction(operand);
     const bool is_reused = plan_.tiling->uses_matrices ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
     const bool is_worth_it = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
     if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
-    PackedOperand copy = packed(operand.access, kernel_.space, group.first, lanes);
-    if (copy.bytes > lowering_.device.max_allocation / 4) return;
-    copy.access.buffer = copy.packing.body.stores[0].access.buffer = lowering_.add_scratch(copy.bytes);
-    lower(copy.packing, lowering_);
+    const PaddedCopy copy = padded_copy(operand.access, kernel_.space, group.first, lanes, lowering_.next_scratch());
+    const int64_t bytes = element_count(copy.kernel.space) * size_of(operand.access.dtype);
+    if (bytes > lowering_.device.max_allocation / 4) return;
+    lowering_.add_scratch(bytes);
+    lower(copy.kernel, lowering_);
     operand.access = copy.access;
     operand.lanes = lanes;
   }
@@ -102,9 +104,9 @@ class Product {
     define("ACROSS", std::min({fast & -fast, threads, 32}));
 
     const Access& access = operand.access;
-    const Indexer indexer(shader, kernel_.space, {axes_.batch, operand.own, axes_.depth});
-    const auto own_stride = plain_stride(access.element, kernel_.space, operand.own);
-    const auto depth_stride = plain_stride(access.element, kernel_.space, axes_.depth);
+    const Indexer indexer(shader, kernel_.space, {{"batch", kernel_.batch()}, operand.own, {"depth", kernel_.depth()}});
+    const auto own_stride = plain_stride(access.element, kernel_.space, operand.own.axes);
+    const auto depth_stride = plain_stride(access.element, kernel_.space, kernel_.depth());
     std::string code =
         fmt::format("Run load_{}(Index {}, Index depth, ivec2 skip) {{\n", operand.name, operand.own.position);
     const auto skip = [&](std::string_view position, std::string_view distance, std::optional<int64_t> stride) {
@@ -135,7 +137,7 @@ class Product {
     const Capabilities& device = lowering_.device;
     const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / device.subgroup_size
                                           : tiling.part_rows * tiling.part_columns / tiling.slices;
-    const bool is_light = lanes == 4 && count_loads(epilogue) <= 2 && cost_of(epilogue) <= 128;
+    const bool is_light = lanes == 4 && epilogue.count<inst::Load>() <= 2 && cost_of(epilogue) <= 128;
     int most = device.is_software ? 4 : is_light ? 32 : 16;
     while (sums % most != 0) most -= 4;
     return most;
@@ -179,7 +181,6 @@ class Product {
 
   const ContractionKernel& kernel_;
   Lowering& lowering_;
-  ProductAxes axes_;
   Operand a_;
   Operand b_;
   ProductShape shape_{};
@@ -188,6 +189,11 @@ class Product {
 
 }  // namespace
 
-void lower(const ContractionKernel& kernel, Lowering& lowering) { Product(oriented(kernel), lowering).run(); }
+void lower(const ContractionKernel& kernel, Lowering& lowering) {
+  // The results should run along the columns in memory.
+  const Affine& result = kernel.epilogue.stores.front().access.element;
+  const bool swaps = spread(result, kernel.space, kernel.columns()) > spread(result, kernel.space, kernel.rows());
+  Product(swaps ? with_operands_swapped(kernel) : kernel, lowering).run();
+}
 
 }  // namespace gradc::vulkan

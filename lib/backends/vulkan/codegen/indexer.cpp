@@ -18,7 +18,7 @@ struct Digit {
 };
 
 // Least significant first.
-std::vector<Digit> digits_of(const Affine& affine, const Shape& space, const AxisGroup& group) {
+std::vector<Digit> digits_of(const Affine& affine, const Shape& space, AxisRange group) {
   std::vector<Digit> digits;
   int64_t divisor = 1;
   for (size_t axis = group.end; axis-- > group.first; divisor *= space[axis]) {
@@ -34,25 +34,19 @@ std::vector<Digit> digits_of(const Affine& affine, const Shape& space, const Axi
 
 }  // namespace
 
-int64_t extent_of(const Shape& space, const AxisGroup& group) {
-  int64_t size = 1;
-  for (size_t axis = group.first; axis < group.end; ++axis) size *= space[axis];
-  return size;
-}
-
-std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, const AxisGroup& group, int lanes) {
+std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, AxisRange group, int lanes) {
   const std::vector<Digit> digits = digits_of(affine, space, group);
   if (digits.empty() || digits[0].extent % lanes != 0) return std::nullopt;
   return digits[0].stride;
 }
 
-std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, const AxisGroup& group) {
+std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, AxisRange group) {
   const std::vector<Digit> digits = digits_of(affine, space, group);
   if (digits.size() > 1) return std::nullopt;
   return digits.empty() ? 0 : digits[0].stride;
 }
 
-bool is_vector(const Access& access, const Shape& space, const AxisGroup& group, int lanes) {
+bool is_vector(const Access& access, const Shape& space, AxisRange group, int lanes) {
   if (lane_stride(access.element, space, group, lanes) != 1 || access.element.offset % lanes != 0) return false;
   for (size_t axis = 0; axis < space.size(); ++axis) {
     const bool in_group = axis >= group.first && axis < group.end;
@@ -64,10 +58,10 @@ bool is_vector(const Access& access, const Shape& space, const AxisGroup& group,
                      [&](const Guard& guard) { return lane_stride(guard.index, space, group, lanes) == 0; });
 }
 
-double spread(const Affine& affine, const Shape& space, const AxisGroup& group) {
+double spread(const Affine& affine, const Shape& space, AxisRange group) {
   constexpr int64_t kSector = 8;
   const std::vector<Digit> digits = digits_of(affine, space, group);
-  const int64_t count = std::min<int64_t>(extent_of(space, group), 32);
+  const int64_t count = std::min<int64_t>(group.extent_in(space), 32);
   std::set<int64_t> sectors;
   for (int64_t position = 0; position < count; ++position) {
     int64_t offset = 0;
@@ -98,15 +92,15 @@ std::string Indexer::index(const Affine& affine) const {
   };
   for (const AxisGroup& group : groups_) {
     std::string position = group.position;
-    if (lanes_ > 1 && &group == &lane_group()) {
-      if (const auto stride = lane_stride(affine, space_, group, lanes_)) {
+    if (lanes_ > 1 && &group == &groups_.back()) {
+      if (const auto stride = lane_stride(affine, space_, group.axes, lanes_)) {
         add_term("Index(lane)", *stride);
       } else {
         position = fmt::format("({} + lane)", position);
       }
     }
-    const int64_t size = extent_of(space_, group);
-    for (const Digit& digit : digits_of(affine, space_, group)) {
+    const int64_t size = group.axes.extent_in(space_);
+    for (const Digit& digit : digits_of(affine, space_, group.axes)) {
       std::string value = position;
       if (digit.divisor > 1) value = fmt::format("quotient({}, Index({}))", value, shader_->index(digit.divisor));
       if (digit.divisor * digit.extent < size) {
@@ -135,7 +129,7 @@ std::string Indexer::place(const Access& access, std::string_view shift) const {
   const std::string buffer = shader_->buffer(access.buffer).append(shift);
   const std::string element = index(access.element);
   const auto is_plain = [&](const AxisGroup& group) {
-    return !group.position.starts_with(kAt) || plain_stride(access.element, space_, group);
+    return !group.position.starts_with(kAt) || plain_stride(access.element, space_, group.axes);
   };
   if (!has_anchor_ || !shift.empty() || !std::ranges::all_of(groups_, is_plain)) {
     return fmt::format("{}, {}", buffer, element);

@@ -12,23 +12,20 @@ namespace gradc::vulkan {
 
 struct AxisGroup {
   std::string position;  // A GLSL expression: the row-major index into these axes.
-  size_t first = 0;
-  size_t end = 0;
+  AxisRange axes;
 };
 
-int64_t extent_of(const Shape& space, const AxisGroup& group);
-
 // How far `affine` moves at each step of an aligned run of `lanes` positions in `group`, if that is constant.
-std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, const AxisGroup& group, int lanes);
+std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, AxisRange group, int lanes);
 
 // The same for every step through the group.
-std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, const AxisGroup& group);
+std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, AxisRange group);
 
 // Whether each such run is one aligned piece of memory, with its guards all true or all false.
-bool is_vector(const Access& access, const Shape& space, const AxisGroup& group, int lanes);
+bool is_vector(const Access& access, const Shape& space, AxisRange group, int lanes);
 
 // The mean distance in memory between neighbouring positions in `group`, counting a far one as a cache sector away.
-double spread(const Affine& affine, const Shape& space, const AxisGroup& group);
+double spread(const Affine& affine, const Shape& space, AxisRange group);
 
 class Indexer {
  public:
@@ -49,7 +46,7 @@ class Indexer {
   std::string store(const Access& access, std::string_view value, int lanes = 1) const;
 
   const Shape& space() const { return space_; }
-  const AxisGroup& lane_group() const { return groups_.back(); }
+  AxisRange lane_group() const { return groups_.back().axes; }
 
  private:
   // The base and the index that the functions of memory.glsl take.

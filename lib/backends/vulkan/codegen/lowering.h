@@ -12,8 +12,8 @@
 namespace gradc::vulkan {
 
 // Besides the plan's buffers, a dispatch may name the status of checks and its kernel's scratch buffers.
-constexpr BufferId kStatusBuffer = -2;
-constexpr BufferId kFirstScratch = -3;  // Further ones count down.
+constexpr BufferId kStatusBuffer{-2};
+constexpr int32_t kFirstScratch = -3;  // Further ones count down.
 
 struct Shader {
   std::string source;  // With its #include lines.
@@ -39,9 +39,11 @@ class Lowering {
  public:
   Lowering(const Capabilities& capabilities, const Surroundings& around) : device(capabilities), surroundings(around) {}
 
+  BufferId next_scratch() const { return BufferId(kFirstScratch - std::ssize(scratch_bytes)); }
   BufferId add_scratch(int64_t bytes) {
+    const BufferId id = next_scratch();
     scratch_bytes.push_back(bytes);
-    return kFirstScratch - static_cast<BufferId>(scratch_bytes.size() - 1);
+    return id;
   }
   // Dispatches added from now on see the results of those before.
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }

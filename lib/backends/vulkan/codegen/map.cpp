@@ -6,8 +6,8 @@ namespace gradc::vulkan {
 
 void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable) {
   const Capabilities& device = lowering.device;
-  const AxisGroup all{"at.element", 0, kernel.space.size()};
-  const int64_t count = extent_of(kernel.space, all);
+  const AxisRange all{0, kernel.space.size()};
+  const int64_t count = element_count(kernel.space);
   const int64_t cost = cost_of(kernel.body);
   const int threads = std::min(device.max_threads, 256);
 
@@ -22,7 +22,8 @@ void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable) {
   shader.define("LANES", lanes);
   shader.define("IS_CANCELLABLE", is_cancellable);
   if (is_cancellable) shader.use_status();
-  shader.fill("body", BodyWriter(shader, kernel.body, Indexer(shader, kernel.space, {all}), lanes).write_all());
+  shader.fill("body",
+              BodyWriter(shader, kernel.body, Indexer(shader, kernel.space, {{"at.element", all}}), lanes).write_all());
   shader.dispatch("map.comp", ceil_div(count, int64_t{threads} * items * lanes),
                   static_cast<double>(count) * static_cast<double>(cost));
 }

@@ -7,8 +7,6 @@
 namespace gradc::vulkan {
 namespace {
 
-using Kind = Instruction::Kind;
-
 // The most shared memory that a thread needs: one partial result of each type.
 constexpr int kPartialBytes = 28;
 
@@ -23,7 +21,9 @@ struct RowLayout {
 };
 
 // Whether memory is better walked from row to row than along one.
-bool runs_across_rows(const RowKernel& kernel, const AxisGroup& outer, const AxisGroup& inner) {
+bool runs_across_rows(const RowKernel& kernel) {
+  const AxisRange outer = kernel.outer();
+  const AxisRange inner = kernel.inner();
   double along = 0;
   double across = 0;
   const auto count = [&](const Affine& element) {
@@ -32,23 +32,22 @@ bool runs_across_rows(const RowKernel& kernel, const AxisGroup& outer, const Axi
     across += spread(element, kernel.space, outer);
   };
   for (const Instruction& instruction : kernel.body.code) {
-    if (instruction.kind == Kind::Load || instruction.kind == Kind::Gather) count(instruction.access.element);
+    if (const Access* source = instruction.source()) count(source->element);
   }
   for (const Store& store : kernel.body.stores) count(store.access.element);
   return across < along;
 }
 
-RowLayout choose_layout(const RowKernel& kernel, const AxisGroup& outer, const AxisGroup& inner,
-                        const Capabilities& device) {
-  const int64_t rows = extent_of(kernel.space, outer);
-  const int64_t length = extent_of(kernel.space, inner);
+RowLayout choose_layout(const RowKernel& kernel, const Capabilities& device) {
+  const int64_t rows = kernel.outer().extent_in(kernel.space);
+  const int64_t length = kernel.inner().extent_in(kernel.space);
   const int64_t cost = cost_of(kernel.body);
-  const bool across = runs_across_rows(kernel, outer, inner);
+  const bool across = runs_across_rows(kernel);
   // The elements that a thread can take at once, before registers or code size suffer.
   const int64_t capacity = std::clamp<int64_t>(8192 / cost, 1, device.is_software ? 4 : 32);
 
   RowLayout layout;
-  layout.lanes = !across && capacity >= 4 && gains_from_quads(kernel.body, kernel.space, inner) ? 4 : 1;
+  layout.lanes = !across && capacity >= 4 && gains_from_quads(kernel.body, kernel.space, kernel.inner()) ? 4 : 1;
   const int64_t runs = length / layout.lanes;
   // A thread wants many loads in flight, but a short row wants a whole subgroup's width more.
   const int64_t elements = layout.lanes == 4 || (!across && length > 1024) ? 16 : 8;
@@ -78,102 +77,116 @@ RowLayout choose_layout(const RowKernel& kernel, const AxisGroup& outer, const A
   return layout;
 }
 
-bool is_per_element(const Store& store, const AxisGroup& inner) {
-  return store.access.element.moves_along(inner.first, inner.end);
-}
+class RowWriter {
+ public:
+  RowWriter(ShaderWriter& shader, const RowKernel& kernel, const RowLayout& layout)
+      : shader_(shader),
+        kernel_(kernel),
+        body_(kernel.body),
+        in_registers_(layout.in_registers),
+        writer_(shader, body_, Indexer(shader, kernel.space, {{"row", kernel.outer()}, {"at.element", kernel.inner()}}),
+                layout.lanes),
+        stages_(reduction_stages(body_)),
+        varies_(varies_in_row(kernel)) {}
 
-// Pass s does the stores of stage s and gathers the reductions of stage s + 1. It computes what those need, unless the
-// row is in registers and an earlier pass has it.
-std::vector<Pass> plan_passes(const Body& body, const AxisGroup& inner, bool in_registers) {
-  const auto count = static_cast<int32_t>(body.code.size());
-  int32_t last_stage = 0;
-  for (const Instruction& instruction : body.code) last_stage = std::max(last_stage, instruction.stage);
-
-  std::vector<Pass> passes(last_stage + 1);
-  std::vector<int32_t> computed_in(count, -1);
-  for (int32_t stage = 0; stage <= last_stage; ++stage) {
-    Pass& pass = passes[stage];
-    std::vector<bool> needed(count);
-    for (const Store& store : body.stores) {
-      if (!is_per_element(store, inner) || body.code[store.value].stage != stage) continue;
-      pass.stores.push_back(&store);
-      needed[store.value] = true;
-    }
-    for (int32_t id = count; id-- > 0;) {
-      const Instruction& instruction = body.code[id];
-      if (instruction.kind == Kind::Reduce && instruction.stage == stage + 1) {
-        pass.reduced.push_back(id);
-        needed[instruction.args[0]] = true;
+  // One instance of reduce.glsl for each kind of reduction, and a shared array for each type.
+  std::string write_reductions() const {
+    std::string code;
+    std::set<std::string> written;
+    for (const Instruction& instruction : body_.code) {
+      const auto* reduce = instruction.as<inst::Reduce>();
+      if (reduce == nullptr || !written.insert(reducer(instruction)).second) continue;
+      const std::string type = shader_.type(instruction.type);
+      if (written.insert(type).second) {
+        add_line(code, "#if NEAR_MEMBERS < MEMBERS\nshared {0} partial_{0}[THREADS];\n#endif", type);
       }
-      if (!needed[id] || !instruction.varies_in_row) continue;
-      if (in_registers && computed_in[id] >= 0) {
-        pass.recalled.push_back(id);
-        passes[computed_in[id]].kept.push_back(id);
-        continue;
+      add_line(code, "#define Value {0}\n#define PARTIALS partial_{0}\n#define REDUCE {1}", type, reducer(instruction));
+      add_line(code, "#define COMBINE(a, b) {}", writer_.apply(reduce->function, instruction.type, {"a", "b"}));
+      add_line(code, "#include \"reduce.glsl\"");
+    }
+    return code;
+  }
+
+  std::string write_body() const {
+    std::string code;
+    for (int32_t stage = 0; const Pass& pass : plan_passes()) {
+      for (const ValueId id : body_.values()) {
+        if (pass_of(id) == stage && !varies_[id]) code += writer_.write_instruction(id);
       }
-      computed_in[id] = stage;
-      pass.computed.push_back(id);
-      for (const int32_t arg : instruction.args) {
-        if (arg >= 0) needed[arg] = true;
+      if (!pass.reduced.empty() || !pass.stores.empty()) {
+        code += in_registers_ ? writer_.write(pass) : fmt::format("EACH_CHUNK {{\n{}}}\n", writer_.write(pass));
       }
+      for (const ValueId id : pass.reduced) add_line(code, "v{0} = {1}(v{0});", id, reducer(body_.code[id]));
+      ++stage;
     }
-    std::reverse(pass.computed.begin(), pass.computed.end());
+    for (const Store& store : body_.stores) {
+      if (!is_per_element(store)) add_line(code, "if (has_row && member == 0) {}", writer_.write_store(store));
+    }
+    return code;
   }
-  for (Pass& pass : passes) std::sort(pass.kept.begin(), pass.kept.end());
-  return passes;
-}
 
-std::string reduction_name(const Instruction& reduce) {
-  return fmt::format("reduce_{}_{}", name_of(reduce.function), name_of(reduce.type));
-}
+ private:
+  static std::string reducer(const Instruction& reduce) {
+    return fmt::format("reduce_{}_{}", name_of(reduce.as<inst::Reduce>()->function), name_of(reduce.type));
+  }
 
-// One instance of reduce.glsl for each kind of reduction, and a shared array for each type.
-std::string write_reductions(ShaderWriter& shader, const Body& body, const BodyWriter& writer) {
-  std::string code;
-  std::set<std::string> written;
-  for (const Instruction& reduce : body.code) {
-    if (reduce.kind != Kind::Reduce || !written.insert(reduction_name(reduce)).second) continue;
-    const std::string type = shader.type(reduce.type);
-    if (written.insert(type).second) {
-      add_line(code, "#if NEAR_MEMBERS < MEMBERS\nshared {0} partial_{0}[THREADS];\n#endif", type);
-    }
-    add_line(code, "#define Value {0}\n#define PARTIALS partial_{0}\n#define REDUCE {1}", type, reduction_name(reduce));
-    add_line(code, "#define COMBINE(a, b) {}", writer.apply(reduce.function, reduce.type, {"a", "b"}));
-    add_line(code, "#include \"reduce.glsl\"");
+  bool is_per_element(const Store& store) const {
+    return store.access.element.moves_along(kernel_.outer_axes, kernel_.space.size());
   }
-  return code;
-}
 
-std::string write_body(const Body& body, const BodyWriter& writer, const AxisGroup& inner, bool in_registers) {
-  std::string code;
-  int32_t stage = 0;
-  for (const Pass& pass : plan_passes(body, inner, in_registers)) {
-    for (int32_t id = 0; id < std::ssize(body.code); ++id) {
-      const Instruction& instruction = body.code[id];
-      const bool is_due = instruction.kind == Kind::Reduce ? instruction.stage == stage + 1
-                                                           : instruction.stage == stage && !instruction.varies_in_row;
-      if (is_due) code += writer.write_instruction(id);
+  // Pass s does the stores of stage s and gathers the reductions of stage s + 1.
+  int32_t pass_of(ValueId id) const { return stages_[id] - (body_.code[id].is<inst::Reduce>() ? 1 : 0); }
+
+  // A pass computes what it needs, unless the row is in registers and an earlier pass has it.
+  std::vector<Pass> plan_passes() const {
+    std::vector<Pass> passes(std::ranges::max(stages_) + 1);
+    std::vector<int32_t> computed_in(body_.code.size(), -1);
+    for (int32_t stage = 0; stage < std::ssize(passes); ++stage) {
+      Pass& pass = passes[stage];
+      std::vector<bool> needed(body_.code.size());
+      for (const Store& store : body_.stores) {
+        if (!is_per_element(store) || stages_[store.value] != stage) continue;
+        pass.stores.push_back(&store);
+        needed[store.value] = true;
+      }
+      for (size_t i = body_.code.size(); i-- > 0;) {
+        const ValueId id(i);
+        const Instruction& instruction = body_.code[id];
+        if (instruction.is<inst::Reduce>() && pass_of(id) == stage) {
+          pass.reduced.push_back(id);
+          needed[instruction.args[0]] = true;
+        }
+        if (!needed[id] || !varies_[id]) continue;
+        if (in_registers_ && computed_in[id] >= 0) {
+          pass.recalled.push_back(id);
+          passes[computed_in[id]].kept.push_back(id);
+          continue;
+        }
+        computed_in[id] = stage;
+        pass.computed.push_back(id);
+        for (const ValueId arg : instruction.args) needed[arg] = true;
+      }
+      std::ranges::reverse(pass.computed);
     }
-    if (!pass.reduced.empty() || !pass.stores.empty()) {
-      code += in_registers ? writer.write(pass) : fmt::format("EACH_CHUNK {{\n{}}}\n", writer.write(pass));
-    }
-    for (const int32_t id : pass.reduced) add_line(code, "v{0} = {1}(v{0});", id, reduction_name(body.code[id]));
-    ++stage;
+    for (Pass& pass : passes) std::ranges::sort(pass.kept);
+    return passes;
   }
-  for (const Store& store : body.stores) {
-    if (!is_per_element(store, inner)) add_line(code, "if (has_row && member == 0) {}", writer.write_store(store));
-  }
-  return code;
-}
+
+  ShaderWriter& shader_;
+  const RowKernel& kernel_;
+  const Body& body_;
+  bool in_registers_;
+  BodyWriter writer_;
+  std::vector<int32_t> stages_;
+  std::vector<bool> varies_;
+};
 
 }  // namespace
 
 void lower(const RowKernel& kernel, Lowering& lowering) {
-  const AxisGroup outer{"row", 0, kernel.outer_axes};
-  const AxisGroup inner{"at.element", kernel.outer_axes, kernel.space.size()};
-  const RowLayout layout = choose_layout(kernel, outer, inner, lowering.device);
-  const int64_t rows = extent_of(kernel.space, outer);
-  const int64_t length = extent_of(kernel.space, inner);
+  const RowLayout layout = choose_layout(kernel, lowering.device);
+  const int64_t rows = kernel.outer().extent_in(kernel.space);
+  const int64_t length = kernel.inner().extent_in(kernel.space);
 
   ShaderWriter shader(lowering, layout.threads);
   if (layout.members > 1) shader.use_subgroups();
@@ -183,9 +196,9 @@ void lower(const RowKernel& kernel, Lowering& lowering) {
   shader.define("MEMBER_STRIDE", layout.member_stride);
   shader.define("ITEMS", layout.items);
   shader.define("LANES", layout.lanes);
-  const BodyWriter writer(shader, kernel.body, Indexer(shader, kernel.space, {outer, inner}), layout.lanes);
-  shader.fill("reductions", write_reductions(shader, kernel.body, writer));
-  shader.fill("body", write_body(kernel.body, writer, inner, layout.in_registers));
+  const RowWriter writer(shader, kernel, layout);
+  shader.fill("reductions", writer.write_reductions());
+  shader.fill("body", writer.write_body());
   shader.dispatch("row.comp", ceil_div(rows, layout.threads / layout.members),
                   static_cast<double>(rows) * static_cast<double>(length * cost_of(kernel.body)));
 }

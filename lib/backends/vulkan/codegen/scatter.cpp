@@ -20,7 +20,7 @@ class Scatter {
         lines_(kernel.outer * kernel.inner / width_),
         block_(power_of_two_above(std::llround(std::sqrt(kernel.count)))) {
     const Shape space = {kernel.outer, kernel.count, kernel.inner};
-    if (width_ > 1 && has_quads(kernel.updates.dtype) && is_vector(kernel.updates, space, {"", 2, 3}, 4)) lanes_ = 4;
+    if (width_ > 1 && has_quads(kernel.updates.dtype) && is_vector(kernel.updates, space, {2, 3}, 4)) lanes_ = 4;
   }
 
   void run() {
@@ -48,9 +48,9 @@ class Scatter {
     const std::string inner = fmt::format("Index({})", shader.index(kernel_.inner));
     const bool is_wide = width_ == kernel_.inner;
     const Indexer indexer(shader, {kernel_.outer, kernel_.count, kernel_.inner},
-                          {{is_wide ? "line" : fmt::format("quotient(line, {})", inner), 0, 1},
-                           {"update", 1, 2},
-                           {is_wide ? "column" : fmt::format("modulo(line, {})", inner), 2, 3}});
+                          {{is_wide ? "line" : fmt::format("quotient(line, {})", inner), {0, 1}},
+                           {"update", {1, 2}},
+                           {is_wide ? "column" : fmt::format("modulo(line, {})", inner), {2, 3}}});
     shader.reach(kernel_.length);
     shader.fill("accesses", fmt::format("Index load_index(Index line, Index update) {{ return Index({}); }}\n"
                                         "Run load_update(Index line, Index update, Index column) {{ return {}; }}\n",
