@@ -7,16 +7,8 @@
 #include "graph/views.h"
 
 namespace gradc {
-namespace {
 
-// The arguments that a node's gradient goes to.
-std::span<const NodeId> gradient_inputs(const Node& node) {
-  const auto* alias = node.as<prim::Alias>();
-  return std::span(node.args).subspan(alias != nullptr && alias->rule ? 1 : 0);
-}
-
-// Sums a gradient over the axes along which its input was broadcast.
-Value reduce_to(Value gradient, const Shape& shape) {
+Value sum_to(Value gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;
   gradient = broadcast(gradient, broadcast_shapes(gradient.shape(), shape));
   const size_t added = gradient.rank() - shape.size();
@@ -27,11 +19,8 @@ Value reduce_to(Value gradient, const Shape& shape) {
   return reshape(sum(gradient, axes), shape);
 }
 
-}  // namespace
-
 std::vector<Value> gradients(Value y, Value seed, const std::vector<Value>& inputs, bool differentiable) {
   Graph& graph = y.graph();
-  const Origin caller = graph.origin;
   NodeId first = y.id();
   NodeId last = y.id();
   for (const Value input : inputs) {
@@ -44,41 +33,41 @@ std::vector<Value> gradients(Value y, Value seed, const std::vector<Value>& inpu
   const auto is_varying = [&](NodeId id) -> bool { return id >= first && varies[id - first]; };
   for (const Value input : inputs) varies[input.id() - first] = is_float(input.dtype());
   for (NodeId id = first; id <= y.id(); ++id) {
-    if (is_float(graph[id].dtype) && std::ranges::any_of(gradient_inputs(graph[id]), is_varying)) {
+    if (is_float(graph[id].dtype) && std::ranges::any_of(gradient_args(graph[id]), is_varying)) {
       varies[id - first] = true;
     }
   }
 
   std::vector<std::vector<Value>> terms(varies.size());
   if (is_varying(y.id())) terms[y.id() - first] = {broadcast(widen(seed), y.shape())};
+  const auto recomputing = graph.recomputing();
   for (NodeId id = y.id(); id >= first; --id) {
     std::vector<Value>& own = terms[id - first];
     if (own.empty()) continue;
     const Node& node = graph[id];
-    graph.origin = {node.origin.source, Phase::Backward};
+    const auto scope = graph.with_origin(gradient_origin(node));
     own = {add_gradients(own)};
 
     GradientRequest request{{graph, id}, {}, own[0], {}, differentiable};
-    for (const NodeId input : gradient_inputs(node)) {
+    for (const NodeId input : gradient_args(node)) {
       request.inputs.emplace_back(graph, input);
       request.needed.push_back(is_varying(input));
     }
-    if (std::ranges::none_of(gradient_inputs(node), is_varying)) continue;
+    if (std::ranges::none_of(gradient_args(node), is_varying)) continue;
     const std::vector<Value> passed = input_gradients(request);
     for (size_t i = 0; i < passed.size(); ++i) {
       if (!request.needed[i] || !passed[i]) continue;
       const Value input = request.inputs[i];
-      terms[input.id() - first].push_back(reduce_to(convert(passed[i], compute_type(input.dtype())), input.shape()));
+      terms[input.id() - first].push_back(sum_to(convert(passed[i], compute_type(input.dtype())), input.shape()));
     }
   }
 
   std::vector<Value> results;
   for (const Value input : inputs) {
     const std::vector<Value>& own = terms[input.id() - first];
-    graph.origin = {input.node().origin.source, Phase::Backward};
+    const auto scope = graph.with_origin(gradient_origin(input.node()));
     results.push_back(own.empty() ? fill(graph, compute_type(input.dtype()), input.shape(), {}) : own[0]);
   }
-  graph.origin = caller;
   return results;
 }
 

@@ -12,4 +12,9 @@ namespace gradc {
 // Without `differentiable`, a rule may use a kernel that has no gradient of its own.
 std::vector<Value> gradients(Value y, Value seed, const std::vector<Value>& inputs, bool differentiable);
 
+// Sums a gradient over the axes along which an input of this shape was broadcast.
+Value sum_to(Value gradient, const Shape& shape);
+
+inline Origin gradient_origin(const Node& node) { return {node.origin.source, Phase::Backward}; }
+
 }  // namespace gradc

@@ -7,6 +7,7 @@
 #include "autodiff/view_adjoint.h"
 #include "graph/views.h"
 #include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc {
 namespace {
@@ -46,8 +47,22 @@ Gradients map_rule(Function function, const GradientRequest& request) {
       return {where(is_max ? a < b : a > b, 0, share), where(is_max ? a > b : a < b, 0, share)};
     }
     case Function::Where: return {{}, where(a, g, 0), where(a, 0, g)};
-    default: return {};  // Steps, which are flat wherever they have a slope.
+    // Steps are flat wherever they have a slope, and the rest give no float.
+    case Function::Sign:
+    case Function::Floor:
+    case Function::Ceil:
+    case Function::Round:
+    case Function::Not:
+    case Function::And:
+    case Function::Or:
+    case Function::Xor:
+    case Function::Eq:
+    case Function::Ne:
+    case Function::Lt:
+    case Function::Le:
+    case Function::Hash: break;
   }
+  return {};
 }
 
 // The product of all the other elements, without dividing by a zero, an infinity or a NaN.
@@ -67,14 +82,6 @@ Value product_of_others(Value x, const Axes& axes) {
   return finite * where(count_others(is_nan(x)) > 0, NAN, unbounded);
 }
 
-Value reduce_rule(const prim::Reduce& reduction, const GradientRequest& request) {
-  const Value x = request.inputs[0];
-  if (reduction.function == Function::Add) return broadcast(request.gradient, x.shape());
-  if (reduction.function == Function::Mul) return request.gradient * product_of_others(x, reduction.axes);
-  const Value ties = convert(equal(x, request.output), x.dtype());
-  return request.gradient / sum(ties, reduction.axes) * ties;
-}
-
 // Reorders [first..., second..., third...] as [first..., third..., second...].
 Value swap_groups(Value x, size_t first_axes, size_t second_axes) {
   Axes order = all_axes(x);
@@ -83,45 +90,65 @@ Value swap_groups(Value x, size_t first_axes, size_t second_axes) {
   return permute(x, order);
 }
 
-Gradients contract_rule(const prim::Contract& product, const GradientRequest& request) {
-  const Value a = request.inputs[0];
-  const Value b = request.inputs[1];
-  const size_t batch = product.batch_axes;
-  const size_t rows = a.rank() - batch - product.depth_axes;
-  const size_t columns = b.rank() - batch - product.depth_axes;
-  const Value g = convert(request.gradient, a.dtype());
-  return {contract(g, swap_groups(b, batch, columns), batch, columns),
-          contract(swap_groups(g, batch, rows), swap_groups(a, batch, rows), batch, rows)};
-}
+struct Rules {
+  const GradientRequest& request;
+  Value g = request.gradient;
+  Value x = request.inputs[0];
 
-Gradients concat_rule(size_t axis, const GradientRequest& request) {
-  Gradients parts;
-  int64_t start = 0;
-  for (const Value part : request.inputs) {
-    parts.push_back(slice(request.gradient, axis, start, part.shape()[axis]));
-    start += part.shape()[axis];
+  Gradients operator()(const prim::Map& map) const { return map_rule(map.function, request); }
+  Gradients operator()(const prim::Convert& /*convert*/) const { return {g}; }
+  Gradients operator()(const prim::Materialize& /*materialize*/) const { return {g}; }
+  Gradients operator()(const prim::Fused& /*fused*/) const { return {g}; }
+  Gradients operator()(const prim::Alias& alias) const { return alias.rule ? (*alias.rule)(request) : Gradients{g}; }
+  Gradients operator()(const prim::Reshape& /*reshape*/) const { return {reshape(g, x.shape())}; }
+  Gradients operator()(const prim::View& view) const { return {view_adjoint(g, view.axes, x.shape())}; }
+  Gradients operator()(const prim::Scan& /*scan*/) const { return {flip(cumsum(flip(g, 1), 1), 1)}; }
+  Gradients operator()(const prim::Gather& /*gather*/) const {
+    return {scatter_add(g, request.inputs[1], 1, x.dim(1))};
   }
-  return parts;
-}
+  Gradients operator()(const prim::Scatter& /*scatter*/) const { return {gather(g, request.inputs[1], 1)}; }
+
+  Gradients operator()(const prim::Reduce& reduction) const {
+    if (reduction.function == Function::Add) return {broadcast(g, x.shape())};
+    if (reduction.function == Function::Mul) return {g * product_of_others(x, reduction.axes)};
+    const Value ties = convert(equal(x, request.output), x.dtype());
+    return {g / sum(ties, reduction.axes) * ties};
+  }
+
+  Gradients operator()(const prim::Contract& product) const {
+    const Value a = request.inputs[0];
+    const Value b = request.inputs[1];
+    const size_t batch = product.batch_axes;
+    const size_t rows = a.rank() - batch - product.depth_axes;
+    const size_t columns = b.rank() - batch - product.depth_axes;
+    const Value operand = convert(g, a.dtype());
+    return {contract(operand, swap_groups(b, batch, columns), batch, columns),
+            contract(swap_groups(operand, batch, rows), swap_groups(a, batch, rows), batch, rows)};
+  }
+
+  Gradients operator()(const prim::Concat& concat) const {
+    Gradients parts;
+    int64_t start = 0;
+    for (const Value part : request.inputs) {
+      parts.push_back(slice(g, concat.axis, start, part.shape()[concat.axis]));
+      start += part.shape()[concat.axis];
+    }
+    return parts;
+  }
+
+  // No gradient comes to these. They have no arguments, or give integers, or the op that builds them states a rule.
+  template <OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Attention,
+                  prim::AttentionBack, prim::Result>
+                P>
+  Gradients operator()(const P& /*primitive*/) const {
+    fail_system("internal error: {} has no gradient rule", P::kTraits.name);
+  }
+};
 
 }  // namespace
 
 std::vector<Value> input_gradients(const GradientRequest& request) {
-  const Node& node = request.output.node();
-  const Value g = request.gradient;
-  const Value x = request.inputs[0];
-  if (const auto* alias = node.as<prim::Alias>()) return alias->rule ? (*alias->rule)(request) : Gradients{g};
-  if (const auto* map = node.as<prim::Map>()) return map_rule(map->function, request);
-  if (const auto* reduction = node.as<prim::Reduce>()) return {reduce_rule(*reduction, request)};
-  if (const auto* product = node.as<prim::Contract>()) return contract_rule(*product, request);
-  if (const auto* joined = node.as<prim::Concat>()) return concat_rule(joined->axis, request);
-  if (const auto* viewed = node.as<prim::View>()) return {view_adjoint(g, viewed->axes, x.shape())};
-  if (node.is<prim::Convert>()) return {g};
-  if (node.is<prim::Reshape>()) return {reshape(g, x.shape())};
-  if (node.is<prim::Scan>()) return {flip(cumsum(flip(g, 1), 1), 1)};
-  if (node.is<prim::Gather>()) return {scatter_add(g, request.inputs[1], 1, x.dim(1))};
-  if (node.is<prim::Scatter>()) return {gather(g, request.inputs[1], 1)};
-  fail_system("internal error: {} has no gradient rule", name_of(node.primitive));
+  return std::visit(Rules{request}, request.output.node().primitive);
 }
 
 }  // namespace gradc

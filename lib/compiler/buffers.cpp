@@ -40,7 +40,7 @@ class BufferAssigner {
     }
     std::ranges::move(commits, std::back_inserter(plan_.kernels));
     for (const NodeId output : plan_.program.outputs) plan_.outputs.push_back(node_buffer(output));
-    plan_.has_checks = any_node(graph_, [](const Node& node) { return node.is<prim::CheckIndex>(); });
+    plan_.has_checks = any_node(graph_, [](const Node& node) { return traits_of(node).can_fail; });
     return std::move(plan_);
   }
 
@@ -48,7 +48,7 @@ class BufferAssigner {
     const std::vector<bool> needed = ancestors_of(graph_, results_of(plan_.program));
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (needed[id] && graph_[id].is<prim::Input>()) node_buffer(id);
-      plan_.has_checks |= needed[id] && graph_[id].is<prim::CheckIndex>();
+      plan_.has_checks |= needed[id] && traits_of(graph_[id]).can_fail;
     }
     for (const Commit& commit : plan_.program.commits) slot_buffer(commit.slot);
     return std::move(plan_);
@@ -162,7 +162,7 @@ void isolate_commits(Program& program) {
   const auto isolate = [&](NodeId& result) {
     const prim::Input* input = input_behind(graph, result);
     if (input == nullptr || !is_committed[input->slot]) return;
-    graph.origin = graph[result].origin;
+    const auto scope = graph.with_origin(graph[result].origin);
     result = alias({graph, result}).id();
   };
   for (NodeId& output : program.outputs) isolate(output);

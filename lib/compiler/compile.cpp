@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/buffers.h"
+#include "compiler/decompose.h"
 #include "compiler/fold.h"
 #include "compiler/fuse.h"
 #include "compiler/half_products.h"
@@ -15,6 +16,7 @@ namespace gradc {
 
 Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator) {
   verify_program(program);
+  program = decompose(std::move(program), target);
   if (target.interprets_graph) return plan_slots(std::move(program));
 
   program = simplify(program);

@@ -9,8 +9,6 @@
 namespace gradc {
 namespace {
 
-bool is_view(const Node& node) { return node.is<prim::View>() || node.is<prim::Reshape>(); }
-
 // For each node, the number of constant elements behind it, or 0 if it is not to be folded.
 std::vector<int64_t> constant_elements(const Graph& graph) {
   std::vector<int64_t> elements(graph.size());
@@ -20,9 +18,9 @@ std::vector<int64_t> constant_elements(const Graph& graph) {
       elements[id] = node.is<prim::Constant>() ? node.size() : static_cast<int64_t>(node.is<prim::Fill>());
       continue;
     }
-    // A failed check belongs to a call, and a narrow number keeps its digits until it is stored.
+    // A failure belongs to a call, a constant has one result, and a narrow number keeps its digits until it is stored.
     const auto* conversion = node.as<prim::Convert>();
-    const bool stays = node.is<prim::CheckIndex>() || node.is<prim::Attention>() ||
+    const bool stays = traits_of(node).can_fail || traits_of(node).results > 1 ||
                        (conversion != nullptr && !conversion->rounds && is_narrow(node.dtype));
     if (stays || std::ranges::any_of(node.args, [&](NodeId arg) { return elements[arg] == 0; })) continue;
     int64_t behind = 0;
@@ -41,7 +39,7 @@ void fold_constants(Program& program, const Evaluator& evaluator) {
   std::vector<NodeId> frontier;
   const auto used_at_run_time = [&](NodeId id) {
     if (elements[id] == 0) return;
-    while (is_view(graph[id])) id = graph[id].args[0];
+    id = beneath_views(graph, id);
     if (!graph[id].args.empty() && position.emplace(id, frontier.size()).second) frontier.push_back(id);
   };
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -5,7 +5,6 @@
 
 #include "compiler/finish.h"
 #include "compiler/lower_whole.h"
-#include "compiler/rewrite.h"
 #include "compiler/roots.h"
 #include "support/error.h"
 
@@ -23,7 +22,7 @@ constexpr GroupId kNoGroup = -1;
 constexpr GroupId kManyGroups = -2;
 
 struct Group {
-  std::vector<NodeId> roots{};  // Empty once it has joined another.
+  std::vector<NodeId> roots{};    // Empty once it has joined another.
   std::vector<LoopNest> nests{};  // One, or one for each part of a concat.
   std::optional<Kernel> whole{};
   std::vector<NodeId> loads{};
@@ -39,8 +38,8 @@ std::unordered_map<NodeId, std::vector<NodeId>> results_by_kernel(Graph& graph) 
   }
   for (NodeId id = 0; id < end; ++id) {
     if (!graph[id].is<prim::AttentionBack>()) continue;
-    graph.origin = graph[id].origin;
-    for (const size_t index : {1, 2}) {
+    const auto scope = graph.with_origin(graph[id].origin);
+    for (const size_t index : {prim::AttentionBack::kK, prim::AttentionBack::kV}) {
       const auto is_it = [&](NodeId result) { return graph[result].as<prim::Result>()->index == index; };
       if (std::ranges::any_of(results[id], is_it)) continue;
       results[id].push_back(graph.add(prim::Result{index}, {id}, DType::F32, graph[graph[id].args[index]].shape));
@@ -104,7 +103,7 @@ class Fuser {
   Group lower_alone(NodeId id) {
     const Node& node = graph_[id];
     Group group{.roots = {id}};
-    if (is_whole_kernel(node)) {
+    if (traits_of(node).lowered == Lowered::Whole) {
       group.whole = unblocked([&] { return lower_whole(context_, id, results_[id]); });
       group.roots = group.whole->nodes;
       group.loads = buffers_.nodes_in(buffers_read(*group.whole));
@@ -166,10 +165,18 @@ class Fuser {
     });
   }
 
+  // Whether the reader takes a value of the producer's through a prim::Materialize.
+  bool must_stay_apart(GroupId producer, const Group& reader) const {
+    const auto is_materialized = [&](NodeId arg) {
+      while (graph_[arg].is<prim::Reshape>()) arg = graph_[arg].args[0];
+      return graph_[arg].is<prim::Materialize>() && group_of_[behind_reshapes(graph_, arg)] == producer;
+    };
+    return std::ranges::any_of(reader.nests[0].nodes,
+                               [&](NodeId id) { return std::ranges::any_of(graph_[id].args, is_materialized); });
+  }
+
   bool is_worth_trying(const Group& producer, const Group& reader) const {
     if (!can_grow(producer) || producer.roots.size() + reader.roots.size() > kMostRoots) return false;
-    const auto updates = [&](const Group& group) { return graph_[group.roots[0]].origin.phase == Phase::Update; };
-    if (updates(producer) != updates(reader)) return false;
     const LoopNest& first = producer.nests[0];
     const LoopNest& second = reader.nests[0];
     const bool both_sum = first.space.groups() > 1 && second.space.groups() > 1;
@@ -188,7 +195,8 @@ class Fuser {
 
   // Returns the group that the reader's roots are in afterwards.
   GroupId try_join(GroupId producer, GroupId reader) {
-    if (!is_worth_trying(groups_[producer], groups_[reader])) return reader;
+    if (!is_worth_trying(groups_[producer], groups_[reader]) || must_stay_apart(producer, groups_[reader]))
+      return reader;
     // Either the reader moves up to its latest producer, or a producer that nothing else reads moves down.
     const bool moves_up = reader_of(reader) == kNoGroup && producers_of(groups_[reader]).front() == producer;
     if (!moves_up && reader_of(producer) != kNoGroup && reader_of(producer) != reader) return reader;

@@ -1,5 +1,6 @@
 #include "compiler/half_products.h"
 
+#include "compiler/decompose.h"
 #include "compiler/rewrite.h"
 #include "compiler/simplify.h"
 #include "graph/views.h"
@@ -9,14 +10,14 @@ namespace {
 
 Value halved(Value x) {
   std::vector<Value> views;
-  for (; x.node().is<prim::View>() || x.node().is<prim::Reshape>(); x = x.arg(0)) views.push_back(x);
+  for (; is_view(x.node()); x = x.arg(0)) views.push_back(x);
   if (x.node().is<prim::Convert>() && x.arg(0).node().is<prim::Attention>() && x.arg(0).dtype() == DType::F16) {
     x = x.arg(0);
   } else {
     // The cast belongs to its operand, whichever pass asks for it first.
-    const Origin user = std::exchange(x.graph().origin, x.node().origin);
+    const auto scope = x.graph().with_origin(x.node().origin);
+    const auto recomputing = x.graph().recomputing(x.node().recomputes);
     x = cast(x, DType::F16);
-    x.graph().origin = user;
   }
   for (auto step = views.rbegin(); step != views.rend(); ++step) {
     const auto* moved = step->node().as<prim::View>();
@@ -25,11 +26,10 @@ Value halved(Value x) {
   return x;
 }
 
-bool has_half_attention(const Target& target, const std::vector<Value>& args, bool masked, bool backward) {
-  AttentionShape shape{DType::F16, args[0].dim(1), args[1].dim(1), args[0].dim(3), args[2].dim(3), masked, false};
-  if (!target.has_attention(shape)) return false;
-  shape.backward = true;
-  return !backward || target.has_attention(shape);
+bool has_half_attention(const Target& target, AttentionShape shape, bool backward) {
+  shape.dtype = DType::F16;
+  shape.backward = backward;
+  return target.has_attention(shape);
 }
 
 }  // namespace
@@ -41,8 +41,10 @@ void use_half_products(Program& program, const Target& target) {
     if (node.is<prim::Result>() && args[0].node().is<prim::Convert>()) args[0] = args[0].arg(0);
     size_t operands = 0;
     if (node.is<prim::Contract>()) operands = 2;
-    if (node.is<prim::Attention>() && has_half_attention(target, args, args.size() > 3, backward)) operands = 3;
-    if (node.is<prim::AttentionBack>() && has_half_attention(target, args, args.size() > 6, true)) operands = 5;
+    if (const auto shape = attention_shape(program.graph, node);
+        shape && has_half_attention(target, *shape, backward)) {
+      operands = shape->backward ? size_t{prim::AttentionBack::kLogSumExp} : size_t{prim::Attention::kMask};
+    }
     if (operands == 0 || args[0].dtype() != DType::F32) return rebuild(graph, node, args);
 
     for (size_t i = 0; i < operands; ++i) args[i] = halved(args[i]);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "compiler/rewrite.h"
 #include "compiler/roots.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -12,6 +11,9 @@ namespace gradc {
 namespace {
 
 using Guards = std::vector<Guard>;
+
+template <class P>
+concept OnlyLoaded = LoweredWhole<P> || OneOf<P, prim::Input, prim::Constant, prim::Concat, prim::Result>;
 
 constexpr size_t kInnerGroup = 1;
 constexpr size_t kDepthGroup = 3;
@@ -206,7 +208,7 @@ class Lowering {
         },
         [&](const prim::Convert&) { return compute_convert(node, argument()); },
         [&](const prim::Reduce&) { return compute_reduce(node, index); },
-        [&](const prim::Reshape&) {
+        [&](const OneOf<prim::Reshape, prim::Materialize> auto&) {
           const NodeId base = behind_reshapes(graph_, id);
           const std::optional<Index> inner = space().reshape(index, node.shape, graph_[base].shape);
           return inner ? pull(base, *inner, guards) : stop(base);
@@ -215,13 +217,15 @@ class Lowering {
         [&](const prim::CheckIndex& check) {
           return emit({inst::Check{check.limit, id}, type, {argument()}});
         },
+        [&](const prim::Cancel&) {
+          return emit({inst::Check{1, id}, type, {argument()}});
+        },
         [&](const prim::Gather&) { return compute_gather(node, index, guards); },
         [&](const prim::Contract&) {
           return emit({inst::Accumulator{}, type});
         },
-        [&](const prim::Alias&) { return argument(); },
-        [&](const OneOf<prim::Input, prim::Constant, prim::Concat, prim::Scan, prim::Scatter, prim::Attention,
-                        prim::AttentionBack, prim::Result> auto&) -> ValueId {
+        [&](const OneOf<prim::Alias, prim::Fused> auto&) { return argument(); },
+        [&](const OnlyLoaded auto&) -> ValueId {
           fail_system("internal error: {} can only be loaded, but is not stored", name_of(node.primitive));
         });
   }
@@ -275,10 +279,10 @@ class Lowering {
 
   std::optional<Index> infer_from_args(NodeId id) {
     const Node& node = graph_[id];
-    for (const NodeId arg : std::span(node.args).subspan(node.is<prim::Gather>() ? 1 : 0)) {
+    for (const NodeId arg : std::span(node.args).subspan(traits_of(node).reads == Reads::Table ? 1 : 0)) {
       std::optional<Index> index = infer(arg);
       if (!index) continue;
-      if (node.is<prim::Reshape>()) return space().reshape(*index, graph_[arg].shape, node.shape);
+      if (shares_memory(node)) return space().reshape(*index, graph_[arg].shape, node.shape);
       if (node.is<prim::View>()) return invert_view(node, *index);
       if (const auto* reduction = node.as<prim::Reduce>()) {
         for (const size_t axis : reduction->axes) (*index)[axis] = Affine::constant(space().extents().size(), 0);

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
-#include "compiler/rewrite.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 
 namespace gradc {
 namespace {
+
+using prim::Attention;
+using prim::AttentionBack;
 
 class WholeLowering {
  public:
@@ -24,13 +26,12 @@ class WholeLowering {
         [&](const prim::Scatter&) -> Kernel {
           return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_)}};
         },
-        [&](const prim::Attention& forward) -> Kernel {
-          return {attention(forward, 3, contiguous(buffer_of(id_), node_.dtype, node_.shape), result(1))};
+        [&](const Attention& forward) -> Kernel {
+          return {attention(forward, Attention::kMask, contiguous(buffer_of(id_), node_.dtype, node_.shape),
+                            result(Attention::kLogSumExpResult))};
         },
-        [&](const prim::AttentionBack&) -> Kernel { return {attention_back()}; },
-        [&](const OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reduce,
-                        prim::Reshape, prim::View, prim::Concat, prim::CheckIndex, prim::Gather, prim::Contract,
-                        prim::Result, prim::Alias> auto&) -> Kernel {
+        [&](const AttentionBack&) -> Kernel { return {attention_back()}; },
+        [&]<class P>(const P&) -> Kernel requires(!LoweredWhole<P>) {
           fail_system("internal error: {} has no kernel of its own", name_of(node_.primitive));
         });
     kernel.nodes = results_;
@@ -76,9 +77,9 @@ class WholeLowering {
     return argument < node_.args.size() ? std::optional(strided(argument)) : std::nullopt;
   }
 
-  AttentionKernel attention(const prim::Attention& how, size_t mask, Access output, std::optional<BufferId> totals) {
-    const Shape& q = graph_[node_.args[0]].shape;
-    const Shape& v = graph_[node_.args[2]].shape;
+  AttentionKernel attention(const Attention& how, size_t mask, Access output, std::optional<BufferId> totals) {
+    const Shape& q = graph_[node_.args[Attention::kQ]].shape;
+    const Shape& v = graph_[node_.args[Attention::kV]].shape;
     return {.batch = q[0],
             .heads = q[2],
             .queries = q[1],
@@ -88,9 +89,9 @@ class WholeLowering {
             .scale = how.scale,
             .causal = how.causal,
             .softmax = how.softmax,
-            .q = strided(0, true),
-            .k = strided(1, true),
-            .v = strided(2, true),
+            .q = strided(Attention::kQ, true),
+            .k = strided(Attention::kK, true),
+            .v = strided(Attention::kV, true),
             .mask = if_given(mask),
             .keep = if_given(mask + 1),
             .output = std::move(output),
@@ -98,12 +99,14 @@ class WholeLowering {
   }
 
   AttentionBackKernel attention_back() {
+    using enum AttentionBack::Operand;
     const auto gradient = [&](size_t index) {
       return contiguous(index == 0 ? buffer_of(id_) : result(index).value_or(BufferId{}), DType::F32,
                         graph_[node_.args[index]].shape);
     };
-    return {attention(node_.as<prim::AttentionBack>()->forward, 6, strided(3, true), buffer_of(node_.args[5])),
-            strided(4, true), gradient(0), gradient(1), gradient(2)};
+    return {
+        attention(node_.as<AttentionBack>()->forward, kMask, strided(kOutput, true), buffer_of(node_.args[kLogSumExp])),
+        strided(kGradient, true), gradient(kQ), gradient(kK), gradient(kV)};
   }
 
   const LoweringContext& context_;
@@ -115,11 +118,6 @@ class WholeLowering {
 };
 
 }  // namespace
-
-bool is_whole_kernel(const Node& node) {
-  return node.is<prim::Scan>() || node.is<prim::Scatter>() || node.is<prim::Attention>() ||
-         node.is<prim::AttentionBack>();
-}
 
 Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std::vector<NodeId>& results) {
   return WholeLowering(context, id, results).run();

@@ -7,8 +7,6 @@
 
 namespace gradc {
 
-bool is_whole_kernel(const Node& node);
-
 // `results` are the Result nodes of `id` that anything uses. The kernel writes them too.
 Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std::vector<NodeId>& results);
 

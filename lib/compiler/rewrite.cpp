@@ -1,20 +1,19 @@
 #include "compiler/rewrite.h"
 
-#include <algorithm>
-
 namespace gradc {
 
-Program rewrite(const Program& program, const Rewriter& rewriter) {
+Program rewrite(const Program& program, const Rewriter& rewriter, const ArgsOf& args_of) {
   Program result{{}, program.slots, program.outputs, program.commits};
   result.graph.sources = program.graph.sources;
-  const std::vector<bool> needed = ancestors_of(program.graph, results_of(program));
+  const std::vector<bool> needed = ancestors_of(program.graph, results_of(program), args_of);
   std::vector<NodeId> replacement(program.graph.size(), kNoNode);
   std::vector<Value> args;
   for (NodeId id = 0; id < program.graph.size(); ++id) {
     if (!needed[id]) continue;
     args.clear();
-    for (const NodeId arg : data_args(program.graph[id])) args.emplace_back(result.graph, replacement[arg]);
-    result.graph.origin = program.graph[id].origin;
+    for (const NodeId arg : args_of(program.graph[id])) args.emplace_back(result.graph, replacement[arg]);
+    const auto scope = result.graph.with_origin(program.graph[id].origin);
+    const auto recomputing = result.graph.recomputing(program.graph[id].recomputes);
     replacement[id] = rewriter(result.graph, id, args).id();
   }
   for (NodeId& output : result.outputs) output = replacement[output];
@@ -23,14 +22,7 @@ Program rewrite(const Program& program, const Rewriter& rewriter) {
 }
 
 Value rebuild(Graph& graph, const Node& node, const std::vector<Value>& args) {
-  std::vector<NodeId> ids(args.size());
-  std::ranges::transform(args, ids.begin(), &Value::id);
-  return {graph, graph.add(node.primitive, std::move(ids), node.dtype, node.shape)};
-}
-
-NodeId behind_reshapes(const Graph& graph, NodeId id) {
-  while (graph[id].is<prim::Reshape>()) id = graph[id].args[0];
-  return id;
+  return {graph, graph.add_copy(node, ids_of(args))};
 }
 
 }  // namespace gradc

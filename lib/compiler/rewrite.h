@@ -8,17 +8,14 @@
 
 namespace gradc {
 
-// Builds a node's replacement in `graph`, whose origin is the node's. `args` replace its data arguments.
+// Builds a node's replacement in `graph`, whose new nodes take that node's origin.
 using Rewriter = std::function<Value(Graph& graph, NodeId id, const std::vector<Value>& args)>;
 
-// Calls `rewriter` in order on each node that a result needs.
-Program rewrite(const Program& program, const Rewriter& rewriter);
+// Calls `rewriter` in order on each node that a result needs, with the replacements of `args_of` that node.
+Program rewrite(const Program& program, const Rewriter& rewriter, const ArgsOf& args_of = data_args);
 
 // `node` again, over new arguments.
 Value rebuild(Graph& graph, const Node& node, const std::vector<Value>& args);
-
-// The node whose memory holds `id`: itself, or what it is a reshape of.
-NodeId behind_reshapes(const Graph& graph, NodeId id);
 
 template <class Test>
 bool any_node(const Graph& graph, Test test) {

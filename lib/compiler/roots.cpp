@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/rewrite.h"
 #include "graph/views.h"
 
 namespace gradc {
@@ -15,15 +14,10 @@ constexpr int kRecomputedSteps = 3;
 // Below this, repeating a costly function under a broadcast is cheaper than another kernel.
 constexpr int64_t kSmallBroadcast = int64_t{1} << 14;
 
-bool moves_data(const Node& node) { return node.is<prim::View>() || node.is<prim::Reshape>(); }
+bool can_inline(const Node& node) { return traits_of(node).lowered == Lowered::Inline; }
 
-bool can_inline(const Node& node) {
-  return moves_data(node) || node.is<prim::Map>() || node.is<prim::Convert>() || node.is<prim::Gather>() ||
-         node.is<prim::Fill>() || node.is<prim::Iota>();
-}
-
-// What is inlined along with a node.
-struct Cone {
+// A node, and all that is inlined along with it.
+struct InlinedTree {
   int size = 1;
   bool costly = false;
   bool reads_memory = false;
@@ -35,18 +29,18 @@ struct Cone {
 class RootChooser {
  public:
   RootChooser(const Program& program, const Target& target)
-      : graph_(program.graph), target_(target), roots_(graph_.size()), users_(graph_.size()), cones_(graph_.size()) {
+      : graph_(program.graph), target_(target), roots_(graph_.size()), users_(graph_.size()), trees_(graph_.size()) {
     for (const NodeId result : results_of(program)) store(result);
   }
 
   std::vector<bool> run(bool fusing) && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      if (!can_inline(node) || (!fusing && !node.args.empty() && !moves_data(node))) store(id);
+      if (!can_inline(node) || (!fusing && !node.args.empty() && !is_view(node))) store(id);
       store_operands(node);
       for (const NodeId arg : node.args) ++users_[arg];
     }
-    for (NodeId id = 0; id < graph_.size(); ++id) measure_cone(id);
+    for (NodeId id = 0; id < graph_.size(); ++id) measure_tree(id);
     store_shared();
     return std::move(roots_);
   }
@@ -64,35 +58,33 @@ class RootChooser {
   }
 
   void store_operands(const Node& node) {
-    if (node.is<prim::Gather>() || node.is<prim::Scan>()) store(node.args[0]);
-    const bool reads_strided = node.is<prim::Contract>() || node.is<prim::Scatter>() || node.is<prim::Attention>() ||
-                               node.is<prim::AttentionBack>();
     const auto sees_through = [&](const Node& operand) {
       const auto* view = operand.as<prim::View>();
-      if (view == nullptr) return operand.is<prim::Reshape>();
+      if (view == nullptr) return shares_memory(operand);
       return !view_pads(graph_, operand) || (node.is<prim::Contract>() && can_guard(target_, *view));
     };
-    for (NodeId arg : node.args) {
-      if (reads_strided) {
-        while (sees_through(graph_[arg])) arg = graph_[arg].args[0];
-        store(arg);
-      }
-      // An update may be cancelled, and overwrites what the backward pass reads, so nothing is inlined into it.
-      const Node& operand = graph_[behind_reshapes(graph_, arg)];
-      if (node.origin.phase == Phase::Update && operand.origin.phase != Phase::Update && !operand.args.empty()) {
-        store(arg);
-      }
+    switch (traits_of(node).reads) {
+      case Reads::Values: return;
+      case Reads::Table: return store(node.args[0]);
+      case Reads::Stored:
+        for (const NodeId arg : node.args) store(arg);
+        return;
+      case Reads::Strided:
+        for (NodeId arg : node.args) {
+          while (sees_through(graph_[arg])) arg = graph_[arg].args[0];
+          store(arg);
+        }
     }
   }
 
-  Cone cone_seen_by_user(NodeId id) const {
-    Cone cone = cones_[id];
+  InlinedTree tree_seen_by_user(NodeId id) const {
+    InlinedTree tree = trees_[id];
     const Node& node = graph_[id];
     if (is_stored(id)) {
-      cone = {1, false, true, node.is<prim::Reduce>(), node.is<prim::Contract>(), is_resident(node) ? 0 : kLargestTree};
+      tree = {1, false, true, node.is<prim::Reduce>(), node.is<prim::Contract>(), is_resident(node) ? 0 : kLargestTree};
     }
-    if (users_[id] > 1) cone.steps_from_stored = 0;
-    return cone;
+    if (users_[id] > 1) tree.steps_from_stored = 0;
+    return tree;
   }
 
   bool only_permutes(const Node& view) const {
@@ -104,47 +96,47 @@ class RootChooser {
   void store_before_windows(const Node& view) {
     const NodeId source = behind_reshapes(graph_, view.args[0]);
     const Node& operand = graph_[source];
-    const bool is_epilogue = operand.is<prim::Map>() && cones_[source].follows_product;
+    const bool is_epilogue = operand.is<prim::Map>() && trees_[source].follows_product;
     const bool is_padding = operand.is<prim::View>() && view_pads(graph_, operand);
     if (is_epilogue && (repeats(view) || view_pads(graph_, view))) store(source);
     if (is_padding && repeats(view) && !target_.guards_in_contractions) store(source);
   }
 
-  void measure_cone(NodeId id) {
+  void measure_tree(NodeId id) {
     const Node& node = graph_[id];
     if (!can_inline(node)) return;
     if (repeats(node)) {
-      const Cone& repeated = cones_[node.args[0]];
+      const InlinedTree& repeated = trees_[node.args[0]];
       if (repeated.follows_reduction || (repeated.costly && node.size() >= kSmallBroadcast)) store(node.args[0]);
     }
     if (node.is<prim::View>()) store_before_windows(node);
     const auto* map = node.as<prim::Map>();
-    Cone cone{.costly = node.is<prim::Gather>() || (map != nullptr && is_costly(map->function))};
+    InlinedTree tree{.costly = traits_of(node).is_costly || (map != nullptr && is_costly(map->function))};
     NodeId full_operand = kNoNode;
-    bool is_cheap_step = !cone.costly;
+    bool is_cheap_step = !tree.costly;
     for (const NodeId arg : node.args) {
-      const Cone operand = cone_seen_by_user(arg);
+      const InlinedTree operand = tree_seen_by_user(arg);
       const bool is_inlined = !is_stored(behind_reshapes(graph_, arg));
-      cone.size += is_inlined ? operand.size : 1;
-      cone.costly |= is_inlined && operand.costly;
-      cone.reads_memory |= operand.reads_memory;
-      cone.follows_reduction |= operand.follows_reduction && !repeats(node);
-      cone.follows_product |= operand.follows_product && (!node.is<prim::View>() || only_permutes(node));
+      tree.size += is_inlined ? operand.size : 1;
+      tree.costly |= is_inlined && operand.costly;
+      tree.reads_memory |= operand.reads_memory;
+      tree.follows_reduction |= operand.follows_reduction && !repeats(node);
+      tree.follows_product |= operand.follows_product && (!node.is<prim::View>() || only_permutes(node));
       if (!operand.reads_memory || repeats(graph_[arg]) || arg == full_operand) continue;
       is_cheap_step &= full_operand == kNoNode;
       full_operand = arg;
     }
     if (is_cheap_step && full_operand != kNoNode) {
-      cone.steps_from_stored = cone_seen_by_user(full_operand).steps_from_stored + (map != nullptr ? 1 : 0);
+      tree.steps_from_stored = tree_seen_by_user(full_operand).steps_from_stored + (map != nullptr ? 1 : 0);
     }
-    cones_[id] = cone;
-    if (cone.size > kLargestTree) store(id);
+    trees_[id] = tree;
+    if (tree.size > kLargestTree) store(id);
   }
 
   bool is_free(NodeId id) const {
     const Node& node = graph_[id];
     const bool widens = node.is<prim::Convert>() && compute_type(graph_[node.args[0]].dtype) == node.dtype;
-    return moves_data(node) || widens || (!cones_[id].reads_memory && !cones_[id].costly);
+    return is_view(node) || widens || (!trees_[id].reads_memory && !trees_[id].costly);
   }
 
   // From the results back, finds the one root that each inlined node belongs to, if there is just one.
@@ -155,7 +147,7 @@ class RootChooser {
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
       if (owner[id] == kShared && !is_stored(id) && !is_free(id)) {
-        const bool is_cheap = node.is<prim::Map>() && recomputed[id] + cones_[id].steps_from_stored <= kRecomputedSteps;
+        const bool is_cheap = node.is<prim::Map>() && recomputed[id] + trees_[id].steps_from_stored <= kRecomputedSteps;
         if (!is_cheap) store(id);
         ++recomputed[id];
       }
@@ -171,7 +163,7 @@ class RootChooser {
   const Target& target_;
   std::vector<bool> roots_;
   std::vector<int> users_;
-  std::vector<Cone> cones_;
+  std::vector<InlinedTree> trees_;
 };
 
 }  // namespace

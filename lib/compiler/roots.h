@@ -15,9 +15,6 @@ namespace gradc {
 // Without `fusing`, every node that does arithmetic is a root. A reshape never is one.
 std::vector<bool> choose_roots(const Program& program, const Target& target, bool fusing);
 
-// Whether the node is in memory before any kernel runs.
-inline bool is_resident(const Node& node) { return node.is<prim::Input>() || node.is<prim::Constant>(); }
-
 // Whether a product can read through this view, which pads.
 inline bool can_guard(const Target& target, const prim::View& view) {
   return target.guards_in_contractions && view.fill.real == 0;

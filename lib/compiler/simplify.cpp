@@ -36,37 +36,39 @@ bool is_filled_with(Value x, double number) { return fill_of(x) == Scalar::of_re
 
 // The few functions that gradient rules apply to exponents and seeds. In f64 and then rounded, they are exact for f32.
 std::optional<double> fold_reals(Function function, double a, double b) {
-  switch (function) {
-    case Function::Neg: return -a;
-    case Function::Add: return a + b;
-    case Function::Sub: return a - b;
-    case Function::Mul: return a * b;
-    case Function::Div: return a / b;
-    case Function::Eq: return a == b ? 1 : 0;
-    default: return std::nullopt;
-  }
+  if (function == Function::Neg) return -a;
+  if (function == Function::Add) return a + b;
+  if (function == Function::Sub) return a - b;
+  if (function == Function::Mul) return a * b;
+  if (function == Function::Div) return a / b;
+  if (function == Function::Eq) return a == b ? 1 : 0;
+  return std::nullopt;
 }
 
 class Simplifier {
  public:
   explicit Simplifier(Graph& graph) : graph_(graph) {}
 
+  Value replace(const Node& node, const std::vector<Value>& args) {
+    recomputes_ = node.recomputes;
+    return add(node.primitive, args, node.dtype, node.shape);
+  }
+
+ private:
   Value add(const Primitive& primitive, const std::vector<Value>& args, DType dtype, const Shape& shape) {
-    Node node{primitive, std::vector<NodeId>(args.size()), dtype, shape, graph_.origin};
-    std::ranges::transform(args, node.args.begin(), &Value::id);
+    Node node{primitive, ids_of(args), dtype, shape};
     if (node.size() == 0) return filled(node, {});
     if (const Value simpler = simpler_node(node, args)) return simpler;
     return shared(std::move(node));
   }
 
- private:
   Value shared(Node node) {
-    const bool keeps_phase = node.is<prim::Map>() || node.is<prim::Convert>();
+    const bool can_recompute = is_elementwise(node) && traits_of(node).lowered == Lowered::Inline;
     const uint64_t hash = hash_of(node);
     for (auto [entry, end] = known_.equal_range(hash); entry != end; ++entry) {
       const Node& other = graph_[entry->second];
       if (other.args == node.args && other.dtype == node.dtype && other.shape == node.shape &&
-          other.primitive == node.primitive && (!keeps_phase || other.origin.phase == node.origin.phase)) {
+          other.primitive == node.primitive && (!can_recompute || other.recomputes == recomputes_)) {
         return {graph_, entry->second};
       }
     }
@@ -76,7 +78,7 @@ class Simplifier {
   }
 
   Value filled(const Node& like, Scalar value) {
-    return shared({prim::Fill{value.cast_to(like.dtype)}, {}, like.dtype, like.shape, graph_.origin});
+    return shared({prim::Fill{value.cast_to(like.dtype)}, {}, like.dtype, like.shape});
   }
 
   Value mapped(Function function, const std::vector<Value>& args) {
@@ -91,7 +93,8 @@ class Simplifier {
     }
     if (args.empty()) return {};
     const Value x = args[0];
-    if (node.is<prim::Alias>()) return x;
+    if (is_identity(node)) return x;
+    if (node.is<prim::Materialize>()) return x.node().args.empty() && !x.node().is<prim::Input>() ? x : Value();
     if (node.is<prim::Reshape>()) return simpler_reshape(node, x);
     if (node.is<prim::View>()) return simpler_view(node, x);
     if (node.is<prim::Convert>()) return simpler_convert(node, x);
@@ -102,7 +105,7 @@ class Simplifier {
       if (x.size() == node.size()) return x;
     }
     if (node.is<prim::Scan>() && x.dim(1) == 1) return x;
-    if ((node.is<prim::Contract>() || node.is<prim::Scatter>()) && x.size() == 0) return filled(node, {});
+    if (traits_of(node).accumulates && x.size() == 0) return filled(node, {});
     return {};
   }
 
@@ -184,6 +187,7 @@ class Simplifier {
   }
 
   Graph& graph_;
+  bool recomputes_ = false;
   std::unordered_multimap<uint64_t, NodeId> known_;
 };
 
@@ -193,8 +197,7 @@ Program simplify(const Program& program) {
   std::optional<Simplifier> simplifier;
   const Program simplified = rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
     if (!simplifier) simplifier.emplace(graph);
-    const Node& node = program.graph[id];
-    return simplifier->add(node.primitive, args, node.dtype, node.shape);
+    return simplifier->replace(program.graph[id], args);
   });
   // An identity leaves the nodes that it skipped without a user.
   return rewrite(simplified, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {

@@ -2,8 +2,7 @@
 //
 //   transpose(transpose(x * 1)) + x   ->   x + x
 //
-// Afterwards only a Fill can be empty, so no kernel meets an empty axis. Elementwise work is not shared between the
-// forward and backward passes: what a gradient rule recomputes, it does so to spare memory.
+// Afterwards only a Fill can be empty, so no kernel meets an empty axis. What Node::recomputes keeps apart stays so.
 #pragma once
 
 #include "graph/graph.h"

@@ -15,7 +15,7 @@ struct AttentionShape {
   int64_t depth;
   int64_t value_depth;
   bool masked;
-  bool backward;
+  bool backward;  // Whether the gradient's kernel is wanted as well.
 };
 
 struct Target {

@@ -1,28 +1,30 @@
 #include "graph/function.h"
 
-#include <array>
 #include <limits>
+
+#include "support/error.h"
 
 namespace gradc {
 
-std::string_view name_of(Function function) {
-  constexpr std::array<std::string_view, static_cast<size_t>(Function::Where) + 1> kNames = {
-      "neg",     "abs", "sign",  "sqrt", "rsqrt", "exp", "log", "expm1", "log1p", "sin",  "cos",  "tanh",
-      "sigmoid", "erf", "floor", "ceil", "round", "not", "and", "or",    "xor",   "add",  "sub",  "mul",
-      "div",     "rem", "pow",   "max",  "min",   "eq",  "ne",  "lt",    "le",    "hash", "where"};
-  return kNames[static_cast<size_t>(function)];
+bool is_defined_on(Function function, DType dtype) {
+  switch (traits_of(function).domain) {
+    case Domain::Floats: return is_float(dtype);
+    case Domain::Integers: return is_integer(dtype);
+    case Domain::Numbers: return dtype != DType::Bool;
+    case Domain::Bits: return !is_float(dtype);
+    case Domain::Any: break;
+  }
+  return true;
 }
 
 Scalar identity_of(Function reduction, DType dtype) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  switch (reduction) {
-    case Function::Max:
-      return is_float(dtype) ? Scalar::of_real(-kInfinity) : Scalar::of_integer(lowest_integer(dtype));
-    case Function::Min:
-      return is_float(dtype) ? Scalar::of_real(kInfinity) : Scalar::of_integer(highest_integer(dtype));
-    case Function::Mul: return Scalar::of_integer(1);
-    default: return Scalar::of_integer(0);
-  }
+  if (reduction == Function::Max)
+    return is_float(dtype) ? Scalar::of_real(-kInfinity) : Scalar::of_integer(lowest_integer(dtype));
+  if (reduction == Function::Min)
+    return is_float(dtype) ? Scalar::of_real(kInfinity) : Scalar::of_integer(highest_integer(dtype));
+  ensure(reduction == Function::Add || reduction == Function::Mul, "a reduction is by add, mul, max or min");
+  return Scalar::of_integer(reduction == Function::Mul ? 1 : 0);
 }
 
 }  // namespace gradc

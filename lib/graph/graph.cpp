@@ -14,11 +14,32 @@ constexpr NodeId kMostPrimitives = 8'000'000;  // Reached in under 4 GiB.
 
 }  // namespace
 
+const PrimitiveTraits& traits_of(const Node& node) {
+  return std::visit([]<class P>(const P&) -> const PrimitiveTraits& { return P::kTraits; }, node.primitive);
+}
+
+int64_t terms_of(const Node& node, const Shape& first) {
+  const auto terms = [&]<class P>(const P& primitive) -> int64_t {
+    if constexpr (P::kTraits.accumulates) return primitive.terms(first);
+    return 0;
+  };
+  return std::visit(terms, node.primitive);
+}
+
+std::span<const NodeId> gradient_args(const Node& node) {
+  const auto* alias = node.as<prim::Alias>();
+  return alias != nullptr && alias->rule ? std::span(node.args).subspan(1) : data_args(node);
+}
+
 NodeId Graph::add(Primitive primitive, std::vector<NodeId> args, DType dtype, Shape shape) {
-  element_count(shape);  // Fails past the limit, before anything multiplies these sizes.
+  return add_copy({std::move(primitive), {}, dtype, std::move(shape), origin, recomputes_}, std::move(args));
+}
+
+NodeId Graph::add_copy(Node node, std::vector<NodeId> args) {
+  element_count(node.shape);  // Fails past the limit, before anything multiplies these sizes.
   if (size() == kMostPrimitives) fail("the graph expands past the limit of {} primitives", kMostPrimitives);
-  nodes_.push_back(
-      std::make_shared<const Node>(Node{std::move(primitive), std::move(args), dtype, std::move(shape), origin}));
+  node.args = std::move(args);
+  nodes_.push_back(std::make_shared<const Node>(std::move(node)));
   return size() - 1;
 }
 
@@ -36,12 +57,22 @@ std::string Graph::label(Origin of) const {
   return kPrefixes[static_cast<size_t>(of.phase)] + sources[of.source].name;
 }
 
-std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& results) {
+NodeId behind_reshapes(const Graph& graph, NodeId id) {
+  while (shares_memory(graph[id])) id = graph[id].args[0];
+  return id;
+}
+
+NodeId beneath_views(const Graph& graph, NodeId id) {
+  while (is_view(graph[id])) id = graph[id].args[0];
+  return id;
+}
+
+std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& results, const ArgsOf& args_of) {
   std::vector<bool> needed(graph.size());
   for (const NodeId result : results) needed[result] = true;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     if (!needed[id]) continue;
-    for (const NodeId arg : data_args(graph[id])) needed[arg] = true;
+    for (const NodeId arg : args_of(graph[id])) needed[arg] = true;
   }
   return needed;
 }
@@ -57,11 +88,7 @@ std::string name_of(const Primitive& primitive) {
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) {
     return fmt::format("reduce_{}", name_of(reduce->function));
   }
-  constexpr std::array<const char*, std::variant_size_v<Primitive>> kNames = {
-      "input",    "constant",  "fill",           "iota",   "map",         "convert", "reduce",
-      "scan",     "reshape",   "view",           "concat", "check_index", "gather",  "scatter",
-      "contract", "attention", "attention_back", "result", "alias"};
-  return kNames[primitive.index()];
+  return std::visit([]<class P>(const P&) { return std::string(P::kTraits.name); }, primitive);
 }
 
 std::string format_program(const Program& program) {

@@ -9,19 +9,19 @@
 namespace gradc {
 namespace {
 
-bool takes_bools(Function function) {
-  return (function >= Function::Not && function <= Function::Xor) || function == Function::Where;
-}
-
 Value widen_to_number(Value x) { return x.dtype() == DType::Bool ? convert(x, DType::I32) : widen(x); }
 
 }  // namespace
 
+std::vector<NodeId> ids_of(const std::vector<Value>& values) {
+  std::vector<NodeId> ids(values.size());
+  std::ranges::transform(values, ids.begin(), &Value::id);
+  return ids;
+}
+
 Value make_node(Primitive primitive, const std::vector<Value>& args, DType dtype, Shape shape) {
-  std::vector<NodeId> ids(args.size());
-  std::ranges::transform(args, ids.begin(), &Value::id);
   Graph& graph = args.front().graph();
-  return {graph, graph.add(std::move(primitive), std::move(ids), dtype, std::move(shape))};
+  return {graph, graph.add(std::move(primitive), ids_of(args), dtype, std::move(shape))};
 }
 
 Value constant(Graph& graph, Tensor value) {
@@ -63,7 +63,7 @@ Value apply(Function function, const std::vector<Operand>& operands) {
     if (!value) continue;
     graph = &value.graph();
     shape = broadcast_shapes(shape, value.shape());
-    args[i] = takes_bools(function) ? widen(value) : widen_to_number(value);
+    args[i] = is_defined_on(function, DType::Bool) ? widen(value) : widen_to_number(value);
     if (i < first) continue;
     if (dtype && dtype != args[i].dtype()) {
       fail("the operands of {} are {} and {}: cast one to the other's dtype", name_of(function), name_of(*dtype),
@@ -136,6 +136,8 @@ Value with_gradient(Value value, const std::vector<Value>& inputs, prim::Gradien
 Value stop_gradient(Value x) {
   return with_gradient(x, {}, [](const GradientRequest&) { return std::vector<Value>{}; });
 }
+
+Value materialize(Value x) { return make_node(prim::Materialize{}, {x}, x.dtype(), x.shape()); }
 
 Value alias(Value x) { return make_node(prim::Alias{}, {x}, x.dtype(), x.shape()); }
 

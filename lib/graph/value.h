@@ -35,6 +35,8 @@ class Value {
 
 using Axes = std::vector<size_t>;
 
+std::vector<NodeId> ids_of(const std::vector<Value>& values);
+
 // `args` is not empty.
 Value make_node(Primitive primitive, const std::vector<Value>& args, DType dtype, Shape shape);
 
@@ -114,10 +116,13 @@ struct GradientRequest {
 };
 
 // `value`, whose gradient goes to `inputs` by `rule`. The rule may return gradients that still have broadcast axes.
+// It must capture no Value, because graphs are copied and rewritten: what it needs goes in `inputs`.
 // What it recomputes from the inputs is recomputed in the backward pass, not stored from the forward one.
 Value with_gradient(Value value, const std::vector<Value>& inputs, prim::GradientRule rule);
 Value stop_gradient(Value x);
 // A new node with the same value, so that a gradient can be taken with respect to this use alone.
 Value alias(Value x);
+// See prim::Materialize.
+Value materialize(Value x);
 
 }  // namespace gradc

@@ -32,7 +32,8 @@ struct NodeCheck {
       const DType wanted = map.function == Function::Where && i == 0 ? DType::Bool : operands;
       if (arg(i).shape != node.shape || arg(i).dtype != wanted) return false;
     }
-    return !is_narrow(operands) && node.dtype == (is_comparison(map.function) ? DType::Bool : operands);
+    return !is_narrow(operands) && is_defined_on(map.function, operands) &&
+           node.dtype == (is_comparison(map.function) ? DType::Bool : operands);
   }
   bool operator()(const prim::Convert& /*convert*/) const { return arg(0).shape == node.shape; }
   bool operator()(const prim::Reduce& reduce) const {
@@ -43,6 +44,7 @@ struct NodeCheck {
   }
   bool operator()(const prim::Scan& /*scan*/) const { return keeps_type() && node.shape.size() == 3; }
   bool operator()(const prim::Reshape& /*reshape*/) const { return keeps_dtype() && arg(0).size() == node.size(); }
+  bool operator()(const prim::Materialize& /*materialize*/) const { return keeps_type(); }
   bool operator()(const prim::View& view) const {
     return keeps_dtype() && view.axes.size() == arg(0).shape.size() &&
            std::ranges::all_of(view.axes, [&](const Affine& axis) { return axis.strides.size() == node.shape.size(); });
@@ -57,6 +59,7 @@ struct NodeCheck {
     return total == node.shape[concat.axis];
   }
   bool operator()(const prim::CheckIndex& /*check*/) const { return keeps_type() && is_index(node); }
+  bool operator()(const prim::Cancel& /*cancel*/) const { return keeps_type() && node.dtype == DType::I32; }
   bool operator()(const prim::Gather& /*gather*/) const {
     return keeps_dtype() && is_index(arg(1)) && arg(1).shape == node.shape && same_outer_and_inner();
   }
@@ -73,10 +76,11 @@ struct NodeCheck {
            std::equal(a.begin(), a.begin() + batch, b.begin()) && std::equal(a.end() - depth, a.end(), b.end() - depth);
   }
   bool operator()(const prim::Attention& /*attention*/) const { return keeps_dtype() && node.shape.size() == 4; }
-  bool operator()(const prim::AttentionBack& /*back*/) const { return node.args.size() >= 6; }
-  bool operator()(const prim::Result& /*result*/) const {
-    return arg(0).is<prim::Attention>() || arg(0).is<prim::AttentionBack>();
+  bool operator()(const prim::AttentionBack& /*back*/) const { return node.args.size() >= prim::AttentionBack::kMask; }
+  bool operator()(const prim::Result& result) const {
+    return result.index > 0 && result.index < traits_of(arg(0)).results;
   }
+  bool operator()(const prim::Fused& /*fused*/) const { return keeps_type(); }
   bool operator()(const prim::Alias& /*alias*/) const { return keeps_type(); }
 
   bool same_outer_and_inner() const {

@@ -134,9 +134,8 @@ Value Elaborator::built(const Symbol& symbol) {
   if (!symbol.is_tensor) return nodes_[symbol.index][symbol.result];
   Value& value = tensors_[symbol.index];
   if (!value) {
-    const Origin user = std::exchange(graph_.origin, {static_cast<int32_t>(symbol.index), Phase::Forward});
+    const auto scope = graph_.with_origin({static_cast<int32_t>(symbol.index), Phase::Forward});
     value = environment_.tensor(model_.tensors[symbol.index]);
-    graph_.origin = user;
   }
   return value;
 }
@@ -200,7 +199,7 @@ NodeDecl Elaborator::taken_branch(NodeDecl node) {
 
 void Elaborator::build_node(size_t index, const NodeDecl& node) {
   const Op& op = find_op_(node.op);
-  graph_.origin = {static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward};
+  const auto scope = graph_.with_origin({static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward});
   std::optional<DType> operand_dtype;
   const CallSite site{node.name, node.attributes, node.results.size() + 1};
   OpCall call(op, site, arguments(op, node, operand_dtype), graph_, environment_);

@@ -10,6 +10,7 @@
 #include "graph/evaluate.h"
 #include "numerics/compare.h"
 #include "numerics/estimate_attention.h"
+#include "support/overloaded.h"
 
 namespace gradc {
 namespace {
@@ -26,20 +27,6 @@ Array generate(const Shape& shape, const Element& element) {
   return result;
 }
 
-// How many units in the last place a device's own version of the function may be off.
-double ulps_of(Function function) {
-  switch (function) {
-    case Function::Add:
-    case Function::Sub:
-    case Function::Mul:
-    case Function::Rem: return 1;
-    case Function::Div:
-    case Function::Sqrt:
-    case Function::Rsqrt: return 4;
-    default: return is_costly(function) ? 16 : 0;
-  }
-}
-
 struct Interval {
   double middle;
   double radius;
@@ -54,16 +41,10 @@ double reach(Function function, Interval a, Interval b, Number result) {
   if (a.radius == kUnbounded || b.radius == kUnbounded) return kUnbounded;
   if (is_comparison(function)) return std::abs(a.middle - b.middle) <= a.radius + b.radius ? kUnbounded : 0;
   if (std::isfinite(result.real)) {
-    switch (function) {
-      case Function::Neg:
-      case Function::Abs:
-      case Function::Sin:
-      case Function::Cos: return a.radius;
-      case Function::Add:
-      case Function::Sub: return a.radius + b.radius;
-      case Function::Mul: return std::abs(a.middle) * b.radius + (std::abs(b.middle) + b.radius) * a.radius;
-      default: break;
-    }
+    using enum Function;
+    if (function == Neg || function == Abs || function == Sin || function == Cos) return a.radius;
+    if (function == Add || function == Sub) return a.radius + b.radius;
+    if (function == Mul) return std::abs(a.middle) * b.radius + (std::abs(b.middle) + b.radius) * a.radius;
   }
   // The rest are monotonic between their poles and jumps, so they go furthest at the corners.
   const bool divides = function == Function::Div || function == Function::Rem;
@@ -144,7 +125,8 @@ struct Bounder {
     return bound;
   }
 
-  Array summed(int64_t terms, const Array& magnitude, const Estimate& inherited) const {
+  Array summed(const Array& magnitude, const Estimate& inherited) const {
+    const int64_t terms = terms_of(node, values[0].shape());
     const Precision precision = precision_of(node.dtype);
     return rounded(1, [&](int64_t i) {
       const double error = inherited.bound_at(i);
@@ -155,29 +137,40 @@ struct Bounder {
   }
 
   // For a node that adds up elements of its first argument.
-  Array linear(int64_t terms) const {
+  Array linear() const {
     const auto over = [&](const Array& first) { return applied({first, values.back()}); };
     const Array inherited = args[0].is_exact() ? Array() : over(args[0].bound);
-    return is_float(node.dtype) ? summed(terms, over(magnitudes(args[0])), {value, inherited}) : inherited;
+    return is_float(node.dtype) ? summed(over(magnitudes(args[0])), {value, inherited}) : inherited;
   }
 
-  // Leaves are exact, and the rest move data.
-  template <class Other>
-  Array operator()(const Other& /*other*/) const {
+  // For a node that only moves its arguments' elements, as `primitive` does their bounds.
+  Array moved(const Primitive& primitive) const {
     if (args_are_exact()) return {};
     std::vector<Array> bounds;
     std::ranges::transform(args, std::back_inserter(bounds), bound_or_zeros);
-    const auto* view = node.as<prim::View>();
-    return view != nullptr ? applied(prim::View{view->axes, {}}, bounds) : applied(bounds);
+    return applied(primitive, bounds);
   }
 
-  Array operator()(const prim::CheckIndex& /*check*/) const { return args[0].bound; }
-  Array operator()(const prim::Scan& /*scan*/) const { return linear(node.shape[1]); }
+  template <OneOf<prim::Input, prim::Constant, prim::Iota> P>
+  Array operator()(const P& /*leaf*/) const {
+    return of_stored(value).bound;
+  }
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Concat, prim::Fused, prim::Alias> P>
+  Array operator()(const P& primitive) const {
+    return moved(primitive);
+  }
+  template <OneOf<prim::CheckIndex, prim::Cancel> P>
+  Array operator()(const P& /*check*/) const {
+    return args[0].bound;
+  }
+  Array operator()(const prim::Fill& /*fill*/) const { return of_number(value).bound; }
+  Array operator()(const prim::View& view) const { return moved(prim::View{view.axes, {}}); }
+  Array operator()(const prim::Scan& /*scan*/) const { return linear(); }
 
   Array operator()(const prim::Map& map) const {
     const Function function = map.function;
     const bool on_floats = is_float(values.back().dtype());
-    if (args_are_exact() && (!on_floats || ulps_of(function) == 0)) return {};
+    if (args_are_exact() && (!on_floats || traits_of(function).ulps == 0)) return {};
     if (function == Function::Where) return selected();
     const Estimate& a = args.front();
     const Estimate& b = args.back();
@@ -190,7 +183,7 @@ struct Bounder {
       return reach(function, {a.value[i].real, a.bound_at(i)}, second, value[i]);
     };
     if (is_comparison(function)) return generate(node.shape, inherited);
-    const Array bound = rounded(ulps_of(function), inherited);
+    const Array bound = rounded(traits_of(function).ulps, inherited);
     if (function == Function::Add || function == Function::Sub) narrow_absorbed(bound);
     return bound;
   }
@@ -249,12 +242,11 @@ struct Bounder {
 
   Array operator()(const prim::Reduce& reduction) const {
     const Estimate& x = args[0];
-    const int64_t terms = x.value.size() / std::max<int64_t>(value.size(), 1);
     if (!is_float(node.dtype)) {
       return x.is_exact() ? Array() : applied(prim::Reduce{Function::Add, reduction.axes}, {x.bound});
     }
-    if (reduction.function == Function::Add) return linear(terms);
-    if (reduction.function == Function::Mul) return multiplied(terms);
+    if (reduction.function == Function::Add) return linear();
+    if (reduction.function == Function::Mul) return multiplied();
     if (x.is_exact()) return {};
     const auto end = [&](double side) {
       return applied({generate(x.value.shape(), [&](int64_t i) {
@@ -270,12 +262,12 @@ struct Bounder {
   }
 
   // In some order of the factors, a partial product may leave the range that the whole is in.
-  Array multiplied(int64_t terms) const {
+  Array multiplied() const {
     const Precision precision = precision_of(node.dtype);
     const Array factors = magnitudes(args[0]);
     const Array most = applied({factors});
     const Array peak = applied({generate(factors.shape(), [&](int64_t i) { return std::max(factors[i].real, 1.0); })});
-    return rounded(static_cast<double>(terms), [&](int64_t i) {
+    return rounded(static_cast<double>(terms_of(node, factors.shape())), [&](int64_t i) {
       const double size = std::abs(value[i].real);
       if (peak[i].real > precision.largest && size <= precision.largest) return kUnbounded;
       return real_distance(most[i].real, size) + precision.tiny * peak[i].real;
@@ -292,7 +284,7 @@ struct Bounder {
     for (int64_t i = 0; i < args[1].bound.size(); ++i) {
       if (args[1].bound[i].real > 0) return generate(node.shape, [](int64_t) { return kUnbounded; });
     }
-    return linear(values[0].shape()[1]);
+    return linear();
   }
 
   Estimate as_operand(const Estimate& x) const {
@@ -304,7 +296,7 @@ struct Bounder {
             })};
   }
 
-  Array operator()(const prim::Contract& product) const {
+  Array operator()(const prim::Contract& /*product*/) const {
     const Estimate a = as_operand(args[0]);
     const Estimate b = as_operand(args[1]);
     const Array left = magnitudes(a);
@@ -314,7 +306,7 @@ struct Bounder {
       const Array from_b = applied({left, b.bound});
       inherited.bound = generate(node.shape, [&](int64_t i) { return inherited.bound_at(i) + from_b[i].real; });
     }
-    return summed(element_count(std::span(left.shape()).last(product.depth_axes)), applied({left, right}), inherited);
+    return summed(applied({left, right}), inherited);
   }
 
   // Only a kernel's own check meets these, so their arguments are stored tensors.
@@ -370,10 +362,9 @@ Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const 
     std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
     const Node& node = graph[id];
     const Array value = reference::evaluate_node(node, values);
-    if (args.empty()) return node.is<prim::Fill>() ? of_number(value) : of_stored(value);
     const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
     Estimate bounded{value, std::visit(bounder, node.primitive)};
-    if (revise) revise(id, bounded);
+    if (revise && !args.empty()) revise(id, bounded);
     return bounded;
   });
   return result;

@@ -30,8 +30,9 @@ struct Bounded {
 
 // The absolute values of a kernel's operands, and the rounding that follows from them.
 struct OperandSizes {
+  using enum prim::Attention::Operand;
   OperandSizes(const prim::Attention& how, const std::vector<Array>& args)
-      : scale(how.scale), q(magnitudes({args[0]})), k(magnitudes({args[1]})), v(magnitudes({args[2]})) {}
+      : scale(how.scale), q(magnitudes({args[kQ]})), k(magnitudes({args[kK]})), v(magnitudes({args[kV]})) {}
 
   // Of a dot product that came to `total`, given the sizes of its two sides.
   Bounded dot(const Query& query, double total, const Array& own, const Array& other, int64_t j) const {
@@ -85,14 +86,15 @@ double remainder_bound(const LogSumExp& log_sum_exp, double of_whole) {
 }  // namespace
 
 Array attention_bound(const prim::Attention& how, const std::vector<Array>& args, const Array& result) {
+  using enum prim::Attention::Operand;
   const OperandSizes sizes(how, args);
   const Array result_sizes = magnitudes({result});
   const Array& totals = result.further_results[0];
   Array bound(DType::F64, result.shape());
   const Array total_bound(DType::F64, totals.shape());
-  const double relative = sizes.summed(args[2].shape()[1], args[2].dtype());
-  const double tiny = precision_of(args[2].dtype()).tiny;
-  for_each_query(how, args[0], args[1], std::span(args).subspan(3), [&](const Query& query) {
+  const double relative = sizes.summed(args[kV].shape()[1], args[kV].dtype());
+  const double tiny = precision_of(args[kV].dtype()).tiny;
+  for_each_query(how, args[kQ], args[kK], std::span(args).subspan(kMask), [&](const Query& query) {
     const LogSumExp log_sum_exp = LogSumExp::of_row(totals, query.number);
     if (std::isnan(log_sum_exp.remainder)) {
       // The row must be NaN, and the remainder alone makes its gradients so.
@@ -115,23 +117,24 @@ Array attention_bound(const prim::Attention& how, const std::vector<Array>& args
 }
 
 Array attention_back_bound(const prim::Attention& how, const std::vector<Array>& args) {
-  const Array& q = args[0];
-  const Array& k = args[1];
-  const Array& v = args[2];
-  const Array& gradient = args[4];
+  using enum prim::AttentionBack::Operand;
+  const Array& q = args[kQ];
+  const Array& k = args[kK];
+  const Array& v = args[kV];
+  const Array& gradient = args[kGradient];
   const OperandSizes sizes(how, args);
   const double scale = std::abs(how.scale);
-  const Array output_sizes = magnitudes({args[3]});
+  const Array output_sizes = magnitudes({args[kOutput]});
   const Array gradient_sizes = magnitudes({gradient});
   Array dq(DType::F64, q.shape());
   const Array dk(DType::F64, k.shape());
   const Array dv(DType::F64, v.shape());
   const double relative = sizes.summed(std::max(q.shape()[1], k.shape()[1]), q.dtype());
   const double tiny = precision_of(q.dtype()).tiny;
-  for_each_query(how, q, k, std::span(args).subspan(6), [&](const Query& query) {
+  for_each_query(how, q, k, std::span(args).subspan(kMask), [&](const Query& query) {
     const int64_t i = query.position;
-    const LogSumExp log_sum_exp = LogSumExp::of_row(args[5], query.number);
-    const Bounded mean = sizes.dot(query, query.dot(gradient, args[3], i), gradient_sizes, output_sizes, i);
+    const LogSumExp log_sum_exp = LogSumExp::of_row(args[kLogSumExp], query.number);
+    const Bounded mean = sizes.dot(query, query.dot(gradient, args[kOutput], i), gradient_sizes, output_sizes, i);
     for (int64_t key = 0; key < std::ssize(query.scores); ++key) {
       if (query.scores[key].is_future) {
         const double of_weight = 0 * log_sum_exp.remainder;

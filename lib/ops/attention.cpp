@@ -1,4 +1,4 @@
-// Scaled dot-product attention: its decomposition, and the kernel that stands for it where the device has one.
+// Scaled dot-product attention: the primitive, with its operands laid out for the kernel, and its decomposition.
 #include "ops/attention.h"
 
 #include <algorithm>
@@ -14,6 +14,8 @@
 
 namespace gradc {
 namespace {
+
+using prim::Attention;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -31,21 +33,36 @@ Value attention_weights(Value scores, AttentionSoftmax kind) {
   return as_softmax_of(scores, keys, weights * where(is_empty, 0, 1 / sum(weights, {keys})));
 }
 
-// The inputs are q, k and v, then perhaps an additive mask, and then perhaps a bool keep.
-Value decomposed(const std::vector<Value>& inputs, const prim::Attention& how) {
-  Value scores = matmul(inputs[0], swap_last_axes(inputs[1])) * how.scale;
-  if (inputs.size() > 4) scores = where(inputs[4], scores, 0);
-  if (inputs.size() > 3) scores = scores + inputs[3];
+Value spelled_out(const Attention& how, const std::vector<Value>& inputs) {
+  using enum Attention::Operand;
+  // It is the same work for the output and for a gradient, so where both are decomposed they share it.
+  const auto sharing = inputs[kQ].graph().recomputing(false);
+  Value scores = matmul(inputs[kQ], swap_last_axes(inputs[kK])) * how.scale;
+  if (inputs.size() > kKeep) scores = where(inputs[kKeep], scores, 0);
+  if (inputs.size() > kMask) scores = scores + inputs[kMask];
   if (how.causal) {
     const size_t keys = scores.rank() - 1;
     scores = where(positions_along(scores, keys) <= positions_along(scores, keys - 1), scores, -kInfinity);
   }
-  return matmul(convert(attention_weights(scores, how.softmax), inputs[2].dtype()), inputs[2]);
+  return matmul(convert(attention_weights(scores, how.softmax), inputs[kV].dtype()), inputs[kV]);
+}
+
+std::vector<Value> spelled_out_gradients(const Attention& how, std::vector<Value> inputs, Value gradient,
+                                         bool differentiable) {
+  std::ranges::transform(inputs, inputs.begin(), alias);
+  return gradients(spelled_out(how, inputs), gradient, inputs, differentiable);
+}
+
+std::vector<Value> decomposition(const Attention& how, const std::vector<Value>& operands, Value gradient) {
+  if (!gradient) return {spelled_out(how, operands)};
+  std::vector<Value> all = spelled_out_gradients(how, operands, gradient, false);
+  all.resize(Attention::kMask);
+  return all;
 }
 
 // Whether x is a transposed [..., positions, heads, depth], as it is when heads were split from a projection.
 bool has_inner_heads(Value x) {
-  while (x.node().is<prim::Alias>()) x = x.arg(0);
+  while (is_identity(x.node())) x = x.arg(0);
   const auto* transposed = x.node().as<prim::View>();
   const size_t rank = x.rank();
   return transposed != nullptr && rank >= 3 && transposed->axes.size() == rank &&
@@ -62,8 +79,8 @@ Shape sizes_before_rows(Value x, size_t count) {
 // How many of the leading axes count as heads. The kernel writes contiguously, so taking heads as q has them makes the
 // transposes around it cancel. Failing that, a mask should repeat along the whole of the batch or of the heads.
 size_t count_head_axes(const Shape& leading, const std::vector<Value>& inputs) {
-  if (has_inner_heads(inputs[0])) return 1;
-  for (const Value mask : std::span(inputs).subspan(3)) {
+  if (has_inner_heads(inputs[Attention::kQ])) return 1;
+  for (const Value mask : std::span(inputs).subspan(Attention::kMask)) {
     const Shape sizes = sizes_before_rows(mask, leading.size());
     if (sizes == leading || element_count(sizes) == 1) continue;
     const auto is_like_last = [&](int64_t size) { return (size == 1) == (sizes.back() == 1); };
@@ -106,28 +123,50 @@ struct Layout {
   }
 };
 
-Value fused(const std::vector<Value>& inputs, const prim::Attention& how, const Layout& layout, bool has_backward) {
-  const int64_t queries = inputs[0].dim(-2);
-  std::vector<Value> args = {layout.to_kernel(inputs[0]), layout.to_kernel(inputs[1]), layout.to_kernel(inputs[2])};
-  for (const Value for_each_score : std::span(inputs).subspan(3))
-    args.push_back(layout.grouped(for_each_score, queries, inputs[1].dim(-2)));
-  const Value output = make_node(how, args, args[0].dtype(), {layout.batch, queries, layout.heads, inputs[2].dim(-1)});
-  const Value totals = make_node(prim::Result{1}, {output}, DType::F32, {layout.batch, layout.heads, queries, 2});
+// See prim::Fused.
+Value as_result(Value value, Value kernel, size_t result, std::vector<Value> operands) {
+  operands.insert(operands.begin(), {value, kernel});
+  return make_node(prim::Fused{result}, operands, value.dtype(), value.shape());
+}
 
-  return with_gradient(layout.from_kernel(output), inputs, [=](const GradientRequest& request) {
-    if (!has_backward || request.differentiable || (inputs.size() > 3 && request.needed[3])) {
-      std::vector<Value> own(inputs.size());
-      std::ranges::transform(inputs, own.begin(), alias);
-      return gradients(decomposed(own, how), request.gradient, own, request.differentiable);
-    }
-    std::vector<Value> back_args = args;
-    back_args.insert(back_args.begin() + 3,
-                     {output, layout.to_kernel(convert(request.gradient, output.dtype())), totals});
-    const Value dq = make_node(prim::AttentionBack{how}, back_args, DType::F32, args[0].shape());
-    const Value dk = make_node(prim::Result{1}, {dq}, DType::F32, args[1].shape());
-    const Value dv = make_node(prim::Result{2}, {dq}, DType::F32, args[2].shape());
-    return std::vector{layout.from_kernel(dq), layout.from_kernel(dk), layout.from_kernel(dv)};
-  });
+// The request's inputs are the user's operands, then the kernel's output and its log-sum-exp.
+std::vector<Value> fused_gradients(const GradientRequest& request, const Layout& layout) {
+  using enum Attention::Operand;
+  std::vector<Value> operands(request.inputs.begin(), request.inputs.end() - 2);
+  const Value output = request.inputs[operands.size()];
+  const Attention& how = *output.node().as<Attention>();
+  // The kernel has no gradient of its own, and gives none for the mask.
+  if (request.differentiable || (operands.size() > kMask && request.needed[kMask])) {
+    return spelled_out_gradients(how, operands, request.gradient, request.differentiable);
+  }
+  std::vector<Value> args;
+  for (size_t i = 0; i < operands.size(); ++i) args.push_back(output.arg(i));
+  args.insert(args.begin() + prim::AttentionBack::kOutput,
+              {output, layout.to_kernel(convert(request.gradient, output.dtype())), request.inputs.back()});
+  const Value kernel = make_node(prim::AttentionBack{how}, args, DType::F32, args[kQ].shape());
+  std::vector<Value> slopes = {kernel, make_node(prim::Result{kK}, {kernel}, DType::F32, args[kK].shape()),
+                               make_node(prim::Result{kV}, {kernel}, DType::F32, args[kV].shape())};
+  for (Value& slope : slopes) slope = layout.from_kernel(slope);
+  operands.push_back(request.gradient);
+  for (const size_t i : {kQ, kK, kV})
+    slopes[i] = as_result(sum_to(slopes[i], operands[i].shape()), kernel, i, operands);
+  return slopes;
+}
+
+Value fused(const std::vector<Value>& operands, const Attention& how, const Layout& layout) {
+  using enum Attention::Operand;
+  const int64_t queries = operands[kQ].dim(-2);
+  std::vector<Value> args = {layout.to_kernel(operands[kQ]), layout.to_kernel(operands[kK]),
+                             layout.to_kernel(operands[kV])};
+  for (const Value for_each_score : std::span(operands).subspan(kMask))
+    args.push_back(layout.grouped(for_each_score, queries, operands[kK].dim(-2)));
+  const Value output = make_node(how, args, args[kQ].dtype(), {layout.batch, queries, layout.heads, args[kV].dim(-1)});
+  std::vector<Value> saved = operands;
+  saved.push_back(output);
+  saved.push_back(make_node(prim::Result{Attention::kLogSumExpResult}, {output}, DType::F32,
+                            {layout.batch, layout.heads, queries, 2}));
+  const auto rule = [layout](const GradientRequest& request) { return fused_gradients(request, layout); };
+  return as_result(with_gradient(layout.from_kernel(output), saved, rule), output, 0, operands);
 }
 
 Shape leading_axes(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
@@ -187,12 +226,12 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   if (mask || keep) inputs.push_back(additive(mask, q));
   if (keep) inputs.push_back(keep);
   const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
-  const prim::Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax};
-  AttentionShape shape{q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), inputs.size() > 3, false};
+  const Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax, decomposition};
   const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
-  if (is_empty || q.dtype() == DType::F64 || !target.has_attention(shape)) return decomposed(inputs, how);
-  shape.backward = true;
-  return fused(inputs, how, {leading, count_head_axes(leading, inputs)}, target.has_attention(shape));
+  if (is_empty || q.dtype() == DType::F64 ||
+      !target.has_attention({q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), false, false}))
+    return spelled_out(how, inputs);
+  return fused(inputs, how, {leading, count_head_axes(leading, inputs)});
 }
 
 std::vector<Op> attention_ops() {

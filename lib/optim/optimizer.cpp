@@ -1,5 +1,5 @@
-// What many params share (a norm, a bias correction) is built in the backward phase, so that it is computed once and
-// stored. The rest of a param's update is then one map, which runs in place.
+// The gradient, and what many params share (a norm, a bias correction), are computed once and materialized. The rest
+// of a param's update is then one map, which can wait until the call is sure to succeed, and runs in place.
 #include "optim/optimizer.h"
 
 #include <algorithm>
@@ -15,7 +15,8 @@ namespace {
 
 using enum Setting;
 
-constexpr double kNormMargin = 1e-6;  // As in PyTorch's clip_grad_norm_.
+constexpr Origin kShared{.phase = Phase::Backward};  // What all params share belongs to none.
+constexpr double kNormMargin = 1e-6;                 // As in PyTorch's clip_grad_norm_.
 
 // For each node, whether the loss's gradient comes to it, if only as the zero slope of a step such as floor.
 std::vector<bool> reached_from(Value loss) {
@@ -25,8 +26,7 @@ std::vector<bool> reached_from(Value loss) {
   for (NodeId id = loss.id(); id >= 0; --id) {
     const Node& node = graph[id];
     if (!reached[id] || !is_float(node.dtype)) continue;
-    const auto* alias = node.as<prim::Alias>();
-    for (const NodeId arg : std::span(node.args).subspan(alias != nullptr && alias->rule ? 1 : 0)) reached[arg] = true;
+    for (const NodeId arg : gradient_args(node)) reached[arg] = true;
   }
   return reached;
 }
@@ -41,12 +41,12 @@ class Optimizer {
   }
 
   void build() {
+    const auto scope = graph_.with_origin(kShared);
     if (update_.accumulate != Accumulation::None) for_each_param(Phase::Backward, [&] { accumulate(); });
     const bool steps = update_.accumulate != Accumulation::Add;
     const Value clipping = steps && update_.clip_norm ? squared_norm() : Value();
     if (update_.skip_non_finite) guard(clipping);
     if (!steps) return;
-    graph_.origin = {.phase = Phase::Backward};
     if (clipping)
       clip_factor_ = minimum(builder_.setting(ClipNorm, clipping.dtype()) / (sqrt(clipping) + kNormMargin), 1);
     for_each_param(Phase::Update, [&] { builder_.commit(current().param, next_value()); });
@@ -61,7 +61,7 @@ class Optimizer {
   void for_each_param(Phase phase, Build build) {
     for (const size_t index : active_) {
       index_ = index;
-      graph_.origin = {current().param.node().origin.source, phase};
+      const auto scope = graph_.with_origin({current().param.node().origin.source, phase});
       build();
     }
   }
@@ -80,7 +80,7 @@ class Optimizer {
     Trained& trained = current();
     const Value sum = builder_.hidden_state("accumulated/" + trained.name, dtype(), trained.param.shape());
     trained.gradient = sum + setting(Weight) * trained.gradient;
-    graph_.origin.phase = Phase::Update;
+    const auto scope = graph_.with_origin({trained.param.node().origin.source, Phase::Update});
     builder_.commit(sum, update_.accumulate == Accumulation::Add ? trained.gradient : zeros_like(sum));
   }
 
@@ -94,7 +94,6 @@ class Optimizer {
       const Value gradient = current().gradient;
       sums.push_back(reshape(sum(term(gradient), all_axes(gradient)), {}));
     });
-    graph_.origin = {.phase = Phase::Backward};
     Value result = fill(graph_, widest, {}, {});
     for (const Value part : sums) result = result + convert(part, widest);
     return result;
@@ -105,22 +104,21 @@ class Optimizer {
   // x * 0 is NaN just where x is not finite, and a sum of those cannot overflow.
   void guard(Value norm) {
     const Value gradients = norm ? norm * 0 : total([](Value gradient) { return gradient * 0; });
-    graph_.origin = {.phase = Phase::Backward};
     builder_.cancel_if(is_nan(gradients) | is_nan(reshape(loss_, {}) * 0));
   }
 
   // The number of this step for each param, from 1. A frozen param's count stands still, as in PyTorch.
   Value step_numbers() {
     if (steps_) return steps_;
-    const Origin user = std::exchange(graph_.origin, {.phase = Phase::Backward});
+    const auto scope = graph_.with_origin(kShared);
     const Shape shape = {std::ssize(params_)};
     Tensor moves(DType::I32, shape);
     for (const size_t index : active_) moves.set(static_cast<int64_t>(index), Scalar::of_integer(1));
     const Value taken = builder_.hidden_state(update_.optimizer + "/steps", DType::I32, shape);
     steps_ = taken + 1;
-    graph_.origin.phase = Phase::Update;
-    builder_.commit(taken, active_.size() == params_.size() ? taken + 1 : taken + constant(graph_, moves));
-    graph_.origin = user;
+    const auto updating = graph_.with_origin({.phase = Phase::Update});
+    const Value count = materialize(taken);
+    builder_.commit(taken, active_.size() == params_.size() ? count + 1 : count + constant(graph_, moves));
     return steps_;
   }
 
@@ -129,17 +127,16 @@ class Optimizer {
   Value by_step(std::string_view name, OfStep of_step) {
     Value& all = by_step_[{name, dtype()}];
     if (!all) {
-      const Origin user = std::exchange(graph_.origin, {.phase = Phase::Backward});
+      const auto scope = graph_.with_origin(kShared);
       all = of_step(convert(step_numbers(), dtype()));
-      graph_.origin = user;
     }
-    return reshape(slice(all, 0, static_cast<int64_t>(index_), 1), {});
+    return reshape(slice(materialize(all), 0, static_cast<int64_t>(index_), 1), {});
   }
 
   Value next_value() {
-    Value param = widen(current().param);
-    Value g = current().gradient;
-    if (clip_factor_) g = g * convert(clip_factor_, dtype());
+    Value param = widen(materialize(current().param));
+    Value g = materialize(current().gradient);
+    if (clip_factor_) g = g * convert(materialize(clip_factor_), dtype());
     if (update_.clip_value) {
       const Value bound = setting(ClipValue);
       g = minimum(maximum(g, -bound), bound);
@@ -221,7 +218,7 @@ class Optimizer {
 
 void differentiate(Value loss, const Update* update, std::vector<Trained>& params, UpdateBuilder& builder) {
   Graph& graph = loss.graph();
-  graph.origin = {loss.node().origin.source, Phase::Backward};
+  const auto scope = graph.with_origin(gradient_origin(loss.node()));
   const bool scales = update != nullptr && update->loss_scale;
   const Value seed = scales ? builder.setting(LossScale, compute_type(loss.dtype())) : number_like(loss, 1);
   std::vector<Value> inputs(params.size());
@@ -232,7 +229,7 @@ void differentiate(Value loss, const Update* update, std::vector<Trained>& param
     params[i].gradient = slopes[i];
     params[i].is_used = reached[inputs[i].id()];
     if (!scales || !params[i].is_used) continue;
-    graph.origin = {inputs[i].node().origin.source, Phase::Backward};
+    const auto unscaling = graph.with_origin(gradient_origin(inputs[i].node()));
     params[i].gradient = slopes[i] * builder.setting(InverseLossScale, slopes[i].dtype());
   }
 }

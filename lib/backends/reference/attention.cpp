@@ -76,15 +76,16 @@ void for_each_query(const prim::Attention& how, const Array& q, const Array& k, 
 }
 
 Array attention(const prim::Attention& how, const std::vector<Array>& args) {
-  const Shape& q = args[0].shape();
-  Array output(args[0].dtype(), {q[0], q[1], q[2], args[2].shape()[3]});
+  using enum prim::Attention::Operand;
+  const Shape& q = args[kQ].shape();
+  Array output(args[kQ].dtype(), {q[0], q[1], q[2], args[kV].shape()[3]});
   const Array totals(DType::F32, {q[0], q[2], q[1], 2});
-  for_each_query(how, args[0], args[1], std::span(args).subspan(3), [&](const Query& query) {
+  for_each_query(how, args[kQ], args[kK], std::span(args).subspan(kMask), [&](const Query& query) {
     const LogSumExp log_sum_exp = log_sum_exp_of(query.scores, how.softmax);
     totals[2 * query.number].real = log_sum_exp.rounded;
     totals[2 * query.number + 1].real = log_sum_exp.remainder;
     for (int64_t j = 0; j < std::ssize(query.scores); ++j) {
-      query.add(output, query.position, std::exp(log_sum_exp.log_weight(query.scores[j])), args[2], j);
+      query.add(output, query.position, std::exp(log_sum_exp.log_weight(query.scores[j])), args[kV], j);
     }
   });
   output.further_results = {totals};
@@ -92,17 +93,18 @@ Array attention(const prim::Attention& how, const std::vector<Array>& args) {
 }
 
 Array attention_back(const prim::Attention& how, const std::vector<Array>& args) {
-  const Array& q = args[0];
-  const Array& k = args[1];
-  const Array& v = args[2];
-  const Array& gradient = args[4];
+  using enum prim::AttentionBack::Operand;
+  const Array& q = args[kQ];
+  const Array& k = args[kK];
+  const Array& v = args[kV];
+  const Array& gradient = args[kGradient];
   Array dq(DType::F32, q.shape());
   const Array dk(DType::F32, k.shape());
   const Array dv(DType::F32, v.shape());
-  for_each_query(how, q, k, std::span(args).subspan(6), [&](const Query& query) {
+  for_each_query(how, q, k, std::span(args).subspan(kMask), [&](const Query& query) {
     const int64_t i = query.position;
-    const LogSumExp log_sum_exp = LogSumExp::of_row(args[5], query.number);
-    const double expected = query.dot(gradient, args[3], i);
+    const LogSumExp log_sum_exp = LogSumExp::of_row(args[kLogSumExp], query.number);
+    const double expected = query.dot(gradient, args[kOutput], i);
     for (int64_t j = 0; j < std::ssize(query.scores); ++j) {
       const double weight = std::exp(log_sum_exp.log_weight(query.scores[j]));
       const double slope = query.scores[j].is_kept ? how.scale * weight * (query.dot(gradient, v, j) - expected) : 0;

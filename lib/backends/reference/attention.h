@@ -1,5 +1,5 @@
-// The attention kernels' meaning. The reference runs attention as its decomposition, and needs these only to check
-// another device's kernel on that kernel's own inputs.
+// The attention kernels' meaning. The reference device runs attention's decomposition. These check another device's
+// kernel on that kernel's own inputs, and evaluate a graph that is not yet compiled.
 #pragma once
 
 #include <functional>

@@ -9,6 +9,7 @@
 #include "backends/reference/scalar.h"
 #include "graph/evaluate.h"
 #include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc::reference {
 namespace {
@@ -95,8 +96,11 @@ struct NodeEvaluator {
 
   Array operator()(const prim::Input& /*input*/) const { fail_system("internal error: an input has no value"); }
   Array operator()(const prim::Constant& constant) const { return Array(constant.value); }
-  Array operator()(const prim::Reshape& /*reshape*/) const { return same_numbers(); }
-  Array operator()(const prim::Alias& /*alias*/) const { return same_numbers(); }
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Fused, prim::Alias> P>
+  Array operator()(const P& /*primitive*/) const {
+    return same_numbers();
+  }
+  Array operator()(const prim::Cancel& /*cancel*/) const { return {node.dtype, node.shape}; }
   Array operator()(const prim::Result& result) const { return args[0].further_results.at(result.index - 1); }
   Array operator()(const prim::Attention& how) const { return attention(how, args); }
   Array operator()(const prim::AttentionBack& back) const { return attention_back(back.forward, args); }
@@ -228,9 +232,10 @@ struct NodeEvaluator {
   }
 };
 
-bool differ(const Array& a, const Array& b) {
-  for (int64_t i = 0; i < a.size(); ++i) {
-    if (a[i].integer != b[i].integer) return true;
+bool fails(const Node& node, const Array& argument, const Array& value) {
+  const auto* check = node.as<prim::CheckIndex>();
+  for (int64_t i = 0; i < value.size(); ++i) {
+    if (value[i].integer != argument[i].integer || (check != nullptr && check->limit == 0)) return true;
   }
   return false;
 }
@@ -247,9 +252,8 @@ Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const
     Array value = evaluate_node(graph[id], args);
     if (rounds_each && value.further_results.empty()) value = Array(value.rounded());
     ++evaluation.nodes;
-    if (const auto* check = graph[id].as<prim::CheckIndex>(); check != nullptr && !evaluation.failed_check) {
-      if (differ(value, args[0]) || (check->limit == 0 && value.size() > 0)) evaluation.failed_check = id;
-    }
+    if (traits_of(graph[id]).can_fail && !evaluation.failed_check && fails(graph[id], args[0], value))
+      evaluation.failed_check = id;
     return value;
   });
   return evaluation;

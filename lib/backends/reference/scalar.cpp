@@ -1,41 +1,11 @@
 #include "backends/reference/scalar.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace gradc::reference {
 namespace {
-
-double on_reals(Function function, double a, double b) {
-  switch (function) {
-    case Function::Neg: return -a;
-    case Function::Abs: return std::fabs(a);
-    case Function::Sign: return a > 0 ? 1 : (a < 0 ? -1 : 0);
-    case Function::Sqrt: return std::sqrt(a);
-    case Function::Rsqrt: return 1 / std::sqrt(a);
-    case Function::Exp: return std::exp(a);
-    case Function::Log: return std::log(a);
-    case Function::Expm1: return std::expm1(a);
-    case Function::Log1p: return std::log1p(a);
-    case Function::Sin: return std::sin(a);
-    case Function::Cos: return std::cos(a);
-    case Function::Tanh: return std::tanh(a);
-    case Function::Sigmoid: return 1 / (1 + std::exp(-a));
-    case Function::Erf: return std::erf(a);
-    case Function::Floor: return std::floor(a);
-    case Function::Ceil: return std::ceil(a);
-    case Function::Round: return std::nearbyint(a);
-    case Function::Add: return a + b;
-    case Function::Sub: return a - b;
-    case Function::Mul: return a * b;
-    case Function::Div: return a / b;
-    case Function::Rem: return std::fmod(a, b);
-    case Function::Pow: return std::pow(a, b);
-    case Function::Max: return std::isnan(a) || a > b ? a : b;
-    case Function::Min: return std::isnan(a) || a < b ? a : b;
-    default: return NAN;
-  }
-}
 
 uint32_t mix(uint32_t x) {
   x = (x ^ (x >> 16)) * 0x7feb352dU;
@@ -53,50 +23,61 @@ uint64_t power(int64_t base, int64_t exponent) {
   return result;
 }
 
-// In unsigned arithmetic, which wraps.
-uint64_t on_integers(Function function, int64_t a, int64_t b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
-  switch (function) {
-    case Function::Neg: return -x;
-    case Function::Abs: return a < 0 ? -x : x;
-    case Function::Sign: return std::clamp<int64_t>(a, -1, 1);
-    case Function::Not: return ~x;
-    case Function::And: return x & y;
-    case Function::Or: return x | y;
-    case Function::Xor: return x ^ y;
-    case Function::Add: return x + y;
-    case Function::Sub: return x - y;
-    case Function::Mul: return x * y;
-    case Function::Div: return b == 0 || b == -1 ? x * y : static_cast<uint64_t>(a / b);
-    case Function::Rem: return b == 0 || b == -1 ? 0 : a % b;
-    case Function::Pow: return power(a, b);
-    case Function::Max: return std::max(a, b);
-    case Function::Min: return std::min(a, b);
-    case Function::Hash: return mix(static_cast<uint32_t>(x) ^ mix(static_cast<uint32_t>(y) + 0x9e3779b9U));
-    default: return 0;
-  }
-}
-
-template <class T>
-bool compare(Function function, T a, T b) {
-  if (function == Function::Eq) return a == b;
-  if (function == Function::Ne) return a != b;
-  return function == Function::Lt ? a < b : a <= b;
-}
-
 }  // namespace
 
 Number apply(Function function, DType operands, Number a, Number b, Number c) {
-  if (function == Function::Where) return a.integer != 0 ? b : c;
-  if (is_comparison(function)) {
-    const bool holds = is_float(operands) ? compare(function, a.real, b.real) : compare(function, a.integer, b.integer);
-    return {.integer = holds ? 1 : 0};
+  const bool floats = is_float(operands);
+  const auto x = std::bit_cast<double>(a);
+  const auto y = std::bit_cast<double>(b);
+  const auto i = std::bit_cast<int64_t>(a);
+  const auto j = std::bit_cast<int64_t>(b);
+  // Unsigned arithmetic wraps.
+  const auto u = static_cast<uint64_t>(i);
+  const auto v = static_cast<uint64_t>(j);
+  const auto whole = [&](uint64_t bits) -> Number {
+    if (operands == DType::Bool) return {.integer = static_cast<int64_t>(bits & 1U)};
+    return {.integer = operands == DType::I32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits)};
+  };
+  const auto real = [](double value) { return Number{.real = value}; };
+  const auto truth = [](bool holds) { return Number{.integer = holds ? 1 : 0}; };
+  switch (function) {
+    case Function::Neg: return floats ? real(-x) : whole(-u);
+    case Function::Abs: return floats ? real(std::fabs(x)) : whole(i < 0 ? -u : u);
+    case Function::Sign: return floats ? real(x > 0 ? 1 : (x < 0 ? -1 : 0)) : whole(std::clamp<int64_t>(i, -1, 1));
+    case Function::Sqrt: return real(std::sqrt(x));
+    case Function::Rsqrt: return real(1 / std::sqrt(x));
+    case Function::Exp: return real(std::exp(x));
+    case Function::Log: return real(std::log(x));
+    case Function::Expm1: return real(std::expm1(x));
+    case Function::Log1p: return real(std::log1p(x));
+    case Function::Sin: return real(std::sin(x));
+    case Function::Cos: return real(std::cos(x));
+    case Function::Tanh: return real(std::tanh(x));
+    case Function::Sigmoid: return real(1 / (1 + std::exp(-x)));
+    case Function::Erf: return real(std::erf(x));
+    case Function::Floor: return real(std::floor(x));
+    case Function::Ceil: return real(std::ceil(x));
+    case Function::Round: return real(std::nearbyint(x));
+    case Function::Not: return whole(~u);
+    case Function::And: return whole(u & v);
+    case Function::Or: return whole(u | v);
+    case Function::Xor: return whole(u ^ v);
+    case Function::Add: return floats ? real(x + y) : whole(u + v);
+    case Function::Sub: return floats ? real(x - y) : whole(u - v);
+    case Function::Mul: return floats ? real(x * y) : whole(u * v);
+    case Function::Div: return floats ? real(x / y) : whole(j == 0 || j == -1 ? u * v : static_cast<uint64_t>(i / j));
+    case Function::Rem: return floats ? real(std::fmod(x, y)) : whole(j == 0 || j == -1 ? 0 : i % j);
+    case Function::Pow: return floats ? real(std::pow(x, y)) : whole(power(i, j));
+    case Function::Max: return floats ? real(std::isnan(x) || x > y ? x : y) : whole(std::max(i, j));
+    case Function::Min: return floats ? real(std::isnan(x) || x < y ? x : y) : whole(std::min(i, j));
+    case Function::Eq: return truth(floats ? x == y : i == j);
+    case Function::Ne: return truth(floats ? x != y : i != j);
+    case Function::Lt: return truth(floats ? x < y : i < j);
+    case Function::Le: return truth(floats ? x <= y : i <= j);
+    case Function::Hash: return whole(mix(static_cast<uint32_t>(u) ^ mix(static_cast<uint32_t>(v) + 0x9e3779b9U)));
+    case Function::Where: return i != 0 ? b : c;
   }
-  if (is_float(operands)) return {.real = on_reals(function, a.real, b.real)};
-  const uint64_t result = on_integers(function, a.integer, b.integer);
-  if (operands == DType::Bool) return {.integer = static_cast<int64_t>(result & 1U)};
-  return {.integer = operands == DType::I32 ? static_cast<int32_t>(result) : static_cast<int64_t>(result)};
+  __builtin_unreachable();
 }
 
 [[gnu::flatten]] void apply_each(Function function, DType operands, const Number* a, const Number* b, const Number* c,

@@ -1,0 +1,268 @@
+// The primitives that graphs are made of. Each has a row of traits here, and a check of its shapes in verify.cpp.
+// A pass asks the traits, unless it must treat each primitive in its own way. Then it visits them all, with no
+// catch-all, so that a new primitive does not compile until it has a lowering, a gradient, a bound and a reference.
+//
+// Arithmetic is done only on compute types. A narrow dtype (f16, u8, ...) appears on leaves, conversions, nodes that
+// move data, and the operands of products.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/affine.h"
+#include "graph/function.h"
+#include "tensor/tensor.h"
+
+namespace gradc {
+
+class Value;
+struct GradientRequest;
+
+// What a result has to do with its arguments.
+enum class Category : uint8_t {
+  Opaque,       // Any element may depend on any other.
+  Resident,     // It has none, and is in memory before any kernel runs.
+  Generated,    // It has none, and follows from the position alone.
+  Elementwise,  // Each element comes from those at the same position.
+  Identity,     // It is the first argument. The others only annotate it, and simplifying drops the node.
+  Reshape,      // It is the argument's memory.
+  View,         // It is the argument's elements, in other places.
+};
+
+enum class Lowered : uint8_t {
+  Root,    // Once, in a kernel with a body, which others may join.
+  Inline,  // In the body of each kernel that uses it, unless it is better stored.
+  Whole,   // As a kernel of its own kind, with no body.
+};
+
+// How a kernel comes by a node's arguments.
+enum class Reads : uint8_t {
+  Stored,   // From memory, in row-major order.
+  Strided,  // From memory, through any views.
+  Table,    // The first as Stored, and the rest as Values.
+  Values,   // An element at a time, so that they may be inlined.
+};
+
+// The defaults promise nothing.
+struct PrimitiveTraits {
+  std::string_view name;
+  Category category = Category::Opaque;
+  Lowered lowered = Lowered::Root;
+  Reads reads = Reads::Stored;
+  size_t results = 1;        // The node is result 0, and a prim::Result stands for each other.
+  bool is_costly = false;    // Whether it is better stored than computed twice.
+  bool copies = false;       // Whether each element is a copy of one in an argument.
+  bool accumulates = false;  // Whether each element gathers `terms()` from the first argument. With none, a sum is 0.
+  bool can_fail = false;     // Whether it may stop the call's commits.
+};
+
+// What attention makes of a row of scores that has no softmax.
+enum class AttentionSoftmax : uint8_t {
+  Safe,     // A row of -infinity has zero weights. One that holds a NaN or +infinity has NaN weights.
+  Plain,    // Both have NaN weights.
+  Guarded,  // Both have zero weights, and pass no gradient to their scores.
+};
+
+namespace prim {
+
+// The tensor in one of the program's slots.
+struct Input {
+  static constexpr PrimitiveTraits kTraits{"input", Category::Resident};
+  size_t slot;
+  bool operator==(const Input&) const = default;
+};
+
+struct Constant {
+  static constexpr PrimitiveTraits kTraits{"constant", Category::Resident};
+  Tensor value;
+  bool operator==(const Constant& other) const { return value.same_bits(other.value); }
+};
+
+struct Fill {
+  static constexpr PrimitiveTraits kTraits{"fill", Category::Generated, Lowered::Inline};
+  Scalar value;
+  bool operator==(const Fill&) const = default;
+};
+
+// 0, 1, 2, ... along its one axis, as i32 or i64.
+struct Iota {
+  static constexpr PrimitiveTraits kTraits{"iota", Category::Generated, Lowered::Inline};
+  bool operator==(const Iota&) const = default;
+};
+
+// A scalar function of arguments that all have the node's shape.
+struct Map {
+  static constexpr PrimitiveTraits kTraits{"map", Category::Elementwise, Lowered::Inline, Reads::Values};
+  Function function;
+  bool operator==(const Map&) const = default;
+};
+
+// To the node's dtype. Without `rounds`, a float may keep its wider precision until it is stored.
+struct Convert {
+  static constexpr PrimitiveTraits kTraits{"convert", Category::Elementwise, Lowered::Inline, Reads::Values};
+  bool rounds;
+  bool operator==(const Convert&) const = default;
+};
+
+// By Add, Mul, Max or Min. The axes, in rising order, stay with size 1.
+struct Reduce {
+  static constexpr PrimitiveTraits kTraits{.name = "reduce", .reads = Reads::Values, .accumulates = true};
+  Function function;
+  std::vector<size_t> axes;
+  int64_t terms(const Shape& x) const {
+    int64_t count = function == Function::Add || function == Function::Mul ? 1 : 0;  // The others pick one.
+    for (const size_t axis : axes) count *= x[axis];
+    return count;
+  }
+  bool operator==(const Reduce&) const = default;
+};
+
+// Running sums along the middle axis of [outer, length, inner].
+struct Scan {
+  static constexpr PrimitiveTraits kTraits{.name = "scan", .lowered = Lowered::Whole, .accumulates = true};
+  static int64_t terms(const Shape& x) { return x[1]; }
+  bool operator==(const Scan&) const = default;
+};
+
+struct Reshape {
+  static constexpr PrimitiveTraits kTraits{"reshape", Category::Reshape, Lowered::Inline, Reads::Values};
+  bool operator==(const Reshape&) const = default;
+};
+
+// Its argument, read back from memory. No kernel both computes the argument and uses this, and no work on this is
+// shared with work on the argument.
+struct Materialize {
+  static constexpr PrimitiveTraits kTraits{"materialize", Category::Reshape, Lowered::Inline, Reads::Stored};
+  bool operator==(const Materialize&) const = default;
+};
+
+// result[position] = argument[axes[0](position), axes[1](position), ...], or `fill` where that is out of range.
+// Transposes, broadcasts, slices, flips, padding and sliding windows are all views.
+struct View {
+  static constexpr PrimitiveTraits kTraits{"view", Category::View, Lowered::Inline, Reads::Values};
+  std::vector<Affine> axes;
+  Scalar fill;
+  bool operator==(const View&) const = default;
+};
+
+struct Concat {
+  static constexpr PrimitiveTraits kTraits{.name = "concat", .reads = Reads::Values, .copies = true};
+  size_t axis;
+  bool operator==(const Concat&) const = default;
+};
+
+// Passes on an integer in [0, limit). Any other fails the call, and reads as 0 until the call ends.
+struct CheckIndex {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "check_index", .category = Category::Elementwise, .reads = Reads::Values, .can_fail = true};
+  int64_t limit;
+  bool operator==(const CheckIndex&) const = default;
+};
+
+// A program's cancel condition, and its last output. Unless the i32 argument is 0, the call changes nothing and gives
+// no results, yet has not failed. The node's own value is 0.
+struct Cancel {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "cancel", .category = Category::Elementwise, .reads = Reads::Values, .can_fail = true};
+  bool operator==(const Cancel&) const = default;
+};
+
+// (x[outer, length, inner], index[outer, count, inner]) -> x[o, index[o, c, i], i]. Indices are in range.
+struct Gather {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "gather", .lowered = Lowered::Inline, .reads = Reads::Table, .is_costly = true, .copies = true};
+  bool operator==(const Gather&) const = default;
+};
+
+// The adjoint of Gather: (updates, index), both [outer, count, inner], summed into zeros of [outer, length, inner].
+struct Scatter {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "scatter", .lowered = Lowered::Whole, .reads = Reads::Strided, .accumulates = true};
+  static int64_t terms(const Shape& updates) { return updates[1]; }
+  bool operator==(const Scatter&) const = default;
+};
+
+// (a[batch..., rows..., depth...], b[batch..., columns..., depth...]) -> [batch..., rows..., columns...], summed over
+// depth. The operands share a float dtype, and the result has its compute type. A convolution is this over a window.
+struct Contract {
+  static constexpr PrimitiveTraits kTraits{.name = "contract", .reads = Reads::Strided, .accumulates = true};
+  size_t batch_axes;
+  size_t depth_axes;
+  int64_t terms(const Shape& a) const { return element_count(std::span(a).last(depth_axes)); }
+  bool operator==(const Contract&) const = default;
+};
+
+// (q[batch, queries, heads, depth], k[batch, keys, heads, depth], v[batch, keys, heads, value_depth],
+//  f32 mask?, bool keep?) -> [batch, queries, heads, value_depth]. Mask and keep are [batch, heads, queries, keys],
+// and a score is (keep ? scale * q . k : 0) + mask, rounded to f32. No operand is empty, or f64.
+// The further result, f32 [batch, heads, queries, 2], is each row's log-sum-exp and what rounding it to f32 left out.
+// One number would not do: beside a mask of -1e9, the logarithm of the row's total is lost.
+struct Attention {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "attention", .lowered = Lowered::Whole, .reads = Reads::Strided, .results = 2};
+  enum Operand : uint8_t { kQ, kK, kV, kMask, kKeep };
+  static constexpr size_t kLogSumExpResult = 1;
+
+  double scale;
+  bool causal;
+  AttentionSoftmax softmax;
+  // The same in simpler primitives, over operands of [..., positions, depth] whose leading axes broadcast. It gives the
+  // output. With the output's `gradient`, it gives those of q, k and v instead.
+  std::vector<Value> (*decomposition)(const Attention& how, const std::vector<Value>& operands, Value gradient) = {};
+  bool operator==(const Attention&) const = default;
+};
+
+// The gradients of q, k and v, each as the result with that operand's number.
+struct AttentionBack {
+  static constexpr PrimitiveTraits kTraits{
+      .name = "attention_back", .lowered = Lowered::Whole, .reads = Reads::Strided, .results = 3};
+  enum Operand : uint8_t { kQ, kK, kV, kOutput, kGradient, kLogSumExp, kMask, kKeep };
+
+  Attention forward;
+  bool operator==(const AttentionBack&) const = default;
+};
+
+// A further result of its argument, whose kernel writes it.
+struct Result {
+  static constexpr PrimitiveTraits kTraits{.name = "result", .reads = Reads::Values};
+  size_t index;
+  bool operator==(const Result&) const = default;
+};
+
+// (value, kernel, operands...) -> value, which is a result of the kernel in the user's layout. A target that lacks the
+// kernel takes that result of its decomposition over `operands`, which have not been repeated or merged to suit it.
+// An AttentionBack's gradient is the last of them.
+struct Fused {
+  static constexpr PrimitiveTraits kTraits{.name = "fused", .category = Category::Identity, .reads = Reads::Values};
+  enum Operand : uint8_t { kValue, kKernel, kFirstOperand };
+
+  size_t result;
+  bool operator==(const Fused&) const = default;
+};
+
+// Gives the gradient of each input, or an empty Value for none.
+using GradientRule = std::function<std::vector<Value>(const GradientRequest&)>;
+
+// (value, inputs...) -> value. With a rule, gradients skip how the value was computed and go to the inputs by that
+// rule. With none it only gives the value an identity of its own, and one that is added after simplifying is a copy.
+struct Alias {
+  static constexpr PrimitiveTraits kTraits{.name = "alias", .category = Category::Identity, .reads = Reads::Values};
+  std::shared_ptr<const GradientRule> rule;
+  bool operator==(const Alias&) const = default;
+};
+
+}  // namespace prim
+
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
+                               prim::Reduce, prim::Scan, prim::Reshape, prim::Materialize, prim::View, prim::Concat,
+                               prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Contract,
+                               prim::Attention, prim::AttentionBack, prim::Result, prim::Fused, prim::Alias>;
+
+template <class P>
+concept LoweredWhole = P::kTraits.lowered == Lowered::Whole;
+
+}  // namespace gradc
