@@ -2,12 +2,11 @@
 
 namespace gradc {
 
-void blame(Fault& fault, const Trial& trial, const std::function<bool(const Trial&)>& still_fails) {
-  const std::shared_ptr<Device> device = trial.devices->get(trial.session.device);
-  if (device->target().interprets_graph) return;
-  const auto retry = [&](const char* cause, const char* change, const Trial& changed) {
-    fault.retries.push_back({cause, change, !still_fails(changed)});
-  };
+std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(const Trial&)>& still_fails) {
+  const std::shared_ptr<Device> device = trial.kernel_device();
+  if (!device) return {};
+  std::vector<Retry> retries;
+  const auto retry = [&](Cause without, const Trial& changed) { retries.push_back({without, !still_fails(changed)}); };
   const auto compiled_without = [&](bool CompileOptions::*option) {
     Trial changed = trial;
     for (Step& step : changed.steps) step.call.options.*option = false;
@@ -23,14 +22,15 @@ void blame(Fault& fault, const Trial& trial, const std::function<bool(const Tria
     return changed;
   };
 
-  retry("fusion", "without fusion", compiled_without(&CompileOptions::fuse));
-  retry("reuse", "without reuse", compiled_without(&CompileOptions::reuse));
+  retry(Cause::Fusion, compiled_without(&CompileOptions::fuse));
+  retry(Cause::Reuse, compiled_without(&CompileOptions::reuse));
   Trial unrecorded = trial;
   unrecorded.replays = false;
-  retry("replay", "without replay", unrecorded);
-  if (kind_of_device(device->info().id) != "vulkan") return;
-  retry("barriers", "with full barriers", opened_with(&DeviceOptions::full_barriers, true));
-  retry("matrix units", "without matrix units", opened_with(&DeviceOptions::matrix_units, false));
+  retry(Cause::Replay, unrecorded);
+  if (!device->info().is_vulkan()) return retries;
+  retry(Cause::Barriers, opened_with(&DeviceOptions::full_barriers, true));
+  retry(Cause::MatrixUnits, opened_with(&DeviceOptions::matrix_units, false));
+  return retries;
 }
 
 }  // namespace gradc

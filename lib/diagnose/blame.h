@@ -8,7 +8,7 @@
 
 namespace gradc {
 
-// Fills `fault.retries`, leaving out those that would change nothing on this device.
-void blame(Fault& fault, const Trial& trial, const std::function<bool(const Trial&)>& still_fails);
+// Leaves out those that would change nothing on the trial's device.
+std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(const Trial&)>& still_fails);
 
 }  // namespace gradc

@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/audit.h"
-#include "diagnose/trial.h"
-#include "numerics/compare.h"
+#include "diagnose/kernel_check.h"
 
 namespace gradc {
 
@@ -19,7 +17,7 @@ struct DiffOptions {
   int repeat = 1;              // How many times each call is made. All must give the same bits.
   bool check_finite = false;
   bool blame = true;         // Whether to retry a fault with each of fusion, reuse and so on turned off.
-  bool survey = false;       // Whether to check every kernel even if the results agree, and measure drift.
+  bool every_kernel = false;  // Whether to check every kernel even if the results agree, and measure drift.
   bool judges_graph = true;  // False looks only for a device's faults, and not for those that are the graph's own.
 };
 
@@ -39,20 +37,12 @@ struct CallDiff {
   bool is_skipped = false;       // Both skipped the update, so the results are only what was there before.
 };
 
-// Every stored value's error on one device, in the order of its kernels.
-struct Survey {
-  std::string device;
-  size_t call = 0;
-  Plan plan{};
-  std::vector<ValueError> values{};
-};
-
 struct DiffResult {
   std::array<std::string, 2> devices{};  // Their ids.
   std::vector<CallDiff> calls{};         // Up to the first with a fault.
   std::optional<Fault> fault{};
-  // For each device that has kernels, of the last call that was checked kernel by kernel.
-  std::vector<Survey> surveys{};
+  // By device, for those that have kernels: the last call that was checked kernel by kernel, without its values.
+  std::vector<std::pair<std::string, CheckedCall>> checked{};
   bool passed = true;
 
   bool has_compared() const;  // Whether any call gave an element that is not NaN.
@@ -60,6 +50,6 @@ struct DiffResult {
 
 // The trial's own device is ignored. A device that is paired with itself has every kernel checked. A system failure is
 // thrown.
-DiffResult diff(const Trial& trial, DiffOptions options);
+DiffResult diff_devices(const Trial& trial, DiffOptions options);
 
 }  // namespace gradc

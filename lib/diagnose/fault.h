@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/plan.h"
+#include "numerics/compare.h"
 #include "support/json.h"
 
 namespace gradc {
@@ -13,20 +14,25 @@ namespace gradc {
 // The worst element of a value that is wrong.
 struct WrongElement {
   DType dtype = DType::F32;
-  Shape position{};
+  Shape shape{};
+  int64_t index = 0;  // Flat and row-major.
   Scalar got{};
-  Scalar reference{};             // In f64, from the same inputs. For a value that was damaged, what it should hold.
-  std::optional<Scalar> other{};  // From the other device, on the same inputs.
-  double allowed = 0;             // The error that rounding could explain.
+  Scalar reference{};  // In f64, from the same inputs. For a value that was damaged, what it should hold.
   int64_t failures = 1;
-  int64_t count = 1;
+  double allowed = 0;             // The error that rounding could explain.
+  std::optional<Scalar> other{};  // From the other device, on the same inputs.
 
+  Shape position() const;
   double ulps() const;
 };
 
+std::optional<WrongElement> wrong_element(const Comparison& comparison);  // None if no element fails.
+
+// Those up to MatrixUnits can be turned off, and so a retry can show them.
+enum class Cause : uint8_t { Fusion, Reuse, Replay, Barriers, MatrixUnits, Kernel, Compiler, Transfer, Range, Precision, Graph };
+
 struct Retry {
-  std::string cause;   // "fusion", "reuse", "replay", "barriers" or "matrix units".
-  std::string change;  // "without fusion"
+  Cause without = Cause::Fusion;
   bool cures = false;
 };
 
@@ -58,19 +64,18 @@ struct Fault {
   std::optional<WrongElement> element{};
   std::vector<Retry> retries{};
 
-  // The retry that explains the fault best, or else "kernel", "range" or the like. Empty if none was made.
-  std::string cause() const;
+  // The retry that explains the fault best, or else what its kind points to. None where retries are yet to tell.
+  std::optional<Cause> cause() const;
   bool is_the_graphs() const { return kind == Kind::NothingCompared || kind == Kind::LostDigits; }
   // Equal for two runs that fail in the same way, whatever their sizes and values.
   std::string signature() const;
   std::string headline() const;  // One line, without the device.
 };
 
-std::string_view name_of(Fault::Kind kind);
-
 std::string summary_of(const Plan& plan, size_t kernel);  // As Fault::kernel_summary.
 
-// A fault at a node of the plan's program, in `kernel` if one is given.
+Fault fault_at(Fault::Kind kind, const Graph& graph, NodeId node, std::string detail);
+// At a node of the plan's program, in `kernel` if one is given.
 Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<size_t> kernel, std::string detail);
 
 // Several lines for a person. `other` names the device that it was compared with, if any.

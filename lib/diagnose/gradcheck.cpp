@@ -5,10 +5,11 @@
 #include <random>
 #include <set>
 
-#include "diagnose/diagnose.h"
 #include "diagnose/diff.h"
-#include "diagnose/slopes.h"
+#include "diagnose/finite_differences.h"
+#include "diagnose/non_finite.h"
 #include "numerics/scales.h"
+#include "numerics/simulated_rounding.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -27,8 +28,6 @@ constexpr double kFinestRtol = 1e-6;
 double error_between(double a, double b) { return a == b ? 0 : (std::isnan(a - b) ? INFINITY : std::abs(a - b)); }
 
 double share_of(double error, double allowed) { return error == 0 ? 0 : error / allowed; }
-
-Tensor as_f64(const Array& x) { return x.relabelled(DType::F64, x.shape()).rounded(); }
 
 // One param's gradient, three ways.
 struct Gradients {
@@ -55,33 +54,33 @@ std::set<int64_t> choose_elements(const Gradients& of, int64_t count, std::mt199
 }
 
 struct MeasuredSlope {
-  Probe probe{};
+  CentralDifference difference{};
   bool fits_rule = false;
   bool is_kink = true;
 };
 
 // A smaller step gets clear of a nearby kink or a sharp curve, at the price of more noise.
-MeasuredSlope measure_slope(const Slopes& slopes, const Gradients& of, int64_t index, Tolerance tolerance) {
-  const double size = std::abs(slopes.value(of.param)[index].real);
+MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradients& of, int64_t index, Tolerance tolerance) {
+  const double size = std::abs(differences.value(of.param)[index].real);
   std::vector<double> steps = {1e-5 * std::max(size, 1.0), 1e-7 * std::max(size, 1.0)};
   if (size > 0 && size < 1e-3) steps.push_back(1e-5 * size);
   MeasuredSlope measured;
   for (const double step : steps) {
-    const Probe probe = slopes.probe(of.param, index, step);
-    if (!std::isfinite(probe.slope)) continue;
-    const double error = error_between(of.rule.at(index).real, probe.slope);
-    const double allowed = tolerance.atol + tolerance.rtol * std::abs(probe.slope) + 8 * of.f32_noise;
+    const CentralDifference difference = differences.at(of.param, index, step);
+    if (!std::isfinite(difference.slope)) continue;
+    const double error = error_between(of.rule.at(index).real, difference.slope);
+    const double allowed = tolerance.atol + tolerance.rtol * std::abs(difference.slope) + 8 * of.f32_noise;
     // A step that drowns in noise must not overrule a clear answer.
-    if (!measured.is_kink && probe.noise > error_between(of.rule.at(index).real, measured.probe.slope) / 4) break;
-    if (error <= allowed + probe.noise) return {probe, true, false};
-    if (measured.is_kink && !probe.branches && probe.bend < error) measured = {probe, false, false};
+    if (!measured.is_kink && difference.noise > error_between(of.rule.at(index).real, measured.difference.slope) / 4) break;
+    if (error <= allowed + difference.noise) return {difference, true, false};
+    if (measured.is_kink && !difference.branches && difference.bend < error) measured = {difference, false, false};
   }
   return measured;
 }
 
-// Sets `wrong` to a probe that the rules do not fit, if there is one.
-ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set<int64_t>& elements,
-                       const GivenTolerance& given, std::optional<Probe>& wrong) {
+// Sets `wrong` to a difference that the rules do not fit, if there is one.
+ParamCheck check_param(const FiniteDifferences& differences, const Gradients& of, const std::set<int64_t>& elements,
+                       const GivenTolerance& given, std::optional<CentralDifference>& wrong) {
   const DType dtype = of.device.dtype();
   ParamCheck check{"", dtype, of.device.shape()};
   const double rule_rtol = dtype == DType::F64 ? kFinestRtol : default_rtol(DType::F32);
@@ -89,27 +88,27 @@ ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set
   const Scales scales(of.rule, dtype);
   for (const int64_t index : elements) {
     const double scale = scales.at(index);
-    const auto [probe, fits_rule, is_kink] = measure_slope(slopes, of, index, {rule_rtol, rule_rtol * scale});
+    const auto [difference, fits_rule, is_kink] = measure_slope(differences, of, index, {rule_rtol, rule_rtol * scale});
     ++check.checked;
     check.kinks += is_kink ? 1 : 0;
     if (is_kink) continue;
     const double got = of.device.at(index).real;
     // A gradient that is zero up to rounding is confirmed by differences that are too.
     const double size = std::max(std::abs(of.rule.at(index).real), scale);
-    if (fits_rule && size > 8 * of.f32_noise && probe.noise > size && !given.atol) {
+    if (fits_rule && size > 8 * of.f32_noise && difference.noise > size && !given.atol) {
       ++check.drowned;
       continue;
     }
     const double allowed =
-        given.atol.value_or(rtol * scale) + rtol * std::abs(probe.slope) + (given.any() ? 0 : probe.noise);
-    const double excess = share_of(error_between(got, probe.slope), allowed);
+        given.atol.value_or(rtol * scale) + rtol * std::abs(difference.slope) + (given.any() ? 0 : difference.noise);
+    const double excess = share_of(error_between(got, difference.slope), allowed);
     const ParamCheck::Verdict verdict = !fits_rule && (excess > 1 || !given.any())
                                             ? ParamCheck::Verdict::WrongRule
                                             : (excess > 1 ? ParamCheck::Verdict::Rounding : ParamCheck::Verdict::Right);
     if (check.worst && std::pair(verdict, excess) <= std::pair(check.verdict, check.worst->excess)) continue;
     check.verdict = verdict;
-    check.worst = {unravel_index(index, check.shape), got, probe.slope, excess};
-    if (verdict == ParamCheck::Verdict::WrongRule) wrong = probe;
+    check.worst = {unravel_index(index, check.shape), got, difference.slope, excess};
+    if (verdict == ParamCheck::Verdict::WrongRule) wrong = difference;
   }
   if (!check.worst && check.checked > 0) check.verdict = ParamCheck::Verdict::Unchecked;
   return check;
@@ -118,7 +117,7 @@ ParamCheck check_param(const Slopes& slopes, const Gradients& of, const std::set
 // Where the rules are right and the device is off, a diff tells rounding from a fault.
 void judge_device(GradcheckResult& result, const Trial& trial) {
   if (std::ranges::count(result.params, ParamCheck::Verdict::Rounding, &ParamCheck::verdict) == 0) return;
-  result.fault = diff(trial, {.devices = {"ref", result.device}}).fault;
+  result.fault = diff_devices(trial, {.devices = {"ref", result.device}}).fault;
   for (ParamCheck& param : result.params) {
     const bool is_finite = !param.worst || std::isfinite(param.worst->got);
     if (param.verdict == ParamCheck::Verdict::Rounding && (result.fault || !is_finite))
@@ -133,14 +132,14 @@ void judge_nans(GradcheckResult& result, const Trial& trial, const CallResult& o
     if (compare_tensors(gradient, gradient, {}).nans == 0) continue;
     result.params[i].verdict = std::max(result.params[i].verdict, ParamCheck::Verdict::WrongOnDevice);
     if (result.fault) continue;
-    result.fault = trace_non_finite(trial, 0, on_device.outputs.size() + i, trial.devices->get("ref"));
+    result.fault = trace_non_finite(trial, 0, on_device.outputs.size() + i, nullptr);
     result.fault->device = result.device;
   }
 }
 
 }  // namespace
 
-GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
+GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   const Model& model = *trial.model;
   const std::string file = printable(model.path.string());
   Call& call = trial.steps.at(0).call;
@@ -152,9 +151,8 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
   if (std::ranges::all_of(on_device.gradients, is_empty))
     fail("{}: the graph has no floating-point params to check", file);
 
-  Variables variables(trial.model, trial.session.seed);
-  variables.start(trial.session.dims, trial.session.supplied);
-  const CallProgram built = build_call(model, variables, call, {}, {.interprets_graph = true}, trial.session.seed);
+  Session start(trial.model, trial.devices, trial.session);
+  const CallProgram built = start.program({.call = call}, {.interprets_graph = true});
   const Graph& graph = built.program.graph;
   std::map<std::string, NodeId> params;
   std::map<NodeId, Array> inputs;
@@ -164,41 +162,40 @@ GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options) {
     if (input == nullptr) continue;
     const Slot& slot = built.program.slots[input->slot];
     if (slot.is_param) params[slot.name] = id;
-    const size_t variable = built.wiring.variables[input->slot];
-    inputs[id] = needed[id] ? Array(variables.read(variable)) : Array(slot.dtype, slot.shape);
+    inputs[id] = needed[id] ? Array(start.read(built, input->slot)) : Array(slot.dtype, slot.shape);
   }
-  const Slopes slopes(graph, built.program.outputs[0],
+  const FiniteDifferences differences(graph, built.program.outputs[0],
                       [&](NodeId id) { return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt; });
-  if (!std::isfinite(slopes.loss())) {
+  if (!std::isfinite(differences.loss())) {
     trial.session.device = "ref";
-    throw Error(ExitStatus::Mismatch, fmt::format("{}: the loss is {}, so it has no slope: {}", file, slopes.loss(),
-                                                  trace_non_finite(trial, 0, 0, trial.devices->get("ref")).headline()));
+    throw Error(ErrorKind::Mismatch, fmt::format("{}: the loss is {}, so it has no slope: {}", file, differences.loss(),
+                                                  trace_non_finite(trial, 0, 0, nullptr).headline()));
   }
 
   const auto first = built.program.outputs.begin() + 1;
   const std::vector<NodeId> gradients(first, first + std::ssize(on_device.gradients));
-  const std::vector<Array> exact = slopes.evaluate(gradients, false);
-  const std::vector<Array> rounded = slopes.evaluate(gradients, true);
-  const double affordable = kWorkBudget / ((slopes.work() + 1) * static_cast<double>(gradients.size()));
+  const std::vector<Array> exact = differences.evaluate(gradients, false);
+  const std::vector<Array> rounded = differences.evaluate(gradients, true);
+  const double affordable = kWorkBudget / ((differences.work() + 1) * static_cast<double>(gradients.size()));
   const int64_t samples =
       options.samples.value_or(static_cast<int64_t>(std::clamp<double>(affordable, kFewestSamples, kMostSamples)));
   std::mt19937_64 random(trial.session.seed);
   GradcheckResult result{on_device.device};
   for (size_t i = 0; i < gradients.size(); ++i) {
     const auto& [name, got] = on_device.gradients[i];
-    const Tensor rule = as_f64(exact[i]);
-    const double noise = compare_tensors(as_f64(rounded[i]), rule, {}).worst.value_or(ElementError{}).error;
+    const Tensor rule = unrounded(exact[i]);
+    const double noise = compare_tensors(unrounded(rounded[i]), rule, {}).worst.value_or(ElementError{}).error;
     const Gradients of{params.at(name), got, rule, std::isfinite(noise) ? noise : 0};
-    std::optional<Probe> wrong;
+    std::optional<CentralDifference> wrong;
     const auto check = [&](int64_t count) {
-      return check_param(slopes, of, choose_elements(of, count, random), options.tolerance, wrong);
+      return check_param(differences, of, choose_elements(of, count, random), options.tolerance, wrong);
     };
     ParamCheck& param = result.params.emplace_back(check(samples));
     if (param.verdict == ParamCheck::Verdict::Unchecked && samples < std::min(kSpareSamples, got.size())) {
       param = check(kSpareSamples);
     }
     param.name = name;
-    const NodeId node = wrong && !result.wrong_rule ? slopes.first_wrong_rule(*wrong) : kNoNode;
+    const NodeId node = wrong && !result.wrong_rule ? differences.first_wrong_rule(*wrong) : kNoNode;
     if (node != kNoNode && graph[node].origin.source >= 0) result.wrong_rule = graph.sources[graph[node].origin.source];
   }
   judge_device(result, trial);

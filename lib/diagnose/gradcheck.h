@@ -47,6 +47,6 @@ struct GradcheckResult {
 };
 
 // For the trial's one step, with gradients whether or not it asks for them.
-GradcheckResult gradcheck(Trial trial, const GradcheckOptions& options);
+GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options);
 
 }  // namespace gradc

@@ -1,125 +1,226 @@
 #include "diagnose/kernel_check.h"
 
-#include <algorithm>
-#include <cmath>
-#include <mutex>
-#include <set>
-#include <tuple>
+#include <fmt/core.h>
 
-#include "backends/reference/parallel.h"
-#include "numerics/compare.h"
-#include "support/error.h"
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "numerics/scales.h"
 
 namespace gradc {
 namespace {
 
-// The nodes of a kernel that end a user's node, up to `last`.
-std::set<NodeId> ends_of_user_nodes(const Graph& graph, const Kernel& kernel, const NodeValues& inputs, NodeId last) {
-  std::set<NodeId> ends;
-  for (const NodeId id : kernel.nodes) {
-    if (id > last) break;
-    for (const NodeId arg : graph[id].args) {
-      const bool is_computed = !inputs.contains(arg) && !graph[arg].args.empty();
-      if (is_computed && graph[arg].origin != graph[id].origin && std::ranges::binary_search(kernel.nodes, arg)) {
-        ends.insert(arg);
-      }
-    }
-  }
-  return ends;
+constexpr size_t kMostOverflows = 8;
+
+// The first node of a kernel that computes with `value`, seeing through the views that other nodes made of it.
+NodeId first_user(const Graph& graph, const Kernel& kernel, NodeId value) {
+  const auto is_value = [&](NodeId arg) {
+    while (arg != value && (graph[arg].is<prim::View>() || graph[arg].is<prim::Reshape>())) arg = graph[arg].args[0];
+    return arg == value;
+  };
+  const auto user = std::ranges::find_if(
+      kernel.nodes, [&](NodeId id) { return !is_value(id) && std::ranges::any_of(graph[id].args, is_value); });
+  return user != kernel.nodes.end() ? *user : kernel.nodes.back();
 }
 
-// The worst of some elements of a value, and how many of them break their bounds.
-struct WorstElement {
-  double excess = 0;
-  double error = 0;
-  int64_t index = 0;
-  int64_t failures = 0;
+// The worst element of `got`, which ought to have the bits of `want`.
+WrongElement changed_element(const Tensor& got, const Tensor& want) {
+  if (const auto element = wrong_element(compare_tensors(got, want, {}))) return *element;
+  // Zeros of opposite signs, and two NaNs, compare equal.
+  const int64_t byte = std::ranges::mismatch(got.bytes(), want.bytes()).in1 - got.bytes().begin();
+  const int64_t index = byte / size_of(got.dtype());
+  return {got.dtype(), got.shape(), index, got.at(index), want.at(index)};
+}
 
-  void merge(const WorstElement& other) {
-    const int64_t total = failures + other.failures;
-    if (std::tie(other.excess, other.error, index) > std::tie(excess, error, other.index)) *this = other;
-    failures = total;
-  }
+// Makes the call again, to catch the kernel that changes a buffer which is not its own.
+std::string overwriter_of(BufferId buffer, const Trial& trial, size_t call) {
+  std::string culprit;
+  Tensor held;
+  Runner(trial).run(call, [&](Inspector& inspector, size_t next_kernel) {
+    const Plan& plan = inspector.plan();
+    const bool is_born =
+        plan.buffers[buffer].home != Buffer::Home::Arena || next_kernel > plan.buffers[buffer].first_use;
+    if (!culprit.empty() || !is_born) return;
+    const Tensor before = std::exchange(held, inspector.read(buffer));
+    if (next_kernel == 0 || held.same_bits(before)) return;
+    const Kernel& kernel = plan.kernels[next_kernel - 1];
+    if (std::ranges::binary_search(buffers_written(kernel), buffer)) return;
+    const Graph& graph = plan.program.graph;
+    culprit = fmt::format(", by {} in kernel {}", graph.describe(graph[kernel.nodes.back()].origin), next_kernel - 1);
+  });
+  return culprit;
+}
+
+// A wrong result of a kernel, with what the kernel read.
+struct WrongResult {
+  size_t kernel = 0;
+  NodeValues inputs{};
+  NodeId node = kNoNode;
+  WrongElement element{};
 };
 
-WorstElement worst_among(const Tensor& got, const Estimate& estimate, int64_t first, int64_t end) {
-  const bool floats = is_float(got.dtype());
-  WorstElement worst;
-  for (int64_t i = first; i < end; ++i) {
-    const double bound = estimate.bound_at(i);
-    const Scalar a = got.at(i);
-    const reference::Number want = estimate.value[i];
-    const double b = floats ? want.real : static_cast<double>(want.integer);
-    const bool same = floats ? a.real == b || (std::isnan(a.real) && std::isnan(b)) : a.integer == want.integer;
-    if (same || bound == kUnbounded) continue;
-    const double error = std::isfinite(a.real - b) ? std::abs(a.real - b) : kUnbounded;
-    const double excess = bound > 0 ? error / bound : kUnbounded;
-    worst.merge({excess, error, i, excess > 1 ? 1 : 0});
-  }
-  return worst;
-}
-
-}  // namespace
-
-Deviation measure(const Tensor& got, const Estimate& estimate) {
-  WorstElement worst;
-  std::mutex mutex;
-  reference::for_ranges(got.size(), 4, [&](int64_t first, int64_t end) {
-    const WorstElement own = worst_among(got, estimate, first, end);
-    const std::scoped_lock lock(mutex);
-    worst.merge(own);
-  });
-  if (worst.excess == 0) return {};
-  const reference::Number want = estimate.value[worst.index];
-  const WrongElement element{
-      .dtype = got.dtype(),
-      .position = unravel_index(worst.index, got.shape()),
-      .got = got.at(worst.index),
-      .reference = is_float(got.dtype()) ? Scalar::of_real(want.real) : Scalar::of_integer(want.integer),
-      .allowed = estimate.bound_at(worst.index),
-      .failures = worst.failures,
-      .count = got.size()};
-  return {element.ulps(), worst.excess, worst.failures > 0 ? std::optional(element) : std::nullopt};
-}
-
-WrongElement first_change(const Tensor& got, const Tensor& want) {
-  const Comparison comparison = compare_tensors(got, want, {});
-  // Zeros of opposite signs, and two NaNs, compare equal.
-  const int64_t index =
-      comparison.worst
-          ? comparison.worst->index
-          : (std::ranges::mismatch(got.bytes(), want.bytes()).in1 - got.bytes().begin()) / size_of(got.dtype());
-  return {.dtype = got.dtype(),
-          .position = unravel_index(index, got.shape()),
-          .got = got.at(index),
-          .reference = want.at(index),
-          .failures = std::max<int64_t>(comparison.failures, 1),
-          .count = got.size()};
-}
-
-void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const Plan& plan,
-                 const CompileOptions& options) {
+// Runs the kernel again, still fused, for each value inside it that ends a user's node, until one is wrong.
+void narrow_to_first_node(WrongResult& wrong, const Plan& plan, const std::shared_ptr<Device>& device,
+                          const CompileOptions& options) {
   const Graph& graph = plan.program.graph;
-  for (const NodeId id : ends_of_user_nodes(graph, plan.kernels[suspect.kernel], suspect.inputs, suspect.node)) {
-    const Estimate expected = estimate(graph, {id}, given_by(suspect.inputs)).values[0];
+  const std::vector<NodeId>& fused = plan.kernels[wrong.kernel].nodes;
+  std::set<NodeId> ends;
+  for (const NodeId id : fused) {
+    if (id > wrong.node) break;
+    for (const NodeId arg : graph[id].args) {
+      const bool is_computed = !wrong.inputs.contains(arg) && !graph[arg].args.empty();
+      if (is_computed && graph[arg].origin != graph[id].origin && std::ranges::binary_search(fused, arg)) ends.insert(arg);
+    }
+  }
+  for (const NodeId id : ends) {
+    const Estimate want = estimate(graph, {id}, given_by(wrong.inputs)).values[0];
     // A fault may need the rest of the kernel around it, or may vanish once the kernel stores one more value.
-    for (const std::vector<NodeId>& outputs : {std::vector{id, suspect.node}, std::vector{id}}) {
-      if (const auto wrong = measure(run_nodes(device, graph, outputs, suspect.inputs, options), expected).wrong) {
-        suspect.node = id;
-        suspect.element = *wrong;
+    for (const std::vector<NodeId>& outputs : {std::vector{id, wrong.node}, std::vector{id}}) {
+      const Tensor got = run_nodes(device, graph, outputs, wrong.inputs, options);
+      if (const auto element = wrong_element(compare_with_bounds(got, want))) {
+        wrong.node = id;
+        wrong.element = *element;
         return;
       }
     }
   }
 }
 
-std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
-                                 const NodeValues& inputs, const Shape& position) {
-  try {
-    return run_nodes(device, graph, {node}, inputs, {}).at(ravel_index(position, graph[node].shape));
-  } catch (const Error&) {
-    return std::nullopt;  // The kernel was made for another device, whose attention this one may lack.
+class KernelChecker {
+ public:
+  KernelChecker(Runner& runner, bool every_kernel) : runner_(runner), every_kernel_(every_kernel) {}
+
+  CheckedCall run(const std::shared_ptr<Device>& other) && {
+    const Trial& trial = runner_.trial();
+    const size_t call = checked_.call = runner_.next_call();
+    const Outcome& outcome = checked_.outcome =
+        runner_.next([&](Inspector& inspector, size_t next_kernel) { observe(inspector, next_kernel); });
+    const bool was_cancelled = wrong_ && !outcome.committed && plan_.kernels[wrong_->kernel].is_commit;
+    if (outcome.error || was_cancelled) {
+      checked_.fault.reset();
+    } else if (wrong_) {
+      narrow_to_first_node(*wrong_, plan_, trial.kernel_device(), trial.steps[call].call.options);
+      wrong_->element.other = element_on(other, plan_.program.graph, wrong_->node, wrong_->inputs, wrong_->element.index);
+      checked_.fault = fault_at(Fault::Kind::WrongKernel, plan_, wrong_->node, wrong_->kernel,
+                                "is the first to go wrong: the error is made here, from good inputs");
+      checked_.fault->element = wrong_->element;
+    } else if (overwritten_) {
+      checked_.fault->detail += overwriter_of(*overwritten_, trial, call);
+    }
+    return std::move(checked_);
   }
+
+ private:
+  bool has_found() const { return checked_.fault || wrong_; }
+
+  void observe(const Inspector& inspector, size_t next_kernel) {
+    if (has_found() && !every_kernel_) return;
+    next_kernel == 0 ? begin(inspector) : check_results(inspector, next_kernel - 1);
+    if (next_kernel == plan_.kernels.size()) {
+      for (const BufferId output : plan_.outputs) check_unchanged(output, inspector.read(output), std::nullopt);
+      return;
+    }
+    inputs_ = read_inputs(inspector, next_kernel);
+    for (const BufferId id : buffers_read(plan_.kernels[next_kernel]))
+      check_unchanged(id, inputs_[plan_.buffers[id].node], next_kernel);
+  }
+
+  void begin(const Inspector& inspector) {
+    plan_ = inspector.plan();
+    stored_ = values_stored(plan_);
+    checked_.slots = read_slots(inspector);
+    Session& session = runner_.session();
+    for (BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
+      const Buffer& buffer = plan_.buffers[id];
+      if (buffer.home == Buffer::Home::Constant) {
+        given_[id] = plan_.program.graph[buffer.node].as<prim::Constant>()->value;
+        live_[id] = inspector.read(id);
+      }
+      if (buffer.home != Buffer::Home::Slot || buffer.node == kNoNode) continue;
+      live_[id] = checked_.slots[buffer.node];
+      const int32_t source = plan_.program.graph[buffer.node].origin.source;
+      const std::vector<TensorDecl>& tensors = session.model().tensors;
+      if (source < 0 || source >= std::ssize(tensors) || tensors[source].name != plan_.program.slots[buffer.index].name) {
+        continue;
+      }
+      if (const auto host = session.host_value(tensors[source].name)) given_[id] = *host;
+    }
+  }
+
+  void check_unchanged(BufferId buffer, const Tensor& now, std::optional<size_t> reader) {
+    const auto written = live_.find(buffer);
+    if (has_found() || written == live_.end()) return;
+    const auto given = given_.extract(buffer);
+    const bool is_stale = given && !given.mapped().same_bits(written->second);
+    if (!is_stale && now.same_bits(written->second)) return;
+
+    const Graph& graph = plan_.program.graph;
+    const NodeId value = plan_.buffers[buffer].node;
+    std::string detail =
+        is_stale ? "is stale: the device does not hold the value that this call gave" : "is overwritten while it is live";
+    if (reader) detail = fmt::format("reads {}, which {}", graph.describe(graph[value].origin), detail);
+    checked_.fault = fault_at(is_stale ? Fault::Kind::StaleInput : Fault::Kind::Overwritten, plan_,
+                              reader ? first_user(graph, plan_.kernels[*reader], value) : value, reader, detail);
+    checked_.fault->element =
+        is_stale ? changed_element(written->second, given.mapped()) : changed_element(now, written->second);
+    if (!is_stale) overwritten_ = buffer;
+  }
+
+  void check_results(const Inspector& inspector, size_t kernel) {
+    const Graph& graph = plan_.program.graph;
+    const Estimates wanted = estimate(graph, nodes_of(stored_[kernel]), given_by(inputs_));
+    for (const Overflow& overflow : wanted.overflows) {
+      if (checked_.overflows.size() < kMostOverflows) checked_.overflows.emplace_back(overflow, kernel);
+    }
+    for (size_t i = 0; const StoredValue& stored : stored_[kernel]) {
+      const Tensor whole = inspector.read(stored.buffer);
+      const Tensor got = stored.extract(graph, whole);
+      const Comparison comparison = compare_with_bounds(got, wanted.values[i++]);
+      const ElementError worst = comparison.worst.value_or(ElementError{});
+      checked_.errors.push_back({stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
+      if (const auto element = wrong_element(comparison); element && !has_found())
+        wrong_ = {kernel, inputs_, stored.node, *element};
+      const auto [entry, is_first] = live_.emplace(stored.buffer, whole);
+      if (!is_first && !plan_.kernels[kernel].is_commit) stored.insert(got, entry->second);
+    }
+    for (const BufferId id : buffers_read(plan_.kernels[kernel])) {
+      if (plan_.buffers[id].last_use != kernel) continue;
+      live_.erase(id);
+      exact_.erase(plan_.buffers[id].node);
+    }
+  }
+
+  double drift_of(NodeId node, const Tensor& got) {
+    const auto known = [&, slots = given_by(checked_.slots)](NodeId id) {
+      const auto found = exact_.find(id);
+      return found != exact_.end() ? found->second : slots(id);
+    };
+    const Tensor want = (exact_[node] = reference::evaluate(plan_.program.graph, {node}, known).values[0]).rounded();
+    const Comparison comparison = compare_tensors(got, want, {});
+    if (!comparison.worst) return 0;
+    const double scale = is_float(want.dtype()) ? Scales(want, want.dtype()).whole() : 1;
+    return comparison.worst->error / (scale > 0 ? scale : 1);
+  }
+
+  Runner& runner_;
+  bool every_kernel_;
+  CheckedCall checked_;
+  Plan& plan_ = checked_.plan;
+  std::optional<WrongResult> wrong_;
+  std::optional<BufferId> overwritten_;
+  std::vector<std::vector<StoredValue>> stored_;
+  NodeValues inputs_;                                   // Of the kernel that is running.
+  std::unordered_map<BufferId, Tensor> live_;           // As they were written.
+  std::unordered_map<BufferId, Tensor> given_;          // The slots and constants that the host has a value for.
+  std::unordered_map<NodeId, reference::Array> exact_;  // From an f64 run of the whole program.
+};
+
+}  // namespace
+
+CheckedCall check_kernels(Runner& runner, bool every_kernel, const std::shared_ptr<Device>& other) {
+  return KernelChecker(runner, every_kernel).run(other);
 }
 
 }  // namespace gradc

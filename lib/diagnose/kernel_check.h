@@ -1,40 +1,40 @@
-// Holds a device's values against what rounding allows, and finds the node inside a kernel that breaks the bound.
+// Watches one call of the real program, a kernel at a time, for the first thing that rounding does not explain: a slot
+// that does not hold what the call gave, a value that changes while it is live, or a kernel whose result is wrong for
+// the inputs that it read.
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "diagnose/fault.h"
 #include "diagnose/kernel_values.h"
+#include "diagnose/trial.h"
 #include "numerics/estimate.h"
 
 namespace gradc {
 
-struct Deviation {
-  double ulps = 0;    // Of the element with the greatest excess.
-  double excess = 0;  // The greatest error over its bound. Above 1, it is not rounding.
-  std::optional<WrongElement> wrong{};
-};
-
-Deviation measure(const Tensor& got, const Estimate& estimate);
-
-// The worst element of `got`, which ought to have the bits of `want`.
-WrongElement first_change(const Tensor& got, const Tensor& want);
-
-// A kernel whose result was wrong, with what it read.
-struct Suspect {
+// How far one stored value is from the reference.
+struct ValueError {
+  NodeId node = kNoNode;  // Of the plan's program.
   size_t kernel = 0;
-  NodeValues inputs{};
-  NodeId node = kNoNode;
-  WrongElement element{};
+  double ulps = 0;    // Made by this kernel, on its own inputs, at the element with the greatest excess.
+  double excess = 0;  // That error over what rounding explains. Above 1, the kernel is wrong.
+  // Made so far: the greatest error against an f64 run of the whole program, over the value's root mean square.
+  double drift = 0;
 };
 
-// Runs the kernel again, still fused, for each value inside it, and moves `node` and `element` to the first that is
-// wrong.
-void narrow_down(Suspect& suspect, const std::shared_ptr<Device>& device, const Plan& plan,
-                 const CompileOptions& options);
+struct CheckedCall {
+  size_t call = 0;
+  Plan plan{};
+  std::vector<ValueError> errors{};                      // In the order of the kernels.
+  std::vector<std::pair<Overflow, size_t>> overflows{};  // The first few, with their kernels.
+  NodeValues slots{};                                    // As the call found them.
+  Outcome outcome{};
+  std::optional<Fault> fault{};
+};
 
-// An element of a node as `device` computes it from `inputs`, if it can.
-std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
-                                 const NodeValues& inputs, const Shape& position);
+// Makes the runner's next call. With `every_kernel`, it goes on past a fault, and measures drift too. A wrong element
+// is also computed on `other`, unless that is null.
+CheckedCall check_kernels(Runner& runner, bool every_kernel, const std::shared_ptr<Device>& other);
 
 }  // namespace gradc

@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "graph/evaluate.h"
+#include "runtime/run_once.h"
+#include "support/error.h"
 
 namespace gradc {
 namespace {
@@ -28,25 +30,25 @@ reference::Given given_by(const NodeValues& values) {
   };
 }
 
-NodeValues read_inputs(const Executable& executable, size_t kernel) {
-  const Plan& plan = executable.plan();
+NodeValues read_inputs(const Inspector& inspector, size_t kernel) {
+  const Plan& plan = inspector.plan();
   NodeValues values;
   for (const BufferId buffer : buffers_read(plan.kernels[kernel])) {
-    values[plan.buffers[buffer].node] = executable.read(buffer);
+    values[plan.buffers[buffer].node] = inspector.read(buffer);
   }
   return values;
 }
 
-NodeValues read_slots(const Executable& executable) {
+NodeValues read_slots(const Inspector& inspector) {
   NodeValues values;
-  for (BufferId id = 0; const Buffer& buffer : executable.plan().buffers) {
-    if (buffer.home == Buffer::Home::Slot && buffer.node != kNoNode) values[buffer.node] = executable.read(id);
+  for (BufferId id = 0; const Buffer& buffer : inspector.plan().buffers) {
+    if (buffer.home == Buffer::Home::Slot && buffer.node != kNoNode) values[buffer.node] = inspector.read(id);
     ++id;
   }
   return values;
 }
 
-Tensor Written::extract(const Graph& graph, const Tensor& whole) const {
+Tensor StoredValue::extract(const Graph& graph, const Tensor& whole) const {
   if (graph[node].size() == whole.size()) return whole.reshaped(graph[node].shape);
   Tensor value(whole.dtype(), graph[node].shape);
   const int64_t bytes = value.byte_size() / runs;
@@ -56,25 +58,25 @@ Tensor Written::extract(const Graph& graph, const Tensor& whole) const {
   return value;
 }
 
-void Written::insert(const Tensor& value, Tensor& whole) const {
+void StoredValue::insert(const Tensor& value, Tensor& whole) const {
   const int64_t bytes = value.byte_size() / runs;
   for (int64_t run = 0; run < runs; ++run) {
     std::copy_n(&value.bytes()[run * bytes], bytes, &whole.mutable_bytes()[first_byte + run * run_stride]);
   }
 }
 
-std::vector<std::vector<Written>> values_written(const Plan& plan) {
+std::vector<std::vector<StoredValue>> values_stored(const Plan& plan) {
   const Graph& graph = plan.program.graph;
   std::vector<NodeId> committed(plan.program.slots.size(), kNoNode);
   for (const Commit& commit : plan.program.commits) committed[commit.slot] = commit.value;
   std::unordered_map<NodeId, std::unordered_map<int64_t, NodeId>> parts;
 
-  std::vector<std::vector<Written>> all;
+  std::vector<std::vector<StoredValue>> all;
   for (const Kernel& kernel : plan.kernels) {
-    std::vector<Written>& values = all.emplace_back();
+    std::vector<StoredValue>& values = all.emplace_back();
     for (const BufferId id : buffers_written(kernel)) {
       const Buffer& buffer = plan.buffers[id];
-      Written& value = values.emplace_back(Written{id, kernel.is_commit ? committed[buffer.index] : buffer.node});
+      StoredValue& value = values.emplace_back(StoredValue{id, kernel.is_commit ? committed[buffer.index] : buffer.node});
       const Node& whole = graph[value.node];
       if (kernel.is_commit || !whole.is<prim::Concat>()) continue;
       if (!parts.contains(buffer.node)) parts[buffer.node] = parts_of(graph, whole);
@@ -84,17 +86,22 @@ std::vector<std::vector<Written>> values_written(const Plan& plan) {
       value.runs = element_count(std::span(whole.shape).first(whole.as<prim::Concat>()->axis));
       value.run_stride = buffer.bytes / value.runs;
     }
-    std::ranges::sort(values, {}, &Written::node);
+    std::ranges::sort(values, {}, &StoredValue::node);
   }
   return all;
+}
+
+std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values) {
+  std::vector<NodeId> nodes;
+  for (const StoredValue& value : values) nodes.push_back(value.node);
+  return nodes;
 }
 
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
                  const NodeValues& inputs, CompileOptions options) {
   Program program;
   program.graph.sources = graph.sources;
-  std::vector<std::unique_ptr<Storage>> owned;
-  std::vector<Storage*> slots;
+  std::vector<Tensor> slots;
   const auto add = [&](NodeId like, Primitive primitive, std::vector<NodeId> args) {
     program.graph.origin = graph[like].origin;
     return program.graph.add(std::move(primitive), std::move(args), graph[like].dtype, graph[like].shape);
@@ -102,8 +109,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
   const auto as_slot = [&](NodeId id) -> std::optional<NodeId> {
     const auto found = inputs.find(id);
     if (found == inputs.end()) return std::nullopt;
-    slots.push_back(owned.emplace_back(device->allocate(found->second.byte_size())).get());
-    device->write({slots.back()}, found->second.bytes());
+    slots.push_back(found->second);
     program.slots.push_back({graph.label(graph[id].origin), graph[id].dtype, graph[id].shape});
     return add(id, prim::Input{slots.size() - 1}, {});
   };
@@ -111,7 +117,17 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     return add(id, graph[id].primitive, std::move(args));
   });
   options.half_products = false;  // The casts are in the graph already.
-  return Executable(device, compile(std::move(program), device->target(), options, {}), slots).run({}).outputs[0];
+  return run_once(device, compile(std::move(program), device->target(), options, {}), slots)[0];
+}
+
+std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
+                                 const NodeValues& inputs, int64_t index) {
+  if (!device) return std::nullopt;
+  try {
+    return run_nodes(device, graph, {node}, inputs, {}).at(index);
+  } catch (const Error&) {
+    return std::nullopt;  // The kernel was made for another device, whose attention this one may lack.
+  }
 }
 
 }  // namespace gradc

@@ -6,7 +6,7 @@
 
 #include "backends/reference/interpreter.h"
 #include "compiler/compile.h"
-#include "runtime/executable.h"
+#include "runtime/inspector.h"
 
 namespace gradc {
 
@@ -16,12 +16,12 @@ using NodeValues = std::map<NodeId, Tensor>;
 reference::Given given_by(const NodeValues& values);
 
 // What the kernel's inputs hold now.
-NodeValues read_inputs(const Executable& executable, size_t kernel);
+NodeValues read_inputs(const Inspector& inspector, size_t kernel);
 // What the slots hold now, for the Input nodes that the plan reads.
-NodeValues read_slots(const Executable& executable);
+NodeValues read_slots(const Inspector& inspector);
 
 // A node's value in a buffer. A part of a concat fills only `runs` stretches of it, and any other value all of it.
-struct Written {
+struct StoredValue {
   BufferId buffer = -1;
   NodeId node = kNoNode;
   int64_t first_byte = 0;
@@ -33,10 +33,14 @@ struct Written {
 };
 
 // For each kernel.
-std::vector<std::vector<Written>> values_written(const Plan& plan);
+std::vector<std::vector<StoredValue>> values_stored(const Plan& plan);
+std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values);
 
 // Computes nodes on a device, fused or not as `options` say, from `inputs` and nothing behind them. Returns the first.
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
                  const NodeValues& inputs, CompileOptions options);
+// An element of a node as the kernels of `device` compute it from `inputs`, if there is one and they can.
+std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
+                                 const NodeValues& inputs, int64_t index);
 
 }  // namespace gradc

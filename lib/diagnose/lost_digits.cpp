@@ -1,11 +1,13 @@
 #include "diagnose/lost_digits.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "diagnose/written_call.h"
-#include "numerics/compare.h"
-#include "numerics/magnifier.h"
+#include "diagnose/uncompiled_call.h"
+#include "graph/evaluate.h"
+#include "numerics/error_growth.h"
 #include "numerics/scales.h"
+#include "numerics/simulated_rounding.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -19,50 +21,129 @@ constexpr double kLostGradientShare = 0.5;
 // An error this far below a typical gradient of the model does not turn the step that they make together.
 constexpr double kHarmlessShare = 1.0 / 16;
 constexpr double kSampleSpread = 16;  // How far one sample of noise may fall short of another.
+constexpr int64_t kFewFlips = 8;      // One in this many. More come of values that are lost already.
 
 // A result that may have lost its digits.
-struct Doubt {
-  size_t result = 0;
+struct DoubtedResult {
+  size_t index = 0;  // As in an Outcome.
   NodeId node = kNoNode;
   Array want{};
+  double error = 0;           // The root mean square of the device's.
   bool is_inherited = false;  // The call is right for its inputs, and the loss came with its state.
-  bool is_zero = false;
+  bool is_excused = false;
 };
 
-std::vector<NodeId> nodes_in_doubt(const std::vector<Doubt>& doubts) {
+std::vector<NodeId> nodes_in_doubt(const std::vector<DoubtedResult>& doubts) {
   std::vector<NodeId> nodes;
-  for (const Doubt& doubt : doubts) nodes.push_back(doubt.node);
+  for (const DoubtedResult& doubt : doubts) nodes.push_back(doubt.node);
   return nodes;
 }
 
+// None for an updated param, which is judged by its gradient: an optimizer may scale pure noise up to a full step.
+NodeId node_of_result(const UncompiledCall& call, size_t index, const std::string& name) {
+  if (index < call.end_of_gradients) return call.program.outputs[index];
+  for (const Commit& commit : call.program.commits) {
+    const Slot& slot = call.program.slots[commit.slot];
+    if (!slot.is_param && "next." + slot.name == name) return commit.value;
+  }
+  return kNoNode;
+}
+
 // An error of at least `harmless` that leaves no digit.
-bool has_no_digit(const Tensor& got, const Tensor& want, double share, double harmless) {
+bool has_no_digit(const Tensor& got, const Tensor& want, double share = kLostShare, double harmless = 0) {
   const Comparison comparison = compare_at_scale(got, want);
   if (comparison.passed() || got.shape() != want.shape()) return false;
   if (!is_float(want.dtype())) return 2 * comparison.failures > comparison.count;
-  const auto [size, error] = departure_of(Array(got), Array(want));
+  const auto [size, error] = rms_error(Array(got), Array(want));
   return error > harmless && error >= share * size;
 }
 
-double typical_gradient(const WrittenCall& call, const NamedTensors& results) {
+double typical_gradient(const UncompiledCall& call, const NamedTensors& results) {
   std::vector<double> sizes;
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (call.is_gradient(i)) sizes.push_back(Scales(results[i].second, DType::F64).whole());
-  }
+  for (size_t i = call.first_gradient; i < std::min(call.end_of_gradients, results.size()); ++i)
+    sizes.push_back(Scales(results[i].second, DType::F64).whole());
   std::ranges::sort(sizes);
   return sizes.empty() ? 0 : sizes[sizes.size() / 2];
 }
 
+// The nodes that a maximum is taken over, as a softmax begins.
+std::vector<bool> find_scores(const Graph& graph) {
+  std::vector<bool> is_scores(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* reduction = graph[id].as<prim::Reduce>();
+    if (reduction == nullptr || reduction->function != Function::Max || !is_float(graph[id].dtype)) continue;
+    NodeId scores = graph[id].args[0];
+    while (graph[scores].is<prim::Alias>() || graph[scores].is<prim::Reshape>()) scores = graph[scores].args[0];
+    is_scores[scores] = true;
+  }
+  return is_scores;
+}
+
+// Scores that are masked take their values from `rounded`, unless all are.
+Array with_rounded_masks(const Array& exact, const Array& rounded) {
+  const auto is_masked = [](reference::Number score) { return score.real <= -kLeastMask; };
+  if (exact.size() == 0 || std::all_of(&exact[0], &exact[0] + exact.size(), is_masked)) return exact;
+  return with_reals(exact, [&](int64_t i) { return (is_masked(exact[i]) ? rounded : exact)[i].real; });
+}
+
+// Excuses the errors that come of two kinds of rounding that healthy networks have, by evaluating with those alone:
+// - Each ReLU that flips changes the gradients of all that comes before it, and in a deep f16 network that adds up.
+//   They are still the right gradients of a point nearby.
+// - A mask absorbs the scores of a row of padding, whose softmax nobody wants.
+void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResult>& doubts) {
+  const Graph& graph = call.program.graph;
+  const std::vector<bool> is_scores = find_scores(graph);
+  const auto given = [inputs = call.inputs()](NodeId id) {
+    const std::optional<Array> value = inputs(id);
+    return value ? std::optional(std::pair(*value, *value)) : std::nullopt;
+  };
+  const auto compute = [&](NodeId id, const std::vector<std::pair<Array, Array>>& args) {
+    const Node& node = graph[id];
+    std::vector<Array> exact_args;
+    std::vector<Array> rounded_args;
+    for (const auto& [exact, rounded] : args) {
+      const bool borrows = node.origin.phase == Phase::Backward && exact.dtype() == DType::Bool &&
+                           compare_tensors(rounded.rounded(), exact.rounded(), {}).failures <= exact.size() / kFewFlips;
+      exact_args.push_back(borrows ? rounded : exact);
+      rounded_args.push_back(rounded);
+    }
+    const Array exact = reference::evaluate_node(node, exact_args);
+    const Array rounded(reference::evaluate_node(node, as_operands(node, rounded_args, call.half_products)).rounded());
+    return std::pair(is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded);
+  };
+  const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_in_doubt(doubts), given, compute);
+  for (size_t i = 0; DoubtedResult& doubt : doubts) {
+    const double explained = rms_error(moved[i++].first, doubt.want).error;
+    doubt.is_excused = !(doubt.is_inherited || 4 * explained < doubt.error);
+  }
+}
+
+// With casts that do not round. Inputs move by `input_ulps`, and with `format`, each node as if rounded to that.
+std::vector<Array> evaluate_with_noise(const UncompiledCall& call, const std::vector<NodeId>& wanted, double input_ulps,
+                                       std::optional<DType> format) {
+  const auto given = [&, inputs = call.inputs()](NodeId id) {
+    const std::optional<Array> value = inputs(id);
+    if (!value || input_ulps == 0) return value;
+    const DType dtype = call.half_products && value->dtype() == DType::F32 ? DType::F16 : value->dtype();
+    return std::optional(perturbed(*value, input_ulps * precision_of(dtype).epsilon, 0));
+  };
+  return evaluate_in_order<Array>(call.program.graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
+    Node node = call.program.graph[id];
+    if (node.is<prim::Convert>() && is_float(node.dtype)) node.primitive = prim::Convert{.rounds = false};
+    return format ? evaluate_perturbed(node, args, id, format) : reference::evaluate_node(node, args);
+  });
+}
+
 // A zero is as small as the errors that go into it, and grows when they do. A chaotic value is as large as its error
 // too, but more error leaves it the same size.
-void mark_zeros(const WrittenCall& call, const NamedTensors& got, std::vector<Doubt>& doubts) {
+void excuse_zeros(const UncompiledCall& call, std::vector<DoubtedResult>& doubts) {
   const std::vector<NodeId> nodes = nodes_in_doubt(doubts);
-  const std::vector<Array> exact = call.smoothly(nodes, 0, std::nullopt);
+  const std::vector<Array> exact = evaluate_with_noise(call, nodes, 0, std::nullopt);
   // How far each moves. A run is made only if it is needed.
-  const auto moves = [&](double input_ulps, std::optional<DType> precision) {
-    return [&, input_ulps, precision, moved = std::vector<Array>()](size_t i) mutable {
-      if (moved.empty()) moved = call.smoothly(nodes, input_ulps, precision);
-      return departure_of(moved[i], exact[i]).error;
+  const auto moves = [&](double input_ulps, std::optional<DType> format) {
+    return [&, input_ulps, format, moved = std::vector<Array>()](size_t i) mutable {
+      if (moved.empty()) moved = evaluate_with_noise(call, nodes, input_ulps, format);
+      return rms_error(moved[i], exact[i]).error;
     };
   };
   auto in_f64 = moves(0, DType::F64);
@@ -71,96 +152,83 @@ void mark_zeros(const WrittenCall& call, const NamedTensors& got, std::vector<Do
   auto by_many_ulps = moves(64, std::nullopt);
   for (size_t i = 0; i < doubts.size(); ++i) {
     if (!is_float(exact[i].dtype())) continue;
-    const double size = departure_of(exact[i], exact[i]).size;
-    const double error = departure_of(Array(got[doubts[i].result].second), doubts[i].want).error;
+    const double size = rms_error(exact[i], exact[i]).size;
     const bool is_exactly_zero = size == 0 || (kSampleSpread * in_f64(i) >= size && in_f32(i) >= 1024 * size);
-    doubts[i].is_zero = is_exactly_zero || (kSampleSpread * by_an_ulp(i) >= error && by_many_ulps(i) >= 4 * size);
+    doubts[i].is_excused =
+        is_exactly_zero || (kSampleSpread * by_an_ulp(i) >= doubts[i].error && by_many_ulps(i) >= 4 * size);
   }
 }
 
-void drop_harmless(const WrittenCall& call, const NamedTensors& got, std::vector<Doubt>& doubts) {
-  const std::vector<Array> moved = call.with_harmless_rounding(nodes_in_doubt(doubts));
-  std::vector<Doubt> left;
-  for (size_t i = 0; i < doubts.size(); ++i) {
-    const Doubt& doubt = doubts[i];
-    const double error = departure_of(Array(got[doubt.result].second), doubt.want).error;
-    if (doubt.is_inherited || 4 * departure_of(moved[i], doubt.want).error < error) left.push_back(doubt);
-  }
-  doubts = std::move(left);
-}
-
-Fault fault_of(const WrittenCall& call, const Doubt& doubt, const Magnifier& found, const std::string& name,
-               const Tensor& got) {
-  const Graph& graph = call.graph();
+Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const ErrorGrowth& growth,
+                        const std::string& name, const Tensor& got) {
   std::string detail = "magnifies ";
-  detail += found.operand != kNoNode ? "the rounding in " + graph.describe(graph[found.operand].origin) : "rounding";
+  detail += growth.operand != kNoNode ? "the rounding in " + graph.describe(graph[growth.operand].origin) : "rounding";
   if (doubt.is_inherited) {
     detail += " in call after call";
-  } else if (found.gain * found.gain < found.total_gain) {
+  } else if (growth.gain * growth.gain < growth.total_gain) {
     detail += ", the most of many nodes that do";
   }
   detail += fmt::format(", and so {} has no digit left", in_quotes(name));
-  Fault fault = fault_at(Fault::Kind::LostDigits, call.plan(), found.node, std::nullopt, std::move(detail));
+  Fault fault = fault_at(Fault::Kind::LostDigits, graph, growth.node, std::move(detail));
   const Comparison comparison = compare_at_scale(got, doubt.want.rounded());
   if (const auto& worst = comparison.worst; worst && !doubt.is_inherited) {
-    fault.element = {.dtype = got.dtype(),
-                     .position = unravel_index(worst->index, got.shape()),
-                     .got = worst->got,
-                     .reference = is_float(got.dtype()) ? Scalar::of_real(doubt.want[worst->index].real) : worst->want,
-                     .failures = comparison.failures,
-                     .count = comparison.count};
+    fault.element = {got.dtype(), got.shape(), worst->index, worst->got, unrounded(doubt.want).at(worst->index), comparison.failures};
   }
   return fault;
 }
 
 }  // namespace
 
-std::optional<Fault> DigitWatch::check(size_t call, const Findings& findings, Session& session, const NamedTensors& got,
-                                       const NamedTensors& other, bool looks_at_all) {
-  std::vector<Doubt> doubts;
+std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& checked, const NamedTensors& other,
+                                            bool doubts_all) {
+  const NamedTensors& got = checked.outcome.results;
+  std::vector<DoubtedResult> doubts;
   for (size_t i = 0; i < got.size(); ++i) {
-    if (looks_at_all || has_no_digit(got[i].second, other.at(i).second, kLostShare, 0)) doubts.push_back({i});
+    if (doubts_all || has_no_digit(got[i].second, other.at(i).second)) doubts.push_back({i});
   }
   if (doubts.empty()) return std::nullopt;
 
-  const WrittenCall written(trial_, call, findings, session);
-  const double harmless = kHarmlessShare * typical_gradient(written, other);
-  const auto is_lost = [&](size_t result, const Tensor& want) {
-    return written.is_gradient(result) ? has_no_digit(got[result].second, want, kLostGradientShare, harmless)
-                                       : has_no_digit(got[result].second, want, kLostShare, 0);
+  const UncompiledCall call(runner, checked);
+  const Graph& graph = call.program.graph;
+  const double harmless = kHarmlessShare * typical_gradient(call, other);
+  const auto is_lost = [&](const DoubtedResult& doubt, const Tensor& want) {
+    const bool is_gradient = doubt.index >= call.first_gradient && doubt.index < call.end_of_gradients;
+    const Tensor& value = got[doubt.index].second;
+    return is_gradient ? has_no_digit(value, want, kLostGradientShare, harmless) : has_no_digit(value, want);
   };
-  for (Doubt& doubt : doubts) doubt.node = written.node_of(doubt.result, got[doubt.result].first);
-  std::erase_if(doubts, [&](const Doubt& doubt) {
-    return doubt.node == kNoNode || !(looks_at_all || is_lost(doubt.result, other[doubt.result].second));
+  const auto is_far_from_other = [&](const DoubtedResult& doubt) { return is_lost(doubt, other[doubt.index].second); };
+  for (DoubtedResult& doubt : doubts) doubt.node = node_of_result(call, doubt.index, got[doubt.index].first);
+  std::erase_if(doubts, [&](const DoubtedResult& doubt) {
+    return doubt.node == kNoNode || !(doubts_all || is_far_from_other(doubt));
   });
 
   // Training sends any two devices their own ways, and is none the worse.
-  const bool has_trained = std::ranges::any_of(std::span(trial_.steps).first(call),
+  const bool has_trained = std::ranges::any_of(std::span(runner.trial().steps).first(checked.call),
                                                [](const Step& step) { return step.update.has_value(); });
-  const bool may_inherit = call > 0 && !has_trained && !has_excused_;
-  const std::vector<Array> exact =
-      reference::evaluate(written.graph(), nodes_in_doubt(doubts), written.inputs()).values;
+  const bool may_inherit = checked.call > 0 && !has_trained && !has_excused_;
+  const std::vector<Array> exact = reference::evaluate(graph, nodes_in_doubt(doubts), call.inputs()).values;
   for (size_t i = 0; i < doubts.size(); ++i) {
-    Doubt& doubt = doubts[i];
-    doubt.is_inherited = !is_lost(doubt.result, exact[i].rounded());
-    doubt.want = doubt.is_inherited ? Array(other[doubt.result].second) : exact[i];
+    DoubtedResult& doubt = doubts[i];
+    doubt.is_inherited = !is_lost(doubt, exact[i].rounded());
+    doubt.is_excused = doubt.is_inherited && !(may_inherit && is_far_from_other(doubt));
+    if (doubt.is_excused) continue;
+    doubt.want = doubt.is_inherited ? Array(other[doubt.index].second) : exact[i];
+    doubt.error = rms_error(Array(got[doubt.index].second), doubt.want).error;
   }
-  std::erase_if(doubts, [&](const Doubt& doubt) {
-    return doubt.is_inherited && !(may_inherit && is_lost(doubt.result, other[doubt.result].second));
-  });
+  const auto drop_excused = [&] { std::erase_if(doubts, [](const DoubtedResult& doubt) { return doubt.is_excused; }); };
+  drop_excused();
+  if (doubts.empty()) return std::nullopt;
 
-  const size_t lost = doubts.size();
-  drop_harmless(written, got, doubts);
-  mark_zeros(written, got, doubts);
-  std::erase_if(doubts, [](const Doubt& doubt) { return doubt.is_zero; });
-
-  const std::vector<Magnifier> magnifiers =
-      find_magnifiers(written.graph(), nodes_in_doubt(doubts), written.inputs(), written.half_products());
+  excuse_kinks_and_masks(call, doubts);
+  drop_excused();
+  excuse_zeros(call, doubts);
+  drop_excused();
+  const std::vector<ErrorGrowth> growths = trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
   for (size_t i = 0; i < doubts.size(); ++i) {
-    const auto& [name, value] = got[doubts[i].result];
-    if (!magnifiers[i].breaks_ties) return fault_of(written, doubts[i], magnifiers[i], name, value);
+    const auto& [name, value] = got[doubts[i].index];
+    if (!growths[i].breaks_ties) return lost_digits_fault(graph, doubts[i], growths[i], name, value);
   }
-  has_excused_ |= lost > 0;
+  has_excused_ = true;
   return std::nullopt;
 }
 

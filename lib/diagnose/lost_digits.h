@@ -7,23 +7,18 @@
 
 #include <optional>
 
-#include "diagnose/audit.h"
-#include "diagnose/trial.h"
+#include "diagnose/kernel_check.h"
 
 namespace gradc {
 
-// Watches one device through the calls of a trial, in order.
-class DigitWatch {
+// For one device, through the calls of a trial in order.
+class LostDigitsCheck {
  public:
-  explicit DigitWatch(const Trial& trial) : trial_(trial) {}
-
-  // `got` are the device's results of a call, and `findings` and `session` are its audit's. Unless it `looks_at_all`,
-  // only results that are far from `other`, another device's, are in doubt.
-  std::optional<Fault> check(size_t call, const Findings& findings, Session& session, const NamedTensors& got,
-                             const NamedTensors& other, bool looks_at_all);
+  // `checked` is the runner's latest call. Unless it `doubts_all`, only results that are far from `other`, another
+  // device's, are in doubt.
+  std::optional<Fault> check(Runner& runner, const CheckedCall& checked, const NamedTensors& other, bool doubts_all);
 
  private:
-  const Trial& trial_;
   bool has_excused_ = false;  // State may then hold harmless noise, which no two devices share.
 };
 

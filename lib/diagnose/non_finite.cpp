@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/kernel_values.h"
+#include "diagnose/out_of_range.h"
 #include "graph/evaluate.h"
-#include "numerics/compare.h"
-#include "support/error.h"
-#include "support/text.h"
+#include "numerics/simulated_rounding.h"
 
 namespace gradc {
 namespace {
@@ -48,146 +48,145 @@ std::optional<int64_t> first_produced(const Node& node, const Array& value, cons
   });
 }
 
-// As a device holds the value: a narrow float is computed in f32, and may stay so until it is stored.
-Array in_device_precision(const Array& value) {
-  if (compute_type(value.dtype()) != DType::F32) return value;
-  Array rounded(value.dtype(), value.shape());
-  for (int64_t i = 0; i < value.size(); ++i) rounded[i].real = static_cast<float>(value[i].real);
-  rounded.further_results = value.further_results;
-  return rounded;
-}
-
 // Padding, the maximum of nothing and a masked row's log-sum-exp are infinite by design.
 bool is_deliberate(const Node& node) {
   return node.args.empty() || node.is<prim::View>() || (node.is<prim::Result>() && node.origin.phase == Phase::Forward);
 }
 
-}  // namespace
+// An Observer that does the search.
+class NonFiniteSearch {
+ public:
+  // With `result`, it looks only for the cause of that one of the program's outputs and commits.
+  explicit NonFiniteSearch(Search search, std::optional<size_t> result = std::nullopt) : search_(search), result_(result) {}
 
-void FiniteWatch::operator()(Executable& executable, size_t next_kernel) {
-  if (fault) return;
-  next_kernel == 0 ? begin(executable) : finish_kernel(executable, next_kernel - 1);
-  if (fault || next_kernel == plan_->kernels.size()) return;
-  inputs_ = read_inputs(executable, next_kernel);
-  // Commits cannot be undone, so all are evaluated before the first one runs.
-  const std::vector<Kernel>& kernels = plan_->kernels;
-  if (!kernels[next_kernel].is_commit || (next_kernel > 0 && kernels[next_kernel - 1].is_commit)) return;
-  for (size_t kernel = next_kernel; kernel < kernels.size() && !fault; ++kernel) {
-    std::vector<NodeId> nodes;
-    std::ranges::transform(written_[kernel], std::back_inserter(nodes), &Written::node);
-    scan(nodes, read_inputs(executable, kernel), kernel);
+  void operator()(const Inspector& inspector, size_t next_kernel) {
+    if (fault) return;
+    next_kernel == 0 ? begin(inspector) : finish_kernel(inspector, next_kernel - 1);
+    const std::vector<Kernel>& kernels = plan_->kernels;
+    if (fault || next_kernel == kernels.size()) return;
+    inputs_ = read_inputs(inspector, next_kernel);
+    // Commits cannot be undone, so all are evaluated before the first one runs.
+    if (!kernels[next_kernel].is_commit || (next_kernel > 0 && kernels[next_kernel - 1].is_commit)) return;
+    for (size_t kernel = next_kernel; kernel < kernels.size() && !fault; ++kernel)
+      scan(nodes_of(stored_[kernel]), read_inputs(inspector, kernel), kernel);
   }
-}
 
-void FiniteWatch::begin(const Executable& executable) {
-  plan_ = &executable.plan();
-  const Graph& graph = plan_->program.graph;
-  std::vector<NodeId> results = results_of(plan_->program);
-  if (result_ && *result_ < plan_->program.outputs.size()) results = {results[*result_]};
-  written_ = values_written(*plan_);
-  taints_.resize(graph.size());
-  is_result_.resize(graph.size());
-  for (NodeId id : results) {
-    for (is_result_[id] = true; graph[id].is<prim::Reshape>(); is_result_[id] = true) id = graph[id].args[0];
-  }
-  is_visible_ = is_result_;
-  const std::vector<bool> needed = ancestors_of(graph, results);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId arg : data_args(graph[id])) {
-      if (needed[id] && graph[arg].origin.source != graph[id].origin.source) is_visible_[arg] = true;
+  std::optional<Fault> fault;
+  NodeId culprit = kNoNode;  // The fault's node in the plan's program,
+  WrongElement element;      // and its first such element, with nothing to compare it to.
+
+ private:
+  // Where a value's NaNs and infinities come from.
+  struct Taint {
+    NodeId source = kNoNode;
+    bool is_deliberate = false;
+    std::optional<size_t> kernel{};
+    int64_t index = 0;
+    double value = 0;
+  };
+
+  void begin(const Inspector& inspector) {
+    plan_ = &inspector.plan();
+    const Graph& graph = plan_->program.graph;
+    std::vector<NodeId> results = results_of(plan_->program);
+    if (result_ && *result_ < plan_->program.outputs.size()) results = {results[*result_]};
+    stored_ = values_stored(*plan_);
+    taints_.resize(graph.size());
+    is_result_.resize(graph.size());
+    for (NodeId id : results) {
+      for (is_result_[id] = true; graph[id].is<prim::Reshape>(); is_result_[id] = true) id = graph[id].args[0];
+    }
+    is_visible_ = is_result_;
+    const std::vector<bool> needed = ancestors_of(graph, results);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      for (const NodeId arg : data_args(graph[id])) {
+        if (needed[id] && graph[arg].origin.source != graph[id].origin.source) is_visible_[arg] = true;
+      }
+    }
+    const NodeValues slots = read_slots(inspector);
+    for (const auto& [id, value] : slots) note(id, Array(value), {}, std::nullopt);
+    if (plan_->kernels.empty()) return scan(results, slots, std::nullopt);
+    for (const Buffer& buffer : plan_->buffers) {
+      if (buffer.home == Buffer::Home::Constant) scan({buffer.node}, {}, std::nullopt);
     }
   }
-  const NodeValues slots = read_slots(executable);
-  for (const auto& [id, value] : slots) note(id, Array(value), {}, std::nullopt);
-  if (executable.device().target().interprets_graph) return scan(results, slots, std::nullopt);
-  for (const Buffer& buffer : plan_->buffers) {
-    if (buffer.home == Buffer::Home::Constant) scan({buffer.node}, {}, std::nullopt);
-  }
-}
 
-void FiniteWatch::scan(const std::vector<NodeId>& wanted, const NodeValues& inputs, std::optional<size_t> kernel) {
-  const Graph& graph = plan_->program.graph;
-  evaluate_in_order<Array>(graph, wanted, given_by(inputs), [&](NodeId id, const std::vector<Array>& args) {
-    if (fault) return Array();
-    Array value = reference::evaluate_node(graph[id], args);
-    if (kernel) value = in_device_precision(value);
-    note(id, is_result_[id] ? Array(value.rounded()) : value, args, kernel);
-    return value;
-  });
-}
+  void scan(const std::vector<NodeId>& wanted, const NodeValues& inputs, std::optional<size_t> kernel) {
+    const Graph& graph = plan_->program.graph;
+    evaluate_in_order<Array>(graph, wanted, given_by(inputs), [&](NodeId id, const std::vector<Array>& args) {
+      if (fault) return Array();
+      Array value = reference::evaluate_node(graph[id], args);
+      if (kernel) value = in_device_precision(value);
+      note(id, is_result_[id] ? rounded_to(value.dtype(), value) : value, args, kernel);
+      return value;
+    });
+  }
 
-void FiniteWatch::note(NodeId id, const Array& value, const std::vector<Array>& args, std::optional<size_t> kernel) {
-  const std::optional<int64_t> first = first_non_finite(value);
-  if (fault || !first) return;
-  const Graph& graph = plan_->program.graph;
-  const Node& node = graph[id];
-  Taint& taint = taints_[id];
-  for (NodeId arg : data_args(node)) {
-    while (taints_[arg].source == kNoNode && graph[arg].is<prim::Reshape>()) arg = graph[arg].args[0];
-    const Taint& passed = taints_[arg];
-    if (passed.source != kNoNode && (taint.source == kNoNode || taint.is_deliberate)) taint = passed;
+  void note(NodeId id, const Array& value, const std::vector<Array>& args, std::optional<size_t> kernel) {
+    const std::optional<int64_t> first = first_non_finite(value);
+    if (fault || !first) return;
+    const Graph& graph = plan_->program.graph;
+    const Node& node = graph[id];
+    Taint& taint = taints_[id];
+    for (NodeId arg : data_args(node)) {
+      while (taints_[arg].source == kNoNode && graph[arg].is<prim::Reshape>()) arg = graph[arg].args[0];
+      const Taint& passed = taints_[arg];
+      if (passed.source != kNoNode && (taint.source == kNoNode || taint.is_deliberate)) taint = passed;
+    }
+    const std::optional<int64_t> produced = first_produced(node, value, args);
+    if (taint.source == kNoNode || (produced && taint.is_deliberate && !args.empty())) {
+      const auto nan = first_index(value, [&](int64_t i) { return std::isnan(value[i].real); });
+      const bool is_bad_input = node.is<prim::Input>() && nan;
+      const int64_t index = is_bad_input ? *nan : produced.value_or(*first);
+      taint = {id, is_deliberate(node) && !is_bad_input, kernel, index, value[index].real};
+    }
+    if (is_result_[id] || (is_visible_[id] && !taint.is_deliberate)) report(taint);
   }
-  const std::optional<int64_t> produced = first_produced(node, value, args);
-  if (taint.source == kNoNode || (produced && taint.is_deliberate && !args.empty())) {
-    const auto nan = first_index(value, [&](int64_t i) { return std::isnan(value[i].real); });
-    const bool is_bad_input = node.is<prim::Input>() && nan;
-    const int64_t index = is_bad_input ? *nan : produced.value_or(*first);
-    taint = {id,
-             is_deliberate(node) && !is_bad_input,
-             kernel,
-             {.dtype = node.dtype,
-              .position = unravel_index(index, node.shape),
-              .got = Scalar::of_real(value[index].real),
-              .count = node.size()}};
-  }
-  if (is_result_[id] || (is_visible_[id] && !taint.is_deliberate)) report(taint);
-}
 
-void FiniteWatch::finish_kernel(const Executable& executable, size_t kernel) {
-  if (plan_->kernels[kernel].is_commit) return;
-  std::vector<NodeId> nodes;
-  std::vector<Array> stored;
-  for (const Written& written : written_[kernel]) {
-    nodes.push_back(written.node);
-    stored.emplace_back(written.extract(plan_->program.graph, executable.read(written.buffer)));
+  void finish_kernel(const Inspector& inspector, size_t kernel) {
+    if (plan_->kernels[kernel].is_commit) return;
+    std::vector<Tensor> values;
+    for (const StoredValue& stored : stored_[kernel])
+      values.push_back(stored.extract(plan_->program.graph, inspector.read(stored.buffer)));
+    if (search_ == Search::StoredValues && std::ranges::all_of(values, [](const Tensor& x) { return is_finite(x); })) return;
+    scan(nodes_of(stored_[kernel]), inputs_, kernel);
+    // The device has the last word: it rounds what it stores, and it may be wrong.
+    for (size_t i = 0; const StoredValue& stored : stored_[kernel]) {
+      const Array value(values[i++]);
+      note(stored.node, value, {}, kernel);
+      if (const NodeId whole = plan_->buffers[stored.buffer].node; whole != stored.node) note(whole, value, {}, kernel);
+    }
   }
-  const auto is_finite = [](const Array& value) { return !first_non_finite(value); };
-  if (search_ == Search::StoredValues && std::ranges::all_of(stored, is_finite)) return;
-  scan(nodes, inputs_, kernel);
-  // The device has the last word: it rounds what it stores, and it may be wrong.
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    note(nodes[i], stored[i], {}, kernel);
-    const NodeId whole = plan_->buffers[written_[kernel][i].buffer].node;
-    if (whole != nodes[i]) note(whole, stored[i], {}, kernel);
-  }
-}
 
-void FiniteWatch::report(const Taint& taint) {
-  const Node& node = plan_->program.graph[taint.source];
-  const double value = taint.element.got.real;
-  const std::string what = std::isnan(value) ? "NaN" : (value > 0 ? "infinity" : "-infinity");
-  const Shape& position = taint.element.position;
-  culprit = taint.source;
-  element = taint.element;
-  fault = fault_at(Fault::Kind::NonFinite, *plan_, taint.source, taint.kernel,
-                   fmt::format("{} {}{}", node.args.empty() ? "holds" : "is the first to produce", what,
-                               position.empty() ? "" : ", at " + format_shape(position)));
-}
-
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.at(i).real)) return false;
+  void report(const Taint& taint) {
+    culprit = taint.source;
+    const Node& node = plan_->program.graph[culprit];
+    element = {node.dtype, node.shape, taint.index, Scalar::of_real(taint.value)};
+    fault = fault_at(Fault::Kind::NonFinite, *plan_, culprit, taint.kernel,
+                     fmt::format("{} {}{}", node.args.empty() ? "holds" : "is the first to produce",
+                                 std::isnan(taint.value) ? "NaN" : (taint.value > 0 ? "infinity" : "-infinity"),
+                                 node.shape.empty() ? "" : ", at " + format_shape(element.position())));
   }
-  return true;
-}
+
+  Search search_;
+  std::optional<size_t> result_;
+  const Plan* plan_ = nullptr;
+  std::vector<std::vector<StoredValue>> stored_;
+  std::vector<bool> is_result_;
+  std::vector<bool> is_visible_;  // Whether another of the user's nodes, or the caller, gets the value.
+  std::vector<Taint> taints_;
+  NodeValues inputs_;
+};
+
+}  // namespace
 
 std::optional<Fault> find_non_finite(Session& session, const Step& step, Search search) {
-  FiniteWatch watch(search);
+  NonFiniteSearch watch(search);
   try {
-    session.call(step, [&](Executable& executable, size_t next_kernel) {
-      watch(executable, next_kernel);
-      if (watch.fault) watch.fault->device = executable.device().info().id;
-      const std::vector<Kernel>& kernels = executable.plan().kernels;
+    session.call(step, [&](Inspector& inspector, size_t next_kernel) {
+      watch(inspector, next_kernel);
+      if (watch.fault) watch.fault->device = inspector.device().id;
+      const std::vector<Kernel>& kernels = inspector.plan().kernels;
       if (watch.fault || next_kernel == kernels.size() || kernels[next_kernel].is_commit) throw Stopped{};
     });
   } catch (const Stopped&) {
@@ -197,11 +196,36 @@ std::optional<Fault> find_non_finite(Session& session, const Step& step, Search 
 }
 
 CallResult call_checking_finite(Session& session, const Step& step) {
-  FiniteWatch watch(Search::EveryNode);
-  return session.call(step, [&](Executable& executable, size_t next_kernel) {
-    watch(executable, next_kernel);
-    if (watch.fault) throw Error(ExitStatus::Mismatch, watch.fault->headline());
+  NonFiniteSearch watch(Search::EveryNode);
+  return session.call(step, [&](Inspector& inspector, size_t next_kernel) {
+    watch(inspector, next_kernel);
+    if (watch.fault) throw Error(ErrorKind::Mismatch, watch.fault->headline());
   });
+}
+
+Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> result,
+                       const std::shared_ptr<Device>& other) {
+  NonFiniteSearch watch(Search::StoredValues, result);
+  Graph graph;
+  NodeValues slots;
+  Runner(trial).run(call, [&](Inspector& inspector, size_t next_kernel) {
+    if (next_kernel == 0) {
+      graph = inspector.plan().program.graph;
+      slots = read_slots(inspector);
+    }
+    watch(inspector, next_kernel);
+  });
+  if (!watch.fault) return {.kind = Fault::Kind::NonFinite, .detail = "a value is not finite"};
+
+  Fault fault = *watch.fault;
+  WrongElement& element = fault.element.emplace(watch.element);
+  const double exact = reference::evaluate(graph, {watch.culprit}, given_by(slots)).values[0][element.index].real;
+  element.reference = Scalar::of_real(exact);
+  element.other = element_on(other, graph, watch.culprit, slots, element.index);
+  if (const auto id = std::isfinite(exact) ? find_underflow(graph, slots, watch.culprit, element.index) : std::nullopt) {
+    fault.detail += fmt::format(", after {} underflows {}", graph.describe(graph[*id].origin), name_of(graph[*id].dtype));
+  }
+  return fault;
 }
 
 }  // namespace gradc

@@ -16,6 +16,8 @@ struct Trial {
   SessionOptions session{};
   std::vector<Step> steps{};  // A switch of device in one only releases the recordings.
   bool replays = true;        // False sends every tensor and records anew for each call.
+
+  std::shared_ptr<Device> kernel_device() const;  // Null for the reference, which has no kernels to doubt.
 };
 
 // The model's steps, or one plain call if it has none. `poison` and the like come from `defaults`.
@@ -38,12 +40,13 @@ class Runner {
   // Passes over the calls before `call`. An earlier call starts the trial again, unless a replay is the same thing.
   Outcome run(size_t call, const Observer& observer = {});
 
+  const Trial& trial() const { return trial_; }
   size_t next_call() const { return next_call_; }
-  Session& session() { return *session_; }
+  Session& session() { return session_; }
 
  private:
   const Trial& trial_;
-  std::unique_ptr<Session> session_;
+  Session session_;
   size_t next_call_ = 0;
 };
 

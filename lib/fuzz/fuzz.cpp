@@ -59,7 +59,7 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   std::string failure;
   try {
     const DiffResult result =
-        diff({std::make_shared<const Case>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
+        diff_devices({std::make_shared<const Case>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
     failure = failure_of(result);
     if (failure.empty() && !result.has_compared()) return skipped("with no number to compare");
   } catch (const Error& error) {

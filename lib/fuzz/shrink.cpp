@@ -7,11 +7,11 @@
 #include <set>
 #include <tuple>
 
-#include "diagnose/non_finite.h"
 #include "diagnose/trial.h"
 #include "fuzz/model_edits.h"
 #include "fuzz/seeded_values.h"
 #include "model/tensor_spec.h"
+#include "numerics/compare.h"
 
 namespace gradc {
 namespace {

@@ -44,7 +44,7 @@ std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options
   const auto signature_of = [&](const Case& tried) -> std::optional<std::string> {
     try {
       const auto shared = std::make_shared<const Case>(tried);
-      result = diff({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
+      result = diff_devices({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
     } catch (const Error& error) {
       return error.status() == ExitStatus::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
     }

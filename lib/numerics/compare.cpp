@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <mutex>
+#include <tuple>
 
+#include "backends/reference/parallel.h"
+#include "numerics/estimate.h"
 #include "numerics/scales.h"
 #include "support/error.h"
 
 namespace gradc {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // How many times its measured noise an error may be. That is only a sample, and so is the error.
 constexpr double kNoiseMargin = 32;
 
@@ -28,10 +30,10 @@ FloatFormat format_of(DType dtype) {
   }
 }
 
-// The error of an underflow. A device may flush subnormals to zero, but for those of f16, which it computes in f32.
-double underflow_of(DType dtype) {
-  const FloatFormat format = format_of(dtype);
-  return std::ldexp(1.0, format.lowest_exponent - (dtype == DType::F16 ? format.fraction_bits : 0));
+// The dtype of the two that holds less: the one whose rounding a comparison must allow for.
+DType coarser_dtype(DType a, DType b) {
+  if (is_float(a) != is_float(b)) return is_float(a) ? b : a;
+  return default_rtol(a) >= default_rtol(b) ? a : b;
 }
 
 // Subtracts as integers, since two large ones may differ by less than a double can tell.
@@ -62,7 +64,7 @@ Comparison compare_elements(const Tensor& got, const Tensor& want, double rtol,
     const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
     result.failures += error > allowed;
     result.non_finite_failures += !finite;
-    const double excess = allowed > 0 ? error / allowed : kInfinity;
+    const double excess = allowed > 0 ? error / allowed : kUnbounded;
     if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
       result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
       result.tolerance = tolerance;
@@ -78,7 +80,7 @@ class FittedAtol {
 
   double operator()(int64_t index) {
     if (!scales_) scales_.emplace(want_, dtype_);
-    return std::max(rtol_ * scales_->at(index), rtol_ > 0 ? underflow_of(dtype_) : 0);
+    return std::max(rtol_ * scales_->at(index), rtol_ > 0 ? precision_of(dtype_).tiny : 0);
   }
 
  private:
@@ -112,17 +114,6 @@ Tolerance step_tolerance(DType dtype, const GivenTolerance& given) {
   return {rtol, given.atol.value_or(rtol / 10)};
 }
 
-Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given) {
-  if (!is_float(dtype)) return {};
-  const double rtol = given.rtol.value_or(default_rtol(dtype));
-  return {rtol, given.atol ? *given.atol : rtol * Scales(want, dtype).whole()};
-}
-
-DType coarser_dtype(DType a, DType b) {
-  if (is_float(a) != is_float(b)) return is_float(a) ? b : a;
-  return default_rtol(a) >= default_rtol(b) ? a : b;
-}
-
 double error_in_ulps(double got, double want, DType dtype) {
   const double error = real_distance(got, want);
   if (error == 0 || std::isinf(error) || !is_float(dtype)) return error;
@@ -140,10 +131,11 @@ Shape unravel_index(int64_t index, const Shape& shape) {
   return position;
 }
 
-int64_t ravel_index(const Shape& position, const Shape& shape) {
-  int64_t index = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) index = index * shape[axis] + position[axis];
-  return index;
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.at(i).real)) return false;
+  }
+  return true;
 }
 
 Comparison compare_tensors(const Tensor& got, const Tensor& want, Tolerance tolerance) {
@@ -169,7 +161,7 @@ Comparison compare_with_expected(const Tensor& got, const Tensor& want, const Gi
     });
   };
   const Comparison strict = allowing(0);
-  if (strict.passed() || !allowing(kInfinity).passed()) return strict;
+  if (strict.passed() || !allowing(kUnbounded).passed()) return strict;
   const std::optional<Tensor> measured = noise ? noise() : std::nullopt;
   if (!measured || measured->shape() != want.shape()) return strict;
   // Only of the elements in doubt, so that the noise of a large one excuses nothing.
@@ -181,6 +173,41 @@ Comparison compare_with_expected(const Tensor& got, const Tensor& want, const Gi
     }
   }
   return allowing(kNoiseMargin * greatest);
+}
+
+Comparison compare_with_bounds(const Tensor& got, const Estimate& want) {
+  const DType dtype = got.dtype();
+  const bool floats = is_float(dtype);
+  Comparison result{dtype, dtype, got.shape(), got.shape()};
+  result.count = got.size();
+  const auto is_worse = [](const ElementError& a, const ElementError& b) {
+    return std::tie(a.excess, a.error, b.index) > std::tie(b.excess, b.error, a.index);
+  };
+  std::mutex mutex;
+  reference::for_ranges(got.size(), 4, [&](int64_t first, int64_t end) {
+    ElementError worst;
+    int64_t failures = 0;
+    for (int64_t i = first; i < end; ++i) {
+      const double bound = want.bound_at(i);
+      const Scalar a = got.at(i);
+      const reference::Number b = want.value[i];
+      const double error = floats ? real_distance(a.real, b.real) : integer_distance(a.integer, b.integer);
+      if (error == 0 || bound == kUnbounded) continue;
+      const ElementError own{.index = i, .got = a, .error = error, .excess = bound > 0 ? error / bound : kUnbounded};
+      failures += own.excess > 1;
+      if (is_worse(own, worst)) worst = own;
+    }
+    const std::scoped_lock lock(mutex);
+    result.failures += failures;
+    if (worst.excess > 0 && (!result.worst || is_worse(worst, *result.worst))) result.worst = worst;
+  });
+  if (auto& worst = result.worst) {
+    const reference::Number exact = want.value[worst->index];
+    worst->want = floats ? Scalar::of_real(exact.real) : Scalar::of_integer(exact.integer);
+    worst->ulps = error_in_ulps(worst->got.real, worst->want.real, dtype);
+    result.tolerance.atol = want.bound_at(worst->index);
+  }
+  return result;
 }
 
 std::string Comparison::describe() const {

@@ -13,6 +13,8 @@
 
 namespace gradc {
 
+struct Estimate;
+
 struct Tolerance {
   double rtol = 0;
   double atol = 0;
@@ -30,11 +32,6 @@ struct GivenTolerance {
 double default_rtol(DType dtype);  // 0 for integers and bools.
 // For values of about 1: atol defaults to rtol / 10.
 Tolerance step_tolerance(DType dtype, const GivenTolerance& given = {});
-// One for a whole tensor: atol defaults to rtol times the root mean square of `want`, without its masks.
-Tolerance scaled_tolerance(DType dtype, const Tensor& want, const GivenTolerance& given = {});
-
-// The dtype of the two that holds less: the one whose rounding a comparison must allow for.
-DType coarser_dtype(DType a, DType b);
 
 struct ElementError {
   int64_t index = 0;  // Flat and row-major.
@@ -61,6 +58,7 @@ struct Comparison {
   bool passed() const { return failures == 0 && got_shape == want_shape; }
   // Whether the sides agree only in having no finite number.
   bool has_no_number() const { return count > 0 && nans + infinities == count; }
+  bool is_all_nan() const { return has_no_number() && nans > 0; }  // Infinities aside.
   // "2 of 6 elements differ; the worst is at [1, 2]: got 1.5, want 1.25 (2.1e+06 ULPs; rtol 0.0001, atol 1e-05)".
   std::string describe() const;
 };
@@ -79,6 +77,11 @@ using NoiseProbe = std::function<std::optional<Tensor>()>;
 Comparison compare_with_expected(const Tensor& got, const Tensor& want, const GivenTolerance& given,
                                  const NoiseProbe& noise);
 
+// An element passes within its bound, which is the `atol` of the result.
+Comparison compare_with_bounds(const Tensor& got, const Estimate& want);
+
+bool is_finite(const Tensor& tensor);
+
 // 0 between two NaNs, and infinite between unequal numbers that are not both finite.
 inline double real_distance(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
@@ -89,6 +92,5 @@ inline Json number_json(DType dtype, Scalar value) { return is_float(dtype) ? Js
 
 double error_in_ulps(double got, double want, DType dtype);
 Shape unravel_index(int64_t index, const Shape& shape);
-int64_t ravel_index(const Shape& position, const Shape& shape);
 
 }  // namespace gradc

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "numerics/jitter.h"
+#include "regression/rounding_noise.h"
 #include "support/current_error.h"
 #include "support/text.h"
 

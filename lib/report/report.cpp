@@ -92,10 +92,10 @@ Json values_json(const Plan& plan) {
 // JSON has no infinity, and the page's scales end long before this.
 double bounded(double error) { return error <= 1e300 ? error : 1e300; }
 
-Json errors_json(const Survey& survey) {
-  const Graph& graph = survey.plan.program.graph;
+Json errors_json(const CheckedCall& checked) {
+  const Graph& graph = checked.plan.program.graph;
   Json::Array errors;
-  for (const ValueError& error : survey.values) {
+  for (const ValueError& error : checked.errors) {
     const Node& node = graph[error.node];
     errors.emplace_back(Json::Object{{"kernel", error.kernel},
                                      {"name", printable(graph.label(node.origin))},
@@ -182,19 +182,19 @@ std::string format_plan_report(Session& session, const Step& step) {
 std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict) {
   std::string& device = trial.session.device = result.devices[result.devices[1] == "ref" ? 0 : 1];
   if (result.fault && result.fault->device != "ref") device = result.fault->device;
-  const auto survey = std::ranges::find(result.surveys, device, &Survey::device);
-  const bool is_surveyed = survey != result.surveys.end();
-  const size_t call = is_surveyed ? survey->call : result.calls.size() - 1;
+  const auto found = std::ranges::find_if(result.checked, [&](const auto& of) { return of.first == device; });
+  const CheckedCall unchecked{.call = result.calls.size() - 1};
+  const CheckedCall& checked = found != result.checked.end() ? found->second : unchecked;
 
   Runner runner(trial);
-  const std::string untimed = reason_untimed(trial.steps[call], runner.run(call).error);
+  const std::string untimed = reason_untimed(trial.steps[checked.call], runner.run(checked.call).error);
   // A call that is refused may have no plan at all.
   const Plan plan =
-      untimed.empty() ? runner.session().latest_recording()->plan() : (is_surveyed ? survey->plan : Plan{});
+      untimed.empty() ? runner.session().latest_recording()->plan() : checked.plan;
   return format_page(runner.session(), plan, untimed,
                      Json::Object{{"passed", result.passed},
                                   {"text", printable_lines(verdict)},
-                                  {"errors", is_surveyed ? errors_json(*survey) : Json::Array{}},
+                                  {"errors", errors_json(checked)},
                                   {"guilty", guilty_kernel(result.fault, plan, device)}});
 }
 

@@ -13,7 +13,7 @@ namespace gradc {
 
 std::string format_plan_report(Session& session, const Step& step);
 
-// About the device at fault, or else the last that has kernels. `result` comes from a survey of `trial`, and `verdict`
+// About the device at fault, or else the last that has kernels. `result` checked every kernel of `trial`, and `verdict`
 // is what the command says of it.
 std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict);
 

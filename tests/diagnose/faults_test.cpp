@@ -25,14 +25,14 @@ const DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
 
 Fault fault_in(const Case& model, const Plant& plant, DiffOptions options = kAgainstReference) {
   options.devices[1] = plant.device;
-  const DiffResult result = diff(trial_of(model, pool_with(plant)), options);
+  const DiffResult result = diff_devices(trial_of(model, pool_with(plant)), options);
   CHECK(!result.passed);
   REQUIRE(result.fault.has_value());
   CHECK(result.fault->device == plant.device);
   if (const auto& element = result.fault->element; element && std::isfinite(element->ulps())) {
     const std::string text = format_fault(*result.fault, "ref");
     INFO(text);
-    for (const std::string& part : {format_shape(element->position), format_scalar(element->dtype, element->got)})
+    for (const std::string& part : {format_shape(element->position()), format_scalar(element->dtype, element->got)})
       CHECK(text.find(part) != std::string::npos);
     CHECK(text.find("ULPs") != std::string::npos);
   }
@@ -49,7 +49,7 @@ void check_shrinks(const Case& model, const Plant& plant, const Fault& fault) {
   CHECK(small->model.nodes.size() <= 5);
   CHECK(text.size() < 2000);
   CHECK(fault_in(model_of(text), plant).signature() == fault.signature());
-  CHECK(diff(trial_of(model_of(text), pool_with({})), how).passed);
+  CHECK(diff_devices(trial_of(model_of(text), pool_with({})), how).passed);
 }
 
 // Overwrites one element of a value after each launch that runs the kernel that writes it.
@@ -71,10 +71,10 @@ Plant on_vulkan(Plant plant, bool (*is_in)(const Device&) = nullptr) {
   return plant;
 }
 
-std::vector<std::string> cures_of(const Fault& fault) {
-  std::vector<std::string> cures;
+std::vector<Cause> cures_of(const Fault& fault) {
+  std::vector<Cause> cures;
   for (const Retry& retry : fault.retries) {
-    if (retry.cures) cures.push_back(retry.cause);
+    if (retry.cures) cures.push_back(retry.without);
   }
   return cures;
 }
@@ -83,10 +83,10 @@ TEST_CASE("a right device holds at every kernel of the tower") {
   const Case model = tower(R"([{"grad": true}, {"update": {"optimizer": "adam", "lr": 0.01}}, {}])");
   CHECK(model.nodes.size() == 200);
   const DiffResult result =
-      diff(trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .survey = true});
+      diff_devices(trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .every_kernel = true});
   CHECK(result.passed);
-  REQUIRE(result.surveys.size() == 1);
-  CHECK(result.surveys[0].values.back().drift < 1e-3);
+  REQUIRE(result.checked.size() == 1);
+  CHECK(result.checked[0].second.errors.back().drift < 1e-3);
 }
 
 TEST_CASE("a wrong forward kernel") {
@@ -94,7 +94,7 @@ TEST_CASE("a wrong forward kernel") {
   const Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'act17' (tanh)");
-  CHECK(fault.cause() == "kernel");
+  CHECK(fault.cause() == Cause::Kernel);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
   check_shrinks(tower(), plant, fault);
@@ -106,7 +106,7 @@ TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'act17' (tanh)");
   CHECK(fault.retries.size() == 5);
-  CHECK(fault.cause() == "kernel");
+  CHECK(fault.cause() == Cause::Kernel);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->other.value_or(Scalar{}).real == doctest::Approx(fault.element->reference.real));
   check_shrinks(tower(), plant, fault);
@@ -124,8 +124,8 @@ TEST_CASE("a product that is wrong only on matrix units") {
   const Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'fc12' (matmul)");
-  CHECK(cures_of(fault) == std::vector<std::string>{"matrix units"});
-  CHECK(fault.cause() == "matrix units");
+  CHECK(cures_of(fault) == std::vector{Cause::MatrixUnits});
+  CHECK(fault.cause() == Cause::MatrixUnits);
 }
 
 TEST_CASE("a race that only full barriers cure") {
@@ -134,8 +134,8 @@ TEST_CASE("a race that only full barriers cure") {
   const Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::Unsteady);
   CHECK(fault.node.name == "sum32");
-  CHECK(cures_of(fault) == std::vector<std::string>{"barriers"});
-  CHECK(fault.cause() == "barriers");
+  CHECK(cures_of(fault) == std::vector{Cause::Barriers});
+  CHECK(fault.cause() == Cause::Barriers);
 }
 
 TEST_CASE("a pass that changes what the graph means") {
@@ -143,7 +143,7 @@ TEST_CASE("a pass that changes what the graph means") {
   const Fault fault = fault_in(tower(), forward);
   CHECK(fault.kind == Kind::Miscompiled);
   CHECK(fault.subject == "'act25' (tanh)");
-  CHECK(fault.cause() == "compiler");
+  CHECK(fault.cause() == Cause::Compiler);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
   check_shrinks(tower(), forward, fault);
@@ -159,10 +159,10 @@ TEST_CASE("a wrong backward kernel") {
   const Plant plant = swapping("grad.sin11", Function::Cos, Function::Exp);
   const Fault fault = fault_in(model, plant);
   CHECK(fault.subject == "the gradient of 'sin11' (sin)");
-  CHECK(fault.cause() == "kernel");
+  CHECK(fault.cause() == Cause::Kernel);
   check_shrinks(model, plant, fault);
 
-  const GradcheckResult result = gradcheck(trial_of(model, pool_with(plant)), {.samples = 2});
+  const GradcheckResult result = check_gradients(trial_of(model, pool_with(plant)), {.samples = 2});
   CHECK(!result.passed);
   CHECK(!result.wrong_rule.has_value());
   CHECK(result.fault.value_or(Fault{}).subject == fault.subject);
@@ -172,7 +172,7 @@ TEST_CASE("a fault that shows only when fused") {
   const Plant plant = swapping("sin23", Function::Sin, Function::Tanh, true);
   const Fault fault = fault_in(tower(), plant);
   CHECK(fault.subject == "'sin23' (sin)");
-  CHECK(fault.cause() == "fusion");
+  CHECK(fault.cause() == Cause::Fusion);
   check_shrinks(tower(), plant, fault);
 }
 
@@ -189,7 +189,7 @@ TEST_CASE("an overlap in the plan") {
   CHECK(fault.kind == Kind::Overwritten);
   CHECK(fault.headline().starts_with(
       "'sum9' (add) reads 'sum8' (add), which is overwritten while it is live, by 'act9'"));
-  CHECK(fault.cause() == "reuse");
+  CHECK(fault.cause() == Cause::Reuse);
   check_shrinks(tower(), plant, fault);
 }
 
@@ -208,7 +208,7 @@ TEST_CASE("a stale input on replay") {
   CHECK(fault.kind == Kind::StaleInput);
   CHECK(fault.call == 2);
   CHECK(fault.headline().starts_with("'shifted' (add) reads 'shift', which is stale"));
-  CHECK(fault.cause() == "replay");
+  CHECK(fault.cause() == Cause::Replay);
   check_shrinks(model, plant, fault);
 }
 
@@ -229,7 +229,7 @@ TEST_CASE("repeats catch a result that changes between runs") {
   const auto every_third = [] {
     return meddling("sum32", 0, [count = std::make_shared<int>()](const Launch&) { return ++*count % 3 == 0; });
   };
-  CHECK(diff(trial_of(tower(), pool_with(every_third())), kAgainstReference).passed);
+  CHECK(diff_devices(trial_of(tower(), pool_with(every_third())), kAgainstReference).passed);
   const Fault fault = fault_in(tower(), every_third(), {.devices = {"ref", "cpu"}, .repeat = 4, .blame = false});
   CHECK(fault.kind == Kind::Unsteady);
   CHECK(fault.node.name == "sum32");
@@ -279,7 +279,7 @@ TEST_CASE("poison guards inputs and params too") {
 
 TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
   const Case model = tower(R"([{"grad": true}])");
-  CHECK(gradcheck(trial_of(model, pool_with({})), {.samples = 2}).passed);
+  CHECK(check_gradients(trial_of(model, pool_with({})), {.samples = 2}).passed);
 
   Op& op = const_cast<Op&>(find_op("sin"));
   const auto right = op.build;
@@ -288,8 +288,8 @@ TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
     if (y.graph().label(y.graph().origin) != "sin14") return y;
     return with_gradient(y, {y.arg(0)}, [](const GradientRequest& of) { return std::vector{of.gradient}; });
   };
-  const bool devices_agree = diff(trial_of(model, pool_with({})), kAgainstReference).passed;
-  const GradcheckResult result = gradcheck(trial_of(model, pool_with({})), {.samples = 2});
+  const bool devices_agree = diff_devices(trial_of(model, pool_with({})), kAgainstReference).passed;
+  const GradcheckResult result = check_gradients(trial_of(model, pool_with({})), {.samples = 2});
   op.build = right;
   CHECK(devices_agree);
   CHECK(!result.passed);

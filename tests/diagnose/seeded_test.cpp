@@ -82,18 +82,18 @@ void scale_element(Tensor& value, int64_t index, double factor) {
 }
 
 // With `half_products`, as --matmul-precision f16.
-DiffResult surveyed(const Case& model, const Plant& plant, bool half_products = false) {
+DiffResult checking_kernels(const Case& model, const Plant& plant, bool half_products = false) {
   Trial trial = trial_of(model, pool_with(plant));
   trial.steps[0].call.options.half_products = half_products;
   trial.steps[0].call.options.reuse = false;  // So that an edit after a launch finds its value still there.
-  return diff(trial, {.devices = {"ref", plant.device}, .blame = false, .survey = true});
+  return diff_devices(trial, {.devices = {"ref", plant.device}, .blame = false, .every_kernel = true});
 }
 
 std::string complaint_of(const DiffResult& result) { return result.fault ? format_fault(*result.fault, "ref") : ""; }
 
 // One element is made wrong by a share of itself, from 1 down to `finest`.
 void check_found(const Case& model, std::string_view kind, size_t result, double finest) {
-  CHECK(complaint_of(surveyed(model, {})).empty());
+  CHECK(complaint_of(checking_kernels(model, {})).empty());
   for (const double share : {1.0, std::sqrt(finest), finest}) {
     INFO(fmt::format("result {} of {}, wrong by {}", result, kind, share));
     const Plant plant = editing(kind, result, [share](Tensor& value) {
@@ -101,7 +101,7 @@ void check_found(const Case& model, std::string_view kind, size_t result, double
       const auto largest = std::ranges::max_element(reals, {}, [](double x) { return std::abs(x); });
       scale_element(value, largest - reals.begin(), 1 + share);
     });
-    const Fault fault = surveyed(model, plant).fault.value_or(Fault{.kind = Kind::Failure});
+    const Fault fault = checking_kernels(model, plant).fault.value_or(Fault{.kind = Kind::Failure});
     CHECK(fault.kind == Kind::WrongKernel);
     CHECK(fault.kernel_summary.starts_with(fmt::format("{} ", kind)));
   }
@@ -142,12 +142,12 @@ TEST_CASE("a wrong gradient in a row that a low mask hides is found") {
     for (const std::string fill : {"-3.4028234663852886e38", "-1e30", "-1e9"}) {
       INFO(dtype, " with ", fill);
       const Case model = PaddedAttention{dtype, fill}.model();
-      CHECK(complaint_of(surveyed(model, forgets_totals)).starts_with("on cpu, 'y' (attention)"));
+      CHECK(complaint_of(checking_kernels(model, forgets_totals)).starts_with("on cpu, 'y' (attention)"));
       for (const double factor : {double{kKeys}, dtype == "f32" ? 1.001 : 1.25}) {
         const Plant scales_a_row = editing("attention_back", 0, [factor](Tensor& dq) {
           for (int64_t i = 0; i < dq.shape().back(); ++i) scale_element(dq, i, factor);
         });
-        const Fault fault = surveyed(model, scales_a_row).fault.value_or(Fault{.kind = Kind::Failure});
+        const Fault fault = checking_kernels(model, scales_a_row).fault.value_or(Fault{.kind = Kind::Failure});
         CHECK(fault.kind == Kind::WrongKernel);
         CHECK(fault.subject == "the gradient of 'y' (attention)");
       }
@@ -174,7 +174,7 @@ TEST_CASE("a pass that changes what attention means is found") {
     for (const bool backward : {false, true}) {
       INFO("half products: ", half_products, ", backward: ", backward);
       const Plant plant = rescaling(backward, half_products ? 0.3 : 0.251);
-      const Fault fault = surveyed(PaddedAttention{}.model(), plant, half_products).fault.value_or(Fault{});
+      const Fault fault = checking_kernels(PaddedAttention{}.model(), plant, half_products).fault.value_or(Fault{});
       CHECK(fault.kind == Kind::Miscompiled);
       CHECK(fault.subject == (backward ? "the gradient of 'y' (attention)" : "'y' (attention)"));
     }
@@ -191,7 +191,7 @@ TEST_CASE("a gradient of hidden rows that is wrong in the kernel and in its mean
       return std::vector{where(positions_along(of.gradient, 1) < kPaddedRows, of.gradient * kKeys, of.gradient)};
     });
   };
-  const Fault fault = surveyed(PaddedAttention{}.model(), {}).fault.value_or(Fault{});
+  const Fault fault = checking_kernels(PaddedAttention{}.model(), {}).fault.value_or(Fault{});
   op.build = right;
   CHECK(fault.kind == Kind::Miscompiled);
   CHECK(fault.subject == "the gradient of 'y' (attention)");
@@ -213,7 +213,7 @@ TEST_CASE("right attention raises no alarm") {
         INFO(device, ", ", precision, ", ", each.fill, each.attributes);
         const bool half_products = precision == "half products";
         each.dtype = half_products ? "f32" : precision;
-        const DiffResult result = surveyed(each.model(), {.device = device}, half_products);
+        const DiffResult result = checking_kernels(each.model(), {.device = device}, half_products);
         CHECK_MESSAGE(result.passed, complaint_of(result));
       }
     }
@@ -222,7 +222,7 @@ TEST_CASE("right attention raises no alarm") {
 
 TEST_CASE("a causal kernel that spreads a NaN into the future is not called wrong") {
   const PaddedAttention spoilt = {.fill = R"("-inf")", .attributes = R"(, "softmax": "plain", "causal": true)"};
-  CHECK(surveyed(spoilt.model(), {}).fault.value_or(Fault{}).kind == Kind::NonFinite);
+  CHECK(checking_kernels(spoilt.model(), {}).fault.value_or(Fault{}).kind == Kind::NonFinite);
 }
 
 }  // namespace

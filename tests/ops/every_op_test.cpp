@@ -7,6 +7,7 @@
 #include "fuzz/recipes.h"
 #include "model/graph_file.h"
 #include "numerics/compare.h"
+#include "numerics/scales.h"
 #include "ops/op.h"
 #include "sessions.h"
 
@@ -41,7 +42,7 @@ void check_against_reference(const std::string& device, const std::vector<DType>
       REQUIRE(got.size() == want.size());
       for (size_t i = 0; i < got.size(); ++i) {
         const DType dtype = coarser_dtype(want[i].second.dtype(), is_float(dtypes[trial]) ? dtypes[trial] : DType::F64);
-        Tolerance tolerance = scaled_tolerance(dtype, want[i].second);
+        Tolerance tolerance = {default_rtol(dtype), default_rtol(dtype) * Scales(want[i].second, dtype).whole()};
         // A gradient that is truly zero is all noise, on the scale of the terms that cancelled.
         tolerance.atol = std::max(tolerance.atol, tolerance.rtol / 10);
         const Comparison comparison = compare_tensors(got[i].second, want[i].second, tolerance);

@@ -40,7 +40,7 @@ class Diff : public Command {
   ExitStatus compare_devices() {
     const auto began = std::chrono::steady_clock::now();
     DiffOptions options = diff_.options();
-    options.survey = every_kernel_ || !report_.empty();
+    options.every_kernel = every_kernel_ || !report_.empty();
     Trial trial{nullptr, graph_.device_pool()};
     for (const std::string& device : options.devices) trial.devices->prefetch(device);
     const std::shared_ptr<const Case> model = graph_.model();
@@ -54,7 +54,7 @@ class Diff : public Command {
       expects_error.push_back(diff_.graph_steps && expect != nullptr && expect->find("error") != nullptr);
     });
 
-    const DiffResult result = diff(trial, options);
+    const DiffResult result = diff_devices(trial, options);
     // Any other call that cannot be made is the user's to mend.
     for (size_t i = 0; i < result.calls.size() && !result.fault; ++i) {
       if (const auto& error = result.calls[i].error; error && !expects_error[i]) throw Error(*error);

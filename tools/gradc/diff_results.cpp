@@ -17,9 +17,7 @@ std::string_view name_of(CallDiff::Verdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
-bool is_all_nan(const Comparison& comparison) { return comparison.has_no_number() && comparison.nans > 0; }
-
-bool holds(const Comparison& comparison) { return comparison.passed() && !is_all_nan(comparison); }
+bool holds(const Comparison& comparison) { return comparison.passed() && !comparison.is_all_nan(); }
 
 // Of many results, only the first of those that differ.
 std::string format_results(const CallDiff& call) {
@@ -31,7 +29,7 @@ std::string format_results(const CallDiff& call) {
     if (rows.size() == kMostRows || (holds(comparison) && call.results.size() > kMostRows)) continue;
     const bool rounds = call.verdict == CallDiff::Verdict::Rounding;
     const std::string mark = holds(comparison)        ? styled(Style::Green, "ok")
-                             : is_all_nan(comparison) ? styled(Style::Red, "unchecked")
+                             : comparison.is_all_nan() ? styled(Style::Red, "unchecked")
                              : rounds                 ? styled(Style::Yellow, "rounding")
                                                       : styled(Style::Red, "differs");
     rows.push_back({"", mark, printable(name), format_type(comparison.want_dtype, comparison.want_shape),
@@ -95,9 +93,9 @@ Json diff_json(const DiffResult& result, const DeviceInfo& marked) {
                            {"fault", result.fault ? fault_json(*result.fault) : Json()}};
   mark_software(json, marked);
   Json::Object excess;
-  for (const Survey& survey : result.surveys) {
-    const auto worst = std::ranges::max_element(survey.values, {}, &ValueError::excess);
-    if (worst != survey.values.end()) excess.emplace_back(survey.device, worst->excess);
+  for (const auto& [device, checked] : result.checked) {
+    const auto worst = std::ranges::max_element(checked.errors, {}, &ValueError::excess);
+    if (worst != checked.errors.end()) excess.emplace_back(device, worst->excess);
   }
   if (!excess.empty() && result.devices[0] != result.devices[1]) json.set("share_of_bound", std::move(excess));
   return json;

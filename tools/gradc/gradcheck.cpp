@@ -101,7 +101,7 @@ class Gradcheck : public Command {
     trial.model = graph_.model();
     trial.session = graph_.session_options(*trial.model);
     trial.steps = {{.call = graph_.call()}};
-    const GradcheckResult result = gradcheck(trial, options_);
+    const GradcheckResult result = check_gradients(trial, options_);
     const DeviceInfo& device = trial.devices->get(result.device)->info();
     write_output(graph_.json ? gradcheck_json(result, device).dump() + "\n" : format_result(result, device));
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;

@@ -7,15 +7,15 @@
 
 namespace gradc {
 
-// How far one tensor is from another, as root mean squares. Masks, and elements that are not finite, are left out.
-struct Departure {
-  double size = 0;  // Of the second.
+// How far one tensor is from another. Masks, and elements that are not finite, are left out.
+struct RmsError {
+  double size = 0;  // The root mean square of the second.
   double error = 0;
 };
 
-Departure departure_of(const reference::Array& got, const reference::Array& want);
+RmsError rms_error(const reference::Array& got, const reference::Array& want);
 
-struct Magnifier {
+struct ErrorGrowth {
   NodeId node = kNoNode;
   NodeId operand = kNoNode;  // Whose error it takes in. None where the error is its own.
   double gain = 0;           // Of the error as a share of the value.
@@ -25,7 +25,7 @@ struct Magnifier {
 };
 
 // For each result, on the path that brings it the most error, the user's node at which that error grows the most.
-std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
                                        const reference::Given& given, bool half_products);
 
 }  // namespace gradc

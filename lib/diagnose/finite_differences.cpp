@@ -1,4 +1,4 @@
-#include "diagnose/slopes.h"
+#include "diagnose/finite_differences.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -8,6 +8,7 @@
 #include "autodiff/gradients.h"
 #include "graph/evaluate.h"
 #include "graph/views.h"
+#include "numerics/simulated_rounding.h"
 
 namespace gradc {
 namespace {
@@ -71,7 +72,7 @@ std::pair<Tensor, double> weigh(const Array& high, const Array& low, double step
 
 }  // namespace
 
-Slopes::Slopes(const Graph& graph, NodeId loss, const reference::Given& inputs)
+FiniteDifferences::FiniteDifferences(const Graph& graph, NodeId loss, const reference::Given& inputs)
     : graph_(graph), loss_(loss), inputs_(inputs), needed_(ancestors_of(graph, {loss})), base_(graph.size()) {
   constexpr double kCostOfANode = 100;
   constexpr double kProductsPerOperation = 8;
@@ -86,7 +87,7 @@ Slopes::Slopes(const Graph& graph, NodeId loss, const reference::Given& inputs)
   }
 }
 
-std::vector<Array> Slopes::moved(NodeId param, int64_t index, double step, bool& branches) const {
+std::vector<Array> FiniteDifferences::moved(NodeId param, int64_t index, double step, bool& branches) const {
   std::vector<Array> values = base_;
   values[param] = Array(base_[param].dtype(), base_[param].shape());
   std::copy_n(&base_[param][0], base_[param].size(), &values[param][0]);
@@ -107,31 +108,29 @@ std::vector<Array> Slopes::moved(NodeId param, int64_t index, double step, bool&
   return values;
 }
 
-Probe Slopes::probe(NodeId param, int64_t index, double step) const {
-  Probe probe{param, index, step};
-  const double high = moved(param, index, step, probe.branches)[loss_][0].real;
-  const double low = moved(param, index, -step, probe.branches)[loss_][0].real;
-  probe.slope = (high - low) / (2 * step);
-  probe.noise = 16 * DBL_EPSILON * std::max(std::abs(high), std::abs(low)) / step;
-  probe.bend = std::abs((high - loss()) - (loss() - low)) / step;
-  return probe;
+CentralDifference FiniteDifferences::at(NodeId param, int64_t index, double step) const {
+  CentralDifference difference{param, index, step};
+  const double high = moved(param, index, step, difference.branches)[loss_][0].real;
+  const double low = moved(param, index, -step, difference.branches)[loss_][0].real;
+  difference.slope = (high - low) / (2 * step);
+  difference.noise = 16 * DBL_EPSILON * std::max(std::abs(high), std::abs(low)) / step;
+  difference.bend = std::abs((high - loss()) - (loss() - low)) / step;
+  return difference;
 }
 
-std::vector<Array> Slopes::evaluate(const std::vector<NodeId>& wanted, bool as_f32) const {
+std::vector<Array> FiniteDifferences::evaluate(const std::vector<NodeId>& wanted, bool as_f32) const {
   const auto known = [&](NodeId id) { return needed_[id] && !as_f32 ? base_[id] : inputs_(id); };
   return evaluate_in_order<Array>(graph_, wanted, known, [&](NodeId id, const std::vector<Array>& args) {
     const Array value = smoothly(graph_[id], args);
-    return as_f32 && compute_type(value.dtype()) == DType::F32
-               ? Array(value.relabelled(DType::F32, value.shape()).rounded())
-               : value;
+    return as_f32 ? in_device_precision(value) : value;
   });
 }
 
 // A weighted sum of the first k nodes has the right gradient just as long as no wrong rule is among them.
-NodeId Slopes::first_wrong_rule(const Probe& probe) const {
+NodeId FiniteDifferences::first_wrong_rule(const CentralDifference& difference) const {
   bool branches = false;
-  const std::vector<Array> high = moved(probe.param, probe.index, probe.step, branches);
-  const std::vector<Array> low = moved(probe.param, probe.index, -probe.step, branches);
+  const std::vector<Array> high = moved(difference.param, difference.index, difference.step, branches);
+  const std::vector<Array> low = moved(difference.param, difference.index, -difference.step, branches);
   std::vector<bool> is_end(graph_.size());
   is_end[loss_] = true;
   for (NodeId id = 0; id <= loss_; ++id) {
@@ -146,9 +145,9 @@ NodeId Slopes::first_wrong_rule(const Probe& probe) const {
   };
   Graph graph = graph_;
   std::vector<Prefix> prefixes;
-  for (NodeId id = probe.param + 1; id <= loss_; ++id) {
+  for (NodeId id = difference.param + 1; id <= loss_; ++id) {
     if (!is_end[id] || !is_float(graph[id].dtype) || high[id].size() == 0 || &high[id][0] == &base_[id][0]) continue;
-    const auto [weights, change] = weigh(high[id], low[id], probe.step);
+    const auto [weights, change] = weigh(high[id], low[id], difference.step);
     const Value weighted = Value(graph, id) * constant(graph, weights);
     const Value own = convert(reshape(sum(weighted, all_axes(weighted)), {}), DType::F64);
     prefixes.push_back(prefixes.empty() ? Prefix{id, own, change}
@@ -159,8 +158,8 @@ NodeId Slopes::first_wrong_rule(const Probe& probe) const {
   };
   const auto compute = [&](NodeId id, const std::vector<Array>& args) { return smoothly(graph[id], args); };
   const auto first = std::ranges::partition_point(prefixes, [&](const Prefix& prefix) {
-    const Value slope = gradients(prefix.sum, number_like(prefix.sum, 1), {{graph, probe.param}}, false)[0];
-    const double got = evaluate_in_order<Array>(graph, {slope.id()}, known, compute)[0][probe.index].real;
+    const Value slope = gradients(prefix.sum, number_like(prefix.sum, 1), {{graph, difference.param}}, false)[0];
+    const double got = evaluate_in_order<Array>(graph, {slope.id()}, known, compute)[0][difference.index].real;
     return std::abs(got - prefix.change) <= 1e-4 + 1e-6 * std::abs(prefix.change);
   });
   return first == prefixes.end() ? kNoNode : first->last;

@@ -9,7 +9,7 @@
 namespace gradc {
 
 // The loss with one element of a param moved each way by `step`.
-struct Probe {
+struct CentralDifference {
   NodeId param = kNoNode;
   int64_t index = 0;
   double step = 0;
@@ -19,20 +19,20 @@ struct Probe {
   bool branches = false;  // Whether a comparison, a sign or a rounding came out otherwise on the way.
 };
 
-class Slopes {
+class FiniteDifferences {
  public:
   // `inputs` gives each Input node. The graph outlives this object.
-  Slopes(const Graph& graph, NodeId loss, const reference::Given& inputs);
+  FiniteDifferences(const Graph& graph, NodeId loss, const reference::Given& inputs);
 
   double loss() const { return base_[loss_][0].real; }
   const reference::Array& value(NodeId id) const { return base_[id]; }
   double work() const { return work_; }  // Of one evaluation, in elementwise operations.
 
-  Probe probe(NodeId param, int64_t index, double step) const;
+  CentralDifference at(NodeId param, int64_t index, double step) const;
   // Further nodes, such as gradients. With `as_f32`, every f32 or narrower value on the way is rounded to f32.
   std::vector<reference::Array> evaluate(const std::vector<NodeId>& wanted, bool as_f32) const;
-  // The first of the user's nodes whose own gradient disagrees with the probe's differences, or kNoNode.
-  NodeId first_wrong_rule(const Probe& probe) const;
+  // The first of the user's nodes whose own gradient disagrees with the difference, or kNoNode.
+  NodeId first_wrong_rule(const CentralDifference& difference) const;
 
  private:
   // Each node's value with the element moved. Those that do not change share the base's.

@@ -1,11 +1,12 @@
-#include "diagnose/miscompiled.h"
+#include "diagnose/miscompile.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
-#include "numerics/compare.h"
+#include "diagnose/uncompiled_call.h"
+#include "numerics/simulated_rounding.h"
 
 namespace gradc {
 namespace {
@@ -21,7 +22,7 @@ bool is_attention(const Node& node) { return node.is<prim::Attention>() || node.
 
 // What the compiled program computes last for a user's node, a gradient or an update, or a result of an attention
 // kernel. One of the nodes that were built for the same purpose must have its value.
-struct Landmark {
+struct CutPoint {
   NodeId compiled = kNoNode;
   bool is_of_attention = false;
   reference::Array value{};
@@ -30,7 +31,7 @@ struct Landmark {
   std::optional<WrongElement> element{};
 };
 
-using Landmarks = std::multimap<OriginKey, Landmark>;
+using CutPoints = std::multimap<OriginKey, CutPoint>;
 
 // The decomposition has no gradient for each copy of an operand that heads share.
 bool may_be_shared(const Graph& graph, NodeId id) {
@@ -71,23 +72,23 @@ NodeId with_heads_outside(Graph& graph, NodeId id) {
 }
 
 // A node that is built with an attention kernel for the device, even one that no result needs, is not built as it is
-// for the reference, so only the kernel's own results are landmarks. `uncompiled` shows which nodes those are.
-Landmarks landmarks_of(Program& compiled, const Graph& uncompiled) {
+// for the reference, so only the kernel's own results are cut points. `uncompiled` shows which nodes those are.
+CutPoints cut_points_of(Program& compiled, const Graph& uncompiled) {
   std::set<int32_t> passed_over = {Origin{}.source};
   for (NodeId id = 0; id < uncompiled.size(); ++id) {
     if (is_attention(uncompiled[id])) passed_over.insert(uncompiled[id].origin.source);
   }
   Graph& graph = compiled.graph;
-  std::map<OriginKey, Landmark> last;
+  std::map<OriginKey, CutPoint> last;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!node.args.empty() && !passed_over.contains(node.origin.source)) last[key_of(node)] = {id};
   }
-  Landmarks landmarks(last.begin(), last.end());
+  CutPoints cuts(last.begin(), last.end());
   for (const NodeId id : attention_results(compiled)) {
-    landmarks.insert({key_of(graph[id]), {.compiled = with_heads_outside(graph, id), .is_of_attention = true}});
+    cuts.insert({key_of(graph[id]), {.compiled = with_heads_outside(graph, id), .is_of_attention = true}});
   }
-  return landmarks;
+  return cuts;
 }
 
 double error_of(const WrongElement& element) { return real_distance(element.got.real, element.reference.real); }
@@ -103,63 +104,59 @@ std::vector<std::pair<NodeId, NodeId>> paired_results(const Program& built, cons
   return pairs;
 }
 
-std::optional<WrongElement> wrong_element(const reference::Array& got, const Estimate& want) {
-  const DType dtype = got.dtype();
-  const Tensor exact = got.relabelled(is_float(dtype) ? DType::F64 : dtype, want.value.shape()).rounded();
-  std::optional<WrongElement> wrong = measure(exact, want).wrong;
-  if (wrong) wrong->dtype = dtype;
+std::optional<WrongElement> element_out_of_bounds(const reference::Array& got, const Estimate& want) {
+  std::optional<WrongElement> wrong = wrong_element(compare_with_bounds(unrounded(got).reshaped(want.value.shape()), want));
+  if (wrong) wrong->dtype = got.dtype();
   return wrong;
 }
 
 class CompilerCheck {
  public:
-  CompilerCheck(const Findings& findings, Program built, const Graph& uncompiled)
-      : findings_(findings),
-        compiled_(findings.plan.program),
-        built_{std::move(built)},
+  CompilerCheck(Runner& runner, const CheckedCall& checked, const Graph& uncompiled)
+      : slots_(checked.slots),
+        compiled_(checked.plan.program),
+        built_(runner, checked),
         results_(paired_results(built_.program, compiled_)),
-        landmarks_(landmarks_of(compiled_, uncompiled)) {}
+        cuts_(cut_points_of(compiled_, uncompiled)) {}
 
-  std::optional<Fault> run(bool half_products) {
+  std::optional<Fault> run() {
     std::vector<NodeId> wanted;
     for (const auto& pair : results_) wanted.push_back(pair.first);
-    if (!survey_built(wanted)) return std::nullopt;
+    if (!match_types(wanted)) return std::nullopt;
     const std::vector<reference::Array> results = evaluate_compiled();
-    const Estimates estimates = estimate(built_.program.graph, wanted, given_by(inputs_), half_products,
-                                         [&](NodeId id, Estimate& value) { compare_with_landmarks(id, value); });
-    const Landmark* first = nullptr;
-    for (const auto& [key, landmark] : landmarks_) {
-      if (landmark.is_matched || landmark.last_built == kNoNode) continue;
-      if (first == nullptr || landmark.last_built < first->last_built) first = &landmark;
+    const Estimates estimates = estimate(built_.program.graph, wanted, built_.inputs(), built_.half_products,
+                                         [&](NodeId id, Estimate& value) { compare_at_cuts(id, value); });
+    const CutPoint* first = nullptr;
+    for (const auto& [key, cut] : cuts_) {
+      if (cut.is_matched || cut.last_built == kNoNode) continue;
+      if (first == nullptr || cut.last_built < first->last_built) first = &cut;
     }
     if (first != nullptr) return fault(first->last_built, *first->element);
     for (size_t i = 0; i < wanted.size(); ++i) {
-      if (const auto wrong = wrong_element(results[i], estimates.values[i])) return fault(wanted[i], *wrong);
+      if (const auto wrong = element_out_of_bounds(results[i], estimates.values[i])) return fault(wanted[i], *wrong);
     }
     return std::nullopt;
   }
 
  private:
-  bool has_type_of(const Landmark& landmark, const Node& built) const {
-    const Node& compiled = compiled_.graph[landmark.compiled];
-    if (!landmark.is_of_attention) return compiled.dtype == built.dtype && compiled.shape == built.shape;
+  bool has_type_of(const CutPoint& cut, const Node& built) const {
+    const Node& compiled = compiled_.graph[cut.compiled];
+    if (!cut.is_of_attention) return compiled.dtype == built.dtype && compiled.shape == built.shape;
     return is_float(built.dtype) && built.size() == compiled.size() && built.shape.size() >= 2 &&
            std::equal(built.shape.end() - 2, built.shape.end(), compiled.shape.end() - 2);
   }
 
-  std::vector<Landmark*> landmarks_for(const Node& built) {
-    std::vector<Landmark*> found;
-    for (auto [entry, end] = landmarks_.equal_range(key_of(built)); entry != end; ++entry) {
+  std::vector<CutPoint*> cut_points_for(const Node& built) {
+    std::vector<CutPoint*> found;
+    for (auto [entry, end] = cuts_.equal_range(key_of(built)); entry != end; ++entry) {
       if (!built.args.empty() && has_type_of(entry->second, built)) found.push_back(&entry->second);
     }
     return found;
   }
 
-  // Finds its inputs and the landmarks' counterparts. False if it cannot be checked.
-  bool survey_built(const std::vector<NodeId>& wanted) {
+  // Finds the cut points' counterparts. False if it cannot be checked.
+  bool match_types(const std::vector<NodeId>& wanted) {
     const Graph& graph = built_.program.graph;
-    std::map<size_t, Tensor> slots;
-    for (const auto& [id, value] : findings_.slots) slots[compiled_.graph[id].as<prim::Input>()->slot] = value;
     const std::vector<bool> needed = ancestors_of(graph, wanted);
     int64_t elements = 0;
     for (NodeId id = 0; id < graph.size(); ++id) {
@@ -167,68 +164,60 @@ class CompilerCheck {
       if (!needed[id]) continue;
       elements += node.size();
       if (elements > kLargestWholeCheck) return false;
-      for (Landmark* landmark : landmarks_for(node)) landmark->last_built = id;
-      if (const auto* input = node.as<prim::Input>()) {
-        // A slot that the compiler found no use for was never sent, and any value will do.
-        inputs_[id] = slots.try_emplace(input->slot, node.dtype, node.shape).first->second;
-        if (inputs_[id].shape() != node.shape) return false;
-      }
+      for (CutPoint* cut : cut_points_for(node)) cut->last_built = id;
+      if (node.is<prim::Input>() && built_.inputs()(id)->shape() != node.shape) return false;
     }
     return true;
   }
 
-  // Fills in the landmarks, and returns the results.
+  // Fills in the cut points, and returns the results.
   std::vector<reference::Array> evaluate_compiled() {
     std::vector<NodeId> wanted;
     for (const auto& pair : results_) wanted.push_back(pair.second);
-    for (const auto& [key, landmark] : landmarks_) wanted.push_back(landmark.compiled);
+    for (const auto& [key, cut] : cuts_) wanted.push_back(cut.compiled);
     std::vector<reference::Array> values =
-        reference::evaluate(compiled_.graph, wanted, given_by(findings_.slots)).values;
-    for (size_t next = results_.size(); auto& [key, landmark] : landmarks_) landmark.value = values[next++];
+        reference::evaluate(compiled_.graph, wanted, given_by(slots_)).values;
+    for (size_t next = results_.size(); auto& [key, cut] : cuts_) cut.value = values[next++];
     values.resize(results_.size());
     return values;
   }
 
   // Attention's gradients may have one type. So the nearest miss is reported, and no value is replaced by one of them.
-  static void compare(Landmark& landmark, NodeId id, Estimate& value) {
-    if (const auto wrong = wrong_element(landmark.value, value)) {
+  static void compare(CutPoint& cut, NodeId id, Estimate& value) {
+    if (const auto wrong = element_out_of_bounds(cut.value, value)) {
       const bool is_further =
-          landmark.is_of_attention && landmark.element && error_of(*wrong) > error_of(*landmark.element);
-      if (!is_further) landmark.element = wrong;
+          cut.is_of_attention && cut.element && error_of(*wrong) > error_of(*cut.element);
+      if (!is_further) cut.element = wrong;
       return;
     }
-    landmark.is_matched = true;
-    if (id == landmark.last_built && !landmark.is_of_attention) value = {landmark.value};
+    cut.is_matched = true;
+    if (id == cut.last_built && !cut.is_of_attention) value = {cut.value};
   }
 
-  void compare_with_landmarks(NodeId id, Estimate& value) {
-    for (Landmark* landmark : landmarks_for(built_.program.graph[id])) compare(*landmark, id, value);
+  void compare_at_cuts(NodeId id, Estimate& value) {
+    for (CutPoint* cut : cut_points_for(built_.program.graph[id])) compare(*cut, id, value);
   }
 
   Fault fault(NodeId node, const WrongElement& element) const {
-    Fault fault = fault_at(Fault::Kind::Miscompiled, built_, node, std::nullopt,
+    Fault fault = fault_at(Fault::Kind::Miscompiled, built_.program.graph, node,
                            "is wrong, though each kernel is right: the compiler changed what the graph means");
     fault.element = element;
     return fault;
   }
 
-  const Findings& findings_;
+  const NodeValues& slots_;
   Program compiled_;
-  Plan built_;
+  UncompiledCall built_;
   std::vector<std::pair<NodeId, NodeId>> results_;
-  Landmarks landmarks_;
-  NodeValues inputs_;
+  CutPoints cuts_;
 };
 
 }  // namespace
 
-std::optional<Fault> find_miscompiled(const Findings& findings, const Trial& trial, Session& session, size_t call) {
-  const Step& step = trial.steps[call];
-  const auto built_for = [&](const Target& target) {
-    return build_call(*trial.model, session.variables(), step.call, step.update, target, trial.session.seed).program;
-  };
-  return CompilerCheck(findings, built_for({.interprets_graph = true}), built_for(session.device().target()).graph)
-      .run(step.call.options.half_products);
+std::optional<Fault> find_miscompile(Runner& runner, const CheckedCall& checked) {
+  Session& session = runner.session();
+  const Graph uncompiled = session.program(runner.trial().steps[checked.call], session.device().target()).program.graph;
+  return CompilerCheck(runner, checked, uncompiled).run();
 }
 
 }  // namespace gradc

@@ -1,12 +1,12 @@
-#include "numerics/magnifier.h"
+#include "numerics/error_growth.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "graph/evaluate.h"
 #include "numerics/estimate.h"
-#include "numerics/jitter.h"
 #include "numerics/scales.h"
+#include "numerics/simulated_rounding.h"
 
 namespace gradc {
 namespace {
@@ -21,29 +21,29 @@ struct Traced {
   Array rounded{};
   // The greatest relative error on the way here, up to 1. Adding a large number hides an error without curing it.
   double peak = 0;
-  Magnifier latest{};  // The run of primitives that belong to the same user's node.
-  Magnifier greatest{};
+  ErrorGrowth latest{};  // The run of primitives that belong to the same user's node.
+  ErrorGrowth greatest{};
 };
 
 double relative_error(const Array& got, const Array& want) {
-  const auto [size, error] = departure_of(got, want);
+  const auto [size, error] = rms_error(got, want);
   return error == 0 ? 0 : std::min(error / size, 1.0);
 }
 
 // The argument whose error alone moves the node the most.
-size_t loudest_of(const Node& node, const std::vector<Traced>& args, std::vector<Array> exact, const Array& value) {
+size_t dominant_argument(const Node& node, const std::vector<Traced>& args, std::vector<Array> exact, const Array& value) {
   const auto is_noisy = [](const Traced& arg) { return arg.peak > 0; };
   const auto worst = static_cast<size_t>(std::ranges::max_element(args, {}, &Traced::peak) - args.begin());
   if (std::ranges::count_if(args, is_noisy) < 2 || node.is<prim::Concat>()) return worst;
-  std::pair<double, size_t> loudest = {0, worst};
+  std::pair<double, size_t> dominant = {0, worst};
   for (size_t i = 0; i < args.size(); ++i) {
     if (!is_noisy(args[i])) continue;
     exact[i] = args[i].rounded;
-    const double error = departure_of(reference::evaluate_node(node, exact), value).error;
-    if (error > loudest.first) loudest = {error, i};
+    const double error = rms_error(reference::evaluate_node(node, exact), value).error;
+    if (error > dominant.first) dominant = {error, i};
     exact[i] = args[i].exact;
   }
-  return loudest.second;
+  return dominant.second;
 }
 
 Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args, bool half_products) {
@@ -55,18 +55,18 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
     rounded.push_back(arg.rounded);
   }
   Traced traced{reference::evaluate_node(node, exact),
-                evaluate_jittered(node, as_operands(node, rounded, half_products), id)};
+                evaluate_perturbed(node, as_operands(node, rounded, half_products), id)};
   if (args.empty()) return traced;
 
-  const size_t loudest = loudest_of(node, args, exact, traced.exact);
-  const Traced& from = args[loudest];
+  const size_t dominant = dominant_argument(node, args, exact, traced.exact);
+  const Traced& from = args[dominant];
   traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.exact));
   const DType precision = half_products && node.is<prim::Contract>() ? DType::F16 : node.dtype;
   const double own_rounding = is_float(precision) ? precision_of(precision).epsilon : 0;
   const double before = std::max(from.peak, own_rounding);
   const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;
   const bool goes_on = from.latest.node != kNoNode && graph[from.latest.node].origin == node.origin;
-  traced.latest = goes_on ? from.latest : Magnifier{.operand = from.peak > 0 ? node.args[loudest] : kNoNode, .gain = 1};
+  traced.latest = goes_on ? from.latest : ErrorGrowth{.operand = from.peak > 0 ? node.args[dominant] : kNoNode, .gain = 1};
   traced.latest.node = id;
   traced.latest.gain *= gain;
   const bool chooses = !is_float(node.dtype) && is_float(from.exact.dtype());
@@ -78,9 +78,9 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
 
 }  // namespace
 
-Departure departure_of(const Array& got, const Array& want) {
+RmsError rms_error(const Array& got, const Array& want) {
   const bool floats = is_float(want.dtype());
-  const Scales scales(floats ? want.relabelled(DType::F64, want.shape()).rounded() : Tensor(), DType::F64);
+  const Scales scales(floats ? unrounded(want) : Tensor(), DType::F64);
   RootMeanSquare sizes;
   RootMeanSquare errors;
   for (int64_t i = 0; i < want.size(); ++i) {
@@ -95,7 +95,7 @@ Departure departure_of(const Array& got, const Array& want) {
   return {sizes.value(), errors.value()};
 }
 
-std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<NodeId>& results,
+std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
                                        const reference::Given& given, bool half_products) {
   const auto leaf = [&](NodeId id) {
     const std::optional<Array> value = given(id);
@@ -104,9 +104,9 @@ std::vector<Magnifier> find_magnifiers(const Graph& graph, const std::vector<Nod
   const auto compute = [&](NodeId id, const std::vector<Traced>& args) {
     return trace_node(graph, id, args, half_products);
   };
-  std::vector<Magnifier> found;
+  std::vector<ErrorGrowth> found;
   for (const Traced& traced : evaluate_in_order<Traced>(graph, results, leaf, compute)) {
-    Magnifier& greatest = found.emplace_back(traced.greatest);
+    ErrorGrowth& greatest = found.emplace_back(traced.greatest);
     if (greatest.node == kNoNode) greatest.node = results[found.size() - 1];
     // Integers that come from sound values can differ by ties alone, though this run broke none.
     greatest.breaks_ties |= !is_float(traced.exact.dtype()) && traced.peak < kSoundError;

@@ -1,0 +1,69 @@
+#include "diagnose/out_of_range.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/evaluate.h"
+#include "numerics/simulated_rounding.h"
+
+namespace gradc {
+namespace {
+
+using reference::Array;
+
+// The program's results in f64, but with `narrowed` rounded to its dtype where that overflows.
+std::vector<Array> results_overflowing(const CheckedCall& checked, NodeId narrowed) {
+  const Program& program = checked.plan.program;
+  const auto compute = [&](NodeId id, const std::vector<Array>& args) {
+    const Array value = reference::evaluate_node(program.graph[id], args);
+    if (id != narrowed) return value;
+    const Array stored = rounded_to(value.dtype(), value);
+    return with_reals(value, [&](int64_t i) { return (std::isfinite(stored[i].real) ? value : stored)[i].real; });
+  };
+  return evaluate_in_order<Array>(program.graph, results_of(program), given_by(checked.slots), compute);
+}
+
+}  // namespace
+
+std::optional<Fault> find_overflow(const CheckedCall& checked, const std::shared_ptr<Device>& device,
+                                   const std::shared_ptr<Device>& other) {
+  if (checked.overflows.empty()) return std::nullopt;
+  const Graph& graph = checked.plan.program.graph;
+  const std::vector<Array> exact = results_overflowing(checked, kNoNode);
+  const auto agree = [](const Array& a, const Array& b) { return compare_at_scale(a.rounded(), b.rounded()).passed(); };
+  for (const auto& [overflow, kernel] : checked.overflows) {
+    if (std::ranges::equal(results_overflowing(checked, overflow.node), exact, agree)) continue;
+    const Node& node = graph[overflow.node];
+    Fault fault = fault_at(Fault::Kind::Overflow, checked.plan, overflow.node, kernel,
+                           fmt::format("overflows {}, and that changes the results", name_of(node.dtype)));
+    const Scalar value = Scalar::of_real(overflow.value);
+    const std::optional<Scalar> got = element_on(device, graph, overflow.node, checked.slots, overflow.index);
+    fault.element = {node.dtype, node.shape, overflow.index, got.value_or(value.cast_to(node.dtype)), value};
+    fault.element->other = element_on(other, graph, overflow.node, checked.slots, overflow.index);
+    return fault;
+  }
+  return std::nullopt;
+}
+
+std::optional<NodeId> find_underflow(const Graph& graph, const NodeValues& slots, NodeId node, int64_t index) {
+  // With zero for whatever underflows its dtype in the nodes before `end`.
+  const auto is_spoilt = [&](NodeId end) {
+    const auto compute = [&](NodeId id, const std::vector<Array>& args) {
+      const Array value = reference::evaluate_node(graph[id], args);
+      if (id >= end || args.empty()) return value;
+      const double tiny = precision_of(value.dtype()).tiny;
+      return with_reals(value, [&](int64_t i) { return value[i].real * (std::abs(value[i].real) < tiny ? 0 : 1); });
+    };
+    return !std::isfinite(evaluate_in_order<Array>(graph, {node}, given_by(slots), compute)[0][index].real);
+  };
+  if (!is_spoilt(node)) return std::nullopt;
+  NodeId sound = 0;
+  for (NodeId spoilt = node; sound + 1 < spoilt;) {
+    const NodeId middle = std::midpoint(sound, spoilt);
+    (is_spoilt(middle) ? spoilt : sound) = middle;
+  }
+  return sound;
+}
+
+}  // namespace gradc

@@ -1,0 +1,28 @@
+#include "diagnose/uncompiled_call.h"
+
+#include <utility>
+
+namespace gradc {
+
+UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
+  const Step& step = runner.trial().steps[checked.call];
+  CallProgram built = runner.session().program(step, {.interprets_graph = true});
+  program = std::move(built.program);
+  first_gradient = built.signature.outputs.size();
+  end_of_gradients = first_gradient + built.signature.gradients.size();
+  half_products = step.call.options.half_products;
+  const Program& compiled = checked.plan.program;
+  for (const auto& [id, value] : checked.slots) slots[compiled.slots[compiled.graph[id].as<prim::Input>()->slot].name] = value;
+}
+
+reference::Given UncompiledCall::inputs() const {
+  return [this](NodeId id) -> std::optional<reference::Array> {
+    const Node& node = program.graph[id];
+    if (!node.is<prim::Input>()) return std::nullopt;
+    const auto found = slots.find(program.slots[node.as<prim::Input>()->slot].name);
+    // A slot that the compiler found no use for was never sent, and any value will do.
+    return found != slots.end() ? reference::Array(found->second) : reference::Array(node.dtype, node.shape);
+  };
+}
+
+}  // namespace gradc

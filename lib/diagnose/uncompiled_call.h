@@ -1,0 +1,23 @@
+// A call's program as it was built, before any pass, on the inputs that a device held.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "diagnose/kernel_check.h"
+
+namespace gradc {
+
+struct UncompiledCall {
+  UncompiledCall(Runner& runner, const CheckedCall& checked);  // `checked` is the runner's latest call.
+
+  reference::Given inputs() const;
+
+  Program program;
+  size_t first_gradient = 0;  // Among the program's outputs.
+  size_t end_of_gradients = 0;
+  bool half_products = false;
+  std::map<std::string, Tensor> slots;
+};
+
+}  // namespace gradc
