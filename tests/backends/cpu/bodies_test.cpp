@@ -175,6 +175,35 @@ TEST_CASE("long sums stay accurate, along rows and down columns, with the same b
   }
 }
 
+// The sums share a factor, and the grid is large enough for each stage to prefetch.
+TEST_CASE("sums of products equal the sums of the stored products, bit for bit") {
+  using enum Function;
+  for (const int64_t width : {5, 1021, 20000}) {
+    const Shape space = {(1 << 20) / width + 1, width};
+    const Values inputs = Random(4).reals(element_count(space) + 1);
+    for (const std::string& instruction_set : kInstructionSets) {
+      Rig rig(instruction_set);
+      const BufferId input = rig.add(F32, inputs);
+      const auto results = [&](bool stores_products) {
+        BodyBuilder builder;
+        const ValueId x = builder.load(rig.access(input, {width, 1}));
+        const ValueId y = builder.load(rig.access(input, {width, 1}, 1));
+        const ValueId shifted = builder.apply(Sub, x, builder.reduce(Max, x));
+        const BufferId sums = rig.add_output(F32, 3 * space[0]);
+        int64_t sum = 0;
+        for (const auto& [a, b] : {std::pair{shifted, shifted}, {y, shifted}, {shifted, x}}) {
+          const ValueId product = builder.apply(Mul, a, b);
+          builder.store(rig.access(sums, {3, 0}, sum++), builder.reduce(Add, product));
+          if (stores_products) builder.store(rig.access(rig.add(F32, Values(inputs.size())), {width, 1}), product);
+        }
+        rig.run({RowKernel{space, 1, builder.body}});
+        return rig.read(sums);
+      };
+      CHECK(results(false) == results(true));
+    }
+  }
+}
+
 TEST_CASE("a commit reads old values, and does nothing after the lowest failed check is reported") {
   Rig rig;
   const BufferId a = rig.add(F32, Values(100, 1));

@@ -7,7 +7,7 @@ namespace gradc::test {
 namespace {
 
 // The kernel that the compiler makes of the op, on a rig's buffers in the order of the plan's.
-TEST_CASE("norm_back reaches its own routine, and equals its closed form at any width") {
+TEST_CASE("norm_back equals its closed form at any width") {
   constexpr int64_t kRows = 19;
   for (const int64_t width : {2, 7, 100, 1024, 9001}) {
     const Plan plan =
@@ -38,8 +38,7 @@ TEST_CASE("norm_back reaches its own routine, and equals its closed form at any 
     for (const std::string& instruction_set : kInstructionSets) {
       Rig rig(instruction_set);
       for (const Buffer& buffer : plan.buffers) rig.add(DType::F32, plan.value_in(buffer).name == "x" ? x : dz);
-      Recording& recording = rig.record(plan.kernels);
-      recording.launch({});
+      rig.record(plan.kernels).launch({});
       CHECK(largest_difference(rig.read(plan.outputs[0]), expected) < 2e-5);
     }
   }

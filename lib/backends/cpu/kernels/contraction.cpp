@@ -74,7 +74,7 @@ class Contraction final : public Runner {
     const bool writes_past_end = plan_.columns % plan_.lanes != 0 || plan_.b_feed == Feed::Windowed;
     if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
     const TileAccess access(store, plan_.grid, binding.address(store.buffer));
-    if (access.is_always_in_place()) output_ = access.in_place({});
+    if (access.is_always_in_place()) output_ = access.at(0, 0);
   }
 
   void lay_out_scratch() {

@@ -10,9 +10,10 @@ namespace gradc::cpu {
 namespace {
 
 constexpr int64_t kTileBytes = 20 << 10;  // With its operands, a tile's scratch should stay in the first-level cache.
-constexpr int64_t kLargestTile = 8192;    // In elements. Any larger would save no overhead worth having.
-constexpr int64_t kWholeRowBytes = 1 << 17;  // Beyond this, computing a row's values again beats keeping them.
-constexpr int64_t kLongestPlainSum = 64;     // The most terms that are added one after another in f32.
+constexpr int64_t kPrefetchedTileBytes = 32 << 10;  // Operands and scratch together.
+constexpr int64_t kLargestTile = 8192;              // In elements. Any larger would save no overhead worth having.
+constexpr int64_t kWholeRowBytes = 1 << 17;         // Beyond this, computing a row's values again beats keeping them.
+constexpr int64_t kLongestPlainSum = 64;            // The most terms that are added one after another in f32.
 
 int64_t tile_elements(const TileProgram& program) {
   return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
@@ -193,9 +194,12 @@ std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, co
     if (const int64_t cut = sweep->program().column_cut(); cut != 0) columns = std::min(columns, cut);
   }
   // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
-  // cache.
-  const int64_t fitting = 4 * std::min(tile_elements(sweep->program()), kLargestTile / 2) / columns;
-  const int64_t rows = std::min(fitting, ceil_div(grid.height(), sweep->tasks()));
+  // cache. But a prefetched tile should stay there, and leave the second level free to take in the next.
+  const TileProgram& program = sweep->program();
+  const int64_t elements = program.prefetched_bytes() == 0
+                               ? 4 * std::min(tile_elements(program), kLargestTile / 2)
+                               : kPrefetchedTileBytes / (program.prefetched_bytes() + program.bytes_per_element());
+  const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), sweep->tasks()));
   sweep->set_tile(even_part(grid.height(), rows), columns);
   return sweep;
 }

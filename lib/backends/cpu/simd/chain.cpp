@@ -48,12 +48,26 @@ GRADC_READS_MARGINS HWY_NOINLINE void handler(const BoundOp* op, int64_t row, in
 
 // Starts the next chunk at the first op, which its operand points to. It returns to `run` now and then, which bounds
 // the stack in a build where calls do not become jumps.
-void end(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0, Floats v1, Floats v2, Floats v3,
-         Floats v4, Floats v5, Floats v6, Floats v7) {
+HWY_INLINE void end(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0, Floats v1, Floats v2,
+                    Floats v3, Floats v4, Floats v5, Floats v6, Floats v7) {
   column += kChunkBytes;
   if (left <= kChunkBytes || (column & (kLapBytes - 1)) == 0) return;
   const BoundOp* first = as<BoundOp>(op->operand.data);
   reinterpret_cast<Handler>(first->code)(first, row, column, left - kChunkBytes, v0, v1, v2, v3, v4, v5, v6, v7);
+}
+
+// Runs all of a chain's Prefetches and its End, which would otherwise each take a jump.
+template <int kParts>
+void prefetch(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floats v0, Floats v1, Floats v2, Floats v3,
+              Floats v4, Floats v5, Floats v6, Floats v7) {
+  constexpr int64_t kStep = (kChunkBytes + kParts - 1) / kParts;
+  const uint64_t done = static_cast<uint64_t>(column) / kChunkBytes * kStep;
+  const ChainOp::Code code = op->code;
+  do {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kStep; i += kCacheLine) __builtin_prefetch(op->operand.data + done + i, 0, 2);
+  } while ((++op)->code == code);
+  end(op, row, column, left, v0, v1, v2, v3, v4, v5, v6, v7);
 }
 
 template <Function kFunction, bool kIsFloat>
@@ -110,6 +124,8 @@ Handler choose_reduction(const Choice& choice) {
   return kIsFloat ? handler<ReduceRow<kFunction>> : nullptr;
 }
 
+constexpr Handler kPrefetches[ChainOp::kMostParts] = {prefetch<1>, prefetch<2>, prefetch<3>, prefetch<4>};
+
 Handler choose_alone(const Choice& choice) {
   using enum Function;
   if (size_of(choice.type) == 8 || size_of(choice.result) == 8) return nullptr;
@@ -128,7 +144,9 @@ Handler choose_alone(const Choice& choice) {
       if (choice.function == Mul) return nullptr;
       if (choice.function == Add) return choose_reduction<Add>(choice);
       return choice.function == Max ? choose_reduction<Max>(choice) : choose_reduction<Min>(choice);
-    case Kind::Prefetch: return handler<Prefetch>;
+    case Kind::SumSquares: return handler<SumSquares>;
+    case Kind::SumProducts: return handler<SumProducts>;
+    case Kind::Prefetch: return kPrefetches[choice.parts - 1];
     case Kind::Argument:
     case Kind::End: return end;
   }
@@ -162,6 +180,8 @@ class Joiner {
   static Handler with_ending(const ChainOp* next) {
     if (is<Save>(next) || is<Store>(next)) return handler<Ops..., Store>;
     if (is<Stream>(next)) return handler<Ops..., Stream>;
+    if (is<SumSquares>(next)) return handler<Ops..., SumSquares>;
+    if (is<SumProducts>(next)) return handler<Ops..., SumProducts>;
     return is<Sum>(next) ? handler<Ops..., Sum> : handler<Ops...>;
   }
 

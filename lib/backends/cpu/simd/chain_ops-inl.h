@@ -104,10 +104,21 @@ struct StoreEnd {
   }
 };
 
+// Division is too slow to spend on idle vectors, as it would be on the one value that each row of a tile has.
+template <Function kFunction>
+HWY_INLINE bool computes_one_vector(At at) {
+  using enum Function;
+  return (kFunction == Div || kFunction == Sqrt || kFunction == Rsqrt) && HWY_UNLIKELY(at.left <= 4 * kLanes);
+}
+
 template <Function kFunction, bool kIsFloat>
 struct Unary {
-  static HWY_INLINE int run(At /*at*/, Floats* v) {
-    GRADC_FOR_EACH_VECTOR(v[i] = compute<kFunction, kIsFloat>(v[i], v[i]));
+  static HWY_INLINE int run(At at, Floats* v) {
+    if (computes_one_vector<kFunction>(at)) {
+      v[0] = compute<kFunction, kIsFloat>(v[0], v[0]);
+    } else {
+      GRADC_FOR_EACH_VECTOR(v[i] = compute<kFunction, kIsFloat>(v[i], v[i]));
+    }
     return 1;
   }
 };
@@ -116,9 +127,17 @@ using Square = Unary<Function::Mul, true>;
 
 template <Function kFunction, bool kIsFloat, class Source, bool kFlips = false>
 struct Binary {
+  static HWY_INLINE Floats apply(Floats v, Floats a) {
+    return compute<kFunction, kIsFloat>(kFlips ? a : v, kFlips ? v : a);
+  }
+
   static HWY_INLINE int run(At at, Floats* v) {
     const Source source(at);
-    GRADC_FOR_EACH_VECTOR(v[i] = compute<kFunction, kIsFloat>(kFlips ? source[i] : v[i], kFlips ? v[i] : source[i]));
+    if (computes_one_vector<kFunction>(at)) {
+      v[0] = apply(v[0], source[0]);
+    } else {
+      GRADC_FOR_EACH_VECTOR(v[i] = apply(v[i], source[i]));
+    }
     return 1;
   }
 };
@@ -175,6 +194,20 @@ struct ReduceEndOfRow {
   }
 };
 
+// Multiplies a copy of the accumulator, so that several sums can use a value without its being saved.
+template <class Multiply, int kFactors, class Sum = ReduceRow<Function::Add>>
+struct SumOf {
+  static HWY_INLINE int run(At at, const Floats* v) {
+    Floats terms[kChunkVectors];
+    GRADC_FOR_EACH_VECTOR(terms[i] = v[i]);
+    Multiply::run({at.op + 2, at.row, at.column, at.left}, terms);
+    return Sum::run(at, terms) + kFactors;
+  }
+};
+
+using SumSquares = SumOf<Square, 0>;
+using SumProducts = SumOf<Binary<Function::Mul, true, VectorSource>, 1>;
+
 template <Function kFunction, bool kIsFloat>
 struct FoldRows {
   static HWY_INLINE int run(At at, Floats* v) {
@@ -182,15 +215,6 @@ struct FoldRows {
     float* partial = at.chunk();
     GRADC_FOR_EACH_VECTOR(hn::StoreU(compute<kFunction, kIsFloat>(hn::LoadU(kFloats, partial + i * kLanes), v[i]),
                                      kFloats, partial + i * kLanes));
-    return 1;
-  }
-};
-
-struct Prefetch {
-  static HWY_INLINE int run(At at, Floats* /*v*/) {
-    const float* upcoming = at.chunk();
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kChunk; i += kCacheLine / 4) __builtin_prefetch(upcoming + i, 0, 2);
     return 1;
   }
 };
@@ -211,6 +235,10 @@ struct AtEndOfRow<Stream> {
 template <Function kFunction>
 struct AtEndOfRow<ReduceRow<kFunction>> {
   using Op = ReduceEndOfRow<kFunction>;
+};
+template <class Multiply, int kFactors>
+struct AtEndOfRow<SumOf<Multiply, kFactors>> {
+  using Op = SumOf<Multiply, kFactors, ReduceEndOfRow<Function::Add>>;
 };
 
 template <class Op>

@@ -17,20 +17,23 @@ namespace gradc::cpu {
 // compiled code would.
 struct ChainOp {
   using Code = void (*)();
+  static constexpr int kMostParts = 4;
 
   enum class Kind : uint8_t {
-    Load,       // accumulator = a
-    Save,       // a = accumulator, where a has room for the whole of it
-    Store,      // a = accumulator, up to the end of the row
-    Stream,     // As Store, to whole cache lines, and past the cache
-    Apply,      // accumulator = function(accumulator, a, b), with as many operands as it takes
-    ApplyFlip,  // accumulator = function(a, accumulator)
-    Square,     // accumulator *= accumulator
-    Convert,    // accumulator = accumulator as `result`
-    ReduceRow,  // a[row] = function over the row, with b as one vector of scratch
-    FoldRows,   // a[column] = function over the rows
-    Prefetch,   // Starts to bring a into the cache.
-    Argument,   // Holds the b of the op before it.
+    Load,         // accumulator = a
+    Save,         // a = accumulator, where a has room for the whole of it
+    Store,        // a = accumulator, up to the end of the row
+    Stream,       // As Store, to whole cache lines, and past the cache
+    Apply,        // accumulator = function(accumulator, a, b), with as many operands as it takes
+    ApplyFlip,    // accumulator = function(a, accumulator)
+    Square,       // accumulator *= accumulator
+    Convert,      // accumulator = accumulator as `result`
+    ReduceRow,    // a[row] = function over the row, with b as one vector of scratch
+    SumSquares,   // As ReduceRow, the sum of accumulator * accumulator. The accumulator stays as it is.
+    SumProducts,  // The same of accumulator * c.
+    FoldRows,     // a[column] = function over the rows
+    Prefetch,  // Starts to bring 1 / `parts` of the row, from a on, into the cache. Only more of these or End follow.
+    Argument,  // Holds the b or the c of the op before it.
     End,
   };
 
@@ -41,6 +44,7 @@ struct ChainOp {
     DType result = DType::F32;
     bool a_is_scalar = false;  // One value for the whole row.
     bool b_is_scalar = false;
+    int parts = 1;
   };
 
   Code code = nullptr;
@@ -136,16 +140,6 @@ struct Scores {
   bool is_guarded;      // Whether NaN and +infinity become kSpoiltScore.
 };
 
-// Contiguous rows.
-struct NormBackRows {
-  const float* x;
-  const float* dz;
-  float* dx;
-  int64_t count;
-  int64_t width;
-  float epsilon;
-};
-
 struct ChainRoutines {
   int64_t chunk;  // The elements in an accumulator.
   // Null where a chain has no such op.
@@ -188,8 +182,6 @@ struct ProductRoutines {
 };
 
 struct RowRoutines {
-  void (*norm_back)(const NormBackRows& rows);
-
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
   void (*softmax)(const Scores& scores, float* peaks, float* totals, float* weighted, int64_t rows);

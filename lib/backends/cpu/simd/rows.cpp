@@ -7,7 +7,6 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/norm_back-inl.h"
 #include "backends/cpu/simd/pack-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
 
@@ -152,7 +151,7 @@ Loop loop_on_doubles(Function function) {
 
 }  // namespace
 
-RowRoutines row_routines() { return {norm_back, softmax, softmax_back, scale_columns, dot_columns, loop_on_doubles}; }
+RowRoutines row_routines() { return {softmax, softmax_back, scale_columns, dot_columns, loop_on_doubles}; }
 CopyRoutines copy_routines() {
   return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
 }

@@ -33,18 +33,7 @@ class Lowering {
   TileCode run() {
     for (const Schedule::Sweep& pass : schedule_.passes) {
       code_.passes.push_back({{}, pass.sweeps});
-      for (const Action action : pass.actions) {
-        if (action.kind == Action::Kind::Compute) {
-          uses_left_[action.index] = action.uses;
-          lower_instruction(ValueId(action.index));
-          for (const ValueId arg : body_.code[action.index].args) --uses_left_[arg];
-        } else if (action.kind == Action::Kind::Store) {
-          lower_store(body_.stores[action.index]);
-          --uses_left_[body_.stores[action.index].value];
-        } else {
-          lower_prefetch(*body_.code[action.index].source());
-        }
-      }
+      for (const Action action : pass.actions) lower_action(action);
       close_chain();
       for (const Step& step : closing_steps_) add_step(step);
       closing_steps_.clear();
@@ -55,6 +44,21 @@ class Lowering {
   }
 
  private:
+  void lower_action(Action action) {
+    switch (action.kind) {
+      case Action::Kind::Compute:
+        uses_left_[action.index] = action.uses;
+        lower_instruction(ValueId(action.index));
+        for (const ValueId arg : schedule_.args[action.index]) --uses_left_[arg];
+        return;
+      case Action::Kind::Store:
+        lower_store(body_.stores[action.index]);
+        --uses_left_[body_.stores[action.index].value];
+        return;
+      case Action::Kind::Prefetch: return lower_prefetch(action.index);
+    }
+  }
+
   int32_t add_place(Place::Kind kind, Spread spread, int64_t element_size) {
     code_.places.push_back({kind, spread, element_size});
     writers_.push_back(kNone);
@@ -81,11 +85,7 @@ class Lowering {
     return result;
   }
 
-  // Whether a place has one value for each row of a step on `domain`.
-  bool is_scalar(int32_t place, Spread domain) const {
-    const Spread along = domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn;
-    return (static_cast<int>(code_.places[place].spread) & static_cast<int>(along)) == 0;
-  }
+  bool is_scalar(int32_t place, Spread domain) const { return is_scalar_in(domain, code_.places[place].spread); }
 
   // Chains.
 
@@ -244,8 +244,10 @@ class Lowering {
     return widened(place, gather.access.dtype);
   }
 
-  int32_t lower_as_steps(const Instruction& instruction, Spread spread) {
-    const std::vector<ValueId>& args = instruction.args;
+  int32_t lower_as_steps(ValueId value) {
+    const Instruction& instruction = body_.code[value];
+    const Spread spread = schedule_.spreads[value];
+    const std::vector<ValueId>& args = schedule_.args[value];
     const DType type = instruction.type;
     return visit_cases(
         instruction.operation, [&](const inst::Constant& constant) { return lower_constant(constant.value, type); },
@@ -280,7 +282,7 @@ class Lowering {
           return widened(add_loop("narrow", loop, spread, size_of(narrow.dtype), {home_for_step(args[0])}),
                          narrow.dtype);
         },
-        [&](const inst::Reduce& reduce) { return lower_reduce(instruction, reduce.function, spread); },
+        [&](const inst::Reduce& reduce) { return lower_reduce(reduce.function, type, args, spread); },
         [&](const inst::Apply& apply) {
           std::array<int32_t, 3> places{};
           for (size_t i = 0; i < args.size(); ++i) places[i] = whole_rows_of(args[i], spread);
@@ -301,20 +303,27 @@ class Lowering {
         return chain_instruction(index, converts ? "convert" : name_of(function), choice);
       }
     }
-    homes_[index] = lower_as_steps(instruction, schedule_.spreads[index]);
+    homes_[index] = lower_as_steps(index);
   }
 
-  int32_t lower_reduce(const Instruction& instruction, Function function, Spread spread) {
-    const DType type = instruction.type;
+  void chain_reduce(ChainOp::Choice choice, std::vector<ValueId> args, int32_t result) {
+    enter_chain(Spread::Full, args);
+    if (args.size() == 2) choice.kind = args[0] == args[1] ? Op::SumSquares : Op::SumProducts;
+    if (args.back() == accumulator_) std::swap(args.front(), args.back());
+    const int32_t factor = choice.kind == Op::SumProducts ? home_of(args[1]) : kNone;
+    load_accumulator(args[0]);
+    add_op(args.size() == 2 ? "dot" : "reduce", choice, result,
+           reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
+    if (factor != kNone) add_op("", {Op::Argument}, factor);
+    writers_[result] = chain_;
+  }
+
+  int32_t lower_reduce(Function function, DType type, const std::vector<ValueId>& args, Spread spread) {
     const int32_t result = add_scratch(spread, type);
     const ChainOp::Choice choice{reduction_.is_down_rows ? Op::FoldRows : Op::ReduceRow, function, type, type};
     if (chain_has(choice)) {
-      enter_chain(Spread::Full, instruction.args);
-      load_accumulator(instruction.args[0]);
-      add_op("reduce", choice, result,
-             reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
-      writers_[result] = chain_;
-    } else if (const int32_t rows = whole_rows_of(instruction.args[0], Spread::Full); reduction_.is_down_rows) {
+      chain_reduce(choice, args, result);
+    } else if (const int32_t rows = whole_rows_of(args[0], Spread::Full); reduction_.is_down_rows) {
       add_step({Step::Kind::Fold, Spread::Full, "reduce", result, {rows}, 0, loop_applying(function, type, routines_)});
     } else {
       add_step({Step::Kind::Loop, Spread::Full, "reduce", result, {rows}, 0, loop_reducing(function, type)});
@@ -335,12 +344,22 @@ class Lowering {
     closing_steps_.push_back({Step::Kind::Loop, spread, "convert", result, {total}, 0, loop_converting(wide, type)});
   }
 
-  void lower_prefetch(const Access& load) {
-    const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
-    if (chain_ == kNone || !code_.accesses[access].is_always_in_place() || size_of(load.dtype) != 4) return;
-    const int32_t place = add_view(access, Spread::Full, load.dtype);
-    add_step({Step::Kind::AimAhead, Spread::Full, "aim ahead", place, {}, access});
-    add_op("prefetch", {Op::Prefetch}, place);
+  void lower_prefetch(int32_t part) {
+    if (chain_ == kNone || chain_domain_ != Spread::Full) return;
+    release_accumulator(0);
+    code_.prefetched_loads = 0;
+    for (const ValueId value : body_.values()) {
+      if (!body_.code[value].is<inst::Load>() || schedule_.spreads[value] != Spread::Full) continue;
+      Access load = *body_.code[value].source();
+      if (size_of(load.dtype) != 4 || !TileAccess(load, grid_, nullptr).is_always_in_place()) continue;
+      load.element.offset += grid_.width() * part / schedule_.prefetch_parts;
+      const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
+      const int32_t place = add_view(access, Spread::Full, load.dtype);
+      add_step({Step::Kind::AimAhead, Spread::Full, "aim ahead", place, {}, access});
+      add_op("prefetch", {.kind = Op::Prefetch, .parts = schedule_.prefetch_parts}, place);
+      ++code_.prefetched_loads;
+    }
+    close_chain();
   }
 
   void lower_store(const Store& store) {

@@ -1,6 +1,7 @@
 #include "backends/cpu/tiles/schedule.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "support/overloaded.h"
@@ -10,7 +11,10 @@ namespace {
 
 constexpr int64_t kLargeGrid = 1 << 20;  // A smaller one is probably in the cache already.
 
-Spread operator|(Spread a, Spread b) { return static_cast<Spread>(static_cast<int>(a) | static_cast<int>(b)); }
+bool applies_to_f32(const Instruction& instruction, Function function) {
+  const auto* apply = instruction.as<inst::Apply>();
+  return apply != nullptr && apply->function == function && instruction.type == DType::F32;
+}
 
 class Scheduler {
  public:
@@ -23,16 +27,23 @@ class Scheduler {
     for (int32_t index = 0; index < std::ssize(body_.code); ++index) {
       const Instruction& instruction = body_.code[index];
       schedule_.spreads.push_back(spread_of_result(instruction));
+      schedule_.args.push_back(instruction.args);
       if (!instruction.is<inst::Reduce>()) continue;
-      stages.resize(std::max<size_t>(stages.size(), stage_of[index] + 1));
-      stages[stage_of[index]].push_back({Action::Kind::Compute, index});
+      stages.resize(std::max<size_t>(stages.size(), stage_of[index]));
+      stages[stage_of[index] - 1].push_back({Action::Kind::Compute, index});
     }
+    if (!reduction_.is_down_rows) fuse_products_into_sums();
     std::vector<Action> reduced_stores;
     std::vector<Action> full_stores;
     for (int32_t index = 0; index < std::ssize(body_.stores); ++index) {
       const bool is_full = spread_of(body_.stores[index].access, grid_) == Spread::Full;
       (is_full ? full_stores : reduced_stores).push_back({Action::Kind::Store, index});
     }
+    // Only the first stage would read from memory, which would then stand idle. So each fetches a part of the next
+    // tile.
+    const size_t parts = stages.size() + (full_stores.empty() ? 0 : 1);
+    if (parts > 1 && element_count(grid_.space) >= kLargeGrid && !reduction_.is_down_rows && !reduction_.spans_tiles)
+      schedule_.prefetch_parts = static_cast<int32_t>(std::min<size_t>(parts, ChainOp::kMostParts));
     for (const std::vector<Action>& reductions : stages) add_stage(reductions, true);
     add_stage(reduced_stores, false);
     add_stage(full_stores, true);
@@ -57,8 +68,30 @@ class Scheduler {
         });
   }
 
-  ValueId argument_of(Action goal) const {
-    return goal.kind == Action::Kind::Store ? body_.stores[goal.index].value : body_.code[goal.index].args[0];
+  void fuse_products_into_sums() {
+    std::vector<int32_t> uses(body_.code.size());
+    for (const Store& store : body_.stores) ++uses[store.value];
+    for (const Instruction& instruction : body_.code) {
+      for (const ValueId arg : instruction.args) ++uses[arg];
+    }
+    const auto is_vector = [&](ValueId value) { return varies(schedule_.spreads[value], Spread::PerColumn); };
+    for (const ValueId value : body_.values()) {
+      const auto* reduce = body_.code[value].as<inst::Reduce>();
+      if (reduce == nullptr || reduce->function != Function::Add) continue;
+      const ValueId term = body_.code[value].args[0];
+      const Instruction& product = body_.code[term];
+      if (applies_to_f32(product, Function::Mul) && uses[term] == 1 && std::ranges::all_of(product.args, is_vector))
+        schedule_.args[value] = product.args;
+    }
+  }
+
+  std::span<const ValueId> args_of(Action action) const {
+    switch (action.kind) {
+      case Action::Kind::Compute: return schedule_.args[action.index];
+      case Action::Kind::Store: return {&body_.stores[action.index].value, 1};
+      case Action::Kind::Prefetch: break;
+    }
+    return {};
   }
 
   // Schedules the goals, and all that they still need.
@@ -71,15 +104,16 @@ class Scheduler {
       }
     }
     std::vector<Action>& actions = schedule_.passes.back().actions;
-    const bool follows_stage = !actions.empty();
     for (size_t index = 0; index < is_done_.size(); ++index) {
       if (is_cheaper_than_keeping(body_.code[index])) is_done_[index] = false;
     }
     std::vector<bool> is_needed(body_.code.size());
-    for (const Action goal : goals) is_needed[argument_of(goal)] = true;
+    for (const Action goal : goals) {
+      for (const ValueId arg : args_of(goal)) is_needed[arg] = true;
+    }
     for (size_t index = is_needed.size(); index-- > 0;) {
       if (is_done_[index]) is_needed[index] = false;
-      for (const ValueId arg : body_.code[index].args) {
+      for (const ValueId arg : schedule_.args[index]) {
         if (is_needed[index]) is_needed[arg] = true;
       }
     }
@@ -90,30 +124,14 @@ class Scheduler {
         is_done_[index] = true;
       }
     }
-    for (const Action goal : goals) {
-      add_depth_first(argument_of(goal), actions);
-      actions.push_back(goal);
-      if (goal.kind == Action::Kind::Compute) is_done_[goal.index] = true;
-    }
-    // Later stages read nothing from memory, which would otherwise stand idle.
-    const bool is_large = element_count(grid_.space) >= kLargeGrid;
-    if (follows_stage && sweeps && is_large && !reduction_.is_down_rows) add_prefetch(actions);
-  }
-
-  void add_prefetch(std::vector<Action>& actions) {
-    for (; next_prefetch_ < std::ssize(body_.code); ++next_prefetch_) {
-      if (!body_.code[next_prefetch_].is<inst::Load>() || schedule_.spreads[next_prefetch_] != Spread::Full) continue;
-      actions.push_back({Action::Kind::Prefetch, next_prefetch_++});
-      return;
-    }
+    for (const Action goal : goals) add_depth_first(goal, actions);
+    if (sweeps && prefetched_parts_ < schedule_.prefetch_parts)
+      actions.push_back({Action::Kind::Prefetch, prefetched_parts_++});
   }
 
   // One cheap step from a load, such as x - mean, costs less than the store and the cache that keeping it would.
   bool is_cheaper_than_keeping(const Instruction& instruction) const {
-    const auto* apply = instruction.as<inst::Apply>();
-    if (apply == nullptr || instruction.type != DType::F32 ||
-        (apply->function != Function::Sub && apply->function != Function::Mul))
-      return false;
+    if (!applies_to_f32(instruction, Function::Sub) && !applies_to_f32(instruction, Function::Mul)) return false;
     const ValueId a = instruction.args[0];
     return body_.code[a].is<inst::Load>() && schedule_.spreads[a] == Spread::Full &&
            schedule_.spreads[instruction.args[1]] != Spread::Full;
@@ -122,28 +140,26 @@ class Scheduler {
   void count_uses(std::vector<Action>& actions) const {
     std::vector<int32_t> uses(body_.code.size());
     for (auto action = actions.rbegin(); action != actions.rend(); ++action) {
-      if (action->kind == Action::Kind::Store) ++uses[argument_of(*action)];
-      if (action->kind != Action::Kind::Compute) continue;
-      action->uses = std::exchange(uses[action->index], 0);
-      for (const ValueId arg : body_.code[action->index].args) ++uses[arg];
+      if (action->kind == Action::Kind::Compute) action->uses = std::exchange(uses[action->index], 0);
+      for (const ValueId arg : args_of(*action)) ++uses[arg];
     }
   }
 
   // Each value comes right after one of its arguments, which it then finds in the accumulator.
-  void add_depth_first(ValueId root, std::vector<Action>& actions) {
-    std::vector<ValueId> pending = {root};
+  void add_depth_first(Action goal, std::vector<Action>& actions) {
+    std::vector<Action> pending = {goal};
     while (!pending.empty()) {
-      const ValueId value = pending.back();
+      const Action action = pending.back();
       // The first argument comes last, since that is where Where wants its condition.
-      const std::vector<ValueId>& args = body_.code[value].args;
+      const std::span<const ValueId> args = args_of(action);
       const auto next = std::find_if(args.rbegin(), args.rend(), [&](ValueId arg) { return !is_done_[arg]; });
-      if (next != args.rend() && !is_done_[value]) {
-        pending.push_back(*next);
+      if (next != args.rend()) {
+        pending.push_back({Action::Kind::Compute, next->number()});
         continue;
       }
       pending.pop_back();
-      if (!is_done_[value]) actions.push_back({Action::Kind::Compute, value.number()});
-      is_done_[value] = true;
+      actions.push_back(action);
+      if (action.kind == Action::Kind::Compute) is_done_[action.index] = true;
     }
   }
 
@@ -151,7 +167,7 @@ class Scheduler {
   const Grid& grid_;
   Reduction reduction_;
   std::vector<bool> is_done_;
-  int32_t next_prefetch_ = 0;
+  int32_t prefetched_parts_ = 0;
   Schedule schedule_;
 };
 

@@ -14,11 +14,11 @@ struct Action {
   enum class Kind : uint8_t {
     Compute,
     Store,
-    Prefetch,  // The rows that a load will read in the next tile.
+    Prefetch,  // A part of each row that the loads will read in the next tile.
   };
 
   Kind kind = Kind::Compute;
-  int32_t index = 0;  // Into the body's code, or its stores.
+  int32_t index = 0;  // Into the body's code, or its stores, or the parts.
   int32_t uses = 0;   // Of a computed value, before it is computed again.
 };
 
@@ -29,7 +29,10 @@ struct Schedule {
   };
 
   std::vector<Spread> spreads;  // Of each instruction.
-  std::vector<Sweep> passes;    // Only the results of reductions carry over from one to the next.
+  // Of each instruction too. A sum has the two factors of a product that nothing else uses, which is then not computed.
+  std::vector<std::vector<ValueId>> args;
+  int32_t prefetch_parts = 0;
+  std::vector<Sweep> passes;  // Only the results of reductions carry over from one to the next.
 };
 
 Spread spread_of(const Access& access, const Grid& grid);

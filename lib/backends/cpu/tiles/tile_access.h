@@ -41,6 +41,10 @@ class TileAccess {
   // The tile where it lies, if its rows are contiguous and evenly spaced.
   std::optional<Operand> in_place(const Tile& tile) const;
   bool is_always_in_place() const { return is_plain() && columns_.is_one_run() && rows_.is_one_run(); }
+  // For one that is always in place.
+  Operand at(int64_t row, int64_t column) const {
+    return {address(offset_ + row * rows_.stride() + column), rows_.stride() * element_size_};
+  }
   // How many rows and columns at a time it can be in place for, or 0 for all or none.
   int64_t rows_in_place() const { return is_plain() && !rows_.is_one_run() ? rows_.run_length() : 0; }
   int64_t columns_in_place() const { return is_plain() && !columns_.is_one_run() ? columns_.run_length() : 0; }

@@ -125,14 +125,15 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
     case Chain:
       return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
                                  as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
-    case AimAhead:
-      result = *code_.accesses[step.index].in_place({tile.row + tile.rows, tile.rows, tile.column, tile.columns});
-      return;
+    case AimAhead: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;
     case Load:
     case Aim: {
       const TileAccess& access = code_.accesses[step.index];
       const Place& place = code_.places[step.result];
-      if (const auto view = place.kind == Place::Kind::Scratch ? std::nullopt : access.in_place(tile)) {
+      const auto view = place.kind == Place::Kind::Outside ? access.at(tile.row, tile.column)
+                        : place.kind == Place::Kind::View  ? access.in_place(tile)
+                                                           : std::nullopt;
+      if (view) {
         result.data = view->data;
         if (step.domain == Spread::Full) result.pitch = view->pitch;
         return;
@@ -145,9 +146,7 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
       if (result.data == in_scratch(scratch, step.result).data) code_.accesses[step.index].store(tile, result);
       return;
     case Gather: {
-      const auto along_tile = step.domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn;
-      const bool shifts_vary =
-          (static_cast<int>(code_.places[step.args[0]].spread) & static_cast<int>(along_tile)) != 0;
+      const bool shifts_vary = !is_scalar_in(step.domain, code_.places[step.args[0]].spread);
       return code_.accesses[step.index].gather(routines_, tile, result, a, shifts_vary, step.extent);
     }
     case Indices: return code_.accesses[step.index].load_indices(tile, result);

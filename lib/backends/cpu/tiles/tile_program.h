@@ -16,6 +16,13 @@ namespace gradc::cpu {
 // What a value varies along. One that varies only from row to row is laid out, and computed, as one row.
 enum class Spread : uint8_t { Uniform = 0, PerRow = 1, PerColumn = 2, Full = 3 };
 
+inline Spread operator|(Spread a, Spread b) { return static_cast<Spread>(static_cast<int>(a) | static_cast<int>(b)); }
+inline bool varies(Spread spread, Spread along) { return (spread | along) == spread; }
+// Whether a value is one and the same along each row of a step on `domain`.
+inline bool is_scalar_in(Spread domain, Spread spread) {
+  return !varies(spread, domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn);
+}
+
 // Which way a body's Reduces run, and whether one tile holds all that they run over.
 struct Reduction {
   bool is_down_rows = false;
@@ -81,6 +88,7 @@ struct TileCode {
   std::vector<std::string_view> op_names;
   std::vector<int64_t> constants;
   bool streams = false;
+  int64_t prefetched_loads = 0;
 };
 
 class TileProgram {
@@ -89,6 +97,8 @@ class TileProgram {
 
   // The scratch that each element of a tile takes.
   int64_t bytes_per_element() const;
+  // What each element of a tile reads from memory, where that is prefetched.
+  int64_t prefetched_bytes() const { return 4 * code_.prefetched_loads; }
   // The fewest rows with which a tile uses whole cache lines of a transposed operand.
   int64_t preferred_rows() const;
   // The most columns that are run at a time, or 0 for any number.
