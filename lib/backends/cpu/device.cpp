@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <cstring>
+#include <fstream>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/kernels/kernels.h"
@@ -114,17 +114,13 @@ class CpuRecording final : public Recording {
 };
 
 std::string processor_name() {
-  std::string name = "CPU";
-  std::FILE* file = std::fopen("/proc/cpuinfo", "re");
-  if (file == nullptr) return name;
-  std::array<char, 256> line{};
-  std::array<char, 128> model{};
+  constexpr std::string_view kKey = "model name\t: ";
+  std::ifstream file("/proc/cpuinfo");
   // The first processor's record is enough, and the kernel makes each further one on demand.
-  while (std::fgets(line.data(), line.size(), file) != nullptr && line[0] != '\n') {
-    if (std::sscanf(line.data(), "model name : %127[^\n]", model.data()) == 1) name = model.data();
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    if (line.starts_with(kKey)) return line.substr(kKey.size());
   }
-  std::fclose(file);
-  return name;
+  return "CPU";
 }
 
 class CpuDevice final : public Device {

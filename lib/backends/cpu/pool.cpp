@@ -65,15 +65,15 @@ std::optional<int64_t> claim(std::atomic<uint64_t>& tasks, bool is_owner) {
 
 }  // namespace
 
-Pool::Pool(int threads) : seats_(threads) { reserve_scratch(0); }
+Pool::Pool(int threads) : workers_(threads) { reserve_scratch(0); }
 
 Pool::~Pool() {
   stopping_ = true;
-  for (Seat& seat : seats_) {
-    ++seat.calls;
-    seat.calls.notify_one();
+  for (Worker& worker : workers_) {
+    ++worker.calls;
+    worker.calls.notify_one();
   }
-  for (std::thread& worker : workers_) worker.join();
+  for (std::thread& thread : started_) thread.join();
 }
 
 int64_t Pool::tasks_for(double cycles) const {
@@ -84,63 +84,63 @@ int64_t Pool::tasks_for(double cycles) const {
 }
 
 void Pool::reserve_scratch(int64_t bytes) {
-  for (Seat& seat : seats_) {
-    if (!seat.scratch || seat.scratch->size() < bytes) seat.scratch = std::make_unique<Memory>(bytes);
+  for (Worker& worker : workers_) {
+    if (!worker.scratch || worker.scratch->size() < bytes) worker.scratch = std::make_unique<Memory>(bytes);
   }
 }
 
 void Pool::run_job(const Job& job) {
-  const auto seats = static_cast<int>(std::min<int64_t>(job.tasks, threads()));
-  if (seats <= 1) return job.call(job.work, 0, job.count, seats_[0].scratch->data());
-  start_workers(seats);
+  const auto workers = static_cast<int>(std::min<int64_t>(job.tasks, threads()));
+  if (workers <= 1) return job.call(job.work, 0, job.count, workers_[0].scratch->data());
+  start_workers(workers);
   job_ = job;
   callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
-  seats_in_job_.store(seats, std::memory_order_relaxed);
+  workers_in_job_.store(workers, std::memory_order_relaxed);
   unfinished_.store(static_cast<uint32_t>(job.tasks), std::memory_order_relaxed);
-  for (int seat = seats - 1; seat >= 0; --seat) {
-    const uint64_t first = job.tasks * seat / seats;
-    const uint64_t end = job.tasks * (seat + 1) / seats;
-    seats_[seat].tasks.store(end << 32 | first, std::memory_order_release);
-    seats_[seat].calls.store(seats_[seat].calls.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  for (int worker = workers - 1; worker >= 0; --worker) {
+    const uint64_t first = job.tasks * worker / workers;
+    const uint64_t end = job.tasks * (worker + 1) / workers;
+    workers_[worker].tasks.store(end << 32 | first, std::memory_order_release);
+    workers_[worker].calls.store(workers_[worker].calls.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
-  for (int seat = 1; seat < seats; ++seat) seats_[seat].calls.notify_one();
+  for (int worker = 1; worker < workers; ++worker) workers_[worker].calls.notify_one();
   take_tasks(0);
   for (uint32_t left = unfinished_.load(); left != 0;) left = await_change(unfinished_, left);
 }
 
-void Pool::start_workers(int seats) {
+void Pool::start_workers(int workers) {
   try {
-    for (auto seat = static_cast<int>(workers_.size()) + 1; seat < seats; ++seat) {
-      workers_.emplace_back([this, seat] { serve(seat); });
+    for (auto worker = static_cast<int>(started_.size()) + 1; worker < workers; ++worker) {
+      started_.emplace_back([this, worker] { serve(worker); });
     }
   } catch (const std::system_error&) {
-    return;  // The system allows no more threads. The others steal the tasks of the empty seats.
+    return;  // The system allows no more threads. The others steal the tasks of those that did not start.
   }
 }
 
-void Pool::serve(int seat) {
+void Pool::serve(int worker) {
   Clock::time_point next_move;
   for (uint32_t calls = 0;;) {
-    calls = await_change(seats_[seat].calls, calls);
+    calls = await_change(workers_[worker].calls, calls);
     if (stopping_) return;
     if (const int core = sched_getcpu();
         core >= 0 && core == callers_core_.load(std::memory_order_relaxed) && Clock::now() >= next_move) {
       next_move = Clock::now() + kTimeBetweenMoves;
       leave_core(core);
     }
-    take_tasks(seat);
+    take_tasks(worker);
   }
 }
 
 // A job cannot end while a thread holds one of its tasks, so all that one call claims belongs to one job.
-void Pool::take_tasks(int seat) {
-  const int seats = seats_in_job_.load(std::memory_order_relaxed);
+void Pool::take_tasks(int worker) {
+  const int workers = workers_in_job_.load(std::memory_order_relaxed);
   uint32_t done = 0;
-  for (int distance = 0; distance < seats; ++distance) {
-    const int owner = (seat + distance) % seats;
-    while (const auto task = claim(seats_[owner].tasks, owner == seat)) {
+  for (int distance = 0; distance < workers; ++distance) {
+    const int owner = (worker + distance) % workers;
+    while (const auto task = claim(workers_[owner].tasks, owner == worker)) {
       job_.call(job_.work, job_.count * *task / job_.tasks, job_.count * (*task + 1) / job_.tasks,
-                seats_[seat].scratch->data());
+                workers_[worker].scratch->data());
       ++done;
     }
   }

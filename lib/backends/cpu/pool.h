@@ -20,7 +20,7 @@ class Pool {
   explicit Pool(int threads);
   ~Pool();
 
-  int threads() const { return static_cast<int>(seats_.size()); }
+  int threads() const { return static_cast<int>(workers_.size()); }
   // How many tasks to cut work of about this many cycles into: 1 unless a second thread would pay.
   int64_t tasks_for(double cycles) const;
   // Makes each thread's scratch at least this large. Not to be called during a job.
@@ -44,23 +44,23 @@ class Pool {
     void (*call)(const void* work, int64_t first, int64_t end, std::byte* scratch);
   };
 
-  struct Seat {
+  struct Worker {
     // The first task that nobody has claimed in the low half, and the end in the high half.
     alignas(kCacheLine) std::atomic<uint64_t> tasks = 0;
-    std::atomic<uint32_t> calls = 0;  // Goes up for each job that this seat has a share of.
+    std::atomic<uint32_t> calls = 0;  // Goes up for each job that this worker has a share of.
     alignas(kCacheLine) std::unique_ptr<Memory> scratch;
   };
 
   void run_job(const Job& job);
-  void start_workers(int seats);
-  void serve(int seat);
-  void take_tasks(int seat);
+  void start_workers(int workers);
+  void serve(int worker);
+  void take_tasks(int worker);
 
-  std::vector<Seat> seats_;
-  std::vector<std::thread> workers_;
+  std::vector<Worker> workers_;
+  std::vector<std::thread> started_;  // The threads of the workers after the first, which is the caller.
   std::atomic<bool> stopping_ = false;
   alignas(kCacheLine) Job job_{};  // Read only by a thread that holds one of its tasks.
-  std::atomic<int> seats_in_job_ = 0;
+  std::atomic<int> workers_in_job_ = 0;
   std::atomic<int> callers_core_ = -1;
   alignas(kCacheLine) std::atomic<uint32_t> unfinished_ = 0;
 };

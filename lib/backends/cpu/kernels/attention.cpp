@@ -277,7 +277,7 @@ class Forward final : public Attention {
  private:
   bool has_zero_weights(float peak, float total) const {
     if (kernel_.softmax == AttentionSoftmax::Plain) return false;
-    return total == 0 || (kernel_.softmax == AttentionSoftmax::Guarded && peak == kSpoiltScore);
+    return total == 0 || (kernel_.softmax == AttentionSoftmax::Guarded && peak == kInvalidScore);
   }
 
   void attend(const QueryBlock& block, const Matrix& keys, const Matrix& values, std::byte* scratch) const {
@@ -291,8 +291,8 @@ class Forward final : public Attention {
     const int64_t visible = visible_keys(block.first + block.count);
     for (int64_t key = 0; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
-      routines_.row.softmax(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
-                            key == 0 ? 0 : kernel_.value_depth);
+      routines_.softmax.forward(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
+                                key == 0 ? 0 : kernel_.value_depth);
       multiply(weighted, key != 0, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth, block.count,
                count);
     }
@@ -302,7 +302,7 @@ class Forward final : public Attention {
         log_sum_exp_of(block)[query] = is_zeroed ? LogSumExp{} : LogSumExp::of(peaks[query], totals[query]);
       totals[query] = is_zeroed ? 0 : 1 / totals[query];
     }
-    routines_.row.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
+    routines_.softmax.scale_columns(weighted.floats(), kernel_.value_depth, query_block_, totals);
     write_transposed(output_.at(block.batch, block.head).from_row(block.first), weighted, staging_, block.count,
                      kernel_.value_depth, scratch);
   }
@@ -377,8 +377,8 @@ class Backward final : public Attention {
       log_sum_exp[query] = saved.rounded;
       remainders[query] = saved.remainder;
     }
-    routines_.row.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
-                              query_block_, deltas);
+    routines_.softmax.dot_columns(output_columns_.in(scratch).floats(), gradient_columns.floats(), value_depth,
+                                  query_block_, deltas);
 
     const Matrix probabilities = scores_.in(scratch);
     const Matrix score_gradients = score_gradients_.in(scratch);
@@ -387,7 +387,7 @@ class Backward final : public Attention {
       const int64_t count = std::min(key_block_, visible - key);
       const Scores scores = score(block, keys, key, count, scratch);
       multiply(score_gradients, false, values.from_row(key), false, gradient_columns, count, block.count, value_depth);
-      routines_.row.softmax_back(scores, log_sum_exp, remainders, deltas, score_gradients.floats());
+      routines_.softmax.backward(scores, log_sum_exp, remainders, deltas, score_gradients.floats());
       multiply(value_gradients_.in(scratch).from_row(key), true, probabilities, false, gradient_rows, count,
                value_depth, block.count);
       multiply(key_gradients_.in(scratch).from_row(key), true, score_gradients, false, query_rows, count, depth,

@@ -20,13 +20,11 @@ class Contraction final : public Runner {
   Contraction(const ContractionKernel& kernel, const Binding& binding)
       : machine_(binding.machine),
         plan_(plan_product(kernel, binding)),
-        epilogue_(kernel.epilogue, plan_, binding),
+        epilogue_(plan_, binding),
         size_(size_of(plan_.type)),
-        row_parts_(ceil_div(plan_.rows, plan_.task_rows)),
-        column_parts_(ceil_div(plan_.columns, plan_.task_columns)),
         depth_blocks_(ceil_div(plan_.depth, plan_.depth_block)) {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
-    find_plain_output(kernel.epilogue, binding);
+    find_plain_output(plan_.epilogue, binding);
     // Whole cache lines of a transposed `a`, or whole chunks of a transposed result.
     slab_rows_ = plan_.is_transposed                       ? 384
                  : plan_.a_feed == Feed::Packed || output_ ? 48
@@ -37,15 +35,11 @@ class Contraction final : public Runner {
 
   void run() override {
     if (kept_) kept_->refresh();
-    Pool& pool = machine_.pool;
-    const int64_t units = plan_.batch * column_parts_ * row_parts_ * plan_.splits;
-    const int64_t tasks = pool.tasks_for(plan_.cycles);
-    pool.run(units, tasks > 1 && units <= 4 * tasks ? units : tasks,
-             [&](int64_t first, int64_t end, std::byte* scratch) {
-               epilogue_.prepare(scratch);
-               for (int64_t unit = first; unit < end; ++unit)
-                 multiply(block_at(unit), block_at(std::min(unit + 1, units - 1)), scratch);
-             });
+    plan_.for_each_block(
+        machine_.pool, [&](std::byte* scratch) { epilogue_.prepare(scratch); },
+        [&](const ProductBlock& block, const ProductBlock& next, std::byte* scratch) {
+          multiply(block, next, scratch);
+        });
     if (plan_.splits > 1) add_splits();
   }
 
@@ -60,12 +54,6 @@ class Contraction final : public Runner {
   }
 
  private:
-  struct Block {
-    int64_t batch;
-    int64_t split;
-    Tile tile;
-  };
-
   // With no epilogue to run, the register tiles go straight to the output.
   void find_plain_output(const Body& body, const Binding& binding) {
     const Access& store = body.stores.front().access;
@@ -105,23 +93,11 @@ class Contraction final : public Runner {
     return {machine_.shared_scratch->data() + element * size_, split_pitch() * size_};
   }
 
-  // Neighbouring units, which one thread takes, share rows of the result as they do in the kernels before and after.
-  Block block_at(int64_t unit) const {
-    const int64_t column = unit % column_parts_ * plan_.task_columns;
-    unit /= column_parts_;
-    const int64_t row = unit % row_parts_ * plan_.task_rows;
-    unit /= row_parts_;
-    return {unit / plan_.splits,
-            unit % plan_.splits,
-            {row, std::min(plan_.task_rows, plan_.rows - row), column,
-             std::min(plan_.task_columns, plan_.columns - column)}};
-  }
-
   int64_t start_of_split(int64_t split) const {
     return std::min(plan_.depth, depth_blocks_ * split / plan_.splits * plan_.depth_block);
   }
 
-  Operand sums_of(const Block& block, int64_t slab, std::byte* scratch) const {
+  Operand sums_of(const ProductBlock& block, int64_t slab, std::byte* scratch) const {
     const Tile& tile = block.tile;
     if (plan_.splits > 1) return split_sums(block.split, block.batch, tile.row + slab, tile.column);
     if (output_)
@@ -129,7 +105,7 @@ class Contraction final : public Runner {
     return {scratch + offsets_.sums + (depth_blocks_ > 1 ? slab : 0) * sums_pitch_ * size_, sums_pitch_ * size_};
   }
 
-  void multiply(const Block& block, const Block& next, std::byte* scratch) const {
+  void multiply(const ProductBlock& block, const ProductBlock& next, std::byte* scratch) const {
     const Tile& tile = block.tile;
     const int64_t first = start_of_split(block.split);
     const int64_t end = start_of_split(block.split + 1);
@@ -173,7 +149,7 @@ class Contraction final : public Runner {
     }
   }
 
-  void feed_b(const Block& block, int64_t depth, int64_t depths, std::byte* scratch, Product& product) const {
+  void feed_b(const ProductBlock& block, int64_t depth, int64_t depths, std::byte* scratch, Product& product) const {
     const Factor& b = plan_.b;
     const Tile& tile = block.tile;
     product.b_pitch = plan_.panel_width;
@@ -246,8 +222,6 @@ class Contraction final : public Runner {
   ProductPlan plan_;
   ProductEpilogue epilogue_;
   int64_t size_;  // Of a sum.
-  int64_t row_parts_;
-  int64_t column_parts_;
   int64_t depth_blocks_;
   int64_t slab_rows_ = 1;
   int64_t sums_pitch_ = 0;
@@ -262,10 +236,10 @@ class Contraction final : public Runner {
 // packing them would cost more than the product.
 bool is_better_as_rows(const ContractionKernel& kernel) {
   constexpr int64_t kFewestMultiplies = 128;  // With fewer, a product costs less than setting it up.
-  if (size_along(kernel.space, axes_between(kernel.batch_axes, kernel.space.size())) < kFewestMultiplies) return true;
+  if (element_count(kernel.space) / kernel.batch().extent_in(kernel.space) < kFewestMultiplies) return true;
   if (kernel.row_axes != 0 && kernel.column_axes != 0) return false;
   if (kernel.row_axes + kernel.column_axes != 0 && suits_dot_products(kernel)) return false;
-  const Axes lanes = axes_between(kernel.batch_axes, kernel.space.size() - kernel.depth_axes);
+  const Axes lanes = axes_in({kernel.rows().first, kernel.columns().end});
   const Walk matrix(kernel.space, lanes, (kernel.row_axes == 0 ? kernel.b : kernel.a).element);
   return kernel.depth_axes == 0 || matrix.stride() != 1 || matrix.run_length() < 7;
 }

@@ -18,16 +18,14 @@ namespace {
 
 class Convolution final : public Runner {
  public:
-  Convolution(ConvolutionPlan plan, const Body& epilogue, const Binding& binding)
+  Convolution(ConvolutionPlan plan, const Binding& binding)
       : machine_(binding.machine),
         routines_(binding.machine.routines.product),
-        nonzeros_(binding.machine.routines.nonzeros),
+        sparse_(binding.machine.routines.sparse),
         plan_(std::move(plan)),
         product_(plan_.product),
-        epilogue_(epilogue, product_, binding),
+        epilogue_(product_, binding),
         packer_(product_, routines_),
-        row_parts_(ceil_div(product_.rows, product_.task_rows)),
-        column_parts_(ceil_div(product_.columns, product_.task_columns)),
         sums_pitch_(product_.task_columns + kCacheLine / 4) {  // An odd number of cache lines.
     if (product_.b_feed == Feed::Kept) kept_ = KeptPanels::of(product_, machine_);
     lay_out_scratch();
@@ -38,14 +36,11 @@ class Convolution final : public Runner {
       kept_->refresh();
       kept_is_finite_ = kept_->is_finite();
     }
-    const int64_t units = product_.batch * row_parts_ * column_parts_;
-    const int64_t tasks = machine_.pool.tasks_for(product_.cycles);
-    machine_.pool.run(units, tasks > 1 && units <= 4 * tasks ? units : tasks,
-                      [&](int64_t first, int64_t end, std::byte* scratch) {
-                        epilogue_.prepare(scratch);
-                        for (int64_t unit = first; unit < end; ++unit)
-                          convolve(block_at(unit), block_at(std::min(unit + 1, units - 1)), scratch);
-                      });
+    product_.for_each_block(
+        machine_.pool, [&](std::byte* scratch) { epilogue_.prepare(scratch); },
+        [&](const ProductBlock& block, const ProductBlock& next, std::byte* scratch) {
+          convolve(block, next, scratch);
+        });
   }
 
   std::string describe() const override {
@@ -56,11 +51,6 @@ class Convolution final : public Runner {
   }
 
  private:
-  struct Block {
-    int64_t batch;
-    Tile tile;
-  };
-
   // The part of the filters that is at hand at one time.
   struct Filters {
     int64_t batch;
@@ -76,37 +66,29 @@ class Convolution final : public Runner {
     offsets_.rows = layout.add(product_.task_rows * 8);
     offsets_.pixels = layout.add(pixels * 8);
     offsets_.masks = layout.add(pixels * 8);
-    offsets_.values = layout.add((pixels + 1) * Nonzeros::kChannels * 4);
-    offsets_.channels = layout.add(Nonzeros::kChannels * 8);
+    offsets_.values = layout.add((pixels + 1) * SparseRoutines::kChannels * 4);
+    offsets_.channels = layout.add(SparseRoutines::kChannels * 8);
     offsets_.depth = layout.add(product_.depth_block * 8);
-    offsets_.unfinished = layout.add(product_.task_rows * Nonzeros::kColumns * 4);
+    offsets_.unfinished = layout.add(product_.task_rows * SparseRoutines::kColumns * 4);
     offsets_.sums = layout.add(product_.task_rows * sums_pitch_ * 4);
     if (!kept_) {
       offsets_.packer = layout.add(packer_.scratch_bytes());
-      offsets_.filters = layout.add(product_.depth_block * Nonzeros::kColumns * 4);
+      offsets_.filters = layout.add(product_.depth_block * SparseRoutines::kColumns * 4);
     }
     epilogue_.fit(product_.task_rows, layout);
     machine_.pool.reserve_scratch(layout.size());
-  }
-
-  Block block_at(int64_t unit) const {
-    const int64_t column = unit % column_parts_ * product_.task_columns;
-    const int64_t row = unit / column_parts_ % row_parts_ * product_.task_rows;
-    return {unit / column_parts_ / row_parts_,
-            {row, std::min(product_.task_rows, product_.rows - row), column,
-             std::min(product_.task_columns, product_.columns - column)}};
   }
 
   int64_t depths_of(const Filters& filters) const {
     return std::min(product_.depth_block, product_.depth - filters.depth);
   }
   int64_t columns_of(const Filters& filters) const {
-    return std::min(Nonzeros::kColumns, product_.columns - filters.column);
+    return std::min(SparseRoutines::kColumns, product_.columns - filters.column);
   }
 
-  Filters filters_after(const Filters& filters, const Block& block, const Block& next) const {
-    if (filters.column + Nonzeros::kColumns < block.tile.column + block.tile.columns)
-      return {block.batch, filters.depth, filters.column + Nonzeros::kColumns};
+  Filters filters_after(const Filters& filters, const ProductBlock& block, const ProductBlock& next) const {
+    if (filters.column + SparseRoutines::kColumns < block.tile.column + block.tile.columns)
+      return {block.batch, filters.depth, filters.column + SparseRoutines::kColumns};
     if (filters.depth + product_.depth_block < product_.depth)
       return {block.batch, filters.depth + product_.depth_block, block.tile.column};
     return {next.batch, 0, next.tile.column};
@@ -128,7 +110,7 @@ class Convolution final : public Runner {
   std::span<const int64_t> offsets_in_window(int64_t channels, std::byte* scratch) const {
     int64_t* end = as<int64_t>(scratch + offsets_.depth);
     for (const int64_t tap : plan_.taps) {
-      for (int64_t channel = 0; channel < channels; ++channel) *end++ = tap * Nonzeros::kChannels + channel;
+      for (int64_t channel = 0; channel < channels; ++channel) *end++ = tap * SparseRoutines::kChannels + channel;
     }
     return {as<int64_t>(scratch + offsets_.depth), end};
   }
@@ -138,16 +120,16 @@ class Convolution final : public Runner {
     const Factor& a = product_.a;
     routines_.pack(a.dtype, {a.data(batch) + (plan_.origin + channel * plan_.channel_stride) * size_of(a.dtype),
                              evenly_spaced(channels, plan_.channel_stride, scratch + offsets_.channels), pixels,
-                             scratch + offsets_.values, Nonzeros::kChannels});
-    nonzeros_.mark(as<float>(scratch + offsets_.values), channels,
-                   {as<uint64_t>(scratch + offsets_.masks), pixels.size()});
+                             scratch + offsets_.values, SparseRoutines::kChannels});
+    sparse_.mark(as<float>(scratch + offsets_.values), channels,
+                 {as<uint64_t>(scratch + offsets_.masks), pixels.size()});
   }
 
-  void convolve(const Block& block, const Block& next, std::byte* scratch) const {
+  void convolve(const ProductBlock& block, const ProductBlock& next, std::byte* scratch) const {
     const Tile& tile = block.tile;
     const int64_t first_pixel = plan_.first_pixels.at(tile.row);
     const auto rows = plan_.first_pixels.offsets(tile.row, tile.rows, as<int64_t>(scratch + offsets_.rows));
-    for (int64_t& row : rows) row = (row - first_pixel) * Nonzeros::kChannels;
+    for (int64_t& row : rows) row = (row - first_pixel) * SparseRoutines::kChannels;
     const auto pixels = plan_.pixels.offsets(first_pixel, plan_.pixels_under(tile.row, tile.rows),
                                              as<int64_t>(scratch + offsets_.pixels));
     // Adding to +0 also hides the one trace that a skipped term could leave, which is the sign of a zero.
@@ -167,16 +149,16 @@ class Convolution final : public Runner {
       copy_pixels(block.batch, pixels, depth / product_.taps, channels, scratch);
       step.depth_offsets = offsets_in_window(channels, scratch);
       step.b_panel_stride = depths_of(filters) * product_.panel_width;
-      const double density = nonzeros_.density(step, channels, masks);
-      for (; filters.column < tile.column + tile.columns; filters.column += Nonzeros::kColumns) {
+      const double density = sparse_.density(step, channels, masks);
+      for (; filters.column < tile.column + tile.columns; filters.column += SparseRoutines::kColumns) {
         const std::span<const std::byte> panels = kept_ ? kept_panels(filters) : pack(filters, scratch);
         step.b = panels.data();
         step.columns = columns_of(filters);
         step.c = sums.data + (filters.column - tile.column) * 4;
         if (kept_) step.upcoming = kept_panels(filters_after(filters, block, next));
-        if (nonzeros_.is_faster(channels, step.columns, density) &&
-            (kept_ ? kept_is_finite_ : nonzeros_.are_finite(panels))) {
-          nonzeros_.multiply(step, channels, masks, as<float>(scratch + offsets_.unfinished));
+        if (sparse_.is_faster(channels, step.columns, density) &&
+            (kept_ ? kept_is_finite_ : sparse_.are_finite(panels))) {
+          sparse_.multiply(step, channels, masks, as<float>(scratch + offsets_.unfinished));
         } else {
           routines_.multiply(DType::F32, step);
         }
@@ -187,13 +169,11 @@ class Convolution final : public Runner {
 
   Machine& machine_;
   const ProductRoutines& routines_;
-  const Nonzeros& nonzeros_;
+  const SparseRoutines& sparse_;
   ConvolutionPlan plan_;
   const ProductPlan& product_;
   ProductEpilogue epilogue_;
   PanelPacker packer_;
-  int64_t row_parts_;
-  int64_t column_parts_;
   int64_t sums_pitch_;
   std::shared_ptr<KeptPanels> kept_;
   bool kept_is_finite_ = false;
@@ -206,7 +186,7 @@ class Convolution final : public Runner {
 
 std::unique_ptr<Runner> prepare_convolution(const ContractionKernel& kernel, const Binding& binding) {
   std::optional<ConvolutionPlan> plan = plan_convolution(kernel, binding);
-  return plan ? std::make_unique<Convolution>(std::move(*plan), kernel.epilogue, binding) : nullptr;
+  return plan ? std::make_unique<Convolution>(std::move(*plan), binding) : nullptr;
 }
 
 }  // namespace gradc::cpu

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/kernel_rewrites.h"
+
 namespace gradc::cpu {
 namespace {
 
@@ -39,7 +41,7 @@ bool find_pixels(ConvolutionPlan& plan, const Shape& space, const Affine& elemen
     places.strides.insert(places.strides.begin(), element.strides[*axis]);
   }
   plan.first_pixels = Walk(space, rows, numbers);
-  plan.pixels = Walk(images, axes_between(0, images.size()), places);
+  plan.pixels = Walk(images, axes_in({0, images.size()}), places);
   return true;
 }
 
@@ -59,7 +61,7 @@ void cut_into_tasks(ConvolutionPlan& plan, int64_t threads) {
   const int64_t fewest_parts =
       std::min(product.rows, ceil_div(plan.pixels.size() - plan.window_pixels + 1, kTaskPixels));
   double soonest = INFINITY;
-  for (int64_t filters = Nonzeros::kColumns; filters <= kTaskFilters; filters += Nonzeros::kColumns) {
+  for (int64_t filters = SparseRoutines::kColumns; filters <= kTaskFilters; filters += SparseRoutines::kColumns) {
     for (int64_t parts = fewest_parts; parts <= fewest_parts + 2 * threads; ++parts) {
       const int64_t rows = ceil_div(product.rows, parts);
       const int64_t tasks = product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, filters);
@@ -75,16 +77,15 @@ void cut_into_tasks(ConvolutionPlan& plan, int64_t threads) {
   }
 }
 
-std::optional<ConvolutionPlan> plan_with_windows(const ContractionKernel& kernel, const Binding& binding, bool in_b) {
-  const size_t first_column = kernel.batch_axes + kernel.row_axes;
-  const size_t channel_axis = first_column + kernel.column_axes;
-  const Axes rows = in_b ? axes_between(first_column, channel_axis) : axes_between(kernel.batch_axes, first_column);
-  const Affine& element = (in_b ? kernel.b : kernel.a).element;
+AxisRange taps_of(const ContractionKernel& kernel) { return {kernel.depth().first + 1, kernel.space.size()}; }
+
+std::optional<ConvolutionPlan> plan_with_windows_in_a(const ContractionKernel& kernel, const Binding& binding) {
+  const size_t channel_axis = kernel.depth().first;
   ConvolutionPlan plan;
-  plan.channel_stride = element.strides[channel_axis];
-  if (!find_pixels(plan, kernel.space, element, rows, axes_between(channel_axis + 1, kernel.space.size())))
+  plan.channel_stride = kernel.a.element.strides[channel_axis];
+  if (!find_pixels(plan, kernel.space, kernel.a.element, axes_in(kernel.rows()), axes_in(taps_of(kernel))))
     return std::nullopt;
-  ProductPlan& product = plan.product = plan_operands(kernel, binding, in_b);
+  ProductPlan& product = plan.product = plan_operands(kernel, binding);
   const bool overlaps = 4 * plan.pixels.size() <= 3 * product.rows * std::ssize(plan.taps);
   if (!overlaps || plan.window_pixels > kLongestWindow || product.rows < kFewestWindows ||
       product.columns < kFewestFilters)
@@ -93,7 +94,7 @@ std::optional<ConvolutionPlan> plan_with_windows(const ContractionKernel& kernel
   const int64_t channels = kernel.space[channel_axis];
   product.taps = std::ssize(plan.taps);
   plan.channel_block =
-      ceil_div(channels, ceil_div(channels, std::min(Nonzeros::kChannels, kDeepestFilters / product.taps)));
+      ceil_div(channels, ceil_div(channels, std::min(SparseRoutines::kChannels, kDeepestFilters / product.taps)));
   product.depth_block = plan.channel_block * product.taps;
   const Pool& pool = binding.machine.pool;
   cut_into_tasks(plan, std::min<int64_t>(pool.tasks_for(product.cycles), pool.threads()));
@@ -104,11 +105,10 @@ std::optional<ConvolutionPlan> plan_with_windows(const ContractionKernel& kernel
 
 std::optional<ConvolutionPlan> plan_convolution(const ContractionKernel& kernel, const Binding& binding) {
   if (kernel.depth_axes < 2 || compute_type(kernel.a.dtype) != DType::F32) return std::nullopt;
-  const size_t channel_axis = kernel.space.size() - kernel.depth_axes;
-  const int64_t taps = size_along(kernel.space, axes_between(channel_axis + 1, kernel.space.size()));
-  if (kernel.space[channel_axis] < kFewestChannels || taps > kMostTaps) return std::nullopt;
-  if (auto plan = plan_with_windows(kernel, binding, true)) return plan;
-  return plan_with_windows(kernel, binding, false);
+  if (kernel.space[kernel.depth().first] < kFewestChannels || taps_of(kernel).extent_in(kernel.space) > kMostTaps)
+    return std::nullopt;
+  if (auto plan = plan_with_windows_in_a(with_operands_swapped(kernel), binding)) return plan;
+  return plan_with_windows_in_a(kernel, binding);
 }
 
 }  // namespace gradc::cpu

@@ -59,8 +59,7 @@ void KeptPanels::refresh() {
 }
 
 bool KeptPanels::is_finite() {
-  if (!is_finite_)
-    is_finite_ = machine_.routines.nonzeros.are_finite({panels_.data(), panels_.data() + panels_.size()});
+  if (!is_finite_) is_finite_ = machine_.routines.sparse.are_finite({panels_.data(), panels_.data() + panels_.size()});
   return *is_finite_;
 }
 

@@ -1,9 +1,10 @@
-// Maps and row kernels: the choice of a grid and of a tile, and the sweep over them.
+// Maps and row kernels: the size of their tiles, and how threads share those out.
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/tiles/choose_grid.h"
 #include "backends/cpu/tiles/tile_program.h"
 
 namespace gradc::cpu {
@@ -25,9 +26,9 @@ int64_t even_part(int64_t size, int64_t limit, int64_t unit = 1) {
 }
 
 // A task takes whole lines of tiles. A line is one tile, or all those that a reduction spans.
-class Sweep final : public Runner {
+class TiledKernel final : public Runner {
  public:
-  Sweep(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
+  TiledKernel(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
       : machine_(binding.machine),
         pool_(binding.machine.pool),
         program_(body, grid, binding, reduction),
@@ -133,88 +134,39 @@ class Sweep final : public Runner {
   bool shares_lines_ = false;
 };
 
-// Puts last the row axis along which a load that strides across the columns is contiguous, so that tiles transpose it.
-void order_rows(const Body& body, Grid& grid) {
-  if (grid.columns.empty()) return;
-  for (const Instruction& instruction : body.code) {
-    if (!instruction.is<inst::Load>()) continue;
-    const std::vector<int64_t>& strides = instruction.source()->element.strides;
-    if (std::abs(strides[grid.columns.back()]) <= 1) continue;
-    std::stable_partition(grid.rows.begin(), grid.rows.end(), [&](size_t axis) { return strides[axis] != 1; });
-  }
-}
-
-// Tries each subset of the last axes as the columns. Any before them go with the first of these.
-Grid cheapest_grid(const MapKernel& kernel, const Routines& routines) {
-  const size_t rank = kernel.space.size();
-  Grid best{kernel.space, {}, axes_between(0, rank)};
-  if (rank <= 1) return best;
-  double least = estimate_cycles(kernel.body, best, routines);
-  const size_t free_axes = std::min<size_t>(rank, 5);
-  for (uint32_t subset = 1; subset + 1 < 1U << free_axes; ++subset) {
-    Grid grid{kernel.space, {}, {}};
-    for (size_t axis = 0; axis < rank; ++axis) {
-      const bool is_column = (subset >> std::min(rank - 1 - axis, free_axes - 1) & 1) != 0;
-      (is_column ? grid.columns : grid.rows).push_back(axis);
-    }
-    order_rows(kernel.body, grid);
-    if (const double cycles = estimate_cycles(kernel.body, grid, routines); cycles < least) {
-      least = cycles;
-      best = std::move(grid);
-    }
-  }
-  return best;
-}
-
-// Tries each column axis as the fastest, since the last may be a window's few taps. A clear gain must repay the order
-// of memory that this gives up.
-Grid with_cheapest_columns(const Body& body, const Grid& grid, const Routines& routines) {
-  Grid best = grid;
-  double least = estimate_cycles(body, grid, routines) / 2;
-  for (size_t fastest = 0; fastest + 1 < grid.columns.size(); ++fastest) {
-    Grid turned = grid;
-    std::erase(turned.columns, grid.columns[fastest]);
-    turned.columns.push_back(grid.columns[fastest]);
-    if (const double cycles = estimate_cycles(body, turned, routines); cycles < least) {
-      least = cycles;
-      best = std::move(turned);
-    }
-  }
-  return best;
-}
-
 std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, const Binding& binding) {
-  auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{});
+  auto tiled = std::make_unique<TiledKernel>(body, grid, binding, Reduction{});
   int64_t columns = grid.width();
   if (columns > kLargestTile / 2 &&
-      columns * std::max<int64_t>(sweep->program().bytes_per_element(), 16) > kWholeRowBytes) {
-    sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{.spans_tiles = true});
+      columns * std::max<int64_t>(tiled->program().bytes_per_element(), 16) > kWholeRowBytes) {
+    tiled = std::make_unique<TiledKernel>(body, grid, binding, Reduction{.spans_tiles = true});
     const int64_t chunk = binding.machine.routines.chain.chunk;
-    columns = even_part(columns, std::min(tile_elements(sweep->program()), kLongestPlainSum * chunk), chunk);
-    if (const int64_t cut = sweep->program().column_cut(); cut != 0) columns = std::min(columns, cut);
+    columns = even_part(columns, std::min(tile_elements(tiled->program()), kLongestPlainSum * chunk), chunk);
+    if (const int64_t cut = tiled->program().column_cut(); cut != 0) columns = std::min(columns, cut);
   }
   // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
   // cache. But a prefetched tile should stay there, and leave the second level free to take in the next.
-  const TileProgram& program = sweep->program();
+  const TileProgram& program = tiled->program();
   const int64_t elements = program.prefetched_bytes() == 0
                                ? 4 * std::min(tile_elements(program), kLargestTile / 2)
                                : kPrefetchedTileBytes / (program.prefetched_bytes() + program.bytes_per_element());
-  const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), sweep->tasks()));
-  sweep->set_tile(even_part(grid.height(), rows), columns);
-  return sweep;
+  const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), tiled->tasks()));
+  tiled->set_tile(even_part(grid.height(), rows), columns);
+  return tiled;
 }
 
 std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, const Binding& binding) {
   const bool spans_tiles = grid.height() > kLongestPlainSum;
-  auto sweep = std::make_unique<Sweep>(body, grid, binding, Reduction{true, spans_tiles});
+  auto tiled =
+      std::make_unique<TiledKernel>(body, grid, binding, Reduction{.is_down_rows = true, .spans_tiles = spans_tiles});
   const int64_t rows = even_part(grid.height(), kLongestPlainSum);
   // With no scratch to keep hot, wide tiles read memory in the longest runs.
-  const int64_t room = sweep->program().bytes_per_element() == 0 ? 1024 : tile_elements(sweep->program()) / rows;
-  const int64_t threads = std::min<int64_t>(sweep->tasks(), binding.machine.pool.threads());
+  const int64_t room = tiled->program().bytes_per_element() == 0 ? 1024 : tile_elements(tiled->program()) / rows;
+  const int64_t threads = std::min<int64_t>(tiled->tasks(), binding.machine.pool.threads());
   const int64_t share =
-      ceil_div(grid.width(), sweep->can_share_lines() ? ceil_div(threads, ceil_div(grid.height(), rows)) : threads);
-  sweep->set_tile(rows, even_part(grid.width(), std::min(room, share), binding.machine.routines.chain.chunk));
-  return sweep;
+      ceil_div(grid.width(), tiled->can_share_lines() ? ceil_div(threads, ceil_div(grid.height(), rows)) : threads);
+  tiled->set_tile(rows, even_part(grid.width(), std::min(room, share), binding.machine.routines.chain.chunk));
+  return tiled;
 }
 
 }  // namespace
@@ -222,32 +174,21 @@ std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, con
 std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding) {
   const Routines& routines = binding.machine.routines;
   const Grid grid = cheapest_grid(kernel, routines);
-  auto sweep = std::make_unique<Sweep>(kernel.body, grid, binding, Reduction{});
+  auto tiled = std::make_unique<TiledKernel>(kernel.body, grid, binding, Reduction{});
   const int64_t elements =
-      std::min(tile_elements(sweep->program()), ceil_div(grid.height() * grid.width(), sweep->tasks()));
+      std::min(tile_elements(tiled->program()), ceil_div(grid.height() * grid.width(), tiled->tasks()));
   // A few rows share the work of finding their runs, and may share cache lines.
   const int64_t fewest_rows = std::min(
-      grid.height(), std::max<int64_t>(sweep->program().preferred_rows(),
-                                       grid.width() <= elements || sweep->program().bytes_per_element() == 0 ? 1 : 4));
+      grid.height(), std::max<int64_t>(tiled->program().preferred_rows(),
+                                       grid.width() <= elements || tiled->program().bytes_per_element() == 0 ? 1 : 4));
   const int64_t columns = even_part(grid.width(), elements / fewest_rows, routines.chain.chunk);
-  sweep->set_tile(std::clamp(elements / columns / fewest_rows * fewest_rows, fewest_rows, grid.height()), columns);
-  return sweep;
+  tiled->set_tile(std::clamp(elements / columns / fewest_rows * fewest_rows, fewest_rows, grid.height()), columns);
+  return tiled;
 }
 
-// Vectors lie along each row where that suits its layout, and otherwise across neighbouring rows.
 std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding) {
-  constexpr double kLaneFoldCycles = 15;
-  const Routines& routines = binding.machine.routines;
-  const Grid along{kernel.space, axes_between(0, kernel.outer_axes),
-                   axes_between(kernel.outer_axes, kernel.space.size())};
-  const Grid across = with_cheapest_columns(kernel.body, along.transposed(), routines);
-  const auto reductions = static_cast<double>(kernel.body.count<inst::Reduce>());
-  const double along_cycles =
-      estimate_cycles(kernel.body, along, routines) + reductions * kLaneFoldCycles / static_cast<double>(along.width());
-  if (along.rows.empty() || along_cycles <= estimate_cycles(kernel.body, across, routines)) {
-    return reduce_along_rows(kernel.body, along, binding);
-  }
-  return reduce_down_rows(kernel.body, across, binding);
+  const RowGrid best = cheapest_grid(kernel, binding.machine.routines);
+  return (best.reduces_down_rows ? reduce_down_rows : reduce_along_rows)(kernel.body, best.grid, binding);
 }
 
 }  // namespace gradc::cpu

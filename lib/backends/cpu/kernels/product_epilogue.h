@@ -10,8 +10,8 @@ class ProductEpilogue {
  public:
   static constexpr int64_t kRowsAtOnce = 12;
 
-  ProductEpilogue(const Body& body, const ProductPlan& plan, const Binding& binding)
-      : plan_(plan), routines_(binding.machine.routines.product), program_(body, plan.grid, binding) {}
+  ProductEpilogue(const ProductPlan& plan, const Binding& binding)
+      : plan_(plan), routines_(binding.machine.routines.product), program_(plan.epilogue, plan.grid, binding) {}
 
   // Lays out scratch for slabs of at most this many rows, and a task's columns.
   void fit(int64_t rows, ScratchLayout& layout);

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "device/kernel_rewrites.h"
+
 namespace gradc::cpu {
 namespace {
 
@@ -120,19 +122,27 @@ void cut_result(ProductPlan& plan, int threads) {
 
 }  // namespace
 
+ProductBlock ProductPlan::block_at(int64_t index) const {
+  const int64_t column_parts = ceil_div(columns, task_columns);
+  const int64_t row_parts = ceil_div(rows, task_rows);
+  const int64_t column = index % column_parts * task_columns;
+  const int64_t row = index / column_parts % row_parts * task_rows;
+  const int64_t layer = index / column_parts / row_parts;
+  return {layer / splits,
+          layer % splits,
+          {row, std::min(task_rows, rows - row), column, std::min(task_columns, columns - column)}};
+}
+
 bool suits_dot_products(const ContractionKernel& kernel) {
   return kernel.depth_axes == 1 && kernel.space.back() >= kShortestDot && !is_narrow(kernel.a.dtype) &&
          kernel.a.element.strides.back() == 1 && kernel.b.element.strides.back() == 1;
 }
 
-ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding, bool swaps) {
-  const size_t first_column = kernel.batch_axes + kernel.row_axes;
-  const size_t first_depth = first_column + kernel.column_axes;
-  const Axes batch = axes_between(0, kernel.batch_axes);
-  Axes rows = axes_between(kernel.batch_axes, first_column);
-  Axes columns = axes_between(first_column, first_depth);
-  const Axes depth = axes_between(first_depth, kernel.space.size());
-  if (swaps) std::swap(rows, columns);
+ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding) {
+  const Axes batch = axes_in(kernel.batch());
+  const Axes rows = axes_in(kernel.rows());
+  const Axes columns = axes_in(kernel.columns());
+  const Axes depth = axes_in(kernel.depth());
   const auto factor = [&](const Access& access, const Axes& lanes) {
     return Factor{binding.locations[access.buffer],
                   access.dtype,
@@ -141,12 +151,12 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
                   Walk(kernel.space, lanes, access.element),
                   Walk(kernel.space, depth, access.element)};
   };
-  const Access& b = swaps ? kernel.a : kernel.b;
 
   ProductPlan plan;
-  plan.a = factor(swaps ? kernel.b : kernel.a, rows);
-  plan.b = factor(b, columns);
-  plan.type = compute_type(b.dtype);
+  plan.a = factor(kernel.a, rows);
+  plan.b = factor(kernel.b, columns);
+  plan.type = compute_type(kernel.b.dtype);
+  plan.epilogue = kernel.epilogue;
   const ProductRoutines& routines = binding.machine.routines.product;
   plan.lanes = std::max<int64_t>(routines.vector_bytes / size_of(plan.type), 1);
   plan.panel_width = plan.lanes * routines.panel_vectors;
@@ -155,7 +165,7 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
   plan.columns = size_along(kernel.space, columns);
   plan.depth = size_along(kernel.space, depth);
   plan.a_feed = feed_of_a(plan);
-  plan.b_feed = feed_of_b(plan, binding.uses[b.buffer] == BufferUse::Weight);
+  plan.b_feed = feed_of_b(plan, binding.uses[kernel.b.buffer] == BufferUse::Weight);
   const int64_t most_dotted_rows = plan.b_feed == Feed::Kept ? 2 : std::min<int64_t>(12, plan.depth / 16);
   if (suits_dot_products(kernel) && plan.rows <= most_dotted_rows) plan.b_feed = Feed::Dotted;
 
@@ -172,8 +182,8 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
 }
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding) {
-  ProductPlan plan = plan_operands(kernel, binding, false);
-  if (ProductPlan swapped = plan_operands(kernel, binding, true); swapped.cycles < plan.cycles)
+  ProductPlan plan = plan_operands(kernel, binding);
+  if (ProductPlan swapped = plan_operands(with_operands_swapped(kernel), binding); swapped.cycles < plan.cycles)
     plan = std::move(swapped);
   cut_depth(plan);
   const Pool& pool = binding.machine.pool;

@@ -36,6 +36,13 @@ enum class Feed : uint8_t {
   Kept,      // Packed once, and again only when the weight changes.
 };
 
+// What a task computes at one time: a tile of the result, over one split of the depth.
+struct ProductBlock {
+  int64_t batch;
+  int64_t split;
+  Tile tile;
+};
+
 struct ProductPlan {
   Factor a;
   Factor b;
@@ -50,6 +57,7 @@ struct ProductPlan {
   int64_t columns = 1;
   int64_t depth = 1;
 
+  Body epilogue;
   // Of the epilogue. Its rows are the batch and the product's rows, or if it is transposed, the product's columns.
   Grid grid;
   bool is_transposed = false;
@@ -63,13 +71,33 @@ struct ProductPlan {
   int64_t task_rows = 1;
   int64_t task_columns = 1;  // Whole panels.
   double cycles = 0;         // An estimate, for one thread.
+
+  // Neighbouring blocks, which one thread takes, share rows of the result as they do in the kernels before and after.
+  ProductBlock block_at(int64_t index) const;
+
+  // Each task calls `start(scratch)`, and then `work(block, the next block, scratch)` for each of its blocks.
+  template <class Start, class Work>
+  void for_each_block(Pool& pool, const Start& start, const Work& work) const {
+    const int64_t blocks = batch * splits * ceil_div(rows, task_rows) * ceil_div(columns, task_columns);
+    const int64_t tasks = pool.tasks_for(cycles);
+    pool.run(blocks, tasks > 1 && blocks <= 4 * tasks ? blocks : tasks,
+             [&](int64_t first, int64_t end, std::byte* scratch) {
+               start(scratch);
+               ProductBlock block = block_at(first);
+               for (int64_t index = first + 1; index <= end; ++index) {
+                 const ProductBlock next = index < blocks ? block_at(index) : block;
+                 work(block, next, scratch);
+                 block = next;
+               }
+             });
+  }
 };
 
 // Whether both operands can be read as they are, in long runs along the depth.
 bool suits_dot_products(const ContractionKernel& kernel);
 
-// All but how the work is cut up. The kernel's `a` is the plan's, unless it `swaps` them.
-ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding, bool swaps);
+// All but how the work is cut up, with the kernel's `a` as the plan's.
+ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding);
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding);
 

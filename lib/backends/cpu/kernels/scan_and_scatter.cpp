@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "backends/cpu/dispatch.h"
 #include "backends/cpu/kernels/kernels.h"
 
 namespace gradc::cpu {
@@ -143,12 +144,8 @@ class Scatter final : public Runner {
 
 template <template <class> class Typed, class Work>
 std::unique_ptr<Runner> prepare_for(DType dtype, const Work& kernel, const Binding& binding) {
-  switch (dtype) {
-    case DType::F64: return std::make_unique<Typed<double>>(kernel, binding);
-    case DType::F32: return std::make_unique<Typed<float>>(kernel, binding);
-    case DType::I64: return std::make_unique<Typed<int64_t>>(kernel, binding);
-    default: return std::make_unique<Typed<int32_t>>(kernel, binding);
-  }
+  return for_compute_type(
+      dtype, [&]<class T>(T) -> std::unique_ptr<Runner> { return std::make_unique<Typed<T>>(kernel, binding); });
 }
 
 }  // namespace

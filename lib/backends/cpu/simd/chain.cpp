@@ -7,6 +7,7 @@
 #pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off", "no-strict-aliasing")
 #endif
 
+#include "backends/cpu/dispatch.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
 
@@ -73,26 +74,22 @@ void prefetch(const BoundOp* op, int64_t row, int64_t column, int64_t left, Floa
 template <Function kFunction, bool kIsFloat>
 Handler choose_form(const Choice& choice) {
   using enum Function;
-  if constexpr (arity(kFunction) == 1) {
+  if constexpr (std::is_void_v<decltype(compute<kFunction, kIsFloat>(splat(0), splat(0)))>) {
+    return nullptr;
+  } else if constexpr (arity(kFunction) == 1) {
     return handler<Unary<kFunction, kIsFloat>>;
   } else {
-    constexpr bool kIsOrdered = kFunction == Sub || kFunction == Div || kFunction == Lt || kFunction == Le ||
-                                kFunction == Hash ||
-                                (kIsFloat && (kFunction == Max || kFunction == Min));  // In the sign of a zero.
+    // The order of floats shows in the sign of a zero that is their Max or Min.
+    constexpr bool kCommutes = kFunction == Add || kFunction == Mul || kFunction == Eq || kFunction == Ne ||
+                               kFunction == And || kFunction == Or || kFunction == Xor ||
+                               (!kIsFloat && (kFunction == Max || kFunction == Min));
     if (choice.kind == Kind::ApplyFlip) {
-      return choice.a_is_scalar ? handler<Binary<kFunction, kIsFloat, ScalarSource, kIsOrdered>>
-                                : handler<Binary<kFunction, kIsFloat, VectorSource, kIsOrdered>>;
+      return choice.a_is_scalar ? handler<Binary<kFunction, kIsFloat, ScalarSource, !kCommutes>>
+                                : handler<Binary<kFunction, kIsFloat, VectorSource, !kCommutes>>;
     }
     return choice.a_is_scalar ? handler<Binary<kFunction, kIsFloat, ScalarSource>>
                               : handler<Binary<kFunction, kIsFloat, VectorSource>>;
   }
-}
-
-template <bool kIsFloat, Function... kFunctions>
-Handler choose_among(const Choice& choice) {
-  Handler chosen = nullptr;
-  ((chosen = choice.function == kFunctions ? choose_form<kFunctions, kIsFloat>(choice) : chosen), ...);
-  return chosen;
 }
 
 template <class A>
@@ -101,14 +98,11 @@ Handler choose_select(const Choice& choice) {
 }
 
 Handler choose_apply(const Choice& choice) {
-  using enum Function;
-  if (choice.function == Where)
+  if (choice.function == Function::Where)
     return choice.a_is_scalar ? choose_select<ScalarSource>(choice) : choose_select<VectorSource>(choice);
-  if (choice.type == DType::F32) {
-    return choose_among<true, Neg, Abs, Sign, Sqrt, Rsqrt, Exp, Log, Expm1, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Floor,
-                        Ceil, Round, Add, Sub, Mul, Div, Max, Min, Eq, Ne, Lt, Le>(choice);
-  }
-  return choose_among<false, Not, And, Or, Xor, Add, Sub, Mul, Max, Min, Eq, Ne, Lt, Le, Hash>(choice);
+  return for_function<Handler>(choice.function, [&]<Function kFunction>() {
+    return choice.type == DType::F32 ? choose_form<kFunction, true>(choice) : choose_form<kFunction, false>(choice);
+  });
 }
 
 Handler choose_convert(DType from, DType to) {
@@ -141,9 +135,9 @@ Handler choose_alone(const Choice& choice) {
     case Kind::ReduceRow:
     case Kind::FoldRows:
       if (choice.type != DType::F32) return choice.function == Min ? choose_reduction<Min, false>(choice) : nullptr;
-      if (choice.function == Mul) return nullptr;
       if (choice.function == Add) return choose_reduction<Add>(choice);
-      return choice.function == Max ? choose_reduction<Max>(choice) : choose_reduction<Min>(choice);
+      if (choice.function == Max) return choose_reduction<Max>(choice);
+      return choice.function == Min ? choose_reduction<Min>(choice) : nullptr;
     case Kind::SumSquares: return handler<SumSquares>;
     case Kind::SumProducts: return handler<SumProducts>;
     case Kind::Prefetch: return kPrefetches[choice.parts - 1];

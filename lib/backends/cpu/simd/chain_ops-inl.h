@@ -7,6 +7,8 @@
 #define GRADC_CPU_SIMD_CHAIN_OPS_INL_H
 #endif
 
+#include <type_traits>
+
 #include "backends/cpu/memory.h"
 #include "backends/cpu/simd/lanes-inl.h"
 #include "backends/cpu/simd/routines.h"
@@ -57,7 +59,7 @@ struct ScalarSource {
 };
 
 template <Function kFunction, bool kIsFloat>
-HWY_INLINE Floats compute(Floats a, Floats b) {
+HWY_INLINE auto compute(Floats a, Floats b) {
   if constexpr (kIsFloat) {
     return on_floats<kFunction>(a, b);
   } else {

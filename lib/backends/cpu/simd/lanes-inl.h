@@ -52,9 +52,9 @@ HWY_INLINE Floats square_root(Floats x) {
 #endif
 }
 
-// A unary function ignores `b`.
+// A unary function ignores `b`. Here and for integers, one that is left out gives void, and runs as a plain loop.
 template <Function kFunction>
-HWY_INLINE Floats on_floats(Floats a, Floats b) {
+HWY_INLINE auto on_floats([[maybe_unused]] Floats a, [[maybe_unused]] Floats b) {
   using enum Function;
   if constexpr (kFunction == Neg) return hn::Neg(a);
   if constexpr (kFunction == Abs) return hn::AndNot(splat(-0.0F), a);
@@ -89,7 +89,7 @@ HWY_INLINE Unsigneds mix(Unsigneds x) {
 }
 
 template <Function kFunction>
-HWY_INLINE Floats on_integers(Floats a, Floats b) {
+HWY_INLINE auto on_integers(Floats a, Floats b) {
   using enum Function;
   [[maybe_unused]] const Unsigneds x = hn::BitCast(kUnsigneds, a);
   [[maybe_unused]] const Unsigneds y = hn::BitCast(kUnsigneds, b);

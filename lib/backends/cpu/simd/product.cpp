@@ -198,12 +198,9 @@ GRADC_READS_MARGINS void multiply_windows(const Product& product, const int64_t*
 }
 
 void pack(DType dtype, const Packing& packing) {
-  switch (dtype) {
-    case DType::F64: return Packer<double>::pack(packing);
-    case DType::F16: return Packer<hwy::float16_t>::pack(packing);
-    case DType::BF16: return Packer<hwy::bfloat16_t>::pack(packing);
-    default: return Packer<float>::pack(packing);
-  }
+  if (dtype == DType::F16) return Packer<hwy::float16_t>::pack(packing);
+  if (dtype == DType::BF16) return Packer<hwy::bfloat16_t>::pack(packing);
+  dtype == DType::F64 ? Packer<double>::pack(packing) : Packer<float>::pack(packing);
 }
 
 }  // namespace

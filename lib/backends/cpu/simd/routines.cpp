@@ -4,16 +4,19 @@
 // After the choice of targets.
 #include <hwy/detect_targets.h>
 
-#define GRADC_DECLARE_ROUTINES(TARGET)                                                                        \
-  namespace TARGET {                                                                                          \
-  ChainRoutines chain_routines();                                                                             \
-  ProductRoutines product_routines();                                                                         \
-  Nonzeros nonzero_routines();                                                                                \
-  RowRoutines row_routines();                                                                                 \
-  CopyRoutines copy_routines();                                                                               \
-  static Routines routines(std::string_view name) {                                                           \
-    return {name, chain_routines(), product_routines(), nonzero_routines(), row_routines(), copy_routines()}; \
-  }                                                                                                           \
+#define GRADC_DECLARE_ROUTINES(TARGET)                                                                                \
+  namespace TARGET {                                                                                                  \
+  ChainRoutines chain_routines();                                                                                     \
+  ProductRoutines product_routines();                                                                                 \
+  SparseRoutines sparse_routines();                                                                                   \
+  SoftmaxRoutines softmax_routines();                                                                                 \
+  Loop loop_on_doubles(Function function);                                                                            \
+  CopyRoutines copy_routines();                                                                                       \
+  static Routines routines(std::string_view name) {                                                                   \
+    return {                                                                                                          \
+        name,           chain_routines(), product_routines(), sparse_routines(), softmax_routines(), copy_routines(), \
+        loop_on_doubles};                                                                                             \
+  }                                                                                                                   \
   }
 
 namespace gradc::cpu {

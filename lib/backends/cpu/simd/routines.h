@@ -124,7 +124,7 @@ struct Product {
 };
 
 // No other guarded score is this high. So a row's peak tells whether it held one, and its sums stay finite.
-constexpr float kSpoiltScore = 0x1.fffffep127F;
+constexpr float kInvalidScore = 0x1.fffffep127F;
 constexpr float kHighestGuardedScore = 0x1.fffffcp127F;
 
 // Attention scores with a row for each key and a column for each query, so that softmax needs no sums across lanes.
@@ -137,7 +137,7 @@ struct Scores {
   const float* mask;    // Laid out as `values`, or null.
   const int32_t* keep;  // The same, and only with a mask.
   int64_t diagonal;     // Query i sees key j only if j - i <= diagonal.
-  bool is_guarded;      // Whether NaN and +infinity become kSpoiltScore.
+  bool is_guarded;      // Whether NaN and +infinity become kInvalidScore.
 };
 
 struct ChainRoutines {
@@ -152,7 +152,7 @@ struct ChainRoutines {
 
 // For a Product of f32 that accumulates, where `a` is pixels of kChannels values, each row starts at a pixel, and the
 // depth is the first `channels` values of one pixel after another. `b` is packed panels.
-struct Nonzeros {
+struct SparseRoutines {
   static constexpr int64_t kChannels = 64;  // A bit of a mask for each.
   static constexpr int64_t kColumns = 64;  // At most, so that the `b` of one pixel takes half of the first-level cache.
 
@@ -172,7 +172,7 @@ struct ProductRoutines {
 
   int64_t vector_bytes;
   int64_t panel_vectors;
-  void (*pack)(DType dtype, const Packing& packing);
+  void (*pack)(DType dtype, const Packing& packing);  // A float dtype.
   void (*multiply)(DType dtype, const Product& product);
   // As dot products, where the depth of `a` is contiguous and b(k, j) is b[column_offsets[j] + k].
   void (*multiply_rows)(DType dtype, const Product& product, const int64_t* column_offsets);
@@ -181,19 +181,16 @@ struct ProductRoutines {
   void (*multiply_windows)(const Product& product, const int64_t* window, std::span<const Run> runs);
 };
 
-struct RowRoutines {
+struct SoftmaxRoutines {
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
-  void (*softmax)(const Scores& scores, float* peaks, float* totals, float* weighted, int64_t rows);
+  void (*forward)(const Scores& scores, float* peaks, float* totals, float* weighted, int64_t rows);
   // Turns scores into probabilities p, and `gradients` g into scale * p * (g - deltas) where they are kept.
-  void (*softmax_back)(const Scores& scores, const float* log_sum_exp, const float* remainders, const float* deltas,
-                       float* gradients);
+  void (*backward)(const Scores& scores, const float* log_sum_exp, const float* remainders, const float* deltas,
+                   float* gradients);
   // On contiguous rows of `width`, a multiple of the lanes.
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
-
-  // Null for the rarer functions. These loops write whole vectors.
-  Loop (*loop_on_doubles)(Function function);
 };
 
 struct CopyRoutines {
@@ -213,9 +210,10 @@ struct Routines {
   std::string_view instruction_set;
   ChainRoutines chain;
   ProductRoutines product;
-  Nonzeros nonzeros;
-  RowRoutines row;
+  SparseRoutines sparse;
+  SoftmaxRoutines softmax;
   CopyRoutines copy;
+  Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

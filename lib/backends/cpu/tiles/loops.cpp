@@ -7,6 +7,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "backends/cpu/dispatch.h"
 #include "backends/cpu/memory.h"
 #include "support/error.h"
 
@@ -28,34 +29,36 @@ T integer_power(T base, T exponent) {
   return static_cast<T>(result);
 }
 
+// Void for a function that is left out, which then fails to compile in `apply`. The same goes for integers.
 template <Function kFunction, class T>
-T on_reals(T a, [[maybe_unused]] T b) {
+auto on_reals(T a, [[maybe_unused]] T b) {
   using enum Function;
   if constexpr (kFunction == Neg) return -a;
   if constexpr (kFunction == Abs) return std::abs(a);
   if constexpr (kFunction == Sqrt) return std::sqrt(a);
   if constexpr (kFunction == Rsqrt) return 1 / std::sqrt(a);
-
+  if constexpr (kFunction == Exp) return std::exp(a);
   if constexpr (kFunction == Log) return std::log(a);
   if constexpr (kFunction == Expm1) return std::expm1(a);
   if constexpr (kFunction == Log1p) return std::log1p(a);
   if constexpr (kFunction == Sin) return std::sin(a);
   if constexpr (kFunction == Cos) return std::cos(a);
   if constexpr (kFunction == Tanh) return std::tanh(a);
+  if constexpr (kFunction == Sigmoid) return std::exp(std::min<T>(a, 0)) / (1 + std::exp(-std::abs(a)));
   if constexpr (kFunction == Erf) return std::erf(a);
   if constexpr (kFunction == Floor) return std::floor(a);
   if constexpr (kFunction == Ceil) return std::ceil(a);
   if constexpr (kFunction == Round) return std::nearbyint(a);
   if constexpr (kFunction == Add) return a + b;
-
+  if constexpr (kFunction == Sub) return a - b;
   if constexpr (kFunction == Mul) return a * b;
-
+  if constexpr (kFunction == Div) return a / b;
   if constexpr (kFunction == Rem) return std::fmod(a, b);
   if constexpr (kFunction == Pow) return std::pow(a, b);
 }
 
 template <Function kFunction, class T>
-T on_integers(T a, T b) {
+auto on_integers(T a, T b) {
   using enum Function;
   [[maybe_unused]] const std::make_unsigned_t<T> x = a;  // Unsigned arithmetic wraps.
   [[maybe_unused]] const std::make_unsigned_t<T> y = b;
@@ -70,10 +73,7 @@ T on_integers(T a, T b) {
   if constexpr (kFunction == Mul) return x * y;
   if constexpr (kFunction == Rem) return b == 0 || b == -1 ? 0 : a % b;
   if constexpr (kFunction == Pow) return integer_power(a, b);
-  if constexpr (kFunction == Div) {
-    if (b == -1) return 0 - x;
-    return b == 0 ? 0 : a / b;
-  }
+  if constexpr (kFunction == Div) return b == -1 ? static_cast<T>(0 - x) : b == 0 ? 0 : a / b;
 }
 
 template <Function kFunction, class T>
@@ -96,7 +96,7 @@ auto evaluate(T a, T b) {
   } else if constexpr (std::is_floating_point_v<T>) {
     return on_reals<kFunction>(a, b);
   } else {
-    return on_integers<kFunction>(a, b);
+    return static_cast<T>(on_integers<kFunction>(a, b));
   }
 }
 
@@ -177,65 +177,49 @@ void copy(LoopArguments loop) {
   std::memcpy(loop.result, loop.a, loop.count * kSize);
 }
 
-template <class T, Function... kFunctions>
-Loop choose_among(Function function) {
-  Loop loop = nullptr;
-  ((loop = function == kFunctions ? apply<kFunctions, T> : loop), ...);
-  ensure(loop != nullptr, "a function suits its operands' type");
-  return loop;
-}
-
-// A bool counts as an i32.
-template <class Choose>
-Loop for_type(DType type, Choose choose) {
-  switch (type) {
-    case DType::F64: return choose(double{});
-    case DType::F32: return choose(float{});
-    case DType::I64: return choose(int64_t{});
-    default: return choose(int32_t{});
-  }
+template <Function kFunction, class T>
+Loop choose_loop() {
+  constexpr Domain kDomain = traits_of(kFunction).domain;
+  constexpr bool kSuits =
+      std::is_integral_v<T> ? kDomain != Domain::Floats : kDomain != Domain::Integers && kDomain != Domain::Bits;
+  // Hash is for i32 alone, and so always in a chain.
+  if constexpr (kSuits && kFunction != Function::Where && kFunction != Function::Hash) return apply<kFunction, T>;
+  return nullptr;
 }
 
 }  // namespace
 
 Loop loop_applying(Function function, DType type, const Routines& routines) {
-  using enum Function;
-  if (function == Where) return select_wide;
-  switch (type) {
-    case DType::F64:
-      if (const Loop loop = routines.row.loop_on_doubles(function)) return loop;
-      return choose_among<double, Neg, Abs, Sign, Sqrt, Rsqrt, Log, Expm1, Log1p, Sin, Cos, Tanh, Erf, Floor, Ceil,
-                          Round, Rem, Pow, Max, Min, Eq, Ne, Lt, Le>(function);
-    case DType::I64:
-      return choose_among<int64_t, Neg, Abs, Sign, Not, And, Or, Xor, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Eq, Ne,
-                          Lt, Le>(function);
-    case DType::F32: return choose_among<float, Rem, Pow, Add, Mul, Max, Min>(function);
-    default: return choose_among<int32_t, Neg, Abs, Sign, Div, Rem, Pow, Add, Mul, Max, Min>(function);
-  }
+  if (function == Function::Where) return select_wide;
+  if (const Loop loop = type == DType::F64 ? routines.loop_on_doubles(function) : nullptr) return loop;
+  const Loop loop = for_compute_type(type, [function]<class T>(T) {
+    return for_function<Loop>(function, []<Function kFunction>() { return choose_loop<kFunction, T>(); });
+  });
+  ensure(loop != nullptr, "a function suits its operands' type");
+  return loop;
 }
 
 Loop loop_converting(DType from, DType to) {
-  if (from == DType::Bool) return for_type(to, []<class To>(To) -> Loop { return each<int32_t, To, zero_or_one<To>>; });
-  return for_type(from, [to]<class From>(From) -> Loop {
+  if (from == DType::Bool)
+    return for_compute_type(to, []<class To>(To) -> Loop { return each<int32_t, To, zero_or_one<To>>; });
+  return for_compute_type(from, [to]<class From>(From) -> Loop {
     if (to == DType::Bool) return each<From, int32_t, is_nonzero<From>>;
-    return for_type(to, []<class To>(To) { return kCast<From, To>; });
+    return for_compute_type(to, []<class To>(To) { return kCast<From, To>; });
   });
 }
 
 Loop loop_reducing(Function function, DType type) {
-  return for_type(type, [function]<class T>(T) -> Loop {
-    switch (function) {
-      case Function::Add: return reduce<Function::Add, T>;
-      case Function::Mul: return reduce<Function::Mul, T>;
-      case Function::Max: return reduce<Function::Max, T>;
-      default: return reduce<Function::Min, T>;
-    }
+  return for_compute_type(type, [function]<class T>(T) -> Loop {
+    using enum Function;
+    if (function == Add) return reduce<Add, T>;
+    if (function == Mul) return reduce<Mul, T>;
+    if (function == Max) return reduce<Max, T>;
+    ensure(function == Min, "a reduction is by Add, Mul, Max or Min");
+    return reduce<Min, T>;
   });
 }
 
 Loop loop_repeating(DType type) { return size_in_tile(type) == 8 ? repeat<int64_t> : repeat<int32_t>; }
-
-Loop loop_copying(DType type) { return size_in_tile(type) == 8 ? copy<8> : copy<4>; }
 
 Loop loop_widening(DType stored, const Routines& routines) {
   switch (stored) {
@@ -247,8 +231,12 @@ Loop loop_widening(DType stored, const Routines& routines) {
     case DType::U16: return kCast<uint16_t, int32_t>;
     case DType::U8: return kCast<uint8_t, int32_t>;
     case DType::Bool: return each<uint8_t, int32_t, is_nonzero<uint8_t>>;
-    default: return loop_copying(stored);
+    case DType::F64:
+    case DType::F32:
+    case DType::I64:
+    case DType::I32: break;
   }
+  return size_of(stored) == 8 ? copy<8> : copy<4>;
 }
 
 Loop loop_narrowing(DType stored, const Routines& routines) {
@@ -261,8 +249,12 @@ Loop loop_narrowing(DType stored, const Routines& routines) {
     case DType::U8: return kCast<int32_t, uint8_t>;
     case DType::U32: return kCast<int64_t, uint32_t>;
     case DType::Bool: return each<int32_t, uint8_t, zero_or_one<uint8_t>>;
-    default: return loop_copying(stored);
+    case DType::F64:
+    case DType::F32:
+    case DType::I64:
+    case DType::I32: break;
   }
+  return size_of(stored) == 8 ? copy<8> : copy<4>;
 }
 
 }  // namespace gradc::cpu

@@ -19,7 +19,6 @@ Loop loop_converting(DType from, DType to);
 Loop loop_reducing(Function function, DType type);
 // result[i] = a[0].
 Loop loop_repeating(DType type);
-Loop loop_copying(DType type);
 // Between a dtype as stored and its compute type.
 Loop loop_widening(DType stored, const Routines& routines);
 Loop loop_narrowing(DType stored, const Routines& routines);

@@ -4,7 +4,6 @@
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/tiles/loops.h"
-#include "backends/cpu/tiles/schedule.h"
 #include "backends/cpu/tiles/small_integers.h"
 #include "support/overloaded.h"
 
@@ -25,13 +24,13 @@ class Lowering {
         routines_(binding.machine.routines),
         reduction_(reduction),
         schedule_(schedule_body(body, grid, reduction)),
-        homes_(body.code.size(), kNone),
+        place_of_(body.code.size(), kNone),
         uses_left_(body.code.size()) {
     add_place(Place::Kind::Outside, Spread::Full, 4);
   }
 
   TileCode run() {
-    for (const Schedule::Sweep& pass : schedule_.passes) {
+    for (const Schedule::Pass& pass : schedule_.passes) {
       code_.passes.push_back({{}, pass.sweeps});
       for (const Action action : pass.actions) lower_action(action);
       close_chain();
@@ -119,10 +118,10 @@ class Lowering {
   }
 
   void save_accumulator() {
-    if (homes_[accumulator_] != kNone) return;
-    homes_[accumulator_] = add_place(Place::Kind::Temporary, chain_domain_, 4);
+    if (place_of_[accumulator_] != kNone) return;
+    place_of_[accumulator_] = add_place(Place::Kind::Temporary, chain_domain_, 4);
     writers_.back() = chain_;
-    add_op("save", {Op::Save}, homes_[accumulator_]);
+    add_op("save", {Op::Save}, place_of_[accumulator_]);
   }
 
   // Saves the accumulator if its value has more uses than those that are about to overwrite it.
@@ -132,17 +131,17 @@ class Lowering {
   }
 
   // The place of a value for the open chain, or if there is none, for any later step.
-  int32_t home_of(ValueId value) {
+  int32_t place_for_chain(ValueId value) {
     if (value == accumulator_) save_accumulator();
-    Place& place = code_.places[homes_[value]];
-    if (place.kind == Place::Kind::Temporary && writers_[homes_[value]] != chain_) place.kind = Place::Kind::Scratch;
-    return homes_[value];
+    Place& place = code_.places[place_of_[value]];
+    if (place.kind == Place::Kind::Temporary && writers_[place_of_[value]] != chain_) place.kind = Place::Kind::Scratch;
+    return place_of_[value];
   }
 
   // Opens a chain that can read `args`.
   void enter_chain(Spread domain, std::span<const ValueId> args) {
     const auto is_unfinished = [&](ValueId arg) {
-      return body_.code[arg].is<inst::Reduce>() && writers_[homes_[arg]] == chain_;
+      return body_.code[arg].is<inst::Reduce>() && writers_[place_of_[arg]] == chain_;
     };
     if (std::ranges::any_of(args, is_unfinished)) close_chain();
     open_chain(domain);
@@ -151,7 +150,7 @@ class Lowering {
   void load_accumulator(ValueId value) {
     if (accumulator_ == value) return;
     release_accumulator(0);
-    const int32_t place = home_of(value);
+    const int32_t place = place_for_chain(value);
     add_op("load", {.kind = Op::Load, .a_is_scalar = is_scalar(place, chain_domain_)}, place);
     accumulator_ = value;
   }
@@ -168,8 +167,8 @@ class Lowering {
         std::swap(args[0], args[1]);
       }
     }
-    const int32_t a = args.size() < 2 ? 0 : home_of(args[1]);
-    const int32_t b = args.size() < 3 ? kNone : home_of(args[2]);
+    const int32_t a = args.size() < 2 ? 0 : place_for_chain(args[1]);
+    const int32_t b = args.size() < 3 ? kNone : place_for_chain(args[2]);
     choice.a_is_scalar = is_scalar(a, chain_domain_);
     choice.b_is_scalar = b != kNone && is_scalar(b, chain_domain_);
     load_accumulator(args[0]);
@@ -180,13 +179,13 @@ class Lowering {
 
   // Other steps.
 
-  int32_t home_for_step(ValueId value) {
-    if (homes_[value] == kNone || writers_[homes_[value]] == chain_) close_chain();
-    return home_of(value);
+  int32_t place_for_step(ValueId value) {
+    if (place_of_[value] == kNone || writers_[place_of_[value]] == chain_) close_chain();
+    return place_for_chain(value);
   }
 
   int32_t whole_rows_of(ValueId value, Spread domain) {
-    const int32_t place = home_for_step(value);
+    const int32_t place = place_for_step(value);
     if (domain == Spread::Uniform || !is_scalar(place, domain)) return place;
     const DType type = body_.code[value].type;
     return add_loop("repeat", loop_repeating(type), domain, size_in_tile(type), {place});
@@ -237,11 +236,19 @@ class Lowering {
   }
 
   int32_t lower_gather(const inst::Gather& gather, ValueId position, Spread spread) {
-    const int32_t shifts = converted(home_for_step(position), body_.code[position].type, DType::I64);
+    const int32_t shifts = converted(place_for_step(position), body_.code[position].type, DType::I64);
     const int32_t place = add_place(Place::Kind::Scratch, spread, size_of(gather.access.dtype));
     const size_t access = add_access(gather.access, spread, binding_.address(gather.access.buffer));
     add_step({Step::Kind::Gather, spread, "gather", place, {shifts}, access, nullptr, gather.stride});
     return widened(place, gather.access.dtype);
+  }
+
+  int32_t lower_check(const inst::Check& check, ValueId index, DType type, Spread spread) {
+    const int32_t indices = place_for_step(index);
+    const int32_t place = add_scratch(spread, type);
+    const auto node = static_cast<uint32_t>(check.node);
+    add_step({Step::Kind::Check, spread, "check", place, {indices}, 0, nullptr, check.limit, node});
+    return place;
   }
 
   int32_t lower_as_steps(ValueId value) {
@@ -262,24 +269,11 @@ class Lowering {
         },
         [&](const inst::Index& index) { return lower_index(index.index, type, spread); },
         [&](const inst::Gather& gather) { return lower_gather(gather, args[0], spread); },
-        [&](const inst::Check& check) {
-          const int32_t indices = home_for_step(args[0]);
-          const int32_t place = add_scratch(spread, type);
-          add_step({Step::Kind::Check,
-                    spread,
-                    "check",
-                    place,
-                    {indices},
-                    0,
-                    nullptr,
-                    check.limit,
-                    static_cast<uint32_t>(check.node)});
-          return place;
-        },
-        [&](const inst::Convert&) { return converted(home_for_step(args[0]), body_.code[args[0]].type, type); },
+        [&](const inst::Check& check) { return lower_check(check, args[0], type, spread); },
+        [&](const inst::Convert&) { return converted(place_for_step(args[0]), body_.code[args[0]].type, type); },
         [&](const inst::Narrow& narrow) {
           const Loop loop = loop_narrowing(narrow.dtype, routines_);
-          return widened(add_loop("narrow", loop, spread, size_of(narrow.dtype), {home_for_step(args[0])}),
+          return widened(add_loop("narrow", loop, spread, size_of(narrow.dtype), {place_for_step(args[0])}),
                          narrow.dtype);
         },
         [&](const inst::Reduce& reduce) { return lower_reduce(reduce.function, type, args, spread); },
@@ -293,7 +287,7 @@ class Lowering {
 
   void lower_instruction(ValueId index) {
     const Instruction& instruction = body_.code[index];
-    homes_[index] = kNone;
+    place_of_[index] = kNone;
     const bool converts = instruction.is<inst::Convert>();
     if (converts || instruction.is<inst::Apply>()) {
       const Function function = converts ? Function::Add : instruction.as<inst::Apply>()->function;
@@ -303,14 +297,14 @@ class Lowering {
         return chain_instruction(index, converts ? "convert" : name_of(function), choice);
       }
     }
-    homes_[index] = lower_as_steps(index);
+    place_of_[index] = lower_as_steps(index);
   }
 
   void chain_reduce(ChainOp::Choice choice, std::vector<ValueId> args, int32_t result) {
     enter_chain(Spread::Full, args);
     if (args.size() == 2) choice.kind = args[0] == args[1] ? Op::SumSquares : Op::SumProducts;
     if (args.back() == accumulator_) std::swap(args.front(), args.back());
-    const int32_t factor = choice.kind == Op::SumProducts ? home_of(args[1]) : kNone;
+    const int32_t factor = choice.kind == Op::SumProducts ? place_for_chain(args[1]) : kNone;
     load_accumulator(args[0]);
     add_op(args.size() == 2 ? "dot" : "reduce", choice, result,
            reduction_.is_down_rows ? kNone : add_place(Place::Kind::Temporary, Spread::Full, 4));
@@ -355,7 +349,7 @@ class Lowering {
       load.element.offset += grid_.width() * part / schedule_.prefetch_parts;
       const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
       const int32_t place = add_view(access, Spread::Full, load.dtype);
-      add_step({Step::Kind::AimAhead, Spread::Full, "aim ahead", place, {}, access});
+      add_step({Step::Kind::LocateNext, Spread::Full, "locate next", place, {}, access});
       add_op("prefetch", {.kind = Op::Prefetch, .parts = schedule_.prefetch_parts}, place);
       ++code_.prefetched_loads;
     }
@@ -367,7 +361,7 @@ class Lowering {
     const DType dtype = store.access.dtype;
     const size_t access = add_access(store.access, spread, binding_.address(store.access.buffer));
     const int32_t place = add_view(access, spread, dtype);
-    add_step({Step::Kind::Aim, spread, "aim", place, {}, access});
+    add_step({Step::Kind::Locate, spread, "locate", place, {}, access});
     if (dtype == DType::F32 || dtype == DType::I32) {
       enter_chain(spread, {&store.value, 1});
       load_accumulator(store.value);
@@ -377,13 +371,8 @@ class Lowering {
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
     } else {
-      add_step({Step::Kind::Loop,
-                spread,
-                "store",
-                place,
-                {whole_rows_of(store.value, spread)},
-                0,
-                loop_narrowing(dtype, routines_)});
+      const int32_t rows = whole_rows_of(store.value, spread);
+      add_step({Step::Kind::Loop, spread, "store", place, {rows}, 0, loop_narrowing(dtype, routines_)});
     }
     if (code_.places[place].kind == Place::Kind::View)
       closing_steps_.push_back({Step::Kind::Flush, spread, "flush", place, {}, access});
@@ -397,7 +386,7 @@ class Lowering {
   Schedule schedule_;
   TileCode code_;
 
-  std::vector<int32_t> homes_;  // Each value's place, or none while only the accumulator holds it.
+  std::vector<int32_t> place_of_;  // Each value's place, or none while only the accumulator holds it.
   std::vector<int32_t> uses_left_;
   std::vector<int32_t> writers_;  // The chain that writes each place.
   std::vector<Step> closing_steps_;

@@ -47,7 +47,7 @@ class Scheduler {
     for (const std::vector<Action>& reductions : stages) add_stage(reductions, true);
     add_stage(reduced_stores, false);
     add_stage(full_stores, true);
-    for (Schedule::Sweep& pass : schedule_.passes) count_uses(pass.actions);
+    for (Schedule::Pass& pass : schedule_.passes) count_uses(pass.actions);
     return std::move(schedule_);
   }
 

@@ -55,22 +55,22 @@ TileAccess::TileAccess(const Access& access, const Grid& grid, std::byte* buffer
       access.guards, [&](const Guard& guard) { return Walk(grid.space, grid.columns, guard.index).moves(); });
   columns_ = Walk(grid.space, grid.columns, access.element, merges_columns);
   for (const Guard& guard : access.guards) {
-    bounds_.push_back({guard.index.offset, guard.limit, Walk(grid.space, grid.rows, guard.index),
+    guards_.push_back({guard.index.offset, guard.limit, Walk(grid.space, grid.rows, guard.index),
                        Walk(grid.space, grid.columns, guard.index, merges_columns)});
-    bounds_move_along_rows_ |= bounds_.back().rows.moves();
+    guards_move_along_rows_ |= guards_.back().rows.moves();
   }
 }
 
 // An index that moves evenly over the tile is in range if its corners are.
 bool TileAccess::is_inside(const Tile& tile) const {
-  return std::ranges::all_of(bounds_, [&](const Bound& bound) {
-    if (!bound.rows.is_one_run(tile.row, tile.rows) || !bound.columns.is_one_run(tile.column, tile.columns))
+  return std::ranges::all_of(guards_, [&](const GuardWalk& guard) {
+    if (!guard.rows.is_one_run(tile.row, tile.rows) || !guard.columns.is_one_run(tile.column, tile.columns))
       return false;
-    const int64_t first = bound.offset + bound.rows.at(tile.row) + bound.columns.at(tile.column);
-    const int64_t down = bound.rows.stride() * (tile.rows - 1);
-    const int64_t across = bound.columns.stride() * (tile.columns - 1);
+    const int64_t first = guard.offset + guard.rows.at(tile.row) + guard.columns.at(tile.column);
+    const int64_t down = guard.rows.stride() * (tile.rows - 1);
+    const int64_t across = guard.columns.stride() * (tile.columns - 1);
     const auto [lowest, highest] = std::minmax({first, first + down, first + across, first + down + across});
-    return lowest >= 0 && highest < bound.limit;
+    return lowest >= 0 && highest < guard.limit;
   });
 }
 
@@ -93,10 +93,10 @@ bool TileAccess::is_transposed() const {
 
 double TileAccess::run_cost(bool is_store) const {
   const auto run = static_cast<double>(columns_.run_length());
-  if (bounds_.empty() && !columns_.moves()) return 2 / run;
+  if (guards_.empty() && !columns_.moves()) return 2 / run;
   if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
   const int64_t stride = columns_.stride();
-  const double per_run = (7 + 15.0 * static_cast<double>(bounds_.size())) / run;
+  const double per_run = (7 + 15.0 * static_cast<double>(guards_.size())) / run;
   if (stride == 1 || stride == 0) return per_run + 0.15;
   if (is_transposed()) return is_store ? 2 : 0.7;
   if (stride == 2 && !is_store) return per_run + 0.3;
@@ -106,8 +106,8 @@ double TileAccess::run_cost(bool is_store) const {
 // Whole vectors, and enough of them to be worth a call.
 int64_t TileAccess::shuffle_period(int64_t lanes) const {
   const int64_t width = columns_.size();
-  const auto repeats = [&](const Bound& bound) { return bound.columns.at(columns_.period()) == 0; };
-  if (!std::ranges::all_of(bounds_, repeats)) return width;
+  const auto repeats = [&](const GuardWalk& guard) { return guard.columns.at(columns_.period()) == 0; };
+  if (!std::ranges::all_of(guards_, repeats)) return width;
   return std::min(width, round_up(512, std::lcm(columns_.period(), lanes)));
 }
 
@@ -115,7 +115,7 @@ double TileAccess::shuffle_cost(int64_t lanes) const {
   constexpr int64_t kLongestPeriod = 4096;
   constexpr int64_t kFewestUses = 16;  // To repay making the table.
   const int64_t period = shuffle_period(lanes);
-  if (element_size_ != 4 || bounds_move_along_rows_ || period > kLongestPeriod ||
+  if (element_size_ != 4 || guards_move_along_rows_ || period > kLongestPeriod ||
       rows_.size() * columns_.size() < kFewestUses * period)
     return INFINITY;
   const auto vectors = [&](int64_t stride) {
@@ -133,10 +133,10 @@ void TileAccess::consider_shuffles(int64_t lanes) {
   std::vector<int64_t> offsets(period);
   columns_.offsets(0, period, offsets.data());
   std::vector<int64_t> indices(period);
-  for (const Bound& bound : bounds_) {
-    bound.columns.offsets(0, period, indices.data());
+  for (const GuardWalk& guard : guards_) {
+    guard.columns.offsets(0, period, indices.data());
     for (int64_t i = 0; i < period; ++i) {
-      if (bound.offset + indices[i] < 0 || bound.offset + indices[i] >= bound.limit) offsets[i] = Run::kOutside;
+      if (guard.offset + indices[i] < 0 || guard.offset + indices[i] >= guard.limit) offsets[i] = Run::kOutside;
     }
   }
   shuffles_ = ShuffleTable::build(offsets, columns_.at(period), lanes);
@@ -152,7 +152,7 @@ void TileAccess::for_each_row(const Tile& tile, Visit visit) const {
     const std::span<const Run> runs = columns_.runs(tile.column, done, tile.columns, whole);
     std::span<const Run> visited = runs;
     for (int64_t row = 0; row < tile.rows; ++row) {
-      if (!bounds_.empty() && (row == 0 || bounds_move_along_rows_)) visited = clip(tile, row, runs, clipped.data());
+      if (!guards_.empty() && (row == 0 || guards_move_along_rows_)) visited = clip(tile, row, runs, clipped.data());
       visit(row, offset_ + rows_.at(tile.row + row), visited);
     }
     done = runs.back().column + runs.back().length;
@@ -167,19 +167,19 @@ std::span<const Run> TileAccess::clip(const Tile& tile, int64_t row, std::span<c
     firsts[i] = 0;
     ends[i] = runs[i].length;
   }
-  for (const Bound& bound : bounds_) {
+  for (const GuardWalk& guard : guards_) {
     std::array<Run, kRunsAtOnce> indices;
-    bound.columns.runs(tile.column, runs.front().column, runs.back().column + runs.back().length, indices);
-    const int64_t base = bound.offset + bound.rows.at(tile.row + row);
-    const int64_t step = std::abs(bound.columns.stride());
-    const bool moves = bound.columns.moves();
+    guard.columns.runs(tile.column, runs.front().column, runs.back().column + runs.back().length, indices);
+    const int64_t base = guard.offset + guard.rows.at(tile.row + row);
+    const int64_t step = std::abs(guard.columns.stride());
+    const bool moves = guard.columns.moves();
     for (size_t i = 0; i < runs.size(); ++i) {
       int64_t start = base + (moves ? indices[i].offset : 0);
-      if (bound.columns.stride() < 0) start = bound.limit - 1 - start;
+      if (guard.columns.stride() < 0) start = guard.limit - 1 - start;
       if (step != 0) {
         firsts[i] = std::max(firsts[i], first_reaching(start, step, 0));
-        ends[i] = std::min(ends[i], first_reaching(start, step, bound.limit));
-      } else if (start < 0 || start >= bound.limit) {
+        ends[i] = std::min(ends[i], first_reaching(start, step, guard.limit));
+      } else if (start < 0 || start >= guard.limit) {
         ends[i] = 0;
       }
     }
@@ -235,7 +235,7 @@ void TileAccess::load(const Routines& routines, const Tile& tile, const Operand&
     }
     return;
   }
-  if (tile.rows >= 4 && element_size_ >= 4 && bounds_.empty() && is_transposed()) {
+  if (tile.rows >= 4 && element_size_ >= 4 && guards_.empty() && is_transposed()) {
     return load_transposed(routines, tile, target);
   }
   for_each_row(tile, [&](int64_t row, int64_t element, std::span<const Run> runs) {

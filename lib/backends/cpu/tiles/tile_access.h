@@ -69,7 +69,7 @@ class TileAccess {
   void store(const Tile& tile, const Operand& source) const;
 
  private:
-  struct Bound {
+  struct GuardWalk {
     int64_t offset;
     int64_t limit;
     Walk rows;
@@ -77,7 +77,7 @@ class TileAccess {
   };
 
   bool is_contiguous() const { return columns_.stride() == 1 || columns_.size() == 1; }
-  bool is_plain() const { return bounds_.empty() && is_contiguous(); }
+  bool is_plain() const { return guards_.empty() && is_contiguous(); }
   bool is_inside(const Tile& tile) const;
   double run_cost(bool is_store) const;
   double shuffle_cost(int64_t lanes) const;
@@ -94,8 +94,8 @@ class TileAccess {
   int64_t offset_;
   Walk rows_;
   Walk columns_;
-  std::vector<Bound> bounds_;
-  bool bounds_move_along_rows_ = false;
+  std::vector<GuardWalk> guards_;
+  bool guards_move_along_rows_ = false;
   std::optional<ShuffleTable> shuffles_;
   int64_t shuffled_columns_ = 0;  // Past these, a vector would reach into a period that does not exist.
 };

@@ -7,14 +7,11 @@
 #include <numeric>
 #include <utility>
 
-#include "backends/cpu/tiles/lower_body.h"
-#include "backends/cpu/tiles/small_integers.h"
-
 namespace gradc::cpu {
 namespace {
 
 bool touches_tile(const Step& step) {
-  return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Aim);
+  return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Locate);
 }
 
 // The part of a tile on which a value of this spread is computed.
@@ -125,9 +122,9 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
     case Chain:
       return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
                                  as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
-    case AimAhead: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;
+    case LocateNext: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;
     case Load:
-    case Aim: {
+    case Locate: {
       const TileAccess& access = code_.accesses[step.index];
       const Place& place = code_.places[step.result];
       const auto view = place.kind == Place::Kind::Outside ? access.at(tile.row, tile.column)
@@ -226,30 +223,6 @@ std::string TileProgram::describe() const {
     }
   }
   return text;
-}
-
-double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines) {
-  const auto width = static_cast<double>(grid.width());
-  const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
-  const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
-  double cycles = 10 / width;
-  for (const Instruction& instruction : body.code) {
-    const auto* index = instruction.as<inst::Index>();
-    if (index != nullptr || instruction.source() != nullptr) {
-      const Access access = index != nullptr ? Access{.element = index->index} : *instruction.source();
-      double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
-      if (index != nullptr && !are_small_integers(access.element, grid.space) && moves_along(access, grid.columns))
-        cost += 2;
-      // The rows of a tile share one that does not move along them.
-      cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
-    }
-    if (instruction.is<inst::Gather>() || size_of(instruction.type) == 8) cycles += 0.5;
-    if (!instruction.is<inst::Constant>()) cycles += op_cycles;
-    const auto* apply = instruction.as<inst::Apply>();
-    if (apply != nullptr && is_costly(apply->function)) cycles += 10 * op_cycles;
-  }
-  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).store_cost();
-  return cycles;
 }
 
 }  // namespace gradc::cpu

@@ -1,95 +1,11 @@
-// A kernel's body as a short list of steps, each of which works on a whole tile.
-//
-// Neighbouring 32-bit instructions become one chain, and the rest become loops. Operands stay in their buffers where
-// the layout allows it and are copied to scratch where it does not. A value that is the same along a tile's rows, or
-// down its columns, is computed once for each.
+// Runs a kernel's body on one tile at a time.
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "backends/cpu/machine.h"
-#include "backends/cpu/tiles/tile_access.h"
+#include "backends/cpu/tiles/lower_body.h"
 
 namespace gradc::cpu {
-
-// What a value varies along. One that varies only from row to row is laid out, and computed, as one row.
-enum class Spread : uint8_t { Uniform = 0, PerRow = 1, PerColumn = 2, Full = 3 };
-
-inline Spread operator|(Spread a, Spread b) { return static_cast<Spread>(static_cast<int>(a) | static_cast<int>(b)); }
-inline bool varies(Spread spread, Spread along) { return (spread | along) == spread; }
-// Whether a value is one and the same along each row of a step on `domain`.
-inline bool is_scalar_in(Spread domain, Spread spread) {
-  return !varies(spread, domain == Spread::PerRow ? Spread::PerRow : Spread::PerColumn);
-}
-
-// Which way a body's Reduces run, and whether one tile holds all that they run over.
-struct Reduction {
-  bool is_down_rows = false;
-  bool spans_tiles = false;
-};
-
-// Where a value lives during a tile.
-struct Place {
-  enum class Kind : uint8_t {
-    Scratch,
-    View,       // In a buffer for the tiles that allow it, and otherwise scratch.
-    Outside,    // Always in a buffer, or the caller's accumulator.
-    Temporary,  // One chunk, for a value that does not outlive its chain.
-    Constant,
-  };
-
-  Kind kind = Kind::Scratch;
-  Spread spread = Spread::Full;
-  int64_t element_size = 4;
-  int64_t offset = 0;  // Into the scratch area, or the constants.
-  int64_t pitch = 0;
-};
-
-struct Step {
-  enum class Kind : uint8_t {
-    Load,      // Points `result` at the tile, or copies the tile to it.
-    Gather,    // Copies the tile shifted by a.
-    Indices,   // Writes the access's addresses.
-    Aim,       // Points `result` at the tile if it can be written in place.
-    AimAhead,  // Points `result` at the rows after the tile.
-    Flush,     // Copies `result` to the tile unless it was.
-    Chain,
-    Loop,   // For each row.
-    Fold,   // result = loop(result, a) for each row, where the first row is a copy.
-    Carry,  // The same from tile to tile.
-    Check,
-  };
-
-  Kind kind = Kind::Loop;
-  Spread domain = Spread::Full;
-  std::string_view name{};
-  int32_t result = 0;
-  std::array<int32_t, 3> args{};
-  size_t index = 0;  // Of the access, or the chain's first op.
-  Loop loop = nullptr;
-  int64_t extent = 0;  // Of a gather or a check, or the length of a chain.
-  uint32_t check = 0;
-};
-
-// One sweep over the tiles that a reduction spans. A body that needs no more than a tile at a time has one pass.
-struct Pass {
-  std::vector<Step> steps;
-  bool sweeps = true;  // False if it needs only the results of the reductions, and so any one tile will do.
-};
-
-struct TileCode {
-  static constexpr int32_t kAccumulator = 0;  // The place of a contraction's product.
-
-  std::vector<Pass> passes;
-  std::vector<Place> places;
-  std::vector<TileAccess> accesses;
-  std::vector<ChainOp> ops;
-  std::vector<std::string_view> op_names;
-  std::vector<int64_t> constants;
-  bool streams = false;
-  int64_t prefetched_loads = 0;
-};
 
 class TileProgram {
  public:
@@ -145,8 +61,5 @@ class TileProgram {
   int64_t table_offset_ = 0;
   int64_t bound_ops_offset_ = 0;
 };
-
-// About how many cycles each position of the grid takes.
-double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines);
 
 }  // namespace gradc::cpu

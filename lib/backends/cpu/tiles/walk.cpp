@@ -5,9 +5,9 @@
 
 namespace gradc::cpu {
 
-Axes axes_between(size_t first, size_t end) {
-  Axes axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
+Axes axes_in(AxisRange range) {
+  Axes axes(range.end - range.first);
+  std::iota(axes.begin(), axes.end(), range.first);
   return axes;
 }
 

@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "backends/cpu/simd/routines.h"
-#include "graph/affine.h"
-#include "tensor/shape.h"
+#include "device/kernel.h"
 
 namespace gradc::cpu {
 
 using Axes = std::vector<size_t>;  // The slowest first.
 
-Axes axes_between(size_t first, size_t end);
+Axes axes_in(AxisRange range);
 Axes joined(Axes first, const Axes& second);
 int64_t size_along(const Shape& space, const Axes& axes);
 

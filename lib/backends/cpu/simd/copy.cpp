@@ -1,14 +1,13 @@
-// The routines that copy, convert or compute a row at a time.
+// Moves the rows of a tile into scratch, and converts them from and to 16-bit floats.
 #include "backends/cpu/memory.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/copy.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/pack-inl.h"
-#include "backends/cpu/simd/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
@@ -86,72 +85,8 @@ void narrow_bf16(LoopArguments loop) {
   for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_bf16(source[i]);
 }
 
-using DoubleTag = hn::ScalableTag<double>;
-using Doubles = hn::Vec<DoubleTag>;
-constexpr DoubleTag kDoubles;
-
-HWY_INLINE Doubles wide(double value) { return hn::Set(kDoubles, value); }
-
-// As for floats, with the Taylor series.
-HWY_INLINE Doubles exp_of_doubles(Doubles x) {
-  constexpr int kDegree = 13;
-  const hn::RebindToUnsigned<DoubleTag> bits;
-  x = hn::IfThenElse(x < wide(-746), wide(-746), hn::IfThenElse(x > wide(710), wide(710), x));
-  const Doubles rounder = wide(0x1.8p52 + 2046);
-  const Doubles shifted = hn::MulAdd(x, wide(1.4426950408889634), rounder);
-  const Doubles n = shifted - rounder;
-  const Doubles r = hn::NegMulAdd(n, wide(1.9082149292705877e-10), hn::NegMulAdd(n, wide(0x1.62e42feep-1), x));
-  double factorial = 6227020800;  // Of the degree.
-  Doubles series = wide(1 / factorial);
-#pragma GCC unroll 13
-  for (int power = kDegree; power > 0; --power) series = hn::MulAdd(series, r, wide(1 / (factorial /= power)));
-  const auto biased = hn::BitCast(bits, shifted);
-  const auto half = hn::ShiftRight<1>(biased);
-  return series * hn::BitCast(kDoubles, hn::ShiftLeft<52>(half)) *
-         hn::BitCast(kDoubles, hn::ShiftLeft<52>(biased - half));
-}
-
-template <Function kFunction>
-HWY_INLINE Doubles on_doubles(Doubles a, [[maybe_unused]] Doubles b) {
-  using enum Function;
-  if constexpr (kFunction == Add) return a + b;
-  if constexpr (kFunction == Sub) return a - b;
-  if constexpr (kFunction == Mul) return a * b;
-  if constexpr (kFunction == Div) return a / b;
-  if constexpr (kFunction == Exp) return exp_of_doubles(a);
-  if constexpr (kFunction == Sigmoid) {
-    const Doubles e = exp_of_doubles(hn::Or(a, wide(-0.0)));
-    return hn::IfThenElse(a < wide(0), e, wide(1)) / (e + wide(1));
-  }
-}
-
-template <Function kFunction>
-GRADC_READS_MARGINS void apply_to_doubles(LoopArguments loop) {
-  const double* a = as<double>(loop.a);
-  const double* b = arity(kFunction) == 1 ? a : as<double>(loop.b);
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < loop.count; i += HWY_LANES(double)) {
-    hn::StoreU(on_doubles<kFunction>(hn::LoadU(kDoubles, a + i), hn::LoadU(kDoubles, b + i)), kDoubles,
-               as<double>(loop.result) + i);
-  }
-}
-
-Loop loop_on_doubles(Function function) {
-  using enum Function;
-  switch (function) {
-    case Add: return apply_to_doubles<Add>;
-    case Sub: return apply_to_doubles<Sub>;
-    case Mul: return apply_to_doubles<Mul>;
-    case Div: return apply_to_doubles<Div>;
-    case Exp: return apply_to_doubles<Exp>;
-    case Sigmoid: return apply_to_doubles<Sigmoid>;
-    default: return nullptr;
-  }
-}
-
 }  // namespace
 
-RowRoutines row_routines() { return {softmax, softmax_back, scale_columns, dot_columns, loop_on_doubles}; }
 CopyRoutines copy_routines() {
   return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
 }

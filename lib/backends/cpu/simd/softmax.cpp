@@ -1,19 +1,16 @@
 // The softmax inside attention, on one block of scores at a time.
-// Highway includes this once for each target.
-#if defined(GRADC_CPU_SIMD_SOFTMAX_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRADC_CPU_SIMD_SOFTMAX_INL_H
-#undef GRADC_CPU_SIMD_SOFTMAX_INL_H
-#else
-#define GRADC_CPU_SIMD_SOFTMAX_INL_H
-#endif
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/simd/targets.h"
 
-#include <algorithm>
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
+#include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/math-inl.h"
-#include "backends/cpu/simd/routines.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
+namespace {
 
 HWY_INLINE Floats if_kept(const Scores& scores, int64_t at, Floats x) {
   if (scores.keep == nullptr) return x;
@@ -26,7 +23,7 @@ HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query
   Floats x = hn::LoadU(kFloats, scores.values + at) * splat(scores.scale);
   if (scores.mask != nullptr) x = if_kept(scores, at, x) + hn::LoadU(kFloats, scores.mask + at);
   if (scores.is_guarded)
-    x = hn::IfThenElse(x < splat(kInfinity), hn::Min(x, splat(kHighestGuardedScore)), splat(kSpoiltScore));
+    x = hn::IfThenElse(x < splat(kInfinity), hn::Min(x, splat(kHighestGuardedScore)), splat(kInvalidScore));
   const int64_t hidden = key - query - scores.diagonal;
   if (hidden > 0) x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
   return x;
@@ -49,7 +46,7 @@ HWY_INLINE Floats column_peaks(const Scores& scores, int64_t query) {
   return at_least(peak, other_peak);
 }
 
-inline void scale_columns(float* values, int64_t rows, int64_t width, const float* factors) {
+void scale_columns(float* values, int64_t rows, int64_t width, const float* factors) {
   for (int64_t column = 0; column < width; column += kLanes) {
     const Floats factor = hn::LoadU(kFloats, factors + column);
     for (int64_t at = column; at < rows * width; at += width)
@@ -57,7 +54,7 @@ inline void scale_columns(float* values, int64_t rows, int64_t width, const floa
   }
 }
 
-inline void dot_columns(const float* a, const float* b, int64_t rows, int64_t width, float* sums) {
+void dot_columns(const float* a, const float* b, int64_t rows, int64_t width, float* sums) {
   for (int64_t column = 0; column < width; column += kLanes) {
     Floats sum = splat(0);
     for (int64_t at = column; at < rows * width; at += width)
@@ -66,7 +63,7 @@ inline void dot_columns(const float* a, const float* b, int64_t rows, int64_t wi
   }
 }
 
-inline void softmax(const Scores& block, float* peaks, float* totals, float* weighted, int64_t rows) {
+void forward(const Scores& block, float* peaks, float* totals, float* weighted, int64_t rows) {
   const Scores scores = block;  // A copy that no store can alias.
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
     float* values = scores.values + query;
@@ -96,8 +93,8 @@ inline void softmax(const Scores& block, float* peaks, float* totals, float* wei
   }
 }
 
-inline void softmax_back(const Scores& block, const float* log_sum_exp, const float* remainders, const float* deltas,
-                         float* gradients) {
+void backward(const Scores& block, const float* log_sum_exp, const float* remainders, const float* deltas,
+              float* gradients) {
   const Scores scores = block;
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
     const Floats shift = hn::LoadU(kFloats, log_sum_exp + query);
@@ -113,7 +110,9 @@ inline void softmax_back(const Scores& block, const float* log_sum_exp, const fl
   }
 }
 
+}  // namespace
+
+SoftmaxRoutines softmax_routines() { return {forward, backward, scale_columns, dot_columns}; }
+
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -10,7 +10,7 @@
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd/nonzeros.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/sparse_product.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/pack-inl.h"
@@ -20,19 +20,19 @@ namespace gradc::cpu::HWY_NAMESPACE {
 namespace {
 
 // Eight sums in flight cover the latency of two multiply-add units.
-constexpr int kTileVectors = std::min<int64_t>(8, Nonzeros::kColumns / kLanes);
+constexpr int kTileVectors = std::min<int64_t>(8, SparseRoutines::kColumns / kLanes);
 
 void mark(const float* values, int64_t channels, std::span<uint64_t> masks) {
   for (uint64_t& mask : masks) {
     uint64_t zeros = 0;
 #pragma GCC unroll 8
-    for (int64_t k = 0; k < Nonzeros::kChannels; k += kLanes) {
+    for (int64_t k = 0; k < SparseRoutines::kChannels; k += kLanes) {
       std::array<uint8_t, 8> bits{};
       hn::StoreMaskBits(kFloats, hn::LoadU(kFloats, values + k) == splat(0), bits.data());
       zeros |= (uint64_t{bits[1]} << 8 | bits[0]) << k;
     }
-    mask = ~zeros & UINT64_MAX >> (Nonzeros::kChannels - channels);
-    values += Nonzeros::kChannels;
+    mask = ~zeros & UINT64_MAX >> (SparseRoutines::kChannels - channels);
+    values += SparseRoutines::kChannels;
   }
 }
 
@@ -40,9 +40,9 @@ void mark(const float* values, int64_t channels, std::span<uint64_t> masks) {
 double density(const Product& product, int64_t channels, const uint64_t* masks) {
   int64_t count = 0;
   for (size_t k = 0; k < product.depth_offsets.size(); k += channels) {
-    const uint64_t* tap = masks + product.depth_offsets[k] / Nonzeros::kChannels;
+    const uint64_t* tap = masks + product.depth_offsets[k] / SparseRoutines::kChannels;
     for (const int64_t row : product.row_offsets)
-      count += std::popcount(tap[static_cast<uint64_t>(row) / Nonzeros::kChannels]);
+      count += std::popcount(tap[static_cast<uint64_t>(row) / SparseRoutines::kChannels]);
   }
   return static_cast<double>(count) / static_cast<double>(product.row_offsets.size() * product.depth_offsets.size());
 }
@@ -96,7 +96,8 @@ void add_tap(const Product& product, const Tap tap, Lookahead& lookahead) {
     for (int j = 0; j < kCount; ++j) sums[j] = tap.is_first ? splat(0) : hn::LoadU(kFloats, unfinished + j * kLanes);
     const float* values = tap.a + row;
     asm("" : "+r"(values));
-    for (uint64_t left = tap.masks[static_cast<uint64_t>(row) / Nonzeros::kChannels]; left != 0; left &= left - 1) {
+    for (uint64_t left = tap.masks[static_cast<uint64_t>(row) / SparseRoutines::kChannels]; left != 0;
+         left &= left - 1) {
       const int64_t k = std::countr_zero(left);
       const Floats value = splat(values[k]);
 #pragma GCC unroll 8
@@ -135,7 +136,7 @@ void multiply(const Product& product, int64_t channels, const uint64_t* masks, f
       const int64_t offset = product.depth_offsets[k];
       kRoutines[std::min<int64_t>(kTileVectors, vectors - vector) - 1](
           product,
-          {as<float>(product.a) + offset, masks + offset / Nonzeros::kChannels, b + k * product.b_pitch,
+          {as<float>(product.a) + offset, masks + offset / SparseRoutines::kChannels, b + k * product.b_pitch,
            as<float>(product.c) + vector * kLanes, room, k == 0, k + channels == depth},
           lookahead);
     }
@@ -144,7 +145,7 @@ void multiply(const Product& product, int64_t channels, const uint64_t* masks, f
 
 }  // namespace
 
-Nonzeros nonzero_routines() { return {mark, density, is_faster, are_finite, multiply}; }
+SparseRoutines sparse_routines() { return {mark, density, is_faster, are_finite, multiply}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
