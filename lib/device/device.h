@@ -82,13 +82,22 @@ struct DeviceOptions {
   bool full_barriers = false;  // True puts a barrier after every kernel, whatever its wave.
 };
 
+// "vulkan" for "vulkan:1".
+inline std::string kind_of_device(const std::string& id) { return id.substr(0, id.find(':')); }
+
 struct DeviceInfo {
   std::string id;    // "cpu", "ref" or "vulkan:0".
   std::string name;  // "NVIDIA H100 80GB HBM3".
   bool is_hardware_gpu = false;
   bool uses_host_memory = false;
+  bool has_f64 = true;
   int64_t memory_bytes = 0;
   std::vector<std::pair<std::string, std::string>> properties{};  // Limits and features in use, for `gradc devices`.
+
+  // The interpreter that other devices are judged by. It evaluates a program as it was built, and compiles nothing.
+  bool is_reference() const { return id == "ref"; }
+  bool is_vulkan() const { return kind_of_device(id) == "vulkan"; }
+  bool is_software() const { return is_vulkan() && !is_hardware_gpu; }  // Emulated on the CPU, as lavapipe is.
 };
 
 // Failures of the device throw with ExitStatus::SystemFailure.

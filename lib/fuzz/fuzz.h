@@ -7,7 +7,7 @@
 #include <string>
 
 #include "fuzz/random_graph.h"
-#include "runtime/devices.h"
+#include "runtime/device_pool.h"
 
 namespace gradc {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "model/model.h"
-#include "runtime/devices.h"
+#include "runtime/device_pool.h"
 
 namespace gradc {
 

@@ -28,11 +28,10 @@ Json with_flags(Json step, const Call& call) {
 Case self_contained(const Case& model, const SessionOptions& session, const Call& call,
                     const std::vector<std::pair<Json, std::filesystem::path>>& steps) {
   Case result = model;
-  Variables variables(std::make_shared<const Case>(model), session.seed);
-  variables.start(session.dims, session.supplied);
-  result.dims = variables.dims();
-  for (size_t index = 0; index < result.tensors.size(); ++index)
-    result.tensors[index].shape = variables[index].declared->shape;
+  Session values(std::make_shared<const Model>(model), std::make_shared<DevicePool>(),
+                 {.device = "ref", .seed = session.seed, .dims = session.dims, .supplied = session.supplied});
+  result.dims = values.dims();
+  for (TensorDecl& tensor : result.tensors) tensor.shape = values.declaration(tensor.name).shape;
   result.devices.clear();
   result.steps.clear();
   std::unordered_set<std::string> outputs;
@@ -47,20 +46,19 @@ Case self_contained(const Case& model, const SessionOptions& session, const Call
   prune(result);
 
   for (TensorDecl& tensor : result.tensors) {
-    const size_t index = variables.index_of(tensor.name);
     const bool is_made = std::holds_alternative<source::None>(tensor.source) ||
                          std::holds_alternative<source::Number>(tensor.source) ||
                          (std::holds_alternative<source::Random>(tensor.source) && session.seed == 0);
-    if (variables[index].host || !is_made) tensor.source = source::Data{variables.read(index)};
+    if (values.host_value(tensor.name) || !is_made) tensor.source = source::Data{values.read(tensor.name)};
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step step = parse_step(result.steps[i], steps[i].second, {});
-    Supplies supplies = step.set;
+    NamedSpecs supplies = step.set;
     supplies.insert(supplies.end(), step.rebind.begin(), step.rebind.end());
-    variables.supply(supplies);
+    values.bind(supplies);
     for (auto& [key, supply] : result.steps[i].as_object()) {
       if (!is_supply_key(key)) continue;
-      for (auto& [name, value] : supply.as_object()) value = tensor_to_json(variables.read(variables.index_of(name)));
+      for (auto& [name, value] : supply.as_object()) value = tensor_to_json(values.read(name));
     }
   }
   return result;

@@ -31,7 +31,7 @@ decltype(auto) guarded(const Work& work) {
 
 struct Graph::State {
   Session session;
-  Supplies pending{};
+  NamedSpecs pending{};
   NamedTensors results{};
 
   gradc::Tensor find(const std::string& name) {
@@ -39,7 +39,7 @@ struct Graph::State {
     if (result != results.end()) return result->second;
     const auto symbol = session.model().symbols.find(name);
     if (symbol != session.model().symbols.end() && symbol->second.is_tensor) {
-      return session.variables().read(session.variables().index_of(name));
+      return session.read(name);
     }
     std::vector<std::string_view> names;
     for (const auto& named : results) names.push_back(named.first);
@@ -76,7 +76,7 @@ void Graph::set(const std::string& name, const Tensor<T>& tensor) {
 
 void Graph::call(const std::string& step) {
   guarded([&] {
-    Supplies pending = std::exchange(state_->pending, {});
+    NamedSpecs pending = std::exchange(state_->pending, {});
     Step parsed = parse_step(parse_json(step), {}, {});
     for (const auto& given : parsed.set) {
       std::erase_if(pending, [&](const auto& supply) { return supply.first == given.first; });

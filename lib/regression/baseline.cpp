@@ -29,7 +29,7 @@ Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device
     if (const Json* saved = json.find("device"); saved != nullptr && saved->as_string() != device.id) {
       fail("it was measured on {}, and this run is on {}", in_quotes(saved->as_string()), in_quotes(device.id));
     }
-    if (json.find("software") != nullptr && !is_software(device))
+    if (json.find("software") != nullptr && !device.is_software())
       fail("it was measured on a software device, and this run is on {}", printable(device.name));
     const Json* saved_work = json.find("work");
     for (const auto& [key, value] : work.as_object()) {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "regression/expect.h"
-#include "runtime/devices.h"
+#include "runtime/device_pool.h"
 
 namespace gradc {
 namespace {

@@ -7,7 +7,7 @@
 #include "model/realize.h"
 #include "model/tensor_spec.h"
 #include "regression/value_range.h"
-#include "runtime/devices.h"
+#include "runtime/device_pool.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
 

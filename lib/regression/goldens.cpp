@@ -153,7 +153,7 @@ class Updater {
     Json kept = old;
     for (const auto& supply : options.supplied) {
       const std::string& name = supply.first;
-      const Tensor value = session.variables().read(session.variables().index_of(name));
+      const Tensor value = session.read(name);
       const Json* entry = old.find(name);
       inputs.set(name, stored_input(name, value, entry != nullptr ? *entry : Json(), path.parent_path()));
       std::erase_if(kept.as_object(), [&](const auto& member) { return member.first == name; });

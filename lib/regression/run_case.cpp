@@ -99,7 +99,7 @@ void run_steps(const std::shared_ptr<const Case>& model, const std::string& devi
         const Step step = parse_step(model->steps[i], model->path.parent_path(), settings.call);
         outcome.has_gradients = step.call.grad;
         outcome.result = session->call(step);
-        outcome.dims = session->variables().dims();
+        outcome.dims = session->dims();
       } catch (...) {
         outcome.error = without_path(current_error(), *model);
       }

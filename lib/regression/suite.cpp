@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "backends/vulkan/vulkan_backend.h"
+#include "backends/backends.h"
 #include "model/graph_body.h"
 #include "regression/goldens.h"
 #include "runtime/software_device.h"
@@ -42,12 +42,12 @@ class CaseServer {
 
   CaseResult serve_case(const Json& request) {
     const TestCase& test = cases_.at(request.at("case").as_integer());
-    const int messages_before = vulkan::validation_message_count();
+    const int messages_before = validation_message_count();
     const Json* device = request.find("device");
     CaseResult result = device != nullptr
                             ? run_case(test, device->as_string(), pool(), options_.settings)
                             : update_case(test, parse_names(request.at("update")), pool(), options_.settings);
-    if (const int messages = vulkan::validation_message_count() - messages_before; messages > 0) {
+    if (const int messages = validation_message_count() - messages_before; messages > 0) {
       result.add_failure(ExitStatus::SystemFailure,
                          fmt::format("the Vulkan validation layer raised {} message(s)", messages));
     }

@@ -47,7 +47,7 @@ class SharedTexts {
   Json::Array list_;
 };
 
-Json kernels_json(const Plan& plan, const Recording* recording, const std::vector<KernelTiming>& times,
+Json kernels_json(const Plan& plan, const Inspector* recording, const std::vector<KernelTiming>& times,
                   SharedTexts& sources) {
   const Graph& graph = plan.program.graph;
   Json::Array kernels;
@@ -143,18 +143,18 @@ std::string reason_untimed(const Step& step, const std::optional<Error>& error) 
 // `plan` is that of the session's latest recording, unless `untimed` says why there is none.
 std::string format_page(Session& session, const Plan& plan, const std::string& untimed, Json findings) {
   const DeviceInfo& device = session.device().info();
-  const Executable* executable = untimed.empty() ? session.latest_recording() : nullptr;
-  const std::vector<KernelTiming> times = executable != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
+  const Inspector* inspector = untimed.empty() ? session.inspect() : nullptr;
+  const std::vector<KernelTiming> times = inspector != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
   const std::string command = findings.is_null() ? "plan" : "diff";
   SharedTexts sources;
   Json data = Json::Object{
-      {"device", fmt::format("{} ({}{})", device.id, is_software(device) ? "software: " : "", printable(device.name))},
+      {"device", fmt::format("{} ({}{})", device.id, device.is_software() ? "software: " : "", printable(device.name))},
       {"note", untimed},
       {"arenaBytes", plan.arena_bytes()},
       {"unplannedBytes", plan.unplanned_bytes}};
   mark_software(data, device);
   data.set("findings", std::move(findings));
-  data.set("kernels", kernels_json(plan, executable != nullptr ? &executable->recording() : nullptr, times, sources));
+  data.set("kernels", kernels_json(plan, inspector, times, sources));
   data.set("values", values_json(plan));
   data.set("sources", sources.take());
   return fill_page({{"title", escape_markup(session.model().path.filename().native())},
@@ -165,7 +165,7 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
 }  // namespace
 
 std::string format_plan_report(Session& session, const Step& step) {
-  if (session.device().target().interprets_graph) {
+  if (session.device().info().is_reference()) {
     fail("--report shows kernels, and {} has none", session.device().info().id);
   }
   const Plan plan = session.plan(step);
@@ -189,8 +189,7 @@ std::string format_diff_report(Trial trial, const DiffResult& result, std::strin
   Runner runner(trial);
   const std::string untimed = reason_untimed(trial.steps[checked.call], runner.run(checked.call).error);
   // A call that is refused may have no plan at all.
-  const Plan plan =
-      untimed.empty() ? runner.session().latest_recording()->plan() : checked.plan;
+  const Plan plan = untimed.empty() ? runner.session().inspect()->plan() : checked.plan;
   return format_page(runner.session(), plan, untimed,
                      Json::Object{{"passed", result.passed},
                                   {"text", printable_lines(verdict)},

@@ -27,23 +27,24 @@ Json event(std::string name, std::string_view phase, double time_us, Json::Objec
 
 void check_can_profile(const Device& device, const Call& call) {
   if (call.eager) fail("--profile times a recording, and --eager makes none; --no-fuse gives a kernel for each op");
-  if (device.target().interprets_graph) fail("--profile times kernels, and {} has none", device.info().id);
+  if (device.info().is_reference()) fail("--profile times kernels, and {} has none", device.info().id);
 }
 
 std::string profile_as_trace(Session& session) {
-  const Executable* executable = session.latest_recording();
-  if (executable == nullptr) fail("--profile has nothing to time, since no call left a recording");
-  check_can_profile(executable->device(), {});
-  const Plan& plan = executable->plan();
-  const DeviceInfo& device = executable->device().info();
-  const std::vector<KernelTime> times = executable->recording().profile();
+  Inspector* inspector = session.inspect();
+  if (inspector == nullptr) fail("--profile has nothing to time, since no call left a recording");
+  check_can_profile(session.device(), {});
+  const Plan& plan = inspector->plan();
+  const DeviceInfo& device = inspector->device();
+  const std::vector<KernelTime> times = inspector->profile();
   const std::vector<int64_t> live = live_bytes(plan);
 
   std::string events = event("process_name", "M", 0, {{"name", session.model().path.native()}}).dump();
-  events += ",\n" +
-            event("thread_name", "M", 0,
-                  {{"name", fmt::format("{} ({}{})", device.id, is_software(device) ? "software: " : "", device.name)}})
-                .dump();
+  events +=
+      ",\n" +
+      event("thread_name", "M", 0,
+            {{"name", fmt::format("{} ({}{})", device.id, device.is_software() ? "software: " : "", device.name)}})
+          .dump();
   for (size_t i = 0; i < times.size(); ++i) {
     const Kernel& kernel = plan.kernels[i];
     Json span = event(plan.label(kernel), "X", times[i].start_us, {{"kernel", i}, {"size", format_extent(kernel)}});

@@ -21,21 +21,6 @@ double percentile(std::vector<double>& times, double share) {
   return times[static_cast<size_t>(share * static_cast<double>(times.size()))];
 }
 
-// Drawing random tensors and reading files is not compiling.
-void make_tensors(Session& session) {
-  Variables& variables = session.variables();
-  for (size_t i = 0; i < variables.size(); ++i) {
-    const Variable& variable = variables[i];
-    const auto is_bound = [&](const Extent& extent) {
-      return std::holds_alternative<int64_t>(extent) || variables.dims().contains(std::get<std::string>(extent));
-    };
-    if (!variable.host && !variable.home && fills_any_shape(variable.declared->source) &&
-        std::ranges::all_of(variable.declared->shape, is_bound)) {
-      variables.read(i);
-    }
-  }
-}
-
 }  // namespace
 
 Timing time_calls(Session& session, const Step& step, double seconds) {
@@ -45,7 +30,7 @@ Timing time_calls(Session& session, const Step& step, double seconds) {
     timing.stats = session.call(step).stats;
     return microseconds_since(start);
   };
-  make_tensors(session);
+  session.generate_tensors();  // Drawing random numbers is not compiling.
   const double first_us = timed_call();
   for (const Clock::time_point start = Clock::now(); microseconds_since(start) < kWarmUpShare * seconds * 1e6;)
     timed_call();
@@ -65,12 +50,12 @@ Timing time_calls(Session& session, const Step& step, double seconds) {
 }
 
 std::vector<KernelTiming> time_kernels(Session& session) {
-  const Executable* executable = session.latest_recording();
-  if (executable == nullptr) return {};
-  const Plan& plan = executable->plan();
+  Inspector* inspector = session.inspect();
+  if (inspector == nullptr) return {};
+  const Plan& plan = inspector->plan();
   std::vector<std::vector<double>> times(plan.kernels.size());
   for (size_t pass = 0; pass < kFewestCalls; ++pass) {
-    const std::vector<KernelTime> profile = executable->recording().profile();
+    const std::vector<KernelTime> profile = inspector->profile();
     for (size_t i = 0; i < profile.size(); ++i) times[i].push_back(profile[i].duration_us);
   }
   std::vector<KernelTiming> kernels;

@@ -1,5 +1,8 @@
 #include "runtime/call.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "model/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -7,8 +10,8 @@
 namespace gradc {
 namespace {
 
-Supplies parse_supplies(const Json& json, const std::filesystem::path& folder) {
-  Supplies supplies;
+NamedSpecs parse_supplies(const Json& json, const std::filesystem::path& folder) {
+  NamedSpecs supplies;
   for (const auto& member : json.as_object()) {
     supplies.emplace_back(member.first,
                           within(in_quotes(member.first), [&] { return parse_tensor_spec(member.second, folder); }));
@@ -49,6 +52,25 @@ NamedTensors CallResult::tensors() const {
   NamedTensors all = outputs;
   for (const auto& [name, gradient] : gradients) all.emplace_back("grad." + name, gradient);
   return all;
+}
+
+std::vector<std::string> requested_outputs(const Model& model, const Call& call) {
+  std::vector<std::string> names;
+  std::unordered_set<std::string> seen;
+  const auto add = [&](const std::string& name) {
+    if (seen.insert(name).second) names.push_back(name);
+  };
+  const auto add_all = [&] {
+    for (const TensorDecl& tensor : model.tensors) add(tensor.name);
+    for (const NodeDecl& node : model.nodes) {
+      add(node.name);
+      std::ranges::for_each(node.results, add);
+    }
+  };
+  for (const auto* list : {call.outputs ? &*call.outputs : &model.outputs, &call.dumps}) {
+    for (const std::string& name : *list) name == "all" ? add_all() : add(name);
+  }
+  return names;
 }
 
 Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults) {

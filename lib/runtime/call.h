@@ -8,7 +8,7 @@
 #include "compiler/compile.h"
 #include "model/model.h"
 #include "optim/update.h"
-#include "runtime/tap.h"
+#include "runtime/intermediate.h"
 
 namespace gradc {
 
@@ -21,22 +21,23 @@ struct Call {
   bool eager = false;
   CompileOptions options{};
   bool advances_state = true;  // False leaves state as it is, as an evaluation should.
-  std::vector<Tap> taps{};     // Further results.
-  // If there are any, the sum of these times their slopes is differentiated in place of the loss. See set_slope.
-  std::vector<Tap> objective{};
+  std::vector<Intermediate> intermediates{};  // Further results.
+  // If there are any, the sum of these times their slopes is differentiated in place of the loss.
+  std::vector<Intermediate> objective{};
   bool operator==(const Call&) const = default;
 };
 
-using Supplies = std::vector<std::pair<std::string, TensorSpec>>;
+using NamedSpecs = std::vector<std::pair<std::string, TensorSpec>>;
 
 // Applied in this order, and all or nothing.
 struct Step {
   std::optional<std::string> device{};
-  Supplies set{};
-  Supplies rebind{};
+  NamedSpecs set{};
+  NamedSpecs rebind{};
   bool release = false;
   Call call{};
   std::optional<Update> update{};
+  std::vector<Tensor> slopes{};  // One for each of call.objective.
   bool download = true;  // False leaves the results on the device.
 };
 
@@ -63,11 +64,33 @@ struct CallResult {
   // The update found a loss or gradient that is not finite, and skipped. No param or state changed, and there are no
   // results.
   bool skipped = false;
-  std::vector<Tensor> tapped{};
+  std::vector<Tensor> intermediates{};
 
-  // The outputs, then the gradients as "grad.NAME": the keys of an --out file.
+  // The outputs, then the gradients as "grad.NAME".
   NamedTensors tensors() const;
 };
+
+// What a program's slots and outputs are to the session.
+struct Signature {
+  std::vector<size_t> variables;  // The session's number for each slot.
+  std::vector<size_t> settings;   // The variables that hold the update's settings.
+  // The program's outputs are the outputs, the gradients, the call's intermediates and the prints, and then the check
+  // of an update that may be skipped.
+  std::vector<std::string> outputs;
+  std::vector<std::string> gradients;
+  std::vector<std::string> prints;
+  // Variables whose values decided a shape. The program holds only while they are unchanged.
+  std::vector<std::pair<size_t, Tensor>> assumptions;
+  bool draws_random = false;
+};
+
+struct CallProgram {
+  Program program;
+  Signature signature;
+};
+
+// The call's outputs and dumps, each once.
+std::vector<std::string> requested_outputs(const Model& model, const Call& call);
 
 // A step's keys on top of `defaults`. `expect`, `rtol` and `atol` are allowed, and left to the caller.
 Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults);

@@ -1,7 +1,7 @@
 #include "runtime/call_program.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "backends/reference/interpreter.h"
 #include "graph/views.h"
@@ -14,8 +14,6 @@
 
 namespace gradc {
 namespace {
-
-std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
 class CallBuilder : public ModelEnvironment, public UpdateBuilder {
  public:
@@ -31,25 +29,26 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
         elaborator_(model, find_op, graph_, *this) {}
 
   CallProgram build() && {
-    wiring_.outputs = requested_outputs(model_, call_);
-    for (const Value output : elaborator_.values(wiring_.outputs)) program_.outputs.push_back(output.id());
-    std::vector<NodeId> tapped;
-    for (const Tap& tap : call_.taps) tapped.push_back(value_at(tap).id());
+    signature_.outputs = requested_outputs(model_, call_);
+    for (const Value output : elaborator_.values(signature_.outputs)) program_.outputs.push_back(output.id());
+    std::vector<NodeId> intermediates;
+    for (const Intermediate& intermediate : call_.intermediates) intermediates.push_back(value_at(intermediate).id());
     if (call_.advances_state) advance_state();
     Value loss = call_.grad || update_ ? checked_loss() : Value();
     if (loss && !call_.objective.empty()) loss = objective(loss);
     const std::vector<Trained> trained = loss ? with_gradients(loss) : std::vector<Trained>{};
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
       graph_.origin = {trained[i].param.node().origin.source, Phase::Backward};
-      wiring_.gradients.push_back(trained[i].name);
+      signature_.gradients.push_back(trained[i].name);
       program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
     }
-    program_.outputs.insert(program_.outputs.end(), tapped.begin(), tapped.end());
+    program_.outputs.insert(program_.outputs.end(), intermediates.begin(), intermediates.end());
     program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
     graph_.origin = {.phase = Phase::Update};
+    signature_.draws_random = static_cast<bool>(counter_);
     if (counter_) commit(counter_, counter_ + 1);
     if (update_) build_update(*update_, loss, trained, *this);
-    return {std::move(program_), std::move(wiring_)};
+    return {std::move(program_), std::move(signature_)};
   }
 
  private:
@@ -64,7 +63,7 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     const TensorDecl& declared = *variables_[variable].declared;
     const Shape shape = shape_of(declared);
     program_.slots.push_back({declared.name, declared.dtype, shape, declared.role == Role::Param});
-    wiring_.variables.push_back(variable);
+    signature_.variables.push_back(variable);
     return value = {graph_, graph_.add(prim::Input{program_.slots.size() - 1}, {}, declared.dtype, shape)};
   }
 
@@ -90,10 +89,10 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
       if (const auto found = known_.find(id); found != known_.end()) return found->second;
       const auto* input = graph_[id].as<prim::Input>();
       if (input == nullptr) return std::nullopt;
-      const size_t variable = wiring_.variables[input->slot];
+      const size_t variable = signature_.variables[input->slot];
       variables_.prepare(variable, graph_[id].shape);
       return known_[id] =
-                 reference::Array(wiring_.assumptions.emplace_back(variable, variables_.read(variable)).second);
+                 reference::Array(signature_.assumptions.emplace_back(variable, variables_.read(variable)).second);
     };
     const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given, true);
     if (evaluation.failed_check) {
@@ -107,21 +106,22 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
       fail("a recording would freeze what it reads: load it outside the graph and pass it as an input, or use --eager");
     }
     const Tensor value = read_tensor(model_.path.parent_path() / path, name);
-    const size_t variable = variables_.hidden("load/" + name, value.dtype(), value.shape());
-    variables_[variable] = {.declared = variables_[variable].declared, .host = std::make_shared<const Tensor>(value)};
+    const size_t variable = variables_.set_hidden("load/" + name, value);
+    variables_[variable].on_device.reset();
     return slot_for(variable);
   }
 
   void print(const std::string& name, Value x) override {
     if (!call_.eager) fail("a recording would skip it: show the value outside the graph with --dump, or use --eager");
-    wiring_.prints.push_back(name);
+    signature_.prints.push_back(name);
     printed_.push_back(x.id());
   }
 
   Value setting(Setting which, DType dtype) override {
     const auto count = static_cast<int64_t>(Setting::Count);
     const size_t variable = variables_.hidden(fmt::format("{}{}", kSettingsPrefix, name_of(dtype)), dtype, {count});
-    if (std::ranges::find(wiring_.settings, variable) == wiring_.settings.end()) wiring_.settings.push_back(variable);
+    if (std::ranges::find(signature_.settings, variable) == signature_.settings.end())
+      signature_.settings.push_back(variable);
     return reshape(slice(slot_for(variable), 0, static_cast<int64_t>(which), 1), {});
   }
 
@@ -162,9 +162,9 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     return loss;
   }
 
-  Value value_at(const Tap& tap) {
-    const Value named = elaborator_.value(tap.name);
-    return tap.place ? Value(graph_, find_tapped(graph_, tap)) : named;
+  Value value_at(const Intermediate& intermediate) {
+    const Value named = elaborator_.value(intermediate.name);
+    return intermediate.place ? Value(graph_, find_intermediate(graph_, intermediate)) : named;
   }
 
   Value objective(Value loss) {
@@ -196,7 +196,7 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
   const Target& target_;
   uint64_t seed_;
   Program program_;
-  Wiring wiring_;
+  Signature signature_;
   Graph& graph_;
   Elaborator elaborator_;
   std::unordered_map<size_t, Value> slots_;
@@ -207,29 +207,7 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
 
 }  // namespace
 
-std::vector<std::string> requested_outputs(const Model& model, const Call& call) {
-  std::vector<std::string> names;
-  std::unordered_set<std::string> seen;
-  const auto add = [&](const std::string& name) {
-    if (seen.insert(name).second) names.push_back(name);
-  };
-  const auto add_all = [&] {
-    for (const TensorDecl& tensor : model.tensors) add(tensor.name);
-    for (const NodeDecl& node : model.nodes) {
-      add(node.name);
-      std::ranges::for_each(node.results, add);
-    }
-  };
-  for (const auto* list : {call.outputs ? &*call.outputs : &model.outputs, &call.dumps}) {
-    for (const std::string& name : *list) name == "all" ? add_all() : add(name);
-  }
-  return names;
-}
-
-void set_slope(Variables& variables, size_t index, const Tensor& slope) {
-  const size_t variable = variables.hidden(slope_name(index), slope.dtype(), {slope.size()});
-  variables[variable].host = std::make_shared<const Tensor>(slope.reshaped({slope.size()}));
-}
+std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
                        const Target& target, uint64_t seed) {

@@ -43,29 +43,29 @@ RunResult Executable::run(const RunRequest& request) {
       downloads.push_back(result.outputs.emplace_back(node.dtype, node.shape).mutable_bytes());
     }
   }
-  Launch launch{request.copies, request.uploads};
+  Launch next{request.copies, request.uploads};
   std::vector<Upload> with_constants = unsent_;
   if (!unsent_.empty()) {
     with_constants.insert(with_constants.end(), request.uploads.begin(), request.uploads.end());
-    launch.uploads = with_constants;
+    next.uploads = with_constants;
   }
   const auto launch_up_to = [&](size_t end) {
-    launch.end_kernel = end;
-    recording_->launch(launch);
-    launch = {.first_kernel = end};
+    next.end_kernel = end;
+    recording_->launch(next);
+    next = {.first_kernel = end};
   };
 
   const size_t kernels = plan_.kernels.size();
   if (request.observer != nullptr) {
-    for (size_t next = 0; next <= kernels; ++next) {
-      launch_up_to(next);
-      (*request.observer)(*this, next);
+    for (size_t kernel = 0; kernel <= kernels; ++kernel) {
+      launch_up_to(kernel);
+      (*request.observer)(*this, kernel);
     }
   } else if (request.launch_each_op && kernels > 0) {
     for (size_t end = end_of_op(0); end < kernels; end = end_of_op(end)) launch_up_to(end);
   }
-  launch.downloads = downloads;
-  result.failed_check = recording_->launch(launch);
+  next.downloads = downloads;
+  result.failed_check = recording_->launch(next);
   unsent_.clear();
   return result;
 }

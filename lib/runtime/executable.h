@@ -1,20 +1,13 @@
 // A plan made ready on a device: its arena, its constants and its recording.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "device/device.h"
+#include "runtime/inspector.h"
 
 namespace gradc {
-
-class Executable;
-
-// Called before each kernel, and once after the last with `next_kernel` past the end. The program is the real one,
-// with its fusion and memory plan, run one kernel at a time.
-using Observer = std::function<void(Executable& executable, size_t next_kernel)>;
 
 struct RunRequest {
   std::span<const Copy> copies{};
@@ -29,7 +22,7 @@ struct RunResult {
   std::optional<NodeId> failed_check;
 };
 
-class Executable {
+class Executable final : public Inspector {
  public:
   // `slots` has the storage of each slot that the plan uses. It outlives this object.
   Executable(std::shared_ptr<Device> device, Plan plan, const std::vector<Storage*>& slots);
@@ -38,12 +31,14 @@ class Executable {
 
   RunResult run(const RunRequest& request);
 
-  const Plan& plan() const { return plan_; }
-  Device& device() const { return *device_; }
-  Recording& recording() const { return *recording_; }
-  Location location_of(BufferId buffer) const { return locations_[buffer]; }
-  Tensor read(BufferId buffer) const;  // What the buffer holds now.
+  const Plan& plan() const override { return plan_; }
+  const DeviceInfo& device() const override { return device_->info(); }
+  Tensor read(BufferId buffer) const override;
+  std::string source_of(size_t kernel) const override { return recording_->source_of(kernel); }
+  void launch(size_t first, size_t end) override { recording_->launch({.first_kernel = first, .end_kernel = end}); }
+  std::vector<KernelTime> profile() override { return recording_->profile(); }
 
+  Location location_of(BufferId buffer) const { return locations_[buffer]; }
   // The constants that the next run will send.
   const std::vector<Upload>& unsent_constants() const { return unsent_; }
 

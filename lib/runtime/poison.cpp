@@ -29,11 +29,11 @@ std::string name_in(const Plan& plan, const Buffer& buffer) {
                                            : graph.describe(graph[buffer.node].origin);
 }
 
-void check_guards(const Executable& executable, BufferId id, size_t kernel) {
+void check_guards(Device& device, const Executable& executable, BufferId id, size_t kernel) {
   const Plan& plan = executable.plan();
   for (const int64_t start : {-kGuardBytes, plan.buffers[id].bytes}) {
     std::array<std::byte, kGuardBytes> guard{};
-    executable.device().read(moved(executable.location_of(id), start), guard);
+    device.read(moved(executable.location_of(id), start), guard);
     if (std::ranges::count(guard, kPoison) == kGuardBytes) continue;
     throw Error(ExitStatus::Mismatch,
                 fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
@@ -41,12 +41,11 @@ void check_guards(const Executable& executable, BufferId id, size_t kernel) {
   }
 }
 
-// The guarded buffers that a kernel touches.
-std::vector<BufferId> values_of(const Executable& executable, size_t kernel) {
-  const Plan& plan = executable.plan();
+// Of those that a kernel touches.
+std::vector<BufferId> guarded_buffers(const Device& device, const Plan& plan, size_t kernel) {
   std::vector<BufferId> ids = buffers_written(plan.kernels[kernel]);
   std::ranges::copy(buffers_read(plan.kernels[kernel]), std::back_inserter(ids));
-  if (!has_guards(executable.device())) {
+  if (!has_guards(device)) {
     std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].home != Buffer::Home::Arena; });
   }
   return ids;
@@ -54,27 +53,26 @@ std::vector<BufferId> values_of(const Executable& executable, size_t kernel) {
 
 }  // namespace
 
-Observer with_poison(const Observer& inner) {
-  return [&inner](Executable& executable, size_t next_kernel) {
+Observer with_poison(Device& device, const Executable& executable, const Observer& inner) {
+  return [&](Inspector& inspector, size_t next_kernel) {
     const Plan& plan = executable.plan();
     const std::vector<BufferId> used =
-        next_kernel > 0 ? values_of(executable, next_kernel - 1) : std::vector<BufferId>{};
-    for (const BufferId id : used) check_guards(executable, id, next_kernel - 1);
-    if (inner) inner(executable, next_kernel);
+        next_kernel > 0 ? guarded_buffers(device, plan, next_kernel - 1) : std::vector<BufferId>{};
+    for (const BufferId id : used) check_guards(device, executable, id, next_kernel - 1);
+    if (inner) inner(inspector, next_kernel);
     for (const BufferId id : used) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.home == Buffer::Home::Arena && buffer.last_use < next_kernel) {
-        fill(executable.device(), executable.location_of(id), buffer.bytes);
+        fill(device, executable.location_of(id), buffer.bytes);
       }
     }
     if (next_kernel == plan.kernels.size()) return;
-    for (const BufferId id : values_of(executable, next_kernel)) {
+    for (const BufferId id : guarded_buffers(device, plan, next_kernel)) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.first_use != next_kernel) continue;
       const Location start = executable.location_of(id);
-      for (const int64_t edge : {-kGuardBytes, buffer.bytes})
-        fill(executable.device(), moved(start, edge), kGuardBytes);
-      if (buffer.home == Buffer::Home::Arena) fill(executable.device(), start, buffer.bytes);
+      for (const int64_t edge : {-kGuardBytes, buffer.bytes}) fill(device, moved(start, edge), kGuardBytes);
+      if (buffer.home == Buffer::Home::Arena) fill(device, start, buffer.bytes);
     }
   };
 }

@@ -8,7 +8,7 @@
 
 namespace gradc {
 
-// For a plan compiled with CompileOptions::poison. `inner` may be empty, and must outlive the result.
-Observer with_poison(const Observer& inner);
+// For a plan compiled with CompileOptions::poison. `inner` may be empty. The arguments must outlive the result.
+Observer with_poison(Device& device, const Executable& executable, const Observer& inner);
 
 }  // namespace gradc

@@ -5,6 +5,8 @@
 #include "device/out_of_memory.h"
 #include "load/op_table.h"
 #include "model/elaborate.h"
+#include "runtime/call_program.h"
+#include "runtime/executable.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/error.h"
@@ -12,22 +14,28 @@
 
 namespace gradc {
 
-struct Session::Recorded {
+namespace {
+
+struct Recorded {
   struct Binding {
     size_t variable;
-    std::shared_ptr<Residence> residence;
+    std::shared_ptr<DeviceTensor> tensor;
     bool is_committed = false;
   };
 
   Call call;
   std::optional<Update> update;
   Dims dims;
-  Wiring wiring{};
+  Signature signature{};
   std::vector<Binding> bindings{};
   std::unique_ptr<Executable> executable{};
 };
 
-namespace {
+// A value that only the device had, kept while a step that overwrites it may still fail.
+struct Backup {
+  std::shared_ptr<DeviceTensor> original;
+  std::unique_ptr<Storage> copy;
+};
 
 Stats stats_since(const Counters& before, const Counters& after) {
   return {.launches = after.launches - before.launches,
@@ -43,43 +51,42 @@ Stats stats_since(const Counters& before, const Counters& after) {
        graph[check].as<prim::CheckIndex>()->limit);
 }
 
-SessionOptions with_trained_headings(const Model& model, SessionOptions options) {
-  add_headings_of_params(model, options);
-  return options;
-}
-
 }  // namespace
 
-Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool> devices, SessionOptions options)
-    : model_(std::move(model)),
-      devices_(std::move(devices)),
-      options_(with_trained_headings(*model_, std::move(options))),
-      file_(printable(model_->path.string())),
-      state_{nullptr, Variables(model_, options_.seed, options_.tables)} {
-  within(file_, [&] {
-    check_ops(*model_, find_op);
-    state_.variables.start(options_.dims, std::exchange(options_.supplied, {}));
-  });
-  state_.device = devices_->get(options_.device);
-}
+struct Session::Snapshot {
+  std::shared_ptr<Device> device;
+  Variables variables;
+  std::vector<std::shared_ptr<Recorded>> recordings{};  // The most recently used last.
+};
 
-Executable* Session::latest_recording() const {
-  return state_.recordings.empty() ? nullptr : state_.recordings.back()->executable.get();
-}
+struct Session::Impl {
+  Device& device() const { return *state.device; }
+  CallResult call(const Step& step, const Observer& observer);
+  void apply_changes(const Step& step);
+  Plan compile_call(const Step& step, Signature& signature);
+  std::shared_ptr<Recorded> find_recording(const Step& step);
+  std::shared_ptr<Recorded> record(const Step& step);
+  std::shared_ptr<DeviceTensor> device_tensor(size_t variable, const Slot& slot);
+  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before);
+  CallResult run(const Step& step, const Observer& observer, const Snapshot* before);
+  void trace(const Recorded& recorded, const Step& step) const;
 
-Plan Session::plan(const Step& step) {
-  Wiring wiring;
-  return within(file_, [&] { return compile_call(step, wiring); });
-}
+  std::shared_ptr<const Model> model;
+  std::shared_ptr<DevicePool> devices;
+  SessionOptions options;
+  std::string file = printable(model->path.string());
+  Snapshot state{nullptr, Variables(model, options.seed, options.tables)};
+  // For the call in progress. They keep their capacity, so that a replay allocates nothing.
+  std::vector<Upload> uploads{};
+  std::vector<Copy> copies{};
+  std::vector<Backup> backups{};
+};
 
-CallResult Session::call(const Step& step, const Observer& observer) {
-  std::optional<State> before;
-  if (step.device || step.release || !step.set.empty() || !step.rebind.empty()) before = state_;
-  backups_.clear();
-  const Observer poisoned = with_poison(observer);
-  const auto attempt = [&] {
-    return run(step, step.call.options.poison ? poisoned : observer, before ? &*before : nullptr);
-  };
+CallResult Session::Impl::call(const Step& step, const Observer& observer) {
+  std::optional<Snapshot> before;
+  if (step.device || step.release || !step.set.empty() || !step.rebind.empty()) before = state;
+  backups.clear();
+  const auto attempt = [&] { return run(step, observer, before ? &*before : nullptr); };
   const auto attempt_making_room = [&] {
     const int64_t launches = device().counters().launches;
     try {
@@ -87,40 +94,43 @@ CallResult Session::call(const Step& step, const Observer& observer) {
     } catch (const OutOfDeviceMemory&) {
       // Only a step that has not begun to run can be made again.
       if (step.device || device().counters().launches != launches) throw;
-      if (before) state_ = *before;
-      if (state_.recordings.empty()) throw;
+      if (before) state = *before;
+      if (state.recordings.empty()) throw;
     }
-    state_.recordings.clear();
+    state.recordings.clear();
     if (before) before->recordings.clear();
-    backups_.clear();
+    backups.clear();
     return attempt();
   };
   try {
-    return within(file_, attempt_making_room);
+    return within(file, attempt_making_room);
   } catch (...) {
-    if (before) state_ = std::move(*before);
+    if (before) state = std::move(*before);
     throw;
   }
 }
 
-void Session::apply_changes(const Step& step) {
-  Variables& variables = state_.variables;
-  if (const auto device = step.device ? devices_->get(*step.device) : state_.device; device != state_.device) {
-    variables.leave_device();
-    state_.recordings.clear();
-    state_.device = device;
+void Session::Impl::apply_changes(const Step& step) {
+  Variables& variables = state.variables;
+  if (const auto wanted = step.device ? devices->get(*step.device) : state.device; wanted != state.device) {
+    variables.move_to_host();
+    state.recordings.clear();
+    state.device = wanted;
   }
-  if (step.release) state_.recordings.clear();
+  if (step.release) state.recordings.clear();
+  for (size_t i = 0; i < step.slopes.size(); ++i) {
+    variables.set_hidden(slope_name(i), step.slopes[i].reshaped({step.slopes[i].size()}));
+  }
   if (step.set.empty() && step.rebind.empty()) return;
 
-  Supplies supplies = step.set;
+  NamedSpecs supplies = step.set;
   for (const auto& supply : step.rebind) {
     const size_t variable = variables.index_of(supply.first);
     if (const Role role = variables[variable].declared->role; role != Role::Param) {
       fail("only a param can be rebound, and {} {} is not one: use \"set\"", name_of(role), in_quotes(supply.first));
     }
-    variables[variable].home.reset();
-    std::erase_if(state_.recordings, [&](const auto& recorded) {
+    variables[variable].on_device.reset();
+    std::erase_if(state.recordings, [&](const auto& recorded) {
       return std::ranges::count(recorded->bindings, variable, &Recorded::Binding::variable) > 0;
     });
     supplies.push_back(supply);
@@ -128,122 +138,121 @@ void Session::apply_changes(const Step& step) {
   variables.supply(supplies);
 }
 
-Plan Session::compile_call(const Step& step, Wiring& wiring) {
+Plan Session::Impl::compile_call(const Step& step, Signature& signature) {
   Target target = device().target();
-  CompileOptions options = step.call.options;
-  if (step.call.eager) options.fuse = target.overlaps_kernels = false;
-  CallProgram built = build_call(*model_, state_.variables, step.call, step.update, target, options_.seed);
-  wiring = std::move(built.wiring);
-  return compile(std::move(built.program), target, options, devices_->evaluator());
+  CompileOptions how = step.call.options;
+  if (step.call.eager) how.fuse = target.overlaps_kernels = false;
+  CallProgram built = build_call(*model, state.variables, step.call, step.update, target, options.seed);
+  signature = std::move(built.signature);
+  return compile(std::move(built.program), target, how, devices->evaluator());
 }
 
-std::shared_ptr<Session::Recorded> Session::find_recording(const Step& step) {
-  Variables& variables = state_.variables;
+std::shared_ptr<Recorded> Session::Impl::find_recording(const Step& step) {
+  Variables& variables = state.variables;
   const auto still_holds = [&](const std::pair<size_t, Tensor>& assumption) {
     variables.prepare(assumption.first, assumption.second.shape());
     return variables.read(assumption.first).same_bits(assumption.second);
   };
-  for (auto found = state_.recordings.rbegin(); found != state_.recordings.rend(); ++found) {
+  for (auto found = state.recordings.rbegin(); found != state.recordings.rend(); ++found) {
     const Recorded& recorded = **found;
     const bool same_update = recorded.update && step.update ? recorded.update->shares_recording_with(*step.update)
                                                             : !recorded.update && !step.update;
     if (same_update && recorded.call == step.call && recorded.dims == variables.dims() &&
-        std::ranges::all_of(recorded.wiring.assumptions, still_holds)) {
+        std::ranges::all_of(recorded.signature.assumptions, still_holds)) {
       return *found;
     }
   }
   return nullptr;
 }
 
-std::shared_ptr<Residence> Session::residence_for(size_t variable, const Slot& slot) {
-  Variable& held = state_.variables[variable];
-  if (held.home && held.home->shape == slot.shape) return held.home;
+std::shared_ptr<DeviceTensor> Session::Impl::device_tensor(size_t variable, const Slot& slot) {
+  Variable& held = state.variables[variable];
+  if (held.on_device && held.on_device->shape == slot.shape) return held.on_device;
   // Only a variable that has been on the device can be in another recording.
-  for (size_t i = 0; held.home && i < state_.recordings.size(); ++i) {
-    for (const Recorded::Binding& binding : state_.recordings[i]->bindings) {
-      if (binding.variable == variable && binding.residence->shape == slot.shape) return binding.residence;
+  for (size_t i = 0; held.on_device && i < state.recordings.size(); ++i) {
+    for (const Recorded::Binding& binding : state.recordings[i]->bindings) {
+      if (binding.variable == variable && binding.tensor->shape == slot.shape) return binding.tensor;
     }
   }
-  auto residence = std::make_shared<Residence>(state_.device, slot.dtype, slot.shape);
+  auto tensor = std::make_shared<DeviceTensor>(state.device, slot.dtype, slot.shape);
   // Where the device's memory is the host's, each param moves in as it is loaded, so that no model is held twice.
-  if (slot.is_param && device().info().uses_host_memory && !held.home) {
-    device().write({residence->storage.get()}, held.host->bytes());
+  if (slot.is_param && device().info().uses_host_memory && !held.on_device) {
+    device().write({tensor->storage.get()}, held.host->bytes());
     held.host.reset();
-    held.home = residence;
+    held.on_device = tensor;
   }
-  return residence;
+  return tensor;
 }
 
-std::shared_ptr<Session::Recorded> Session::record(const Step& step) {
-  auto recorded = std::make_shared<Recorded>(Recorded{step.call, step.update, state_.variables.dims()});
-  Plan plan = compile_call(step, recorded->wiring);
+std::shared_ptr<Recorded> Session::Impl::record(const Step& step) {
+  auto recorded = std::make_shared<Recorded>(Recorded{step.call, step.update, state.variables.dims()});
+  Plan plan = compile_call(step, recorded->signature);
   std::vector<bool> is_committed(plan.program.slots.size());
   for (const Commit& commit : plan.program.commits) is_committed[commit.slot] = true;
   std::vector<Storage*> slots(plan.program.slots.size());
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.home != Buffer::Home::Slot) continue;
     const Slot& slot = plan.program.slots[buffer.index];
-    const size_t variable = recorded->wiring.variables[buffer.index];
-    state_.variables.prepare(variable, slot.shape);
-    recorded->bindings.push_back({variable, residence_for(variable, slot), is_committed[buffer.index]});
-    slots[buffer.index] = recorded->bindings.back().residence->storage.get();
+    const size_t variable = recorded->signature.variables[buffer.index];
+    state.variables.prepare(variable, slot.shape);
+    recorded->bindings.push_back({variable, device_tensor(variable, slot), is_committed[buffer.index]});
+    slots[buffer.index] = recorded->bindings.back().tensor->storage.get();
   }
-  recorded->executable = std::make_unique<Executable>(state_.device, std::move(plan), slots);
+  recorded->executable = std::make_unique<Executable>(state.device, std::move(plan), slots);
   return recorded;
 }
 
-void Session::collect_uploads(const Recorded& recorded, const Step& step, const State* before) {
-  Variables& variables = state_.variables;
-  for (const size_t variable : recorded.wiring.settings) {
+void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before) {
+  Variables& variables = state.variables;
+  for (const size_t variable : recorded.signature.settings) {
     const std::vector<double> settings = step.update.value().settings();
     variables[variable].host = std::make_shared<const Tensor>(
         Tensor::of_reals(variables[variable].declared->dtype, {std::ssize(settings)}, settings));
   }
-  uploads_.clear();
-  copies_.clear();
-  for (const Recorded::Binding& binding : recorded.bindings)
-    variables.prepare(binding.variable, binding.residence->shape);
-  for (const auto& [variable, residence, is_committed] : recorded.bindings) {
+  uploads.clear();
+  copies.clear();
+  for (const Recorded::Binding& binding : recorded.bindings) variables.prepare(binding.variable, binding.tensor->shape);
+  for (const auto& [variable, tensor, is_committed] : recorded.bindings) {
     const std::shared_ptr<const Tensor>& host = variables[variable].host;
-    if (!host || residence->bytes == 0 || (residence->contents && residence->contents->same_bits(*host))) continue;
-    const Location target{residence->storage.get()};
+    if (!host || tensor->bytes == 0 || (tensor->contents && tensor->contents->same_bits(*host))) continue;
+    const Location target{tensor->storage.get()};
     const bool was_only_here = before != nullptr && variable < before->variables.size() &&
-                               !before->variables[variable].host && before->variables[variable].home == residence;
+                               !before->variables[variable].host && before->variables[variable].on_device == tensor;
     if (was_only_here && recorded.executable->plan().has_checks) {
-      const Backup& backup = backups_.emplace_back(Backup{residence, device().allocate(residence->bytes)});
-      copies_.push_back({target, {backup.copy.get()}, residence->bytes});
+      const Backup& backup = backups.emplace_back(Backup{tensor, device().allocate(tensor->bytes)});
+      copies.push_back({target, {backup.copy.get()}, tensor->bytes});
     }
-    residence->contents.reset();
-    uploads_.push_back({target, host->bytes()});
+    tensor->contents.reset();
+    uploads.push_back({target, host->bytes()});
   }
 }
 
-void Session::trace(const Recorded& recorded, const Step& step) const {
+void Session::Impl::trace(const Recorded& recorded, const Step& step) const {
   const Executable& executable = *recorded.executable;
   const Plan& plan = executable.plan();
   const bool transfers = !device().info().uses_host_memory;
   for (size_t i = 0; transfers && i < plan.buffers.size(); ++i) {
     const Storage* storage = executable.location_of(static_cast<BufferId>(i)).storage;
     const auto is_here = [&](const Upload& upload) { return upload.target.storage == storage; };
-    if (std::ranges::none_of(uploads_, is_here) && std::ranges::none_of(executable.unsent_constants(), is_here))
+    if (std::ranges::none_of(uploads, is_here) && std::ranges::none_of(executable.unsent_constants(), is_here))
       continue;
     const Buffer& buffer = plan.buffers[i];
-    options_.trace(fmt::format("upload    {} ({} bytes)", printable(plan.value_in(buffer).name), buffer.bytes));
+    options.trace(fmt::format("upload    {} ({} bytes)", printable(plan.value_in(buffer).name), buffer.bytes));
   }
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
     const Kernel& kernel = plan.kernels[i];
-    options_.trace(fmt::format("kernel {:<2} {} {}: {}", i, kind_of(kernel), format_extent(kernel),
-                               printable(plan.label(kernel))));
+    options.trace(fmt::format("kernel {:<2} {} {}: {}", i, kind_of(kernel), format_extent(kernel),
+                              printable(plan.label(kernel))));
   }
-  if (device().target().interprets_graph) options_.trace(format_program(plan.program));
+  if (device().info().is_reference()) options.trace(format_program(plan.program));
   if (transfers && step.download) {
     int64_t bytes = 0;
     for (const BufferId output : plan.outputs) bytes += plan.buffers[output].bytes;
-    options_.trace(fmt::format("download  {} results ({} bytes)", plan.outputs.size(), bytes));
+    options.trace(fmt::format("download  {} results ({} bytes)", plan.outputs.size(), bytes));
   }
 }
 
-CallResult Session::run(const Step& step, const Observer& observer, const State* before) {
+CallResult Session::Impl::run(const Step& step, const Observer& observer, const Snapshot* before) {
   apply_changes(step);
   const Counters counters = device().counters();
   std::shared_ptr<Recorded> recorded = step.call.eager ? nullptr : find_recording(step);
@@ -251,26 +260,28 @@ CallResult Session::run(const Step& step, const Observer& observer, const State*
   if (is_new) recorded = record(step);
   Executable& executable = *recorded->executable;
   collect_uploads(*recorded, step, before);
-  if (options_.trace) trace(*recorded, step);
+  if (options.trace) trace(*recorded, step);
 
-  RunResult ran = executable.run({copies_, uploads_, step.download, step.call.eager, observer ? &observer : nullptr});
+  const Observer poisoned = step.call.options.poison ? with_poison(device(), executable, observer) : Observer();
+  const Observer& watcher = poisoned ? poisoned : observer;
+  RunResult ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
   const bool skipped =
       ran.failed_check && executable.plan().program.graph[*ran.failed_check].origin.phase == Phase::Update;
   if (ran.failed_check && !skipped) {
-    for (const Backup& backup : backups_) {
+    for (const Backup& backup : backups) {
       Tensor bytes(DType::U8, {backup.original->bytes});
       device().read({backup.copy.get()}, bytes.mutable_bytes());
       device().write({backup.original->storage.get()}, bytes.bytes());
     }
     fail_check(executable.plan().program.graph, *ran.failed_check);
   }
-  for (const auto& [variable, residence, is_committed] : recorded->bindings) {
-    Variable& held = state_.variables[variable];
+  for (const auto& [variable, tensor, is_committed] : recorded->bindings) {
+    Variable& held = state.variables[variable];
     if (is_committed) held.host.reset();
-    if (residence->contents != held.host) residence->contents = held.host;
-    if (held.home != residence) held.home = residence;
+    if (tensor->contents != held.host) tensor->contents = held.host;
+    if (held.on_device != tensor) held.on_device = tensor;
   }
-  auto& recordings = state_.recordings;
+  auto& recordings = state.recordings;
   if (!step.call.eager && (is_new || recordings.back() != recorded)) {
     std::erase(recordings, recorded);
     if (recordings.size() == kMostRecordings) recordings.erase(recordings.begin());
@@ -284,13 +295,109 @@ CallResult Session::run(const Step& step, const Observer& observer, const State*
   result.stats.unplanned_bytes = executable.plan().unplanned_bytes;
   if (!step.download || skipped) return result;
   auto next = ran.outputs.begin();
-  for (const std::string& name : recorded->wiring.outputs) result.outputs.emplace_back(name, std::move(*next++));
-  for (const std::string& name : recorded->wiring.gradients) result.gradients.emplace_back(name, std::move(*next++));
-  for (size_t i = 0; i < step.call.taps.size(); ++i) result.tapped.push_back(std::move(*next++));
-  for (const std::string& name : recorded->wiring.prints) {
-    if (options_.print) options_.print(name, *next++);
+  for (const std::string& name : recorded->signature.outputs) result.outputs.emplace_back(name, std::move(*next++));
+  for (const std::string& name : recorded->signature.gradients) result.gradients.emplace_back(name, std::move(*next++));
+  for (size_t i = 0; i < step.call.intermediates.size(); ++i) result.intermediates.push_back(std::move(*next++));
+  for (const std::string& name : recorded->signature.prints) {
+    if (options.print) options.print(name, *next++);
   }
   return result;
 }
+
+Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool> devices, SessionOptions options) {
+  add_headings_of_params(*model, options);
+  const NamedSpecs supplied = std::exchange(options.supplied, {});
+  impl_ = std::make_unique<Impl>(Impl{std::move(model), std::move(devices), std::move(options)});
+  within(impl_->file, [&] {
+    check_ops(*impl_->model);
+    impl_->state.variables.start(impl_->options.dims, supplied);
+  });
+  impl_->state.device = impl_->devices->get(impl_->options.device);
+}
+
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+const Model& Session::model() const { return *impl_->model; }
+const Device& Session::device() const { return impl_->device(); }
+const Dims& Session::dims() const { return impl_->state.variables.dims(); }
+
+CallResult Session::call(const Step& step, const Observer& observer) { return impl_->call(step, observer); }
+
+Plan Session::plan(const Step& step) {
+  Signature signature;
+  return within(impl_->file, [&] { return impl_->compile_call(step, signature); });
+}
+
+CallProgram Session::program(const Step& step, const Target& target) {
+  return build_call(model(), impl_->state.variables, step.call, step.update, target, impl_->options.seed);
+}
+
+Inspector* Session::inspect() const {
+  const auto& recordings = impl_->state.recordings;
+  return recordings.empty() ? nullptr : recordings.back()->executable.get();
+}
+
+void Session::bind(const NamedSpecs& tensors) { impl_->state.variables.supply(tensors); }
+void Session::bind(const std::string& dimension, int64_t size) { impl_->state.variables.bind(dimension, size); }
+
+void Session::bind_in_pieces(const std::string& name, const std::function<void(const Append&)>& produce) {
+  Variable& variable = impl_->state.variables[name];
+  const TensorDecl& declared = *variable.declared;
+  const auto whole =
+      std::make_shared<DeviceTensor>(impl_->state.device, declared.dtype, resolve_extents(declared.shape, dims()));
+  Location end{whole->storage.get()};
+  produce([&](const Tensor& piece) {
+    if (piece.size() > 0) whole->device->write(end, piece.bytes());
+    end.offset += piece.byte_size();
+  });
+  variable = {.declared = variable.declared, .on_device = whole};
+}
+
+void Session::generate_tensors() { impl_->state.variables.generate(); }
+void Session::move_to_host() { impl_->state.variables.move_to_host(); }
+
+Tensor Session::read(const std::string& name) {
+  Variables& variables = impl_->state.variables;
+  return variables.read(variables.index_of(name));
+}
+
+Tensor Session::read(const CallProgram& built, size_t slot) {
+  return impl_->state.variables.read(built.signature.variables[slot]);
+}
+
+std::optional<Tensor> Session::host_value(const std::string& name) const {
+  const std::shared_ptr<const Tensor>& host = impl_->state.variables[name].host;
+  return host ? std::optional(*host) : std::nullopt;
+}
+
+const TensorDecl& Session::declaration(const std::string& name) const { return *impl_->state.variables[name].declared; }
+
+NamedTensors Session::read_hidden_state() {
+  Variables& variables = impl_->state.variables;
+  NamedTensors state;
+  for (size_t index = model().tensors.size(); index < variables.size(); ++index) {
+    const std::string& name = variables[index].declared->name;
+    if (!name.starts_with(kSettingsPrefix)) state.emplace_back(name, variables.read(index));
+  }
+  return state;
+}
+
+void Session::bind_hidden_state(const NamedTensors& state) {
+  for (const auto& [name, value] : state) impl_->state.variables.set_hidden(name, value);
+}
+
+int64_t Session::random_counter() {
+  Variables& variables = impl_->state.variables;
+  return variables.read(variables.hidden(kRandomCounter, DType::I32, {})).at(0).integer;
+}
+
+void Session::set_random_counter(int64_t calls) {
+  bind_hidden_state({{kRandomCounter, Tensor::of_integers(DType::I32, {}, {calls})}});
+}
+
+std::shared_ptr<const Session::Snapshot> Session::snapshot() const { return std::make_shared<Snapshot>(impl_->state); }
+void Session::restore(const Snapshot& snapshot) { impl_->state = snapshot; }
 
 }  // namespace gradc

@@ -3,13 +3,13 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
-#include <vector>
 
-#include "runtime/call_program.h"
-#include "runtime/devices.h"
-#include "runtime/executable.h"
-#include "runtime/variables.h"
+#include "model/realize.h"
+#include "runtime/call.h"
+#include "runtime/device_pool.h"
+#include "runtime/inspector.h"
 
 namespace gradc {
 
@@ -20,61 +20,67 @@ struct SessionOptions {
   std::string device{};  // As DevicePool::get takes it.
   uint64_t seed = 0;
   Dims dims{};
-  Supplies supplied{};
+  NamedSpecs supplied{};
   std::function<void(const std::string& line)> trace{};                       // Hears of each kernel and transfer.
   std::function<void(const std::string& name, const Tensor& value)> print{};  // For the print op.
   TableRules tables{};
 };
 
-// Errors start with the graph's file.
 class Session {
  public:
+  struct Snapshot;
+  using Append = std::function<void(const Tensor& piece)>;
+
+  // The errors of this, `call` and `plan` start with the graph's file.
   Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool> devices, SessionOptions options);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const Model& model() const;
+  const Device& device() const;
+  const Dims& dims() const;
 
   // A step that throws changes nothing.
   CallResult call(const Step& step, const Observer& observer = {});
-  // The plan that the step's call would run. It needs no values, and applies nothing else in the step.
+  // What the step's call would run, after and before it is compiled. They apply nothing else in the step.
   Plan plan(const Step& step);
-
-  const Model& model() const { return *model_; }
-  Device& device() const { return *state_.device; }
-  Variables& variables() { return state_.variables; }
+  CallProgram program(const Step& step, const Target& target);
   // The recording that the latest call replayed, or null if there is none.
-  Executable* latest_recording() const;
+  Inspector* inspect() const;
+
+  // Tensors given together, which must agree with each other on the dimensions that they bind.
+  void bind(const NamedSpecs& tensors);
+  void bind(const std::string& dimension, int64_t size);
+  // Puts a tensor on the device in the pieces that `produce` appends, so that the host never holds all of it.
+  void bind_in_pieces(const std::string& name, const std::function<void(const Append&)>& produce);
+  // Makes now the random and one-number tensors that the first call would make.
+  void generate_tensors();
+  // Brings every value back, so that the next recording sends it anew.
+  void move_to_host();
+
+  // The current value of one of the model's tensors, or of a slot: from the device, or its source, if need be.
+  Tensor read(const std::string& name);
+  Tensor read(const CallProgram& built, size_t slot);
+  // Nothing if the value has yet to be made, or only the device has it.
+  std::optional<Tensor> host_value(const std::string& name) const;
+  // As the model has it, but with the axes that a tensor of any shape has taken on.
+  const TensorDecl& declaration(const std::string& name) const;
+
+  // What lasts between calls beside the model's tensors: an optimizer's moments and counts, and the random counter.
+  NamedTensors read_hidden_state();
+  void bind_hidden_state(const NamedTensors& state);
+  // How many calls have drawn random numbers, which decides what the next one draws.
+  int64_t random_counter();
+  void set_random_counter(int64_t calls);
+
+  // A snapshot copies no tensor. So it undoes what was bound since, but not what a call has written on the device.
+  std::shared_ptr<const Snapshot> snapshot() const;
+  void restore(const Snapshot& snapshot);
 
  private:
-  struct Recorded;
-
-  struct State {
-    std::shared_ptr<Device> device;
-    Variables variables;
-    std::vector<std::shared_ptr<Recorded>> recordings{};  // The most recently used last.
-  };
-
-  // A value that only the device had, kept while a step that overwrites it may still fail.
-  struct Backup {
-    std::shared_ptr<Residence> original;
-    std::unique_ptr<Storage> copy;
-  };
-
-  void apply_changes(const Step& step);
-  Plan compile_call(const Step& step, Wiring& wiring);
-  std::shared_ptr<Recorded> find_recording(const Step& step);
-  std::shared_ptr<Recorded> record(const Step& step);
-  std::shared_ptr<Residence> residence_for(size_t variable, const Slot& slot);
-  void collect_uploads(const Recorded& recorded, const Step& step, const State* before);
-  CallResult run(const Step& step, const Observer& observer, const State* before);
-  void trace(const Recorded& recorded, const Step& step) const;
-
-  std::shared_ptr<const Model> model_;
-  std::shared_ptr<DevicePool> devices_;
-  SessionOptions options_;
-  std::string file_;
-  State state_;
-  // For the call in progress. They keep their capacity, so that a replay allocates nothing.
-  std::vector<Upload> uploads_;
-  std::vector<Copy> copies_;
-  std::vector<Backup> backups_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace gradc

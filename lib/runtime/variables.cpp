@@ -48,6 +48,12 @@ size_t Variables::hidden(const std::string& name, DType dtype, const Shape& shap
   return index;
 }
 
+size_t Variables::set_hidden(const std::string& name, const Tensor& value) {
+  const size_t index = hidden(name, value.dtype(), value.shape());
+  variables_[index].host = std::make_shared<const Tensor>(value);
+  return index;
+}
+
 void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder) {
   Variable& variable = variables_[index];
   // Any shape stays open to each value that has one.
@@ -66,7 +72,7 @@ void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder)
   variable.host = std::make_shared<const Tensor>(std::move(value));
 }
 
-void Variables::supply(const Supplies& supplies, DimBinder& binder) {
+void Variables::supply(const NamedSpecs& supplies, DimBinder& binder) {
   // Those with a shape of their own go first, and so size the others.
   for (const bool sized_by_others : {false, true}) {
     for (const auto& [name, given] : supplies) {
@@ -83,12 +89,12 @@ void Variables::supply(const Supplies& supplies, DimBinder& binder) {
   dims_ = binder.dims;
 }
 
-void Variables::supply(const Supplies& supplies) {
+void Variables::supply(const NamedSpecs& supplies) {
   DimBinder binder{dims_};
   supply(supplies, binder);
 }
 
-void Variables::start(const Dims& fixed, const Supplies& supplies) {
+void Variables::start(const Dims& fixed, const NamedSpecs& supplies) {
   DimBinder binder{dims_};
   for (const auto& [name, size] : fixed) {
     binder.dims[name] = size;
@@ -114,8 +120,8 @@ void Variables::prepare(size_t index, const Shape& shape) {
   Variable& variable = variables_[index];
   const TensorDecl& declared = *variable.declared;
   const TensorSource& source = variable.source ? *variable.source : declared.source;
-  if (variable.host || variable.home) {
-    const Shape& held = variable.host ? variable.host->shape() : variable.home->shape;
+  if (variable.host || variable.on_device) {
+    const Shape& held = variable.host ? variable.host->shape() : variable.on_device->shape;
     if (held == shape) return;
     if (declared.role != Role::Input || !fills_any_shape(source)) {
       fail("{} has shape {}, which no longer fits {} = {}: give it a new value too", describe(declared),
@@ -138,18 +144,30 @@ void Variables::prepare(size_t index, const Shape& shape) {
 
 Tensor Variables::read(size_t index) {
   Variable& variable = variables_[index];
-  if (!variable.host && !variable.home) prepare(index, resolve_extents(variable.declared->shape, dims_));
+  if (!variable.host && !variable.on_device) prepare(index, resolve_extents(variable.declared->shape, dims_));
   if (variable.host) return *variable.host;
-  Tensor value(variable.declared->dtype, variable.home->shape);
-  if (value.size() > 0) variable.home->device->read({variable.home->storage.get()}, value.mutable_bytes());
+  Tensor value(variable.declared->dtype, variable.on_device->shape);
+  if (value.size() > 0) variable.on_device->device->read({variable.on_device->storage.get()}, value.mutable_bytes());
   return value;
 }
 
-void Variables::leave_device() {
+void Variables::generate() {
+  const auto is_bound = [&](const Extent& extent) {
+    return std::holds_alternative<int64_t>(extent) || dims_.contains(std::get<std::string>(extent));
+  };
+  for (size_t index = 0; index < size(); ++index) {
+    const auto& [declared, source, host, on_device] = variables_[index];
+    if (!host && !on_device && fills_any_shape(declared->source) && std::ranges::all_of(declared->shape, is_bound)) {
+      read(index);
+    }
+  }
+}
+
+void Variables::move_to_host() {
   for (size_t index = 0; index < size(); ++index) {
     Variable& variable = variables_[index];
-    if (variable.home && !variable.host) variable.host = std::make_shared<const Tensor>(read(index));
-    variable.home.reset();
+    if (variable.on_device && !variable.host) variable.host = std::make_shared<const Tensor>(read(index));
+    variable.on_device.reset();
   }
 }
 

@@ -13,8 +13,8 @@
 namespace gradc {
 
 // Device memory for one variable at one shape.
-struct Residence {
-  Residence(std::shared_ptr<Device> on, DType dtype, Shape sized)
+struct DeviceTensor {
+  DeviceTensor(std::shared_ptr<Device> on, DType dtype, Shape sized)
       : device(std::move(on)),
         shape(std::move(sized)),
         bytes(element_count(shape) * size_of(dtype)),
@@ -29,11 +29,11 @@ struct Residence {
 
 struct Variable {
   std::shared_ptr<const TensorDecl> declared;
-  std::shared_ptr<const TensorSource>
-      source{};  // Replaces the declared one, once a step gives a random or one-number one.
+  // Replaces the declared one, once a step gives a random or one-number one.
+  std::shared_ptr<const TensorSource> source{};
   // With neither of these, the value has yet to be made from its source. With no `host`, it is only on the device.
   std::shared_ptr<const Tensor> host{};
-  std::shared_ptr<Residence> home{};
+  std::shared_ptr<DeviceTensor> on_device{};
 };
 
 class Variables {
@@ -44,25 +44,28 @@ class Variables {
   size_t size() const { return variables_.size(); }
   Variable& operator[](size_t index) { return variables_[index]; }
   const Variable& operator[](size_t index) const { return variables_[index]; }
+  Variable& operator[](const std::string& name) { return variables_[index_of(name)]; }
   const Dims& dims() const { return dims_; }
   void bind(const std::string& dimension, int64_t size) { dims_[dimension] = size; }
   size_t index_of(const std::string& name) const;  // Of one of the model's tensors.
   // Finds a hidden variable. Where there is none of that type, it makes one of zeros.
   size_t hidden(const std::string& name, DType dtype, const Shape& shape);
+  size_t set_hidden(const std::string& name, const Tensor& value);
 
   // The first supplies, which must agree with `fixed`. Afterwards the graph's own files bind any other dimension.
-  void start(const Dims& fixed, const Supplies& supplies);
+  void start(const Dims& fixed, const NamedSpecs& supplies);
   // Tensors given together, which must agree with each other.
-  void supply(const Supplies& supplies);
+  void supply(const NamedSpecs& supplies);
 
   // Makes sure that the variable has a value of `shape`: a random or one-number input is made anew if it must be.
   void prepare(size_t index, const Shape& shape);
   Tensor read(size_t index);  // The current value, from the device if need be.
-  void leave_device();        // Brings every value back to the host.
+  void generate();            // Makes each random or one-number tensor whose dimensions are bound.
+  void move_to_host();
 
  private:
   void assign(size_t index, const TensorSpec& given, DimBinder& binder);
-  void supply(const Supplies& supplies, DimBinder& binder);
+  void supply(const NamedSpecs& supplies, DimBinder& binder);
 
   std::shared_ptr<const Model> model_;
   uint64_t seed_;

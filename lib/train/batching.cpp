@@ -11,7 +11,7 @@ bool starts_with(const TensorDecl& declared, const Extent& extent) {
   return declared.role == Role::Input && !declared.shape.empty() && declared.shape[0] == extent;
 }
 
-Extent batch_extent(const Model& model, const Supplies& supplies) {
+Extent batch_extent(const Model& model, const NamedSpecs& supplies) {
   const auto rank = [&](const TensorDecl& declared) {
     const bool has_rows = declared.role == Role::Input && !declared.shape.empty();
     return std::tuple(has_rows, starts_with(declared, "batch"), find_supply(supplies, declared.name) != nullptr,
@@ -24,8 +24,8 @@ Extent batch_extent(const Model& model, const Supplies& supplies) {
 
 }  // namespace
 
-const TensorSpec* find_supply(const Supplies& supplies, const std::string& name) {
-  const auto found = std::ranges::find(supplies, name, &Supplies::value_type::first);
+const TensorSpec* find_supply(const NamedSpecs& supplies, const std::string& name) {
+  const auto found = std::ranges::find(supplies, name, &NamedSpecs::value_type::first);
   return found != supplies.end() ? &found->second : nullptr;
 }
 

@@ -16,7 +16,7 @@ struct Batching {
   std::string dimension;
   std::optional<int64_t> own_size{};  // From --dim, or else from the graph.
   bool was_number = false;
-  Supplies given{};        // For the inputs that are cut.
+  NamedSpecs given{};      // For the inputs that are cut.
   SessionOptions session;  // With the other supplies.
 
   bool cuts(const TensorDecl& declared) const;
@@ -24,7 +24,7 @@ struct Batching {
 };
 
 // Null where there is none of that name.
-const TensorSpec* find_supply(const Supplies& supplies, const std::string& name);
+const TensorSpec* find_supply(const NamedSpecs& supplies, const std::string& name);
 
 Batching find_batching(const Model& model, SessionOptions options);
 

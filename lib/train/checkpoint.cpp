@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/call_program.h"
 #include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/fingerprint.h"
@@ -47,9 +46,9 @@ std::vector<std::string> differences(const Json& saved, const Json& now) {
   return found;
 }
 
-Supplies learned_from(const NamedTensors& tensors, const Model& model, const Dims& dims) {
+NamedSpecs learned_from(const NamedTensors& tensors, const Model& model, const Dims& dims) {
   const std::map<std::string, Tensor> saved(tensors.begin(), tensors.end());
-  Supplies supplies;
+  NamedSpecs supplies;
   for (const TensorDecl& declared : model.tensors) {
     if (!is_learned(declared)) continue;
     const auto found = saved.find(declared.name);
@@ -73,9 +72,10 @@ Json parse_record_of(const Metadata& metadata) {
   return saved;
 }
 
-Json taps_json(const std::vector<Tap>& taps) {
+Json taps_json(const std::vector<Intermediate>& taps) {
   Json::Array list;
-  for (const Tap& tap : taps) list.emplace_back(Json::Array{tap.name, tap.place ? Json(tap.place->ordinal) : Json()});
+  for (const Intermediate& tap : taps)
+    list.emplace_back(Json::Array{tap.name, tap.place ? Json(tap.place->ordinal) : Json()});
   return list;
 }
 
@@ -125,7 +125,8 @@ History history_of(const Json& saved, const NamedTensors& tensors) {
 }
 
 // Version 1 counted SGD's steps only under dampening, which asks no more of them than whether there has been one.
-void add_sgd_steps(const NamedTensors& tensors, const Model& model, Variables& variables) {
+void add_sgd_steps(const NamedTensors& tensors, Session& session) {
+  const Model& model = session.model();
   std::set<std::string_view> names;
   for (const auto& tensor : tensors) names.insert(tensor.first);
   std::vector<int64_t> steps;
@@ -135,27 +136,25 @@ void add_sgd_steps(const NamedTensors& tensors, const Model& model, Variables& v
   }
   if (std::ranges::count(steps, 1) == 0) return;
   const Tensor taken = Tensor::of_integers(DType::I32, {std::ssize(steps)}, steps);
-  variables[variables.hidden("sgd/steps", DType::I32, taken.shape())].host = std::make_shared<const Tensor>(taken);
+  session.bind_hidden_state({{"sgd/steps", taken}});
 }
 
-Checkpoint restore(const Safetensors& file, const RunIdentity& run, const Model& model, Variables& variables,
-                   const Note& note) {
+Checkpoint restore(const Safetensors& file, const RunIdentity& run, Session& session, const Note& note) {
+  const Model& model = session.model();
   const Json saved = parse_record_of(file.metadata);
-  const Supplies learned = learned_from(file.tensors, model, variables.dims());
+  const NamedSpecs learned = learned_from(file.tensors, model, session.dims());
   check_same_run(saved, run, model, note);
 
   Checkpoint checkpoint{parse_progress(saved.at("progress")), {}};
   Progress& progress = checkpoint.progress;
   progress.history = history_of(saved, file.tensors);
-  variables.supply(learned);
-  if (saved.at("version").as_integer() == 1) add_sgd_steps(file.tensors, model, variables);
+  session.bind(learned);
+  if (saved.at("version").as_integer() == 1) add_sgd_steps(file.tensors, session);
   std::map<std::string, Tensor> totals;
   for (const auto& [name, value] : file.tensors) {
     if (name.starts_with(kBestPrefix)) checkpoint.best.emplace_back(name.substr(kBestPrefix.size()), value);
     if (name.starts_with(kTotalsPrefix)) totals.emplace(name.substr(kTotalsPrefix.size()), value);
-    if (!name.starts_with(kHiddenPrefix)) continue;
-    const size_t index = variables.hidden(name.substr(kHiddenPrefix.size()), value.dtype(), value.shape());
-    variables[index].host = std::make_shared<const Tensor>(value);
+    if (name.starts_with(kHiddenPrefix)) session.bind_hidden_state({{name.substr(kHiddenPrefix.size()), value}});
   }
   if (const Json* taps = saved.find("totals"); taps != nullptr && taps->dump() == taps_json(run.taps).dump()) {
     for (size_t i = 0; i < run.taps.size(); ++i) progress.totals.parts.push_back(totals[std::to_string(i)]);
@@ -178,23 +177,23 @@ std::string graph_fingerprint(const Model& model) {
   return fmt::format("{:016x}", fingerprint(text));
 }
 
-NamedTensors learned_tensors(const Model& model, Variables& variables) {
+NamedTensors learned_tensors(Session& session) {
   NamedTensors tensors;
-  for (size_t index = 0; index < model.tensors.size(); ++index) {
-    if (is_learned(model.tensors[index])) tensors.emplace_back(model.tensors[index].name, variables.read(index));
+  for (const TensorDecl& declared : session.model().tensors) {
+    if (is_learned(declared)) tensors.emplace_back(declared.name, session.read(declared.name));
   }
   return tensors;
 }
 
 void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
-                      const PartialMetrics& so_far, const Model& model, Variables& variables) {
+                      const PartialMetrics& so_far, Session& session) {
   const Progress& progress = checkpoint.progress;
   const PackedHistory history = pack_history(progress.history);
   Json saved =
       Json::Object{{"version", kVersion},          {"graph", run.graph},       {"layout", run.layout},
                    {"tuning", run.tuning},         {"options", run.options},   {"data", run.data},
                    {"validation", run.validation}, {"history", history.names}, {"progress", to_json(progress, so_far)}};
-  Safetensors file{learned_tensors(model, variables), headings_metadata(run.headings)};
+  Safetensors file{learned_tensors(session), headings_metadata(run.headings)};
   file.tensors.emplace_back(kHistoryName, history.numbers);
   if (so_far.rows > 0 && progress.totals.rows == so_far.rows) {
     saved.set("totals", taps_json(run.taps));
@@ -203,11 +202,8 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
     }
   }
   file.metadata[kMetadataKey] = saved.dump();
-  for (size_t index = model.tensors.size(); index < variables.size(); ++index) {
-    const std::string& name = variables[index].declared->name;
-    if (name.starts_with(kSettingsPrefix)) continue;
-    file.tensors.emplace_back(std::string(kHiddenPrefix) + name, variables.read(index));
-  }
+  for (const auto& [name, value] : session.read_hidden_state())
+    file.tensors.emplace_back(std::string(kHiddenPrefix) + name, value);
   for (const auto& [name, value] : checkpoint.best) file.tensors.emplace_back(std::string(kBestPrefix) + name, value);
   // So that a resumed run, which made its variables in another order, writes the same bytes.
   std::ranges::sort(file.tensors, {}, &NamedTensors::value_type::first);
@@ -236,10 +232,9 @@ Json saved_settings(const std::filesystem::path& path) {
   });
 }
 
-Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, const Model& model,
-                       Variables& variables, const Note& note) {
+Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, Session& session, const Note& note) {
   const Safetensors file = read_safetensors(path);
-  return within(printable(path.native()), [&] { return restore(file, run, model, variables, note); });
+  return within(printable(path.native()), [&] { return restore(file, run, session, note); });
 }
 
 }  // namespace gradc

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "runtime/variables.h"
+#include "runtime/session.h"
 #include "train/dataset.h"
 #include "train/progress.h"
 
@@ -19,7 +19,7 @@ struct RunIdentity {
   Json::Object data{};   // The fingerprint of each input's training data.
   Json::Object validation{};
   Headings headings{};
-  std::vector<Tap> taps{};  // Those of Progress::totals.
+  std::vector<Intermediate> taps{};  // Those of Progress::totals.
 };
 
 struct Checkpoint {
@@ -31,16 +31,15 @@ struct Checkpoint {
 std::string graph_fingerprint(const Model& model);
 
 // The params and state, as they are now.
-NamedTensors learned_tensors(const Model& model, Variables& variables);
+NamedTensors learned_tensors(Session& session);
 
 void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
-                      const PartialMetrics& so_far, const Model& model, Variables& variables);
+                      const PartialMetrics& so_far, Session& session);
 
 bool is_checkpoint(const std::filesystem::path& path);
 // The layout, tuning and options of the run that wrote it, in one object.
 Json saved_settings(const std::filesystem::path& path);
 // Puts the file's tensors into `variables`. Fails if it is of another graph, layout or data.
-Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, const Model& model,
-                       Variables& variables, const Note& note);
+Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, Session& session, const Note& note);
 
 }  // namespace gradc

@@ -21,7 +21,7 @@ std::vector<double> constant_values(const Node& node) {
 }
 
 NodeId behind_views(const Graph& graph, NodeId id) {
-  while (!can_be_tapped(graph[id])) id = graph[id].args[0];
+  while (!can_be_intermediate(graph[id])) id = graph[id].args[0];
   return id;
 }
 
@@ -42,7 +42,7 @@ std::optional<NodeId> divisor_of_sum(const RowFlow& flow, NodeId id) {
 
 NodeId Combiner::add_leaf(const Node& like) { return graph_.add(prim::Input{0}, {}, like.dtype, like.shape); }
 
-NodeId Combiner::add_part(Tap tap, const Node& like, std::optional<Function> reduction, bool has_gradient) {
+NodeId Combiner::add_part(Intermediate tap, const Node& like, std::optional<Function> reduction, bool has_gradient) {
   parts_.push_back({std::move(tap), add_leaf(like), reduction, has_gradient});
   return parts_.back().node;
 }
@@ -68,11 +68,11 @@ std::optional<NodeId> Combiner::as_leaf(const RowFlow& flow, NodeId id, bool is_
   const RowUse& use = flow[id];
   if (use.kind == RowUse::Kind::Reduced || is_divisor) {
     const auto* reduce = node.as<prim::Reduce>();
-    return add_part(tap_of(flow.graph(), id), node, reduce != nullptr ? reduce->function : Function::Add,
+    return add_part(intermediate_at(flow.graph(), id), node, reduce != nullptr ? reduce->function : Function::Add,
                     use.has_gradient);
   }
-  if (use.kind == RowUse::Kind::None && use.reads_slots && can_be_tapped(node)) {
-    return add_part(tap_of(flow.graph(), id), node, std::nullopt, use.has_gradient);
+  if (use.kind == RowUse::Kind::None && use.reads_slots && can_be_intermediate(node)) {
+    return add_part(intermediate_at(flow.graph(), id), node, std::nullopt, use.has_gradient);
   }
   if (use.kind == RowUse::Kind::Count && node.args.empty()) return add_count(flow, id);
   if (use.kind == RowUse::Kind::PerRow && node.size() == 0) return graph_.add(prim::Fill{}, {}, node.dtype, node.shape);
@@ -117,8 +117,8 @@ std::vector<size_t> Combiner::all_parts() const {
   return all;
 }
 
-std::vector<Tap> Combiner::taps() const {
-  std::vector<Tap> taps;
+std::vector<Intermediate> Combiner::taps() const {
+  std::vector<Intermediate> taps;
   for (const Part& part : parts_) taps.push_back(part.tap);
   return taps;
 }
@@ -207,8 +207,8 @@ void Combiner::differentiate() {
   std::erase_if(slope_parts_, [&](size_t part) { return !is_needed[parts_[part].node]; });
 }
 
-std::vector<Tap> Combiner::slope_taps() const {
-  std::vector<Tap> taps;
+std::vector<Intermediate> Combiner::slope_taps() const {
+  std::vector<Intermediate> taps;
   for (const size_t part : slope_parts_) taps.push_back(parts_[part].tap);
   return taps;
 }
@@ -226,8 +226,8 @@ bool Combiner::counts_nothing(const Totals& slope_totals) const {
   return false;
 }
 
-std::vector<Tap> Combiner::objective() const {
-  std::vector<Tap> taps;
+std::vector<Intermediate> Combiner::objective() const {
+  std::vector<Intermediate> taps;
   for (const Part& part : parts_) {
     if (part.slope != kNoNode) taps.push_back(part.tap);
   }

@@ -8,7 +8,7 @@
 
 #include "backends/reference/array.h"
 #include "graph/value.h"
-#include "runtime/tap.h"
+#include "runtime/intermediate.h"
 #include "train/row_flow.h"
 
 namespace gradc {
@@ -26,7 +26,7 @@ class Combiner {
   // Adds a named one-element value as its mean over the batches, weighted by rows.
   void add_mean(const std::string& name, DType dtype);
 
-  std::vector<Tap> taps() const;  // What each batch must report.
+  std::vector<Intermediate> taps() const;  // What each batch must report.
   bool fits(const Totals& totals) const;
   void add_batch(Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const;
   std::vector<reference::Array> values(const Totals& totals) const;  // In the order in which they were added.
@@ -34,9 +34,9 @@ class Combiner {
   // The first value's gradient over several batches is the sum, over them, of the gradient of Σ slope * tap.
   // Fails on an extreme or a product over the rows, whose gradient is no such sum.
   void differentiate();
-  std::vector<Tap> objective() const;
+  std::vector<Intermediate> objective() const;
   // What the slopes depend on, such as a count of labels. Their totals are in this order.
-  std::vector<Tap> slope_taps() const;
+  std::vector<Intermediate> slope_taps() const;
   void add_slope_batch(Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const;
   bool counts_nothing(const Totals& slope_totals) const;
   // For a batch of `rows`, one for each of `objective`. A mean of nothing has the slope 0.
@@ -44,7 +44,7 @@ class Combiner {
 
  private:
   struct Part {
-    Tap tap;
+    Intermediate tap;
     NodeId node;
     std::optional<Function> reduction;  // With none, it is averaged.
     bool has_gradient;
@@ -58,7 +58,7 @@ class Combiner {
   };
 
   NodeId add_leaf(const Node& like);
-  NodeId add_part(Tap tap, const Node& like, std::optional<Function> reduction, bool has_gradient);
+  NodeId add_part(Intermediate tap, const Node& like, std::optional<Function> reduction, bool has_gradient);
   NodeId add_count(const RowFlow& flow, NodeId id);
   std::optional<NodeId> as_leaf(const RowFlow& flow, NodeId id, bool is_divisor);
   void fold(const std::vector<size_t>& parts, Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const;

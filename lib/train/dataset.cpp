@@ -119,7 +119,7 @@ Dataset load_dataset(Batching& batching, const std::set<std::string>& needed) {
   return of_equal_length(std::move(columns));
 }
 
-Dataset load_validation(Batching& batching, const Supplies& supplies, const Dataset& like) {
+Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Dataset& like) {
   for (const auto& supply : supplies) {
     const TensorDecl& declared = batching.model.tensor(supply.first);
     if (std::ranges::count(like.columns, declared.name, &Column::input) == 0) {

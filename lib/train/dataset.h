@@ -39,7 +39,7 @@ struct Dataset {
 // dimensions that they bind, and their headings, go into batching.session. Fails on a random input beside real data.
 Dataset load_dataset(Batching& batching, const std::set<std::string>& needed);
 // A second set, with the same columns as `like`.
-Dataset load_validation(Batching& batching, const Supplies& supplies, const Dataset& like);
+Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Dataset& like);
 
 // A file's bytes, cut into as many whole rows of `declared` as they fill.
 TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims);

@@ -98,23 +98,17 @@ Session Feed::open(const std::shared_ptr<Model>& model, int64_t batch_size) cons
 }
 
 void Feed::upload() {
-  const std::shared_ptr<Device> device = devices_->get(batching_.session.device);
-  Variables& variables = session_.variables();
   for (size_t column = 0; column < sets_[0].columns.size(); ++column) {
-    const DType dtype = resident_dtype(sets_, column);
-    const auto home = std::make_shared<Residence>(device, dtype, resident_shape(sets_, column));
-    Location end{home->storage.get()};
-    for (const Dataset& set : sets_) {
-      set.columns[column].for_each_piece(dtype, [&](int64_t /*first_row*/, const Tensor& piece) {
-        if (piece.size() > 0) device->write(end, piece.bytes());
-        end.offset += piece.byte_size();
-      });
-    }
-    variables[variables.index_of(whole_name(sets_[0].columns[column]))].home = home;
+    session_.bind_in_pieces(whole_name(sets_[0].columns[column]), [&](const Session::Append& append) {
+      for (const Dataset& set : sets_) {
+        set.columns[column].for_each_piece(resident_dtype(sets_, column),
+                                           [&](int64_t /*first_row*/, const Tensor& piece) { append(piece); });
+      }
+    });
   }
 }
 
-Supplies Feed::batch(size_t set, std::span<const int64_t> rows) {
+NamedSpecs Feed::batch(size_t set, std::span<const int64_t> rows) {
   latest_set_ = set;
   latest_rows_.assign(rows.begin(), rows.end());
   if (is_resident_) {
@@ -127,8 +121,8 @@ Supplies Feed::batch(size_t set, std::span<const int64_t> rows) {
   return gather(set, rows);
 }
 
-Supplies Feed::gather(size_t set, std::span<const int64_t> rows) const {
-  Supplies supplies;
+NamedSpecs Feed::gather(size_t set, std::span<const int64_t> rows) const {
+  NamedSpecs supplies;
   for (const Column& column : sets_[set].columns) {
     supplies.push_back({column.input, {.source = source::Data{column.gather(rows)}}});
   }
@@ -140,15 +134,16 @@ std::optional<Fault> Feed::find_non_finite(const Call& call) {
   if (!is_resident_) return gradc::find_non_finite(session_, step);
   // The search widens every tensor that a kernel reads, so it runs in a session that does not hold the whole data.
   Session streamed = open(model_for(false), std::ssize(latest_rows_));
-  Variables& from = session_.variables();
-  Variables& to = streamed.variables();
-  for (size_t index = 0; index < from.size(); ++index) {
-    const TensorDecl& declared = *from[index].declared;
-    if (declared.role == Role::Input || !from[index].home) continue;
-    const bool is_hidden = index >= session_.model().tensors.size();
-    const size_t copy = is_hidden ? to.hidden(declared.name, declared.dtype, from[index].home->shape) : index;
-    to[copy].host = std::make_shared<const Tensor>(from.read(index));
+  std::vector<std::string> results = requested_outputs(*model_, call);
+  std::ranges::copy(training_roots(*model_), std::back_inserter(results));
+  const std::set<std::string> needed = needed_for(*model_, results);
+  NamedSpecs learned;
+  for (const TensorDecl& declared : model_->tensors) {
+    if ((declared.role != Role::Param && declared.role != Role::State) || !needed.contains(declared.name)) continue;
+    learned.push_back({declared.name, {.source = source::Data{session_.read(declared.name)}}});
   }
+  streamed.bind(learned);
+  streamed.bind_hidden_state(session_.read_hidden_state());
   return gradc::find_non_finite(streamed, step);
 }
 
@@ -159,18 +154,26 @@ void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
   mapped_bytes_ = 0;
 }
 
-Program Feed::program(const Call& call, int64_t rows) {
-  Variables variables = session_.variables();
-  variables.supply(batch(0, std::vector<int64_t>(rows)));
-  return build_call(session_.model(), variables, call, std::nullopt, session_.device().target(), batching_.session.seed)
-      .program;
+CallProgram Feed::build(const Call& call, const Target& target, const std::function<void()>& bind) {
+  const auto before = session_.snapshot();
+  try {
+    bind();
+    CallProgram built = session_.program({.call = call}, target);
+    session_.restore(*before);
+    return built;
+  } catch (...) {
+    session_.restore(*before);
+    throw;
+  }
+}
+
+CallProgram Feed::program(const Call& call, int64_t rows) {
+  return build(call, session_.device().target(), [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
 }
 
 // As `program`, with no data, and with every op as its plain decomposition.
 Program Feed::probe(const Call& call, int64_t rows) {
-  Variables variables = session_.variables();
-  variables.bind(batching_.dimension, rows);
-  return build_call(*model_, variables, call, std::nullopt, Target{}, batching_.session.seed).program;
+  return build(call, {}, [&] { session_.bind(batching_.dimension, rows); }).program;
 }
 
 RowFlow Feed::row_flow(const Call& call, int64_t rows) {
@@ -183,10 +186,8 @@ RowFlow Feed::row_flow(const Call& call, int64_t rows) {
       probes.add(kProbeRows[2], probe(call, kProbeRows[2]));
     }
   } catch (const Error&) {
-    Variables variables = session_.variables();
-    variables.supply(batch(0, std::vector<int64_t>(rows)));
     probes = {};
-    probes.add(rows, build_call(*model_, variables, call, std::nullopt, Target{}, batching_.session.seed).program);
+    probes.add(rows, build(call, {}, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); }).program);
   }
   std::vector<RowFlow::SlotRows> slots;
   for (const Slot& slot : probes.program().slots) {
@@ -221,7 +222,7 @@ void Feed::allow_batch_sizes(Call call, const std::vector<int64_t>& sizes, const
   const auto shapes_at = [&](const std::vector<std::string>& names, int64_t rows) {
     call.outputs = names;
     call.dumps.clear();
-    const Program built = program(call, rows);
+    const Program built = program(call, rows).program;
     std::vector<Shape> shapes;
     for (size_t i = 0; i < names.size(); ++i) shapes.push_back(built.graph[built.outputs[i]].shape);
     return shapes;
@@ -241,7 +242,7 @@ void Feed::check_batch_size(const Call& call, int64_t rows, std::string_view adv
   try {
     for (const TensorDecl& declared : session_.model().tensors) {
       const bool resizes = std::ranges::count(declared.shape, Extent(batching_.dimension)) > 0 &&
-                           session_.variables().dims().at(batching_.dimension) != rows;
+                           session_.dims().at(batching_.dimension) != rows;
       if (resizes && declared.role != Role::Input) {
         fail("{} {} has the size of a full batch", name_of(declared.role), in_quotes(declared.name));
       }

@@ -22,11 +22,11 @@ class Feed {
   const std::vector<Dataset>& sets() const { return sets_; }
 
   // What a step sets to run on these rows of a set.
-  Supplies batch(size_t set, std::span<const int64_t> rows);
+  NamedSpecs batch(size_t set, std::span<const int64_t> rows);
   // The first node to produce NaN or infinity in the call on the latest batch. It changes nothing.
   std::optional<Fault> find_non_finite(const Call& call);
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
-  Program program(const Call& call, int64_t rows);
+  CallProgram program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);
   // How the call's primitives depend on the rows. The graph must take a batch of `rows`.
   RowFlow row_flow(const Call& call, int64_t rows);
@@ -40,8 +40,9 @@ class Feed {
   std::shared_ptr<Model> model_for(bool resident) const;
   Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
+  CallProgram build(const Call& call, const Target& target, const std::function<void()>& bind);
   Program probe(const Call& call, int64_t rows);
-  Supplies gather(size_t set, std::span<const int64_t> rows) const;
+  NamedSpecs gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 
   std::vector<Dataset> sets_;

@@ -78,7 +78,7 @@ void Joiner::add_batch(const CallResult& batch, int64_t rows) {
       output.value = part;
     }
   }
-  combiner_.add_batch(totals_, batch.tapped, rows);
+  combiner_.add_batch(totals_, batch.intermediates, rows);
 }
 
 NamedTensors Joiner::results() const {

@@ -17,7 +17,7 @@ class Joiner {
 
   // What each batch must compute.
   std::vector<std::string> direct_outputs() const;
-  std::vector<Tap> taps() const { return combiner_.taps(); }
+  std::vector<Intermediate> taps() const { return combiner_.taps(); }
 
   void add_batch(const CallResult& batch, int64_t rows);
   NamedTensors results() const;

@@ -51,7 +51,7 @@ std::vector<std::string> computable_outputs(const Batching& batching) {
   return outputs;
 }
 
-void check_params_are_given(const Model& model, const std::set<std::string>& needed, const Supplies& supplies) {
+void check_params_are_given(const Model& model, const std::set<std::string>& needed, const NamedSpecs& supplies) {
   std::set<std::string_view> given;
   for (const auto& supply : supplies) given.insert(supply.first);
   for (const TensorDecl& declared : model.tensors) {
@@ -99,12 +99,12 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
     if (const int64_t last = set.rows() % batch_size; last > 0) {
       feed.check_batch_size(call, last, "give a whole number of batches");
     }
-    check_data(set, model, feed.program(call, batch_size), feed.session().variables().dims());
+    check_data(set, model, feed.program(call, batch_size).program, feed.session().dims());
     if (batch_size == set.rows()) return Joiner(names);
     return Joiner(names, feed.row_flow(call, batch_size), set.rows());
   });
   call.outputs = joiner.direct_outputs();
-  call.taps = joiner.taps();
+  call.intermediates = joiner.taps();
 
   CallResult joined{feed.session().device().info().id, {}, {}, {}};
   for (int64_t first = 0; first < set.rows(); first += batch_size) {

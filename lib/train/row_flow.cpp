@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/reference/interpreter.h"
-#include "runtime/tap.h"
+#include "runtime/intermediate.h"
 #include "support/error.h"
 #include "train/row_overwrite.h"
 
@@ -246,7 +246,7 @@ bool RowFlow::scales_by_written_rows(NodeId id) const {
   if (written_rows_ < 2 || probes_.size() == 1 || map == nullptr) return false;
   if (map->function != Function::Div && map->function != Function::Mul) return false;
   const auto is_reduction = [&](NodeId arg) {
-    while (!can_be_tapped(graph()[arg])) arg = graph()[arg].args[0];
+    while (!can_be_intermediate(graph()[arg])) arg = graph()[arg].args[0];
     return uses_[arg].kind == RowKind::Reduced;
   };
   if (std::ranges::none_of(graph()[id].args, is_reduction)) return false;

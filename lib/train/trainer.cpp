@@ -82,7 +82,7 @@ CallResult Trainer::train_batch(Step& step, const Shuffle& order, int64_t rows) 
       return result;
     }
     // With every label ignored the loss is 0 / 0, which is no fault: as in PyTorch, its gradient is zero.
-    if (step.call.objective.empty() && !slope_call_.taps.empty()) {
+    if (step.call.objective.empty() && !slope_call_.intermediates.empty()) {
       if (const Totals totals = measure_step(order); combiner_.counts_nothing(totals)) {
         give_slopes(step, totals, rows);
         continue;
@@ -117,7 +117,7 @@ bool Trainer::train_epoch() {
     step.update = update_for(progress.batches);
     if (accumulates) give_slopes(step, step_totals, rows);
     const CallResult result = train_batch(step, order, rows);
-    combiner_.add_batch(progress.totals, result.tapped, rows);
+    combiner_.add_batch(progress.totals, result.intermediates, rows);
     ++progress.batches;
     rows_done += rows;
 
@@ -138,7 +138,7 @@ std::optional<Metrics> Trainer::validate() {
     int64_t rows = 0;
     Step step = step_for(validation_, {}, batch, rows);
     step.call = validation_call_;
-    const std::vector<Tensor> tapped = feed_->session().call(step).tapped;
+    const std::vector<Tensor> tapped = feed_->session().call(step).intermediates;
     if (!std::ranges::all_of(std::span(tapped).first(loss_taps_), [](const Tensor& part) { return is_finite(part); })) {
       fail_not_finite(step, fmt::format("epoch {}, validation batch {}", state_.progress.epochs() + 1, batch + 1));
     }
@@ -170,7 +170,7 @@ void Trainer::track_best(const EpochRecord& record) {
   }
   check_params();
   best = {stopping->monitor(), record.epoch, *value};
-  state_.best = learned_tensors(feed_->session().model(), feed_->session().variables());
+  state_.best = learned_tensors(feed_->session());
 }
 
 bool Trainer::is_out_of_patience() const {
@@ -181,23 +181,21 @@ bool Trainer::is_out_of_patience() const {
 void Trainer::save_checkpoint() {
   if (options_.checkpoint.empty()) return;
   check_params();
-  write_checkpoint(options_.checkpoint, identity_, state_, metrics_so_far(), feed_->session().model(),
-                   feed_->session().variables());
+  write_checkpoint(options_.checkpoint, identity_, state_, metrics_so_far(), feed_->session());
 }
 
 NamedTensors Trainer::learned() {
   if (state_.progress.best) return state_.best;
   check_params();
-  return learned_tensors(feed_->session().model(), feed_->session().variables());
+  return learned_tensors(feed_->session());
 }
 
 // A finite gradient can still make an update overflow, which only the next step would notice.
 void Trainer::check_params() {
   Session& session = feed_->session();
-  for (size_t index = 0; index < session.model().tensors.size(); ++index) {
-    const TensorDecl& declared = session.model().tensors[index];
+  for (const TensorDecl& declared : session.model().tensors) {
     if (declared.role != Role::Param || options_.update.is_frozen(declared.name)) continue;
-    if (is_finite(session.variables().read(index))) continue;
+    if (is_finite(session.read(declared.name))) continue;
     throw Error(ExitStatus::Mismatch,
                 fmt::format("{}: param {} is not finite, so nothing more is saved: lower --lr, or --freeze it if it is "
                             "meant to be so",
@@ -208,7 +206,7 @@ void Trainer::check_params() {
 void Trainer::fail_not_finite(const Step& step, const std::string& when) {
   Call call = step.call;
   call.outputs = metric_names_;
-  call.taps = call.objective = {};
+  call.intermediates = call.objective = {};
   call.grad = step.update.has_value();
   const std::optional<Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.

@@ -28,7 +28,7 @@ struct TrainOptions {
   int64_t accumulate = 1;  // Batches to a step.
   bool shuffle = true;
   bool drop_last = false;
-  Supplies validation{};
+  NamedSpecs validation{};
   double validation_split = 0;
   std::optional<int64_t> data_memory{};
   Call call{};

@@ -1,7 +1,6 @@
 // What a Trainer reports, and what it differentiates when a step takes several batches.
 #include <algorithm>
 
-#include "runtime/call_program.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "train/check_broadcasts.h"
@@ -41,14 +40,13 @@ void Trainer::choose_metrics() {
   }
 
   call.outputs.emplace();
-  call.taps = combiner_.taps();
+  call.intermediates = combiner_.taps();
   training_call_ = validation_call_ = slope_call_ = call;
   training_call_.training = training_call_.advances_state = true;
   slope_call_.training = true;
-  slope_call_.taps = combiner_.slope_taps();
-  if (!slope_call_.taps.empty()) {
-    slopes_draw_random_ =
-        std::ranges::count(feed_->program(slope_call_, batch_size_).slots, kRandomCounter, &Slot::name) > 0;
+  slope_call_.intermediates = combiner_.slope_taps();
+  if (!slope_call_.intermediates.empty()) {
+    slopes_draw_random_ = feed_->program(slope_call_, batch_size_).signature.draws_random;
   }
   if (auto& stopping = options_.early_stopping) {
     if (stopping->metric.empty()) stopping->metric = names[0];
@@ -121,18 +119,12 @@ Totals Trainer::measure_step(const Shuffle& order) {
   const int64_t batch = state_.progress.batches;
   const int64_t first = batch - batch % options_.accumulate;
   const int64_t end = std::min(first + options_.accumulate, batches_in(training_));
-  if (slope_call_.taps.empty()) return {.rows = std::min(end * batch_size_, training_.count) - first * batch_size_};
+  if (slope_call_.intermediates.empty())
+    return {.rows = std::min(end * batch_size_, training_.count) - first * batch_size_};
 
-  Variables& variables = feed_->session().variables();
-  std::optional<int64_t> counter;
-  const auto set_counter = [&](int64_t value) {
-    variables[variables.hidden(kRandomCounter, DType::I32, {})].host =
-        std::make_shared<const Tensor>(Tensor::of_integers(DType::I32, {}, {value}));
-  };
-  if (slopes_draw_random_) {
-    counter = variables.read(variables.hidden(kRandomCounter, DType::I32, {})).at(0).integer;
-    set_counter(*counter - (batch - first));
-  }
+  Session& session = feed_->session();
+  const int64_t counter = slopes_draw_random_ ? session.random_counter() : 0;
+  if (slopes_draw_random_) session.set_random_counter(counter - (batch - first));
   Totals totals;
   for (int64_t i = first; i < end; ++i) {
     int64_t rows = 0;
@@ -140,16 +132,15 @@ Totals Trainer::measure_step(const Shuffle& order) {
     step.call = slope_call_;
     const CallResult result = feed_->session().call(step);
     add_stats(cost_.stats, result.stats);
-    combiner_.add_slope_batch(totals, result.tapped, rows);
+    combiner_.add_slope_batch(totals, result.intermediates, rows);
   }
-  if (counter) set_counter(*counter);
+  if (slopes_draw_random_) session.set_random_counter(counter);
   return totals;
 }
 
 void Trainer::give_slopes(Step& step, const Totals& totals, int64_t rows) {
   step.call.objective = combiner_.objective();
-  const std::vector<Tensor> slopes = combiner_.slopes(totals, rows);
-  for (size_t i = 0; i < slopes.size(); ++i) set_slope(feed_->session().variables(), i, slopes[i]);
+  step.slopes = combiner_.slopes(totals, rows);
 }
 
 }  // namespace gradc

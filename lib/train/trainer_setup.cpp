@@ -48,8 +48,8 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
     allow_batch_sizes();
     choose_metrics();
     check_batch_sizes();
-    const Program program = feed_->program(training_call_, batch_size_);
-    for (const Dataset& set : feed_->sets()) check_data(set, model, program, feed_->session().variables().dims());
+    const Program program = feed_->program(training_call_, batch_size_).program;
+    for (const Dataset& set : feed_->sets()) check_data(set, model, program, feed_->session().dims());
   });
   identity_ = identity(model, batching);
   if (!options_.resume.empty()) resume();
@@ -128,10 +128,9 @@ RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
   run.data = fingerprints_of(feed_->sets()[0]);
   if (feed_->sets().size() > 1) run.validation = fingerprints_of(feed_->sets()[1]);
   const std::set<std::string> needed = needed_for(model, training_roots(model));
-  Variables& variables = feed_->session().variables();
   for (const TensorDecl& declared : batching.model.tensors) {
     if (declared.role != Role::Input || batching.cuts(declared) || !needed.contains(declared.name)) continue;
-    const Tensor whole = within(model_path_, [&] { return variables.read(variables.index_of(declared.name)); });
+    const Tensor whole = within(model_path_, [&] { return feed_->session().read(declared.name); });
     const Column one_row{declared.name, "", declared.dtype, whole.reshaped({1, whole.size()})};
     run.data.emplace_back(declared.name, one_row.fingerprint());
   }
@@ -139,8 +138,7 @@ RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
 }
 
 void Trainer::resume() {
-  Session& session = feed_->session();
-  state_ = resume_from(options_.resume, identity_, session.model(), session.variables(), listener_.note);
+  state_ = resume_from(options_.resume, identity_, feed_->session(), listener_.note);
   if (state_.progress.batches > batches_in(training_)) {
     fail("{}: the checkpoint's position is past the end of the data", printable(options_.resume.native()));
   }

@@ -5,8 +5,8 @@
 #include "backends/reference/interpreter.h"
 #include "compiler/compile.h"
 #include "graph/value.h"
-#include "runtime/devices.h"
-#include "runtime/executable.h"
+#include "runtime/device_pool.h"
+#include "runtime/run_once.h"
 #include "special_values.h"
 
 namespace gradc {
@@ -31,10 +31,8 @@ class Sweep {
   void check(Function function, double tolerance) const {
     DevicePool devices({.threads = 1});
     const std::shared_ptr<Device> device = devices.get("cpu");
-    const std::unique_ptr<Storage> slot = device->allocate(input_.byte_size());
-    device->write({slot.get()}, input_.bytes());
     const std::vector<Tensor> results =
-        Executable(device, compile(program_, device->target(), {}, devices.evaluator()), {slot.get()}).run({}).outputs;
+        run_once(device, compile(program_, device->target(), {}, devices.evaluator()), {input_});
     const auto given = [&](NodeId id) { return id == x.id() ? std::optional(reference::Array(input_)) : std::nullopt; };
     const std::vector<reference::Array> exact = reference::evaluate(program_.graph, program_.outputs, given).values;
     for (size_t n = 0; n < results.size(); ++n) {

@@ -6,7 +6,7 @@
 #include "autodiff/gradients.h"
 #include "compiler/compile.h"
 #include "ops/composites.h"
-#include "runtime/devices.h"
+#include "runtime/device_pool.h"
 
 namespace gradc {
 namespace {

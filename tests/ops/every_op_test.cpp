@@ -60,7 +60,7 @@ void check_slope(const Case& model, uint64_t seed) {
   Dice dice(seed);
   for (const auto& entry : session.call({.call = {.grad = true}}).gradients) {
     const std::string& name = entry.first;
-    const Tensor start = session.variables().read(session.variables().index_of(name));
+    const Tensor start = session.read(name);
     std::vector<double> direction(start.size());
     double predicted = 0;
     for (int64_t i = 0; i < start.size(); ++i) {

@@ -42,7 +42,7 @@ class Bench : public Command {
     check_output("--profile", profile_);
     Session session = graph_.open();
     const DeviceInfo& device = session.device().info();
-    dims_ = session.variables().dims();
+    dims_ = session.dims();
     if (!profile_.empty()) check_can_profile(session.device(), step.call);
     const Timing timing =
         baseline_.empty() ? time_calls(session, step, seconds_) : time_against_baseline(session, step);

@@ -27,11 +27,11 @@ SessionOptions DataFlags::session_options(const Model& model) const {
   return options;
 }
 
-Supplies DataFlags::supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
-                             const Dims& dims) const {
+NamedSpecs DataFlags::supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
+                               const Dims& dims) const {
   Dims bound = dims;
   bound.insert(model.dims.begin(), model.dims.end());
-  Supplies result;
+  NamedSpecs result;
   for (const std::string& assignment : assignments) {
     const std::pair<std::string, std::string> given = split_assignment(flag, assignment, model);
     if (find_supply(result, given.first) != nullptr) {

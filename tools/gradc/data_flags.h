@@ -17,8 +17,8 @@ struct DataFlags {
   std::vector<Flag> flags(const std::string& default_batch_size, std::vector<Flag> own);
   SessionOptions session_options(const Model& model) const;
   // The files of NAME=FILE assignments, read as text where --text names the same input.
-  Supplies supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
-                    const Dims& dims) const;
+  NamedSpecs supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
+                      const Dims& dims) const;
   // The files of --input, --text and `others`.
   std::vector<std::string> data_files(const Model& model, const std::vector<std::string>& others = {}) const;
 };

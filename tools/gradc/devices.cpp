@@ -47,7 +47,7 @@ class Devices : public Command {
       std::vector<std::vector<std::string>> rows = {{"", "memory", format_bytes(device.memory_bytes)}};
       for (const auto& [key, value] : device.properties) rows.push_back({"", key, printable(value)});
       parts.push_back(fmt::format("{}  {}{}{}\n{}", styled(Style::Bold, device.id), printable(device.name),
-                                  is_software(device) ? " (software)" : "", device.id == chosen ? " (default)" : "",
+                                  device.is_software() ? " (software)" : "", device.id == chosen ? " (default)" : "",
                                   format_table(rows)));
     }
     return join(parts, "\n");

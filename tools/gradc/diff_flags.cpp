@@ -58,7 +58,7 @@ void DiffFlags::for_each_step(const Case& model,
 
 const DeviceInfo& device_to_mark(const DiffOptions& options, DevicePool& devices) {
   const DeviceInfo& first = devices.get(options.devices[0])->info();
-  return is_software(first) ? first : devices.get(options.devices[1])->info();
+  return first.is_software() ? first : devices.get(options.devices[1])->info();
 }
 
 std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff) {

@@ -134,7 +134,7 @@ SessionOptions GraphFlags::session_options(const Model& model) const {
   SessionOptions options{.device = device, .seed = seed, .dims = parse_dims(dims, model)};
   for (const std::string& text : inputs) {
     auto [name, file] = split_assignment("--input", text, model);
-    if (std::ranges::count(options.supplied, name, &Supplies::value_type::first) > 0) {
+    if (std::ranges::count(options.supplied, name, &NamedSpecs::value_type::first) > 0) {
       fail("--input gives {} twice", in_quotes(name));
     }
     options.supplied.push_back({std::move(name), {.source = source::File{file}}});

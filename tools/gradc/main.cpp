@@ -4,7 +4,7 @@
 #include <csignal>
 #include <span>
 
-#include "backends/vulkan/vulkan_backend.h"
+#include "backends/backends.h"
 #include "command.h"
 #include "kept_work.h"
 #include "option_names.h"
@@ -69,7 +69,7 @@ ExitStatus run_command_line(Words words) {
   check_results_replace_no_work(*command);
   write_red_junit(words, "the run did not finish");  // What a killed run leaves.
   const ExitStatus status = command->run();
-  if (const int messages = vulkan::validation_message_count(); messages > 0) {
+  if (const int messages = validation_message_count(); messages > 0) {
     fail_system("the Vulkan validation layer raised {} message(s)", messages);
   }
   return status;

@@ -3,7 +3,6 @@
 #include "output.h"
 #include "report/dot.h"
 #include "report/report.h"
-#include "runtime/call_program.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -76,7 +75,7 @@ class PlanCommand : public Command {
     const Step step{.call = graph_.call()};
     const Plan plan = session.plan(step);
     if (!report_.empty()) write_file(report_, format_plan_report(session, step));
-    const bool interprets = session.device().target().interprets_graph;
+    const bool interprets = session.device().info().is_reference();
     if (dot_) {
       write_output(format_dot(plan, result_names(session.model(), step.call), !interprets));
       return ExitStatus::Success;

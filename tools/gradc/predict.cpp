@@ -53,7 +53,7 @@ class Predict : public Command {
 
     if (!out_.empty()) write_tensors(out_, result.outputs);
     const DeviceInfo& device = devices->get(session.device)->info();
-    write_output(graph.json ? result_json(result, out_.empty(), is_software(device))
+    write_output(graph.json ? result_json(result, out_.empty(), device.is_software())
                             : format_result(result, graph.stats) + (graph.stats ? software_line(device) : ""));
     return ExitStatus::Success;
   }

@@ -92,7 +92,7 @@ class Run : public Command {
   void show(const CallResult& result, const DeviceInfo& device, const std::filesystem::path& out) const {
     check_holds_no_work("--out", out);
     if (!out.empty()) write_tensors(out, result.tensors());
-    if (graph_.json) return write_output(result_json(result, out.empty(), is_software(device)));
+    if (graph_.json) return write_output(result_json(result, out.empty(), device.is_software()));
     write_output(format_result(result, graph_.stats) + (graph_.stats ? software_line(device) : ""));
   }
 

@@ -19,6 +19,7 @@ DeviceInfo describe(const Adapter& adapter, size_t index) {
     info.memory_bytes = std::max(info.memory_bytes, static_cast<int64_t>(memory.size));
   }
   const uint32_t version = adapter.properties.apiVersion;
+  info.has_f64 = adapter.capabilities.has_f64;
   info.properties = describe(adapter.capabilities);
   info.properties.insert(info.properties.begin(),
                          {"driver", fmt::format("{}, Vulkan {}.{}", adapter.driver, VK_API_VERSION_MAJOR(version),

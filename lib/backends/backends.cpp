@@ -1,12 +1,12 @@
-#include "runtime/devices.h"
+#include "backends/backends.h"
 
 #include <charconv>
+#include <map>
 #include <sstream>
 
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
 #include "backends/vulkan/vulkan_backend.h"
-#include "runtime/executable.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -22,7 +22,7 @@ std::optional<size_t> vulkan_index(std::string_view name) {
   return error == std::errc{} && end == name.data() + name.size() ? std::optional(index) : std::nullopt;
 }
 
-// One list of --limits serves every device of a run, and each kind of device takes its own profiles from it.
+// One list of limits serves every device of a run, and each kind of device takes its own profiles from it.
 DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
   static const std::map<std::string_view, std::string_view> kinds = {
       {"avx2", "cpu"}, {"portable", "cpu"}, {"minimum", "vulkan"}, {"no-f64", "vulkan"}, {"no-subgroups", "vulkan"}};
@@ -42,57 +42,30 @@ DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
   return options;
 }
 
-std::shared_ptr<Device> open_by_id(const std::string& id, const DeviceOptions& all) {
-  const DeviceOptions options = options_for(kind_of_device(id), all);
-  if (const std::optional<size_t> index = vulkan_index(id)) return vulkan::open_device(*index, options);
-  return id == "ref" ? reference::open_device() : cpu::open_device(options);
-}
-
 }  // namespace
 
-std::string DevicePool::id_of(const std::string& name) const {
+std::string device_id(const std::string& name, const DeviceOptions& options) {
   if (name == "cpu" || name == "ref") return name;
-  if (name == "vulkan") return default_vulkan_;
+  if (name == "vulkan") return "vulkan:0";
   if (const std::optional<size_t> index = vulkan_index(name)) return fmt::format("{}{}", kVulkanPrefix, *index);
   if (!name.empty()) {
     fail("unknown device {}{}: the devices are cpu, ref, vulkan and vulkan:N", in_quotes(name),
          suggestion(name, {"cpu", "ref", "vulkan"}));
   }
-  const std::vector<DeviceInfo> gpus = vulkan::list_devices(options_for("vulkan", options_));
+  const std::vector<DeviceInfo> gpus = list_vulkan_devices(options);
   return !gpus.empty() && gpus[0].is_hardware_gpu ? gpus[0].id : "cpu";
 }
 
-std::shared_future<std::shared_ptr<Device>>& DevicePool::opening(const std::string& id, std::launch policy) {
-  auto& device = devices_[id];
-  if (!device.valid()) {
-    device = std::async(policy, [id, options = options_, wrap = decorate] {
-      const std::shared_ptr<Device> opened = open_by_id(id, options);
-      return wrap ? wrap(opened) : opened;
-    });
-  }
-  return device;
+std::shared_ptr<Device> open_device(const std::string& id, const DeviceOptions& options) {
+  const DeviceOptions own = options_for(kind_of_device(id), options);
+  if (const std::optional<size_t> index = vulkan_index(id)) return vulkan::open_device(*index, own);
+  return id == "ref" ? reference::open_device() : cpu::open_device(own);
 }
 
-std::shared_ptr<Device> DevicePool::get(const std::string& name) {
-  return opening(id_of(name), std::launch::deferred).get();
+std::vector<DeviceInfo> list_vulkan_devices(const DeviceOptions& options) {
+  return vulkan::list_devices(options_for("vulkan", options));
 }
 
-void DevicePool::prefetch(const std::string& name) {
-  if (kind_of_device(name) == "vulkan") opening(id_of(name), std::launch::async);
-}
-
-std::vector<DeviceInfo> DevicePool::list() {
-  std::vector<DeviceInfo> all = {get("cpu")->info(), get("ref")->info()};
-  for (DeviceInfo& gpu : vulkan::list_devices(options_for("vulkan", options_))) all.push_back(std::move(gpu));
-  return all;
-}
-
-Evaluator DevicePool::evaluator() {
-  return [this](Program program) {
-    if (!folder_) folder_ = cpu::open_device({.threads = 1});
-    Executable executable(folder_, compile(std::move(program), folder_->target(), {}, {}), {});
-    return executable.run({}).outputs;
-  };
-}
+int validation_message_count() { return vulkan::validation_message_count(); }
 
 }  // namespace gradc

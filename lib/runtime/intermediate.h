@@ -9,7 +9,7 @@
 
 namespace gradc {
 
-struct Tap {
+struct Intermediate {
   struct Place {
     size_t primitive;  // Its index in Primitive.
     size_t ordinal;    // Among the node's primitives of that kind.
@@ -18,12 +18,12 @@ struct Tap {
 
   std::string name;
   std::optional<Place> place{};  // With none, it is the named value itself.
-  bool operator==(const Tap&) const = default;
+  bool operator==(const Intermediate&) const = default;
 };
 
-// Views, reshapes and plain aliases come and go with the sizes, so they cannot be tapped.
-bool can_be_tapped(const Node& node);
-Tap tap_of(const Graph& graph, NodeId id);
-NodeId find_tapped(const Graph& graph, const Tap& tap);  // Of a tap with a place, whose node has been built.
+// Views, reshapes and plain aliases come and go with the sizes, so they cannot be intermediates.
+bool can_be_intermediate(const Node& node);
+Intermediate intermediate_at(const Graph& graph, NodeId id);
+NodeId find_intermediate(const Graph& graph, const Intermediate& intermediate);  // It needs a place.
 
 }  // namespace gradc

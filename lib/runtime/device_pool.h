@@ -17,8 +17,7 @@ class DevicePool {
  public:
   explicit DevicePool(DeviceOptions options = {}) : options_(std::move(options)) {}
 
-  // "cpu", "ref", "vulkan" or "vulkan:N". A named device is never replaced by another. With "" it is a hardware GPU if
-  // there is one, and otherwise the CPU.
+  // By a name that device_id takes. A named device is never replaced by another.
   std::shared_ptr<Device> get(const std::string& name);
   std::string id_of(const std::string& name) const;  // Of the device that `get` would give.
   // Starts opening a Vulkan device on another thread, since its driver takes longer than reading a graph.
@@ -42,10 +41,7 @@ class DevicePool {
   DeviceOptions options_;
   std::string default_vulkan_ = "vulkan:0";
   std::map<std::string, std::shared_future<std::shared_ptr<Device>>> devices_;
-  std::shared_ptr<Device> folder_;
+  std::shared_ptr<Device> folding_device_;
 };
-
-// "vulkan" for "vulkan:1".
-inline std::string kind_of_device(const std::string& id) { return id.substr(0, id.find(':')); }
 
 }  // namespace gradc
