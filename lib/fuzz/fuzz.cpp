@@ -86,7 +86,7 @@ Json answer_to(const std::string& request, const FuzzOptions& options) {
 
 Json answer_in(const WorkerReply& reply) {
   if (reply.kind == WorkerReply::Kind::Answered) return parse_json(reply.text);
-  return failure_json({ExitStatus::SystemFailure, "its process " + reply.text});
+  return failure_json({ErrorKind::SystemFailure, "its process " + reply.text});
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "model/tensor_spec.h"
 #include "runtime/session.h"
 #include "support/error.h"
+#include "support/option.h"
 
 namespace gradc {
 namespace {
@@ -39,7 +40,7 @@ uint64_t Dice::bits() {  // SplitMix64.
 
 GraphMaker::GraphMaker(uint64_t seed, int64_t largest) : dice(seed), seed_(seed), largest_(largest) {
   model_.path = fmt::format("random-{}.json", seed);
-  model_.about = fmt::format("A random graph. Run it with --seed {}.", seed);
+  model_.about = fmt::format("A random graph. Run it with {} {}.", Option::Seed, seed);
 }
 
 int64_t GraphMaker::size() {
@@ -140,7 +141,7 @@ std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
     }
     return session.call({}).outputs[0].second;
   } catch (const Error& error) {
-    if (error.status() != ExitStatus::BadInput) throw;
+    if (error.kind() != ErrorKind::BadInput) throw;
     return std::nullopt;
   }
 }

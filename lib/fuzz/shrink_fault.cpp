@@ -46,7 +46,7 @@ std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options
       const auto shared = std::make_shared<const Case>(tried);
       result = diff_devices({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
     } catch (const Error& error) {
-      return error.status() == ExitStatus::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
+      return error.kind() == ErrorKind::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
     }
     if (result.passed) return std::nullopt;
     if (result.fault) return result.fault->signature();

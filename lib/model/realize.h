@@ -39,10 +39,6 @@ Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& b
 // copied. A data set larger than memory streams as `convert_values(rows(first, count), declared.dtype)` of this.
 HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                            const TableRules& tables = {});
-inline Tensor realize_unconverted(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder,
-                                  uint64_t seed) {
-  return realize_table(given, declared, binder, seed).values;
-}
 
 // As Tensor::converted, but a finite number that would become infinite fails too, and is named.
 Tensor convert_values(const Tensor& values, DType dtype);

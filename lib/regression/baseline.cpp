@@ -6,6 +6,7 @@
 #include "runtime/software_device.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -25,7 +26,8 @@ Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device
   const FileBytes bytes = map_file(path);
   return within(printable(path.native()), [&] {
     const Json json = parse_json(bytes.text());
-    if (!json.is_object() || json.find("median_us") == nullptr) fail("a baseline is what 'gradc bench --json' prints");
+    if (!json.is_object() || json.find("median_us") == nullptr)
+      fail("a baseline is what '{}' prints", Option::WriteBaseline);
     if (const Json* saved = json.find("device"); saved != nullptr && saved->as_string() != device.id) {
       fail("it was measured on {}, and this run is on {}", in_quotes(saved->as_string()), in_quotes(device.id));
     }

@@ -60,7 +60,7 @@ Tensor expected_values(const std::string& key, const TensorSpec& spec, const Ten
     return same ? values.reshaped(shape) : values;
   }
   DimBinder binder{dims};
-  return realize_unconverted(spec, {key, Role::Constant, got.dtype(), {shape.begin(), shape.end()}}, binder, 0);
+  return realize_table(spec, {key, Role::Constant, got.dtype(), {shape.begin(), shape.end()}}, binder, 0).values;
 }
 
 std::string describe(const StatBound& bound) {

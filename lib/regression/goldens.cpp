@@ -13,6 +13,7 @@
 #include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
+#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/tensor_file.h"
@@ -52,10 +53,8 @@ Json with_about(Json golden, const Json& old) {
 void refuse_nan(const std::string& key, const Tensor& tensor) {
   for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
     if (!std::isnan(tensor.at(i).real)) continue;
-    throw Error(ExitStatus::Mismatch,
-                fmt::format("{} holds NaN: find where it begins with 'gradc run --check-finite', or expect it with "
-                            "--allow-nan",
-                            in_quotes(key)));
+    throw Error(ErrorKind::Mismatch, fmt::format("{} holds NaN: find where it begins with '{}', or expect it with {}",
+                                                 in_quotes(key), Option::FindNonFinite, Option::AllowNan));
   }
 }
 
@@ -107,7 +106,7 @@ class Updater {
               [&](size_t step, const Expectation& expectation, const StepOutcome& outcome) {
                 if (expectation.wants_error() || outcome.error) {
                   const std::vector<std::string> unmet = expectation.unmet(outcome);
-                  if (!unmet.empty()) throw Error(ExitStatus::Mismatch, unmet[0]);
+                  if (!unmet.empty()) throw Error(ErrorKind::Mismatch, unmet[0]);
                   return;
                 }
                 if (runs_[step].empty()) update_values(step, expectation, outcome);
@@ -279,7 +278,7 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
     }
   } catch (...) {
     const Error error = current_error();
-    result.add_failure(error.status(), fmt::format("not updated: {}", error.what()));
+    result.add_failure(error.kind(), fmt::format("not updated: {}", error.what()));
   }
   return result;
 }

@@ -7,6 +7,7 @@
 #include "support/file_set.h"
 #include "support/files.h"
 #include "support/markup.h"
+#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -61,7 +62,7 @@ void write_junit(const std::filesystem::path& path, const std::vector<JunitCase>
     const FileBytes old = peek_file(target);
     const size_t first = old.text().find_first_not_of(" \t\r\n\xef\xbb\xbf");
     if (first != std::string_view::npos && old.text()[first] != '<')
-      fail("--junit would replace {}, which is not a report: name another output", in_quotes(path.native()));
+      fail("{} would replace {}, which is not a report: name another output", Option::Junit, in_quotes(path.native()));
   }
   write_file(path, format_junit(cases));
 }

@@ -5,6 +5,7 @@
 
 #include "regression/rounding_noise.h"
 #include "support/current_error.h"
+#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -16,7 +17,7 @@ constexpr std::array<std::string_view, 4> kVerdicts = {"passed", "failed", "skip
 Error without_path(const Error& error, const Case& model) {
   const std::string prefix = printable(model.path.native()) + ": ";
   const std::string_view message = error.what();
-  return {error.status(), std::string(message.substr(message.starts_with(prefix) ? prefix.size() : 0))};
+  return {error.kind(), std::string(message.substr(message.starts_with(prefix) ? prefix.size() : 0))};
 }
 
 bool switches_to_vulkan(const Json& step) {
@@ -31,10 +32,10 @@ bool has_vulkan(DevicePool& devices) {
 
 }  // namespace
 
-void CaseResult::add_failure(ExitStatus cause, std::string message) {
+void CaseResult::add_failure(ErrorKind cause, std::string message) {
   if (verdict != Verdict::Failed) messages.clear();
   verdict = Verdict::Failed;
-  status = std::max(status, cause);
+  failure = std::max(failure.value_or(cause), cause);
   messages.push_back(std::move(message));
 }
 
@@ -47,7 +48,7 @@ Json CaseResult::to_json() const {
   Json json = Json::Object{{"case", name},
                            {"device", device.empty() ? Json() : Json(device)},
                            {"result", kVerdicts[static_cast<size_t>(verdict)]},
-                           {"status", static_cast<int>(status)},
+                           {"status", failure ? static_cast<int>(*failure) : 0},
                            {"messages", Json::Array(messages.begin(), messages.end())},
                            {"seconds", seconds}};
   if (!software.empty()) json.set("software", true);
@@ -58,7 +59,7 @@ CaseResult CaseResult::from_json(const Json& json) {
   CaseResult result{json.at("case").as_string(), json.at("device").is_null() ? "" : json.at("device").as_string()};
   result.verdict =
       static_cast<Verdict>(std::ranges::find(kVerdicts, json.at("result").as_string()) - kVerdicts.begin());
-  result.status = static_cast<ExitStatus>(json.at("status").as_integer());
+  if (const int64_t status = json.at("status").as_integer()) result.failure = static_cast<ErrorKind>(status);
   for (const Json& message : json.at("messages").as_array()) result.messages.push_back(message.as_string());
   result.seconds = json.at("seconds").as_number();
   return result;
@@ -115,7 +116,8 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
     std::optional<Case> loaded = load_case(test);
     if (!loaded || loaded->steps.empty()) {
       const bool is_onnx = test.path.extension() == ".onnx";
-      result.skip(is_onnx ? "no case: write one with --update --input NAME=FILE" : loaded ? "no steps" : "not a graph");
+      const std::string no_case = "no case" + hint(": write one with {} {} NAME=FILE", Option::Update, Option::Input);
+      result.skip(is_onnx ? no_case : loaded ? "no steps" : "not a graph");
       return result;
     }
     result.device = device;
@@ -129,20 +131,20 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
     run_steps(model, device, devices, settings,
               [&](size_t step, const Expectation& expectation, const StepOutcome& outcome) {
                 for (const std::string& line : expectation.unmet(outcome)) {
-                  result.add_failure(ExitStatus::Mismatch, fmt::format("{}: {}", place_of_step(*model, step), line));
+                  result.add_failure(ErrorKind::Mismatch, fmt::format("{}: {}", place_of_step(*model, step), line));
                 }
                 is_blank &= expectation.is_blank();
                 has_checked |= expectation.checks(outcome);
               });
     if (is_blank) {
-      result.add_failure(ExitStatus::BadInput,
-                         "it checks nothing: give a step an \"expect\", or have --update write one");
+      result.add_failure(ErrorKind::BadInput, "it checks nothing: give a step an \"expect\"" +
+                                                  hint(", or have {} write one", Option::Update));
     } else if (!has_checked) {
       result.skip("it expects only stats, which do not apply to this run");
     }
   } catch (...) {
     const Error error = current_error();
-    result.add_failure(error.status(), error.what());
+    result.add_failure(error.kind(), error.what());
   }
   return result;
 }

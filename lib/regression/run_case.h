@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,12 +27,12 @@ struct CaseResult {
   std::string name{};
   std::string device{};  // Empty when the verdict is the same on every device, as for a file that cannot be read.
   Verdict verdict = Verdict::Passed;
-  ExitStatus status = ExitStatus::Success;
+  std::optional<ErrorKind> failure{};   // The gravest.
   std::vector<std::string> messages{};  // What failed, or why it was skipped.
   double seconds = 0;
   std::string software{};  // A line that says so, if the device is a software one.
 
-  void add_failure(ExitStatus cause, std::string message);
+  void add_failure(ErrorKind cause, std::string message);
   void skip(std::string reason);
 
   Json to_json() const;

@@ -48,10 +48,10 @@ class CaseServer {
                             ? run_case(test, device->as_string(), pool(), options_.settings)
                             : update_case(test, parse_names(request.at("update")), pool(), options_.settings);
     if (const int messages = validation_message_count() - messages_before; messages > 0) {
-      result.add_failure(ExitStatus::SystemFailure,
+      result.add_failure(ErrorKind::SystemFailure,
                          fmt::format("the Vulkan validation layer raised {} message(s)", messages));
     }
-    if (result.status == ExitStatus::SystemFailure) pool_.reset();  // A device may be lost.
+    if (result.failure == ErrorKind::SystemFailure) pool_.reset();  // A device may be lost.
     return result;
   }
 
@@ -122,9 +122,9 @@ class Suite {
     if (reply.kind == WorkerReply::Kind::Answered) {
       result = CaseResult::from_json(parse_json(reply.text));
     } else if (reply.kind == WorkerReply::Kind::Died) {
-      result.add_failure(ExitStatus::SystemFailure, "crashed: its process " + reply.text);
+      result.add_failure(ErrorKind::SystemFailure, "crashed: its process " + reply.text);
     } else {
-      result.add_failure(ExitStatus::Mismatch, fmt::format("timed out: the time limit is {} s", options_.time_limit));
+      result.add_failure(ErrorKind::Mismatch, fmt::format("timed out: the time limit is {} s", options_.time_limit));
     }
     result.seconds = reply.seconds;
     if (!result.device.empty()) result.software = software_lines_.at(result.device);

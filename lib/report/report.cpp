@@ -173,7 +173,7 @@ std::string format_plan_report(Session& session, const Step& step) {
   try {
     session.call(step);
   } catch (const Error& error) {
-    if (error.status() != ExitStatus::BadInput) throw;
+    if (error.kind() != ErrorKind::BadInput) throw;
     refusal = error;
   }
   return format_page(session, plan, reason_untimed(step, refusal), {});

@@ -26,17 +26,16 @@ class Bench : public Command {
   }
   std::vector<Flag> flags() override {
     return graph_.flags(
-        {{"--seconds", &seconds_, "S", "How long to time for (default 1)"},
+        {Flag{"--seconds", &seconds_, "S", "How long to time for (default 1)"}.between(0, 3600),
          {"--update", &update_, "JSON", "Include an optimizer's update, written as in a step"},
          {"--kernels", &kernels_, "", "Also time each kernel on the device"},
          {"--profile", &profile_, "FILE", "Write a Chrome trace of one replay's kernels"},
          {"--baseline", &baseline_, "FILE", "Fail if slower, beyond the noise, than this saved --json output"},
-         {"--noise", &noise_percent_, "PERCENT", "The least slowdown that --baseline fails on (default 10)"}});
+         Flag{"--noise", &noise_percent_, "PERCENT", "The least slowdown that --baseline fails on (default 10)"}
+             .at_least(0)});
   }
 
   ExitStatus run() override {
-    if (!(seconds_ >= 0 && seconds_ <= 3600)) fail("--seconds takes 0 to 3600, not {}", seconds_);
-    if (!(noise_percent_ >= 0)) fail("--noise takes 0 or more, not {}", noise_percent_);
     Step step{.call = graph_.call(), .download = false};
     if (!update_.empty()) step.update = within("--update", [&] { return parse_update(parse_json(update_)); });
     check_output("--profile", profile_);

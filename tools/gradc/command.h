@@ -2,27 +2,15 @@
 // to compile.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
-#include <variant>
 #include <vector>
 
+#include "flag.h"
 #include "support/error.h"
 
 namespace gradc::cli {
-
-struct Flag {
-  using Target = std::variant<bool*, int*, int64_t*, uint64_t*, double*, std::optional<int64_t>*,
-                              std::optional<double>*, std::string*, std::vector<std::string>*>;
-
-  std::string name;  // "--device", or "GRAPH" for a required positional argument.
-  Target target;     // A bool takes no value, and a vector may be given again.
-  std::string value_name;
-  std::string help;
-};
 
 class Command {
  public:

@@ -33,11 +33,6 @@ class Diff : public Command {
     protect_input(graph_.graph);
     check_output("--junit", junit_);
     check_output("--report", report_);
-    return compare_devices();
-  }
-
- private:
-  ExitStatus compare_devices() {
     const auto began = std::chrono::steady_clock::now();
     DiffOptions options = diff_.options();
     options.every_kernel = every_kernel_ || !report_.empty();
@@ -67,6 +62,7 @@ class Diff : public Command {
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
   }
 
+ private:
   GraphFlags graph_;
   DiffFlags diff_;
   bool every_kernel_ = false;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "flag_range.h"
 #include "model/step_lines.h"
 #include "quoting.h"
 #include "runtime/software_device.h"
@@ -15,9 +14,10 @@ std::vector<Flag> DiffFlags::flags(std::vector<Flag> own) {
       {"--devices", &devices, "A,B", "Two of cpu, ref, vulkan and vulkan:N (default cpu,vulkan)"},
       {"--rtol", &tolerance.rtol, "X", "Relative tolerance. With a tolerance given, rounding beyond it fails"},
       {"--atol", &tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
-      {"--steps", &steps, "FILE", "Make a call for each JSON line; '-' reads standard input"},
+      Flag{"--steps", &steps, "FILE", "Make a call for each JSON line; '-' reads standard input"}.excludes(
+          "--graph-steps"),
       {"--graph-steps", &graph_steps, "", "Make the calls in the graph file's own \"steps\""},
-      {"--repeat", &repeat, "N", "Make each call N times, and fail if its bits change"},
+      Flag{"--repeat", &repeat, "N", "Make each call N times, and fail if its bits change"}.at_least(1),
       {"--check-finite", &check_finite, "", "Fail at the first node to produce NaN or infinity"},
   };
   std::ranges::move(own, std::back_inserter(all));
@@ -31,8 +31,6 @@ DiffOptions DiffFlags::options() const {
   }
   if (devices == "ref,ref" && !check_finite)
     fail("ref always agrees with itself: give --devices another, such as ref,cpu");
-  require_at_least("--repeat", repeat, 1);
-  if (graph_steps && !steps.empty()) fail("give --steps or --graph-steps, not both");
   tolerance.validate();
   return {{devices.substr(0, comma), devices.substr(comma + 1)}, tolerance, repeat, check_finite};
 }

@@ -53,6 +53,7 @@ Json value_of(const Flag& flag) { return std::visit(ValueReader{}, flag.target);
 
 void set_value(const Flag& flag, const Json& value) {
   within(flag.name, [&] { std::visit(ValueSetter{value}, flag.target); });
+  check_ranges(flag);
 }
 
 }  // namespace gradc::cli

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "diff_flags.h"
-#include "flag_range.h"
 #include "output.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
@@ -29,12 +28,13 @@ class Fuzz : public Command {
     return graph_.only(
         {"--threads", "--limits", "--poison"},
         {{"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
-         {"--count", &options_.count, "N", "How many graphs (default 100)"},
+         Flag{"--count", &options_.count, "N", "How many graphs (default 100)"}.at_least(1),
          {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
-         {"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"},
-         {"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"},
+         Flag{"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"}.between(1, kMostOps),
+         Flag{"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"}.between(
+             16, INT32_MAX),
          {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
-         {"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"},
+         Flag{"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"}.between(1, kMostJobs),
          {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
          {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
          {"--write-only", &write_only_, "", "Write every graph, and run none"},
@@ -67,11 +67,7 @@ class Fuzz : public Command {
 
  private:
   void complete_options() {
-    if (options_.count == 0) fail("--count takes 1 or more");
     if (options_.device == "ref" && !write_only_) fail("fuzz holds a device to ref, so --device must be another");
-    require_between("--jobs", jobs_, 1, kMostJobs);
-    require_between("--ops", options_.graphs.ops, 1, kMostOps);
-    require_between("--largest", options_.graphs.largest, 16, INT32_MAX);
     if (!dtype_.empty()) options_.graphs.dtype = parse_dtype(dtype_);
     if (!out_.empty()) options_.folder = out_;
     check_output("--out", options_.folder, OutputKind::Folder);

@@ -20,8 +20,4 @@ std::string fish_completions(const Commands& commands);
 // For graph files.
 std::string json_schema();
 
-inline bool is_positional(const Flag& flag) { return !flag.name.starts_with('-'); }
-inline bool takes_value(const Flag& flag) { return !std::holds_alternative<bool*>(flag.target); }
-inline bool repeats(const Flag& flag) { return std::holds_alternative<std::vector<std::string>*>(flag.target); }
-
 }  // namespace gradc::cli

@@ -20,7 +20,7 @@ std::string choices_of(const Flag& flag) {
 
 bool takes_path(const Flag& flag) {
   const auto names = [&](std::string_view kind) { return flag.value_name.find(kind) != std::string::npos; };
-  return choices_of(flag).empty() && (is_positional(flag) || names("FILE") || names("PATH") || names("DIR"));
+  return choices_of(flag).empty() && (flag.is_positional() || names("FILE") || names("PATH") || names("DIR"));
 }
 
 }  // namespace
@@ -35,12 +35,12 @@ std::string bash_completions(const Commands& commands) {
     std::string positional = ":";
     for (const Flag& flag : command->flags()) {
       const std::string offer = takes_path(flag) ? "files=1" : "words=" + shell_word(choices_of(flag));
-      if (is_positional(flag)) {
+      if (flag.is_positional()) {
         positional = offer;
         continue;
       }
       flags += flag.name + " ";
-      if (takes_value(flag)) values += fmt::format("        {}:*) {} ;;\n", flag.name, offer);
+      if (flag.takes_value()) values += fmt::format("        {}:*) {} ;;\n", flag.name, offer);
     }
     cases += fmt::format(
         "    {})\n      case $previous:$current in\n{}        *:-*) words='{}--help' ;;\n        *) {} ;;\n      "
@@ -72,14 +72,14 @@ std::string zsh_completions(const Commands& commands) {
     names += fmt::format("    {}\n", shell_word(command->name() + ":" + command->summary()));
     cases += fmt::format("  {}) _arguments \\\n", command->name());
     for (const Flag& flag : command->flags()) {
-      std::string spec = repeats(flag) ? "*" : "";
-      if (!is_positional(flag)) {
-        spec += fmt::format("{}{}[{}]", flag.name, takes_value(flag) ? "=" : "", escaped(flag.help, "[]:\\"));
+      std::string spec = flag.repeats() ? "*" : "";
+      if (!flag.is_positional()) {
+        spec += fmt::format("{}{}[{}]", flag.name, flag.takes_value() ? "=" : "", escaped(flag.help, "[]:\\"));
       }
-      if (takes_value(flag)) {
+      if (flag.takes_value()) {
         const std::string choices = choices_of(flag);
         const std::string files = flag.value_name.starts_with("NAME=") ? "{compset -P \"*=\"; _files}" : "_files";
-        spec += fmt::format(":{}:{}", escaped(is_positional(flag) ? flag.name : flag.value_name, ":"),
+        spec += fmt::format(":{}:{}", escaped(flag.is_positional() ? flag.name : flag.value_name, ":"),
                             takes_path(flag) ? files : (choices.empty() ? " " : "(" + choices + ")"));
       }
       cases += fmt::format("    {} \\\n", shell_word(spec));
@@ -109,10 +109,11 @@ std::string fish_completions(const Commands& commands) {
                           quoted(command->summary()));
     for (const Flag& flag : command->flags()) {
       script += fmt::format("complete -c gradc -n '__fish_seen_subcommand_from {}'", command->name());
-      if (!is_positional(flag)) {
-        script += fmt::format(" -l {} -d {}{}", flag.name.substr(2), quoted(flag.help), takes_value(flag) ? " -r" : "");
+      if (!flag.is_positional()) {
+        script +=
+            fmt::format(" -l {} -d {}{}", flag.name.substr(2), quoted(flag.help), flag.takes_value() ? " -r" : "");
       }
-      if (takes_value(flag)) script += takes_path(flag) ? " -F" : " -f -a " + quoted(choices_of(flag));
+      if (flag.takes_value()) script += takes_path(flag) ? " -F" : " -f -a " + quoted(choices_of(flag));
       script += "\n";
     }
   }

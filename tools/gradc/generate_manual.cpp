@@ -23,9 +23,10 @@ struct Section {
 };
 
 Terms::value_type term_of(const Flag& flag) {
-  if (is_positional(flag)) return {flag.name, flag.value_name.empty() ? flag.help : flag.help + ": " + flag.value_name};
+  if (flag.is_positional())
+    return {flag.name, flag.value_name.empty() ? flag.help : flag.help + ": " + flag.value_name};
   return {flag.value_name.empty() ? flag.name : flag.name + " " + flag.value_name,
-          repeats(flag) ? flag.help + " (repeatable)" : flag.help};
+          flag.repeats() ? flag.help + " (repeatable)" : flag.help};
 }
 
 // One for each command, then the flags that many of them share, then the exit statuses.
@@ -38,8 +39,8 @@ std::vector<Section> sections_of(const Commands& commands) {
     Section section{"gradc " + command->name(), command->summary(), "gradc " + command->name()};
     for (const Flag& flag : command->flags()) {
       const Terms::value_type term = term_of(flag);
-      if (is_positional(flag)) section.usage += " " + flag.name + (repeats(flag) ? "..." : "");
-      if (is_positional(flag) || std::ranges::count(all, term) < kUsesToBeCommon) {
+      if (flag.is_positional()) section.usage += " " + flag.name + (flag.repeats() ? "..." : "");
+      if (flag.is_positional() || std::ranges::count(all, term) < kUsesToBeCommon) {
         section.terms.push_back(term);
         continue;
       }

@@ -5,7 +5,6 @@
 #include <array>
 #include <cmath>
 
-#include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
 #include "runtime/software_device.h"
@@ -87,7 +86,9 @@ class Gradcheck : public Command {
   }
   std::vector<Flag> flags() override {
     return graph_.flags(
-        {{"--samples", &options_.samples, "N", "Elements to check in each param (default: up to 256, fewer if slow)"},
+        {Flag{"--samples", &options_.samples, "N",
+              "Elements to check in each param (default: up to 256, fewer if slow)"}
+             .at_least(1),
          {"--rtol", &options_.tolerance.rtol, "X",
           "Relative tolerance. With a tolerance given, rounding beyond it fails"},
          {"--atol", &options_.tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"}},
@@ -96,7 +97,6 @@ class Gradcheck : public Command {
 
   ExitStatus run() override {
     options_.tolerance.validate();
-    require_at_least("--samples", options_.samples, 1);
     Trial trial{nullptr, graph_.device_pool()};
     trial.model = graph_.model();
     trial.session = graph_.session_options(*trial.model);

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <set>
 
-#include "flag_range.h"
 #include "load/load_model.h"
 #include "output.h"
 #include "results.h"
@@ -96,7 +95,7 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
       {"--dump", &dumps, "NAME", "A further output, or 'all'"},
       {"--training", &training, "", "Turn on dropout and batch statistics"},
       {"--matmul-precision", &matmul_precision, "f32|f16", "f32 (default), or f16 to round the operands of products"},
-      {"--threads", &threads, "N", "CPU threads (default: one for each core)"},
+      Flag{"--threads", &threads, "N", "CPU threads (default: one for each core)"}.between(0, kMostThreads),
       {"--limits", &limits, "PROFILE", "Behave as a weaker device: minimum, no-f64, no-subgroups, avx2 or portable"},
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},
       {"--no-fuse", &no_fuse, "", "A kernel for each primitive"},
@@ -121,7 +120,6 @@ std::vector<Flag> GraphFlags::only(const std::vector<std::string_view>& names, s
 }
 
 std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
-  if (threads != 0) require_between("--threads", threads, 1, kMostThreads);
   auto pool = std::make_shared<DevicePool>(DeviceOptions{.threads = threads, .limits = limits});
   if (poison) pool->decorate = with_guards;
   pool->prefetch(device);

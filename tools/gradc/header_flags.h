@@ -14,13 +14,11 @@ struct HeaderFlags {
 
   std::vector<Flag> flags() {
     return {{"--header", &header, "", "Take a table's first row as its heading, even if it is numbers"},
-            {"--no-header", &no_header, "", "Take a table's first row of numbers as data, even if it is 0,1,2"}};
+            Flag{"--no-header", &no_header, "", "Take a table's first row of numbers as data, even if it is 0,1,2"}
+                .excludes("--header")};
   }
 
-  std::optional<bool> value() const {
-    if (header && no_header) fail("give --header or --no-header, not both");
-    return header || no_header ? std::optional(header) : std::nullopt;
-  }
+  std::optional<bool> value() const { return header || no_header ? std::optional(header) : std::nullopt; }
 };
 
 }  // namespace gradc::cli

@@ -64,12 +64,11 @@ class PlanCommand : public Command {
     return graph_.flags(
         {{"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
          {"--primitives", &primitives_, "", "Print the simplified graph first"},
-         {"--dot", &dot_, "", "Print the kernels as a Graphviz graph instead"},
+         Flag{"--dot", &dot_, "", "Print the kernels as a Graphviz graph instead"}.excludes("--json"),
          {"--report", &report_, "FILE", "Also time the kernels, and write an HTML page about the plan"}});
   }
 
   ExitStatus run() override {
-    if (dot_ && graph_.json) fail("--dot and --json both replace the output, so give one");
     check_output("--report", report_);
     Session session = graph_.open();
     const Step step{.call = graph_.call()};

@@ -1,6 +1,8 @@
 // gradc shrink
 #include <algorithm>
+#include <cfloat>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "diff_flags.h"
@@ -33,17 +35,18 @@ class Shrink : public Command {
   }
   std::vector<Flag> flags() override {
     return graph_.flags(
-        diff_.flags({{"--out", &out_, "FILE", "Where to write the small graph (required)"},
-                     {"--command", &command_, "TEXT",
-                      "Keep this shell command's failing status instead; {} stands for the graph file"},
-                     {"--seconds", &seconds_, "S", "Stop with the smallest so far after this long (default 300)"}}),
+        diff_.flags(
+            {{"--out", &out_, "FILE", "Where to write the small graph (required)"},
+             {"--command", &command_, "TEXT",
+              "Keep this shell command's failing status instead; {} stands for the graph file"},
+             Flag{"--seconds", &seconds_, "S", "Stop with the smallest so far after this long (default 300)"}.between(
+                 DBL_MIN, INFINITY, "a time above 0")}),
         {"--device", "--stats", "--trace"});
   }
 
   ExitStatus run() override {
     const DiffOptions how = diff_.options();
     if (out_.empty()) fail("shrink needs --out FILE, for the small graph");
-    if (!(seconds_ > 0)) fail("--seconds takes a time above 0, not {}", seconds_);
     check_output("--out", out_);
     const std::shared_ptr<const Case> original = graph_.model();
     const Case model = load(*original);
@@ -63,7 +66,10 @@ class Shrink : public Command {
     const std::optional<ShrunkFault> small =
         command_.empty() ? shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
                          : shrink_for_command(model, options);
-    if (!small && is_interrupted()) throw Error(interrupted_status(), "interrupted before the check had failed once");
+    if (!small && is_interrupted()) {
+      report_error({ErrorKind::SystemFailure, "interrupted before the check had failed once"}, graph_.json);
+      return interrupted_status();
+    }
     if (!small) fail("{}: the check passes, so there is nothing to shrink", printable(graph_.graph));
 
     save(*small);

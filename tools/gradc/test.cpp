@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 
-#include "flag_range.h"
 #include "graph_flags.h"
 #include "output.h"
 #include "regression/junit.h"
@@ -43,7 +42,7 @@ std::vector<JunitCase> junit_cases(const std::vector<CaseResult>& results) {
     using enum JunitCase::Outcome;
     const JunitCase::Outcome outcome = result.verdict == CaseResult::Verdict::Passed    ? Passed
                                        : result.verdict == CaseResult::Verdict::Skipped ? Skipped
-                                       : result.status == ExitStatus::Mismatch          ? Failure
+                                       : result.failure == ErrorKind::Mismatch          ? Failure
                                                                                         : Error;
     cases.push_back(
         {result.device.empty() ? "gradc" : result.device, result.name, outcome, result.messages, result.seconds});
@@ -76,11 +75,13 @@ class Test : public Command {
          {"--rtol", &tolerance_.rtol, "X", "Relative tolerance, for steps that give none"},
          {"--atol", &tolerance_.atol, "X", "Absolute tolerance, for steps that give none"},
          {"--update", &update_, "", "Write results and budgets into each step's expect, and then test"},
-         {"--allow-nan", &allow_nan_, "", "Let --update write goldens that hold NaN"},
+         Flag{"--allow-nan", &allow_nan_, "", "Let --update write goldens that hold NaN"}.needs("--update"),
          {"--filter", &filters_, "PATTERN", "Only cases whose path holds this; * and ? are wildcards"},
          {"--shard", &shard_, "K/N", "Only the Kth of N equal parts, from 1"},
-         {"--jobs", &jobs_, "N", "Cases to run at once (default 1; 0 is one for each core)"},
-         {"--timeout", &timeout_, "S", "Time limit in seconds for a case on a device (default 300; 0 is none)"},
+         Flag{"--jobs", &jobs_, "N", "Cases to run at once (default 1; 0 is one for each core)"}.between(0,
+                                                                                                         kMostCaseJobs),
+         Flag{"--timeout", &timeout_, "S", "Time limit in seconds for a case on a device (default 300; 0 is none)"}
+             .at_least(0),
          {"--junit", &junit_, "FILE", "Also write the results as JUnit XML"}},
         {"GRAPH", "--device", "--stats"});
   }
@@ -108,7 +109,9 @@ class Test : public Command {
       write_junit(junit_, reported);
     }
     ExitStatus worst = gaps.empty() ? ExitStatus::Success : ExitStatus::BadInput;
-    for (const CaseResult& result : results_) worst = std::max(worst, result.status);
+    for (const CaseResult& result : results_) {
+      if (result.failure) worst = std::max(worst, exit_status_for(*result.failure));
+    }
     return worst;
   }
 
@@ -136,10 +139,7 @@ class Test : public Command {
   }
 
   SuiteOptions suite_options() {
-    require_between("--jobs", jobs_, 0, kMostCaseJobs);
-    if (!(timeout_ >= 0)) fail("--timeout takes 0 or more seconds, not {}", timeout_);
     if (update_ && graph_.poison) fail("--poison changes the stats, so --update cannot measure budgets with it");
-    if (allow_nan_ && !update_) fail("--allow-nan needs --update");
     if (!devices_.empty()) graph_.device = devices_[0];
     tolerance_.validate();
     const int cores = available_cores();
