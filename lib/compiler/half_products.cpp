@@ -26,28 +26,26 @@ Value halved(Value x) {
   return x;
 }
 
-bool has_half_attention(const Target& target, AttentionShape shape, bool backward) {
+// How many of a node's first arguments are factors of its products.
+size_t count_factors(const Graph& graph, const Node& node, const Target& target) {
+  if (node.is<prim::Contract>()) return 2;
+  if (!node.is<prim::Attention>() && !node.is<prim::AttentionBack>()) return 0;
+  AttentionShape shape = attention_shape(graph, node);
   shape.dtype = DType::F16;
-  shape.backward = backward;
-  return target.has_attention(shape);
+  if (!target.has_attention(shape)) return 0;
+  return node.is<prim::Attention>() ? size_t{prim::Attention::kMask} : size_t{prim::AttentionBack::kLogSumExp};
 }
 
 }  // namespace
 
 void use_half_products(Program& program, const Target& target) {
-  const bool backward = any_node(program.graph, [](const Node& node) { return node.is<prim::AttentionBack>(); });
   program = simplify(rewrite(program, [&](Graph& graph, NodeId id, std::vector<Value> args) {
     const Node& node = program.graph[id];
     if (node.is<prim::Result>() && args[0].node().is<prim::Convert>()) args[0] = args[0].arg(0);
-    size_t operands = 0;
-    if (node.is<prim::Contract>()) operands = 2;
-    if (const auto shape = attention_shape(program.graph, node);
-        shape && has_half_attention(target, *shape, backward)) {
-      operands = shape->backward ? size_t{prim::AttentionBack::kLogSumExp} : size_t{prim::Attention::kMask};
-    }
-    if (operands == 0 || args[0].dtype() != DType::F32) return rebuild(graph, node, args);
+    const size_t factors = count_factors(program.graph, node, target);
+    if (factors == 0 || args[0].dtype() != DType::F32) return rebuild(graph, node, args);
 
-    for (size_t i = 0; i < operands; ++i) args[i] = halved(args[i]);
+    for (size_t i = 0; i < factors; ++i) args[i] = halved(args[i]);
     if (!node.is<prim::Attention>()) return rebuild(graph, node, args);
     return widen(make_node(node.primitive, args, DType::F16, node.shape));
   }));

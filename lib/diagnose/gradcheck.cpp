@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "compiler/decompose.h"
 #include "diagnose/diff.h"
 #include "diagnose/finite_differences.h"
 #include "diagnose/non_finite.h"
@@ -60,7 +61,8 @@ struct MeasuredSlope {
 };
 
 // A smaller step gets clear of a nearby kink or a sharp curve, at the price of more noise.
-MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradients& of, int64_t index, Tolerance tolerance) {
+MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradients& of, int64_t index,
+                            Tolerance tolerance) {
   const double size = std::abs(differences.value(of.param)[index].real);
   std::vector<double> steps = {1e-5 * std::max(size, 1.0), 1e-7 * std::max(size, 1.0)};
   if (size > 0 && size < 1e-3) steps.push_back(1e-5 * size);
@@ -71,7 +73,8 @@ MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradient
     const double error = error_between(of.rule.at(index).real, difference.slope);
     const double allowed = tolerance.atol + tolerance.rtol * std::abs(difference.slope) + 8 * of.f32_noise;
     // A step that drowns in noise must not overrule a clear answer.
-    if (!measured.is_kink && difference.noise > error_between(of.rule.at(index).real, measured.difference.slope) / 4) break;
+    if (!measured.is_kink && difference.noise > error_between(of.rule.at(index).real, measured.difference.slope) / 4)
+      break;
     if (error <= allowed + difference.noise) return {difference, true, false};
     if (measured.is_kink && !difference.branches && difference.bend < error) measured = {difference, false, false};
   }
@@ -152,7 +155,8 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
     fail("{}: the graph has no floating-point params to check", file);
 
   Session start(trial.model, trial.devices, trial.session);
-  const CallProgram built = start.program({.call = call}, {.interprets_graph = true});
+  CallProgram built = start.program({.call = call});
+  built.program = decompose(std::move(built.program));
   const Graph& graph = built.program.graph;
   std::map<std::string, NodeId> params;
   std::map<NodeId, Array> inputs;
@@ -164,12 +168,13 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
     if (slot.is_param) params[slot.name] = id;
     inputs[id] = needed[id] ? Array(start.read(built, input->slot)) : Array(slot.dtype, slot.shape);
   }
-  const FiniteDifferences differences(graph, built.program.outputs[0],
-                      [&](NodeId id) { return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt; });
+  const FiniteDifferences differences(graph, built.program.outputs[0], [&](NodeId id) {
+    return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt;
+  });
   if (!std::isfinite(differences.loss())) {
     trial.session.device = "ref";
     throw Error(ErrorKind::Mismatch, fmt::format("{}: the loss is {}, so it has no slope: {}", file, differences.loss(),
-                                                  trace_non_finite(trial, 0, 0, nullptr).headline()));
+                                                 trace_non_finite(trial, 0, 0, nullptr).headline()));
   }
 
   const auto first = built.program.outputs.begin() + 1;

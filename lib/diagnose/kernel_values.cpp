@@ -76,7 +76,8 @@ std::vector<std::vector<StoredValue>> values_stored(const Plan& plan) {
     std::vector<StoredValue>& values = all.emplace_back();
     for (const BufferId id : buffers_written(kernel)) {
       const Buffer& buffer = plan.buffers[id];
-      StoredValue& value = values.emplace_back(StoredValue{id, kernel.is_commit ? committed[buffer.index] : buffer.node});
+      StoredValue& value =
+          values.emplace_back(StoredValue{id, kernel.is_commit ? committed[buffer.index] : buffer.node});
       const Node& whole = graph[value.node];
       if (kernel.is_commit || !whole.is<prim::Concat>()) continue;
       if (!parts.contains(buffer.node)) parts[buffer.node] = parts_of(graph, whole);
@@ -103,7 +104,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
   program.graph.sources = graph.sources;
   std::vector<Tensor> slots;
   const auto add = [&](NodeId like, Primitive primitive, std::vector<NodeId> args) {
-    program.graph.origin = graph[like].origin;
+    const auto scope = program.graph.with_origin(graph[like].origin);
     return program.graph.add(std::move(primitive), std::move(args), graph[like].dtype, graph[like].shape);
   };
   const auto as_slot = [&](NodeId id) -> std::optional<NodeId> {

@@ -1,18 +1,28 @@
 #include "diagnose/uncompiled_call.h"
 
-#include <utility>
+#include "compiler/decompose.h"
 
 namespace gradc {
 
 UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
   const Step& step = runner.trial().steps[checked.call];
-  CallProgram built = runner.session().program(step, {.interprets_graph = true});
-  program = std::move(built.program);
+  CallProgram built = runner.session().program(step);
+  with_fused_kernels = built.program.graph;
+  // As outputs for the while, they lead to what replaces them.
+  std::vector<NodeId>& outputs = built.program.outputs;
+  const size_t own_outputs = outputs.size();
+  for (NodeId id = 0; id < with_fused_kernels.size(); ++id) {
+    if (with_fused_kernels[id].is<prim::Fused>()) outputs.push_back(id);
+  }
+  program = decompose(built.program);
+  for (size_t i = own_outputs; i < outputs.size(); ++i) decomposed[outputs[i]] = program.outputs[i];
+  program.outputs.resize(own_outputs);
   first_gradient = built.signature.outputs.size();
   end_of_gradients = first_gradient + built.signature.gradients.size();
   half_products = step.call.options.half_products;
   const Program& compiled = checked.plan.program;
-  for (const auto& [id, value] : checked.slots) slots[compiled.slots[compiled.graph[id].as<prim::Input>()->slot].name] = value;
+  for (const auto& [id, value] : checked.slots)
+    slots[compiled.slots[compiled.graph[id].as<prim::Input>()->slot].name] = value;
 }
 
 reference::Given UncompiledCall::inputs() const {

@@ -1,4 +1,4 @@
-// A call's program as it was built, before any pass, on the inputs that a device held.
+// A call's program as it was built, with each fused kernel decomposed, on the inputs that a device held.
 #pragma once
 
 #include <map>
@@ -14,7 +14,9 @@ struct UncompiledCall {
   reference::Given inputs() const;
 
   Program program;
-  size_t first_gradient = 0;  // Among the program's outputs.
+  Graph with_fused_kernels;
+  std::map<NodeId, NodeId> decomposed;  // For each prim::Fused in that graph, its value in the program.
+  size_t first_gradient = 0;            // Among the program's outputs.
   size_t end_of_gradients = 0;
   bool half_products = false;
   std::map<std::string, Tensor> slots;

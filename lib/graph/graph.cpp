@@ -32,7 +32,7 @@ std::span<const NodeId> gradient_args(const Node& node) {
 }
 
 NodeId Graph::add(Primitive primitive, std::vector<NodeId> args, DType dtype, Shape shape) {
-  return add_copy({std::move(primitive), {}, dtype, std::move(shape), origin, recomputes_}, std::move(args));
+  return add_copy({std::move(primitive), {}, dtype, std::move(shape), origin_, recomputes_}, std::move(args));
 }
 
 NodeId Graph::add_copy(Node node, std::vector<NodeId> args) {

@@ -94,7 +94,7 @@ class Graph {
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
   // What `add` gives to nodes while the result lives.
-  Scoped<Origin> with_origin(Origin of) { return {origin, of}; }
+  Scoped<Origin> with_origin(Origin of) { return {origin_, of}; }
   Scoped<bool> recomputing(bool recomputes = true) { return {recomputes_, recomputes}; }
 
   // "'h' (relu)", "the gradient of 'h' (relu)" or "the update of 'w'".
@@ -103,9 +103,9 @@ class Graph {
   std::string label(Origin of) const;
 
   std::vector<Source> sources;
-  Origin origin;
 
  private:
+  Origin origin_;
   bool recomputes_ = false;
   std::vector<std::shared_ptr<const Node>> nodes_;
 };

@@ -210,9 +210,8 @@ struct Attention {
   double scale;
   bool causal;
   AttentionSoftmax softmax;
-  // The same in simpler primitives, over operands of [..., positions, depth] whose leading axes broadcast. It gives the
-  // output. With the output's `gradient`, it gives those of q, k and v instead.
-  std::vector<Value> (*decomposition)(const Attention& how, const std::vector<Value>& operands, Value gradient) = {};
+  // The output in simpler primitives, over operands of [..., positions, depth] whose leading axes broadcast.
+  Value (*decomposition)(const Attention& how, const std::vector<Value>& operands) = nullptr;
   bool operator==(const Attention&) const = default;
 };
 
@@ -235,7 +234,7 @@ struct Result {
 
 // (value, kernel, operands...) -> value, which is a result of the kernel in the user's layout. A target that lacks the
 // kernel takes that result of its decomposition over `operands`, which have not been repeated or merged to suit it.
-// An AttentionBack's gradient is the last of them.
+// For an AttentionBack it differentiates the Attention's decomposition, and the one operand is the output's gradient.
 struct Fused {
   static constexpr PrimitiveTraits kTraits{.name = "fused", .category = Category::Identity, .reads = Reads::Values};
   enum Operand : uint8_t { kValue, kKernel, kFirstOperand };

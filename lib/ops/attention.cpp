@@ -33,10 +33,8 @@ Value attention_weights(Value scores, AttentionSoftmax kind) {
   return as_softmax_of(scores, keys, weights * where(is_empty, 0, 1 / sum(weights, {keys})));
 }
 
-Value spelled_out(const Attention& how, const std::vector<Value>& inputs) {
+Value decomposition(const Attention& how, const std::vector<Value>& inputs) {
   using enum Attention::Operand;
-  // It is the same work for the output and for a gradient, so where both are decomposed they share it.
-  const auto sharing = inputs[kQ].graph().recomputing(false);
   Value scores = matmul(inputs[kQ], swap_last_axes(inputs[kK])) * how.scale;
   if (inputs.size() > kKeep) scores = where(inputs[kKeep], scores, 0);
   if (inputs.size() > kMask) scores = scores + inputs[kMask];
@@ -47,17 +45,12 @@ Value spelled_out(const Attention& how, const std::vector<Value>& inputs) {
   return matmul(convert(attention_weights(scores, how.softmax), inputs[kV].dtype()), inputs[kV]);
 }
 
-std::vector<Value> spelled_out_gradients(const Attention& how, std::vector<Value> inputs, Value gradient,
-                                         bool differentiable) {
+std::vector<Value> gradients_of_decomposition(const Attention& how, std::vector<Value> inputs,
+                                              const GradientRequest& request) {
+  // Where the output is decomposed too, the two share this work.
+  const auto sharing = request.output.graph().recomputing(false);
   std::ranges::transform(inputs, inputs.begin(), alias);
-  return gradients(spelled_out(how, inputs), gradient, inputs, differentiable);
-}
-
-std::vector<Value> decomposition(const Attention& how, const std::vector<Value>& operands, Value gradient) {
-  if (!gradient) return {spelled_out(how, operands)};
-  std::vector<Value> all = spelled_out_gradients(how, operands, gradient, false);
-  all.resize(Attention::kMask);
-  return all;
+  return gradients(decomposition(how, inputs), request.gradient, inputs, request.differentiable);
 }
 
 // Whether x is a transposed [..., positions, heads, depth], as it is when heads were split from a projection.
@@ -137,7 +130,7 @@ std::vector<Value> fused_gradients(const GradientRequest& request, const Layout&
   const Attention& how = *output.node().as<Attention>();
   // The kernel has no gradient of its own, and gives none for the mask.
   if (request.differentiable || (operands.size() > kMask && request.needed[kMask])) {
-    return spelled_out_gradients(how, operands, request.gradient, request.differentiable);
+    return gradients_of_decomposition(how, operands, request);
   }
   std::vector<Value> args;
   for (size_t i = 0; i < operands.size(); ++i) args.push_back(output.arg(i));
@@ -147,9 +140,8 @@ std::vector<Value> fused_gradients(const GradientRequest& request, const Layout&
   std::vector<Value> slopes = {kernel, make_node(prim::Result{kK}, {kernel}, DType::F32, args[kK].shape()),
                                make_node(prim::Result{kV}, {kernel}, DType::F32, args[kV].shape())};
   for (Value& slope : slopes) slope = layout.from_kernel(slope);
-  operands.push_back(request.gradient);
   for (const size_t i : {kQ, kK, kV})
-    slopes[i] = as_result(sum_to(slopes[i], operands[i].shape()), kernel, i, operands);
+    slopes[i] = as_result(sum_to(slopes[i], operands[i].shape()), kernel, i, {request.gradient});
   return slopes;
 }
 
@@ -211,7 +203,7 @@ AttentionSoftmax softmax_named(std::string_view name) {
 
 }  // namespace
 
-Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options, const Target& target) {
+Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options) {
   require_rank(q, "q", 2);
   require_rank(k, "k", 2);
   require_rank(v, "v", 2);
@@ -228,9 +220,7 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
   const Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax, decomposition};
   const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
-  if (is_empty || q.dtype() == DType::F64 ||
-      !target.has_attention({q.dtype(), q.dim(-2), k.dim(-2), q.dim(-1), v.dim(-1), false, false}))
-    return spelled_out(how, inputs);
+  if (is_empty || q.dtype() == DType::F64) return decomposition(how, inputs);
   return fused(inputs, how, {leading, count_head_axes(leading, inputs)});
 }
 
@@ -252,7 +242,7 @@ std::vector<Op> attention_ops() {
                                   .softmax = softmax_named(call.choice("softmax")),
                                   .broadcasts = call.flag("broadcast")};
          if (call.has("scale")) options.scale = call.number("scale");
-         return attention(call[0], call[1], call[2], call[3], options, call.environment().target());
+         return attention(call[0], call[1], call[2], call[3], options);
        }},
   };
 }

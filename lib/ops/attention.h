@@ -3,7 +3,6 @@
 
 #include <optional>
 
-#include "device/target.h"
 #include "graph/value.h"
 
 namespace gradc {
@@ -17,6 +16,6 @@ struct AttentionOptions {
 };
 // q[..., queries, depth], k[..., keys, depth], v[..., keys, value_depth]. `mask` is empty, bool (true attends) or
 // added. It and `keep` broadcast to [..., queries, keys].
-Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options, const Target& target);
+Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options);
 
 }  // namespace gradc

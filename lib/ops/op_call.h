@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "device/target.h"
 #include "ops/op.h"
 #include "support/json.h"
 #include "tensor/dims.h"
@@ -18,7 +17,6 @@ class Environment {
   virtual ~Environment() = default;
 
   virtual const Dims& dims() const = 0;
-  virtual const Target& target() const = 0;
   virtual bool training() const = 0;
   virtual uint64_t seed() const = 0;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "autodiff/gradients.h"
 #include "backends/reference/interpreter.h"
 #include "graph/views.h"
 #include "load/op_table.h"
@@ -18,12 +19,11 @@ namespace {
 class CallBuilder : public ModelEnvironment, public UpdateBuilder {
  public:
   CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
-              const Target& target, uint64_t seed)
+              uint64_t seed)
       : model_(model),
         variables_(variables),
         call_(call),
         update_(update),
-        target_(target),
         seed_(seed),
         graph_(program_.graph),
         elaborator_(model, find_op, graph_, *this) {}
@@ -38,13 +38,13 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     if (loss && !call_.objective.empty()) loss = objective(loss);
     const std::vector<Trained> trained = loss ? with_gradients(loss) : std::vector<Trained>{};
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
-      graph_.origin = {trained[i].param.node().origin.source, Phase::Backward};
+      const auto scope = graph_.with_origin(gradient_origin(trained[i].param.node()));
       signature_.gradients.push_back(trained[i].name);
       program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
     }
     program_.outputs.insert(program_.outputs.end(), intermediates.begin(), intermediates.end());
     program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
-    graph_.origin = {.phase = Phase::Update};
+    const auto updating = graph_.with_origin({.phase = Phase::Update});
     signature_.draws_random = static_cast<bool>(counter_);
     if (counter_) commit(counter_, counter_ + 1);
     if (update_) build_update(*update_, loss, trained, *this);
@@ -53,7 +53,6 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
 
  private:
   const Dims& dims() const override { return variables_.dims(); }
-  const Target& target() const override { return target_; }
   bool training() const override { return call_.training.value_or(update_.has_value()); }
   uint64_t seed() const override { return seed_; }
 
@@ -133,11 +132,10 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     program_.commits.push_back({tensor.node().as<prim::Input>()->slot, convert(next, tensor.dtype()).id()});
   }
 
-  // The session knows this check from a user's by its phase.
   void cancel_if(Value condition) override {
-    const Value index = convert(condition, DType::I32);
-    graph_.origin = {.phase = Phase::Update};
-    program_.outputs.push_back(make_node(prim::CheckIndex{1}, {index}, DType::I32, {}).id());
+    const Value flag = convert(condition, DType::I32);
+    const auto scope = graph_.with_origin({.phase = Phase::Update});
+    program_.outputs.push_back(make_node(prim::Cancel{}, {flag}, DType::I32, {}).id());
   }
 
   void advance_state() {
@@ -171,7 +169,7 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     Value total;
     for (size_t i = 0; i < call_.objective.size(); ++i) {
       const Value part = widen(value_at(call_.objective[i]));
-      graph_.origin = loss.node().origin;
+      const auto scope = graph_.with_origin(loss.node().origin);
       const Value terms = reshape(part, {part.size()}) * hidden_state(slope_name(i), part.dtype(), {part.size()});
       const Value term = convert(part.size() == 1 ? terms : sum(terms, {0}), compute_type(loss.dtype()));
       total = total ? total + term : term;
@@ -193,7 +191,6 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
   Variables& variables_;
   const Call& call_;
   const std::optional<Update>& update_;
-  const Target& target_;
   uint64_t seed_;
   Program program_;
   Signature signature_;
@@ -210,8 +207,8 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
 std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
-                       const Target& target, uint64_t seed) {
-  return CallBuilder(model, variables, call, update, target, seed).build();
+                       uint64_t seed) {
+  return CallBuilder(model, variables, call, update, seed).build();
 }
 
 }  // namespace gradc

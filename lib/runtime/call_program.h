@@ -16,6 +16,6 @@ constexpr const char* kRandomCounter = "random_counter";
 std::string slope_name(size_t index);  // Of the hidden variable for an element of Step::slopes.
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
-                       const Target& target, uint64_t seed);
+                       uint64_t seed);
 
 }  // namespace gradc

@@ -142,7 +142,7 @@ Plan Session::Impl::compile_call(const Step& step, Signature& signature) {
   Target target = device().target();
   CompileOptions how = step.call.options;
   if (step.call.eager) how.fuse = target.overlaps_kernels = false;
-  CallProgram built = build_call(*model, state.variables, step.call, step.update, target, options.seed);
+  CallProgram built = build_call(*model, state.variables, step.call, step.update, options.seed);
   signature = std::move(built.signature);
   return compile(std::move(built.program), target, how, devices->evaluator());
 }
@@ -265,8 +265,7 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   const Observer poisoned = step.call.options.poison ? with_poison(device(), executable, observer) : Observer();
   const Observer& watcher = poisoned ? poisoned : observer;
   RunResult ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
-  const bool skipped =
-      ran.failed_check && executable.plan().program.graph[*ran.failed_check].origin.phase == Phase::Update;
+  const bool skipped = ran.failed_check && executable.plan().program.graph[*ran.failed_check].is<prim::Cancel>();
   if (ran.failed_check && !skipped) {
     for (const Backup& backup : backups) {
       Tensor bytes(DType::U8, {backup.original->bytes});
@@ -330,8 +329,8 @@ Plan Session::plan(const Step& step) {
   return within(impl_->file, [&] { return impl_->compile_call(step, signature); });
 }
 
-CallProgram Session::program(const Step& step, const Target& target) {
-  return build_call(model(), impl_->state.variables, step.call, step.update, target, impl_->options.seed);
+CallProgram Session::program(const Step& step) {
+  return build_call(model(), impl_->state.variables, step.call, step.update, impl_->options.seed);
 }
 
 Inspector* Session::inspect() const {

@@ -45,7 +45,7 @@ class Session {
   CallResult call(const Step& step, const Observer& observer = {});
   // What the step's call would run, after and before it is compiled. They apply nothing else in the step.
   Plan plan(const Step& step);
-  CallProgram program(const Step& step, const Target& target);
+  CallProgram program(const Step& step);
   // The recording that the latest call replayed, or null if there is none.
   Inspector* inspect() const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/decompose.h"
 #include "diagnose/non_finite.h"
 #include "support/error.h"
 #include "support/mapped_pages.h"
@@ -154,11 +155,11 @@ void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
   mapped_bytes_ = 0;
 }
 
-CallProgram Feed::build(const Call& call, const Target& target, const std::function<void()>& bind) {
+CallProgram Feed::build(const Call& call, const std::function<void()>& bind) {
   const auto before = session_.snapshot();
   try {
     bind();
-    CallProgram built = session_.program({.call = call}, target);
+    CallProgram built = session_.program({.call = call});
     session_.restore(*before);
     return built;
   } catch (...) {
@@ -168,12 +169,12 @@ CallProgram Feed::build(const Call& call, const Target& target, const std::funct
 }
 
 CallProgram Feed::program(const Call& call, int64_t rows) {
-  return build(call, session_.device().target(), [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
+  return build(call, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
 }
 
 // As `program`, with no data, and with every op as its plain decomposition.
 Program Feed::probe(const Call& call, int64_t rows) {
-  return build(call, {}, [&] { session_.bind(batching_.dimension, rows); }).program;
+  return decompose(build(call, [&] { session_.bind(batching_.dimension, rows); }).program);
 }
 
 RowFlow Feed::row_flow(const Call& call, int64_t rows) {
@@ -187,7 +188,7 @@ RowFlow Feed::row_flow(const Call& call, int64_t rows) {
     }
   } catch (const Error&) {
     probes = {};
-    probes.add(rows, build(call, {}, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); }).program);
+    probes.add(rows, decompose(program(call, rows).program));
   }
   std::vector<RowFlow::SlotRows> slots;
   for (const Slot& slot : probes.program().slots) {

@@ -130,8 +130,7 @@ TEST_CASE_FIXTURE(Builder, "an update is written in place, last, unless another 
   const Value w = input({8, 8});
   const Value y = matmul(input({4, 8}), w);
   const Value slope = gradients(y, number_like(y, 1), {w}, false)[0];
-  program.graph.origin.phase = Phase::Update;
-  commit(w, w - 0.1 * slope);
+  commit(w, materialize(w) - 0.1 * materialize(slope));
   const Plan result = plan({y});
   CHECK(std::ranges::count(result.kernels, true, &Kernel::is_commit) == 1);
   CHECK(std::get<MapKernel>(result.kernels.back().work).body.code.size() > 1);
@@ -176,7 +175,7 @@ TEST_CASE_FIXTURE(Builder, "attention reads a mask that repeats where it lies") 
   const Value x = input({2, 3, 4, 8, 5});
   for (const Shape& shape : {Shape{8}, {8, 8}, {2, 1, 1, 1, 8}, {3, 4, 8, 8}, {2, 3, 1, 8, 1}, {2, 3, 4, 8, 8}}) {
     const Value mask = input(shape);
-    const Plan result = plan({attention(x, x, x, mask, {}, target)});
+    const Plan result = plan({attention(x, x, x, mask, {})});
     REQUIRE(kind_of(result.kernels.front()) == "attention");
     CHECK(result.buffers[std::get<AttentionKernel>(result.kernels.front().work).mask->buffer].bytes == 4 * mask.size());
   }

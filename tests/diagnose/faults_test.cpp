@@ -285,7 +285,7 @@ TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
   const auto right = op.build;
   op.build = [&](OpCall& call) -> Results {
     const Value y = right(call)[0];
-    if (y.graph().label(y.graph().origin) != "sin14") return y;
+    if (y.graph().label(y.node().origin) != "sin14") return y;
     return with_gradient(y, {y.arg(0)}, [](const GradientRequest& of) { return std::vector{of.gradient}; });
   };
   const bool devices_agree = diff_devices(trial_of(model, pool_with({})), kAgainstReference).passed;

@@ -181,15 +181,35 @@ TEST_CASE("a pass that changes what attention means is found") {
   }
 }
 
+// The kernel gives a gradient for each head, and the decomposition only their sum. The faulty gradient is the only one.
+TEST_CASE("a pass that changes the gradient of keys that heads share is found there") {
+  const Case model = model_of(R"({
+    "inputs": {"q": {"shape": [4, 8, 16], "normal": [0, 1]}, "v": {"shape": [1, 8, 16], "normal": [0, 1]}},
+    "params": {"w": {"shape": [1, 8, 16], "normal": [0, 1]}},
+    "nodes": {"k": {"op": "tanh", "args": ["w"]}, "y": {"op": "attention", "args": ["q", "k", "v"]},
+              "loss": {"op": "mse", "args": ["y", "q"]}},
+    "outputs": ["y"], "loss": "loss", "steps": [{"grad": true}]})");
+  CHECK(complaint_of(checking_kernels(model, {})).empty());
+  const Fault fault = checking_kernels(model, rescaling(true, 0.251)).fault.value_or(Fault{});
+  CHECK(fault.kind == Kind::Miscompiled);
+  CHECK(fault.subject == "the gradient of 'y' (attention)");
+}
+
 TEST_CASE("a gradient of hidden rows that is wrong in the kernel and in its meaning alike is found") {
   Op& op = const_cast<Op&>(find_op("attention"));
   const auto right = op.build;
+  // The two sides must differ, and only the decomposition can be reached from here.
   op.build = [&](OpCall& call) -> Results {
     const Value y = right(call)[0];
-    if (call.environment().target().interprets_graph) return y;
-    return with_gradient(y, {y}, [](const GradientRequest& of) {
-      return std::vector{where(positions_along(of.gradient, 1) < kPaddedRows, of.gradient * kKeys, of.gradient)};
-    });
+    auto& how = const_cast<prim::Attention&>(*y.arg(prim::Fused::kKernel).node().as<prim::Attention>());
+    static const auto decomposition = how.decomposition;
+    how.decomposition = [](const prim::Attention& attention, const std::vector<Value>& operands) {
+      const Value output = decomposition(attention, operands);
+      return with_gradient(output, {output}, [](const GradientRequest& of) {
+        return std::vector{where(positions_along(of.gradient, 1) < kPaddedRows, of.gradient / kKeys, of.gradient)};
+      });
+    };
+    return y;
   };
   const Fault fault = checking_kernels(PaddedAttention{}.model(), {}).fault.value_or(Fault{});
   op.build = right;

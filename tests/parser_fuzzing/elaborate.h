@@ -20,7 +20,6 @@ class SmallWorld : public ModelEnvironment {
       : model_(model), program_(program), training_(training) {}
 
   const Dims& dims() const override { return model_.dims; }
-  const Target& target() const override { return target_; }
   bool training() const override { return training_; }
   uint64_t seed() const override { return 0; }
 
@@ -61,7 +60,6 @@ class SmallWorld : public ModelEnvironment {
 
   const Model& model_;
   Program& program_;
-  Target target_;
   bool training_;
 };
 

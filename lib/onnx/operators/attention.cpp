@@ -98,7 +98,7 @@ Results build_attention(OpCall& call) {
     AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6]};
     options.keep = keep;
     const Value rest = options.causal ? attention_bias(call, q, k.dim(2), false) : bias;
-    const Value y = attention(q, k, v, rest, options, call.environment().target());
+    const Value y = attention(q, k, v, rest, options);
     return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v};
   }
 
@@ -126,7 +126,7 @@ Value build_spelled_attention(OpCall& call) {
     options.keep = keep;
     options.softmax = is_guarded ? AttentionSoftmax::Guarded : AttentionSoftmax::Plain;
     options.broadcasts = true;
-    return attention(q, swap_last_axes(keys), v, mask, options, call.environment().target());
+    return attention(q, swap_last_axes(keys), v, mask, options);
   }
   const Value weights = along_rows(softmax, scores, axis, call.flag("flatten"));
   return matmul(is_guarded ? where(is_nan(weights), 0, weights) : weights, v);
