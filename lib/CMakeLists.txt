@@ -30,5 +30,4 @@ set_source_files_properties(model/random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fn
 gradc_embed(gradc_report ${CMAKE_CURRENT_SOURCE_DIR}/report/page report_files.inc)
 
 # These still call upwards.
-target_link_libraries(gradc_tensor_io PUBLIC gradc_onnx)
 target_link_libraries(gradc_numerics PUBLIC gradc_diagnose)

@@ -1,5 +1,6 @@
 #include "load/load_model.h"
 
+#include "load/tensor_formats.h"
 #include "model/graph_file.h"
 #include "onnx/import/importer.h"
 #include "support/error.h"
@@ -29,9 +30,13 @@ Case parse_graph_or_case(const Json& json, const fs::path& path) {
 
 }  // namespace
 
-Case load_model(const fs::path& path) { return load_file(path, parse_graph_or_case); }
+Case load_model(const fs::path& path) {
+  join_tensor_formats();
+  return load_file(path, parse_graph_or_case);
+}
 
 Case parse_model(const Json& json, const fs::path& path) {
+  join_tensor_formats();
   return within(printable(path.native()), [&] { return parse_graph_or_case(json, path); });
 }
 

@@ -113,7 +113,7 @@ std::optional<fs::path> write_packed_model(Case model, const fs::path& path, boo
   }
 
   FileSet files;
-  if (!weights.empty()) add_safetensors(files, weights_path, {weights, kImportMark});
+  if (!weights.empty()) add_tensors(files, weights_path, weights, kImportMark);
   files.add(path, sealed(std::string_view(text).substr(kOpening.size()), sum));
   files.commit();
   return weights.empty() ? std::nullopt : std::optional(weights_path);

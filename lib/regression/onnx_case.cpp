@@ -27,7 +27,7 @@ Json::Object files_for(const std::vector<std::string>& names, std::string_view k
     const fs::path file = set / fmt::format("{}_{}.pb", kind, i);
     if (!is_there(folder / file)) return files;
     if (i >= names.size()) fail("{}: the model has only {} {}s", printable((folder / file).native()), i, kind);
-    const DType dtype = read_tensor_type(folder / file, "").dtype;
+    const DType dtype = read_tensor(folder / file, "").dtype();
     files.emplace_back(names[i], Json::Object{{"file", file.native()}, {"dtype", name_of(dtype)}});
   }
 }

@@ -10,6 +10,7 @@
 #include "tensor_io/csv_heading.h"
 #include "tensor_io/csv_number.h"
 #include "tensor_io/csv_text.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {
@@ -94,7 +95,7 @@ class TableParser {
     const CsvRecord& first_row = start_.first_row;
     const CsvSpan used(record_);
     if (used.first < columns_.first && !start_.heading && start_.index_columns == 0) {
-      fail_cell(first_row.line, used.first, "", "; if the row is a heading, give --header");
+      fail_cell(first_row.line, used.first, "", if_heading_hint());
     }
     if (used.end > columns_.end && first_row.cells.size() > columns_.end) fail_cell(first_row.line, columns_.end, "");
     if (used.end <= columns_.end && record_.cells.size() >= columns_.end) return;
@@ -177,7 +178,14 @@ class TableParser {
   std::optional<Sighting> doubtful_comma_;
 };
 
+Contents open_csv(const FileBytes& bytes) {
+  return {.members = {{"", [=] { return decode_table(bytes, {}).values; }}}, .has_names = false, .text = bytes};
+}
+
 }  // namespace
+
+// No bytes prove a table, but another format's magic outranks the suffix.
+const TensorFormat kCsvFormat{"CSV", {".csv"}, [](std::string_view) { return false; }, open_csv};
 
 HeadedTensor decode_table(const FileBytes& bytes, const TableOptions& options) {
   std::string text = to_utf8(bytes.text());

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/csv_number.h"
 
@@ -20,7 +21,6 @@ constexpr std::array<std::string_view, 9> kMissing = {"NA", "N/A", "n/a", "NULL"
 constexpr std::array<std::string_view, 7> kMissingWords = {"missing", "Missing", "MISSING", "unknown",
                                                            "Unknown", "na",      "."};
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kIfHeading = "; if the row is a heading, give --header";
 
 bool is_number(std::string_view cell) { return parse_csv_number(cell).has_value(); }
 bool is_digits(std::string_view cell) { return !cell.empty() && cell.find_first_not_of(kDigits) == cell.npos; }
@@ -103,7 +103,7 @@ class StartFinder {
     if (is_headed && above_->cells.size() != row_.cells.size()) {
       fail("row {} has {} cells, but the heading has {}", row_.line, row_.cells.size(), above_->cells.size());
     }
-    // Under --no-header the text above a gap is a title, and a gap below a comment belongs to that.
+    // With no header, the text above a gap is a title, and a gap below a comment belongs to that.
     const bool is_gap_above_table = above_ ? options_.header == false || !is_headed : !row_.comment_above.empty();
     if (!is_gap_above_table) check_no_gap(row_, row_.cells.size());
     if (!is_headed) return has_quoted_names() ? TableStart{.first_row = row_, .index_columns = 1} : below_comment();
@@ -188,7 +188,7 @@ class StartFinder {
     if (is_first && options_.header == true) return;
     const size_t width = CsvSpan(row_).count();
     for (const auto& row : {first_mixed, above_}) {
-      if (row && may_be_data(*row, width)) fail_first_text(*row, is_first ? kIfHeading : "");
+      if (row && may_be_data(*row, width)) fail_first_text(*row, is_first ? if_heading_hint() : "");
     }
     // In one column, "about 3" between a heading and the numbers is one of them.
     if (above_follows_text && row_.cells.size() == 1 && above_->line + 1 == row_.line &&
@@ -207,8 +207,9 @@ class StartFinder {
     if (row_.cells.size() > 1 || is_empty_cell(*above_) || options_.header == false) return;
     fail(
         "row {}: {} is ambiguous between a value that is not a number and a heading below a title: write nan for a "
-        "missing value, or give --no-header to skip all text above the numbers",
-        above_->line, in_quotes(above_->cells[0]));
+        "missing value{}",
+        above_->line, in_quotes(above_->cells[0]),
+        hint(", or give {} to skip all text above the numbers", Option::NoHeader));
   }
 
   template <class Test>
@@ -261,7 +262,8 @@ class StartFinder {
         std::ranges::count(names, "") == 0 && repeats_a_cell(names) && count_lone_integers() == names.size();
     if (!lacks_name && !is_level) return false;
     if (options_.header) return *options_.header;
-    fail("row {} is ambiguous between data and the second row of a heading: give --header or --no-header", row_.line);
+    fail("row {} is ambiguous between data and the second row of a heading{}", row_.line,
+         hint(": give {} or {}", Option::Header, Option::NoHeader));
   }
 
   // R quotes its row names and no number, with col.names=FALSE too. It quotes factors as well, but those repeat.
@@ -277,7 +279,8 @@ class StartFinder {
     if (counts || options_.header == false) return counts;
     fail(
         "its first column, the only one in quotes, is ambiguous between R's row names and data: save it with "
-        "row.names=FALSE, or give --no-header if it is data");
+        "row.names=FALSE{}",
+        hint(", or give {} if it is data", Option::NoHeader));
   }
 
   // pandas heads unnamed columns 0, 1, 2, and a spreadsheet may head them with years.
@@ -304,8 +307,8 @@ class StartFinder {
         (counts && (is_wide || all_later_rows(has_no_integer)))) {
       fail(
           "row {} is ambiguous between data and a heading of numbers, as pandas writes for unnamed columns: give "
-          "--header or --no-header, or \"header\" beside \"file\"",
-          row_.line);
+          "{}\"header\" beside \"file\"",
+          row_.line, hint("{} or {}, or ", Option::Header, Option::NoHeader));
     }
     return false;
   }
@@ -331,8 +334,8 @@ class StartFinder {
     if (has_one_heading) {
       fail(
           "it is ambiguous between one column with decimal commas under the heading {}, and two columns under a "
-          "title: give --header for one, or --no-header for two",
-          in_quotes(above_->cells[0]));
+          "title{}",
+          in_quotes(above_->cells[0]), hint(": give {} for one, or {} for two", Option::Header, Option::NoHeader));
     }
     if (looks_like_fractions || (options_.wants_column && split_rows > 1)) {
       fail(
@@ -356,8 +359,9 @@ class StartFinder {
     if (counts && above_->cells.size() > 1 && names.size() > 1) return true;
     fail(
         "row {} has one cell fewer than the rows below it, so it is ambiguous between a title and R's heading over "
-        "row names: give --header if the first column is row names, or --no-header if it is data",
-        above_->line);
+        "row names{}",
+        above_->line,
+        hint(": give {} if the first column is row names, or {} if it is data", Option::Header, Option::NoHeader));
   }
 
   CsvReader& reader_;
@@ -383,6 +387,8 @@ void check_no_gap(const CsvRecord& row, size_t width) {
          row.blank_line_above);
   }
 }
+
+std::string if_heading_hint() { return hint("; if the row is a heading, give {}", Option::Header); }
 
 void fail_cell(int64_t line, size_t column, std::string_view cell, std::string_view advice) {
   fail("row {}, column {}: {}{}{}", line, column + 1,

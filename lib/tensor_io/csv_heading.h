@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "tensor_io/csv.h"
 #include "tensor_io/csv_text.h"
@@ -28,6 +29,7 @@ TableStart find_table_start(CsvReader& reader, const TableOptions& options);
 // Fails on a row of empty cells above `row`, or on a blank line where that is a missing value.
 void check_no_gap(const CsvRecord& row, size_t width);
 
+std::string if_heading_hint();
 [[noreturn]] void fail_cell(int64_t line, size_t column, std::string_view cell, std::string_view advice = "");
 
 }  // namespace gradc

@@ -1,9 +1,9 @@
-#include "tensor_io/idx.h"
-
+// The IDX format of MNIST and its kin: two zero bytes, a type, a rank, then big-endian sizes and values.
 #include <optional>
 
 #include "support/error.h"
 #include "tensor_io/bytes.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {
@@ -21,8 +21,6 @@ std::optional<DType> dtype_in(std::string_view bytes) {
   }
 }
 
-}  // namespace
-
 bool looks_like_idx(std::string_view bytes) { return dtype_in(bytes).has_value(); }
 
 Tensor decode_idx(const FileBytes& bytes) {
@@ -33,5 +31,9 @@ Tensor decode_idx(const FileBytes& bytes) {
   for (int64_t& size : shape) size = static_cast<int64_t>(reader.big_endian(4));
   return decode_array(reader.rest(), {.dtype = *dtype, .shape = shape, .big_endian = true});
 }
+
+}  // namespace
+
+const TensorFormat kIdxFormat{"IDX", {"-ubyte", ".idx"}, looks_like_idx, open_single<decode_idx>};
 
 }  // namespace gradc

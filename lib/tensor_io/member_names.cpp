@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
@@ -38,11 +37,6 @@ std::string unescape_name(std::string_view escaped) {
     if (is_code) i += 2;
   }
   return name;
-}
-
-bool is_unsafe_in_zip(std::string name) {
-  std::ranges::replace(name, '\\', '/');
-  return ('/' + name).find("/../") != std::string::npos || name.find('\0') != std::string::npos;
 }
 
 }  // namespace gradc

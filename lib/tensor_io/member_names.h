@@ -15,7 +15,4 @@ inline std::filesystem::path member_path(const std::filesystem::path& folder, st
   return folder / (escape_name(name) + ".npy");
 }
 
-// Other names stay as they are in a .npz, since they are NumPy's keys. Tools that unzip drop a leading slash.
-bool is_unsafe_in_zip(std::string name);
-
 }  // namespace gradc

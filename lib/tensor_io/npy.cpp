@@ -5,12 +5,15 @@
 #include <set>
 
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/text.h"
 #include "tensor_io/bytes.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {
 
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
 
 // NumPy's code for a dtype, less the byte order: "f4", "u1".
@@ -135,10 +138,23 @@ class HeaderParser {
   std::string_view rest_;
 };
 
+bool looks_like_npy(std::string_view bytes) { return bytes.starts_with(kNpyMagic); }
+
+void write_npy(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
+               const Metadata& /*metadata*/) {
+  if (tensors.size() != 1) {
+    fail("cannot write {} tensors to {}, which holds one: name a folder, a .npz or a .safetensors", tensors.size(),
+         in_quotes(path.native()));
+  }
+  files.add(path, encode_npy(tensors[0].second).parts());
+}
+
 }  // namespace
 
+const TensorFormat kNpyFormat{".npy", {".npy"}, looks_like_npy, open_single<decode_npy>, write_npy};
+
 Tensor decode_npy(const FileBytes& bytes) {
-  if (!bytes.text().starts_with(kNpyMagic)) fail("this is not a .npy file: it does not start with \\x93NUMPY");
+  if (!looks_like_npy(bytes.text())) fail("this is not a .npy file: it does not start with \\x93NUMPY");
   ByteReader reader(bytes, kNpyMagic.size());
   const uint64_t major = reader.little_endian(1);
   const uint64_t minor = reader.little_endian(1);

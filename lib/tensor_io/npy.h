@@ -2,14 +2,11 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "support/files.h"
 #include "tensor/tensor.h"
 
 namespace gradc {
-
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Versions 1 to 3, in either byte order and either axis order. Pickled arrays are refused.
 Tensor decode_npy(const FileBytes& bytes);

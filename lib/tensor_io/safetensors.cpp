@@ -56,6 +56,38 @@ void check_tiling(std::vector<Range> ranges, size_t data_size) {
   }
 }
 
+void add_safetensors(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
+                     const Metadata& metadata) {
+  // With the widest dtypes first every tensor is aligned, though the format allows no padding.
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+    return size_of(tensors[a].second.dtype()) > size_of(tensors[b].second.dtype());
+  });
+
+  Json::Object header(tensors.size());
+  std::vector<std::span<const std::byte>> parts(1);
+  int64_t offset = 0;
+  for (const size_t index : order) {
+    const auto& [name, tensor] = tensors[index];
+    if (name == kMetadataKey) fail("safetensors reserves the name {}", in_quotes(name));
+    header[index] = {name, Json::Object{{"dtype", safetensors_code(tensor.dtype())},
+                                        {"shape", Json::Array(tensor.shape().begin(), tensor.shape().end())},
+                                        {"data_offsets", Json::Array{offset, offset + tensor.byte_size()}}}};
+    parts.push_back(tensor.bytes());
+    offset += tensor.byte_size();
+  }
+  if (!metadata.empty()) header.emplace_back(kMetadataKey, Json::Object(metadata.begin(), metadata.end()));
+
+  std::string text = Json(std::move(header)).dump();
+  text.resize(round_up(std::ssize(text), kLengthSize), ' ');
+  std::string start;
+  append_little_endian(text.size(), kLengthSize, start);
+  start += text;
+  parts[0] = std::as_bytes(std::span(start));
+  files.add(path, parts);
+}
+
 }  // namespace
 
 bool looks_like_safetensors(std::string_view bytes) {
@@ -97,38 +129,7 @@ Contents open_safetensors(const FileBytes& bytes) {
   return contents;
 }
 
-void add_safetensors(FileSet& files, const std::filesystem::path& path, const Safetensors& contents) {
-  const NamedTensors& tensors = contents.tensors;
-  // With the widest dtypes first every tensor is aligned, though the format allows no padding.
-  std::vector<size_t> order(tensors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return size_of(tensors[a].second.dtype()) > size_of(tensors[b].second.dtype());
-  });
-
-  Json::Object header(tensors.size());
-  std::vector<std::span<const std::byte>> parts(1);
-  int64_t offset = 0;
-  for (const size_t index : order) {
-    const auto& [name, tensor] = tensors[index];
-    if (name == kMetadataKey) fail("safetensors reserves the name {}", in_quotes(name));
-    header[index] = {name, Json::Object{{"dtype", safetensors_code(tensor.dtype())},
-                                        {"shape", Json::Array(tensor.shape().begin(), tensor.shape().end())},
-                                        {"data_offsets", Json::Array{offset, offset + tensor.byte_size()}}}};
-    parts.push_back(tensor.bytes());
-    offset += tensor.byte_size();
-  }
-  if (!contents.metadata.empty()) {
-    header.emplace_back(kMetadataKey, Json::Object(contents.metadata.begin(), contents.metadata.end()));
-  }
-
-  std::string text = Json(std::move(header)).dump();
-  text.resize(round_up(std::ssize(text), kLengthSize), ' ');
-  std::string start;
-  append_little_endian(text.size(), kLengthSize, start);
-  start += text;
-  parts[0] = std::as_bytes(std::span(start));
-  files.add(path, parts);
-}
+const TensorFormat kSafetensorsFormat{
+    ".safetensors", {".safetensors"}, looks_like_safetensors, open_safetensors, add_safetensors};
 
 }  // namespace gradc

@@ -1,8 +1,7 @@
 // The safetensors format: the length of a JSON header, the header, then each tensor's bytes with no gaps.
-// Its writer is add_safetensors in tensor_file.h.
 #pragma once
 
-#include "tensor_io/contents.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <unordered_map>
 
 #include "support/error.h"
 #include "support/file_guard.h"
+#include "support/file_set.h"
 #include "support/file_stamp.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "tensor_io/contents.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/npy.h"
 #include "tensor_io/safetensors.h"
@@ -23,12 +24,6 @@ namespace fs = std::filesystem;
 constexpr size_t kMembersListed = 8;
 constexpr size_t kManyMembers = 32;
 constexpr std::chrono::seconds kLongestUnused{2};
-
-void unescape_zip_names(Contents& contents) {
-  for (Member& member : contents.members) {
-    if (std::string name = unescape_name(member.name); is_unsafe_in_zip(name)) member.name = std::move(name);
-  }
-}
 
 Contents open_folder(const fs::path& folder) {
   Contents contents;
@@ -94,9 +89,7 @@ Contents open_path(const fs::path& path) {
     const bool is_json =
         bytes.text().substr(0, 256).find('{') != std::string_view::npos && !looks_like_safetensors(bytes.text());
     if (is_shard_index(path) && is_json) return open_shard_index(bytes, path.parent_path());
-    Contents contents = open_contents(bytes, path.filename());
-    if (bytes.text().starts_with("PK")) unescape_zip_names(contents);
-    return contents;
+    return open_contents(bytes, path.filename());
   });
 }
 
@@ -119,12 +112,8 @@ TensorFile::TensorFile(const fs::path& path) {
   opened_ = opened;
 }
 
-bool TensorFile::has_names() const { return opened_->contents.has_names; }
-bool TensorFile::has_dtype() const { return opened_->contents.has_dtype; }
-size_t TensorFile::size() const { return opened_->contents.members.size(); }
+const Contents& TensorFile::contents() const { return opened_->contents; }
 bool TensorFile::contains(std::string_view name) const { return opened_->by_name.contains(name); }
-const std::optional<FileBytes>& TensorFile::text() const { return opened_->contents.text; }
-const Metadata& TensorFile::metadata() const { return opened_->contents.metadata; }
 
 std::vector<std::string> TensorFile::names() const {
   std::vector<std::string> names;
@@ -168,12 +157,6 @@ Tensor read_tensor(const fs::path& path, const std::string& name, const std::opt
   return open_tensor_file(path, key.value_or(name)).pick(name, key);
 }
 
-TensorType read_tensor_type(const fs::path& path, const std::string& name, const std::optional<std::string>& key) {
-  const TensorFile file = open_tensor_file(path, key.value_or(name));
-  const Tensor tensor = file.pick(name, key);
-  return {file.has_dtype() ? tensor.dtype() : DType::F32, tensor.shape()};
-}
-
 NamedTensors read_tensors(const fs::path& path) { return TensorFile(path).read_all(); }
 
 Safetensors read_safetensors(const fs::path& path) {
@@ -181,6 +164,30 @@ Safetensors read_safetensors(const fs::path& path) {
   if (!file.has_names())
     fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
   return {file.read_all(), file.metadata()};
+}
+
+void write_tensors(const fs::path& path, const NamedTensors& tensors, const Metadata& metadata) {
+  FileSet files;
+  add_tensors(files, path, tensors, metadata);
+  files.commit();
+}
+
+void add_tensors(FileSet& files, const fs::path& path, const NamedTensors& tensors, const Metadata& metadata) {
+  if (const TensorFormat* format = format_to_write(path)) return format->write(files, path, tensors, metadata);
+  files.add_folder(path);
+  for (const auto& [name, tensor] : tensors) files.add(member_path(path, name), encode_npy(tensor).parts());
+}
+
+void check_tensor_output(std::string_view flag, const fs::path& path, const std::vector<std::string>& names) {
+  if (path.empty() || names_one_tensor_file(path)) return check_output(flag, path);
+  check_output(flag, path, OutputKind::Folder);
+  for (const std::string& name : names) check_output(flag, member_path(path, name));
+}
+
+void write_safetensors(const fs::path& path, const Safetensors& contents) {
+  FileSet files;
+  kSafetensorsFormat.write(files, path, contents.tensors, contents.metadata);
+  files.commit();
 }
 
 }  // namespace gradc

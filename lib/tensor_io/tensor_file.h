@@ -1,9 +1,7 @@
-// Tensor files. Read: .npy, .npz, .safetensors, .csv, IDX and ONNX's .pb. Written: the first three, and a folder of
-// .npy.
+// Tensor files by their paths, in any format.
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,12 +10,9 @@
 
 #include "support/files.h"
 #include "tensor/tensor.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
-
-class FileSet;
-
-using Metadata = std::map<std::string, std::string>;
 
 // A tensor file, a folder of .npy, or the index of sharded safetensors. A member is decoded, and its shard opened, only
 // when it is read, so one that is not used can neither fail nor cost. Errors start with the path.
@@ -25,13 +20,13 @@ class TensorFile {
  public:
   explicit TensorFile(const std::filesystem::path& path);
 
-  bool has_names() const;  // Otherwise there is one member, named "".
-  bool has_dtype() const;  // Text has none.
-  size_t size() const;
+  bool has_names() const { return contents().has_names; }
+  bool has_dtype() const { return !text(); }
+  size_t size() const { return contents().members.size(); }
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const;
-  const Metadata& metadata() const;
-  const std::optional<FileBytes>& text() const;  // Of a table.
+  const Metadata& metadata() const { return contents().metadata; }
+  const std::optional<FileBytes>& text() const { return contents().text; }
 
   Tensor read(const std::string& name) const;
   // As read_tensor.
@@ -40,6 +35,8 @@ class TensorFile {
 
  private:
   struct Opened;
+  const Contents& contents() const;
+
   std::shared_ptr<const Opened> opened_;
 };
 
@@ -51,15 +48,6 @@ TensorFile open_tensor_file(const std::filesystem::path& path, const std::string
 Tensor read_tensor(const std::filesystem::path& path, const std::string& name,
                    const std::optional<std::string>& key = std::nullopt);
 
-struct TensorType {
-  DType dtype;
-  Shape shape;
-};
-
-// What a graph takes from the file when it declares neither: as read_tensor gives, but f32 for a CSV.
-TensorType read_tensor_type(const std::filesystem::path& path, const std::string& name,
-                            const std::optional<std::string>& key = std::nullopt);
-
 // Every member of a file, or every .npy under a folder that write_tensors made (as "N/NAME" in its subfolders).
 // A file that holds one nameless tensor gives it the name "".
 NamedTensors read_tensors(const std::filesystem::path& path);
@@ -69,7 +57,7 @@ NamedTensors read_tensors(const std::filesystem::path& path);
 void write_tensors(const std::filesystem::path& path, const NamedTensors& tensors, const Metadata& metadata = {});
 void add_tensors(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
                  const Metadata& metadata = {});
-bool names_one_tensor_file(const std::filesystem::path& path);  // And not a folder.
+inline bool names_one_tensor_file(const std::filesystem::path& path) { return format_to_write(path) != nullptr; }
 
 // check_output for such a path, and for those members of a folder whose `names` are known ahead.
 void check_tensor_output(std::string_view flag, const std::filesystem::path& path,
@@ -82,6 +70,5 @@ struct Safetensors {
 
 Safetensors read_safetensors(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);
-void add_safetensors(FileSet& files, const std::filesystem::path& path, const Safetensors& contents);
 
 }  // namespace gradc

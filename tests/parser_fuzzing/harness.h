@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "support/error.h"
-#include "tensor_io/contents.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 

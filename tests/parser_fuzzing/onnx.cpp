@@ -1,5 +1,6 @@
 // An ONNX model, as `gradc run` and `gradc import` read it, and a TensorProto on its own.
 #include "elaborate.h"
+#include "load/tensor_formats.h"
 #include "model/graph_file.h"
 #include "mutation.h"
 #include "onnx/file/protos.h"
@@ -82,5 +83,6 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gradc::fuzz_model(gradc::own_copy_of(data, size));
+  gradc::join_tensor_formats();
   return gradc::fuzz_tensor_file(data, size, "input.pb");
 }

@@ -1,1 +1,1 @@
-gradc_suite(tensor_io gradc_tensor_io)
+gradc_suite(tensor_io gradc_load)

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "load/tensor_formats.h"
 #include "scratch.h"
 
 namespace gradc {
@@ -82,6 +83,7 @@ TEST_CASE("gzip members may be padded with zeros, and with nothing else") {
   const std::string padding(700, '\0');
   check_reads(gzip("1\n") + padding + gzip("2\n") + padding, "f64[2, 1]", {1, 2});
   check_file_refused(gzip("1\n") + "2\n", "its last 2 bytes are not gzip");
+  join_tensor_formats();
   CHECK(read(gzip("\x08\x01\x10\x01\x4a\x04\0\0\xc0\x3f"s), "x.pb.gz").reals() == Reals{1.5});
 }
 

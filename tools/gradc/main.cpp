@@ -7,6 +7,7 @@
 #include "backends/backends.h"
 #include "command.h"
 #include "kept_work.h"
+#include "load/tensor_formats.h"
 #include "option_names.h"
 #include "output.h"
 #include "regression/junit.h"
@@ -63,6 +64,7 @@ void write_red_junit(Words words, const std::string& cause) {
 }
 
 ExitStatus run_command_line(Words words) {
+  join_tensor_formats();
   const auto commands = all_commands();
   Command* command = parse_command_line(commands, static_cast<int>(words.size()), words.data());
   if (command == nullptr) return ExitStatus::Success;
