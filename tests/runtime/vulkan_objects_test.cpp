@@ -38,9 +38,12 @@ PFN_vkVoidFunction watched(Result (*function)(Args...)) {
 // Watches the devices that are opened while it lives.
 class WatchedDriver {
  public:
-  WatchedDriver() { real_ = std::exchange(vulkan::instance().GetDeviceProcAddr, find); }
+  WatchedDriver() {
+    vulkan::instance();
+    real_ = std::exchange(vkGetDeviceProcAddr, find);
+  }
   ~WatchedDriver() {
-    vulkan::instance().GetDeviceProcAddr = real_;
+    vkGetDeviceProcAddr = real_;
     calls_to_failure = 0;
     most_objects = INT_MAX;
   }
@@ -51,7 +54,7 @@ class WatchedDriver {
     // clang-format off
 #define WATCH(name, made) \
     if (std::string_view(wanted) == "vk" #name) \
-      return watched<&vulkan::DeviceFunctions::name, made>(reinterpret_cast<PFN_vk##name>(function));
+      return watched<&VolkDeviceTable::vk##name, made>(reinterpret_cast<PFN_vk##name>(function));
 #define WATCH_PAIR(make, destroy) WATCH(make, 1) WATCH(destroy, -1)
     WATCH_PAIR(AllocateCommandBuffers, FreeCommandBuffers) WATCH_PAIR(AllocateMemory, FreeMemory)
     WATCH_PAIR(CreateBuffer, DestroyBuffer) WATCH_PAIR(CreateCommandPool, DestroyCommandPool)

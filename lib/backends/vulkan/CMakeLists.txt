@@ -8,6 +8,7 @@ elseif(NOT glslang_prefix AND EXISTS ${PROJECT_SOURCE_DIR}/.deps/glslang/include
   set(glslang_prefix ${PROJECT_SOURCE_DIR}/.deps/glslang)
 endif()
 
+find_path(GRADC_VOLK volk.c REQUIRED)
 find_library(SPIRV_CROSS_CORE spirv-cross-core REQUIRED)
 gradc_library(vulkan gradc_compiler Threads::Threads ${CMAKE_DL_LIBS} ${SPIRV_CROSS_CORE})
 

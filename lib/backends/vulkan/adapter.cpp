@@ -50,10 +50,10 @@ class Probe {
  public:
   explicit Probe(VkPhysicalDevice handle) {
     adapter.handle = handle;
-    vk_.GetPhysicalDeviceProperties(handle, &adapter.properties);
-    vk_.GetPhysicalDeviceMemoryProperties(handle, &adapter.memory);
+    vkGetPhysicalDeviceProperties(handle, &adapter.properties);
+    vkGetPhysicalDeviceMemoryProperties(handle, &adapter.memory);
     extensions_ = enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
-      return vk_.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+      return vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items);
     });
     adapter.is_portability_subset = has_extension(kPortabilitySubset);
   }
@@ -62,7 +62,7 @@ class Probe {
   std::optional<std::string_view> run() {
     if (adapter.properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
     Features features(has_vulkan_13(adapter.properties));
-    vk_.GetPhysicalDeviceFeatures2(adapter.handle, &features.all);
+    vkGetPhysicalDeviceFeatures2(adapter.handle, &features.all);
     if (!features.v12.bufferDeviceAddress) return "buffer device addresses";
     if (!features.all.features.shaderInt64) return "64-bit integers";
     if (!features.v11.storageBuffer16BitAccess || !features.v12.storageBuffer8BitAccess) return "8- and 16-bit storage";
@@ -77,8 +77,8 @@ class Probe {
 
  private:
   bool has_extension(std::string_view name) const {
-    return std::any_of(extensions_.begin(), extensions_.end(),
-                       [&](const VkExtensionProperties& each) { return each.extensionName == name; });
+    return std::ranges::any_of(extensions_,
+                               [&](const VkExtensionProperties& each) { return each.extensionName == name; });
   }
 
   template <class Properties>
@@ -86,13 +86,13 @@ class Probe {
     auto all = structure<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
     auto wanted = structure<Properties>(type);
     chain(all, wanted);
-    vk_.GetPhysicalDeviceProperties2(adapter.handle, &all);
+    vkGetPhysicalDeviceProperties2(adapter.handle, &all);
     return wanted;
   }
 
   bool find_queue() {
     const auto families = enumerate<VkQueueFamilyProperties>(
-        [&](uint32_t* count, auto items) { vk_.GetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
+        [&](uint32_t* count, auto items) { vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
     // A queue without graphics starts and ends a submission about 2 us sooner.
     for (const VkQueueFlags unwanted : {VkQueueFlags{VK_QUEUE_GRAPHICS_BIT}, VkQueueFlags{0}}) {
       for (uint32_t family = 0; family < families.size(); ++family) {
@@ -175,7 +175,7 @@ class Probe {
     if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16 || can.subgroup_size > 64)
       return;
     // An older layer would refuse what it does not know.
-    if (vk_.validated_version != 0 && vk_.validated_version < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
+    if (const uint32_t known = instance().validated_version; known != 0 && known < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
       can.why_no_matrices = "the validation layer predates them";
       return;
     }
@@ -183,17 +183,18 @@ class Probe {
     chain(features.all, features.matrices);
     if (has_extension(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME)) chain(features.all, features.conversions);
     if (has_extension(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) chain(features.all, features.bf16);
-    vk_.GetPhysicalDeviceFeatures2(adapter.handle, &features.all);
+    vkGetPhysicalDeviceFeatures2(adapter.handle, &features.all);
     if (!features.matrices.cooperativeMatrix || !core.v12.vulkanMemoryModelDeviceScope || !core.v12.shaderFloat16)
       return;
 
-    const auto query = vk_.find<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
-        "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    // Debian's volk predates this function.
+    const auto query = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+        vkGetInstanceProcAddr(instance().handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
     const auto kinds =
         enumerate([&](uint32_t* count, auto items) { return query(adapter.handle, count, items); },
                   structure<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
     const auto has_kind = [&](VkComponentTypeKHR operands, VkComponentTypeKHR sums) {
-      return std::any_of(kinds.begin(), kinds.end(), [&](const VkCooperativeMatrixPropertiesKHR& kind) {
+      return std::ranges::any_of(kinds, [&](const VkCooperativeMatrixPropertiesKHR& kind) {
         return kind.MSize == 16 && kind.NSize == 16 && kind.KSize == 16 && kind.AType == operands &&
                kind.BType == operands && kind.CType == sums && kind.ResultType == sums &&
                !kind.saturatingAccumulation && kind.scope == VK_SCOPE_SUBGROUP_KHR;
@@ -211,7 +212,6 @@ class Probe {
 #endif
   }
 
-  const Instance& vk_ = instance();
   std::vector<VkExtensionProperties> extensions_;
 };
 
@@ -226,14 +226,14 @@ int rank_of(const Adapter& adapter) {
 }  // namespace
 
 std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
-  const Instance& vk = instance();
-  if (vk.handle == VK_NULL_HANDLE) {
-    refusals.push_back(vk.why_missing);
+  const Instance& loaded = instance();
+  if (loaded.handle == VK_NULL_HANDLE) {
+    refusals.push_back(loaded.why_missing);
     return {};
   }
   std::vector<Adapter> adapters;
   for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>(
-           [&](uint32_t*count, auto items) { return vk.EnumeratePhysicalDevices(vk.handle, count, items); })) {
+           [&](uint32_t*count, auto items) { return vkEnumeratePhysicalDevices(loaded.handle, count, items); })) {
     Probe probe(handle);
     if (const auto lack = probe.run()) {
       refusals.push_back(fmt::format("{} lacks {}", probe.adapter.properties.deviceName, *lack));
@@ -241,8 +241,7 @@ std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
       adapters.push_back(std::move(probe.adapter));
     }
   }
-  std::stable_sort(adapters.begin(), adapters.end(),
-                   [](const auto& a, const auto& b) { return rank_of(a) < rank_of(b); });
+  std::ranges::stable_sort(adapters, {}, rank_of);
   return adapters;
 }
 
@@ -291,7 +290,7 @@ VkDevice create_device(const Adapter& adapter) {
   info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
   info.ppEnabledExtensionNames = extensions.data();
   VkDevice device = VK_NULL_HANDLE;
-  check(instance().CreateDevice(adapter.handle, &info, nullptr, &device), "opening it");
+  check(vkCreateDevice(adapter.handle, &info, nullptr, &device), "opening it");
   return device;
 }
 

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +9,9 @@
 #include "backends/vulkan/vulkan_backend.h"
 #include "device/out_of_memory.h"
 #include "support/error.h"
+
+// Debian ships volk as source alone.
+#include <volk.c>  // NOLINT(bugprone-suspicious-include)
 
 namespace gradc::vulkan {
 namespace {
@@ -31,9 +33,7 @@ bool wants_validation() {
 }
 
 void start_validating(Instance& instance) {
-  const auto list = reinterpret_cast<PFN_vkEnumerateInstanceLayerProperties>(
-      instance.GetInstanceProcAddr(VK_NULL_HANDLE, "vkEnumerateInstanceLayerProperties"));
-  for (const VkLayerProperties& layer : enumerate<VkLayerProperties>(list)) {
+  for (const VkLayerProperties& layer : enumerate<VkLayerProperties>(vkEnumerateInstanceLayerProperties)) {
     if (std::string_view(layer.layerName) == kValidationLayer) instance.validated_version = layer.specVersion;
   }
 
@@ -42,20 +42,20 @@ void start_validating(Instance& instance) {
       VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT | VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
   info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
   info.pfnUserCallback = report;
-  const auto create = instance.find<PFN_vkCreateDebugUtilsMessengerEXT>("vkCreateDebugUtilsMessengerEXT");
   VkDebugUtilsMessengerEXT messenger = VK_NULL_HANDLE;
-  check(create(instance.handle, &info, nullptr, &messenger), "starting the validation layer");
+  check(vkCreateDebugUtilsMessengerEXT(instance.handle, &info, nullptr, &messenger), "starting the validation layer");
 }
 
 Instance create_instance() {
   Instance created;
+  // volkInitialize would crash on a library that lacks the entry point.
   void* loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
   void* entry = loader != nullptr ? dlsym(loader, "vkGetInstanceProcAddr") : nullptr;
   if (entry == nullptr) {
     created.why_missing = "the Vulkan loader is not installed";
     return created;
   }
-  created.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
+  volkInitializeCustom(reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry));
 
   auto application = structure<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pApplicationName = "gradc";
@@ -78,7 +78,7 @@ Instance create_instance() {
   }
 
   VkInstance handle = VK_NULL_HANDLE;
-  const VkResult result = created.find<PFN_vkCreateInstance>("vkCreateInstance")(&info, nullptr, &handle);
+  const VkResult result = vkCreateInstance(&info, nullptr, &handle);
   if (result == VK_ERROR_LAYER_NOT_PRESENT) {
     fail_system("GRADC_VULKAN_VALIDATION is set, but the validation layer is missing; install vulkan-validationlayers");
   }
@@ -89,30 +89,19 @@ Instance create_instance() {
     return created;
   }
   created.handle = handle;
-#define GRADC_LOAD(name) created.name = created.find<PFN_vk##name>("vk" #name);
-  GRADC_INSTANCE_FUNCTIONS(GRADC_LOAD)
-#undef GRADC_LOAD
+  volkLoadInstanceOnly(handle);
   if (validates) start_validating(created);
   return created;
 }
 
 }  // namespace
 
-Instance& instance() {
-  static Instance the_instance = create_instance();
+const Instance& instance() {
+  static const Instance the_instance = create_instance();
   return the_instance;
 }
 
 int validation_message_count() { return validation_messages; }
-
-DeviceFunctions load_functions(VkDevice device) {
-  DeviceFunctions functions;
-#define GRADC_LOAD(name) \
-  functions.name = reinterpret_cast<PFN_vk##name>(instance().GetDeviceProcAddr(device, "vk" #name));
-  GRADC_DEVICE_FUNCTIONS(GRADC_LOAD)
-#undef GRADC_LOAD
-  return functions;
-}
 
 void check(VkResult result, std::string_view doing) {
   switch (result) {

@@ -1,9 +1,8 @@
-// Vulkan's entry points. The loader is opened at first use, so a process that stays on the CPU neither needs nor pays
-// for it.
+// Vulkan's entry points, which volk loads. The loader is opened at first use, so a process that stays on the CPU
+// neither needs nor pays for it.
 #pragma once
 
-#define VK_NO_PROTOTYPES
-#include <vulkan/vulkan_core.h>
+#include <volk.h>
 
 #include <string>
 #include <string_view>
@@ -12,48 +11,15 @@
 
 namespace gradc::vulkan {
 
-// clang-format off
-#define GRADC_INSTANCE_FUNCTIONS(X) \
-  X(CreateDevice) X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) \
-  X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) \
-  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
-
-#define GRADC_DEVICE_FUNCTIONS(X) \
-  X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory) X(CmdBindPipeline) \
-  X(CmdCopyBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdResetQueryPool) \
-  X(CmdWriteTimestamp) X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines) X(CreateFence) \
-  X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateShaderModule) X(DestroyBuffer) \
-  X(DestroyCommandPool) X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache) \
-  X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(DeviceWaitIdle) X(EndCommandBuffer) \
-  X(FreeCommandBuffers) X(FreeMemory) X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue) \
-  X(GetFenceStatus) X(GetPipelineCacheData) X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) \
-  X(ResetCommandBuffer) X(ResetFences) X(WaitForFences)
-// clang-format on
-
-#define GRADC_DECLARE_FUNCTION(name) PFN_vk##name name = nullptr;
-
 // One for the process, and never destroyed: creating it can take half a second.
 struct Instance {
   VkInstance handle = VK_NULL_HANDLE;  // Null where there is no loader or no driver.
   std::string why_missing;
   uint32_t validated_version = 0;  // The Vulkan that the validation layer knows, where it is on.
-  PFN_vkGetInstanceProcAddr GetInstanceProcAddr = nullptr;
-  GRADC_INSTANCE_FUNCTIONS(GRADC_DECLARE_FUNCTION)
-
-  template <class Function>
-  Function find(const char* name) const {
-    return reinterpret_cast<Function>(GetInstanceProcAddr(handle, name));
-  }
 };
 
-// Only a test changes it, to stand in for another driver.
-Instance& instance();
-
-struct DeviceFunctions {
-  GRADC_DEVICE_FUNCTIONS(GRADC_DECLARE_FUNCTION)
-};
-
-DeviceFunctions load_functions(VkDevice device);
+// The instance's functions, such as vkCreateDevice, can be called only after this has given a handle.
+const Instance& instance();
 
 // Throws a system failure that says what went wrong while `doing` something.
 void check(VkResult result, std::string_view doing);

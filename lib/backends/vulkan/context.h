@@ -51,7 +51,7 @@ class Context {
   // Makes the device count as lost, after any other failure that leaves values half changed.
   void abandon() { is_lost_ = true; }
 
-  DeviceFunctions vk;
+  VolkDeviceTable vk{};
   Counters counters;
 
  private:

@@ -17,18 +17,17 @@ constexpr size_t kStatusWords = 2;
 Lowering Executable::lower(size_t index) const {
   const Kernel& kernel = plan_.kernels[index];
   try {
-    const double company = wave_multiply_adds_.at(kernel.wave) - multiply_adds(kernel);
-    return lower_kernel(kernel, device_.context.capabilities(), {plan_.has_checks, company});
+    const double others = wave_multiply_adds_.at(kernel.wave) - multiply_adds(kernel);
+    return lower_kernel(kernel, device_.context.capabilities(), {plan_.has_checks, others});
   } catch (const Error& error) {
     if (kernel.nodes.empty()) throw;
     const Graph& graph = plan_.program.graph;
-    throw Error(error.status(), fmt::format("{}: {}", graph.describe(graph[kernel.nodes.back()].origin), error.what()));
+    throw Error(error.kind(), fmt::format("{}: {}", graph.describe(graph[kernel.nodes.back()].origin), error.what()));
   }
 }
 
 Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
     : device_(device), plan_(plan), steps_(plan.kernels.size()) {
-  const Capabilities& capabilities = device.context.capabilities();
   for (const Kernel& kernel : plan.kernels) wave_multiply_adds_[kernel.wave] += multiply_adds(kernel);
   std::vector<Lowering> lowerings;
   lowerings.reserve(plan.kernels.size());
@@ -37,7 +36,7 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
   for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
     for (const Dispatch& dispatch : lowerings.emplace_back(lower(kernel)).dispatches) {
       shaders.push_back(&dispatch.shader);
-      if (needs_table(dispatch.arguments.size(), capabilities.push_constant_bytes)) words += dispatch.arguments.size();
+      if (dispatch.shader.interface.uses_table) words += dispatch.arguments.size();
     }
   }
   pipelines_ = device.pipelines.get(shaders);
@@ -52,22 +51,23 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
 
   auto pipeline = pipelines_.begin();
   for (size_t kernel = 0; kernel < lowerings.size(); ++kernel) {
+    const BufferId status = lowerings[kernel].status;
     for (const Dispatch& dispatch : lowerings[kernel].dispatches) {
       std::vector<Range> arguments;
       for (const BufferId id : dispatch.arguments) {
-        if (id.number() >= 0) {
+        if (id < status) {
           const uint64_t start = allocation_of(buffers[id]).address() + buffers[id].offset;
           ensure(start % 16 == 0, "a buffer is aligned");
           arguments.push_back({start, start + plan.buffers[id].bytes});
-        } else if (id == kStatusBuffer) {
+        } else if (id == status) {
           ensure(plan.has_checks, "a plan with checks says so");
           const uint64_t start = constants_on_device_->address();
           arguments.push_back({start, start + kStatusWords * sizeof(uint64_t)});
         } else {
-          arguments.push_back(scratch[kernel][kFirstScratch - id.number()]);
+          arguments.push_back(scratch[kernel][id.number() - status.number() - 1]);
         }
       }
-      add_steps(kernel, dispatch, **pipeline++, arguments);
+      add_steps(kernel, dispatch, (*pipeline++)->get(), arguments);
     }
   }
 }
@@ -98,28 +98,20 @@ std::vector<std::vector<Executable::Range>> Executable::place_scratch(const std:
   return ranges;
 }
 
-void Executable::add_steps(size_t kernel, const Dispatch& dispatch, const Pipeline& pipeline,
+void Executable::add_steps(size_t kernel, const Dispatch& dispatch, VkPipeline pipeline,
                            const std::vector<Range>& arguments) {
-  std::vector<uint64_t> addresses;
-  addresses.reserve(arguments.size());
-  for (const Range& argument : arguments) addresses.push_back(argument.start);
   const Capabilities& capabilities = device_.context.capabilities();
   std::vector<uint64_t> push_constants = {0};  // The first workgroup.
-  if (needs_table(addresses.size(), capabilities.push_constant_bytes)) {
-    push_constants.push_back(constants_on_device_->address() + constants_.size() * sizeof(uint64_t));
-    constants_.insert(constants_.end(), addresses.begin(), addresses.end());
-  } else {
-    push_constants.insert(push_constants.end(), addresses.begin(), addresses.end());
-  }
-  ensure(push_constants.size() * sizeof(uint64_t) == pipeline.push_constant_bytes,
-         "a shader's reflected interface is the one that was generated");
+  const bool uses_table = dispatch.shader.interface.uses_table;
+  if (uses_table) push_constants.push_back(constants_on_device_->address() + constants_.size() * sizeof(uint64_t));
+  for (const Range& argument : arguments) (uses_table ? constants_ : push_constants).push_back(argument.start);
 
   const auto pieces = static_cast<int64_t>(std::ceil(dispatch.operations / capabilities.operations_per_submission));
   const int64_t longest = std::min(ceil_div(dispatch.groups, std::max<int64_t>(pieces, 1)), capabilities.max_groups);
   for (int64_t first = 0; first < dispatch.groups; first += longest) {
     const int64_t groups = std::min(longest, dispatch.groups - first);
     push_constants[0] = first;
-    steps_[kernel].push_back({&pipeline, push_constants, static_cast<uint32_t>(groups),
+    steps_[kernel].push_back({pipeline, push_constants, static_cast<uint32_t>(groups),
                               dispatch.operations * static_cast<double>(groups) / static_cast<double>(dispatch.groups),
                               dispatch.phase, arguments});
   }

@@ -18,7 +18,7 @@ class Executable {
 
   // One vkCmdDispatch: a dispatch, or a piece of one whose grid or work is too long.
   struct Step {
-    const Pipeline* pipeline = nullptr;
+    VkPipeline pipeline = VK_NULL_HANDLE;
     std::vector<uint64_t> push_constants;
     uint32_t groups = 0;
     double operations = 0;
@@ -41,8 +41,7 @@ class Executable {
 
  private:
   std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings);
-  void add_steps(size_t kernel, const Dispatch& dispatch, const Pipeline& pipeline,
-                 const std::vector<Range>& arguments);
+  void add_steps(size_t kernel, const Dispatch& dispatch, VkPipeline pipeline, const std::vector<Range>& arguments);
 
   VulkanDevice& device_;
   const Plan& plan_;

@@ -70,7 +70,7 @@ uint32_t Heap::choose_memory_type(uint32_t allowed) const {
 }
 
 Block Heap::create_block(int64_t bytes) const {
-  const DeviceFunctions& vk = context_.vk;
+  const VolkDeviceTable& vk = context_.vk;
   const std::string doing = fmt::format("allocating {}", format_bytes(bytes));
   if (const int64_t limit = context_.capabilities().max_buffer; bytes > limit) {
     fail_system("the Vulkan device ran out of memory while {}: its largest buffer is {}", doing, format_bytes(limit));
@@ -83,9 +83,9 @@ Block Heap::create_block(int64_t bytes) const {
   buffer.size = bytes;
   buffer.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                  VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
-  block.buffer = context_.create(vk.CreateBuffer, vk.DestroyBuffer, buffer, doing);
+  block.buffer = context_.create(vk.vkCreateBuffer, vk.vkDestroyBuffer, buffer, doing);
   VkMemoryRequirements requirements{};
-  vk.GetBufferMemoryRequirements(context_.device(), block.buffer.get(), &requirements);
+  vk.vkGetBufferMemoryRequirements(context_.device(), block.buffer.get(), &requirements);
 
   auto flags = structure<VkMemoryAllocateFlagsInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO);
   flags.flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT;
@@ -94,15 +94,15 @@ Block Heap::create_block(int64_t bytes) const {
   memory.allocationSize = requirements.size;
   memory.memoryTypeIndex = choose_memory_type(requirements.memoryTypeBits);
   block.memory = context_.allocate_memory(memory, doing);
-  check(vk.BindBufferMemory(context_.device(), block.buffer.get(), block.memory.get(), 0), doing);
+  check(vk.vkBindBufferMemory(context_.device(), block.buffer.get(), block.memory.get(), 0), doing);
 
   auto address = structure<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
   address.buffer = block.buffer.get();
-  block.address = vk.GetBufferDeviceAddress(context_.device(), &address);
+  block.address = vk.vkGetBufferDeviceAddress(context_.device(), &address);
   ensure(block.address % 16 == 0, "a buffer is aligned for 16-byte loads");
   if (kind_ == Kind::Host) {
     void* mapped = nullptr;
-    check(vk.MapMemory(context_.device(), block.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), doing);
+    check(vk.vkMapMemory(context_.device(), block.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), doing);
     block.mapped = static_cast<std::byte*>(mapped);
   }
   return block;

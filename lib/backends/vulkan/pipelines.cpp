@@ -1,7 +1,5 @@
 #include "backends/vulkan/pipelines.h"
 
-#include <algorithm>
-#include <array>
 #include <cstring>
 #include <unordered_set>
 
@@ -22,35 +20,31 @@ namespace {
 
 constexpr size_t kMostInMemory = 512;
 constexpr size_t kMostOnDisk = 4096;
-constexpr int kEntryVersion = 2;  // Raise it when an entry's layout changes, or the SPIR-V for the same source.
+constexpr int kEntryVersion = 3;  // Raise it when an entry's layout changes, or the SPIR-V for the same source.
 constexpr std::string_view kBuilding = "building a pipeline";
 
-// What the disk cache holds for a shader.
+// What the disk cache holds for a shader, after the count of the module's words.
 struct Entry {
   Module module;
   std::string driver_code;
 };
 
-using EntryHeader = std::array<uint32_t, 3>;
-
 std::string serialize(const Entry& entry) {
-  const std::vector<uint32_t>& words = entry.module.words;
-  const EntryHeader header = {entry.module.threads, entry.module.push_constant_bytes,
-                              static_cast<uint32_t>(words.size())};
-  return std::string(reinterpret_cast<const char*>(header.data()), sizeof header)
-      .append(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t))
+  const auto words = static_cast<uint32_t>(entry.module.size());
+  return std::string(reinterpret_cast<const char*>(&words), sizeof words)
+      .append(reinterpret_cast<const char*>(entry.module.data()), words * sizeof(uint32_t))
       .append(entry.driver_code);
 }
 
 std::optional<Entry> deserialize(std::string_view bytes) {
-  EntryHeader header{};
-  if (bytes.size() < sizeof header) return std::nullopt;
-  std::memcpy(header.data(), bytes.data(), sizeof header);
-  bytes.remove_prefix(sizeof header);
-  const size_t code_bytes = header[2] * sizeof(uint32_t);
+  uint32_t words = 0;
+  if (bytes.size() < sizeof words) return std::nullopt;
+  std::memcpy(&words, bytes.data(), sizeof words);
+  bytes.remove_prefix(sizeof words);
+  const size_t code_bytes = words * sizeof(uint32_t);
   if (bytes.size() < code_bytes) return std::nullopt;
-  Entry entry{{std::vector<uint32_t>(header[2]), header[0], header[1]}, std::string(bytes.substr(code_bytes))};
-  std::memcpy(entry.module.words.data(), bytes.data(), code_bytes);
+  Entry entry{Module(words), std::string(bytes.substr(code_bytes))};
+  std::memcpy(entry.module.data(), bytes.data(), code_bytes);
   return entry;
 }
 
@@ -69,14 +63,14 @@ Owned<VkPipelineCache> open_driver_cache(const Context& context, const std::stri
   info.initialDataSize = code.size();
   info.pInitialData = code.empty() ? nullptr : code.data();
   VkPipelineCache cache = VK_NULL_HANDLE;
-  if (context.vk.CreatePipelineCache(context.device(), &info, nullptr, &cache) != VK_SUCCESS) return nullptr;
-  return context.own(cache, context.vk.DestroyPipelineCache);
+  if (context.vk.vkCreatePipelineCache(context.device(), &info, nullptr, &cache) != VK_SUCCESS) return nullptr;
+  return context.own(cache, context.vk.vkDestroyPipelineCache);
 }
 
 std::string driver_code_in(const Context& context, VkPipelineCache cache) {
   size_t size = 0;
   const auto read = [&](char* target) {
-    return context.vk.GetPipelineCacheData(context.device(), cache, &size, target) == VK_SUCCESS;
+    return context.vk.vkGetPipelineCacheData(context.device(), cache, &size, target) == VK_SUCCESS;
   };
   if (cache == VK_NULL_HANDLE || !read(nullptr)) return {};
   std::string code(size, '\0');
@@ -92,7 +86,7 @@ Pipelines::Pipelines(const Context& context, DiskCache disk)
   auto info = structure<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
   info.pushConstantRangeCount = 1;
   info.pPushConstantRanges = &range;
-  layout_ = context.create(context.vk.CreatePipelineLayout, context.vk.DestroyPipelineLayout, info, kBuilding);
+  layout_ = context.create(context.vk.vkCreatePipelineLayout, context.vk.vkDestroyPipelineLayout, info, kBuilding);
 }
 
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::get(const std::vector<const Shader*>& shaders) {
@@ -120,20 +114,20 @@ std::vector<std::shared_ptr<const Pipeline>> Pipelines::get(const std::vector<co
 }
 
 Pipeline Pipelines::build(const Shader& shader) {
-  const DeviceFunctions& vk = context_.vk;
+  const VolkDeviceTable& vk = context_.vk;
   const Capabilities& device = context_.capabilities();
   const std::string key = identity_ + shader.source;
   const std::optional<Entry> cached = deserialize(disk_.find(key).value_or(""));
   Entry entry = cached ? *cached : Entry{compile_shader(shader), {}};
   if (!cached && device.preserves_special_f64) preserve_special_f64(entry.module);
-  ensure(std::cmp_less_equal(entry.module.threads, device.max_threads) &&
-             std::cmp_less_equal(entry.module.push_constant_bytes, device.push_constant_bytes),
+  ensure(shader.interface.threads <= device.max_threads &&
+             std::cmp_less_equal(shader.interface.push_constant_bytes(), device.push_constant_bytes),
          "a shader is within the device's limits");
 
   auto module_info = structure<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
-  module_info.codeSize = entry.module.words.size() * sizeof(uint32_t);
-  module_info.pCode = entry.module.words.data();
-  const auto module = context_.create(vk.CreateShaderModule, vk.DestroyShaderModule, module_info, kBuilding);
+  module_info.codeSize = entry.module.size() * sizeof(uint32_t);
+  module_info.pCode = entry.module.data();
+  const auto module = context_.create(vk.vkCreateShaderModule, vk.vkDestroyShaderModule, module_info, kBuilding);
   const Owned<VkPipelineCache> cache = open_driver_cache(context_, entry.driver_code);
 
   auto info = structure<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
@@ -150,8 +144,8 @@ Pipeline Pipelines::build(const Shader& shader) {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
   VkPipeline handle = VK_NULL_HANDLE;
-  check(vk.CreateComputePipelines(context_.device(), cache.get(), 1, &info, nullptr, &handle), kBuilding);
-  Pipeline pipeline{context_.own(handle, vk.DestroyPipeline), entry.module.push_constant_bytes};
+  check(vk.vkCreateComputePipelines(context_.device(), cache.get(), 1, &info, nullptr, &handle), kBuilding);
+  Pipeline pipeline = context_.own(handle, vk.vkDestroyPipeline);
   if (cached) return pipeline;
 
   ++compiled_;

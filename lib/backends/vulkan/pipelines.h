@@ -11,10 +11,7 @@
 
 namespace gradc::vulkan {
 
-struct Pipeline {
-  Owned<VkPipeline> handle;
-  uint32_t push_constant_bytes = 0;
-};
+using Pipeline = Owned<VkPipeline>;
 
 class Pipelines {
  public:

@@ -31,23 +31,24 @@ class Encoder {
 
  private:
   void add(const Executable::Step& step) {
-    const DeviceFunctions& vk = context_.vk;
+    const VolkDeviceTable& vk = context_.vk;
     if (operations_ > 0 && operations_ + step.operations > context_.capabilities().operations_per_submission) {
       end();
       begin();
     }
     if (std::exchange(bound_, step.pipeline) != step.pipeline) {
-      vk.CmdBindPipeline(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, step.pipeline->handle.get());
+      vk.vkCmdBindPipeline(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, step.pipeline);
     }
-    vk.CmdPushConstants(commands(), device_.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                        step.pipeline->push_constant_bytes, step.push_constants.data());
-    vk.CmdDispatch(commands(), step.groups, 1, 1);
+    vk.vkCmdPushConstants(commands(), device_.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                          static_cast<uint32_t>(step.push_constants.size() * sizeof(uint64_t)),
+                          step.push_constants.data());
+    vk.vkCmdDispatch(commands(), step.groups, 1, 1);
     operations_ += std::max(step.operations, 1.0);
   }
 
   void begin() {
     context_.begin(submissions_.emplace_back(context_.allocate_commands()).get());
-    bound_ = nullptr;
+    bound_ = VK_NULL_HANDLE;
     operations_ = 0;
   }
   void end() const { context_.end(commands()); }
@@ -55,7 +56,7 @@ class Encoder {
   const VulkanDevice& device_;
   const Context& context_;
   Submissions submissions_;
-  const Pipeline* bound_ = nullptr;
+  VkPipeline bound_ = VK_NULL_HANDLE;
   double operations_ = 0;
 };
 
@@ -86,28 +87,28 @@ class VulkanRecording : public Recording {
   }
 
   std::vector<KernelTime> profile() override {
-    const DeviceFunctions& vk = context_.vk;
+    const VolkDeviceTable& vk = context_.vk;
     const Adapter& adapter = context_.adapter();
     if (adapter.timestamp_bits == 0) fail_system("{} cannot time kernels", device_.info().name);
     auto info = structure<VkQueryPoolCreateInfo>(VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO);
     info.queryType = VK_QUERY_TYPE_TIMESTAMP;
     info.queryCount = static_cast<uint32_t>(plan_.kernels.size() + 1);
-    const auto pool = context_.create(vk.CreateQueryPool, vk.DestroyQueryPool, info, "timing kernels");
+    const auto pool = context_.create(vk.vkCreateQueryPool, vk.vkDestroyQueryPool, info, "timing kernels");
 
     // Each kernel runs alone, so that its time is its own.
     Encoder encoder(device_);
-    vk.CmdResetQueryPool(encoder.commands(), pool.get(), 0, info.queryCount);
+    vk.vkCmdResetQueryPool(encoder.commands(), pool.get(), 0, info.queryCount);
     for (uint32_t done = 0; done < info.queryCount; ++done) {
       for (const Batch& batch : batches_of(plan_, executable_, done > 0 ? done - 1 : 0, done, true)) encoder.add(batch);
-      vk.CmdWriteTimestamp(encoder.commands(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool.get(), done);
+      vk.vkCmdWriteTimestamp(encoder.commands(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool.get(), done);
     }
     executable_.reset_checks();
     submit(encoder.finish(plan_.has_checks), {});
     context_.counters.kernels += std::ssize(plan_.kernels);
 
     std::vector<uint64_t> ticks(info.queryCount);
-    check(vk.GetQueryPoolResults(context_.device(), pool.get(), 0, info.queryCount, ticks.size() * sizeof(uint64_t),
-                                 ticks.data(), sizeof(uint64_t), VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+    check(vk.vkGetQueryPoolResults(context_.device(), pool.get(), 0, info.queryCount, ticks.size() * sizeof(uint64_t),
+                                   ticks.data(), sizeof(uint64_t), VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
           "timing kernels");
     const auto microseconds = [&](uint64_t from, uint64_t to) {
       const uint64_t elapsed = (to - from) & (~uint64_t{0} >> (64 - adapter.timestamp_bits));
@@ -122,9 +123,7 @@ class VulkanRecording : public Recording {
 
   std::string source_of(size_t kernel) const override {
     std::string source;
-    for (const Dispatch& dispatch : executable_.lower(kernel).dispatches) {
-      source += dispatch.shader.source;
-    }
+    for (const Dispatch& dispatch : executable_.lower(kernel).dispatches) source += dispatch.shader.source;
     return source;
   }
 

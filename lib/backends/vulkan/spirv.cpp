@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <spirv_cross/spirv_cross.hpp>
+#include <utility>
 
 #include "backends/vulkan/codegen/shader_library.h"
 #include "support/error.h"
@@ -65,7 +66,7 @@ const Glslang& glslang() {
 }
 
 // Only matrix units get SPIR-V 1.6, whose workgroup size Debian's SPIRV-Cross cannot read.
-std::vector<uint32_t> to_spirv(const std::string& source, bool uses_matrices) {
+Module to_spirv(const std::string& source, bool uses_matrices) {
   const Glslang& compiler = glslang();
   glslang_input_t input{};
   input.language = GLSLANG_SOURCE_GLSL;
@@ -92,19 +93,29 @@ std::vector<uint32_t> to_spirv(const std::string& source, bool uses_matrices) {
     fail_system("internal error: a shader does not link:\n{}", compiler.program_get_info_log(program.get()));
   }
   compiler.program_SPIRV_generate(program.get(), input.stage);
-  std::vector<uint32_t> words(compiler.program_SPIRV_get_size(program.get()));
+  Module words(compiler.program_SPIRV_get_size(program.get()));
   compiler.program_SPIRV_get(program.get(), words.data());
   return words;
 }
 
-void reflect(const std::vector<uint32_t>& words, Module& module) {
+// The host binds nothing and pushes 64-bit words, so any other layout would read addresses from the wrong place.
+void check_interface(const Module& module, const Interface& interface) {
   try {
-    const spirv_cross::Compiler reflection(words);
-    module.threads = reflection.get_execution_mode_argument(spv::ExecutionModeLocalSize, 0);
-    for (const spirv_cross::Resource& block : reflection.get_shader_resources().push_constant_buffers) {
-      module.push_constant_bytes =
-          static_cast<uint32_t>(reflection.get_declared_struct_size(reflection.get_type(block.base_type_id)));
-    }
+    const spirv_cross::Compiler reflection(module);
+    const auto threads = [&](uint32_t axis) {
+      return reflection.get_execution_mode_argument(spv::ExecutionModeLocalSize, axis);
+    };
+    ensure(std::cmp_equal(threads(0), interface.threads) && threads(1) * threads(2) == 1,
+           "a shader has the generator's workgroup size");
+    const spirv_cross::ShaderResources resources = reflection.get_shader_resources();
+    ensure(resources.push_constant_buffers.size() == 1 && resources.storage_buffers.empty() &&
+               resources.uniform_buffers.empty(),
+           "a shader takes push constants and no descriptors");
+    const spirv_cross::SPIRType& block = reflection.get_type(resources.push_constant_buffers[0].base_type_id);
+    ensure(block.member_types.size() == 2 && reflection.type_struct_member_offset(block, 1) == sizeof(uint64_t) &&
+               reflection.get_type(block.member_types[1]).pointer == interface.uses_table &&
+               reflection.get_declared_struct_size(block) == interface.push_constant_bytes(),
+           "a shader's push constants have the generator's layout");
   } catch (const spirv_cross::CompilerError& error) {
     fail_system("internal error: a shader cannot be reflected: {}", error.what());
   }
@@ -113,27 +124,19 @@ void reflect(const std::vector<uint32_t>& words, Module& module) {
 }  // namespace
 
 Module compile_shader(const Shader& shader) {
-  Module module{to_spirv(expand_includes(shader.source), shader.uses_matrices)};
-  if (!shader.uses_matrices) {
-    reflect(module.words, module);
-    return module;
-  }
-  // Debian's SPIRV-Cross throws on cooperative matrices. The interface is all in common.glsl, so the rest can go.
-  const std::string interface = shader.source.substr(0, shader.source.find("#include")) +
-                                "#undef Narrow\n#include \"common.glsl\"\nvoid main() { group_index(); }\n";
-  reflect(to_spirv(expand_includes(interface), false), module);
+  Module module = to_spirv(expand_includes(shader.source), shader.uses_matrices);
+  if (!shader.uses_matrices) check_interface(module, shader.interface);
   return module;
 }
 
 void preserve_special_f64(Module& module) {
   constexpr ptrdiff_t kHeaderWords = 5;
-  std::vector<uint32_t>& words = module.words;
   bool uses_f64 = false;  // Capabilities come before execution modes.
-  for (auto at = words.begin() + kHeaderWords; at != words.end(); at += *at >> spv::WordCountShift) {
+  for (auto at = module.begin() + kHeaderWords; at != module.end(); at += *at >> spv::WordCountShift) {
     const uint32_t op = *at & spv::OpCodeMask;
     uses_f64 |= op == spv::OpCapability && at[1] == spv::CapabilityFloat64;
     if (uses_f64 && op == spv::OpExecutionMode && at[2] == spv::ExecutionModeSignedZeroInfNanPreserve) {
-      words.insert(at, {at[0], at[1], at[2], 64});
+      module.insert(at, {at[0], at[1], at[2], 64});
       return;
     }
   }

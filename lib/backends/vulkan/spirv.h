@@ -1,4 +1,4 @@
-// GLSL to SPIR-V with glslang, and the module's interface from SPIRV-Cross. Safe to call from several threads.
+// GLSL to SPIR-V with glslang. Safe to call from several threads.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +8,10 @@
 
 namespace gradc::vulkan {
 
-struct Module {
-  std::vector<uint32_t> words;
-  uint32_t threads = 0;  // In a workgroup.
-  uint32_t push_constant_bytes = 0;
-};
+using Module = std::vector<uint32_t>;
 
+// Fails unless the module has the shader's interface, as SPIRV-Cross reads it. Debian's cannot read a module that uses
+// matrix units, whose interface comes from the same lines of common.glsl as any other's.
 Module compile_shader(const Shader& shader);
 
 // A module that asks to keep infinities, NaN and -0 in f32, and uses f64, now asks the same for f64. GLSL cannot say

@@ -12,7 +12,7 @@ void Transfers::copy(VkCommandBuffer commands, const Copy& copy) const {
   const VkBufferCopy region{static_cast<VkDeviceSize>(source.offset() + copy.source.offset),
                             static_cast<VkDeviceSize>(target.offset() + copy.target.offset),
                             static_cast<VkDeviceSize>(copy.bytes)};
-  context_.vk.CmdCopyBuffer(commands, source.buffer(), target.buffer(), 1, &region);
+  context_.vk.vkCmdCopyBuffer(commands, source.buffer(), target.buffer(), 1, &region);
 }
 
 void Transfers::upload(VkCommandBuffer commands, const Upload& upload) {

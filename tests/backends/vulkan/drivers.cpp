@@ -1,7 +1,9 @@
 // Other makers' drivers, stood in for by editing the answers of the one at hand.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/rig.h"
 #include "backends/vulkan/spirv.h"
 #include "scratch.h"
@@ -9,20 +11,24 @@
 namespace gradc::vulkan::test {
 namespace {
 
-// Puts the instance's functions back at the end of a test.
-struct OtherDriver {
-  OtherDriver() { real = instance(); }
-  ~OtherDriver() { instance() = real; }
-
-  template <class Structure>
-  static Structure* find_link(void* head, VkStructureType type) {
-    auto* link = static_cast<VkBaseOutStructure*>(head);
-    while (link != nullptr && link->sType != type) link = link->pNext;
-    return reinterpret_cast<Structure*>(link);
+// Replaces one of the instance's functions until the end of a test.
+template <auto& kFunction>
+struct Replaced {
+  using Function = std::remove_reference_t<decltype(kFunction)>;
+  explicit Replaced(Function other) {
+    instance();
+    real = std::exchange(kFunction, other);
   }
-
-  static inline Instance real;
+  ~Replaced() { kFunction = real; }
+  static inline Function real = nullptr;
 };
+
+template <class Structure>
+Structure* find_link(void* head, VkStructureType type) {
+  auto* link = static_cast<VkBaseOutStructure*>(head);
+  while (link != nullptr && link->sType != type) link = link->pNext;
+  return reinterpret_cast<Structure*>(link);
+}
 
 Adapter first_adapter() {
   std::vector<std::string> refusals;
@@ -35,20 +41,21 @@ Capabilities with_limits(uint32_t subgroup_size, uint32_t subgroups, VkDeviceSiz
   limits.minSubgroupSize = subgroup_size;
   limits.maxComputeWorkgroupSubgroups = subgroups;
   limits.maxBufferSize = buffer_bytes;
-  const OtherDriver driver;
-  instance().GetPhysicalDeviceProperties = [](VkPhysicalDevice device, VkPhysicalDeviceProperties* answer) {
-    OtherDriver::real.GetPhysicalDeviceProperties(device, answer);
-    answer->limits.maxComputeWorkGroupInvocations = answer->limits.maxComputeWorkGroupSize[0] = 1024;
-  };
-  instance().GetPhysicalDeviceProperties2 = [](VkPhysicalDevice device, VkPhysicalDeviceProperties2* answer) {
-    OtherDriver::real.GetPhysicalDeviceProperties2(device, answer);
-    if (auto* v13 = OtherDriver::find_link<VkPhysicalDeviceVulkan13Properties>(
-            answer, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)) {
-      v13->minSubgroupSize = v13->maxSubgroupSize = limits.minSubgroupSize;
-      v13->maxComputeWorkgroupSubgroups = limits.maxComputeWorkgroupSubgroups;
-      v13->maxBufferSize = limits.maxBufferSize;
-    }
-  };
+  const Replaced<vkGetPhysicalDeviceProperties> replaced_properties(
+      [](VkPhysicalDevice device, VkPhysicalDeviceProperties* answer) {
+        Replaced<vkGetPhysicalDeviceProperties>::real(device, answer);
+        answer->limits.maxComputeWorkGroupInvocations = answer->limits.maxComputeWorkGroupSize[0] = 1024;
+      });
+  const Replaced<vkGetPhysicalDeviceProperties2> replaced_more_properties(
+      [](VkPhysicalDevice device, VkPhysicalDeviceProperties2* answer) {
+        Replaced<vkGetPhysicalDeviceProperties2>::real(device, answer);
+        if (auto* v13 = find_link<VkPhysicalDeviceVulkan13Properties>(
+                answer, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)) {
+          v13->minSubgroupSize = v13->maxSubgroupSize = limits.minSubgroupSize;
+          v13->maxComputeWorkgroupSubgroups = limits.maxComputeWorkgroupSubgroups;
+          v13->maxBufferSize = limits.maxBufferSize;
+        }
+      });
   return first_adapter().capabilities;
 }
 
@@ -69,30 +76,29 @@ TEST_CASE("limits at the ends of their range") {
 }
 
 TEST_CASE("a list of devices that fails half way is empty") {
-  const OtherDriver driver;
-  instance().EnumeratePhysicalDevices = [](VkInstance, uint32_t* count, VkPhysicalDevice* devices) {
-    *count = 2;
-    return devices == nullptr ? VK_SUCCESS : VK_ERROR_INITIALIZATION_FAILED;
-  };
+  const Replaced<vkEnumeratePhysicalDevices> replaced_devices(
+      [](VkInstance, uint32_t* count, VkPhysicalDevice* devices) {
+        *count = 2;
+        return devices == nullptr ? VK_SUCCESS : VK_ERROR_INITIALIZATION_FAILED;
+      });
   std::vector<std::string> refusals;
   CHECK(find_adapters(refusals).empty());
 }
 
 TEST_CASE("a portability subset is acknowledged") {
   static constexpr char kSubset[] = "VK_KHR_portability_subset";
-  const OtherDriver driver;
-  instance().EnumerateDeviceExtensionProperties = [](VkPhysicalDevice, const char*, uint32_t* count,
-                                                     VkExtensionProperties* extensions) {
-    *count = 1;
-    if (extensions != nullptr) std::memcpy(extensions->extensionName, kSubset, sizeof kSubset);
-    return VK_SUCCESS;
-  };
-  instance().CreateDevice = [](VkPhysicalDevice, const VkDeviceCreateInfo* info, const VkAllocationCallbacks*,
-                               VkDevice*) {
-    const bool names_it =
-        info->enabledExtensionCount == 1 && std::string_view(*info->ppEnabledExtensionNames) == kSubset;
-    return names_it ? VK_SUCCESS : VK_ERROR_UNKNOWN;
-  };
+  const Replaced<vkEnumerateDeviceExtensionProperties> replaced_extensions(
+      [](VkPhysicalDevice, const char*, uint32_t* count, VkExtensionProperties* extensions) {
+        *count = 1;
+        if (extensions != nullptr) std::memcpy(extensions->extensionName, kSubset, sizeof kSubset);
+        return VK_SUCCESS;
+      });
+  const Replaced<vkCreateDevice> replaced_create(
+      [](VkPhysicalDevice, const VkDeviceCreateInfo* info, const VkAllocationCallbacks*, VkDevice*) {
+        const bool names_it =
+            info->enabledExtensionCount == 1 && std::string_view(*info->ppEnabledExtensionNames) == kSubset;
+        return names_it ? VK_SUCCESS : VK_ERROR_UNKNOWN;
+      });
   CHECK_NOTHROW(create_device(first_adapter()));
 }
 
@@ -124,11 +130,29 @@ TEST_CASE("a driver is told to keep NaN in each float type that a shader uses") 
     const auto keeps = [&](uint32_t width) {
       constexpr uint32_t kSignedZeroInfNanPreserve = 4461;
       const std::array mode = {kSignedZeroInfNanPreserve, width};
-      return std::search(module.words.begin(), module.words.end(), mode.begin(), mode.end()) != module.words.end();
+      return std::search(module.begin(), module.end(), mode.begin(), mode.end()) != module.end();
     };
     CHECK(keeps(32));
     CHECK(keeps(64) == (dtype == DType::F64));
   }
+}
+
+TEST_CASE("a shader whose interface is not the generator's is refused") {
+  const Shader good = lower_kernel({elementwise(Function::Add, DType::F32, 8)}, {}).dispatches[0].shader;
+  CHECK_NOTHROW(compile_shader(good));
+  const auto check_refused = [&](std::string_view from, std::string_view to, const std::string& message) {
+    Shader bad = good;
+    bad.source = expand_includes(good.source);
+    bad.source.replace(bad.source.rfind(from), from.size(), to);
+    check_fails([&] { compile_shader(bad); }, message, ExitStatus::SystemFailure);
+  };
+  check_refused("local_size_x = THREADS", "local_size_x = THREADS / 2", "workgroup size");
+  check_refused("local_size_x = THREADS", "local_size_x = THREADS, local_size_y = 2", "workgroup size");
+  check_refused("#define ARGUMENTS 3", "#define ARGUMENTS 4", "push constants have");
+  check_refused("#define ARGUMENTS_IN_TABLE 0", "#define ARGUMENTS_IN_TABLE 1", "push constants have");
+  check_refused("int64_t first_group;\n  uint64_t addresses[ARGUMENTS];",
+                "uint64_t addresses[ARGUMENTS];\n  int64_t first_group;", "push constants have");
+  check_refused("void main()", "layout(binding = 0) buffer Bound { int bound; };\nvoid main()", "no descriptors");
 }
 
 TEST_CASE("a new driver does not get the old one's cached code") {
@@ -138,7 +162,7 @@ TEST_CASE("a new driver does not get the old one's cached code") {
     adapter.properties.pipelineCacheUUID[0] = uuid;
     const Context context(adapter);
     Pipelines pipelines(context, DiskCache(folder.path()));
-    const Shader shader{"#version 460\nvoid main() {}\n"};
+    const Shader shader = empty_shader(0);
     pipelines.get({&shader});
     return pipelines.compiled();
   };

@@ -71,10 +71,10 @@ TEST_CASE("a failed check is reported, cancels commits, and is forgotten by the 
 TEST_CASE("a lost device is a system failure, and stays one") {
   Rig rig;
   const auto real = rig.device.context.vk;
-  rig.device.context.vk.WaitForFences = [](VkDevice, uint32_t, const VkFence*, VkBool32, uint64_t) {
+  rig.device.context.vk.vkWaitForFences = [](VkDevice, uint32_t, const VkFence*, VkBool32, uint64_t) {
     return VK_ERROR_DEVICE_LOST;
   };
-  rig.device.context.vk.GetFenceStatus = [](VkDevice, VkFence) { return VK_ERROR_DEVICE_LOST; };
+  rig.device.context.vk.vkGetFenceStatus = [](VkDevice, VkFence) { return VK_ERROR_DEVICE_LOST; };
   check_system_fails("device was lost", [&] { check_negation(rig); });
   rig.device.context.vk = real;
   check_system_fails("device was lost", [&] { check_negation(rig); });
@@ -82,14 +82,14 @@ TEST_CASE("a lost device is a system failure, and stays one") {
 
 TEST_CASE("running out of memory is a system failure that the device outlives") {
   Rig rig;
-  DeviceFunctions& vk = rig.device.context.vk;
-  const DeviceFunctions real = vk;
-  vk.AllocateMemory = [](VkDevice, const VkMemoryAllocateInfo*, const VkAllocationCallbacks*, VkDeviceMemory*) {
+  VolkDeviceTable& vk = rig.device.context.vk;
+  const VolkDeviceTable real = vk;
+  vk.vkAllocateMemory = [](VkDevice, const VkMemoryAllocateInfo*, const VkAllocationCallbacks*, VkDeviceMemory*) {
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   };
   check_system_fails("out of memory", [&] { check_negation(rig); });
   vk = real;
-  vk.QueueSubmit = [](VkQueue, uint32_t, const VkSubmitInfo*, VkFence) { return VK_ERROR_OUT_OF_HOST_MEMORY; };
+  vk.vkQueueSubmit = [](VkQueue, uint32_t, const VkSubmitInfo*, VkFence) { return VK_ERROR_OUT_OF_HOST_MEMORY; };
   check_system_fails("out of host memory", [&] { check_negation(rig); });
   vk = real;
   check_system_fails("out of memory", [&] { rig.device.allocate(int64_t{1} << 45); });
@@ -98,8 +98,8 @@ TEST_CASE("running out of memory is a system failure that the device outlives") 
 
 TEST_CASE("a call that runs out of memory between two of its submissions loses the device") {
   Rig rig([](Capabilities& device) { device.operations_per_submission = 1e6; });
-  static const PFN_vkQueueSubmit real = rig.device.context.vk.QueueSubmit;
-  rig.device.context.vk.QueueSubmit = [](VkQueue queue, uint32_t count, const VkSubmitInfo* work, VkFence fence) {
+  static const PFN_vkQueueSubmit real = rig.device.context.vk.vkQueueSubmit;
+  rig.device.context.vk.vkQueueSubmit = [](VkQueue queue, uint32_t count, const VkSubmitInfo* work, VkFence fence) {
     static int submissions = 0;
     return ++submissions == 2 ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real(queue, count, work, fence);
   };
@@ -111,8 +111,8 @@ TEST_CASE("a call in several launches that fails after a commit loses the device
   Rig rig;
   const auto loaded = rig.load({{.work = elementwise(Function::Neg, DType::F32, 2), .is_commit = true}}, {8, 8});
   loaded->recording->launch({.end_kernel = 1});
-  const DeviceFunctions real = rig.device.context.vk;
-  rig.device.context.vk.ResetCommandBuffer = [](VkCommandBuffer, VkCommandBufferResetFlags) {
+  const VolkDeviceTable real = rig.device.context.vk;
+  rig.device.context.vk.vkResetCommandBuffer = [](VkCommandBuffer, VkCommandBufferResetFlags) {
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   };
   check_system_fails("out of memory", [&] { loaded->recording->launch({.first_kernel = 1}); });
@@ -124,7 +124,7 @@ TEST_CASE("pipelines that nothing uses do not pile up") {
   Rig rig({}, {});
   std::vector<std::weak_ptr<const Pipeline>> built;
   for (int i = 0; i < 520; ++i) {
-    const Shader shader{fmt::format("#version 460\nvoid main() {{}}  // {}\n", i)};
+    const Shader shader = empty_shader(i);
     built.push_back(rig.device.pipelines.get({&shader})[0]);
   }
   CHECK(built.front().expired());

@@ -73,15 +73,21 @@ void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {
     if (!dispatch.shader.uses_matrices) continue;
     ++count;
     const Module module = compile_shader(dispatch.shader);
-    CHECK(module.push_constant_bytes == 8 * (dispatch.arguments.size() + 1));
+    CHECK(dispatch.shader.interface.push_constant_bytes() == 8 * (dispatch.arguments.size() + 1));
 #ifdef GRADC_SPIRV_VAL
     std::FILE* validator = popen("'" GRADC_SPIRV_VAL "' --target-env vulkan1.3 -", "w");
     REQUIRE(validator != nullptr);
-    std::fwrite(module.words.data(), sizeof(uint32_t), module.words.size(), validator);
+    std::fwrite(module.data(), sizeof(uint32_t), module.size(), validator);
     CHECK(pclose(validator) == 0);
 #endif
   }
   CHECK(count > 0);
+}
+
+Shader empty_shader(int number) {
+  constexpr std::string_view kSource =
+      "layout(push_constant) uniform Arguments { uvec2 group, address; }; void main() {}";
+  return {fmt::format("#version 460\n{}  // {}\n", kSource, number), {.threads = 1, .arguments = 1}};
 }
 
 Access contiguous(int buffer, DType dtype, const Shape& space) {

@@ -42,6 +42,9 @@ Change as_gpu(int compute_units);
 Capabilities with_matrix_units();
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device);
 
+// It does nothing, and its source differs with `number`.
+Shader empty_shader(int number);
+
 Access contiguous(int buffer, DType dtype, const Shape& space);
 Instruction load(const Access& access);
 Instruction apply(Function function, DType type, int a, int b);

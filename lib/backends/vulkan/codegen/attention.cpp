@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kCachedBytes = 16 << 20;  // What a large GPU's last cache keeps of a stream.
 
 // shaders/attention.glsl explains the passes and the terms.
-enum class Sweep : uint8_t { Forward, QueryGradient, KeyGradient };
+enum class AttentionPass : uint8_t { Forward, QueryGradient, KeyGradient };
 
 struct Layout {
   bool uses_matrices = false;
@@ -29,30 +29,30 @@ std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, in
   return std::nullopt;
 }
 
-std::optional<Layout> matrix_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
   const int64_t widest = std::max(shape.depth, shape.value_depth);
   if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
   Layout layout{.uses_matrices = true, .block = 32};
   // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
-  layout.part = pass == Sweep::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
+  layout.part = pass == AttentionPass::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
   const int subgroups = layout.threads / device.subgroup_size;
   layout.own_tile = subgroups * layout.part;
   const int64_t runs = 2 * (ceil_div(shape.depth, 16) + ceil_div(shape.value_depth, 16));
   return with_stream_tile(layout, runs, std::min(64, layout.own_tile), device.shared_bytes - subgroups * 1280 - 64);
 }
 
-std::optional<Layout> team_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+std::optional<Layout> team_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
   // A member has at most 16 elements of a row.
   const int64_t members = power_of_two_above(ceil_div(std::max(shape.depth, shape.value_depth), 16));
   if (members > device.subgroup_size) return std::nullopt;
-  Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == Sweep::Forward ? 8 : 4};
+  Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == AttentionPass::Forward ? 8 : 4};
   if (device.is_software) layout = {.threads = 32, .members = layout.members, .part = 1, .block = 1};
   layout.own_tile = layout.threads / layout.members * layout.part;
   const int64_t runs = members * (ceil_div(shape.depth, 4 * members) + ceil_div(shape.value_depth, 4 * members));
   return with_stream_tile(layout, runs, device.is_software ? 8 : 32, device.shared_bytes);
 }
 
-std::optional<Layout> choose_layout(const AttentionShape& shape, Sweep pass, const Capabilities& device) {
+std::optional<Layout> choose_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
   if (const auto layout = matrix_layout(shape, pass, device)) return layout;
   return team_layout(shape, pass, device);
 }
@@ -67,17 +67,17 @@ struct Roles {
   const Access* result2;
 };
 
-class AttentionPass {
+class AttentionWriter {
  public:
-  AttentionPass(const AttentionKernel& kernel, Sweep pass, Lowering& lowering)
+  AttentionWriter(const AttentionKernel& kernel, AttentionPass pass, Lowering& lowering)
       : kernel_(kernel),
         pass_(pass),
         layout_(*choose_layout({kernel.q.dtype, kernel.queries, kernel.keys, kernel.depth, kernel.value_depth,
-                                kernel.mask.has_value(), pass != Sweep::Forward},
+                                kernel.mask.has_value(), pass != AttentionPass::Forward},
                                pass, lowering.device)),
         shader_(lowering, layout_.threads),
-        owned_(pass == Sweep::KeyGradient ? kernel.keys : kernel.queries),
-        streamed_(pass == Sweep::KeyGradient ? kernel.queries : kernel.keys) {}
+        owned_(pass == AttentionPass::KeyGradient ? kernel.keys : kernel.queries),
+        streamed_(pass == AttentionPass::KeyGradient ? kernel.queries : kernel.keys) {}
 
   void run(const Roles& roles, std::optional<BufferId> delta) {
     const int64_t heads = kernel_.batch * kernel_.heads;
@@ -85,35 +85,45 @@ class AttentionPass {
     shader_.use_subgroups();
     if (layout_.uses_matrices) shader_.use_matrices(kernel_.q.dtype);
     shader_.reach(2 * heads * kernel_.queries);
-    shader_.define("IS_FORWARD", pass_ == Sweep::Forward);
-    shader_.define("OWNS_KEYS", pass_ == Sweep::KeyGradient);
-    shader_.define("IS_CAUSAL", kernel_.causal);
-    shader_.define("IS_MASKED", kernel_.mask.has_value());
-    shader_.define("HAS_KEEP", kernel_.keep.has_value());
-    shader_.define("IS_PLAIN", kernel_.softmax == AttentionSoftmax::Plain);
     const bool is_guarded = kernel_.softmax == AttentionSoftmax::Guarded;
-    shader_.define("IS_GUARDED", is_guarded);
     const std::string scale = shader_.constant(DType::F32, Scalar::of_real(kernel_.scale));
     const bool is_ordinary = std::isnormal(static_cast<float>(kernel_.scale));
-    shader_.define("SCALE", fmt::format("{}({})", is_ordinary ? "" : "opaque", scale));
-    // A guard must see a score that the scale takes to infinity.
-    shader_.define("SCALES_LATE", !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1));
-    shader_.define_size("HEADS", heads);
     const int64_t head_bytes = streamed_ * (kernel_.depth + kernel_.value_depth) * size_of(kernel_.q.dtype);
-    shader_.define("HEAD_BAND", std::clamp<int64_t>(kCachedBytes / head_bytes, 1, heads));
-    shader_.define_size("QUERIES", kernel_.queries);
-    shader_.define_size("OWN_COUNT", owned_);
-    shader_.define_size("STREAM_COUNT", streamed_);
-    shader_.define("DEPTH", kernel_.depth);
-    shader_.define("VALUE_DEPTH", kernel_.value_depth);
-    shader_.define("MEMBERS", layout_.members);
-    shader_.define("PART", layout_.part);
-    shader_.define("OWN_TILE", layout_.own_tile);
-    shader_.define("STREAM_TILE", layout_.stream_tile);
-    shader_.define("BLOCK", layout_.block);
-    if (kernel_.log_sum_exp) shader_.define("LOG_SUM_EXP", shader_.buffer(*kernel_.log_sum_exp));
-    if (delta) shader_.define("DELTA", shader_.buffer(*delta));
+    const AttentionParameters parameters{
+        .is_forward = pass_ == AttentionPass::Forward,
+        .owns_keys = pass_ == AttentionPass::KeyGradient,
+        .is_causal = kernel_.causal,
+        .is_masked = kernel_.mask.has_value(),
+        .has_keep = kernel_.keep.has_value(),
+        .is_plain = kernel_.softmax == AttentionSoftmax::Plain,
+        .is_guarded = is_guarded,
+        .scale = fmt::format("{}({})", is_ordinary ? "" : "opaque", scale),
+        // A guard must see a score that the scale takes to infinity.
+        .scales_late = !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1),
+        .heads = heads,
+        .head_band = std::clamp<int64_t>(kCachedBytes / head_bytes, 1, heads),
+        .queries = kernel_.queries,
+        .own_count = owned_,
+        .stream_count = streamed_,
+        .depth = kernel_.depth,
+        .value_depth = kernel_.value_depth,
+        .members = layout_.members,
+        .part = layout_.part,
+        .own_tile = layout_.own_tile,
+        .stream_tile = layout_.stream_tile,
+        .block = layout_.block,
+        .log_sum_exp = shader_.buffer(kernel_.log_sum_exp),
+        .delta = shader_.buffer(delta),
+        .accesses = write_accesses(roles)};
 
+    const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
+                            static_cast<double>(kernel_.depth + kernel_.value_depth);
+    shader_.dispatch(parameters, heads * ceil_div(owned_, layout_.own_tile),
+                     products * (pass_ == AttentionPass::KeyGradient ? 3 : 2));
+  }
+
+ private:
+  std::string write_accesses(const Roles& roles) {
     write_load("own1", roles.own1, owned_, kernel_.depth);
     write_load("own2", roles.own2, owned_, kernel_.value_depth);
     write_load("streamed1", roles.streamed1, streamed_, kernel_.depth);
@@ -127,15 +137,9 @@ class AttentionPass {
     // As a number: a GPU has few registers for bools, and would wait for each load.
     add_line(accesses_, "float keep_of(Index query, Index key) {{ return float({}); }}",
              kernel_.keep ? scores.load({kernel_.keep->buffer, DType::U8, kernel_.keep->element}) : "1");
-    shader_.fill("accesses", accesses_);
-
-    const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
-                            static_cast<double>(kernel_.depth + kernel_.value_depth);
-    shader_.dispatch(layout_.uses_matrices ? "matrix_attention.comp" : "attention.comp",
-                     heads * ceil_div(owned_, layout_.own_tile), products * (pass_ == Sweep::KeyGradient ? 3 : 2));
+    return accesses_;
   }
 
- private:
   Indexer indexer_of(int64_t rows, int64_t width, std::string depth) {
     const std::string heads = fmt::format("Index({})", shader_.index(kernel_.heads));
     return {shader_,
@@ -182,7 +186,7 @@ class AttentionPass {
   }
 
   const AttentionKernel& kernel_;
-  Sweep pass_;
+  AttentionPass pass_;
   Layout layout_;
   ShaderWriter shader_;
   int64_t owned_;
@@ -208,11 +212,12 @@ bool has_attention_kernel(const AttentionShape& shape, const Capabilities& devic
   if (device.is_software && std::max(shape.queries, shape.keys) > 32768) return false;
   // A few queries would leave most threads with no row, and have few scores to store.
   if (shape.dtype == DType::F64 || shape.queries < 4) return false;
-  return choose_layout(shape, Sweep::Forward, device) && choose_layout(shape, Sweep::KeyGradient, device);
+  return choose_layout(shape, AttentionPass::Forward, device) &&
+         choose_layout(shape, AttentionPass::KeyGradient, device);
 }
 
 void lower(const AttentionKernel& kernel, Lowering& lowering) {
-  AttentionPass(kernel, Sweep::Forward, lowering)
+  AttentionWriter(kernel, AttentionPass::Forward, lowering)
       .run({&kernel.q, nullptr, &kernel.k, &kernel.v, nullptr, &kernel.output}, {});
 }
 
@@ -221,9 +226,9 @@ void lower(const AttentionBackKernel& kernel, Lowering& lowering) {
   const BufferId delta = lowering.add_scratch(forward.batch * forward.heads * forward.queries * size_of(DType::F32));
   lower(delta_of(kernel, delta), lowering);
   lowering.barrier();
-  AttentionPass(forward, Sweep::KeyGradient, lowering)
+  AttentionWriter(forward, AttentionPass::KeyGradient, lowering)
       .run({&forward.k, &forward.v, &forward.q, &kernel.output_gradient, &kernel.dk, &kernel.dv}, delta);
-  AttentionPass(forward, Sweep::QueryGradient, lowering)
+  AttentionWriter(forward, AttentionPass::QueryGradient, lowering)
       .run({&forward.q, &kernel.output_gradient, &forward.k, &forward.v, &kernel.dq, nullptr}, delta);
 }
 

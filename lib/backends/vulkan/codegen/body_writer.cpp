@@ -1,6 +1,7 @@
 #include "backends/vulkan/codegen/body_writer.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "support/overloaded.h"
 #include "support/text.h"
@@ -15,58 +16,60 @@ std::string opaque_if_float(DType type, const std::string& value) {
   return is_float(type) ? fmt::format("opaque({})", value) : value;
 }
 
-// The GLSL operator for a function, or nothing where math.glsl has it.
-std::string_view operator_of(Function function, DType type) {
+// A GLSL operator, or the name of a function in math.glsl.
+std::string_view spelling_of(Function function, DType type) {
+  using enum Function;
   const bool is_bool = type == DType::Bool;
   switch (function) {
-    case Function::Neg: return "-";
-    case Function::Not: return is_bool ? "!" : "~";
-    case Function::And: return is_bool ? "&&" : "&";
-    case Function::Or: return is_bool ? "||" : "|";
-    case Function::Xor: return is_bool ? "!=" : "^";
-    case Function::Add: return "+";
-    case Function::Sub: return "-";
-    case Function::Mul: return "*";
-    case Function::Eq: return "==";
-    case Function::Ne: return "!=";
-    case Function::Lt: return "<";
-    case Function::Le: return "<=";
-    default: return {};
+    case Neg:
+    case Sub: return "-";
+    case Not: return is_bool ? "!" : "~";
+    case And: return is_bool ? "&&" : "&";
+    case Or: return is_bool ? "||" : "|";
+    case Xor: return is_bool ? "!=" : "^";
+    case Add: return "+";
+    case Mul: return "*";
+    case Eq: return "==";
+    case Ne: return "!=";
+    case Lt: return "<";
+    case Le: return "<=";
+    case Where: return "?";
+    case Sign: return "sign_of";
+    case Sqrt: return "square_root";
+    case Rsqrt: return "reciprocal_root";
+    case Exp: return "exponential";
+    case Log: return "logarithm";
+    case Sin: return "sine";
+    case Cos: return "cosine";
+    case Tanh: return "hyperbolic_tangent";
+    case Floor: return "round_down";
+    case Ceil: return "round_up";
+    case Round: return "nearest";
+    case Div: return "divide";
+    case Rem: return "remainder";
+    case Pow: return "power";
+    case Max: return "maximum";
+    case Min: return "minimum";
+    case Abs:
+    case Expm1:
+    case Log1p:
+    case Sigmoid:
+    case Erf:
+    case Hash: break;
   }
-}
-
-std::string_view glsl_name(Function function) {
-  switch (function) {
-    case Function::Sign: return "sign_of";
-    case Function::Sqrt: return "square_root";
-    case Function::Rsqrt: return "reciprocal_root";
-    case Function::Exp: return "exponential";
-    case Function::Log: return "logarithm";
-    case Function::Sin: return "sine";
-    case Function::Cos: return "cosine";
-    case Function::Tanh: return "hyperbolic_tangent";
-    case Function::Floor: return "round_down";
-    case Function::Ceil: return "round_up";
-    case Function::Round: return "nearest";
-    case Function::Div: return "divide";
-    case Function::Rem: return "remainder";
-    case Function::Pow: return "power";
-    case Function::Max: return "maximum";
-    case Function::Min: return "minimum";
-    default: return name_of(function);
-  }
+  return name_of(function);
 }
 
 }  // namespace
 
 std::string BodyWriter::apply(Function function, DType type, const std::vector<std::string>& operands) const {
-  if (function == Function::Where) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
-  if (const std::string_view symbol = operator_of(function, type); !symbol.empty()) {
-    if (operands.size() == 1) return fmt::format("{}{}", symbol, operands[0]);
-    return fmt::format("{} {} {}", operands[0], symbol, operands[1]);
+  const std::string_view spelling = spelling_of(function, type);
+  if (std::isalpha(spelling[0]) != 0) {
+    shader_.use_math();
+    return fmt::format("{}({})", spelling, join(operands, ", "));
   }
-  shader_.use_math();
-  return fmt::format("{}({})", glsl_name(function), join(operands, ", "));
+  if (operands.size() == 1) return fmt::format("{}{}", spelling, operands[0]);
+  return fmt::format("{} {} {}{}", operands[0], spelling, operands[1], operands.size() == 3 ? " : " + operands[2] : "");
 }
 
 std::string BodyWriter::convert(const std::string& value, DType from, DType to) const {

@@ -10,8 +10,7 @@ namespace {
 constexpr double kLeastToPack = 4e6;
 
 struct Operand {
-  std::string_view name;    // "a" or "b".
-  std::string_view prefix;  // Of its definitions.
+  std::string_view name;  // "a" or "b".
   Access access;
   AxisGroup own;  // The rows or the columns.
   bool along_depth = false;
@@ -23,15 +22,15 @@ class Product {
   Product(const ContractionKernel& kernel, Lowering& lowering)
       : kernel_(kernel),
         lowering_(lowering),
-        a_{"a", "A", kernel.a, {"row", kernel.rows()}},
-        b_{"b", "B", kernel.b, {"column", kernel.columns()}} {}
+        a_{"a", kernel.a, {"row", kernel.rows()}},
+        b_{"b", kernel.b, {"column", kernel.columns()}} {}
 
   void run() {
     for (Operand* operand : {&a_, &b_}) operand->along_depth = runs_along_depth(*operand);
     shape_ = {
         kernel_.a.dtype,         extent(kernel_.batch()), extent(kernel_.rows()), extent(kernel_.columns()),
         extent(kernel_.depth()), a_.along_depth,          b_.along_depth,         has_runs(a_, 4) && has_runs(b_, 4)};
-    plan_ = plan_product(shape_, lowering_.device, lowering_.surroundings.company);
+    plan_ = plan_product(shape_, lowering_.device, lowering_.context.other_multiply_adds);
     if (!plan_.tiling) return lower(as_row_kernel(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
@@ -89,20 +88,21 @@ class Product {
     operand.lanes = lanes;
   }
 
-  // Defines how threads share the loading of the operand's tile, and returns the function that loads a run.
-  std::string write_operand(ShaderWriter& shader, const Operand& operand, int tile_size, int threads) const {
+  // How threads share the loading of the operand's tile.
+  OperandParameters tile_of(const Operand& operand, int tile_size, int threads) const {
     const Tiling& tiling = *plan_.tiling;
     const int fast = (operand.along_depth ? tiling.depth : tile_size) / (tiling.uses_matrices ? 8 : operand.lanes);
-    const auto define = [&](std::string_view name, int value) {
-      shader.define(fmt::format("{}_{}", operand.prefix, name), value);
-    };
-    define("ALONG_DEPTH", operand.along_depth);
-    define("LANES", operand.lanes);
-    define("FAST", fast);
-    define("SLOW", operand.along_depth ? tile_size : tiling.depth);
     // The widest grid that covers a line evenly. Beyond 32, loads are no better merged and share less index arithmetic.
-    define("ACROSS", std::min({fast & -fast, threads, 32}));
+    const int across = std::min({fast & -fast, threads, 32});
+    return {.along_depth = operand.along_depth,
+            .lanes = operand.lanes,
+            .fast = fast,
+            .slow = operand.along_depth ? tile_size : tiling.depth,
+            .across = across};
+  }
 
+  // The function that loads a run.
+  std::string write_operand(ShaderWriter& shader, const Operand& operand) const {
     const Access& access = operand.access;
     const Indexer indexer(shader, kernel_.space, {{"batch", kernel_.batch()}, operand.own, {"depth", kernel_.depth()}});
     const auto own_stride = plain_stride(access.element, kernel_.space, operand.own.axes);
@@ -122,7 +122,7 @@ class Product {
     if (!shift.empty()) place = fmt::format("anchor({}, {}){}, 0", place, size_of(access.dtype), shift);
 
     std::string run = fmt::format("Run({}({}))", shader.loader(access.dtype, operand.lanes), place);
-    if (tiling.uses_matrices) {
+    if (plan_.tiling->uses_matrices) {
       run = operand.lanes == 1 ? fmt::format("Run(load_bits16({}), 0, 0, 0)", place)
                                : fmt::format("load8_bits16({})", place);
     }
@@ -149,32 +149,34 @@ class Product {
     const int threads = tiling.threads(subgroup_size);
     ShaderWriter shader(lowering_, threads);
     if (tiling.uses_matrices) shader.use_matrices(shape_.dtype);
-    shader.define("Quad", shader.type(shape_.dtype, 4));
-    shader.define_size("ROWS", shape_.rows);
-    shader.define_size("COLUMNS", shape_.columns);
-    shader.define_size("DEPTH", shape_.depth);
-    shader.define_size("SPLITS", plan_.splits);
-    shader.define("STEPS", plan_.steps);
-    shader.define("TILE_ROWS", tiling.rows);
-    shader.define("TILE_COLUMNS", tiling.columns);
-    shader.define("TILE_DEPTH", tiling.depth);
-    shader.define("PART_ROWS", tiling.part_rows);
-    shader.define("PART_COLUMNS", tiling.part_columns);
-    shader.define("SLICES", tiling.slices);
-    shader.define("STAGES", tiling.stages);
-    shader.define("SHARED_QUADS", tiling.shared_quads(subgroup_size, a_.along_depth, b_.along_depth));
-    shader.define("IS_GUARDED", !a_.access.guards.empty() || !b_.access.guards.empty());
-    const std::string load_a = write_operand(shader, a_, tiling.rows, threads);
-    shader.fill("operands", load_a + write_operand(shader, b_, tiling.columns, threads));
-
+    const std::string load_a = write_operand(shader, a_);
     const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
-    shader.define("LANES", lanes);
-    shader.define("ITEMS", sums_at_once(epilogue, lanes) / lanes);
-    shader.fill("epilogue", BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all());
+    const ProductParameters parameters{
+        .quad = shader.type(shape_.dtype, 4),
+        .rows = shape_.rows,
+        .columns = shape_.columns,
+        .depth = shape_.depth,
+        .splits = plan_.splits,
+        .steps = plan_.steps,
+        .tile_rows = tiling.rows,
+        .tile_columns = tiling.columns,
+        .tile_depth = tiling.depth,
+        .part_rows = tiling.part_rows,
+        .part_columns = tiling.part_columns,
+        .slices = tiling.slices,
+        .stages = tiling.stages,
+        .shared_quads = tiling.shared_quads(subgroup_size, a_.along_depth, b_.along_depth),
+        .is_guarded = !a_.access.guards.empty() || !b_.access.guards.empty(),
+        .a = tile_of(a_, tiling.rows, threads),
+        .b = tile_of(b_, tiling.columns, threads),
+        .lanes = lanes,
+        .items = sums_at_once(epilogue, lanes) / lanes,
+        .operands = load_a + write_operand(shader, b_),
+        .epilogue = BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all()};
 
     const int64_t tiles = shape_.batch * ceil_div(shape_.rows, tiling.rows) * ceil_div(shape_.columns, tiling.columns);
     const double per_multiply = tiling.uses_matrices ? 0.5 : shape_.dtype == DType::F64 ? 32 : 1;
-    shader.dispatch(tiling.uses_matrices ? "matrix_product.comp" : "product.comp", tiles * plan_.splits,
+    shader.dispatch(parameters, tiles * plan_.splits,
                     static_cast<double>(tiles * tiling.rows * tiling.columns) *
                         (static_cast<double>(shape_.depth) * per_multiply + static_cast<double>(cost_of(epilogue))));
   }

@@ -54,8 +54,8 @@ bool is_vector(const Access& access, const Shape& space, AxisRange group, int la
   }
   const std::vector<Digit> digits = digits_of(access.element, space, group);
   return std::all_of(digits.begin() + 1, digits.end(), [&](const Digit& digit) { return digit.stride % lanes == 0; }) &&
-         std::all_of(access.guards.begin(), access.guards.end(),
-                     [&](const Guard& guard) { return lane_stride(guard.index, space, group, lanes) == 0; });
+         std::ranges::all_of(access.guards,
+                             [&](const Guard& guard) { return lane_stride(guard.index, space, group, lanes) == 0; });
 }
 
 double spread(const Affine& affine, const Shape& space, AxisRange group) {

@@ -1,11 +1,16 @@
 #include "backends/vulkan/codegen/lowering.h"
 
+#include <algorithm>
+
 namespace gradc::vulkan {
 
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const Surroundings& surroundings) {
-  Lowering lowering(device, surroundings);
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const PlanContext& context) {
+  BufferId last;
+  for (const BufferId buffer : buffers_read(kernel)) last = std::max(last, buffer);
+  for (const BufferId buffer : buffers_written(kernel)) last = std::max(last, buffer);
+  Lowering lowering{device, context, BufferId(last.number() + 1)};
   if (kernel.is_commit) {
-    lower(std::get<MapKernel>(kernel.work), lowering, surroundings.may_fail);
+    lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
     std::visit([&](const auto& work) { lower(work, lowering); }, kernel.work);
   }
@@ -22,7 +27,7 @@ double multiply_adds(const Kernel& kernel) {
 
 Target target_for(const Capabilities& device) {
   Target target;
-  target.alignment = 256;
+  target.alignment = kBufferAlignment;
   target.largest_block = device.max_allocation;
   target.overlaps_kernels = true;
   target.longest_row = int64_t{1} << 16;

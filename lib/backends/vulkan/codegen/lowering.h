@@ -11,12 +11,19 @@
 
 namespace gradc::vulkan {
 
-// Besides the plan's buffers, a dispatch may name the status of checks and its kernel's scratch buffers.
-constexpr BufferId kStatusBuffer{-2};
-constexpr int32_t kFirstScratch = -3;  // Further ones count down.
+// What the host must know to dispatch a shader, as shaders/common.glsl lays it out.
+struct Interface {
+  int threads = 0;  // In a workgroup.
+  size_t arguments = 0;
+  bool uses_table = false;  // For the arguments' addresses, where push constants cannot hold them.
+
+  // The first workgroup's index, then each address or the table's.
+  size_t push_constant_bytes() const { return (1 + (uses_table ? 1 : arguments)) * sizeof(uint64_t); }
+};
 
 struct Shader {
   std::string source;  // With its #include lines.
+  Interface interface;
   bool uses_subgroups = false;
   bool uses_matrices = false;
 };
@@ -30,16 +37,15 @@ struct Dispatch {
 };
 
 // What a kernel's lowering needs to know of its plan.
-struct Surroundings {
-  bool may_fail = false;  // Whether the plan has checks, whose failure cancels a commit.
-  double company = 0;     // The multiply-adds of the other products in its wave.
+struct PlanContext {
+  bool may_fail = false;           // Whether the plan has checks, whose failure cancels a commit.
+  double other_multiply_adds = 0;  // Of the other products in its wave.
 };
 
-class Lowering {
- public:
-  Lowering(const Capabilities& capabilities, const Surroundings& around) : device(capabilities), surroundings(around) {}
-
-  BufferId next_scratch() const { return BufferId(kFirstScratch - std::ssize(scratch_bytes)); }
+// A kernel's dispatches. Besides the kernel's own buffers they may name `status` and scratch, whose ids come after
+// those.
+struct Lowering {
+  BufferId next_scratch() const { return BufferId(status.number() + 1 + scratch_bytes.size()); }
   BufferId add_scratch(int64_t bytes) {
     const BufferId id = next_scratch();
     scratch_bytes.push_back(bytes);
@@ -49,24 +55,20 @@ class Lowering {
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }
 
   const Capabilities& device;
-  Surroundings surroundings;
-  std::vector<Dispatch> dispatches;
-  std::vector<int64_t> scratch_bytes;
+  PlanContext context;
+  BufferId status;  // Of checks.
+  std::vector<Dispatch> dispatches{};
+  std::vector<int64_t> scratch_bytes{};
   int phase = 0;
 };
 
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const Surroundings& surroundings = {});
+Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const PlanContext& context = {});
 
 // Of a product, and 0 for any other kernel.
 double multiply_adds(const Kernel& kernel);
 
 // What the compiler should hand to this lowering.
 Target target_for(const Capabilities& device);
-
-// Whether a dispatch's addresses go through a table, because push constants cannot hold them.
-constexpr bool needs_table(size_t arguments, int push_constant_bytes) {
-  return (arguments + 1) * sizeof(uint64_t) > static_cast<size_t>(push_constant_bytes);
-}
 
 void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable = false);
 void lower(const RowKernel& kernel, Lowering& lowering);

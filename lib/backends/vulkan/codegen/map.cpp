@@ -17,15 +17,12 @@ void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable) {
   const int items = lanes == 1 && spare >= 8 && !device.is_software ? 4 : 1;
 
   ShaderWriter shader(lowering, threads);
-  shader.define_size("COUNT", count);
-  shader.define("ITEMS", items);
-  shader.define("LANES", lanes);
-  shader.define("IS_CANCELLABLE", is_cancellable);
   if (is_cancellable) shader.use_status();
-  shader.fill("body",
-              BodyWriter(shader, kernel.body, Indexer(shader, kernel.space, {{"at.element", all}}), lanes).write_all());
-  shader.dispatch("map.comp", ceil_div(count, int64_t{threads} * items * lanes),
-                  static_cast<double>(count) * static_cast<double>(cost));
+  const BodyWriter writer(shader, kernel.body, Indexer(shader, kernel.space, {{"at.element", all}}), lanes);
+  shader.dispatch(
+      MapParameters{
+          .count = count, .items = items, .lanes = lanes, .is_cancellable = is_cancellable, .body = writer.write_all()},
+      ceil_div(count, int64_t{threads} * items * lanes), static_cast<double>(count) * static_cast<double>(cost));
 }
 
 }  // namespace gradc::vulkan

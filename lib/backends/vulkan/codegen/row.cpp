@@ -190,16 +190,16 @@ void lower(const RowKernel& kernel, Lowering& lowering) {
 
   ShaderWriter shader(lowering, layout.threads);
   if (layout.members > 1) shader.use_subgroups();
-  shader.define_size("ROWS", rows);
-  shader.define_size("LENGTH", length);
-  shader.define("MEMBERS", layout.members);
-  shader.define("MEMBER_STRIDE", layout.member_stride);
-  shader.define("ITEMS", layout.items);
-  shader.define("LANES", layout.lanes);
   const RowWriter writer(shader, kernel, layout);
-  shader.fill("reductions", writer.write_reductions());
-  shader.fill("body", writer.write_body());
-  shader.dispatch("row.comp", ceil_div(rows, layout.threads / layout.members),
+  shader.dispatch(RowParameters{.rows = rows,
+                                .length = length,
+                                .members = layout.members,
+                                .member_stride = layout.member_stride,
+                                .items = layout.items,
+                                .lanes = layout.lanes,
+                                .reductions = writer.write_reductions(),
+                                .body = writer.write_body()},
+                  ceil_div(rows, layout.threads / layout.members),
                   static_cast<double>(rows) * static_cast<double>(length * cost_of(kernel.body)));
 }
 

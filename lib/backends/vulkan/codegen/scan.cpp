@@ -12,29 +12,32 @@ void lower(const ScanKernel& kernel, Lowering& lowering) {
   const int64_t piece = is_whole ? kernel.length : kShortPiece;
   const int64_t pieces = ceil_div(kernel.length, piece);
 
-  const auto walk = [&](const std::vector<std::pair<std::string_view, BufferId>>& buffers) {
+  const auto walk = [&](std::optional<BufferId> totals, std::optional<BufferId> carries,
+                        std::optional<BufferId> output) {
     ShaderWriter shader(lowering, kThreads);
     shader.reach(lines * kernel.length);
-    shader.define_size("WALKERS", lines * pieces);
-    shader.define_size("LENGTH", kernel.length);
-    shader.define_size("INNER", kernel.inner);
-    shader.define_size("PIECE", piece);
-    shader.define("Value", shader.type(kernel.dtype));
-    shader.define("LOAD", shader.loader(kernel.dtype));
-    shader.define("STORE", shader.storer(kernel.dtype));
-    shader.define("INPUT", shader.buffer(kernel.input));
-    for (const auto& [name, buffer] : buffers) shader.define(name, shader.buffer(buffer));
-    shader.dispatch("scan.comp", ceil_div(lines * pieces, kThreads), 64 * static_cast<double>(lines * kernel.length));
+    shader.dispatch(ScanParameters{.walkers = lines * pieces,
+                                   .length = kernel.length,
+                                   .inner = kernel.inner,
+                                   .piece = piece,
+                                   .value = shader.type(kernel.dtype),
+                                   .load = shader.loader(kernel.dtype),
+                                   .store = shader.storer(kernel.dtype),
+                                   .input = shader.buffer(kernel.input),
+                                   .totals = shader.buffer(totals),
+                                   .carries = shader.buffer(carries),
+                                   .output = shader.buffer(output)},
+                    ceil_div(lines * pieces, kThreads), 64 * static_cast<double>(lines * kernel.length));
   };
-  if (is_whole) return walk({{"OUTPUT", kernel.output}});
+  if (is_whole) return walk({}, {}, kernel.output);
 
   const BufferId totals = lowering.add_scratch(lines * pieces * size_of(kernel.dtype));
-  walk({{"TOTALS", totals}});
+  walk(totals, {}, {});
   lowering.barrier();
   // Each element is read before it is written, so the totals are scanned in place.
   lower(ScanKernel{kernel.outer, pieces, kernel.inner, kernel.dtype, totals, totals}, lowering);
   lowering.barrier();
-  walk({{"CARRIES", totals}, {"OUTPUT", kernel.output}});
+  walk({}, totals, kernel.output);
 }
 
 }  // namespace gradc::vulkan

@@ -36,15 +36,8 @@ class Scatter {
   }
 
  private:
-  ShaderWriter begin_shader() const {
-    ShaderWriter shader(lowering_, kThreads);
+  ScatterKeyParameters lists(ShaderWriter& shader) const {
     shader.reach(16 * lines_ * kernel_.count);
-    shader.define_size("LINES", lines_);
-    shader.define_size("COUNT", kernel_.count);
-    shader.define("PLACE_BITS", std::bit_width(static_cast<uint64_t>(kernel_.count)));
-    shader.define("Run", shader.type(kernel_.updates.dtype, lanes_));
-    if (keys_) shader.define("KEYS", shader.buffer(*keys_));
-
     const std::string inner = fmt::format("Index({})", shader.index(kernel_.inner));
     const bool is_wide = width_ == kernel_.inner;
     const Indexer indexer(shader, {kernel_.outer, kernel_.count, kernel_.inner},
@@ -52,10 +45,14 @@ class Scatter {
                            {"update", {1, 2}},
                            {is_wide ? "column" : fmt::format("modulo(line, {})", inner), {2, 3}}});
     shader.reach(kernel_.length);
-    shader.fill("accesses", fmt::format("Index load_index(Index line, Index update) {{ return Index({}); }}\n"
-                                        "Run load_update(Index line, Index update, Index column) {{ return {}; }}\n",
-                                        indexer.load(kernel_.index), indexer.load(kernel_.updates, lanes_)));
-    return shader;
+    return {.lines = lines_,
+            .count = kernel_.count,
+            .place_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(kernel_.count))),
+            .run = shader.type(kernel_.updates.dtype, lanes_),
+            .keys = shader.buffer(keys_),
+            .accesses = fmt::format("Index load_index(Index line, Index update) {{ return Index({}); }}\n"
+                                    "Run load_update(Index line, Index update, Index column) {{ return {}; }}\n",
+                                    indexer.load(kernel_.index), indexer.load(kernel_.updates, lanes_))};
   }
 
   void sort() {
@@ -63,11 +60,10 @@ class Scatter {
     std::array<BufferId, 2> halves = {lowering_.add_scratch(8 * count), lowering_.add_scratch(8 * count)};
     for (int64_t run = 1; run < kernel_.count;) {
       const int64_t ways = std::min<int64_t>(run == 1 ? 64 : 8, ceil_div(kernel_.count, run));
-      ShaderWriter shader = begin_shader();
-      shader.define_size("RUN", run);
-      shader.define("WAYS", ways);
-      shader.define("SORTED", shader.buffer(halves[0]));
-      shader.dispatch("scatter_sort.comp", ceil_div(count, kThreads), 1024 * static_cast<double>(count));
+      ShaderWriter shader(lowering_, kThreads);
+      shader.dispatch(
+          ScatterSortParameters{.lists = lists(shader), .run = run, .ways = ways, .sorted = shader.buffer(halves[0])},
+          ceil_div(count, kThreads), 1024 * static_cast<double>(count));
       lowering_.barrier();
       keys_ = halves[0];
       std::swap(halves[0], halves[1]);
@@ -76,20 +72,21 @@ class Scatter {
   }
 
   void add_up(BufferId output, int64_t results, bool sums_blocks) const {
-    ShaderWriter shader = begin_shader();
-    shader.define("SUMS_BLOCKS", sums_blocks);
-    shader.define_size("RESULTS", results);
-    shader.define_size("LENGTH", kernel_.length);
-    shader.define_size("INNER", kernel_.inner);
-    shader.define_size("WIDTH", width_);
-    shader.define_size("BLOCK", block_);
-    shader.define_size("SEARCH_LIMIT", power_of_two_above(kernel_.count));
-    shader.define("LANES", lanes_);
-    shader.define("LOAD", shader.loader(kernel_.updates.dtype, lanes_));
-    shader.define("STORE", shader.storer(kernel_.updates.dtype, lanes_));
-    shader.define("OUTPUT", shader.buffer(output));
-    if (block_sums_) shader.define("BLOCK_SUMS", shader.buffer(*block_sums_));
-    shader.dispatch("scatter_sum.comp", ceil_div(results, int64_t{kThreads} * lanes_),
+    ShaderWriter shader(lowering_, kThreads);
+    shader.dispatch(ScatterSumParameters{.lists = lists(shader),
+                                         .sums_blocks = sums_blocks,
+                                         .results = results,
+                                         .length = kernel_.length,
+                                         .inner = kernel_.inner,
+                                         .width = width_,
+                                         .block = block_,
+                                         .search_limit = power_of_two_above(kernel_.count),
+                                         .lanes = lanes_,
+                                         .load = shader.loader(kernel_.updates.dtype, lanes_),
+                                         .store = shader.storer(kernel_.updates.dtype, lanes_),
+                                         .output = shader.buffer(output),
+                                         .block_sums = shader.buffer(block_sums_)},
+                    ceil_div(results, int64_t{kThreads} * lanes_),
                     64 * static_cast<double>(results + lines_ * kernel_.count * width_));
   }
 

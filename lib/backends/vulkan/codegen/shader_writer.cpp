@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 #include <cmath>
 
 #include "backends/vulkan/codegen/shader_library.h"
@@ -23,6 +24,8 @@ std::string indented(std::string_view code, int depth) {
   return text;
 }
 
+char capital(char letter) { return static_cast<char>(std::toupper(letter)); }
+
 }  // namespace
 
 int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
@@ -32,12 +35,24 @@ bool has_quads(DType dtype) {
   return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == I32 || dtype == U8 || dtype == Bool;
 }
 
-void ShaderWriter::define(std::string_view name, std::string_view text) {
-  add_line(definitions_, "#define {} {}", name, text);
+std::string ShaderWriter::take_name(std::string_view& names) {
+  const std::string_view name = names.substr(0, names.find(", "));
+  names.remove_prefix(std::min(name.size() + 2, names.size()));
+  return std::string(name);
 }
 
-void ShaderWriter::define_size(std::string_view name, int64_t value) {
-  define(name, fmt::format("Index({})", index(value)));
+void ShaderWriter::bind(const std::string& name, const IfGiven& field) {
+  if (field.value) define(name, *field.value);
+}
+
+void ShaderWriter::bind(std::string name, const TypeName& field) {
+  name[0] = capital(name[0]);
+  add_line(definitions_, "#define {} {}", name, field.value);
+}
+
+void ShaderWriter::define(std::string name, std::string_view text) {
+  std::ranges::transform(name, name.begin(), capital);
+  add_line(definitions_, "#define {} {}", name, text);
 }
 
 void ShaderWriter::reach(int64_t magnitude) {
@@ -46,7 +61,7 @@ void ShaderWriter::reach(int64_t magnitude) {
 }
 
 std::string ShaderWriter::buffer(BufferId id) {
-  const auto place = std::find(arguments_.begin(), arguments_.end(), id) - arguments_.begin();
+  const auto place = std::ranges::find(arguments_, id) - arguments_.begin();
   if (place == std::ssize(arguments_)) arguments_.push_back(id);
   return fmt::format("BUFFER({})", place);
 }
@@ -57,32 +72,40 @@ std::string ShaderWriter::index(int64_t value) {
 }
 
 std::string ShaderWriter::constant(DType dtype, Scalar value) {
-  const auto single = static_cast<float>(value.real);
-  const bool is_zero = std::bit_cast<uint64_t>(value.real) == 0;
-  switch (dtype) {
-    case DType::F64:
-      uses_f64_ = true;
-      return fmt::format("uint64BitsToDouble({:#x}ul /* {} */)", std::bit_cast<uint64_t>(value.real), value.real);
-    case DType::F32:
-      if (std::isnormal(single) || is_zero) return fmt::format("{:#.9g}", single);
-      return fmt::format("uintBitsToFloat({:#x}u)", std::bit_cast<uint32_t>(single));
-    case DType::I64: return value.integer == INT64_MIN ? "int64_t(1ul << 63)" : fmt::format("{}l", value.integer);
-    case DType::Bool: return value.real != 0 ? "true" : "false";
-    default: {
-      const auto word = static_cast<int32_t>(value.integer);
-      return word == INT32_MIN ? "int(1u << 31)" : std::to_string(word);
-    }
+  const auto bits = std::bit_cast<uint64_t>(value.real);
+  if (dtype == DType::F64) {
+    uses_f64_ = true;
+    return fmt::format("uint64BitsToDouble({:#x}ul /* {} */)", bits, value.real);
   }
+  if (dtype == DType::F32) {
+    const auto single = static_cast<float>(value.real);
+    if (std::isnormal(single) || bits == 0) return fmt::format("{:#.9g}", single);
+    return fmt::format("uintBitsToFloat({:#x}u)", std::bit_cast<uint32_t>(single));
+  }
+  if (dtype == DType::Bool) return value.real != 0 ? "true" : "false";
+  if (dtype == DType::I64) return value.integer == INT64_MIN ? "int64_t(1ul << 63)" : fmt::format("{}l", value.integer);
+  ensure(dtype == DType::I32, "a constant has a compute type");
+  const auto word = static_cast<int32_t>(value.integer);
+  return word == INT32_MIN ? "int(1u << 31)" : std::to_string(word);
 }
 
 std::string ShaderWriter::type(DType dtype, int lanes) {
-  switch (compute_type(dtype)) {
-    case DType::F64: uses_f64_ = true; return lanes == 1 ? "double" : "dvec4";
-    case DType::F32: return lanes == 1 ? "float" : "vec4";
-    case DType::I64: return lanes == 1 ? "int64_t" : "i64vec4";
-    case DType::I32: return lanes == 1 ? "int" : "ivec4";
-    default: return lanes == 1 ? "bool" : "bvec4";
+  using enum DType;
+  switch (dtype) {
+    case F64: uses_f64_ = true; return lanes == 1 ? "double" : "dvec4";
+    case F32:
+    case F16:
+    case BF16: return lanes == 1 ? "float" : "vec4";
+    case I64:
+    case U32: return lanes == 1 ? "int64_t" : "i64vec4";
+    case I32:
+    case I16:
+    case I8:
+    case U16:
+    case U8: return lanes == 1 ? "int" : "ivec4";
+    case Bool: break;
   }
+  return lanes == 1 ? "bool" : "bvec4";
 }
 
 std::string ShaderWriter::loader(DType dtype, int lanes) {
@@ -97,9 +120,10 @@ std::string ShaderWriter::storer(DType dtype, int lanes) {
 
 void ShaderWriter::use_matrices(DType operands) {
   uses_subgroups_ = uses_matrices_ = true;
-  define("Narrow", operands == DType::BF16 ? "bfloat16_t" : "float16_t");
-  define("USES_BF16", operands == DType::BF16);
-  define("CONVERTS_MATRICES", device().converts_matrices);
+  const bool is_bf16 = operands == DType::BF16;
+  bind_fields(MatrixParameters{.narrow = is_bf16 ? "bfloat16_t" : "float16_t",
+                               .uses_bf16 = is_bf16,
+                               .converts_matrices = device().converts_matrices});
 }
 
 std::string ShaderWriter::filled(std::string_view skeleton) const {
@@ -107,37 +131,42 @@ std::string ShaderWriter::filled(std::string_view skeleton) const {
   std::string text = expand_includes(shader_file(skeleton));
   for (size_t at = 0; (at = text.find(kSlot, at)) != std::string::npos;) {
     const size_t end = text.find('\n', at);
-    const std::string_view name = std::string_view(text).substr(at + kSlot.size(), end - at - kSlot.size());
-    const auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const auto& each) { return each.first == name; });
+    const auto slot = slots_.find(std::string_view(text).substr(at + kSlot.size(), end - at - kSlot.size()));
     ensure(slot != slots_.end(), "each slot of a skeleton is filled");
     const std::string_view before = std::string_view(text).substr(0, at);
-    const auto depth = std::count(before.begin(), before.end(), '{') - std::count(before.begin(), before.end(), '}');
+    const auto depth = std::ranges::count(before, '{') - std::ranges::count(before, '}');
     text.replace(at, end + 1 - at, indented(slot->second, static_cast<int>(depth)));
   }
   return text;
 }
 
-void ShaderWriter::dispatch(std::string_view skeleton, int64_t groups, double operations) {
+void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double operations) {
   if (uses_f64_ && !device().has_f64) fail_system("this device has no f64; use f32, or --device cpu");
-  if (uses_status_) define("STATUS", buffer(kStatusBuffer));
   reach(groups);
-  define("Index", wide_indices_ ? "int64_t" : "int");
-  define("THREADS", threads_);
-  define("SUBGROUP_SIZE", uses_subgroups_ ? device().subgroup_size : 1);
-  define("ARGUMENTS", std::ssize(arguments_));
-  define("ARGUMENTS_IN_TABLE", needs_table(arguments_.size(), device().push_constant_bytes));
-  define("USES_F64", uses_f64_);
-  define("PRESERVES_F32", device().preserves_special_values);
-  define("IS_SOFTWARE", device().is_software);
+  const std::optional<std::string> status = buffer(uses_status_ ? std::optional(lowering_.status) : std::nullopt);
+  Interface interface = {threads_, arguments_.size()};
+  interface.uses_table = interface.push_constant_bytes() > static_cast<size_t>(device().push_constant_bytes);
+  bind_fields(CommonParameters{.status = status,
+                               .index = wide_indices_ ? "int64_t" : "int",
+                               .threads = threads_,
+                               .subgroup_size = uses_subgroups_ ? device().subgroup_size : 1,
+                               .arguments = std::ssize(arguments_),
+                               .arguments_in_table = interface.uses_table,
+                               .uses_f64 = uses_f64_,
+                               .preserves_f32 = device().preserves_special_values,
+                               .is_software = device().is_software});
 
   // A definition may hold a 64-bit literal.
   std::string source = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n";
   source += definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
   if (uses_math_) source += "#include \"math.glsl\"\n";
   if (uses_status_) source += "#include \"status.glsl\"\n";
-  source += '\n' + filled(skeleton);
-  lowering_.dispatches.push_back(
-      {{std::move(source), uses_subgroups_, uses_matrices_}, arguments_, groups, operations, lowering_.phase});
+  source += '\n' + filled(fmt::format("{}{}", uses_matrices_ ? "matrix_" : "", skeleton));
+  lowering_.dispatches.push_back({{std::move(source), interface, uses_subgroups_, uses_matrices_},
+                                  arguments_,
+                                  groups,
+                                  operations,
+                                  lowering_.phase});
 }
 
 }  // namespace gradc::vulkan

@@ -2,12 +2,14 @@
 // It notes what the code needs as it is written: buffers, f64, the scalar functions, 64-bit indices.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "backends/vulkan/codegen/lowering.h"
+#include "backends/vulkan/codegen/shader_parameters.h"
 #include "support/error.h"
 
 namespace gradc::vulkan {
@@ -28,14 +30,11 @@ class ShaderWriter {
 
   const Capabilities& device() const { return lowering_.device; }
 
-  void define(std::string_view name, std::string_view text);
-  void define(std::string_view name, int64_t value) { define(name, std::to_string(value)); }
-  // As an Index, which will be wide enough for it.
-  void define_size(std::string_view name, int64_t value);
-  void fill(std::string_view slot, std::string code) { slots_.emplace_back(slot, std::move(code)); }
-
   // Expressions.
   std::string buffer(BufferId id);
+  std::optional<std::string> buffer(std::optional<BufferId> id) {
+    return id ? std::optional(buffer(*id)) : std::nullopt;
+  }
   std::string index(int64_t value);
   std::string constant(DType type, Scalar value);
   // Of a compute type, or a vector of `lanes` of them.
@@ -50,16 +49,37 @@ class ShaderWriter {
   void use_subgroups() { uses_subgroups_ = device().subgroup_size > 1; }
   void use_matrices(DType operands);
 
-  // Adds the dispatch to the lowering.
-  void dispatch(std::string_view skeleton, int64_t groups, double operations);
+  // Adds the dispatch to the lowering. For matrix units, the skeleton's file starts with "matrix_".
+  template <class Parameters>
+  void dispatch(const Parameters& parameters, int64_t groups, double operations) {
+    bind_fields(parameters);
+    finish(Parameters::kFile, groups, operations);
+  }
 
  private:
+  template <class Parameters>
+  void bind_fields(const Parameters& parameters, const std::string& prefix = "") {
+    std::string_view names = Parameters::kNames;
+    std::apply([&](const auto&... field) { (bind(prefix + take_name(names), field), ...); }, parameters.fields());
+  }
+  static std::string take_name(std::string_view& names);
+  void bind(const std::string& name, const Integer& field) { define(name, std::to_string(field.value)); }
+  void bind(const std::string& name, const Size& field) { define(name, fmt::format("Index({})", index(field.value))); }
+  void bind(const std::string& name, const Expression& field) { define(name, field.value); }
+  void bind(const std::string& name, const IfGiven& field);
+  void bind(std::string name, const TypeName& field);
+  void bind(const std::string& name, const Code& field) { slots_[name] = field.value; }
+  void bind(const std::string& name, const OperandParameters& fields) { bind_fields(fields, name + "_"); }
+  void bind(const std::string& /*name*/, const ScatterKeyParameters& fields) { bind_fields(fields); }
+  void define(std::string name, std::string_view text);
+
+  void finish(std::string_view skeleton, int64_t groups, double operations);
   std::string filled(std::string_view skeleton) const;
 
   Lowering& lowering_;
   int threads_;
   std::string definitions_;
-  std::vector<std::pair<std::string_view, std::string>> slots_;
+  std::map<std::string, std::string, std::less<>> slots_;
   std::vector<BufferId> arguments_;
   bool wide_indices_ = false;
   bool uses_f64_ = false;

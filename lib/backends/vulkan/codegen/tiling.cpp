@@ -50,8 +50,8 @@ double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, doubl
   const auto steps = static_cast<double>(plan.steps);
   const double alone = rounds * (steps * step + 2 * kLoadLatency + stores);
   // Other products in the wave fill the units that this one leaves idle.
-  const double in_company = groups / units * (steps * work / tiling.rate + stores / together);
-  double cycles = share * alone + (1 - share) * in_company;
+  const double with_others = groups / units * (steps * work / tiling.rate + stores / together);
+  double cycles = share * alone + (1 - share) * with_others;
   if (tiling.has_wide_part()) cycles += kCodeFetch;
   if (plan.splits > 1) {
     const auto partial_sums = static_cast<double>(shape.batch * shape.rows * shape.columns * plan.splits);
@@ -100,8 +100,9 @@ const std::vector<Tiling>& all_tilings() {
   return tilings;
 }
 
-ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double company) {
-  const double share = company > 0 ? shape.multiply_adds() / (shape.multiply_adds() + company) : 1;
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double other_multiply_adds) {
+  const double share =
+      other_multiply_adds > 0 ? shape.multiply_adds() / (shape.multiply_adds() + other_multiply_adds) : 1;
   const double units = device.compute_units;
   ProductPlan best;
   double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();

@@ -47,7 +47,7 @@ struct ProductPlan {
   int64_t steps = 1;             // In each split.
 };
 
-// `company` is the multiply-adds of the products that run beside this one.
-ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double company);
+// `other_multiply_adds` are those of the products that run beside this one.
+ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double other_multiply_adds);
 
 }  // namespace gradc::vulkan

@@ -1,0 +1,136 @@
+// What each skeleton in shaders/ takes from the generator. The skeleton says what its parameters mean.
+//
+// A field `tile_rows` is the macro TILE_ROWS. No field has a default, so one that is left out does not compile.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+namespace gradc::vulkan {
+
+template <class T, class Tag>
+struct Parameter {
+  Parameter(std::convertible_to<T> auto given) : value(std::move(given)) {}
+  T value;
+};
+
+using Integer = Parameter<int64_t, struct IntegerTag>;  // Or a flag. The preprocessor can test it.
+using Size = Parameter<int64_t, struct SizeTag>;        // An Index, which is made wide enough for it.
+using Expression = Parameter<std::string, struct ExpressionTag>;
+using IfGiven = Parameter<std::optional<std::string>, struct IfGivenTag>;  // For #ifdef.
+using TypeName = Parameter<std::string, struct TypeNameTag>;               // A field `quad` is the type Quad.
+using Code = Parameter<std::string, struct CodeTag>;  // A field `body` replaces the line `#pragma gradc body`.
+
+// Lets ShaderWriter walk a struct's fields with their names. The binding compiles only if the list is complete.
+#define GRADC_PARAMETERS(file, ...)                         \
+  static constexpr std::string_view kFile = file;           \
+  static constexpr std::string_view kNames = #__VA_ARGS__;  \
+  auto fields() const {                                     \
+    { [[maybe_unused]] const auto& [__VA_ARGS__] = *this; } \
+    return std::tie(__VA_ARGS__);                           \
+  }
+
+struct CommonParameters {
+  IfGiven status;
+  TypeName index;
+  Integer threads, subgroup_size, arguments, arguments_in_table, uses_f64, preserves_f32, is_software;
+  GRADC_PARAMETERS("common.glsl", status, index, threads, subgroup_size, arguments, arguments_in_table, uses_f64,
+                   preserves_f32, is_software)
+};
+
+struct MatrixParameters {
+  TypeName narrow;
+  Integer uses_bf16, converts_matrices;
+  GRADC_PARAMETERS("matrices.glsl", narrow, uses_bf16, converts_matrices)
+};
+
+struct MapParameters {
+  Size count;
+  Integer items, lanes, is_cancellable;
+  Code body;
+  GRADC_PARAMETERS("map.comp", count, items, lanes, is_cancellable, body)
+};
+
+struct RowParameters {
+  Size rows, length;
+  Integer members, member_stride, items, lanes;
+  Code reductions, body;
+  GRADC_PARAMETERS("row.comp", rows, length, members, member_stride, items, lanes, reductions, body)
+};
+
+// In a field `a`, these are A_LANES and so on.
+struct OperandParameters {
+  Integer along_depth, lanes, fast, slow, across;
+  GRADC_PARAMETERS("tile.glsl", along_depth, lanes, fast, slow, across)
+};
+
+struct ProductParameters {
+  TypeName quad;
+  Size rows, columns, depth, splits;
+  Integer steps, tile_rows, tile_columns, tile_depth, part_rows, part_columns, slices, stages, shared_quads, is_guarded;
+  OperandParameters a, b;
+  Integer lanes, items;
+  Code operands, epilogue;
+  GRADC_PARAMETERS("product.comp", quad, rows, columns, depth, splits, steps, tile_rows, tile_columns, tile_depth,
+                   part_rows, part_columns, slices, stages, shared_quads, is_guarded, a, b, lanes, items, operands,
+                   epilogue)
+};
+
+struct ScanParameters {
+  Size walkers, length, inner, piece;
+  TypeName value;
+  Expression load, store, input;
+  IfGiven totals, carries, output;
+  GRADC_PARAMETERS("scan.comp", walkers, length, inner, piece, value, load, store, input, totals, carries, output)
+};
+
+struct ScatterKeyParameters {
+  Size lines, count;
+  Integer place_bits;
+  TypeName run;
+  IfGiven keys;
+  Code accesses;
+  GRADC_PARAMETERS("scatter_keys.glsl", lines, count, place_bits, run, keys, accesses)
+};
+
+struct ScatterSortParameters {
+  ScatterKeyParameters lists;
+  Size run;
+  Integer ways;
+  Expression sorted;
+  GRADC_PARAMETERS("scatter_sort.comp", lists, run, ways, sorted)
+};
+
+struct ScatterSumParameters {
+  ScatterKeyParameters lists;
+  Integer sums_blocks;
+  Size results, length, inner, width, block, search_limit;
+  Integer lanes;
+  Expression load, store, output;
+  IfGiven block_sums;
+  GRADC_PARAMETERS("scatter_sum.comp", lists, sums_blocks, results, length, inner, width, block, search_limit, lanes,
+                   load, store, output, block_sums)
+};
+
+struct AttentionParameters {
+  Integer is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded;
+  Expression scale;
+  Integer scales_late;
+  Size heads;
+  Integer head_band;
+  Size queries, own_count, stream_count;
+  Integer depth, value_depth, members, part, own_tile, stream_tile, block;
+  IfGiven log_sum_exp, delta;
+  Code accesses;
+  GRADC_PARAMETERS("attention.comp", is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded, scale,
+                   scales_late, heads, head_band, queries, own_count, stream_count, depth, value_depth, members, part,
+                   own_tile, stream_tile, block, log_sum_exp, delta, accesses)
+};
+
+#undef GRADC_PARAMETERS
+
+}  // namespace gradc::vulkan
