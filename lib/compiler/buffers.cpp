@@ -65,7 +65,7 @@ class BufferAssigner {
   BufferId slot_buffer(size_t slot) {
     const Slot& held = plan_.program.slots[slot];
     if (of_slot_[slot].is_none()) {
-      of_slot_[slot] = add_buffer({Buffer::Home::Slot, kNoNode, element_count(held.shape) * size_of(held.dtype), slot});
+      of_slot_[slot] = add_buffer({Buffer::Kind::Slot, kNoNode, element_count(held.shape) * size_of(held.dtype), slot});
     }
     return of_slot_[slot];
   }
@@ -79,7 +79,7 @@ class BufferAssigner {
       plan_.buffers[buffer].node = id;
       return of_node_[id] = buffer;
     }
-    const Buffer::Home kind = node.is<prim::Constant>() ? Buffer::Home::Constant : Buffer::Home::Arena;
+    const Buffer::Kind kind = node.is<prim::Constant>() ? Buffer::Kind::Constant : Buffer::Kind::Arena;
     return of_node_[id] = add_buffer({kind, id, node.size() * size_of(node.dtype)});
   }
 

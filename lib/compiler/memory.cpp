@@ -104,7 +104,7 @@ void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
   };
   std::vector<Event> events;
   for (Buffer& buffer : plan.buffers) {
-    if (buffer.home != Buffer::Home::Arena || buffer.bytes == 0) continue;
+    if (buffer.kind != Buffer::Kind::Arena || buffer.bytes == 0) continue;
     const int64_t bytes = round_up(buffer.bytes, target.alignment) + 2 * guard;
     plan.unplanned_bytes += bytes;
     events.push_back({plan.kernels[buffer.first_use].wave, false, bytes, &buffer});

@@ -38,7 +38,7 @@ class Verifier {
       ++kernel_;
     }
     for (const BufferId id : plan_.outputs) {
-      if (plan_.buffers[id].home == Buffer::Home::Slot && states_[id].written_in != kNever) {
+      if (plan_.buffers[id].kind == Buffer::Kind::Slot && states_[id].written_in != kNever) {
         refuse(fmt::format("a commit overwrites the output {}", name(id)));
       }
       if (plan_.buffers[id].bytes > 0) check_held(id, "returned");
@@ -65,7 +65,7 @@ class Verifier {
   }
 
   void check_held(BufferId id, std::string_view use) const {
-    if (plan_.buffers[id].home != Buffer::Home::Arena) return;
+    if (plan_.buffers[id].kind != Buffer::Kind::Arena) return;
     const State& state = states_[id];
     if (state.written_in == kNever) refuse(fmt::format("{} is {} before it is written", name(id), use));
     if (!state.evicted_by.is_none()) {
@@ -76,7 +76,7 @@ class Verifier {
   void check_read(BufferId id) const {
     check_held(id, "read");
     if (states_[id].written_in == wave_) lacks_barrier("reads", id, "its write");
-    if (plan_.buffers[id].home != Buffer::Home::Arena && states_[id].written_in != kNever) {
+    if (plan_.buffers[id].kind != Buffer::Kind::Arena && states_[id].written_in != kNever) {
       refuse(fmt::format("kernel {} reads {} after its commit", kernel_, name(id)));
     }
   }
@@ -84,7 +84,7 @@ class Verifier {
   void write(BufferId id, const Kernel& kernel) {
     const Buffer& buffer = plan_.buffers[id];
     State& state = states_[id];
-    if (buffer.home != (kernel.is_commit ? Buffer::Home::Slot : Buffer::Home::Arena)) {
+    if (buffer.kind != (kernel.is_commit ? Buffer::Kind::Slot : Buffer::Kind::Arena)) {
       refuse(fmt::format("kernel {} may not write {}", kernel_, name(id)));
     }
     if (state.read_in == wave_) lacks_barrier("writes", id, "a read of it");
@@ -92,7 +92,7 @@ class Verifier {
       const bool is_part = !kernel.is_commit && plan_.program.graph[buffer.node].is<prim::Concat>();
       if (!is_part || state.read_in != kNever) refuse(fmt::format("kernel {} writes {} again", kernel_, name(id)));
       check_held(id, "completed");
-    } else if (buffer.home == Buffer::Home::Arena) {
+    } else if (buffer.kind == Buffer::Kind::Arena) {
       occupy(id);
     }
     state.written_in = wave_;

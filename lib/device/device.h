@@ -11,6 +11,7 @@
 
 #include "device/plan.h"
 #include "device/target.h"
+#include "support/error.h"
 
 namespace gradc {
 
@@ -100,7 +101,12 @@ struct DeviceInfo {
   bool is_software() const { return is_vulkan() && !is_hardware_gpu; }  // Emulated on the CPU, as lavapipe is.
 };
 
-// Failures of the device throw with ExitStatus::SystemFailure.
+// The one failure of a device that a session can mend, by giving up its other recordings.
+struct OutOfDeviceMemory : Error {
+  explicit OutOfDeviceMemory(const std::string& message) : Error(ErrorKind::SystemFailure, message) {}
+};
+
+// Failures of the device throw with ErrorKind::SystemFailure.
 class Device {
  public:
   virtual ~Device() = default;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "device/origins.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -40,13 +39,13 @@ std::string format_values(const Plan& plan) {
     const Slot value = plan.value_in(buffer);
     std::vector<std::string> row = {fmt::format("b{}", i), printable(value.name),
                                     format_type(value.dtype, value.shape)};
-    if (buffer.home == Buffer::Home::Arena) {
+    if (buffer.kind == Buffer::Kind::Arena) {
       const std::string last = buffer.last_use == plan.kernels.size() ? "output" : std::to_string(buffer.last_use);
       row.insert(row.end(), {plan.blocks.size() > 1 ? fmt::format("arena {}", buffer.index) : "arena",
                              std::to_string(buffer.offset), std::to_string(buffer.bytes),
                              fmt::format("{} to {}", buffer.first_use, last)});
     } else {
-      row.insert(row.end(), {std::string(name_of(buffer.home)), "", std::to_string(buffer.bytes)});
+      row.insert(row.end(), {std::string(name_of(buffer.kind)), "", std::to_string(buffer.bytes)});
     }
     rows.push_back(std::move(row));
   }
@@ -55,12 +54,26 @@ std::string format_values(const Plan& plan) {
 
 }  // namespace
 
-std::string_view name_of(Buffer::Home home) {
-  if (home == Buffer::Home::Arena) return "arena";
-  return home == Buffer::Home::Slot ? "resident" : "constant";
+std::string_view name_of(Buffer::Kind kind) {
+  if (kind == Buffer::Kind::Arena) return "arena";
+  return kind == Buffer::Kind::Slot ? "resident" : "constant";
 }
 
 int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), blocks.end(), int64_t{0}); }
+
+std::vector<Origin> origins_of(const Kernel& kernel, const Graph& graph) {
+  std::vector<Origin> origins;
+  for (const NodeId id : kernel.nodes) {
+    const Node& node = graph[id];
+    // Numbers are shared between nodes, and so are their broadcasts and an update's settings.
+    const bool is_setting = node.origin.phase == Phase::Update && is_view(node);
+    const bool is_number =
+        node.args.empty() || traits_of(graph[beneath_views(graph, id)]).category == Category::Generated;
+    if ((is_number || is_setting) && id != kernel.nodes.back()) continue;
+    if (std::ranges::find(origins, node.origin) == origins.end()) origins.push_back(node.origin);
+  }
+  return origins;
+}
 
 std::string Plan::label(const Kernel& kernel) const {
   std::vector<std::string> names;
@@ -69,7 +82,7 @@ std::string Plan::label(const Kernel& kernel) const {
 }
 
 Slot Plan::value_in(const Buffer& buffer) const {
-  if (buffer.home == Buffer::Home::Slot) return program.slots[buffer.index];
+  if (buffer.kind == Buffer::Kind::Slot) return program.slots[buffer.index];
   const Node& node = program.graph[buffer.node];
   return {program.graph.label(node.origin), node.dtype, node.shape};
 }

@@ -11,13 +11,13 @@
 namespace gradc {
 
 struct Buffer {
-  enum class Home : uint8_t {
+  enum class Kind : uint8_t {
     Arena,
     Slot,      // The program's slot number `index`.
     Constant,  // The value of `node`, a prim::Constant.
   };
 
-  Home home = Home::Arena;
+  Kind kind = Kind::Arena;
   NodeId node = kNoNode;  // Whose value it holds, contiguously. None for a slot that is only written.
   int64_t bytes = 0;      // 0 only for an empty output, which no kernel touches.
   size_t index = 0;       // The slot, or the arena's block.
@@ -27,7 +27,7 @@ struct Buffer {
   size_t last_use = 0;
 };
 
-std::string_view name_of(Buffer::Home home);
+std::string_view name_of(Buffer::Kind kind);
 
 struct Plan {
   Program program;  // As simplified. Kernels and buffers name its nodes.
@@ -47,6 +47,9 @@ struct Plan {
   // The name, dtype and shape of what a buffer holds.
   Slot value_in(const Buffer& buffer) const;
 };
+
+// The user's nodes that a kernel computes, forward or backward, each once and in order.
+std::vector<Origin> origins_of(const Kernel& kernel, const Graph& graph);
 
 // The kernels in order, then each value's offset, size and lifetime. `bodies` adds each kernel's code.
 std::string format_plan(const Plan& plan, bool bodies);

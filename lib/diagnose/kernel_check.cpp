@@ -41,7 +41,7 @@ std::string overwriter_of(BufferId buffer, const Trial& trial, size_t call) {
   Runner(trial).run(call, [&](Inspector& inspector, size_t next_kernel) {
     const Plan& plan = inspector.plan();
     const bool is_born =
-        plan.buffers[buffer].home != Buffer::Home::Arena || next_kernel > plan.buffers[buffer].first_use;
+        plan.buffers[buffer].kind != Buffer::Kind::Arena || next_kernel > plan.buffers[buffer].first_use;
     if (!culprit.empty() || !is_born) return;
     const Tensor before = std::exchange(held, inspector.read(buffer));
     if (next_kernel == 0 || held.same_bits(before)) return;
@@ -134,11 +134,11 @@ class KernelChecker {
     Session& session = runner_.session();
     for (BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
       const Buffer& buffer = plan_.buffers[id];
-      if (buffer.home == Buffer::Home::Constant) {
+      if (buffer.kind == Buffer::Kind::Constant) {
         given_[id] = plan_.program.graph[buffer.node].as<prim::Constant>()->value;
         live_[id] = inspector.read(id);
       }
-      if (buffer.home != Buffer::Home::Slot || buffer.node == kNoNode) continue;
+      if (buffer.kind != Buffer::Kind::Slot || buffer.node == kNoNode) continue;
       live_[id] = checked_.slots[buffer.node];
       const int32_t source = plan_.program.graph[buffer.node].origin.source;
       const std::vector<TensorDecl>& tensors = session.model().tensors;

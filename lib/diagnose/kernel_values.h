@@ -22,7 +22,7 @@ NodeValues read_slots(const Inspector& inspector);
 
 // A node's value in a buffer. A part of a concat fills only `runs` stretches of it, and any other value all of it.
 struct StoredValue {
-  BufferId buffer = -1;
+  BufferId buffer{};
   NodeId node = kNoNode;
   int64_t first_byte = 0;
   int64_t runs = 1;

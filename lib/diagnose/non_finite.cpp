@@ -107,7 +107,7 @@ class NonFiniteSearch {
     for (const auto& [id, value] : slots) note(id, Array(value), {}, std::nullopt);
     if (plan_->kernels.empty()) return scan(results, slots, std::nullopt);
     for (const Buffer& buffer : plan_->buffers) {
-      if (buffer.home == Buffer::Home::Constant) scan({buffer.node}, {}, std::nullopt);
+      if (buffer.kind == Buffer::Kind::Constant) scan({buffer.node}, {}, std::nullopt);
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "device/origins.h"
+#include "device/plan.h"
 #include "support/text.h"
 
 namespace gradc {

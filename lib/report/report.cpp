@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "device/origins.h"
+#include "device/plan.h"
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"
 #include "support/error.h"
@@ -79,9 +79,9 @@ Json values_json(const Plan& plan) {
     const Slot held = plan.value_in(buffer);
     Json& value = values.emplace_back(Json::Object{{"name", printable(held.name)},
                                                    {"type", format_type(held.dtype, held.shape)},
-                                                   {"home", name_of(buffer.home)},
+                                                   {"home", name_of(buffer.kind)},
                                                    {"bytes", buffer.bytes}});
-    if (buffer.home != Buffer::Home::Arena || buffer.bytes == 0) continue;
+    if (buffer.kind != Buffer::Kind::Arena || buffer.bytes == 0) continue;
     value.set("offset", block_starts[buffer.index] + buffer.offset);
     value.set("first", buffer.first_use);
     value.set("last", buffer.last_use);

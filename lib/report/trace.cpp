@@ -10,7 +10,7 @@ namespace {
 std::vector<int64_t> live_bytes(const Plan& plan) {
   std::vector<int64_t> live(plan.kernels.size() + 2);
   for (const Buffer& buffer : plan.buffers) {
-    if (buffer.home != Buffer::Home::Arena) continue;
+    if (buffer.kind != Buffer::Kind::Arena) continue;
     live[buffer.first_use] += buffer.bytes;
     live[buffer.last_use + 1] -= buffer.bytes;
   }

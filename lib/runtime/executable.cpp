@@ -6,14 +6,14 @@ Executable::Executable(std::shared_ptr<Device> device, Plan plan, const std::vec
     : device_(std::move(device)), plan_(std::move(plan)) {
   for (const int64_t bytes : plan_.blocks) owned_.push_back(device_->allocate(bytes));
   for (const Buffer& buffer : plan_.buffers) {
-    if (buffer.home == Buffer::Home::Slot) {
+    if (buffer.kind == Buffer::Kind::Slot) {
       locations_.push_back({slots[buffer.index]});
-    } else if (buffer.home == Buffer::Home::Arena && buffer.bytes > 0) {
+    } else if (buffer.kind == Buffer::Kind::Arena && buffer.bytes > 0) {
       locations_.push_back({owned_[buffer.index].get(), buffer.offset});
     } else {
       locations_.push_back({owned_.emplace_back(device_->allocate(buffer.bytes)).get()});
     }
-    if (buffer.home == Buffer::Home::Constant) {
+    if (buffer.kind == Buffer::Kind::Constant) {
       unsent_.push_back({locations_.back(), plan_.program.graph[buffer.node].as<prim::Constant>()->value.bytes()});
     }
   }

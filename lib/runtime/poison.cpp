@@ -25,7 +25,7 @@ void fill(Device& device, Location start, int64_t bytes) {
 
 std::string name_in(const Plan& plan, const Buffer& buffer) {
   const Graph& graph = plan.program.graph;
-  return buffer.home == Buffer::Home::Slot ? in_quotes(plan.value_in(buffer).name)
+  return buffer.kind == Buffer::Kind::Slot ? in_quotes(plan.value_in(buffer).name)
                                            : graph.describe(graph[buffer.node].origin);
 }
 
@@ -46,7 +46,7 @@ std::vector<BufferId> guarded_buffers(const Device& device, const Plan& plan, si
   std::vector<BufferId> ids = buffers_written(plan.kernels[kernel]);
   std::ranges::copy(buffers_read(plan.kernels[kernel]), std::back_inserter(ids));
   if (!has_guards(device)) {
-    std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].home != Buffer::Home::Arena; });
+    std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Arena; });
   }
   return ids;
 }
@@ -62,7 +62,7 @@ Observer with_poison(Device& device, const Executable& executable, const Observe
     if (inner) inner(inspector, next_kernel);
     for (const BufferId id : used) {
       const Buffer& buffer = plan.buffers[id];
-      if (buffer.home == Buffer::Home::Arena && buffer.last_use < next_kernel) {
+      if (buffer.kind == Buffer::Kind::Arena && buffer.last_use < next_kernel) {
         fill(device, executable.location_of(id), buffer.bytes);
       }
     }
@@ -72,7 +72,7 @@ Observer with_poison(Device& device, const Executable& executable, const Observe
       if (buffer.first_use != next_kernel) continue;
       const Location start = executable.location_of(id);
       for (const int64_t edge : {-kGuardBytes, buffer.bytes}) fill(device, moved(start, edge), kGuardBytes);
-      if (buffer.home == Buffer::Home::Arena) fill(device, start, buffer.bytes);
+      if (buffer.kind == Buffer::Kind::Arena) fill(device, start, buffer.bytes);
     }
   };
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/out_of_memory.h"
+#include "device/device.h"
 #include "load/op_table.h"
 #include "model/elaborate.h"
 #include "runtime/call_program.h"
@@ -191,7 +191,7 @@ std::shared_ptr<Recorded> Session::Impl::record(const Step& step) {
   for (const Commit& commit : plan.program.commits) is_committed[commit.slot] = true;
   std::vector<Storage*> slots(plan.program.slots.size());
   for (const Buffer& buffer : plan.buffers) {
-    if (buffer.home != Buffer::Home::Slot) continue;
+    if (buffer.kind != Buffer::Kind::Slot) continue;
     const Slot& slot = plan.program.slots[buffer.index];
     const size_t variable = recorded->signature.variables[buffer.index];
     state.variables.prepare(variable, slot.shape);

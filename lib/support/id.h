@@ -15,7 +15,7 @@ template <class Tag>
 class Id {
  public:
   constexpr Id() = default;  // None.
-  constexpr Id(std::integral auto number) : number_(static_cast<int32_t>(number)) {}
+  constexpr explicit Id(std::integral auto number) : number_(static_cast<int32_t>(number)) {}
 
   // The first `count`, in rising order.
   static std::vector<Id> below(size_t count) {
@@ -32,8 +32,6 @@ class Id {
     return static_cast<size_t>(number_);
   }
   auto operator<=>(const Id&) const = default;
-  auto operator<=>(std::integral auto number) const { return number_ <=> number; }
-  void operator++() { ++number_; }
   template <class Json>
   requires requires(Json json) { json.dump(); }
   operator Json() const { return Json(number_); }

@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(Builder, "constants fold, but no broadcast is written out") {
   const Value c = constant(program.graph, Tensor::of_reals(DType::F32, {3}, {3, 8, 15}));
   const Plan folded = plan({input({4, 3}) * sqrt(c + 1)});
   CHECK(count_of(folded, "sqrt") == 0);
-  const auto buffer = std::ranges::find(folded.buffers, Buffer::Home::Constant, &Buffer::home);
+  const auto buffer = std::ranges::find(folded.buffers, Buffer::Kind::Constant, &Buffer::kind);
   REQUIRE(buffer != folded.buffers.end());
   CHECK(folded.program.graph[buffer->node].as<prim::Constant>()->value.reals() == std::vector<double>{2, 3, 4});
   CHECK(count_of(plan({sqrt(broadcast(c, {1000, 3}))}), "sqrt") == 1);

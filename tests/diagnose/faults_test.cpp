@@ -182,7 +182,7 @@ TEST_CASE("an overlap in the plan") {
     const BufferId live = buffer_of(plan, "sum8");
     const BufferId next = buffer_of(plan, "act9");
     const bool reuses = plan.arena_bytes() < plan.unplanned_bytes || plan.kernels.size() < kFewKernels;
-    if (live.is_none() || next.is_none() || !reuses || plan.buffers[live].home != Buffer::Home::Arena) return;
+    if (live.is_none() || next.is_none() || !reuses || plan.buffers[live].kind != Buffer::Kind::Arena) return;
     if (plan.buffers[live].bytes == plan.buffers[next].bytes) buffers[next] = buffers[live];
   }};
   const Fault fault = fault_in(tower(), plant);

@@ -29,8 +29,8 @@ Json plan_json(const Plan& plan, const std::string& device) {
                                                    {"dtype", name_of(held.dtype)},
                                                    {"shape", numbers_json(held.shape)},
                                                    {"bytes", buffer.bytes}});
-    value.set("home", name_of(buffer.home));
-    if (buffer.home != Buffer::Home::Arena) continue;
+    value.set("home", name_of(buffer.kind));
+    if (buffer.kind != Buffer::Kind::Arena) continue;
     value.set("block", buffer.index);
     value.set("offset", buffer.offset);
     value.set("first_use", buffer.first_use);

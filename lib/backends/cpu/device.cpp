@@ -30,10 +30,10 @@ std::vector<BufferUse> find_uses(const Plan& plan) {
   for (const Commit& commit : plan.program.commits) is_updated[commit.slot] = true;
   std::vector<BufferUse> uses;
   for (const Buffer& buffer : plan.buffers) {
-    if (buffer.home == Buffer::Home::Arena) {
+    if (buffer.kind == Buffer::Kind::Arena) {
       uses.push_back(buffer.bytes >= kLargeBytes ? BufferUse::LargeResult : BufferUse::Ordinary);
     } else {
-      const bool is_weight = buffer.home == Buffer::Home::Constant ||
+      const bool is_weight = buffer.kind == Buffer::Kind::Constant ||
                              (plan.program.slots[buffer.index].is_param && !is_updated[buffer.index]);
       uses.push_back(is_weight ? BufferUse::Weight : BufferUse::Ordinary);
     }

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "backends/vulkan/vulkan_backend.h"
-#include "device/out_of_memory.h"
+#include "device/device.h"
 #include "support/error.h"
 
 // Debian ships volk as source alone.

@@ -73,7 +73,7 @@ BufferId Rig::add(DType dtype, const Values& values, bool is_param) {
   const int64_t bytes = std::ssize(values) * size_of(dtype);
   storage_.push_back(device_->allocate(bytes));
   dtypes_.push_back(dtype);
-  plan_.buffers.push_back({.home = Buffer::Home::Slot, .bytes = bytes, .index = plan_.program.slots.size()});
+  plan_.buffers.push_back({.kind = Buffer::Kind::Slot, .bytes = bytes, .index = plan_.program.slots.size()});
   plan_.program.slots.push_back({"", dtype, {std::ssize(values)}, is_param});
   const BufferId buffer(storage_.size() - 1);
   write(buffer, values);

@@ -8,7 +8,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
 #include "backends/cpu/tiles/loops.h"
-#include "device/kernel_rewrites.h"
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::cpu {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/vulkan/codegen/body_writer.h"
-#include "device/kernel_rewrites.h"
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::vulkan {
 namespace {

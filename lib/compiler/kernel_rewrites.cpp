@@ -1,4 +1,4 @@
-#include "device/kernel_rewrites.h"
+#include "compiler/kernel_rewrites.h"
 
 #include <algorithm>
 
