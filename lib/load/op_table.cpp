@@ -9,9 +9,9 @@
 namespace gradc {
 
 const Op& find_op(std::string_view name) {
-  if (const Op* op = name.starts_with(onnx::kOpPrefix) ? onnx::find_row(name) : find_native_op(name)) return *op;
+  if (const Op* op = onnx::find_any_op(name)) return *op;
   std::vector<std::string_view> names;
-  for (const Op& op : onnx::rows()) names.emplace_back(op.name);
+  for (const Op* op : onnx::defined_ops()) names.emplace_back(op->name);
   for (const OpFamily& family : op_families()) {
     for (const Op& op : family.ops) names.emplace_back(op.name);
   }

@@ -21,7 +21,23 @@ constexpr double kGeluCubic = kGeluLinear * 0.044715;
 Value gelu_gate(Value x) { return sigmoid(x * (kGeluLinear + kGeluCubic * (x * x))); }
 Value normal_cdf(Value x) { return 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2))); }
 
+Value gelu_slope(Value x) {
+  const Value density = exp(-0.5 * (x * x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return normal_cdf(x) + x * density;
+}
+
+Value tanh_gelu_slope(Value x) {
+  const Value gate = gelu_gate(x);
+  return gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * (x * x));
+}
+
 }  // namespace
+
+Value with_slope(Value y, Value x, Value (*slope)(Value)) {
+  return with_gradient(y, {x}, [slope](const GradientRequest& request) -> Gradients {
+    return {request.gradient * slope(request.inputs[0])};
+  });
+}
 
 Value relu(Value x) {
   // Narrowed here, so that the backward pass tests the value that the next layer stores, not a wider copy.
@@ -31,30 +47,25 @@ Value relu(Value x) {
 }
 
 Value silu(Value x) {
-  return with_gradient(x * sigmoid(x), {x}, [x](const GradientRequest& request) -> Gradients {
-    const Value gate = sigmoid(x);
-    return {request.gradient * (gate * (1 + x * (1 - gate)))};
+  return with_slope(x * sigmoid(x), x, [](Value at) {
+    const Value gate = sigmoid(at);
+    return gate * (1 + at * (1 - gate));
   });
 }
 
 Value softplus(Value x) {
   const Value y = where(x > kSoftplusLinearFrom, x, log1p(exp(x)));
-  return with_gradient(y, {x}, [x](const GradientRequest& request) -> Gradients {
-    return {where(x > kSoftplusLinearFrom, request.gradient, request.gradient * sigmoid(x))};
+  return with_gradient(y, {x}, [](const GradientRequest& request) -> Gradients {
+    const Value at = request.inputs[0];
+    return {where(at > kSoftplusLinearFrom, request.gradient, request.gradient * sigmoid(at))};
   });
 }
 
 Value gelu(Value x, bool tanh_form) {
-  const Value y = x * (tanh_form ? gelu_gate(x) : normal_cdf(x));
-  return with_gradient(y, {x}, [x, tanh_form](const GradientRequest& request) -> Gradients {
-    if (!tanh_form) {
-      const Value density = exp(-0.5 * (x * x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-      return {request.gradient * (normal_cdf(x) + x * density)};
-    }
-    const Value gate = gelu_gate(x);
-    return {request.gradient * (gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * (x * x)))};
-  });
+  return tanh_form ? with_slope(x * gelu_gate(x), x, tanh_gelu_slope) : with_slope(x * normal_cdf(x), x, gelu_slope);
 }
+
+Value leaky_relu(Value x, double slope) { return where(x > 0, x, x * slope); }
 
 Value elu(Value x, double alpha) {
   const Value is_bent = x <= 0;
@@ -80,7 +91,7 @@ std::vector<Op> activation_ops() {
        {{"slope", Number, "0.01"}},
        Float,
        "x above 0, and slope * x elsewhere.",
-       [](OpCall& call) { return where(call[0] > 0, call[0], call[0] * call.number("slope")); }},
+       [](OpCall& call) { return leaky_relu(call[0], call.number("slope")); }},
       {"elu",
        "x",
        {{"alpha", Number, "1"}},

@@ -1,7 +1,6 @@
 // The norms of x[batch, channels, ...] that scale and shift each channel.
 #include "ops/composites.h"
 #include "ops/families.h"
-#include "ops/layers.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 
@@ -12,9 +11,7 @@ using enum AttributeType;
 
 Axes all_but_channels(Value x) {
   require_rank(x, "x", 2);
-  Axes axes = all_axes(x);
-  axes.erase(axes.begin() + 1);
-  return axes;
+  return joined({{0}, axes_from(x, 2)});
 }
 
 Value scale_and_shift(Value y, Value w, Value b) {
@@ -48,9 +45,7 @@ Results build_batch_norm(OpCall& call) {
 
 Value along_channels(Value x, std::string_view role, Value numbers) {
   require_shape(numbers, role, {x.dim(1)});
-  Shape shape(x.rank() - 1, 1);
-  shape[0] = x.dim(1);
-  return reshape(numbers, shape);
+  return reshape(numbers, with_size(Shape(x.rank() - 1, 1), 0, x.dim(1)));
 }
 
 ChannelStatistics channel_statistics(Value x) {
@@ -70,7 +65,7 @@ Value batch_norm(Value x, const ChannelStatistics* fixed, Value w, Value b, doub
 Value group_norm(Value x, int64_t groups, Value w, Value b, double eps) {
   require_rank(x, "x", 2);
   if (groups < 1 || x.dim(1) % groups != 0) fail("{} channels do not divide into {} groups", x.dim(1), groups);
-  const Shape grouped = {x.dim(0), groups, x.dim(1) / groups, element_count(std::span(x.shape()).subspan(2))};
+  const Shape grouped = {x.dim(0), groups, x.dim(1) / groups, element_count(part_of(x.shape(), 2))};
   return scale_and_shift(reshape(normalise(reshape(x, grouped), {2, 3}, eps, true), x.shape()), w, b);
 }
 

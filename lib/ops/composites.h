@@ -1,19 +1,24 @@
 // The composites that other ops are built from. Results are in the compute type unless they only move data.
+// Weights are laid out as in PyTorch. A bias, or a norm's `w` or `b`, may be empty.
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "graph/value.h"
 #include "graph/views.h"
 #include "ops/attention.h"
+#include "ops/shapes.h"
 
 namespace gradc {
 
+Value with_slope(Value y, Value x, Value (*slope)(Value));  // y, an elementwise function of x with this derivative.
 Value relu(Value x);
 Value silu(Value x);
 Value softplus(Value x);
 Value gelu(Value x, bool tanh_form);
+Value leaky_relu(Value x, double slope);
 Value elu(Value x, double alpha);
 Value clamp(Value x, Value low, Value high);  // Either bound may be empty.
 Value to_bool(Value x);
@@ -33,13 +38,18 @@ Value take(Value x, Value indices, size_t axis);
 Value take_along(Value x, Value indices, size_t axis);
 
 Value matmul(Value a, Value b);
-Value linear(Value x, Value w, Value bias);  // `bias` may be empty, here and below.
+Value linear(Value x, Value w, Value bias);
 
-// Each list has one entry for each spatial axis.
-struct Convolution {
-  std::vector<int64_t> strides;
-  std::vector<int64_t> dilations;
-  std::vector<Padding> pads;
+// Windows that slide along the last axes of a padded tensor. Each list has one entry for each of those axes.
+struct Sliding {
+  std::vector<Window> windows{};
+  std::vector<Padding> pads{};
+
+  // [..., lengths...] -> [..., positions..., sizes...]
+  Value over(Value x, Scalar padding = {}) const { return unfold(pad(x, pads, padding), windows); }
+};
+
+struct Convolution : Sliding {  // The windows have the kernel's sizes.
   int64_t groups = 1;
 };
 // x[batch, channels, space...], w[filters, channels / groups, kernel...].
@@ -47,9 +57,8 @@ Value convolve(Value x, Value w, Value bias, const Convolution& how);
 // The adjoint of `convolve` in x, which had `space`: y[batch, filters, positions...] -> [batch, channels, space...].
 Value convolve_transposed(Value y, Value w, Value bias, const Convolution& how, const Shape& space);
 
-// Over the last axes. The largest element's gradient goes to the first of a tie.
-Value max_pool(Value x, const std::vector<Window>& windows, const std::vector<Padding>& pads);
-Value sum_pool(Value x, const std::vector<Window>& windows, const std::vector<Padding>& pads);
+Value max_pool(Value x, const Sliding& sliding);  // The gradient goes to the first of a tie.
+Value sum_pool(Value x, const Sliding& sliding);
 
 Value softmax(Value x, size_t axis);
 Value log_softmax(Value x, size_t axis);
@@ -57,5 +66,23 @@ Value log_softmax(Value x, size_t axis);
 Value as_softmax_of(Value x, size_t axis, Value weights);
 // (x - mean) / sqrt(var + eps) over `axes`, or x / sqrt(mean(x^2) + eps) when not `centred`.
 Value normalise(Value x, const Axes& axes, double eps, bool centred);
+
+// `numbers`, one for each channel, shaped to broadcast against x[batch, channels, ...]. `role` is for an error.
+Value along_channels(Value x, std::string_view role, Value numbers);
+
+// One number for each channel.
+struct ChannelStatistics {
+  Value mean;
+  Value variance;
+};
+// Of x[batch, channels, ...], with no gradient. The variance is the biased one.
+ChannelStatistics channel_statistics(Value x);
+// Without `fixed` it uses the batch's own statistics.
+Value batch_norm(Value x, const ChannelStatistics* fixed, Value w, Value b, double eps);
+Value group_norm(Value x, int64_t groups, Value w, Value b, double eps);
+
+// Rotates pairs along the last axis, by angles whose cosines and sines broadcast against [..., depth / 2]. A pair is
+// two neighbours when `interleaved`, and otherwise the same place in each half.
+Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved);
 
 }  // namespace gradc

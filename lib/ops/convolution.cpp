@@ -1,9 +1,9 @@
 // Convolutions of any rank, as products over a view of sliding windows. No window is ever written out.
 #include <algorithm>
+#include <utility>
 
 #include "ops/composites.h"
 #include "ops/families.h"
-#include "ops/layers.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 
@@ -27,24 +27,20 @@ Value merge_groups(Value x, size_t axis) {
   return reshape(x, shape);
 }
 
-Shape space_of(Value x) { return {x.shape().begin() + 2, x.shape().end()}; }
-
 // [batch, channels, space...] -> [groups, batch, positions..., channels / groups, kernel...]
-Value patches(Value x, const Shape& kernel, const Convolution& how) {
-  std::vector<Window> windows;
-  for (size_t i = 0; i < kernel.size(); ++i) windows.push_back({kernel[i], how.strides[i], how.dilations[i]});
-  const Value unfolded = unfold(split_groups(pad(x, how.pads), 1, how.groups), windows);
-  return move_axis(move_axis(unfolded, 2, 2 + kernel.size()), 1, 0);
+Value patches(Value x, const Convolution& how) {
+  const Value unfolded = unfold(split_groups(pad(x, how.pads), 1, how.groups), how.windows);
+  return move_axis(move_axis(unfolded, 2, x.rank()), 1, 0);
 }
 
 Value correlate(Value x, Value w, const Convolution& how) {
-  const Value product = contract(split_groups(w, 0, how.groups), patches(x, space_of(w), how), 1, w.rank() - 1);
+  const Value product = contract(split_groups(w, 0, how.groups), patches(x, how), 1, w.rank() - 1);
   return merge_groups(move_axis(product, 2, 0), 1);
 }
 
-Value weight_gradient(Value x, Value dy, const Shape& kernel, const Convolution& how) {
-  const Value windows = patches(x, kernel, how);
-  const size_t summed = kernel.size() + 1;  // The batch and the positions.
+Value weight_gradient(Value x, Value dy, const Convolution& how) {
+  const Value windows = patches(x, how);
+  const size_t summed = x.rank() - 1;  // The batch and the positions.
   Axes order = all_axes(windows);
   std::rotate(order.begin() + 1, order.begin() + 1 + static_cast<ptrdiff_t>(summed), order.end());
   const Value filters = move_axis(split_groups(convert(dy, x.dtype()), 1, how.groups), 0, 2);
@@ -56,15 +52,21 @@ Value input_gradient(Value dy, Value w, const Convolution& how, const Shape& spa
   if (element_count(space) == 0) return {};  // The convolution saw only padding.
   Value spread = convert(dy, w.dtype());
   Value kernel = merge_groups(move_axis(split_groups(w, 0, how.groups), 2, 1), 0);
-  Convolution back{std::vector<int64_t>(space.size(), 1), how.dilations, {}, how.groups};
+  Convolution back = how;
   for (size_t i = 0; i < space.size(); ++i) {
-    spread = dilate(spread, 2 + i, how.strides[i]);
+    spread = dilate(spread, 2 + i, std::exchange(back.windows[i].stride, 1));
     kernel = flip(kernel, 2 + i);
-    const int64_t reach = (w.shape()[2 + i] - 1) * how.dilations[i];
+    const int64_t reach = how.windows[i].span() - 1;
     const int64_t before = reach - how.pads[i].before;
-    back.pads.push_back({before, space[i] + reach - before - spread.shape()[2 + i]});
+    back.pads[i] = {before, space[i] + reach - before - spread.shape()[2 + i]};
   }
   return convolve(spread, kernel, {}, back);
+}
+
+std::vector<Value> convolution_gradients(const GradientRequest& request, const Convolution& how) {
+  const Value x = request.inputs[0];
+  return {request.needed[0] ? input_gradient(request.gradient, request.inputs[1], how, space_of(x)) : Value(),
+          weight_gradient(x, request.gradient, how)};
 }
 
 Value add_bias(Value y, Value bias) { return bias ? y + along_channels(y, "b", bias) : y; }
@@ -79,13 +81,16 @@ void check_kernel(Value w, int64_t groups) {
 Convolution read_convolution(OpCall& call, size_t rank) {
   require_rank(call[0], "x", rank + 1, rank + 2);
   require_rank(call[1], "w", rank + 2, rank + 2);
-  Convolution how{call.integers("stride", rank, 1), call.integers("dilation", rank, 1), {}, call.integer("groups")};
+  const std::vector<int64_t> strides = call.integers("stride", rank, 1);
+  const std::vector<int64_t> dilations = call.integers("dilation", rank, 1);
+  Convolution how{{}, call.integer("groups")};
   const Json padding = call.attribute("padding");
   const std::string named = padding.is_string() ? padding.as_string() : "";
   for (size_t i = 0; i < rank; ++i) {
+    how.windows.push_back({call[1].shape()[2 + i], strides[i], dilations[i]});
     if (named == "same") {
-      if (how.strides[i] != 1) fail("padding 'same' needs a stride of 1");
-      const int64_t reach = (call[1].shape()[2 + i] - 1) * how.dilations[i];
+      if (strides[i] != 1) fail("padding 'same' needs a stride of 1");
+      const int64_t reach = how.windows[i].span() - 1;
       how.pads.push_back({reach / 2, reach - reach / 2});
     } else {
       const int64_t amount = named == "valid" ? 0 : call.integers("padding", rank, 0)[i];
@@ -95,45 +100,31 @@ Convolution read_convolution(OpCall& call, size_t rank) {
   return how;
 }
 
-// As in PyTorch, x may leave out its batch axis.
-template <class Build>
-Value with_batch_axis(Value x, size_t rank, Build build) {
-  return x.rank() == rank + 2 ? build(x) : squeeze(build(unsqueeze(x, 0)), {0});
-}
+Value build_convolution(OpCall& call, Value x, const Convolution& how) { return convolve(x, call[1], call[2], how); }
 
-std::vector<Attribute> convolution_attributes() {
-  return {{"stride", Integers, "1"}, {"padding", Integers, "0"}, {"dilation", Integers, "1"}, {"groups", Integer, "1"}};
-}
-
-Op convolution_op(size_t rank, std::string_view summary) {
-  return {
-      fmt::format("conv{}d", rank), "x, w, b?", convolution_attributes(), Typing::Float, summary, [rank](OpCall& call) {
-        const Convolution how = read_convolution(call, rank);
-        return with_batch_axis(call[0], rank, [&](Value x) { return convolve(x, call[1], call[2], how); });
-      }};
-}
-
-Value build_transposed(OpCall& call, size_t rank) {
-  const Convolution how = read_convolution(call, rank);
-  return with_batch_axis(call[0], rank, [&](Value y) {
-    Shape space = call.integers("output_padding", rank, 0);
-    for (size_t i = 0; i < rank; ++i) {
-      if (space[i] >= std::max(how.strides[i], how.dilations[i])) {
-        fail("output_padding must be smaller than the stride or the dilation");
-      }
-      space[i] += (y.shape()[2 + i] - 1) * how.strides[i] + (call[1].shape()[2 + i] - 1) * how.dilations[i] + 1 -
-                  how.pads[i].before - how.pads[i].after;
-      if (space[i] < 1) fail("the padding leaves an output of size {}", space[i]);
+Value build_transposed(OpCall& call, Value y, const Convolution& how) {
+  Shape space = call.integers("output_padding", how.windows.size(), 0);
+  for (size_t i = 0; i < space.size(); ++i) {
+    const Window& window = how.windows[i];
+    if (space[i] >= std::max(window.stride, window.dilation)) {
+      fail("output_padding must be smaller than the stride or the dilation");
     }
-    return convolve_transposed(y, call[1], call[2], how, space);
-  });
+    space[i] += (y.shape()[2 + i] - 1) * window.stride + window.span() - how.pads[i].before - how.pads[i].after;
+    if (space[i] < 1) fail("the padding leaves an output of size {}", space[i]);
+  }
+  return convolve_transposed(y, call[1], call[2], how, space);
 }
 
-Op transposed_op(size_t rank, std::string_view summary) {
-  std::vector<Attribute> attributes = convolution_attributes();
-  attributes.push_back({"output_padding", Integers, "0"});
-  return {fmt::format("conv_transpose{}d", rank), "x, w, b?", attributes, Typing::Float, summary, [rank](OpCall& call) {
-            return build_transposed(call, rank);
+Op convolution_op(std::string name, size_t rank, Value (*build)(OpCall&, Value, const Convolution&),
+                  std::string_view summary, std::vector<Attribute> attributes = {}) {
+  attributes.insert(
+      attributes.begin(),
+      {{"stride", Integers, "1"}, {"padding", Integers, "0"}, {"dilation", Integers, "1"}, {"groups", Integer, "1"}});
+  return {std::move(name), "x, w, b?", std::move(attributes), Typing::Float, summary, [=](OpCall& call) {
+            const Convolution how = read_convolution(call, rank);
+            // As in PyTorch, x may leave out its batch axis.
+            if (call[0].rank() == rank + 2) return build(call, call[0], how);
+            return squeeze(build(call, unsqueeze(call[0], 0), how), {0});
           }};
 }
 
@@ -145,11 +136,8 @@ Value convolve(Value x, Value w, Value bias, const Convolution& how) {
     fail("x {} has {} channels, but w {} in {} group(s) takes {}", format_shape(x.shape()), x.dim(1),
          format_shape(w.shape()), how.groups, w.dim(1) * how.groups);
   }
-  const Value y = with_gradient(correlate(x, w, how), {x, w}, [=](const GradientRequest& request) {
-    return std::vector{request.needed[0] ? input_gradient(request.gradient, w, how, space_of(x)) : Value(),
-                       weight_gradient(x, request.gradient, space_of(w), how)};
-  });
-  return add_bias(y, bias);
+  const auto rule = [how](const GradientRequest& request) { return convolution_gradients(request, how); };
+  return add_bias(with_gradient(correlate(x, w, how), {x, w}, rule), bias);
 }
 
 Value convolve_transposed(Value y, Value w, Value bias, const Convolution& how, const Shape& space) {
@@ -163,11 +151,16 @@ Value convolve_transposed(Value y, Value w, Value bias, const Convolution& how, 
 }
 
 std::vector<Op> convolution_ops() {
+  const Attribute extra = {"output_padding", Integers, "0"};
   return {
-      convolution_op(1, "x[batch, channels, length] with w[filters, channels / groups, kernel]."),
-      convolution_op(2, R"(x in NCHW with w[filters, channels / groups, height, width]. Padding may be "same".)"),
-      transposed_op(1, "The adjoint of conv1d, with w[channels, filters / groups, kernel]."),
-      transposed_op(2, "The adjoint of conv2d, with w[channels, filters / groups, height, width]."),
+      convolution_op("conv1d", 1, build_convolution,
+                     "x[batch, channels, length] with w[filters, channels / groups, kernel]."),
+      convolution_op("conv2d", 2, build_convolution,
+                     R"(x in NCHW with w[filters, channels / groups, height, width]. Padding may be "same".)"),
+      convolution_op("conv_transpose1d", 1, build_transposed,
+                     "The adjoint of conv1d, with w[channels, filters / groups, kernel].", {extra}),
+      convolution_op("conv_transpose2d", 2, build_transposed,
+                     "The adjoint of conv2d, with w[channels, filters / groups, height, width].", {extra}),
   };
 }
 

@@ -3,7 +3,6 @@
 
 #include "graph/views.h"
 #include "ops/families.h"
-#include "ops/layers.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 #include "support/fingerprint.h"
@@ -26,22 +25,21 @@ Value hash_positions(Value key, int64_t count) {
   return hash(hash(key, convert(positions / kWordRange, DType::I32)), convert(positions, DType::I32));
 }
 
+// The mask depends only on the seed, the node's name, the position, and how many calls have drawn random numbers
+// before.
 Value build_dropout(OpCall& call) {
+  const Value x = call[0];
+  Environment& environment = call.environment();
   const double p = call.number("p");
   if (!(p >= 0 && p <= 1)) fail("attribute 'p' is a probability from 0 to 1, not {}", p);
-  if (p == 0 || !call.environment().training()) return call[0];
-  return dropout(call[0], dropout_mask(call.environment(), call.name(), call[0].shape(), p), p);
+  if (p == 0 || !environment.training()) return x;
+  const Value key = hash(hash(environment.random_counter(), environment.seed()), fingerprint(call.name()));
+  const Value bits = reshape(hash_positions(key, x.size()), x.shape());
+  const Value is_kept = (bits & (kLevels - 1)) >= std::round(p * kLevels);
+  return where(is_kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 
 }  // namespace
-
-Value dropout_mask(Environment& environment, std::string_view name, const Shape& shape, double p) {
-  const Value key = hash(hash(environment.random_counter(), environment.seed()), fingerprint(name));
-  const Value bits = reshape(hash_positions(key, element_count(shape)), shape);
-  return (bits & (kLevels - 1)) >= std::round(p * kLevels);
-}
-
-Value dropout(Value x, Value mask, double p) { return where(mask, x * (p < 1 ? 1 / (1 - p) : 0), 0); }
 
 std::vector<Op> dropout_ops() {
   return {{"dropout",

@@ -31,6 +31,11 @@ Value not_bool(Value x) {
   return x;
 }
 
+// The gradients of x and of its bound, which is one of these two. Where they are in order, x has it all.
+std::vector<Value> split_at_bound(Value gradient, Value upper, Value lower) {
+  return {where(lower <= upper, gradient, 0), where(upper < lower, gradient, 0)};
+}
+
 Value build_clamp(OpCall& call) {
   if (!call.has("min") && !call.has("max")) fail("it needs 'min', 'max' or both");
   const Value x = not_bool(call[0]);
@@ -47,13 +52,13 @@ Value to_bool(Value x) { return convert(x, DType::Bool); }
 Value clamp(Value x, Value low, Value high) {
   // On a bound x keeps its whole gradient, where a plain maximum would give it half.
   if (low) {
-    x = with_gradient(maximum(x, low), {x, low}, [=](const GradientRequest& request) {
-      return std::vector{where(x >= low, request.gradient, 0), where(x < low, request.gradient, 0)};
+    x = with_gradient(maximum(x, low), {x, low}, [](const GradientRequest& request) {
+      return split_at_bound(request.gradient, request.inputs[0], request.inputs[1]);
     });
   }
   if (high) {
-    x = with_gradient(minimum(x, high), {x, high}, [=](const GradientRequest& request) {
-      return std::vector{where(x <= high, request.gradient, 0), where(x > high, request.gradient, 0)};
+    x = with_gradient(minimum(x, high), {x, high}, [](const GradientRequest& request) {
+      return split_at_bound(request.gradient, request.inputs[1], request.inputs[0]);
     });
   }
   return widen(x);

@@ -1,9 +1,8 @@
 // Ops that encode a position or a class in a vector.
 #include <cmath>
 
-#include "graph/views.h"
+#include "ops/composites.h"
 #include "ops/families.h"
-#include "ops/layers.h"
 #include "ops/limits.h"
 #include "ops/op_call.h"
 #include "support/error.h"
@@ -51,7 +50,10 @@ Value build_rope(OpCall& call) {
 }
 
 Value build_one_hot(OpCall& call) {
-  return cast(one_hot(call[0], call.integers("classes", 1, 1)[0]), parse_dtype(call.text("dtype")));
+  const int64_t classes = call.integers("classes", 1, 1)[0];
+  const Value index = unsqueeze(widen(call[0]), call[0].rank());
+  const Value checked = make_node(prim::CheckIndex{classes}, {index}, index.dtype(), index.shape());
+  return cast(equal(checked, iota(index.graph(), index.dtype(), classes)), parse_dtype(call.text("dtype")));
 }
 
 }  // namespace
@@ -66,12 +68,6 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
   const auto per_pair = [&](Value angles) { return unsqueeze(angles, angles.rank() - (interleaved ? 0 : 1)); };
   const Value signs = convert(2 * positions_along(pairs, across) - 1, pairs.dtype());
   return reshape(pairs * per_pair(cosines) + flip(pairs, across) * (signs * per_pair(sines)), x.shape());
-}
-
-Value one_hot(Value indices, int64_t classes) {
-  const Value index = unsqueeze(widen(indices), indices.rank());
-  const Value checked = make_node(prim::CheckIndex{classes}, {index}, index.dtype(), index.shape());
-  return equal(checked, iota(index.graph(), index.dtype(), classes));
 }
 
 std::vector<Op> encoding_ops() {

@@ -1,4 +1,6 @@
 // Losses, each a mean over all of its terms.
+#include <array>
+
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
@@ -18,10 +20,22 @@ Value mean_squared_error(OpCall& call) {
   return total_mean(square(error));
 }
 
+// Comparing positions, where a gather would do, keeps the whole loss and its gradient in one row kernel.
+Value is_label(Value logits, Value label) {
+  return equal(convert(positions_along(logits, logits.rank() - 1), label.dtype()), label);
+}
+
+std::vector<Value> cross_entropy_gradient(const GradientRequest& request) {
+  const std::vector<Value>& saved = request.inputs;
+  const auto [logits, label, is_counted, peak, total] = std::array{saved[0], saved[1], saved[2], saved[3], saved[4]};
+  const Value weight = where(is_counted, request.gradient, 0);
+  return {exp(logits - peak) * (weight / total) - where(is_label(logits, label), weight, 0)};
+}
+
 Value cross_entropy(OpCall& call) {
   const Value logits = call[0];
   require_rank(logits, "logits", 1);
-  require_shape(call[1], "labels", {logits.shape().begin(), logits.shape().end() - 1});
+  require_shape(call[1], "labels", part_of(logits.shape(), 0, logits.rank() - 1));
   const Axes classes = {logits.rank() - 1};
   const Scalar ignored = Scalar::of_integer(call.integer("ignore_index"));
   const Value labels =
@@ -31,17 +45,12 @@ Value cross_entropy(OpCall& call) {
   const Value count = sum(convert(is_counted, compute_type(logits.dtype())), all_axes(labels));
   const Value label =
       make_node(prim::CheckIndex{logits.dim(-1)}, {where(is_counted, labels, 0)}, labels.dtype(), labels.shape());
-  // Comparing positions, where a gather would do, keeps the whole loss and its gradient in one row kernel.
-  const auto is_label = [=] { return equal(convert(positions_along(logits, classes[0]), label.dtype()), label); };
 
   const Value peak = stop_gradient(reduce(Function::Max, logits, classes));
   const Value shifted = logits - peak;
   const Value total = sum(exp(shifted), classes);
-  const Value terms = where(is_counted, log(total) - sum(where(is_label(), shifted, 0), classes), 0);
-  const Value losses = with_gradient(terms, {logits}, [=](const GradientRequest& request) -> std::vector<Value> {
-    const Value weight = where(is_counted, request.gradient, 0);
-    return {exp(logits - peak) * (weight / total) - where(is_label(), weight, 0)};
-  });
+  const Value terms = where(is_counted, log(total) - sum(where(is_label(logits, label), shifted, 0), classes), 0);
+  const Value losses = with_gradient(terms, {logits, label, is_counted, peak, total}, cross_entropy_gradient);
   return reshape(sum(losses, all_axes(losses)) / count, {});
 }
 
@@ -50,8 +59,9 @@ Value bce_with_logits(OpCall& call) {
   const Value target = call[1];
   if (target.rank() > 0) require_shape(target, "target", z.shape());
   const Value terms = (1 - target) * z - (minimum(z, 0) - log1p(exp(-abs(z))));
-  return total_mean(with_gradient(terms, {z, target}, [=](const GradientRequest& request) -> std::vector<Value> {
-    return {request.gradient * (sigmoid(z) - target), -(request.gradient * z)};
+  return total_mean(with_gradient(terms, {z, target}, [](const GradientRequest& request) -> std::vector<Value> {
+    const Value logits = request.inputs[0];
+    return {request.gradient * (sigmoid(logits) - request.inputs[1]), -(request.gradient * logits)};
   }));
 }
 

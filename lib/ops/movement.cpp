@@ -85,20 +85,15 @@ Value python_slice(Value x, size_t axis, std::optional<int64_t> start, std::opti
 Value take(Value x, Value indices, size_t axis) {
   const Value rows = around_axis(x, axis);
   const Value flat = reshape(checked_index(indices, rows.dim(1)), {1, indices.size(), 1});
-  Shape shape = x.shape();
-  const auto place = shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis));
-  shape.insert(place, indices.shape().begin(), indices.shape().end());
+  const Shape shape = joined({part_of(x.shape(), 0, axis), indices.shape(), part_of(x.shape(), axis + 1)});
   return reshape(gather(rows, broadcast(flat, {rows.dim(0), indices.size(), rows.dim(2)}), 1), shape);
 }
 
 Value take_along(Value x, Value indices, size_t axis) {
   require_rank(indices, "indices", x.rank(), x.rank());
-  Shape x_shape = x.shape();
-  Shape index_shape = indices.shape();
-  x_shape[axis] = index_shape[axis];
-  index_shape = x_shape = broadcast_shapes(x_shape, index_shape);
-  x_shape[axis] = x.shape()[axis];
-  return gather(broadcast(x, x_shape), broadcast(checked_index(indices, x_shape[axis]), index_shape), axis);
+  const Shape picked = broadcast_shapes(with_size(x.shape(), axis, indices.shape()[axis]), indices.shape());
+  const int64_t length = x.shape()[axis];
+  return gather(broadcast(x, with_size(picked, axis, length)), broadcast(checked_index(indices, length), picked), axis);
 }
 
 std::vector<Op> movement_ops() {

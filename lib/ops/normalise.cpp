@@ -83,8 +83,11 @@ Value log_softmax(Value x, size_t axis) {
 
 Value normalise(Value x, const Axes& axes, double eps, bool centred) {
   const Statistics statistics = statistics_of(x, axes, eps, centred);
-  return with_gradient(statistics.applied_to(x), {x}, [=](const GradientRequest& request) -> Gradients {
-    return {normalise_back(request.gradient, x, axes, statistics)};
+  std::vector<Value> saved = {x, statistics.inverse_deviation};
+  if (centred) saved.push_back(statistics.centre);
+  return with_gradient(statistics.applied_to(x), saved, [axes, centred](const GradientRequest& request) -> Gradients {
+    const std::vector<Value>& inputs = request.inputs;
+    return {normalise_back(request.gradient, inputs[0], axes, {centred ? inputs[2] : Value(), inputs[1]})};
   });
 }
 

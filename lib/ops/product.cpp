@@ -7,17 +7,7 @@
 namespace gradc {
 namespace {
 
-Value with_rank(Value x, size_t rank) {
-  Shape shape = x.shape();
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return reshape(x, shape);
-}
-
-Axes joined(std::initializer_list<Axes> groups) {
-  Axes all;
-  for (const Axes& group : groups) all.insert(all.end(), group.begin(), group.end());
-  return all;
-}
+Value with_rank(Value x, size_t rank) { return reshape(x, joined({Shape(rank - x.rank(), 1), x.shape()})); }
 
 // Keeps these axes in this order, and drops the others, which have size 1.
 Value select_axes(Value x, const Axes& order) {
@@ -63,7 +53,7 @@ Value matmul(Value a, Value b) {
   const Value right = b.rank() == 1 ? unsqueeze(b, 1) : b;
   within(fmt::format("cannot multiply {} by {}", format_shape(a.shape()), format_shape(b.shape())), [&] {
     if (left.dim(-1) != right.dim(-2)) fail("the inner sizes {} and {} differ", left.dim(-1), right.dim(-2));
-    broadcast_shapes({left.shape().begin(), left.shape().end() - 2}, {right.shape().begin(), right.shape().end() - 2});
+    broadcast_shapes(part_of(left.shape(), 0, left.rank() - 2), part_of(right.shape(), 0, right.rank() - 2));
   });
   const Value product = batched_product(left, right);
   Axes added;

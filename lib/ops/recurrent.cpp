@@ -1,98 +1,112 @@
-// Recurrent layers, unrolled. The inputs of all steps go through one product, so a step has only the state's.
+#include "ops/recurrent.h"
+
+#include <array>
+
 #include "ops/composites.h"
 #include "ops/families.h"
-#include "ops/layers.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 
 namespace gradc {
 namespace {
 
-constexpr int64_t kMostSteps = 1 << 14;  // Each adds about a hundred primitives, with its gradient.
+using States = std::vector<Value>;
 
-class Unrolling {
- public:
-  Unrolling(const Sequence& sequence, const RecurrentWeights& weights, int64_t gates)
-      : sequence_(sequence), weights_(weights), time_axis_(sequence.batch_first ? 1 : 0) {
-    require_rank(sequence.x, "x", 3, 3);
-    require_rank(weights.hidden, "w_hh", 2, 2);
-    width_ = weights.hidden.dim(1);
-    require_shape(weights.hidden, "w_hh", {gates * width_, width_});
-    require_shape(weights.input, "w_ih", {gates * width_, sequence.x.dim(2)});
-    if (weights.input_bias) require_shape(weights.input_bias, "b_ih", {gates * width_});
-    if (weights.hidden_bias) require_shape(weights.hidden_bias, "b_hh", {gates * width_});
-    const int64_t steps = sequence.x.shape()[time_axis_];
-    if (steps < 1 || steps > kMostSteps) fail("x has {} steps, but the op takes 1 to {}", steps, kMostSteps);
-  }
-
-  Value first_state(Value given, std::string_view role) const {
-    const Shape shape = {sequence_.x.shape()[1 - time_axis_], width_};
-    if (!given) return fill(sequence_.x.graph(), compute_type(sequence_.x.dtype()), shape, {});
-    require_shape(given, role, shape);
-    return widen(given);
-  }
-
-  Value gate(Value gates, int64_t index) const { return slice(gates, 1, index * width_, width_); }
-
-  // Calls `step` with each step's x w_ih^T + bias, and joins the states that it returns.
-  template <class Step>
-  Value outputs(Value bias, Step step) const {
-    const Value inputs = linear(sequence_.x, weights_.input, bias);
-    const int64_t steps = inputs.shape()[time_axis_];
-    std::vector<Value> states(steps);
-    for (int64_t done = 0; done < steps; ++done) {
-      const int64_t time = sequence_.reverse ? steps - 1 - done : done;
-      states[time] = unsqueeze(step(squeeze(slice(inputs, time_axis_, time, 1), {time_axis_})), time_axis_);
-    }
-    return concat(states, time_axis_);
-  }
-
- private:
-  const Sequence& sequence_;
-  const RecurrentWeights& weights_;
-  size_t time_axis_;
-  int64_t width_ = 0;
-};
-
-Sequence sequence_of(OpCall& call) { return {call[0], call.flag("batch_first"), call.flag("reverse")}; }
-
-Results build_lstm(OpCall& call) {
-  const Recurrence result = lstm(sequence_of(call), {call[1], call[2], call[3], call[4]}, call[5], call[6]);
-  return {result.outputs, result.h, result.c};
+// `count` gates from the `first` on, where they are stacked along the last axis.
+Value gates_of(const Cell& cell, Value x, int64_t first, int64_t count = 1) {
+  const int64_t hidden = cell.hidden_weights.dim(1);
+  return slice(x, x.rank() - 1, first * hidden, count * hidden);
 }
 
-Results build_gru(OpCall& call) {
-  const Recurrence result = gru(sequence_of(call), {call[1], call[2], call[3], call[4]}, call[5]);
-  return {result.outputs, result.h};
+// The state's term in those gates.
+Value recurrent_term(const Cell& cell, Value h, int64_t first, int64_t count) {
+  const int64_t hidden = cell.hidden_weights.dim(1);
+  return linear(h, slice(cell.hidden_weights, 0, first * hidden, count * hidden),
+                cell.hidden_bias ? gates_of(cell, cell.hidden_bias, first, count) : Value());
+}
+
+Value gru_step(const Cell& cell, Value input, Value h) {
+  const bool is_onnx = cell.convention == Convention::Onnx;
+  const bool has_own_product = is_onnx || cell.resets_before_product;  // For the candidate.
+  const Value recurrent = recurrent_term(cell, h, 0, has_own_product ? 2 : 3);
+  const auto gate = [&](int64_t index) {
+    return cell.gate_activation(gates_of(cell, input, index) + gates_of(cell, recurrent, index));
+  };
+  const Value reset = gate(is_onnx ? 1 : 0);
+  const Value update = gate(is_onnx ? 0 : 1);
+  const Value term = has_own_product ? recurrent_term(cell, cell.resets_before_product ? reset * h : h, 2, 1)
+                                     : gates_of(cell, recurrent, 2);
+  const Value candidate =
+      cell.candidate_activation(gates_of(cell, input, 2) + (cell.resets_before_product ? term : reset * term));
+  return is_onnx ? (1 - update) * candidate + update * h : candidate + update * (h - candidate);
+}
+
+States lstm_step(const Cell& cell, Value input, Value h, Value c) {
+  const auto [i, f, g, o] = cell.convention == Convention::Onnx ? std::array{0, 2, 3, 1} : std::array{0, 1, 2, 3};
+  const Value gates = input + recurrent_term(cell, h, 0, 4);
+  const auto gate = [&](int64_t index) {
+    const Value own = gates_of(cell, gates, index);
+    return cell.gate_activation(cell.peepholes ? own + gates_of(cell, cell.peepholes, index) * c : own);
+  };
+  const Value input_gate = gate(i);
+  const Value forget_gate = cell.couples_gates ? 1 - input_gate : gate(f);
+  c = forget_gate * c + input_gate * cell.candidate_activation(gates_of(cell, gates, g));
+  return {gate(o) * cell.output_activation(c), c};
+}
+
+States next_states(const Cell& cell, Value input, const States& last) {
+  switch (cell.type) {
+    case CellType::Rnn: return {cell.candidate_activation(input + recurrent_term(cell, last[0], 0, 1))};
+    case CellType::Gru: return {gru_step(cell, input, last[0])};
+    case CellType::Lstm: break;
+  }
+  return lstm_step(cell, input, last[0], last[1]);
+}
+
+Results build_recurrent(OpCall& call, CellType type) {
+  constexpr int64_t kMostSteps = 1 << 14;  // Each adds about a hundred primitives, with its gradient.
+  const Sequence sequence{call[0], call.flag("batch_first") ? 1U : 0U, call.flag("reverse")};
+  require_rank(call[0], "x", 3, 3);
+  require_rank(call[2], "w_hh", 2, 2);
+  const int64_t hidden = call[2].dim(1);
+  const int64_t stacked = gate_count(type) * hidden;
+  require_shape(call[2], "w_hh", {stacked, hidden});
+  require_shape(call[1], "w_ih", {stacked, call[0].dim(2)});
+  if (call[3]) require_shape(call[3], "b_ih", {stacked});
+  if (call[4]) require_shape(call[4], "b_hh", {stacked});
+  const int64_t steps = call[0].shape()[sequence.time_axis];
+  if (steps < 1 || steps > kMostSteps) fail("x has {} steps, but the op takes 1 to {}", steps, kMostSteps);
+  const Shape state = {call[0].shape()[1 - sequence.time_axis], hidden};
+  if (call[5]) require_shape(call[5], "h0", state);
+  if (call[6]) require_shape(call[6], "c0", state);
+
+  Cell cell{type, Convention::PyTorch, call[1], call[2], call[3], call[4]};
+  if (type == CellType::Gru) return unroll(cell, sequence, {call[5]});
+  // Nothing stands between an LSTM's two biases, so they are added once and not at each step.
+  if (call[4]) cell.input_bias = call[3] ? call[3] + call[4] : call[4];
+  cell.hidden_bias = {};
+  return unroll(cell, sequence, {call[5], call[6]});
 }
 
 }  // namespace
 
-Recurrence lstm(const Sequence& sequence, const RecurrentWeights& weights, Value h, Value c) {
-  const Unrolling layer(sequence, weights, 4);
-  h = layer.first_state(h, "h0");
-  c = layer.first_state(c, "c0");
-  Value bias = weights.input_bias;
-  if (weights.hidden_bias) bias = bias ? bias + weights.hidden_bias : weights.hidden_bias;
-  const Value outputs = layer.outputs(bias, [&](Value input) {
-    const Value gates = input + linear(h, weights.hidden, {});
-    c = sigmoid(layer.gate(gates, 1)) * c + sigmoid(layer.gate(gates, 0)) * tanh(layer.gate(gates, 2));
-    return h = sigmoid(layer.gate(gates, 3)) * tanh(c);
-  });
-  return {outputs, h, c};
-}
-
-Recurrence gru(const Sequence& sequence, const RecurrentWeights& weights, Value h) {
-  const Unrolling layer(sequence, weights, 3);
-  h = layer.first_state(h, "h0");
-  const Value outputs = layer.outputs(weights.input_bias, [&](Value input) {
-    const Value recurrent = linear(h, weights.hidden, weights.hidden_bias);
-    const Value reset = sigmoid(layer.gate(input, 0) + layer.gate(recurrent, 0));
-    const Value kept = sigmoid(layer.gate(input, 1) + layer.gate(recurrent, 1));
-    const Value candidate = tanh(layer.gate(input, 2) + reset * layer.gate(recurrent, 2));
-    return h = candidate + kept * (h - candidate);
-  });
-  return {outputs, h};
+std::vector<Value> unroll(const Cell& cell, const Sequence& sequence, std::vector<Value> states) {
+  const auto [x, time_axis, reverse, lengths] = sequence;
+  const Shape shape = {x.shape()[1 - time_axis], cell.hidden_weights.dim(1)};
+  for (Value& state : states) state = state ? widen(state) : fill(x.graph(), compute_type(x.dtype()), shape, {});
+  // The inputs of all steps go through one product, so a step has only the state's.
+  const Value inputs = linear(x, cell.input_weights, cell.input_bias);
+  const int64_t steps = x.shape()[time_axis];
+  std::vector<Value> outputs(steps);
+  for (int64_t done = 0; done < steps; ++done) {
+    const int64_t step = reverse ? steps - 1 - done : done;
+    const States next = next_states(cell, squeeze(slice(inputs, time_axis, step, 1), {time_axis}), states);
+    const Value is_live = lengths ? lengths > static_cast<double>(step) : Value();
+    for (size_t i = 0; i < states.size(); ++i) states[i] = is_live ? where(is_live, next[i], states[i]) : next[i];
+    outputs[step] = unsqueeze(is_live ? where(is_live, next[0], 0) : next[0], time_axis);
+  }
+  states.insert(states.begin(), concat(outputs, time_axis));
+  return states;
 }
 
 std::vector<Op> recurrent_ops() {
@@ -102,11 +116,11 @@ std::vector<Op> recurrent_ops() {
       {"lstm", "x, w_ih, w_hh, b_ih?, b_hh?, h0?, c0?", order, Typing::Float,
        "One LSTM layer over x[batch, steps, features], with PyTorch's weights. Gives each step's h. Further results: "
        "the last h and c.",
-       build_lstm},
+       [](OpCall& call) { return build_recurrent(call, CellType::Lstm); }},
       {"gru", "x, w_ih, w_hh, b_ih?, b_hh?, h0?", order, Typing::Float,
        "One GRU layer over x[batch, steps, features], with PyTorch's weights. Gives each step's h. Further result: the "
        "last h.",
-       build_gru},
+       [](OpCall& call) { return build_recurrent(call, CellType::Gru); }},
   };
 }
 

@@ -19,12 +19,8 @@ Value at_least_vector(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 Value summable(Value x) { return is_float(x.dtype()) ? x : convert(x, DType::I64); }
 
 Axes reduced_axes(OpCall& call, Value x) {
-  const std::vector<int64_t> given = call.has("axes") ? call.integers("axes") : std::vector<int64_t>{};
-  if (given.empty()) return all_axes(x);
-  Axes axes;
-  for (const int64_t axis : given) axes.push_back(resolve_axis(axis, x.rank()));
+  Axes axes = resolve_axes(call.has("axes") ? call.integers("axes") : std::vector<int64_t>{}, x.rank());
   std::ranges::sort(axes);
-  if (const auto twice = std::ranges::adjacent_find(axes); twice != axes.end()) fail("axis {} is given twice", *twice);
   return axes;
 }
 

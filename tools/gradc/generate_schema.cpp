@@ -59,7 +59,7 @@ std::string json_schema() {
     rules.push_back(op_schema(op));
   };
   for (const OpFamily& family : op_families()) std::ranges::for_each(family.ops, add);
-  std::ranges::for_each(onnx::rows(), add);
+  for (const Op* op : onnx::defined_ops()) add(*op);
   Json::Array dtypes;
   for (const DType dtype : all_dtypes()) dtypes.emplace_back(name_of(dtype));
   Json stats;

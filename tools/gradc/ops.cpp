@@ -1,6 +1,5 @@
 // gradc ops
 #include "command.h"
-#include "onnx/import/importer.h"
 #include "onnx/operators/table.h"
 #include "output.h"
 #include "support/json.h"
@@ -17,7 +16,7 @@ std::string onnx_names() {
   constexpr size_t kWidth = 100;
   std::string text;
   std::string line = " ";
-  for (const onnx::Operator& imported : onnx::supported_operators()) {
+  for (const onnx::SupportedOperator& imported : onnx::supported_operators()) {
     if (line.size() + imported.name.size() >= kWidth) text += std::exchange(line, " ") + "\n";
     line += " " + imported.name;
   }
@@ -26,9 +25,9 @@ std::string onnx_names() {
 
 std::string onnx_table() {
   std::vector<std::vector<std::string>> rows;
-  for (onnx::Operator& imported : onnx::supported_operators()) {
+  for (onnx::SupportedOperator& imported : onnx::supported_operators()) {
     for (std::string& op : imported.becomes) {
-      if (const Op* row = onnx::find_row(op)) op += fmt::format("({})", format_signature(*row));
+      if (op.starts_with(onnx::kOpPrefix)) op += fmt::format("({})", format_signature(*onnx::find_any_op(op)));
     }
     rows.push_back({"", imported.name, join(imported.becomes, ", or ")});
   }
@@ -66,7 +65,7 @@ Json as_json() {
     }
   }
   Json::Array operators;
-  for (const onnx::Operator& imported : onnx::supported_operators()) {
+  for (const onnx::SupportedOperator& imported : onnx::supported_operators()) {
     operators.emplace_back(Json::Object{{"name", imported.name},
                                         {"becomes", Json::Array(imported.becomes.begin(), imported.becomes.end())}});
   }

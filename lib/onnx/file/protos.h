@@ -1,4 +1,4 @@
-// Parsing with protobuf, for the two files that see its classes. Messages that may hold weights are parsed a field at
+// Parsing with protobuf, whose classes only this folder sees. Messages that may hold weights are parsed a field at
 // a time, so that the weights stay in the file until a device wants them, and a file may pass protobuf's 2 GiB.
 #pragma once
 

@@ -1,6 +1,7 @@
 // PyTorch's exporters store equal weights once. Fresh ones are often equal, and must part ways when they are trained.
 #pragma once
 
+#include "onnx/file/file.h"
 #include "onnx/import/model_builder.h"
 
 namespace gradc::onnx {

@@ -5,9 +5,11 @@
 #include <unordered_set>
 
 #include "onnx/import/equal_weights.h"
-#include "onnx/import/translate.h"
+#include "onnx/import/translation.h"
+#include "onnx/operators/table.h"
 #include "onnx/patterns/patterns.h"
 #include "support/error.h"
+#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc::onnx {
@@ -30,8 +32,9 @@ class Refusals {
       }
       lines += fmt::format("\n  {}: {}", what, join(places, ", "));
     }
-    if (!lines.empty())
-      fail("the model needs these, which are unsupported ('gradc ops --onnx' lists the ops):{}", lines);
+    if (lines.empty()) return;
+    fail("the model needs these, which are unsupported{}:{}", hint(" ('{}' lists the ops)", Option::ListOnnxOps),
+         lines);
   }
 
  private:
@@ -47,16 +50,6 @@ void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& vi
     std::ranges::for_each(node.outputs, visit);
     for (Condition& condition : node.conditions) visit(condition.name);
   }
-}
-
-// The role that an op gives to a float initialiser at this input, where that is not a weight.
-std::optional<Role> role_as_input(const std::string& op, size_t index) {
-  constexpr std::string_view kTakeSettings[] = {
-      "Clip",          "DequantizeLinear", "Dropout", "OneHot",          "Pad",     "Pow", "QLinearConv",
-      "QLinearMatMul", "QuantizeLinear",   "Resize",  "RotaryEmbedding", "Upsample"};
-  if (op == "BatchNormalization" && index >= 3) return Role::State;
-  if (op == "Range" || (index >= 1 && std::ranges::count(kTakeSettings, op) > 0)) return Role::Constant;
-  return std::nullopt;
 }
 
 bool has_open_size(const Port& port) {
@@ -136,9 +129,10 @@ class Importer {
     }
     std::unordered_map<std::string, Role> roles;
     for (const FileNode& node : graph_.nodes) {
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (const std::optional<Role> role = role_as_input(node.op, i)) roles.emplace(node.inputs[i], *role);
-      }
+      const Operator* row = find_operator(node.op);
+      if (row == nullptr) continue;
+      for (size_t i = row->first_non_weight; i < node.inputs.size(); ++i)
+        roles.emplace(node.inputs[i], row->non_weight_role);
     }
     for (const StoredTensor& tensor : graph_.initialisers) {
       const std::optional<DType> dtype = dtype_of(tensor.type);
@@ -186,11 +180,18 @@ class Importer {
       if (node.value) add_stored(*node.value, node.outputs[0], Role::Constant, true);
       return;
     }
-    Translated translated = translate(node, builder_);
-    for (const std::string& what : translated.unsupported) refusals_.add(what, "node", node.name);
-    if (!translated.unsupported.empty()) return;
-    recognise(translated.node, builder_);
-    builder_.add(std::move(translated.node), infer_facts(node, builder_));
+    const Operator* row = find_operator(node.op);
+    if (row == nullptr) return refusals_.add("op " + printable(node.op), "node", node.name);
+    if (node.opset < row->first_opset) {
+      return refusals_.add(fmt::format("op {} before opset {}", node.op, row->first_opset), "node", node.name);
+    }
+    Translation translation(node, *row, builder_);
+    const std::vector<ValueInfo> results = infer_results(translation);
+    translation.run();
+    for (const std::string& what : translation.unsupported) refusals_.add(what, "node", node.name);
+    if (!translation.unsupported.empty()) return;
+    recognise(translation.node, builder_);
+    builder_.add(std::move(translation.node), results);
   }
 
   FileGraph graph_;

@@ -3,16 +3,11 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <vector>
 
 #include "model/model.h"
 #include "support/files.h"
 
 namespace gradc::onnx {
-
-// The last whose changes are known. In a later one, an op is refused if it has a new attribute, input or type.
-constexpr int64_t kLatestOpset = 29;
 
 bool looks_like_model(const FileBytes& bytes, const std::filesystem::path& path);
 
@@ -22,11 +17,5 @@ enum class DeadNodes : uint8_t { Kept, Dropped };
 // `bytes` are those of the file at `path`. Large weights are not read: their sources point into the file. A model that
 // gradc cannot run fails once, with every unsupported op, attribute and type.
 Model import_model(const FileBytes& bytes, const std::filesystem::path& path, DeadNodes dead_nodes);
-
-struct Operator {
-  std::string name;
-  std::vector<std::string> becomes;
-};
-std::vector<Operator> supported_operators();
 
 }  // namespace gradc::onnx

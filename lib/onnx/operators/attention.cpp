@@ -3,9 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 #include "ops/attention.h"
-#include "ops/layers.h"
 
 namespace gradc::onnx {
 namespace {
@@ -113,6 +112,11 @@ Results build_attention(OpCall& call) {
   return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v, convert(stages[shown], q.dtype())};
 }
 
+void translate_attention(Translation& t) {
+  constexpr int64_t kFirstToPadMasks = 24;
+  if (t.file.opset < kFirstToPadMasks && t.node.args.size() > 3) t.set("broadcast_mask", true);
+}
+
 // softmax(where(keep, scale * q keys, 0) + mask) v with the products of MatMul, which is attention at most ranks.
 Value build_spelled_attention(OpCall& call) {
   const auto [q, keys, v, mask, keep] = std::array{call[0], call[1], call[2], call[3], call[4]};
@@ -148,7 +152,7 @@ Value build_rotary(OpCall& call) {
 
 }  // namespace
 
-std::vector<Op> attention_rows() {
+std::vector<Operator> attention_rows() {
   return {
       row("Attention", "q, k, v:other, mask?:other, past_key?, past_value?:other, nonpad_kv_seqlen?:index",
           {{"is_causal", Flag, "0"},
@@ -160,16 +164,21 @@ std::vector<Op> attention_rows() {
            {"left_window_size", Integer, "-1"},
            {"right_window_size", Integer, "-1"},
            {"broadcast_mask", Flag, "false"}},
-          AsBuilt, build_attention),
+          AsBuilt, build_attention)
+          .translated_by(translate_attention)
+          .ignores({"softmax_precision"})
+          .gives_dtype_of(0),
       row("SpelledAttention", "q, keys, v, mask?, keep?:other",
           {{"scale", Number, "1"},
            one_of("softmax", R"("plain")", {"plain", "guarded"}),
            {"axis", Integer, "-1"},
            {"flatten", Flag, "false"}},
-          Float, build_spelled_attention),
+          Float, build_spelled_attention)
+          .matched_at("MatMul"),
       row("RotaryEmbedding", "x, cos_cache, sin_cache, position_ids?:index",
           {{"interleaved", Flag, "0"}, {"num_heads", Integer}, {"rotary_embedding_dim", Integer, "0"}}, Float,
-          build_rotary),
+          build_rotary)
+          .constants_from(1),
   };
 }
 

@@ -2,16 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 
 namespace gradc::onnx {
 namespace {
-
-template <class Slope>
-Value with_slope(Value y, Value x, Slope slope) {
-  return with_gradient(y, {x},
-                       [=](const GradientRequest& request) { return std::vector{request.gradient * slope(x)}; });
-}
 
 // A rational guess within 5e-3, then Newton steps on sin(y) - t cos(y), each of which cubes the error.
 Value atan(Value x) {
@@ -95,46 +89,6 @@ Value build_shift(OpCall& call) {
   return where(x < 0, ~shifted, shifted);
 }
 
-double largest_finite(DType dtype) {
-  if (dtype == DType::F16) return f16_to_float(0x7bff);
-  if (dtype == DType::BF16) return bf16_to_float(0x7f7f);
-  return dtype == DType::F32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-}
-
-// A bound that is left out is the dtype's own, so no infinity gets through. As in PyTorch, x has no gradient on a
-// bound.
-Value build_clip(OpCall& call) {
-  const Value x = call[0];
-  const auto bound = [&](std::string_view name, double side) {
-    const Value given = scalar_setting(call, name, x.dtype());
-    return given || !is_float(x.dtype()) ? given : number_like(x, side * largest_finite(x.dtype()));
-  };
-  const Value low = bound("min", -1);
-  const Value high = bound("max", 1);
-  if (!is_float(x.dtype())) return clamp(x, low, high);
-  const Value inside = with_gradient(x, {x}, [=](const GradientRequest& request) {
-    return std::vector{where((x > low) & (x < high), request.gradient, 0)};
-  });
-  return clamp(inside, low, high);
-}
-
-Value gated(OpCall& call, Value gate) {
-  require_shape(call[1], "b", gate.shape());
-  return gate * call[1];
-}
-
-Value swish(OpCall& call) { return call[0] * sigmoid(call.number("alpha") * call[0]); }
-
-// Integers are shrunk as floats, and truncated.
-Value build_shrink(OpCall& call) {
-  const Value x = is_float(call[0].dtype()) ? call[0] : convert(call[0], DType::F32);
-  const double bias = call.number("bias");
-  const double limit = call.number("lambd");
-  const bool stays_whole = !is_float(call[0].dtype()) && std::trunc(bias) == bias;
-  const Value from = stays_whole ? call[0] : x;
-  return convert(where(x < -limit, from + bias, where(x > limit, from - bias, 0)), compute_type(call[0].dtype()));
-}
-
 template <Function kFunction>
 Value build_bitwise(OpCall& call) {
   integers_only(call[0]);
@@ -155,32 +109,97 @@ Value build_is_inf(OpCall& call) {
   return is("detect_positive", kInfinity) | is("detect_negative", -kInfinity);
 }
 
-Results build_dropout(OpCall& call) {
-  if (integer_setting(call, "training_mode") != 0 && real_settings(call, "ratio") != std::vector{0.0}) {
-    fail("training_mode with a ratio above 0 is not supported: the native 'dropout' follows --training");
-  }
-  return {call[0], fill(call.graph(), DType::Bool, call[0].shape(), Scalar::of_integer(1))};
-}
-
 template <Value (*kFunction)(Value)>
 Value build_unary(OpCall& call) {
   return kFunction(widen(call[0]));
 }
 
+void translate_cast(Translation& t) {
+  t.name_dtype("to");
+  t.rename("to", "dtype");
+  t.become_target();
+}
+
+void translate_erf(Translation& t) {
+  if (t.input(0).dtype && !t.input(0).is_float()) t.refuse("integer input to Erf");
+  t.become_target();
+}
+
+void translate_div(Translation& t) {
+  if (t.input(0).is_float()) t.become_target();
+}
+
+void translate_pow(Translation& t) {
+  const ValueInfo& exponent = t.input(1);
+  if (t.input(0).dtype && t.input(0).dtype == exponent.dtype) return t.become_target();
+  if (!t.input(0).is_float() || !exponent.value || exponent.rank != 0) return;
+  t.node.args[1] = number(exponent.value->at(0).real);
+  t.become_target();
+}
+
+void translate_pair(Translation& t) {
+  if (t.node.args.size() == 2) t.become_target();
+}
+
+void infer_identity(const Translation& t, ValueInfo& y) {
+  same_shape(t, y);
+  y.value = t.input(0).value;
+}
+
+// Exporters leave scales as little sums, such as Cast(Sqrt(0.125)), so these also work out a float scalar's value.
+void fold(ValueInfo& y, double value) {
+  if (y.is_float()) y.value = Tensor::filled(*y.dtype, {}, Scalar::of_real(value));
+}
+
+Inference folding(double (*function)(double)) {
+  return [=](const Translation& t, ValueInfo& y) {
+    same_shape(t, y);
+    if (const std::optional<double> x = t.input(0).scalar()) fold(y, function(*x));
+  };
+}
+
+Inference folding(double (*function)(double, double)) {
+  return [=](const Translation& t, ValueInfo& y) {
+    broadcast_shape(t, y);
+    const std::optional<double> a = t.input(0).scalar();
+    const std::optional<double> b = t.input(1).scalar();
+    if (a && b) fold(y, function(*a, *b));
+  };
+}
+
 }  // namespace
 
-std::vector<Op> elementwise_rows() {
+std::vector<Operator> elementwise_rows() {
   using enum Function;
-  Op branch =
+  Operator branch =
       row("If", "condition:other, branches...:other", {}, AsBuilt, [](OpCall& call) { return Results(call.args()); });
-  branch.branches = true;
+  branch.op->branches = true;
+  const Inference converted = folding([](double x) { return x; });
+  const std::vector<std::string_view> float8 = {"saturate", "round_mode"};  // Such types are refused.
   return {
-      branch,
-      row("Identity", "x", {}, Same, [](OpCall& call) { return call[0]; }),
-      row("CastLike", "x, like:other", {}, AsBuilt, [](OpCall& call) { return cast(call[0], call[1].dtype()); }),
-      row("Dropout", "x, ratio?:other, training_mode?:other",
-          {{"ratio", Number, "0.5"}, {"training_mode", Integer, "0"}}, Float, build_dropout),
+      branch.gives_dtype_of(1),
+      row("Identity", "x", {}, Same, [](OpCall& call) { return call[0]; }).infers(infer_identity),
+      row("Cast").imports_as("cast", translate_cast).since(6).ignores(float8).gives_dtype_in("to").infers(converted),
+      row("CastLike", "x, like:other", {}, AsBuilt, [](OpCall& call) { return cast(call[0], call[1].dtype()); })
+          .ignores(float8)
+          .gives_dtype_of(1)
+          .infers(converted),
 
+      row("Abs").imports_as("abs"),
+      row("Neg").imports_as("neg").infers(same_shape),
+      row("Floor").imports_as("floor"),
+      row("Ceil").imports_as("ceil"),
+      row("Round").imports_as("round"),
+      row("Sqrt").imports_as("sqrt").infers(folding([](double x) { return std::sqrt(x); })),
+      row("Reciprocal").imports_as("reciprocal").infers(folding([](double x) { return 1 / x; })),
+      row("Exp").imports_as("exp"),
+      row("Expm1").imports_as("expm1"),
+      row("Log").imports_as("log"),
+      row("Log1p").imports_as("log1p"),
+      row("Erf").imports_as("erf", translate_erf).infers(same_shape),
+      row("Sin").imports_as("sin").infers(same_shape),
+      row("Cos").imports_as("cos").infers(same_shape),
+      row("Tanh").imports_as("tanh").infers(same_shape),
       row("Sign", "x", {}, Same,
           [](OpCall& call) { return where(is_nan(call[0]), stop_gradient(call[0]), sign(call[0])); }),
       row("Tan", "x", {}, Float, [](OpCall& call) { return sin(call[0]) / cos(call[0]); }),
@@ -192,41 +211,37 @@ std::vector<Op> elementwise_rows() {
       row("Asinh", "x", {}, Float, build_unary<asinh>),
       row("Acosh", "x", {}, Float, build_unary<acosh>),
       row("Atanh", "x", {}, Float, [](OpCall& call) { return 0.5 * (log1p(call[0]) - log1p(-call[0])); }),
-      row("IsNaN", "x", {}, Float, [](OpCall& call) { return is_nan(call[0]); }),
-      row("IsInf", "x", {{"detect_negative", Flag, "1"}, {"detect_positive", Flag, "1"}}, Float, build_is_inf),
+      row("IsNaN", "x", {}, Float, [](OpCall& call) { return is_nan(call[0]); }).gives(DType::Bool).infers(same_shape),
+      row("IsInf", "x", {{"detect_negative", Flag, "1"}, {"detect_positive", Flag, "1"}}, Float, build_is_inf)
+          .gives(DType::Bool),
 
-      row("Celu", "x", {{"alpha", Number, "1"}}, Float,
-          [](OpCall& call) {
-            const Value is_positive = call[0] > 0;
-            const double alpha = call.number("alpha");
-            return where(is_positive, call[0], alpha * expm1(where(is_positive, 0, call[0]) / alpha));
-          }),
-      row("Selu", "x", {{"alpha", Number, "1.6732631921768188"}, {"gamma", Number, "1.0507010221481323"}}, Float,
-          [](OpCall& call) { return call.number("gamma") * elu(call[0], call.number("alpha")); }),
-      row("HardSigmoid", "x", {{"alpha", Number, "0.2"}, {"beta", Number, "0.5"}}, Float,
-          [](OpCall& call) { return hard_sigmoid(call[0], call.number("alpha"), call.number("beta")); }),
-      row("HardSwish", "x", {}, Float, [](OpCall& call) { return call[0] * hard_sigmoid(call[0], 1.0 / 6, 0.5); }),
-      row("Mish", "x", {}, Float, [](OpCall& call) { return call[0] * tanh(softplus(call[0])); }),
-      row("Swish", "x", {{"alpha", Number, "1"}}, Float, swish),
-      row("SwiGLU", "a, b", {{"alpha", Number, "1"}}, Float, [](OpCall& call) { return gated(call, swish(call)); }),
-      row("GeGLU", "a, b", {one_of("approximate", R"("none")", {"none", "tanh"})}, Float,
-          [](OpCall& call) { return gated(call, gelu(call[0], call.choice("approximate") == "tanh")); }),
-      row("Softsign", "x", {}, Float, [](OpCall& call) { return call[0] / (1 + abs(call[0])); }),
-      row("ThresholdedRelu", "x", {{"alpha", Number, "1"}}, Float,
-          [](OpCall& call) { return where(call[0] > call.number("alpha"), call[0], 0); }),
-      row("Shrink", "x", {{"bias", Number, "0"}, {"lambd", Number, "0.5"}}, Same, build_shrink),
-      row("PRelu", "x, slope", {}, Same,
-          [](OpCall& call) { return where(call[0] > 0, call[0], call[0] * broadcast(call[1], call[0].shape())); }),
-      row("Clip", "x, min?, max?", {{"min", Number}, {"max", Number}}, Same, build_clip),
-
-      row("Div", "a, b", {}, Same, build_fold<Div>),
-      row("Pow", "a, b:other", {}, Same, build_pow),
+      row("Add").imports_as("add").infers(broadcast_shape),
+      row("Sub").imports_as("sub").infers(broadcast_shape),
+      row("Mul").imports_as("mul").infers(folding([](double a, double b) { return a * b; })),
+      row("Div", "a, b", {}, Same, build_fold<Div>)
+          .imports_as("div", translate_div)
+          .infers(folding([](double a, double b) { return a / b; })),
+      row("Pow", "a, b:other", {}, Same, build_pow)
+          .imports_as("pow", translate_pow)
+          .constants_from(1)
+          .infers(broadcast_shape),
       row("Mod", "a, b", {{"fmod", Flag, "0"}}, Same, build_mod),
-      row("Sum", "x...", {}, Same, build_fold<Add>),
-      row("Max", "x...", {}, Same, build_fold<Max>),
-      row("Min", "x...", {}, Same, build_fold<Min>),
+      row("Sum", "x...", {}, Same, build_fold<Add>).imports_as("add", translate_pair),
+      row("Max", "x...", {}, Same, build_fold<Max>).imports_as("maximum", translate_pair),
+      row("Min", "x...", {}, Same, build_fold<Min>).imports_as("minimum", translate_pair),
       row("Mean", "x...", {}, Float,
           [](OpCall& call) { return build_fold<Add>(call) / static_cast<double>(call.args().size()); }),
+
+      row("Equal").imports_as("eq").infers(broadcast_shape),
+      row("Less").imports_as("lt").infers(broadcast_shape),
+      row("LessOrEqual").imports_as("le").infers(broadcast_shape),
+      row("Greater").imports_as("gt").infers(broadcast_shape),
+      row("GreaterOrEqual").imports_as("ge").infers(broadcast_shape),
+      row("Where").imports_as("where").infers(broadcast_shape),
+      row("And").imports_as("and").infers(broadcast_shape),
+      row("Or").imports_as("or").infers(broadcast_shape),
+      row("Xor").imports_as("ne"),
+      row("Not").imports_as("not").infers(same_shape),
       row("BitwiseNot", "x", {}, Same, build_bitwise<Not>),
       row("BitwiseAnd", "a, b", {}, Same, build_bitwise<And>),
       row("BitwiseOr", "a, b", {}, Same, build_bitwise<Or>),

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 #include "ops/limits.h"
 
 namespace gradc::onnx {
@@ -17,9 +17,29 @@ Value build_shape(OpCall& call) {
   return constant(call.graph(), Tensor::of_integers(DType::I64, {std::ssize(sizes)}, sizes));
 }
 
+void infer_shape(const Translation& t, ValueInfo& y) {
+  y.rank = 1;
+  if (!t.input(0).rank) return;
+  const auto rank = static_cast<int64_t>(*t.input(0).rank);
+  y.width = sliced_length(rank, t.integer("start"), t.has("end") ? t.integer("end") : rank);
+}
+
 Value build_constant_of_shape(OpCall& call) {
   const DType dtype = dtype_attribute(call, "dtype", DType::F32);
   return fill(call.graph(), dtype, integer_settings(call, "shape"), call.scalar("value", dtype));
+}
+
+void translate_constant_of_shape(Translation& t) {
+  if (!t.file.value) return;
+  const auto* data = std::get_if<source::Data>(&t.file.value->source);
+  t.set("dtype", t.file.value->type);
+  if (data != nullptr && data->values.size() == 1) return t.set("value", element_json(data->values, 0));
+  if (dtype_of(t.file.value->type)) fail("its value must have one element");
+}
+
+void infer_constant_of_shape(const Translation& t, ValueInfo& y) {
+  if (t.file.value) y.dtype = dtype_of(t.file.value->type);
+  y.rank = t.input(0).width;
 }
 
 // Floats are subtracted in their own type, as they round there. Integers could overflow in theirs.
@@ -80,31 +100,50 @@ Value cosine_window(OpCall& call, double a0, double a1, double a2) {
   return constant(call.graph(), window);
 }
 
-Op window_row(std::string_view name, Value (*build)(OpCall&), std::vector<Attribute> own = {}) {
+// The row's defaults are the coefficients from before they could be given.
+void translate_hamming(Translation& t) {
+  constexpr int64_t kFirstWithCoefficients = 29;
+  if (t.file.opset < kFirstWithCoefficients) return;
+  if (!t.has("alpha")) t.set("alpha", 0.54);
+  if (!t.has("beta")) t.set("beta", 0.46);
+}
+
+Operator window_function_row(std::string_view name, Value (*build)(OpCall&), std::vector<Attribute> own = {}) {
   own.insert(own.begin(), {{"size", Integer}, {"periodic", Flag, "1"}, {"output_datatype", Text}});
-  return row(name, "size?:index", std::move(own), AsBuilt, build);
+  return row(name, "size?:index", std::move(own), AsBuilt, build).gives_dtype_in("output_datatype").gives(DType::F32);
 }
 
 }  // namespace
 
-std::vector<Op> generator_rows() {
+std::vector<Operator> generator_rows() {
   return {
-      row("Shape", "x", {{"start", Integer, "0"}, {"end", Integer}}, AsBuilt, build_shape),
+      row("Shape", "x", {{"start", Integer, "0"}, {"end", Integer}}, AsBuilt, build_shape)
+          .gives(DType::I64)
+          .infers(infer_shape),
       row("Size", "x", {}, AsBuilt,
-          [](OpCall& call) { return fill(call.graph(), DType::I64, {}, Scalar::of_integer(call[0].size())); }),
+          [](OpCall& call) { return fill(call.graph(), DType::I64, {}, Scalar::of_integer(call[0].size())); })
+          .gives(DType::I64),
       row("ConstantOfShape", "shape?:index", {{"shape", Integers}, {"value", Number, "0"}, {"dtype", Text}}, AsBuilt,
-          build_constant_of_shape),
-      row("Range", "start, limit, delta", {}, Same, build_range),
-      row("EyeLike", "x", {{"dtype", Text}, {"k", Integer, "0"}}, AsBuilt, build_eye),
+          build_constant_of_shape)
+          .translated_by(translate_constant_of_shape)
+          .gives_dtype_in("dtype")
+          .gives(DType::F32)
+          .infers(infer_constant_of_shape),
+      row("Range", "start, limit, delta", {}, Same, build_range).ignores({"stash_type"}).constants_from(0),
+      row("EyeLike", "x", {{"dtype", Text}, {"k", Integer, "0"}}, AsBuilt, build_eye)
+          .gives_dtype_in("dtype")
+          .gives_dtype_of(0),
       row("Trilu", "x, k?:index", {{"k", Integer, "0"}, {"upper", Flag, "1"}}, Same, build_triangle),
       row("OneHot", "indices:other, depth?:other, values", {{"depth", Integer}, {"axis", Integer, "-1"}}, Same,
-          build_one_hot),
-      window_row("HannWindow", [](OpCall& call) { return cosine_window(call, 0.5, 0.5, 0); }),
-      window_row(
+          build_one_hot)
+          .constants_from(1),
+      window_function_row("HannWindow", [](OpCall& call) { return cosine_window(call, 0.5, 0.5, 0); }),
+      window_function_row(
           "HammingWindow",
           [](OpCall& call) { return cosine_window(call, call.number("alpha"), call.number("beta"), 0); },
-          {{"alpha", Number, "0.5434782608695652"}, {"beta", Number, "0.45652173913043476"}}),  // Before opset 29.
-      window_row("BlackmanWindow", [](OpCall& call) { return cosine_window(call, 0.42, 0.5, 0.08); }),
+          {{"alpha", Number, "0.5434782608695652"}, {"beta", Number, "0.45652173913043476"}})
+          .translated_by(translate_hamming),
+      window_function_row("BlackmanWindow", [](OpCall& call) { return cosine_window(call, 0.42, 0.5, 0.08); }),
   };
 }
 

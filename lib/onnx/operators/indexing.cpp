@@ -1,30 +1,60 @@
 // ONNX's operators that read or write at computed positions.
-#include <algorithm>
-#include <bit>
+#include <array>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 #include "ops/limits.h"
 
 namespace gradc::onnx {
 namespace {
 
-Shape resized(Shape shape, size_t axis, int64_t size) {
-  shape[axis] = size;
-  return shape;
+void infer_gather(const Translation& t, ValueInfo& y) {
+  const ValueInfo& x = t.input(0);
+  if (x.rank > 0 && t.input(1).rank) y.rank = *x.rank + *t.input(1).rank - 1;
+  if (x.rank >= 2 && t.integer("axis") == 0) y.width = x.width;
 }
 
-// For each place, 1 + the position of the last update to it, or 0. The only scatter is a sum, so this settles the
-// positions a bit at a time: an update drops out when a rival for its place has the bit and it does not.
-Value last_writers(Value index, size_t axis, int64_t length) {
-  const Value position = broadcast(positions_along(index, axis), index.shape());
-  Value is_left = fill(index.graph(), DType::Bool, index.shape(), Scalar::of_integer(1));
-  const auto highest = static_cast<uint64_t>(index.shape()[axis] - 1);
-  for (uint64_t bit = std::bit_floor(highest); bit > 0; bit /= 2) {
-    const Value has_bit = not_equal(position & static_cast<double>(bit), 0);
-    const Value rivals = scatter_add(convert(is_left & has_bit, position.dtype()), index, axis, length);
-    is_left = is_left & (has_bit | equal(gather(rivals, index, axis), 0));
+Value scatter_mean(Value base, Value index, Value updates, size_t axis) {
+  const int64_t length = base.shape()[axis];
+  const DType dtype = is_float(base.dtype()) ? compute_type(base.dtype()) : DType::I64;
+  const Value count =
+      1 + scatter_add(fill(base.graph(), dtype, index.shape(), Scalar::of_integer(1)), index, axis, length);
+  const Value total = convert(base, dtype) + scatter_add(convert(updates, dtype), index, axis, length);
+  if (is_float(dtype)) return total / count;
+  return convert(where(total < 0, ~(~total / count), total / count), base.dtype());  // Rounds down.
+}
+
+// Of the largest or smallest at each place. All that tie for it share its gradient evenly, the base too.
+std::vector<Value> shared_gradients(const GradientRequest& request, size_t axis) {
+  const auto [base, updates, index] = std::array{request.inputs[0], request.inputs[1], request.inputs[2]};
+  const Value base_wins = equal(base, request.output);
+  const Value update_wins = equal(updates, gather(request.output, index, axis));
+  const DType dtype = request.gradient.dtype();
+  const Value winners =
+      convert(base_wins, dtype) + scatter_add(convert(update_wins, dtype), index, axis, base.shape()[axis]);
+  const Value share = request.gradient / maximum(winners, 1);
+  return {where(base_wins, share, 0), where(update_wins, gather(share, index, axis), 0)};
+}
+
+// As `overwrite`, or with the updates combined with the base by `reduction`.
+Value scatter(Value base, Value index, Value updates, size_t axis, std::string_view reduction) {
+  if (reduction == "none" || updates.size() == 0) return overwrite(base, index, updates, axis);
+  if (base.dtype() == DType::Bool) {
+    if (reduction == "mean") fail("bools have no mean");
+    return to_bool(scatter(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
   }
-  return scatter_add(where(is_left, position + 1, 0), index, axis, length);
+  const Value each = broadcast(index, updates.shape());
+  if (reduction == "add") return base + scatter_add(updates, each, axis, base.shape()[axis]);
+  if (reduction == "mean") return scatter_mean(base, each, updates, axis);
+
+  const Function function = reduction == "mul" ? Function::Mul : (reduction == "max" ? Function::Max : Function::Min);
+  const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
+  const DType dtype = compute_type(base.dtype());
+  const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis),
+                              fill(base.graph(), dtype, {}, identity_of(function, dtype)));
+  const Value combined = apply(function, {base, squeeze(reduce(function, offered, {axis + 1}), {axis + 1})});
+  if (function == Function::Mul) return combined;
+  return with_gradient(combined, {base, updates, each},
+                       [axis](const GradientRequest& request) { return shared_gradients(request, axis); });
 }
 
 // The elements of `x` that lie within `shape`, on every axis but one.
@@ -52,7 +82,7 @@ Value build_scatter_elements(OpCall& call) {
   if (part.shape() == x.shape()) return written;
   std::vector<Padding> rest;
   for (size_t i = 0; i < x.rank(); ++i) rest.push_back({0, x.shape()[i] - part.shape()[i]});
-  return where(pad(fill(call.graph(), DType::Bool, part.shape(), Scalar::of_integer(1)), rest), pad(written, rest), x);
+  return where(pad(all_true(call.graph(), part.shape()), rest), pad(written, rest), x);
 }
 
 // x as [batch, addressed, rest], and tuples of indices as positions in its middle axis: [batch, count, 1].
@@ -83,13 +113,13 @@ Addressing address(Value x, Value tuples, int64_t batch_axes) {
 
 Value build_gather_nd(OpCall& call) {
   const Addressing to = address(call[0], call[1], call.integer("batch_dims"));
-  return reshape(gather(to.rows, broadcast(to.index, resized(to.index.shape(), 2, to.rows.dim(2))), 1), to.picked);
+  return reshape(gather(to.rows, broadcast(to.index, with_size(to.index.shape(), 2, to.rows.dim(2))), 1), to.picked);
 }
 
 Value build_scatter_nd(OpCall& call) {
   const Addressing to = address(call[0], call[1], 0);
   require_shape(call[2], "updates", to.picked);
-  const Value updates = reshape(call[2], resized(to.index.shape(), 2, to.rows.dim(2)));
+  const Value updates = reshape(call[2], with_size(to.index.shape(), 2, to.rows.dim(2)));
   return reshape(scatter(to.rows, to.index, updates, 1, call.choice("reduction")), call[0].shape());
 }
 
@@ -98,7 +128,7 @@ Value build_tensor_scatter(OpCall& call) {
   const Value update = call[1];
   const size_t axis = call.axis(cache);
   require_rank(update, "update", cache.rank(), cache.rank());
-  require_shape(update, "update", resized(cache.shape(), axis, update.shape()[axis]));
+  require_shape(update, "update", with_size(cache.shape(), axis, update.shape()[axis]));
   const int64_t length = cache.shape()[axis];
   const int64_t count = update.shape()[axis];
   if (axis == 0 || count > length) fail("{} does not fit into {} along axis {}", update.type(), cache.type(), axis);
@@ -166,7 +196,7 @@ Value top_by_passes(Value keys, Value order, int64_t k) {
   require_unrolled(k, "passes over the axis");
   const Value lowest = fill(keys.graph(), keys.dtype(), {}, identity_of(Function::Max, keys.dtype()));
   const Value last = fill(keys.graph(), order.dtype(), {}, identity_of(Function::Min, order.dtype()));
-  Value is_left = fill(keys.graph(), DType::Bool, {}, Scalar::of_integer(1));
+  Value is_left = all_true(keys.graph(), {});
   std::vector<Value> found;
   while (std::ssize(found) < k) {
     const Value peak = reduce(Function::Max, where(is_left, keys, lowest), {1});
@@ -204,65 +234,20 @@ Results build_top_k(OpCall& call) {
   const bool is_few = k > 0 && k * kComparisonsPerPass < rows.dim(1);
   const Value found = is_few ? top_by_passes(keys, order, k) : top_by_ranks(keys, order, k);
   const Value index = where(found < length, found, found - length);
-  const Shape shape = resized(call[0].shape(), axis, k);
+  const Shape shape = with_size(call[0].shape(), axis, k);
   return {reshape(gather(rows, index, 1), shape), reshape(convert(index, DType::I64), shape)};
-}
-
-Value scatter_mean(Value base, Value index, Value updates, size_t axis) {
-  const int64_t length = base.shape()[axis];
-  const DType dtype = is_float(base.dtype()) ? compute_type(base.dtype()) : DType::I64;
-  const Value count =
-      1 + scatter_add(fill(base.graph(), dtype, index.shape(), Scalar::of_integer(1)), index, axis, length);
-  const Value total = convert(base, dtype) + scatter_add(convert(updates, dtype), index, axis, length);
-  if (is_float(dtype)) return total / count;
-  return convert(where(total < 0, ~(~total / count), total / count), base.dtype());  // Rounds down.
-}
-
-// `extreme` is the largest or smallest at each place. All that tie for it share its gradient evenly, the base too.
-Value with_shared_gradient(Value extreme, Value base, Value index, Value updates, size_t axis) {
-  return with_gradient(extreme, {base, updates}, [=](const GradientRequest& request) {
-    const Value base_wins = equal(base, request.output);
-    const Value update_wins = equal(updates, gather(request.output, index, axis));
-    const DType dtype = request.gradient.dtype();
-    const Value winners =
-        convert(base_wins, dtype) + scatter_add(convert(update_wins, dtype), index, axis, base.shape()[axis]);
-    const Value share = request.gradient / maximum(winners, 1);
-    return std::vector{where(base_wins, share, 0), where(update_wins, gather(share, index, axis), 0)};
-  });
 }
 
 }  // namespace
 
-Value scatter(Value base, Value index, Value updates, size_t axis, std::string_view reduction) {
-  if (updates.size() == 0) return base;
-  const int64_t length = base.shape()[axis];
-  if (reduction == "none") {
-    const Value writer = broadcast(last_writers(index, axis, length), base.shape());
-    return where(writer > 0, gather(updates, maximum(writer - 1, 0), axis), base);
-  }
-  if (base.dtype() == DType::Bool) {
-    if (reduction == "mean") fail("bools have no mean");
-    return to_bool(scatter(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
-  }
-  const Value each = broadcast(index, updates.shape());
-  if (reduction == "add") return base + scatter_add(updates, each, axis, length);
-  if (reduction == "mean") return scatter_mean(base, each, updates, axis);
-
-  const Function function = reduction == "mul" ? Function::Mul : (reduction == "max" ? Function::Max : Function::Min);
-  const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
-  const DType dtype = compute_type(base.dtype());
-  const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis),
-                              fill(base.graph(), dtype, {}, identity_of(function, dtype)));
-  const Value combined = apply(function, {base, squeeze(reduce(function, offered, {axis + 1}), {axis + 1})});
-  return function == Function::Mul ? combined : with_shared_gradient(combined, base, each, updates, axis);
-}
-
-std::vector<Op> index_rows() {
+std::vector<Operator> index_rows() {
   const Attribute axis = {"axis", Integer, "0"};
   const Attribute reduction = one_of("reduction", R"("none")", {"none", "add", "mul", "max", "min", "mean"});
   return {
+      row("Gather").imports_as("take").infers(infer_gather),
       row("GatherElements", "x, indices:index", {axis}, Same, build_gather_elements),
       row("GatherND", "x, indices:index", {{"batch_dims", Integer, "0"}}, Same, build_gather_nd),
+      row("Scatter").imports_as("onnx.ScatterElements"),
       row("ScatterElements", "x, indices:index, updates", {axis, reduction}, Same, build_scatter_elements),
       row("ScatterND", "x, indices:index, updates", {reduction}, Same, build_scatter_nd),
       row("TensorScatter", "cache, update, write_indices?:index",
@@ -270,10 +255,11 @@ std::vector<Op> index_rows() {
       row("ReverseSequence", "x, sequence_lens:index", {{"batch_axis", Integer, "1"}, {"time_axis", Integer, "0"}},
           Same, build_reverse_sequence),
       row("Compress", "x, condition:other", {{"axis", Integer}}, Same, build_compress),
-      row("NonZero", "x", {}, AsBuilt, build_nonzero),
+      row("NonZero", "x", {}, AsBuilt, build_nonzero).gives(DType::I64),
       row("TopK", "x, k?:index",
           {{"k", Integer}, {"axis", Integer, "-1"}, {"largest", Flag, "1"}, {"sorted", Flag, "1"}}, AsBuilt,
-          build_top_k),
+          build_top_k)
+          .gives_dtype_of(0),
   };
 }
 

@@ -1,5 +1,5 @@
 // ONNX's losses, whose classes lie along axis 1.
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 
 namespace gradc::onnx {
 namespace {
@@ -8,10 +8,8 @@ Value negative_likelihood(OpCall& call, Value scores) {
   const int64_t classes = scores.dim(1);
   require_shape(call[1], "labels", joined({{scores.dim(0)}, part_of(scores.shape(), 2)}));
   const Value given = convert(call[1], DType::I64);
-  const Value is_counted =
-      call.has("ignore_index")
-          ? not_equal(given, fill(call.graph(), DType::I64, {}, call.scalar("ignore_index", DType::I64)))
-          : fill(call.graph(), DType::Bool, given.shape(), Scalar::of_integer(1));
+  const Value ignored = scalar_setting(call, "ignore_index", DType::I64);
+  const Value is_counted = ignored ? not_equal(given, ignored) : all_true(call.graph(), given.shape());
   const Value labels = make_node(prim::CheckIndex{classes}, {where(is_counted, given, 0)}, DType::I64, given.shape());
   if (call[2]) require_shape(call[2], "weights", {classes});
   const Value weights = where(is_counted, call[2] ? take(call[2], labels, 0) : number_like(scores, 1), 0);
@@ -25,7 +23,7 @@ Value negative_likelihood(OpCall& call, Value scores) {
 
 }  // namespace
 
-std::vector<Op> loss_rows() {
+std::vector<Operator> loss_rows() {
   constexpr std::string_view kSignature = "scores, labels:index, weights?";
   const std::vector<Attribute> attributes = {{"ignore_index", Integer},
                                              one_of("reduction", R"("mean")", {"none", "sum", "mean"})};

@@ -1,8 +1,9 @@
 // ONNX's operators that rearrange a tensor.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 
 namespace gradc::onnx {
 namespace {
@@ -15,6 +16,24 @@ Value build_reshape(OpCall& call) {
     if (shape[axis] == 0) shape[axis] = x.dim(static_cast<int64_t>(axis));
   }
   return reshape_inferring(x, shape);
+}
+
+void translate_reshape(Translation& t) {
+  if (!t.has("shape") || (t.integer("allowzero") == 0 && std::ranges::count(t.integers("shape"), 0) > 0)) return;
+  t.drop("allowzero");
+  t.become_target();
+}
+
+void infer_reshape(const Translation& t, ValueInfo& y) {
+  const ValueInfo& x = t.input(0);
+  const std::optional<Tensor>& shape = t.input(1).value;
+  y.rank = t.input(1).width;
+  if (!shape || shape->size() == 0) return;
+  const int64_t last = shape->integers().back();
+  const bool flattens = last == -1 && shape->size() == 1;
+  if (last > 0) y.width = last;
+  if (flattens && x.rank == 0) y.width = 1;
+  if (flattens && x.rank == 1) y.width = x.width;
 }
 
 Value build_flatten(OpCall& call) {
@@ -46,18 +65,57 @@ Value build_unsqueeze(OpCall& call) {
   return x;
 }
 
+// How many axes the attribute, or else the second input, lists.
+std::optional<size_t> axis_count(const Translation& t) {
+  if (t.has("axes")) return t.integers("axes").size();
+  return t.input(1).value ? std::optional<size_t>(t.input(1).value->size()) : std::nullopt;
+}
+
+void infer_squeeze(const Translation& t, ValueInfo& y) {
+  const std::optional<size_t> rank = t.input(0).rank;
+  if (rank && axis_count(t) > 0 && axis_count(t) <= rank) y.rank = *rank - *axis_count(t);
+}
+
+void infer_unsqueeze(const Translation& t, ValueInfo& y) {
+  const std::optional<size_t> rank = t.input(0).rank;
+  if (rank && axis_count(t)) y.rank = *rank + *axis_count(t);
+  if (rank == 0) y.width = 1;
+}
+
+Value build_transpose(OpCall& call) {
+  const Axes order = all_axes(call[0]);
+  return permute(call[0], {order.rbegin(), order.rend()});
+}
+
+void translate_transpose(Translation& t) {
+  if (t.has("perm")) t.become_target();
+}
+
+void infer_transpose(const Translation& t, ValueInfo& y) {
+  if (t.has("perm")) y.rank = t.integers("perm").size();
+}
+
+Value build_expand(OpCall& call) {
+  return broadcast(call[0], broadcast_shapes(call[0].shape(), integer_settings(call, "shape")));
+}
+
+void infer_expand(const Translation& t, ValueInfo& y) {
+  if (t.input(0).rank && t.input(1).width) y.rank = std::max<size_t>(*t.input(0).rank, *t.input(1).width);
+  y.is_matrix = t.input(0).is_matrix;
+}
+
 Value build_tile(OpCall& call) {
   const Value x = call[0];
   const Shape repeats = integer_settings(call, "repeats");
   require_count("repeats", repeats.size(), x.rank());
   Shape spaced;
   Shape repeated;
+  Shape shape;
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     spaced.insert(spaced.end(), {1, x.shape()[axis]});
     repeated.insert(repeated.end(), {repeats[axis], x.shape()[axis]});
+    shape.push_back(element_count(Shape{repeats[axis], x.shape()[axis]}));
   }
-  Shape shape;
-  for (size_t axis = 0; axis < x.rank(); ++axis) shape.push_back(element_count(Shape{repeats[axis], x.shape()[axis]}));
   return reshape(broadcast(reshape(x, spaced), repeated), shape);
 }
 
@@ -78,6 +136,49 @@ Value build_slice(OpCall& call) {
     x = python_slice(x, axes[i], start, ends[i], steps[i]);
   }
   return x;
+}
+
+void translate_slice(Translation& t) {
+  // An end of "as far as it goes" is written as the largest i64, which is past what an attribute may hold.
+  for (const std::string_view name : {"starts", "ends", "steps"}) {
+    Json::Array bounds;
+    for (const int64_t bound : t.integers(name)) bounds.emplace_back(std::clamp(bound, -kMaxElements, kMaxElements));
+    if (t.has(name)) t.set(name, std::move(bounds));
+  }
+  const std::vector<int64_t> axes = t.integers("axes", {0});
+  const std::vector<int64_t> steps = t.integers("steps", {1});
+  const std::vector<int64_t> starts = t.integers("starts");
+  const std::vector<int64_t> ends = t.integers("ends");
+  const auto is_single = [](const std::vector<int64_t>& list) { return list.size() == 1; };
+  if (t.node.args.size() > 1 || !std::ranges::all_of(std::array{axes, steps, starts, ends}, is_single) || steps[0] < 1)
+    return;
+  t.drop({"axes", "steps", "starts", "ends"});
+  t.set("axis", axes[0]);
+  t.set("start", starts[0]);
+  if (ends[0] < kMaxElements) t.set("stop", ends[0]);
+  if (steps[0] != 1) t.set("step", steps[0]);
+  t.become_target();
+}
+
+void infer_slice(const Translation& t, ValueInfo& y) {
+  const ValueInfo& x = t.input(0);
+  y.rank = x.rank;
+  y.is_matrix = x.is_matrix;
+  const std::optional<Tensor>& start = t.input(1).value;
+  const std::optional<Tensor>& end = t.input(2).value;
+  const bool has_steps = t.file.inputs.size() > 4;
+  if (x.rank != 1 || !x.width || has_steps || !start || start->size() != 1 || !end || end->size() != 1) return;
+  y.width = sliced_length(*x.width, start->at(0).integer, end->at(0).integer);
+}
+
+void infer_concat(const Translation& t, ValueInfo& y) {
+  y.rank = t.input(0).rank ? t.input(0).rank : t.input(1).rank;
+  if (t.input(0).is_last_axis(t.integer("axis"))) y.width = 0;
+  for (size_t i = 0; i < t.file.inputs.size(); ++i) {
+    const ValueInfo& part = t.input(i);
+    y.is_matrix |= part.is_matrix;
+    y.width = y.width && y.width <= kMaxElements && part.width ? std::optional(*y.width + *part.width) : std::nullopt;
+  }
 }
 
 Results build_split(OpCall& call) {
@@ -135,7 +236,7 @@ Value build_pad(OpCall& call) {
     return x;
   }
   if (!call[2]) return pad(x, pads, call.scalar("value", x.dtype()));
-  const Value is_inside = pad(fill(call.graph(), DType::Bool, x.shape(), Scalar::of_integer(1)), pads);
+  const Value is_inside = pad(all_true(call.graph(), x.shape()), pads);
   return where(is_inside, pad(x, pads), scalar_setting(call, "value", x.dtype()));
 }
 
@@ -174,36 +275,41 @@ Value build_space_to_depth(OpCall& call) {
 
 }  // namespace
 
-std::vector<Op> movement_rows() {
+std::vector<Operator> movement_rows() {
   const Attribute axes = {"axes", Integers};
   const Attribute shape = {"shape", Integers};
   const Attribute order = one_of("mode", R"("DCR")", {"DCR", "CRD"});
   const Attribute block = {"blocksize", Integer, "", true};
   return {
-      row("Reshape", "x, shape?:index", {shape, {"allowzero", Flag, "0"}}, Same, build_reshape),
-      row("Flatten", "x", {{"axis", Integer, "1"}}, Same, build_flatten),
-      row("Squeeze", "x, axes?:index", {axes}, Same, build_squeeze),
-      row("Unsqueeze", "x, axes?:index", {axes}, Same, build_unsqueeze),
-      row("Transpose", "x", {}, Same,
-          [](OpCall& call) {
-            const Axes order = all_axes(call[0]);
-            return permute(call[0], {order.rbegin(), order.rend()});
-          }),
-      row("Expand", "x, shape?:index", {shape}, Same,
-          [](OpCall& call) {
-            return broadcast(call[0], broadcast_shapes(call[0].shape(), integer_settings(call, "shape")));
-          }),
+      row("Reshape", "x, shape?:index", {shape, {"allowzero", Flag, "0"}}, Same, build_reshape)
+          .imports_as("reshape", translate_reshape)
+          .infers(infer_reshape),
+      row("Flatten", "x", {{"axis", Integer, "1"}}, Same, build_flatten).infers([](const Translation&, ValueInfo& y) {
+        y.rank = 2;
+      }),
+      row("Squeeze", "x, axes?:index", {axes}, Same, build_squeeze).infers(infer_squeeze),
+      row("Unsqueeze", "x, axes?:index", {axes}, Same, build_unsqueeze).infers(infer_unsqueeze),
+      row("Transpose", "x", {}, Same, build_transpose)
+          .imports_as("transpose", translate_transpose)
+          .infers(infer_transpose),
+      row("Expand", "x, shape?:index", {shape}, Same, build_expand).infers(infer_expand),
       row("Tile", "x, repeats?:index", {{"repeats", Integers}}, Same, build_tile),
       row("Slice", "x, starts?:index, ends?:index, axes?:index, steps?:index",
-          {{"starts", Integers}, {"ends", Integers}, axes, {"steps", Integers}}, Same, build_slice),
+          {{"starts", Integers}, {"ends", Integers}, axes, {"steps", Integers}}, Same, build_slice)
+          .imports_as("slice", translate_slice)
+          .infers(infer_slice),
+      row("Concat").imports_as("concat").since(4).infers(infer_concat),
       row("Split", "x, split?:index", {{"axis", Integer, "0"}, {"split", Integers}, {"num_outputs", Integer}}, Same,
-          build_split),
+          build_split)
+          .with_equal_outputs()
+          .infers(same_rank),
       row("Pad", "x, pads?:index, value?, axes?:index",
           {one_of("mode", R"("constant")", {"constant", "reflect", "edge", "wrap"}),
            {"pads", Integers},
            {"value", Number, "0"},
            axes},
-          Same, build_pad),
+          Same, build_pad)
+          .constants_from(1),
       row("CenterCropPad", "x, shape?:index", {shape, axes}, Same, build_center_crop_pad),
       row("DepthToSpace", "x", {block, order}, Same, build_depth_to_space),
       row("SpaceToDepth", "x", {block, order}, Same, build_space_to_depth),

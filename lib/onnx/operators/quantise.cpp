@@ -1,5 +1,6 @@
 // ONNX's linear quantisation, and the products of its integers, which are exact in i32.
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
+#include "onnx/operators/sliding.h"
 
 namespace gradc::onnx {
 namespace {
@@ -40,6 +41,11 @@ Value build_dequantise(OpCall& call) {
   return convert(y, dtype_attribute(call, "output_dtype", call[1].dtype()));
 }
 
+void translate_quantise(Translation& t) {
+  if (t.integer("precision") <= 1) t.drop("precision");
+  if (t.integer("output_dtype") == 0) t.drop("output_dtype");
+}
+
 Results build_dynamic(OpCall& call) {
   const Value x = convert(call[0], DType::F32);
   const Value low = minimum(reshape(reduce(Function::Min, x, all_axes(x)), {}), 0);
@@ -73,27 +79,39 @@ Value requantised(OpCall& call, Value product, int64_t a_axis, int64_t b_axis) {
 
 }  // namespace
 
-std::vector<Op> quantise_rows() {
+std::vector<Operator> quantise_rows() {
   const std::vector<Attribute> layout = {{"axis", Integer, "1"}, {"block_size", Integer, "0"}, {"output_dtype", Text}};
   return {
-      row("QuantizeLinear", "x, scale:other, zero?:index", layout, AsBuilt, build_quantise),
-      row("DequantizeLinear", "x, scale:other, zero?", layout, AsBuilt, build_dequantise),
+      row("QuantizeLinear", "x, scale:other, zero?:index", layout, AsBuilt, build_quantise)
+          .translated_by(translate_quantise)
+          .ignores({"saturate"})
+          .constants_from(1)
+          .gives_dtype_in("output_dtype"),
+      row("DequantizeLinear", "x, scale:other, zero?", layout, AsBuilt, build_dequantise)
+          .translated_by(translate_quantise)
+          .constants_from(1)
+          .gives_dtype_in("output_dtype")
+          .gives_dtype_of(1),
       row("DynamicQuantizeLinear", "x", {}, AsBuilt, build_dynamic),
       row("MatMulInteger", "a:index, b:index, a_zero?:index, b_zero?:index", {}, AsBuilt,
-          [](OpCall& call) { return integer_matmul(call[0], call[2], call[1], call[3]); }),
+          [](OpCall& call) { return integer_matmul(call[0], call[2], call[1], call[3]); })
+          .gives(DType::I32),
       row("ConvInteger", "x:index, w:index, x_zero?:index, w_zero?:index", convolution_attributes(), AsBuilt,
-          [](OpCall& call) { return integer_convolution(call, call[0], call[2], call[1], call[3], {}); }),
+          [](OpCall& call) { return integer_convolution(call, call[0], call[2], call[1], call[3], {}); })
+          .gives(DType::I32),
       row("QLinearMatMul",
           "a:index, a_scale:other, a_zero:index, b:index, b_scale:other, b_zero:index, y_scale:other, y_zero:index", {},
           AsBuilt,
-          [](OpCall& call) { return requantised(call, integer_matmul(call[0], call[2], call[3], call[5]), -2, -1); }),
+          [](OpCall& call) { return requantised(call, integer_matmul(call[0], call[2], call[3], call[5]), -2, -1); })
+          .constants_from(1),
       row("QLinearConv",
           "x:index, x_scale:other, x_zero:index, w:index, w_scale:other, w_zero:index, y_scale:other, y_zero:index, "
           "b?:index",
           convolution_attributes(), AsBuilt,
           [](OpCall& call) {
             return requantised(call, integer_convolution(call, call[0], call[2], call[3], call[5], call[8]), 1, 1);
-          }),
+          })
+          .constants_from(1),
   };
 }
 

@@ -1,5 +1,5 @@
 // ONNX's reductions and running totals. Unlike the native ones, they keep an integer dtype.
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 
 namespace gradc::onnx {
 namespace {
@@ -10,6 +10,18 @@ Value build_reduction(OpCall& call) {
   const Axes axes = reduces_none ? Axes{} : axes_setting(call, call[0].rank());
   const Value kept = kReduce(call[0], axes);
   return call.flag("keepdims") ? kept : squeeze(kept, axes);
+}
+
+void translate_reduction(Translation& t) {
+  if (!t.input(0).is_float() || t.node.args.size() > 1) return;
+  if (t.integers("axes").empty() && t.integer("noop_with_empty_axes") != 0) return;
+  t.drop("noop_with_empty_axes");
+  t.set("keepdims", t.integer("keepdims") != 0);
+  t.become_target();
+}
+
+void infer_reduction(const Translation& t, ValueInfo& y) {
+  if (t.integer("keepdims") != 0) same_rank(t, y);
 }
 
 Value total(Value x, const Axes& axes) { return sum(x, axes); }
@@ -101,31 +113,33 @@ Value build_scan(OpCall& call) {
   return oriented(kScan(x, axis));
 }
 
-Op reduction_row(std::string_view name, Typing typing, Value (*build)(OpCall&)) {
+Operator reduction_row(std::string_view name, Value (*build)(OpCall&)) {
   return row(name, "x, axes?:index", {{"axes", Integers}, {"keepdims", Flag, "1"}, {"noop_with_empty_axes", Flag, "0"}},
-             typing, build);
+             Same, build);
 }
 
 }  // namespace
 
-std::vector<Op> reduction_rows() {
+std::vector<Operator> reduction_rows() {
   using enum Function;
   const std::vector<Attribute> position = {
       {"axis", Integer, "0"}, {"keepdims", Flag, "1"}, {"select_last_index", Flag, "0"}};
   const std::vector<Attribute> scan = {{"axis", Integer}, {"exclusive", Flag, "0"}, {"reverse", Flag, "0"}};
   return {
-      reduction_row("ReduceSum", Same, build_reduction<total>),
-      reduction_row("ReduceMean", Same, build_reduction<average>),
-      reduction_row("ReduceProd", Same, build_reduction<product>),
-      reduction_row("ReduceMax", Same, build_reduction<extreme<Max>>),
-      reduction_row("ReduceMin", Same, build_reduction<extreme<Min>>),
-      reduction_row("ReduceL1", Same, build_reduction<l1_norm>),
-      reduction_row("ReduceL2", Same, build_reduction<l2_norm>),
-      reduction_row("ReduceSumSquare", Same, build_reduction<sum_square>),
-      reduction_row("ReduceLogSum", Same, build_reduction<log_sum>),
-      reduction_row("ReduceLogSumExp", Same, build_reduction<log_sum_exp>),
-      row("ArgMax", "x", position, AsBuilt, build_position<Max>),
-      row("ArgMin", "x", position, AsBuilt, build_position<Min>),
+      reduction_row("ReduceSum", build_reduction<total>).imports_as("sum", translate_reduction),
+      reduction_row("ReduceMean", build_reduction<average>)
+          .imports_as("mean", translate_reduction)
+          .infers(infer_reduction),
+      reduction_row("ReduceProd", build_reduction<product>).imports_as("prod", translate_reduction),
+      reduction_row("ReduceMax", build_reduction<extreme<Max>>),
+      reduction_row("ReduceMin", build_reduction<extreme<Min>>),
+      reduction_row("ReduceL1", build_reduction<l1_norm>),
+      reduction_row("ReduceL2", build_reduction<l2_norm>),
+      reduction_row("ReduceSumSquare", build_reduction<sum_square>),
+      reduction_row("ReduceLogSum", build_reduction<log_sum>),
+      reduction_row("ReduceLogSumExp", build_reduction<log_sum_exp>).imports_as("logsumexp", translate_reduction),
+      row("ArgMax", "x", position, AsBuilt, build_position<Max>).gives(DType::I64),
+      row("ArgMin", "x", position, AsBuilt, build_position<Min>).gives(DType::I64),
       row("CumSum", "x, axis?:index", scan, Same, build_scan<cumsum, 0>),
       row("LogCumSumExp", "x", {{"axis", Integer, "0"}}, Float, build_log_cumsum_exp),
       row("CumProd", "x, axis?:index", scan, Same, build_scan<cumprod, 1>),

@@ -1,9 +1,8 @@
 // Resize, whose positions are known as the graph is built, and GridSample, whose positions are data.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "onnx/operators/support.h"
+#include "onnx/operators/families.h"
 #include "ops/limits.h"
 
 namespace gradc::onnx {
@@ -19,7 +18,7 @@ Real cubic_far(Real d, double a) {
   return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
 }
 
-struct Stretch {
+struct ResizedAxis {
   size_t axis;
   int64_t from;
   int64_t to = 0;
@@ -28,20 +27,21 @@ struct Stretch {
   double roi_end = 1;
 };
 
-std::vector<Stretch> read_stretches(OpCall& call) {
+std::vector<ResizedAxis> read_resized_axes(OpCall& call) {
   const Axes axes = axes_setting(call, call[0].rank());
   const std::vector<int64_t> sizes = integer_settings(call, "sizes");
   std::vector<double> scales = real_settings(call, "scales");
-  std::vector<Stretch> stretches;
-  for (const size_t axis : axes) stretches.push_back({axis, call[0].shape()[axis]});
+  std::vector<ResizedAxis> resized_axes;
+  for (const size_t axis : axes) resized_axes.push_back({axis, call[0].shape()[axis]});
   if (sizes.empty()) {
     require_count("scales", scales.size(), axes.size());
   } else {
     require_count("sizes", sizes.size(), axes.size());
     scales.resize(axes.size());
     for (size_t i = 0; i < axes.size(); ++i) {
-      scales[i] =
-          sizes[i] == stretches[i].from ? 1 : static_cast<double>(sizes[i]) / static_cast<double>(stretches[i].from);
+      scales[i] = sizes[i] == resized_axes[i].from
+                      ? 1
+                      : static_cast<double>(sizes[i]) / static_cast<double>(resized_axes[i].from);
     }
   }
   const std::string policy = sizes.empty() ? "stretch" : call.choice("keep_aspect_ratio_policy");
@@ -52,66 +52,66 @@ std::vector<Stretch> read_stretches(OpCall& call) {
   const std::vector<double> roi = crops ? real_settings(call, "roi") : std::vector<double>{};
   if (crops) require_count("roi", roi.size(), 2 * axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    Stretch& stretch = stretches[i];
-    stretch.scale = scales[i];
-    const double length = stretch.scale * static_cast<double>(stretch.from);
-    if (!(stretch.scale > 0 && length <= INT32_MAX))
-      fail("it cannot scale an axis of {} by {}", stretch.from, scales[i]);
+    ResizedAxis& resized = resized_axes[i];
+    resized.scale = scales[i];
+    const double length = resized.scale * static_cast<double>(resized.from);
+    if (!(resized.scale > 0 && length <= INT32_MAX))
+      fail("it cannot scale an axis of {} by {}", resized.from, scales[i]);
     // Scales are f32, and so is their product: 10 * 0.7 is 7.
-    stretch.to = sizes.empty()
-                     ? static_cast<int64_t>(static_cast<float>(stretch.scale) * static_cast<float>(stretch.from))
+    resized.to = sizes.empty()
+                     ? static_cast<int64_t>(static_cast<float>(resized.scale) * static_cast<float>(resized.from))
                      : std::llround(length);
-    if (crops) stretch.roi_start = roi[i], stretch.roi_end = roi[axes.size() + i];
+    if (crops) resized.roi_start = roi[i], resized.roi_end = roi[axes.size() + i];
   }
-  return stretches;
+  return resized_axes;
 }
 
-double source_position(const Stretch& stretch, std::string_view mode, double position) {
-  const auto from = static_cast<double>(stretch.from);
-  const auto to = static_cast<double>(stretch.to);
-  const double centred = (position + 0.5) / stretch.scale - 0.5;
-  if (mode == "asymmetric") return position / stretch.scale;
+double source_position(const ResizedAxis& resized, std::string_view mode, double position) {
+  const auto from = static_cast<double>(resized.from);
+  const auto to = static_cast<double>(resized.to);
+  const double centred = (position + 0.5) / resized.scale - 0.5;
+  if (mode == "asymmetric") return position / resized.scale;
   if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
-  if (mode == "half_pixel_symmetric") return centred + (from - to / stretch.scale) / 2;
+  if (mode == "half_pixel_symmetric") return centred + (from - to / resized.scale) / 2;
   if (mode == "pytorch_half_pixel") return to > 1 ? centred : 0;
   if (mode == "align_corners") return to > 1 ? position * (from - 1) / (to - 1) : 0;
   if (mode == "half_pixel") return centred;
-  const double span = (stretch.roi_end - stretch.roi_start) * (from - 1);
-  return stretch.roi_start * (from - 1) + (to > 1 ? position * span / (to - 1) : span / 2);
+  const double span = (resized.roi_end - resized.roi_start) * (from - 1);
+  return resized.roi_start * (from - 1) + (to > 1 ? position * span / (to - 1) : span / 2);
 }
 
-int64_t inside(const Stretch& stretch, double position) {
-  return std::clamp<int64_t>(Scalar::of_real(position).integer, 0, stretch.from - 1);
+int64_t inside(const ResizedAxis& resized, double position) {
+  return std::clamp<int64_t>(Scalar::of_real(position).integer, 0, resized.from - 1);
 }
 
-Value resize_nearest(OpCall& call, Value x, const Stretch& stretch, const std::vector<double>& sources) {
+Value resize_nearest(OpCall& call, Value x, const ResizedAxis& resized, const std::vector<double>& sources) {
   std::string rule = call.choice("nearest_mode");
   if (rule == "simple")
-    rule = stretch.scale < 1 ? "ceil" : "floor";  // Opset 10 does not say, and ONNX Runtime does this.
+    rule = resized.scale < 1 ? "ceil" : "floor";  // Opset 10 does not say, and ONNX Runtime does this.
   std::vector<int64_t> positions;
   for (const double exact : sources) {
     // In f32, as the scale is, so that a position that is meant to be whole or a half is.
     const double source = static_cast<float>(exact);
     const double nearest = rule == "round_prefer_floor" ? std::ceil(source - 0.5) : std::floor(source + 0.5);
-    positions.push_back(inside(stretch, rule == "floor"  ? std::floor(source)
+    positions.push_back(inside(resized, rule == "floor"  ? std::floor(source)
                                         : rule == "ceil" ? std::ceil(source)
                                                          : nearest));
   }
-  return pick(x, stretch.axis, positions);
+  return pick(x, resized.axis, positions);
 }
 
 // A sum of taps, each a gather times its weights.
-Value resize_smoothly(OpCall& call, Value x, const Stretch& stretch, const std::vector<double>& sources) {
+Value resize_smoothly(OpCall& call, Value x, const ResizedAxis& resized, const std::vector<double>& sources) {
   const bool is_cubic = call.choice("mode") == "cubic";
   const double a = call.number("cubic_coeff_a");
-  const double sharpness = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
+  const double sharpness = call.flag("antialias") ? std::min(resized.scale, 1.0) : 1;
   const bool excludes = call.flag("exclude_outside");
   const auto reach = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / sharpness));
   require_unrolled(2 * reach, "taps");
-  require_table(2 * reach * stretch.to, "weights");
+  require_table(2 * reach * resized.to, "weights");
   const auto weight_at = [&](double source, double position) {
     const double d = std::abs(position - source) * sharpness;
-    if (excludes && (position < 0 || position >= static_cast<double>(stretch.from))) return 0.0;
+    if (excludes && (position < 0 || position >= static_cast<double>(resized.from))) return 0.0;
     return !is_cubic ? std::max(1 - d, 0.0) : (d <= 1 ? cubic_near(d, a) : (d < 2 ? cubic_far(d, a) : 0));
   };
   std::vector<double> totals(sources.size());
@@ -126,11 +126,11 @@ Value resize_smoothly(OpCall& call, Value x, const Stretch& stretch, const std::
     std::vector<double> weights;
     for (size_t i = 0; i < sources.size(); ++i) {
       const double position = std::floor(sources[i]) + static_cast<double>(tap);
-      positions.push_back(inside(stretch, position));
+      positions.push_back(inside(resized, position));
       weights.push_back(totals[i] == 0 ? 0 : weight_at(sources[i], position) / totals[i]);
     }
-    const Value factors = constant(x.graph(), Tensor::of_reals(compute_type(x.dtype()), {stretch.to}, weights));
-    const Value term = pick(x, stretch.axis, positions) * along(x, stretch.axis, factors);
+    const Value factors = constant(x.graph(), Tensor::of_reals(compute_type(x.dtype()), {resized.to}, weights));
+    const Value term = pick(x, resized.axis, positions) * along(x, resized.axis, factors);
     total = total ? total + term : term;
   }
   return total;
@@ -142,27 +142,42 @@ Value build_resize(OpCall& call) {
   const bool rounds = !is_nearest && !is_float(call[0].dtype());
   Value x = rounds ? convert(call[0], DType::F32) : call[0];
   Value is_outside;
-  for (const Stretch& stretch : read_stretches(call)) {
-    if (stretch.scale == 1 && stretch.roi_start == 0 && stretch.roi_end == 1) continue;
-    if (stretch.to == 0) {
-      x = slice(x, stretch.axis, 0, 0);
+  for (const ResizedAxis& resized : read_resized_axes(call)) {
+    if (resized.scale == 1 && resized.roi_start == 0 && resized.roi_end == 1) continue;
+    if (resized.to == 0) {
+      x = slice(x, resized.axis, 0, 0);
       continue;
     }
-    require_table(stretch.to, "positions");
-    std::vector<double> sources(stretch.to);
+    require_table(resized.to, "positions");
+    std::vector<double> sources(resized.to);
     std::vector<int64_t> beyond;
-    for (int64_t i = 0; i < stretch.to; ++i) {
-      sources[i] = source_position(stretch, mode, static_cast<double>(i));
-      beyond.push_back(sources[i] < 0 || static_cast<float>(sources[i]) > static_cast<float>(stretch.from - 1) ? 1 : 0);
+    for (int64_t i = 0; i < resized.to; ++i) {
+      sources[i] = source_position(resized, mode, static_cast<double>(i));
+      beyond.push_back(sources[i] < 0 || static_cast<float>(sources[i]) > static_cast<float>(resized.from - 1) ? 1 : 0);
     }
-    x = is_nearest ? resize_nearest(call, x, stretch, sources) : resize_smoothly(call, x, stretch, sources);
+    x = is_nearest ? resize_nearest(call, x, resized, sources) : resize_smoothly(call, x, resized, sources);
     if (mode != "tf_crop_and_resize") continue;
     const Value flags =
-        along(x, stretch.axis, constant(x.graph(), Tensor::of_integers(DType::Bool, {stretch.to}, beyond)));
+        along(x, resized.axis, constant(x.graph(), Tensor::of_integers(DType::Bool, {resized.to}, beyond)));
     is_outside = is_outside ? is_outside | flags : flags;
   }
   if (is_outside) x = where(is_outside, call.number("extrapolation_value"), x);
   return rounds ? saturate(x, call[0].dtype()) : x;
+}
+
+void translate_upsample(Translation& t) {
+  if (t.node.args.size() == 2) t.node.args.insert(t.node.args.begin() + 1, named(""));
+  t.rename("roi", "scales");  // Where a constant second input was taken for Resize's.
+  t.set("coordinate_transformation_mode", "asymmetric");
+  t.set("nearest_mode", "floor");
+  t.become("onnx.Resize");
+}
+
+void translate_resize(Translation& t) {
+  constexpr int64_t kFirstWithRegion = 11;
+  if (t.file.opset >= kFirstWithRegion) return;
+  translate_upsample(t);
+  t.set("nearest_mode", "simple");
 }
 
 struct Tap {
@@ -247,7 +262,7 @@ Value build_affine_grid(OpCall& call) {
 
 }  // namespace
 
-std::vector<Op> resample_rows() {
+std::vector<Operator> resample_rows() {
   const Attribute aligned = {"align_corners", Flag, "0"};
   return {
       row("Resize", "x, roi?:other, scales?:other, sizes?:index",
@@ -266,7 +281,10 @@ std::vector<Op> resample_rows() {
            {"cubic_coeff_a", Number, "-0.75"},
            {"exclude_outside", Flag, "0"},
            {"extrapolation_value", Number, "0"}},
-          Same, build_resize),
+          Same, build_resize)
+          .translated_by(translate_resize)
+          .constants_from(1),
+      row("Upsample").imports_as("onnx.Resize", translate_upsample).since(7).constants_from(1),
       row("GridSample", "x, grid:other",
           {one_of("mode", R"("linear")", {"nearest", "linear", "bilinear", "cubic", "bicubic"}),
            one_of("padding_mode", R"("zeros")", {"zeros", "border", "reflection"}), aligned},

@@ -1,22 +1,29 @@
-// The ONNX operators that no native op matches exactly, as rows named "onnx.Resize" and so on. Each has the inputs,
-// attributes and meaning of the operator's latest version. Where a row has an argument and an attribute of one name,
-// either may give the value, which serves both older opsets and constants that read better in place.
-//
-// These rows are apart from the native table, so a graph that uses none does not pay to build them.
+// All the operators. They are apart from the native ops, so a graph that uses none does not pay to build them.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "ops/op.h"
+#include "onnx/operators/operator.h"
 
 namespace gradc::onnx {
 
-constexpr std::string_view kOpPrefix = "onnx.";
-// The one row that is no operator: what spelled-out attention becomes where its ranks are not known ahead.
+// The last whose changes are known. In a later one, an operator is refused if it has a new attribute, input or type.
+constexpr int64_t kLatestOpset = 29;
+
+// What spelled-out attention becomes where its ranks are not known ahead.
 constexpr std::string_view kSpelledAttention = "onnx.SpelledAttention";
 
-const std::vector<Op>& rows();              // By name.
-const Op* find_row(std::string_view name);  // Null when there is none.
+std::vector<const Op*> defined_ops();  // By name.
+// Each gives null when there is none.
+const Operator* find_operator(std::string_view name);  // "Div", as a file names it.
+const Op* find_any_op(std::string_view name);          // "onnx.Div" or "div".
+
+struct SupportedOperator {
+  std::string name;
+  std::vector<std::string> becomes;
+};
+std::vector<SupportedOperator> supported_operators();
 
 }  // namespace gradc::onnx

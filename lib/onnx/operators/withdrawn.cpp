@@ -1,6 +1,5 @@
 // The experimental operators that ONNX withdrew at opset 10. Models from the converters of that time still use them.
-#include "onnx/operators/support.h"
-#include "ops/layers.h"
+#include "onnx/operators/families.h"
 
 namespace gradc::onnx {
 namespace {
@@ -26,19 +25,20 @@ Value build_crop(OpCall& call) {
 
 }  // namespace
 
-std::vector<Op> withdrawn_rows() {
+std::vector<Operator> withdrawn_rows() {
   const Attribute scale = {"scale", Number, "1"};
   const std::vector<Attribute> both = {{"alpha", Number, "", true}, {"beta", Number, "", true}};
   return {
       row("Affine", "x", {{"alpha", Number, "1"}, {"beta", Number, "0"}}, Float,
-          [](OpCall& call) { return call.number("alpha") * call[0] + call.number("beta"); }),
+          [](OpCall& call) { return affine(call[0], call.number("alpha"), call.number("beta")); }),
       row("Crop", "x", {{"border", Integers, "", true}, {"scale", Integers}}, Same, build_crop),
+      row("DynamicSlice").imports_as("onnx.Slice"),
       row("ImageScaler", "x", {scale, {"bias", Numbers}}, Float, build_image_scaler),
       row("ParametricSoftplus", "x", both, Float,
           [](OpCall& call) { return call.number("alpha") * softplus(call.number("beta") * call[0]); }),
       row("Scale", "x", {scale}, Float, [](OpCall& call) { return call[0] * call.number("scale"); }),
       row("ScaledTanh", "x", both, Float,
-          [](OpCall& call) { return call.number("alpha") * tanh(call.number("beta") * call[0]); }),
+          [](OpCall& call) { return scaled_tanh(call[0], call.number("alpha"), call.number("beta")); }),
   };
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "onnx/file/file.h"
 #include "onnx/patterns/matcher.h"
 
 namespace gradc::onnx {

@@ -1,0 +1,70 @@
+#include "onnx/operators/composites.h"
+
+#include <bit>
+
+namespace gradc::onnx {
+namespace {
+
+// For each place, 1 + the position of the last update to it, or 0. The only scatter is a sum, so this settles the
+// positions a bit at a time: an update drops out when a rival for its place has the bit and it does not.
+Value last_writers(Value index, size_t axis, int64_t length) {
+  const Value position = broadcast(positions_along(index, axis), index.shape());
+  Value is_left = all_true(index.graph(), index.shape());
+  const auto highest = static_cast<uint64_t>(index.shape()[axis] - 1);
+  for (uint64_t bit = std::bit_floor(highest); bit > 0; bit /= 2) {
+    const Value has_bit = not_equal(position & static_cast<double>(bit), 0);
+    const Value rivals = scatter_add(convert(is_left & has_bit, position.dtype()), index, axis, length);
+    is_left = is_left & (has_bit | equal(gather(rivals, index, axis), 0));
+  }
+  return scatter_add(where(is_left, position + 1, 0), index, axis, length);
+}
+
+}  // namespace
+
+Value hard_sigmoid(Value x, double alpha, double beta) {
+  const Value line = affine(x, alpha, beta);
+  return where(line <= 0, 0, where(line >= 1, 1, line));
+}
+
+Value pick(Value x, size_t axis, const std::vector<int64_t>& positions) {
+  Shape shape = x.shape();
+  const DType dtype = shape[axis] > INT32_MAX ? DType::I64 : DType::I32;
+  shape[axis] = std::ssize(positions);
+  const Value index = constant(x.graph(), Tensor::of_integers(dtype, {shape[axis]}, positions));
+  return gather(x, broadcast(along(x, axis, index), shape), axis);
+}
+
+Value overwrite(Value base, Value index, Value updates, size_t axis) {
+  if (updates.size() == 0) return base;
+  const Value writer = broadcast(last_writers(index, axis, base.shape()[axis]), base.shape());
+  return where(writer > 0, gather(updates, maximum(writer - 1, 0), axis), base);
+}
+
+Value repeat_each(Value x, size_t axis, int64_t count) {
+  if (count == 1) return x;
+  const Shape before = part_of(x.shape(), 0, axis);
+  const Shape after = part_of(x.shape(), axis + 1);
+  const Value repeated = broadcast(unsqueeze(x, axis + 1), joined({before, {x.shape()[axis], count}, after}));
+  return reshape(repeated, joined({before, {x.shape()[axis] * count}, after}));
+}
+
+Value along_rows(Value (*function)(Value, size_t), Value x, size_t axis, bool flattens) {
+  if (!flattens) return function(x, axis);
+  const Value rows = reshape(x, joined({part_of(x.shape(), 0, axis), {element_count(part_of(x.shape(), axis))}}));
+  return reshape(function(rows, axis), x.shape());
+}
+
+Value norm_root(Value powers, double p) {
+  if (p == 1) return powers;
+  const Value is_zero = equal(powers, 0);
+  const Value positive = where(is_zero, 1, powers);
+  return where(is_zero, 0, p == 2 ? sqrt(positive) : pow(positive, 1 / p));
+}
+
+Value saturate(Value x, DType dtype) {
+  const Value low = number_like(x, static_cast<double>(lowest_integer(dtype)));
+  const Value high = number_like(x, static_cast<double>(highest_integer(dtype)));
+  return cast(clamp(apply(Function::Round, {x}), low, high), dtype);
+}
+
+}  // namespace gradc::onnx
