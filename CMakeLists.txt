@@ -33,14 +33,32 @@ function(gradc_warnings target)
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized> $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 endfunction()
 
-# The sources under the folder NAME, as the library gradc_NAME, which links the further arguments.
+# The sources under the folder NAME, as the library gradc_NAME, which links the further arguments. They may include
+# only the folders of the libraries that they link, and the build fails if they include another.
 function(gradc_library name)
   string(REGEX REPLACE "/${name}$" "" parent ${CMAKE_CURRENT_SOURCE_DIR})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${parent}/${name}/*.cpp)
-  add_library(gradc_${name} STATIC ${sources})
+  if(name STREQUAL backends)  # Its subfolders are libraries of their own.
+    file(GLOB files CONFIGURE_DEPENDS ${parent}/${name}/*.cpp ${parent}/${name}/*.h)
+  else()
+    file(GLOB_RECURSE files CONFIGURE_DEPENDS ${parent}/${name}/*.cpp ${parent}/${name}/*.h)
+  endif()
+  add_library(gradc_${name} STATIC ${files} ${name}.includes)
   target_include_directories(gradc_${name} PUBLIC ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(gradc_${name} PUBLIC ${ARGN})
   gradc_warnings(gradc_${name})
+
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/lib ${parent}/${name})
+  set(allowed ${folder})
+  foreach(library ${ARGN})
+    get_property(below GLOBAL PROPERTY FOLDERS_OF_${library})
+    list(APPEND allowed ${below})
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  set_property(GLOBAL PROPERTY FOLDERS_OF_gradc_${name} ${allowed})
+  set(script ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
+  add_custom_command(OUTPUT ${name}.includes DEPENDS ${files} ${script} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DLIB=${PROJECT_SOURCE_DIR}/lib -DFOLDER=${folder} "-DALLOWED=${allowed}" "-DFILES=${files}" -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch ${name}.includes)
 endfunction()
 
 # Lets the target include `output`, a list of {name, text} initializers for the files in `folder`.

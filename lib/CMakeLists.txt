@@ -28,6 +28,3 @@ target_compile_options(gradc_ops PRIVATE -O1)  # Ops only describe graphs, and t
 # Lets the loops that draw random numbers vectorise. Neither flag changes a result.
 set_source_files_properties(model/random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 gradc_embed(gradc_report ${CMAKE_CURRENT_SOURCE_DIR}/report/page report_files.inc)
-
-# These still call upwards.
-target_link_libraries(gradc_numerics PUBLIC gradc_diagnose)

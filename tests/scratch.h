@@ -41,7 +41,7 @@ class ScratchFolder {
 inline std::string bytes_of(const std::filesystem::path& path) { return std::string(map_file(path).text()); }
 
 inline void check_fails(const std::function<void()>& work, const std::string& part,
-                        ExitStatus status = ExitStatus::BadInput) {
+                        ErrorKind kind = ErrorKind::BadInput) {
   INFO("expected an error with: ", part);
   try {
     work();
@@ -49,7 +49,7 @@ inline void check_fails(const std::function<void()>& work, const std::string& pa
   } catch (const Error& error) {
     const std::string message = error.what();
     CHECK_MESSAGE(message.find(part) != std::string::npos, message);
-    CHECK(error.status() == status);
+    CHECK(error.kind() == kind);
   }
 }
 

@@ -23,7 +23,7 @@ decltype(auto) guarded(const Work& work) {
     return work();
   } catch (...) {
     const gradc::Error error = current_error();
-    throw Error(error.what(), static_cast<int>(error.status()));
+    throw Error(error.what(), static_cast<int>(error.kind()));
   }
 }
 

@@ -35,7 +35,7 @@ void check_guards(Device& device, const Executable& executable, BufferId id, siz
     std::array<std::byte, kGuardBytes> guard{};
     device.read(moved(executable.location_of(id), start), guard);
     if (std::ranges::count(guard, kPoison) == kGuardBytes) continue;
-    throw Error(ExitStatus::Mismatch,
+    throw Error(ErrorKind::Mismatch,
                 fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
                             start < 0 ? "before the start" : "past the end", name_in(plan, plan.buffers[id]), kernel));
   }

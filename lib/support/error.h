@@ -10,9 +10,7 @@
 
 namespace gradc {
 
-enum class ExitStatus { Success = 0, Mismatch = 1, BadInput = 2, SystemFailure = 3 };
-
-// In rising order of gravity.
+// In rising order of gravity. The numbers are public: the program exits with them.
 enum class ErrorKind {
   Mismatch = 1,   // A check ran, and failed.
   BadInput,       // The user's graph, file or options are at fault.
@@ -22,9 +20,7 @@ enum class ErrorKind {
 class Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
-  Error(ExitStatus status, const std::string& message) : Error(static_cast<ErrorKind>(status), message) {}
   ErrorKind kind() const { return kind_; }
-  ExitStatus status() const { return static_cast<ExitStatus>(kind_); }
 
  private:
   ErrorKind kind_;

@@ -53,7 +53,7 @@ void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
     if (const LiveMap* map = maps.holding(static_cast<const std::byte*>(info->si_addr))) {
       const Error error = map->cut_short();
       maps.report(error);
-      ::_exit(static_cast<int>(error.status()));
+      ::_exit(static_cast<int>(error.kind()));
     }
   }
   std::signal(signal, SIG_DFL);

@@ -250,7 +250,7 @@ void Feed::check_batch_size(const Call& call, int64_t rows, std::string_view adv
     }
     program(call, rows);
   } catch (const Error& error) {
-    throw Error(error.status(),
+    throw Error(error.kind(),
                 fmt::format("with a batch of {}: {}; {}{}", rows, error.what(), advice,
                             batching_.was_number ? ", or write the batch axis as a named dimension" : ""));
   }

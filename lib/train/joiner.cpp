@@ -17,7 +17,7 @@ Joiner::Joiner(const std::vector<std::string>& names, const RowFlow& flow, int64
     try {
       choose_rule(outputs_[i], flow, flow.output(i));
     } catch (const Error& error) {
-      if (error.status() != ExitStatus::BadInput) throw;
+      if (error.kind() != ErrorKind::BadInput) throw;
       fail(
           "output {} cannot be computed in batches: {}; give --batch-size {} for a single batch, or name other outputs "
           "with --output",

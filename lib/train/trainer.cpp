@@ -153,7 +153,7 @@ std::optional<Metrics> Trainer::validate() {
 void Trainer::check_loss(const Metrics& metrics, std::string_view rows) const {
   if (metrics.empty() || std::isfinite(metrics[0].second)) return;
   throw Error(
-      ExitStatus::Mismatch,
+      ErrorKind::Mismatch,
       fmt::format("{}: epoch {}: the loss {} over all {} rows is {}, as it is when every label is ignored", model_path_,
                   state_.progress.epochs() + 1, in_quotes(metrics[0].first), rows, metrics[0].second));
 }
@@ -196,7 +196,7 @@ void Trainer::check_params() {
   for (const TensorDecl& declared : session.model().tensors) {
     if (declared.role != Role::Param || options_.update.is_frozen(declared.name)) continue;
     if (is_finite(session.read(declared.name))) continue;
-    throw Error(ExitStatus::Mismatch,
+    throw Error(ErrorKind::Mismatch,
                 fmt::format("{}: param {} is not finite, so nothing more is saved: lower --lr, or --freeze it if it is "
                             "meant to be so",
                             model_path_, in_quotes(declared.name)));
@@ -210,7 +210,7 @@ void Trainer::fail_not_finite(const Step& step, const std::string& when) {
   call.grad = step.update.has_value();
   const std::optional<Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.
-  throw Error(ExitStatus::Mismatch,
+  throw Error(ErrorKind::Mismatch,
               fmt::format("{}: {}: the loss or a gradient is not finite: {}", model_path_, when,
                           fault ? fault->headline() : "the gradients overflow when they are summed"));
 }

@@ -64,7 +64,7 @@ class Trainer {
   Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
           TrainOptions options, TrainListener listener);
 
-  // A loss or gradient that is not finite fails with ExitStatus::Mismatch, and changes no param.
+  // A loss or gradient that is not finite fails with ErrorKind::Mismatch, and changes no param.
   Ending run();
 
   const Progress& progress() const { return state_.progress; }

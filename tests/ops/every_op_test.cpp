@@ -19,7 +19,7 @@ std::optional<Case> graph_of(const std::string& op, DType dtype, uint64_t seed, 
   try {
     return random_graph(seed, {.ops = 1, .largest = largest, .dtype = dtype, .only_op = op});
   } catch (const Error& error) {
-    REQUIRE_MESSAGE((error.status() == ExitStatus::BadInput && !is_float(dtype)), std::string(error.what()));
+    REQUIRE_MESSAGE((error.kind() == ErrorKind::BadInput && !is_float(dtype)), std::string(error.what()));
     return std::nullopt;
   }
 }

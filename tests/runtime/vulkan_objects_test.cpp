@@ -100,7 +100,7 @@ TEST_CASE("whichever Vulkan call runs out of memory, the step changes nothing, l
       return work();
     } catch (const Error& error) {
       ++failures;
-      CHECK(error.status() == ExitStatus::SystemFailure);
+      CHECK(error.kind() == ErrorKind::SystemFailure);
       CHECK(std::string(error.what()).find("out of host memory") != std::string::npos);
       return work();
     }
@@ -130,7 +130,7 @@ TEST_CASE("a full device gives up old recordings to make a new one") {
   CHECK(run_step(session, R"({"update": {"optimizer": "sgd", "lr": 1}})").stats.recordings == 1);
 
   most_objects = 0;
-  check_fails([&] { descend(session, 305); }, "ran out of memory", ExitStatus::SystemFailure);
+  check_fails([&] { descend(session, 305); }, "ran out of memory", ErrorKind::SystemFailure);
   most_objects = INT_MAX;
   CHECK(descend(session, 305) == -1206 - 2 * 304);
 }

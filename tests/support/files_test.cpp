@@ -27,7 +27,7 @@ int in_child_process(const std::function<void()>& work) {
     try {
       work();
     } catch (const Error& error) {
-      ::_exit(static_cast<int>(error.status()));
+      ::_exit(static_cast<int>(error.kind()));
     }
     ::_exit(0);
   }
@@ -87,7 +87,7 @@ TEST_CASE("a full disk is a system failure that leaves the old file and nothing 
         ::setrlimit(RLIMIT_FSIZE, &small);
         write_file(file, std::string(1000, 'x'));
       },
-      "cannot write", ExitStatus::SystemFailure);
+      "cannot write", ErrorKind::SystemFailure);
   std::signal(SIGXFSZ, handler);
   CHECK(bytes_of(file) == "old");
   CHECK(files_in(folder) == 1);
@@ -124,7 +124,7 @@ TEST_CASE("a file system with no nameless files is written through a named draft
     write_file(file, "new");
     write_past_the_size_limit(file, SIG_IGN);
   });
-  CHECK(status == static_cast<int>(ExitStatus::SystemFailure));
+  CHECK(status == static_cast<int>(ErrorKind::SystemFailure));
   CHECK(bytes_of(file) == "new");
   CHECK(files_in(folder) == 1);
 }

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "exit_status.h"
 #include "flag.h"
-#include "support/error.h"
 
 namespace gradc::cli {
 

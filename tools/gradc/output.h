@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "support/error.h"
+#include "exit_status.h"
 
 namespace gradc::cli {
 

@@ -109,7 +109,7 @@ TEST_CASE("the number of allocations stays within the device's limit") {
   Heap heap(context, Heap::Kind::Device);
   const auto first = heap.allocate(Heap::kBlockBytes + 1);
   auto second = heap.allocate(Heap::kBlockBytes + 1);
-  check_fails([&] { heap.allocate(1); }, "ran out of allocations", ExitStatus::SystemFailure);
+  check_fails([&] { heap.allocate(1); }, "ran out of allocations", ErrorKind::SystemFailure);
   second.reset();
   CHECK_NOTHROW(heap.allocate(1));
 }
@@ -119,7 +119,7 @@ TEST_CASE("memory that needs a feature is never chosen") {
   for (VkMemoryType& type : adapter.memory.memoryTypes)
     type.propertyFlags |= VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
   const Context context(adapter);
-  check_fails([&] { Heap(context, Heap::Kind::Host).allocate(1); }, "no memory type", ExitStatus::SystemFailure);
+  check_fails([&] { Heap(context, Heap::Kind::Host).allocate(1); }, "no memory type", ErrorKind::SystemFailure);
 }
 
 TEST_CASE("a driver is told to keep NaN in each float type that a shader uses") {
@@ -144,7 +144,7 @@ TEST_CASE("a shader whose interface is not the generator's is refused") {
     Shader bad = good;
     bad.source = expand_includes(good.source);
     bad.source.replace(bad.source.rfind(from), from.size(), to);
-    check_fails([&] { compile_shader(bad); }, message, ExitStatus::SystemFailure);
+    check_fails([&] { compile_shader(bad); }, message, ErrorKind::SystemFailure);
   };
   check_refused("local_size_x = THREADS", "local_size_x = THREADS / 2", "workgroup size");
   check_refused("local_size_x = THREADS", "local_size_x = THREADS, local_size_y = 2", "workgroup size");

@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void check_system_fails(const std::string& part, const std::function<void()>& work) {
-  check_fails(work, part, ExitStatus::SystemFailure);
+  check_fails(work, part, ErrorKind::SystemFailure);
 }
 
 void check_negation(Rig& rig, int64_t count = 100) {
