@@ -308,7 +308,7 @@ Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool>
   const NamedSpecs supplied = std::exchange(options.supplied, {});
   impl_ = std::make_unique<Impl>(Impl{std::move(model), std::move(devices), std::move(options)});
   within(impl_->file, [&] {
-    check_ops(*impl_->model);
+    check_ops(*impl_->model, find_op);
     impl_->state.variables.start(impl_->options.dims, supplied);
   });
   impl_->state.device = impl_->devices->get(impl_->options.device);

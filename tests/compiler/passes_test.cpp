@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(Builder, "a product takes its epilogue, and reads transposes a
   CHECK(kinds({matmul(swap_last_axes(input({9, 4})), input({9, 6}))}) == "contraction");
 
   const Value y =
-      relu(convolve(input({2, 3, 9, 9}), input({4, 3, 3, 3}), input({4}), {{2, 2}, {1, 1}, {{1, 1}, {1, 1}}}));
+      relu(convolve(input({2, 3, 9, 9}), input({4, 3, 3, 3}), input({4}), {{{{3, 2}, {3, 2}}, {{1, 1}, {1, 1}}}}));
   CHECK(kinds({y}) == "map contraction");
   target.guards_in_contractions = true;
   CHECK(kinds({y}) == "contraction");

@@ -25,7 +25,7 @@ ExitStatus report_error(const Error& error, bool json) noexcept {
   try {
     write_note(fmt::format("gradc: error: {}", error.what()));
     if (json) write_output(Json(Json::Object{{"error", error.what()}}).dump() + "\n");
-    return exit_status_for(error.kind());
+    return exit_status_of(error.kind());
   } catch (...) {
     return ExitStatus::SystemFailure;
   }

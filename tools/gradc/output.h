@@ -9,8 +9,6 @@
 
 namespace gradc::cli {
 
-constexpr ExitStatus exit_status_for(ErrorKind kind) { return static_cast<ExitStatus>(kind); }
-
 // Flushes, so that a script reading a pipe gets each answer at once. A failed write is a system failure.
 void write_output(std::string_view text);
 void write_note(std::string_view line);

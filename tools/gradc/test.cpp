@@ -110,7 +110,7 @@ class Test : public Command {
     }
     ExitStatus worst = gaps.empty() ? ExitStatus::Success : ExitStatus::BadInput;
     for (const CaseResult& result : results_) {
-      if (result.failure) worst = std::max(worst, exit_status_for(*result.failure));
+      if (result.failure) worst = std::max(worst, exit_status_of(*result.failure));
     }
     return worst;
   }

@@ -1,6 +1,6 @@
 # Only Highway's headers are used. Its shared library calibrates a timer as it loads, which would cost every process 5 ms.
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
-gradc_library(cpu gradc_device Threads::Threads)
+gradc_library(cpu gradc_compiler Threads::Threads)
 target_include_directories(gradc_cpu SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # Integers and bools travel through vectors of floats, and nothing reads errno.
 target_compile_options(gradc_cpu PRIVATE -fno-strict-aliasing -fno-math-errno)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "device/kernel_rewrites.h"
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::cpu {
 namespace {

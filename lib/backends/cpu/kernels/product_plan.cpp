@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "device/kernel_rewrites.h"
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::cpu {
 namespace {
