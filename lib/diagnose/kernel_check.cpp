@@ -132,7 +132,7 @@ class KernelChecker {
     stored_ = values_stored(plan_);
     checked_.slots = read_slots(inspector);
     Session& session = runner_.session();
-    for (BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
+    for (const BufferId id : plan_.buffer_ids()) {
       const Buffer& buffer = plan_.buffers[id];
       if (buffer.kind == Buffer::Kind::Constant) {
         given_[id] = plan_.program.graph[buffer.node].as<prim::Constant>()->value;

@@ -41,9 +41,9 @@ NodeValues read_inputs(const Inspector& inspector, size_t kernel) {
 
 NodeValues read_slots(const Inspector& inspector) {
   NodeValues values;
-  for (BufferId id = 0; const Buffer& buffer : inspector.plan().buffers) {
+  for (const BufferId id : inspector.plan().buffer_ids()) {
+    const Buffer& buffer = inspector.plan().buffers[id];
     if (buffer.kind == Buffer::Kind::Slot && buffer.node != kNoNode) values[buffer.node] = inspector.read(id);
-    ++id;
   }
   return values;
 }

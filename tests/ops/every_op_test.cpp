@@ -41,7 +41,11 @@ void check_against_reference(const std::string& device, const std::vector<DType>
       const NamedTensors want = open_model(*model, "ref", seed).call(step).tensors();
       REQUIRE(got.size() == want.size());
       for (size_t i = 0; i < got.size(); ++i) {
-        const DType dtype = coarser_dtype(want[i].second.dtype(), is_float(dtypes[trial]) ? dtypes[trial] : DType::F64);
+        // The result can be no finer than what it was computed in.
+        DType dtype = want[i].second.dtype();
+        if (is_float(dtypes[trial]) && is_float(dtype) && default_rtol(dtypes[trial]) > default_rtol(dtype)) {
+          dtype = dtypes[trial];
+        }
         Tolerance tolerance = {default_rtol(dtype), default_rtol(dtype) * Scales(want[i].second, dtype).whole()};
         // A gradient that is truly zero is all noise, on the scale of the terms that cancelled.
         tolerance.atol = std::max(tolerance.atol, tolerance.rtol / 10);
