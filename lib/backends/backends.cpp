@@ -37,7 +37,7 @@ DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
     }
     if (kinds.at(profile) == kind) own.push_back(profile);
   }
-  if (kind == "cpu" && own.size() > 1) fail("--limits takes one of avx2 and portable");
+  if (kind == "cpu" && own.size() > 1) fail("{} takes one of avx2 and portable", Option::Limits);
   options.limits = join(own, ",");
   return options;
 }

@@ -8,7 +8,6 @@
 #include "model/tensor_spec.h"
 #include "runtime/session.h"
 #include "support/error.h"
-#include "support/option.h"
 
 namespace gradc {
 namespace {

@@ -44,7 +44,7 @@ BlockUse parse_use(const Json& json) {
 BodyNode parse_node(const std::string& name, const Json& json) {
   BodyNode node{{.name = name, .op = ""}};
   NodeDecl& declaration = node.declaration;
-  declaration.attributes.set_line(json.line());
+  declaration.attributes.place = json.place;
   if (json.find("op") == nullptr) {
     if (json.find("block") == nullptr) fail_without_op(json);
     node.use = parse_use(json);

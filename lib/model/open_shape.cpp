@@ -1,7 +1,6 @@
 #include "model/open_shape.h"
 
 #include "support/error.h"
-#include "support/option.h"
 
 namespace gradc {
 

@@ -5,7 +5,6 @@
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
-#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/deflate.h"
 #include "tensor_io/safetensors.h"

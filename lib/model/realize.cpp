@@ -7,7 +7,6 @@
 #include "model/random.h"
 #include "model/shape_fit.h"
 #include "support/error.h"
-#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/bytes.h"
 

@@ -18,8 +18,6 @@ struct DimBinder {
   std::map<std::string, std::vector<Extent>> taken_shapes{};
 };
 
-constexpr std::string_view kFixedByFlag = "--dim";
-
 // How tables are read.
 struct TableRules {
   std::optional<bool> header{};  // For a tensor that does not say.

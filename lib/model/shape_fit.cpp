@@ -6,7 +6,6 @@
 #include <set>
 
 #include "support/error.h"
-#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -45,7 +45,11 @@ bool StepLines::read_line() {
       fail("{}: line {} is past the limit of {}", name_, number_ + 1, format_bytes(kMaxStreamBytes));
     }
     line_ += static_cast<char>(byte);
-    if (from_input_ && number_ == 0 && line_.size() == 2 && is_wide_text(line_)) decode_rest_of_input();
+  }
+  if (from_input_ && number_ == 0 && is_wide_text(line_)) {
+    if (byte != EOF) line_ += static_cast<char>(byte);
+    decode_rest_of_input();
+    return read_line();
   }
   after_return_ = byte == '\r';
   return byte != EOF || !line_.empty();

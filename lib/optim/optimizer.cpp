@@ -31,9 +31,9 @@ std::vector<bool> reached_from(Value loss) {
   return reached;
 }
 
-class Optimizer {
+class UpdateWriter {
  public:
-  Optimizer(const Update& update, Value loss, std::vector<Trained> params, UpdateBuilder& builder)
+  UpdateWriter(const Update& update, Value loss, std::vector<Trained> params, UpdateBuilder& builder)
       : update_(update), loss_(loss), params_(std::move(params)), builder_(builder), graph_(loss.graph()) {
     for (size_t i = 0; i < params_.size(); ++i) {
       if (!update.is_frozen(params_[i].name) && params_[i].is_used) active_.push_back(i);
@@ -69,7 +69,7 @@ class Optimizer {
   // Replaces one of the current param's moments by `next(moment)`, and returns that.
   template <class Next>
   Value advance(std::string_view moment, Next next) {
-    const std::string name = fmt::format("{}/{}/{}", update_.optimizer, moment, current().name);
+    const std::string name = fmt::format("{}/{}/{}", name_of(update_.optimizer), moment, current().name);
     const Value held = builder_.hidden_state(name, dtype(), current().param.shape());
     const Value value = next(held);
     builder_.commit(held, value);
@@ -114,7 +114,7 @@ class Optimizer {
     const Shape shape = {std::ssize(params_)};
     Tensor moves(DType::I32, shape);
     for (const size_t index : active_) moves.set(static_cast<int64_t>(index), Scalar::of_integer(1));
-    const Value taken = builder_.hidden_state(update_.optimizer + "/steps", DType::I32, shape);
+    const Value taken = builder_.hidden_state(fmt::format("{}/steps", name_of(update_.optimizer)), DType::I32, shape);
     steps_ = taken + 1;
     const auto updating = graph_.with_origin({.phase = Phase::Update});
     const Value count = materialize(taken);
@@ -142,15 +142,23 @@ class Optimizer {
       g = minimum(maximum(g, -bound), bound);
     }
     if (update_.maximize) g = -g;
-    if (update_.weight_decay != 0 && update_.optimizer == "adamw") {
+    if (update_.weight_decay != 0 && update_.optimizer == Optimizer::AdamW) {
       param = param * setting(Shrink);
     } else if (update_.weight_decay != 0) {
       g = g + setting(WeightDecay) * param;
     }
-    if (update_.optimizer == "sgd") return param - sgd(g);
-    if (update_.optimizer == "rmsprop") return param - rmsprop(g);
-    if (update_.optimizer == "adagrad") return param - adagrad(g);
-    return param - adam(g);
+    return param - descent(g);
+  }
+
+  Value descent(Value g) {
+    switch (update_.optimizer) {
+      case Optimizer::Sgd: return sgd(g);
+      case Optimizer::RmsProp: return rmsprop(g);
+      case Optimizer::Adagrad: return adagrad(g);
+      case Optimizer::Adam:
+      case Optimizer::AdamW: break;
+    }
+    return adam(g);
   }
 
   Value running_mean(std::string_view moment, Value g) {
@@ -246,7 +254,7 @@ void build_update(const Update& update, Value loss, const std::vector<Trained>& 
   std::vector<std::string_view> names;
   for (const Trained& trained : params) names.emplace_back(trained.name);
   check_frozen_names(update, names);
-  Optimizer(update, loss, params, builder).build();
+  UpdateWriter(update, loss, params, builder).build();
 }
 
 }  // namespace gradc

@@ -13,65 +13,58 @@ namespace gradc {
 namespace {
 
 using Names = std::vector<std::string_view>;
+using enum Optimizer;
 
-struct Kind {
+struct OptimizerRow {
+  std::string_view name;
   Update defaults;
   Names own_keys;
 };
 
-const std::vector<Kind>& kinds() {
-  static const std::vector<Kind> all = {
-      {{.optimizer = "sgd"}, {"momentum", "dampening", "nesterov"}},
-      {{.optimizer = "adam"}, {"betas", "eps", "amsgrad"}},
-      {{.optimizer = "adamw", .weight_decay = 1e-2}, {"betas", "eps", "amsgrad"}},
-      {{.optimizer = "rmsprop", .lr = 1e-2}, {"alpha", "eps", "momentum", "centered"}},
-      {{.optimizer = "adagrad", .lr = 1e-2, .eps = 1e-10}, {"lr_decay", "initial_accumulator_value", "eps"}},
+// In the order of Optimizer.
+const std::vector<OptimizerRow>& optimizers() {
+  static const std::vector<OptimizerRow> all = {
+      {"sgd", {.optimizer = Sgd}, {"momentum", "dampening", "nesterov"}},
+      {"adam", {.optimizer = Adam}, {"betas", "eps", "amsgrad"}},
+      {"adamw", {.optimizer = AdamW, .weight_decay = 1e-2}, {"betas", "eps", "amsgrad"}},
+      {"rmsprop", {.optimizer = RmsProp, .lr = 1e-2}, {"alpha", "eps", "momentum", "centered"}},
+      {"adagrad", {.optimizer = Adagrad, .lr = 1e-2, .eps = 1e-10}, {"lr_decay", "initial_accumulator_value", "eps"}},
   };
   return all;
 }
 
-const Kind& find_kind(const std::string& name) {
-  Names names;
-  for (const Kind& kind : kinds()) {
-    if (kind.defaults.optimizer == name) return kind;
-    names.emplace_back(kind.defaults.optimizer);
-  }
-  fail("unknown optimizer {}{}: there are {}", in_quotes(name), suggestion(name, names),
-       join({names.begin(), names.end()}, ", "));
-}
+const OptimizerRow& row_of(Optimizer optimizer) { return optimizers()[static_cast<size_t>(optimizer)]; }
 
-void check_keys(const Json& json, const Kind& kind) {
-  const auto has = [](const Kind& owner, std::string_view key) { return std::ranges::count(owner.own_keys, key) > 0; };
-  for (const auto& member : json.as_object()) {
-    for (const Kind& other : kinds()) {
-      if (!has(other, member.first) || has(kind, member.first)) continue;
-      fail("{} has no setting '{}', which belongs to {}: its own are {}", kind.defaults.optimizer, member.first,
-           other.defaults.optimizer, join({kind.own_keys.begin(), kind.own_keys.end()}, ", "));
-    }
-  }
+template <class Type>
+using Fields = std::initializer_list<std::pair<std::string_view, Type Update::*>>;
+
+constexpr Fields<double> kNumbers = {{"lr", &Update::lr},
+                                     {"weight_decay", &Update::weight_decay},
+                                     {"momentum", &Update::momentum},
+                                     {"dampening", &Update::dampening},
+                                     {"alpha", &Update::alpha},
+                                     {"eps", &Update::eps},
+                                     {"lr_decay", &Update::lr_decay},
+                                     {"initial_accumulator_value", &Update::initial_accumulator_value},
+                                     {"weight", &Update::weight}};
+constexpr Fields<std::optional<double>> kPositiveNumbers = {
+    {"clip_norm", &Update::clip_norm}, {"clip_value", &Update::clip_value}, {"loss_scale", &Update::loss_scale}};
+constexpr Fields<bool> kSwitches = {{"nesterov", &Update::nesterov},
+                                    {"amsgrad", &Update::amsgrad},
+                                    {"centered", &Update::centered},
+                                    {"maximize", &Update::maximize},
+                                    {"skip_non_finite", &Update::skip_non_finite}};
+
+void check_keys(const Json& json, Optimizer optimizer) {
+  for (const auto& member : json.as_object()) check_has_setting(optimizer, member.first);
   Names keys = {"optimizer", "lr",         "weight_decay", "maximize",   "clip_norm",      "clip_value",
                 "freeze",    "accumulate", "weight",       "loss_scale", "skip_non_finite"};
-  keys.insert(keys.end(), kind.own_keys.begin(), kind.own_keys.end());
+  std::ranges::copy(row_of(optimizer).own_keys, std::back_inserter(keys));
   json.allow_keys(keys);
 }
 
-double at_least_zero(const Json& json) {
-  const double number = json.as_number();
-  if (!(number >= 0) || std::isinf(number)) fail("expected a finite number, 0 or more, not {}", number);
-  return number;
-}
-
-double positive(const Json& json) {
-  if (json.as_number() <= 0) fail("expected a number above 0, not {}", json.as_number());
-  return at_least_zero(json);
-}
-
-void parse_betas(const Json& json, Update& update) {
-  const Json::Array& betas = json.as_array();
-  if (betas.size() != 2) fail("expected 2 numbers, not {}", betas.size());
-  update.beta1 = at_least_zero(betas[0]);
-  update.beta2 = at_least_zero(betas[1]);
-  if (update.beta1 >= 1 || update.beta2 >= 1) fail("each must be below 1, not {}", json.dump());
+void check_at_least_zero(std::string_view key, double number) {
+  if (!(number >= 0) || std::isinf(number)) fail("{}: expected a finite number, 0 or more, not {}", key, number);
 }
 
 Accumulation parse_accumulation(const Json& json) {
@@ -81,28 +74,21 @@ Accumulation parse_accumulation(const Json& json) {
 }
 
 void parse_key(const std::string& key, const Json& value, Update& update) {
-  if (key == "lr") update.lr = at_least_zero(value);
-  if (key == "weight_decay") update.weight_decay = at_least_zero(value);
-  if (key == "momentum") update.momentum = at_least_zero(value);
-  if (key == "dampening") update.dampening = at_least_zero(value);
-  if (key == "betas") parse_betas(value, update);
-  if (key == "alpha") update.alpha = at_least_zero(value);
-  if (key == "eps") update.eps = at_least_zero(value);
-  if (key == "lr_decay") update.lr_decay = at_least_zero(value);
-  if (key == "initial_accumulator_value") update.initial_accumulator_value = at_least_zero(value);
-  if (key == "nesterov") update.nesterov = value.as_bool();
-  if (key == "amsgrad") update.amsgrad = value.as_bool();
-  if (key == "centered") update.centered = value.as_bool();
-  if (key == "maximize") update.maximize = value.as_bool();
-  if (key == "clip_norm") update.clip_norm = positive(value);
-  if (key == "clip_value") update.clip_value = positive(value);
+  const auto read = [&](const auto& fields, auto as_type) {
+    for (const auto& [name, field] : fields) {
+      if (name == key) update.*field = (value.*as_type)();
+    }
+  };
+  read(kNumbers, &Json::as_number);
+  read(kPositiveNumbers, &Json::as_number);
+  read(kSwitches, &Json::as_bool);
   if (key == "accumulate") update.accumulate = parse_accumulation(value);
-  if (key == "weight") update.weight = at_least_zero(value);
-  if (key == "loss_scale") update.loss_scale = positive(value);
-  if (key == "skip_non_finite") update.skip_non_finite = value.as_bool();
-  if (key == "freeze") {
-    for (const Json& pattern : value.as_array()) update.freeze.push_back(pattern.as_string());
+  if (key == "betas") {
+    const Json::Array& betas = value.as_array();
+    if (betas.size() != 2) fail("expected 2 numbers, not {}", betas.size());
+    std::tie(update.beta1, update.beta2) = std::pair(betas[0].as_number(), betas[1].as_number());
   }
+  if (key == "freeze") std::ranges::transform(value.as_array(), std::back_inserter(update.freeze), &Json::as_string);
 }
 
 }  // namespace
@@ -119,13 +105,13 @@ bool Update::shares_recording_with(const Update& other) const {
 std::vector<double> Update::settings() const {
   std::vector<double> numbers(static_cast<size_t>(Setting::Count));
   const auto set = [&](Setting setting, double value) { numbers[static_cast<size_t>(setting)] = value; };
-  const double square_decay = optimizer == "rmsprop" ? alpha : beta2;
+  const double square_decay = optimizer == RmsProp ? alpha : beta2;
   set(Setting::Rate, lr);
   set(Setting::WeightDecay, weight_decay);
   set(Setting::Shrink, 1 - lr * weight_decay);
   set(Setting::Momentum, momentum);
   set(Setting::Undamped, 1 - dampening);
-  set(Setting::MeanGain, 1 - (optimizer == "rmsprop" ? alpha : beta1));
+  set(Setting::MeanGain, 1 - (optimizer == RmsProp ? alpha : beta1));
   set(Setting::LogBeta1, std::log(beta1));
   set(Setting::SquareDecay, square_decay);
   set(Setting::SquareGain, 1 - square_decay);
@@ -145,16 +131,49 @@ bool Update::is_frozen(const std::string& param) const {
   return std::ranges::any_of(freeze, [&](const std::string& pattern) { return covers(pattern, param); });
 }
 
-Update parse_update(const Json& json) {
-  const Kind& kind = find_kind(json.at("optimizer").as_string());
-  check_keys(json, kind);
-  Update update = kind.defaults;
-  for (const auto& member : json.as_object()) {
-    within(member.first, [&] { parse_key(member.first, member.second, update); });
+std::string_view name_of(Optimizer optimizer) { return row_of(optimizer).name; }
+
+Optimizer parse_optimizer(std::string_view name) {
+  Names names;
+  for (const OptimizerRow& row : optimizers()) {
+    if (names.emplace_back(row.name) == name) return row.defaults.optimizer;
+  }
+  fail("unknown optimizer {}{}: there are {}", in_quotes(name), suggestion(name, names), fmt::join(names, ", "));
+}
+
+Update default_update(Optimizer optimizer) { return row_of(optimizer).defaults; }
+
+void check_has_setting(Optimizer optimizer, std::string_view key) {
+  const auto has_it = [&](const OptimizerRow& row) { return std::ranges::count(row.own_keys, key) > 0; };
+  const auto owner = std::ranges::find_if(optimizers(), has_it);
+  if (owner == optimizers().end() || has_it(row_of(optimizer))) return;
+  fail("{} has no setting '{}', which belongs to {}: its own are {}", name_of(optimizer), key, owner->name,
+       fmt::join(row_of(optimizer).own_keys, ", "));
+}
+
+void check_update(const Update& update) {
+  for (const auto& [key, field] : kNumbers) check_at_least_zero(key, update.*field);
+  for (const auto& [key, field] : kPositiveNumbers) {
+    const double number = (update.*field).value_or(1);
+    if (number <= 0) fail("{}: expected a number above 0, not {}", key, number);
+    check_at_least_zero(key, number);
+  }
+  for (const double beta : {update.beta1, update.beta2}) {
+    check_at_least_zero("betas", beta);
+    if (beta >= 1) fail("betas: each must be below 1, not [{}, {}]", update.beta1, update.beta2);
   }
   if (update.nesterov && (update.momentum == 0 || update.dampening != 0)) {
     fail("nesterov needs a momentum, and no dampening");
   }
+}
+
+Update parse_update(const Json& json) {
+  Update update = default_update(parse_optimizer(json.at("optimizer").as_string()));
+  check_keys(json, update.optimizer);
+  for (const auto& member : json.as_object()) {
+    within(member.first, [&] { parse_key(member.first, member.second, update); });
+  }
+  check_update(update);
   if (json.find("weight") != nullptr && update.accumulate == Accumulation::None) fail("weight needs accumulate");
   return update;
 }

@@ -38,8 +38,10 @@ enum class Accumulation : uint8_t {
   Finish,  // Steps with that sum plus the gradient, and clears the sum.
 };
 
+enum class Optimizer : uint8_t { Sgd, Adam, AdamW, RmsProp, Adagrad };
+
 struct Update {
-  std::string optimizer = "sgd";
+  Optimizer optimizer = Optimizer::Sgd;
   double lr = 1e-3;
   double weight_decay = 0;
   double momentum = 0;
@@ -69,8 +71,12 @@ struct Update {
   bool is_frozen(const std::string& param) const;
 };
 
-// Fails on a setting that is out of range, or that the optimizer does not have.
-Update parse_update(const Json& json);
+std::string_view name_of(Optimizer optimizer);
+Optimizer parse_optimizer(std::string_view name);
+Update default_update(Optimizer optimizer);
+void check_has_setting(Optimizer optimizer, std::string_view key);  // Fails on a key that only others have.
+void check_update(const Update& update);                            // Fails on a setting that is out of range.
+Update parse_update(const Json& json);                              // With both checks.
 
 // Whether an entry of Update::freeze covers a param.
 bool covers(const std::string& pattern, const std::string& param);

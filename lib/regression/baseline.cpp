@@ -6,7 +6,6 @@
 #include "runtime/software_device.h"
 #include "support/error.h"
 #include "support/files.h"
-#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -41,11 +41,13 @@ std::string lay_out(const Json& json, const std::string& separator) {
   return line.front() + inner + join(parts, "," + inner) + separator + line.back();
 }
 
-// Walks text that is known to parse, beside the value that it parsed to, and copies or replaces each part.
+// Walks text beside the value that it parsed to, and copies or replaces each part.
 class Editor {
  public:
   explicit Editor(std::string_view text)
-      : text_(text), newline_(text.find("\r\n") != std::string_view::npos ? "\r\n" : "\n") {}
+      : text_(text),
+        plain_(blank_comments(std::string(text))),
+        newline_(text.find("\r\n") != std::string_view::npos ? "\r\n" : "\n") {}
 
   std::string edit(const Json& old, const Json& wanted) {
     out_ += take_gap();
@@ -55,40 +57,12 @@ class Editor {
 
  private:
   char next() const { return position_ < text_.size() ? text_[position_] : '\0'; }
-  std::string_view since(size_t start) const { return text_.substr(start, position_ - start); }
-  void skip_to(size_t position) { position_ = std::min(position, text_.size()); }
-
-  // Spaces and comments.
-  std::string_view take_gap() {
-    const size_t start = position_;
-    for (skip_to(text_.find_first_not_of(" \t\r\n", position_)); next() == '/';) {
-      skip_to(text_[position_ + 1] == '/' ? text_.find_first_of("\r\n", position_)
-                                          : text_.find("*/", position_ + 2) + 2);
-      skip_to(text_.find_first_not_of(" \t\r\n", position_));
-    }
-    return since(start);
+  std::string_view take_until(size_t end) {
+    const size_t start = std::exchange(position_, std::min(end, text_.size()));
+    return text_.substr(start, position_ - start);
   }
 
-  std::string_view take_value() {
-    const size_t start = position_;
-    int depth = 0;
-    do {
-      if (depth > 0) take_gap();
-      const char first = text_[position_++];
-      if (first == '"') {
-        while (next() != '"') position_ += next() == '\\' ? 2 : 1;
-        ++position_;
-      } else if (first == '[' || first == '{') {
-        ++depth;
-      } else if (first == ']' || first == '}') {
-        --depth;
-      } else if (first != ',' && first != ':') {
-        skip_to(text_.find_first_of(" \t\r\n,]}/", position_));
-      }
-    } while (depth > 0);
-    return since(start);
-  }
-
+  std::string_view take_gap() { return take_until(plain_.find_first_not_of(" \t\r\n", position_)); }  // With comments.
   std::string_view take_mark(char mark) { return next() == mark ? text_.substr(position_++, 1) : std::string_view(); }
 
   void edit_value(const Json& old, const Json& wanted) {
@@ -96,7 +70,7 @@ class Editor {
     if (holds_objects(old) && holds_objects(wanted) && old.as_array().size() == wanted.as_array().size()) {
       return edit_list(old.as_array(), wanted.as_array());
     }
-    const std::string_view written = take_value();
+    const std::string_view written = take_until(old.place.end);
     out_ += same_value(old, wanted) ? std::string(written) : wanted.dump();
   }
 
@@ -128,19 +102,14 @@ class Editor {
       }
       const auto found = unwritten.extract(key);
       if (!found.empty() || gap.find('/') != std::string_view::npos) out_ += gap;
-      const size_t start = position_;
-      take_value();
-      take_gap();
-      take_mark(':');
-      take_gap();
       if (found.empty()) {
-        take_value();
+        take_until(value.place.end);
         const std::string_view after = take_gap();
         ends_in_comma = !take_mark(',').empty();
         if (!ends_in_comma || after.find('/') != std::string_view::npos) out_ += after;
         continue;
       }
-      out_ += since(start);
+      out_ += take_until(value.place.begin);
       edit_value(value, *found.mapped());
       any_kept = true;
       end_of_members = out_.size();
@@ -163,6 +132,7 @@ class Editor {
   }
 
   std::string_view text_;
+  std::string plain_;
   std::string newline_;
   size_t position_ = 0;
   std::string out_;

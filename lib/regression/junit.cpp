@@ -7,7 +7,6 @@
 #include "support/file_set.h"
 #include "support/files.h"
 #include "support/markup.h"
-#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -5,7 +5,7 @@
 
 #include "regression/rounding_noise.h"
 #include "support/current_error.h"
-#include "support/option.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {

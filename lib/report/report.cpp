@@ -166,7 +166,7 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
 
 std::string format_plan_report(Session& session, const Step& step) {
   if (session.device().info().is_reference()) {
-    fail("--report shows kernels, and {} has none", session.device().info().id);
+    fail("{} shows kernels, and {} has none", Option::Report, session.device().info().id);
   }
   const Plan plan = session.plan(step);
   std::optional<Error> refusal;

@@ -26,13 +26,15 @@ Json event(std::string name, std::string_view phase, double time_us, Json::Objec
 }  // namespace
 
 void check_can_profile(const Device& device, const Call& call) {
-  if (call.eager) fail("--profile times a recording, and --eager makes none; --no-fuse gives a kernel for each op");
-  if (device.info().is_reference()) fail("--profile times kernels, and {} has none", device.info().id);
+  if (call.eager)
+    fail("{} times a recording, and {} makes none; {} gives a kernel for each op", Option::Profile, Option::Eager,
+         Option::NoFuse);
+  if (device.info().is_reference()) fail("{} times kernels, and {} has none", Option::Profile, device.info().id);
 }
 
 std::string profile_as_trace(Session& session) {
   Inspector* inspector = session.inspect();
-  if (inspector == nullptr) fail("--profile has nothing to time, since no call left a recording");
+  if (inspector == nullptr) fail("{} has nothing to time, since no call left a recording", Option::Profile);
   check_can_profile(session.device(), {});
   const Plan& plan = inspector->plan();
   const DeviceInfo& device = inspector->device();

@@ -102,7 +102,8 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
 
   Value load(const std::filesystem::path& path, const std::string& name) override {
     if (!call_.eager) {
-      fail("a recording would freeze what it reads: load it outside the graph and pass it as an input, or use --eager");
+      fail("a recording would freeze what it reads: load it outside the graph and pass it as an input{}",
+           hint(", or use {}", Option::Eager));
     }
     const Tensor value = read_tensor(model_.path.parent_path() / path, name);
     const size_t variable = variables_.set_hidden("load/" + name, value);
@@ -111,7 +112,9 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
   }
 
   void print(const std::string& name, Value x) override {
-    if (!call_.eager) fail("a recording would skip it: show the value outside the graph with --dump, or use --eager");
+    if (!call_.eager)
+      fail("a recording would skip it: show the value outside the graph{}",
+           hint(" with {}, or use {}", Option::Dump, Option::Eager));
     signature_.prints.push_back(name);
     printed_.push_back(x.id());
   }

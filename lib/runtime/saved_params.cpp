@@ -50,8 +50,9 @@ Metadata metadata_if_any(const std::filesystem::path& path) {
     missing.resize(kMissingListed);
     missing.push_back(fmt::format("and {} more", count - kMissingListed));
   }
-  fail("{} lack{} {}: give --params again with the rest, or keep the graph's own values with --partial-params",
-       printable(join(paths, " and ")), paths.size() == 1 ? "s" : "", join(missing, ", "));
+  fail("{} lack{} {}{}", printable(join(paths, " and ")), paths.size() == 1 ? "s" : "", join(missing, ", "),
+       hint(": give {} again with the rest, or keep the graph's own values with {}", Option::Params,
+            Option::PartialParams));
 }
 
 }  // namespace

@@ -98,7 +98,7 @@ void Variables::start(const Dims& fixed, const NamedSpecs& supplies) {
   DimBinder binder{dims_};
   for (const auto& [name, size] : fixed) {
     binder.dims[name] = size;
-    binder.fixed_by[name] = kFixedByFlag;
+    binder.fixed_by[name] = option_name(Option::Dim);
   }
   supply(supplies, binder);
   const auto is_open = [&](const Extent& extent) {
@@ -129,15 +129,15 @@ void Variables::prepare(size_t index, const Shape& shape) {
     }
   }
   if (std::holds_alternative<source::None>(source)) {
-    fail("{} has no value: give it with --input {}=FILE, or give it a source in the graph", describe(declared),
-         printable(declared.name));
+    fail("{} has no value: {}give it a source in the graph", describe(declared),
+         hint("give it with {} {}=FILE, or ", Option::Input, printable(declared.name)));
   }
   DimBinder binder;
   for (size_t axis = 0; axis < declared.shape.size(); ++axis) {
     const auto* name = std::get_if<std::string>(&declared.shape[axis]);
     if (name == nullptr) continue;
     binder.dims[*name] = shape[axis];
-    binder.fixed_by[*name] = "this call";
+    binder.fixed_by[*name] = "the current dimensions";
   }
   assign(index, {.source = source}, binder);
 }

@@ -1,94 +1,63 @@
 #include "support/encoding.h"
 
-#include <cstdint>
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
+
+#include <algorithm>
 
 #include "support/error.h"
 
 namespace gradc {
 namespace {
 
-using namespace std::string_view_literals;
+constexpr size_t kSampleBytes = 32;
+constexpr int32_t kLittleEvidence = 20;  // ICU is this sure of UTF-16 in any bytes with a single zero.
 
-struct Encoding {
-  size_t unit = 1;
-  bool big_endian = false;
-};
-
-// Without a mark, the zero bytes of the first character tell, since JSON and CSV start in ASCII.
-Encoding detect(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe\0\0"sv)) return {4, false};
-  if (bytes.starts_with("\xff\xfe")) return {2, false};
-  if (bytes.starts_with("\xfe\xff")) return {2, true};
-  if (bytes.size() < 2) return {};
-  if (bytes.starts_with("\0\0"sv)) return {4, true};
-  if (bytes.substr(1).starts_with("\0\0\0"sv)) return {4, false};
-  if (bytes[0] == 0 || bytes[1] == 0) return {2, bytes[0] == 0};
-  return {};
+// ICU's name for the encoding if it is UTF-16 or UTF-32. Its other guesses can be wrong about sound UTF-8.
+std::string wide_encoding_of(std::string_view bytes) {
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), bytes.data(), static_cast<int32_t>(std::min(bytes.size(), kSampleBytes)),
+                 &status);
+  const UCharsetMatch* match = ucsdet_detect(detector.getAlias(), &status);
+  if (match == nullptr || ucsdet_getConfidence(match, &status) <= kLittleEvidence) return "";
+  const std::string name = ucsdet_getName(match, &status);
+  return name.starts_with("UTF-16") || name.starts_with("UTF-32") ? name : "";
 }
 
-void append_utf8(uint32_t code, std::string& text) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xff80U >> following) | (code >> (6 * following)));
-  while (following-- > 0) text += static_cast<char>(0x80U | ((code >> (6 * following)) & 0x3fU));
-}
-
-std::string transcode(std::string_view bytes, Encoding encoding) {
-  const size_t bits = encoding.unit * 8;
-  size_t position = 0;
-  const auto next = [&] {
-    if (bytes.size() - position < encoding.unit) fail("the UTF-{} text ends in the middle of a character", bits);
-    uint32_t unit = 0;
-    for (size_t i = 0; i < encoding.unit; ++i) {
-      unit = unit << 8 | static_cast<uint8_t>(bytes[position + (encoding.big_endian ? i : encoding.unit - 1 - i)]);
-    }
-    position += encoding.unit;
-    return unit;
-  };
-  std::string text;
-  while (position < bytes.size()) {
-    uint32_t code = next();
-    if (encoding.unit == 2 && code >> 10 == 0x36) {
-      if (const uint32_t low = next(); low >> 10 == 0x37) code = 0x10000 + ((code & 0x3ffU) << 10 | (low & 0x3ffU));
-    }
-    if (code == 0 || code > 0x10ffff || code >> 11 == 0x1b) {
-      fail("this is not text: byte {} is neither UTF-8 nor UTF-{}", position - encoding.unit, bits);
-    }
-    append_utf8(code, text);
-  }
+std::string convert(std::string_view bytes, const std::string& encoding) {
+  UErrorCode status = bytes.size() / 2 * 3 > INT32_MAX ? U_INPUT_TOO_LONG_ERROR : U_ZERO_ERROR;
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding.c_str(), &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
+  std::string text(converter.isValid() ? bytes.size() / 2 * 3 : 0, '\0');
+  text.resize(ucnv_toAlgorithmic(UCNV_UTF8, converter.getAlias(), text.data(), static_cast<int32_t>(text.size()),
+                                 bytes.data(), static_cast<int32_t>(bytes.size()), &status));
+  if (status == U_TRUNCATED_CHAR_FOUND) fail("the {} text ends in the middle of a character", encoding.substr(0, 6));
+  if (status == U_INPUT_TOO_LONG_ERROR) fail("it is too long for {} text: save it as UTF-8", encoding.substr(0, 6));
+  if (status > U_ZERO_ERROR || text.find('\0') != std::string::npos)
+    fail("this is not text: it is neither UTF-8 nor {}", encoding.substr(0, 6));
   return text;
 }
 
 }  // namespace
 
-bool is_wide_text(std::string_view bytes) { return detect(bytes).unit > 1; }
+bool is_wide_text(std::string_view bytes) { return !wide_encoding_of(bytes).empty(); }
 
 std::string to_utf8(std::string_view bytes) {
-  const Encoding encoding = detect(bytes);
-  std::string text = encoding.unit == 1 ? std::string(bytes) : transcode(bytes, encoding);
-  size_t marks = 0;
-  while (std::string_view(text).substr(marks).starts_with(kByteOrderMark)) marks += kByteOrderMark.size();
-  text.erase(0, marks);
+  const std::string encoding = wide_encoding_of(bytes);
+  std::string text = encoding.empty() ? std::string(bytes) : convert(bytes, encoding);
+  std::string_view rest = text;
+  while (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+  text.erase(0, text.size() - rest.size());
   return text;
 }
 
-size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte >> 6 != 2) return 0;
-    code = code << 6 | (byte & 0x3fU);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  return overlong || code > 0x10ffff || code >> 11 == 0x1b ? 0 : length;
+int32_t take_character(std::string_view& text) {
+  int32_t length = 0;
+  UChar32 character = 0;
+  U8_NEXT(text, length, static_cast<int32_t>(std::min<size_t>(text.size(), U8_MAX_LENGTH)), character);
+  text.remove_prefix(character < 0 ? 1 : length);
+  return character;
 }
 
 }  // namespace gradc

@@ -8,13 +8,13 @@ namespace gradc {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-// Whether text that starts with these bytes, two or more, is UTF-16 or UTF-32.
+// Whether text that starts with these bytes is UTF-16 or UTF-32.
 bool is_wide_text(std::string_view bytes);
 
-// UTF-8 with no byte-order mark, from UTF-8, UTF-16 or UTF-32 with or without one. Fails on broken UTF-16 or UTF-32.
+// UTF-8 with no byte-order mark. UTF-16 and UTF-32 are converted, and other bytes stay as they are.
 std::string to_utf8(std::string_view bytes);
 
-// The length of the well-formed UTF-8 character that `text` starts with, or 0.
-size_t utf8_length(std::string_view text);
+// Removes the first character of UTF-8 text, and returns it. It is negative where the first byte is ill-formed.
+int32_t take_character(std::string_view& text);
 
 }  // namespace gradc

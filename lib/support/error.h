@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "support/option.h"
+
 namespace gradc {
 
 // In rising order of gravity. The numbers are public: the program exits with them.

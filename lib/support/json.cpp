@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <optional>
 
-#include "support/encoding.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -28,26 +28,10 @@ std::optional<double> non_finite_named(std::string_view text) {
   fail("expected {}, not {}", expected, found);
 }
 
-// Escapes what a terminal would obey, and replaces bytes that are not UTF-8, which no JSON reader accepts.
-void append_string(std::string_view text, std::string& out) {
-  out += '"';
-  while (!text.empty()) {
-    const size_t length = utf8_length(text);
-    const auto lead = static_cast<uint8_t>(text[0]);
-    if (length == 0) {
-      out += "\\ufffd";
-    } else if (lead == '"' || lead == '\\') {
-      out += {'\\', text[0]};
-    } else if (lead == '\n') {
-      out += "\\n";
-    } else if (lead < 0x20 || lead == 0x7f || (lead == 0xc2 && static_cast<uint8_t>(text[1]) < 0xa0)) {
-      out += fmt::format("\\u{:04x}", static_cast<uint8_t>(text[length - 1]));
-    } else {
-      out += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  out += '"';
+// Replaces bytes that are not UTF-8, which no JSON reader accepts, and escapes what a terminal would obey.
+void append_string(const std::string& text, std::string& out) {
+  const bool has_delete = text.find('\x7f') != std::string::npos;  // nlohmann escapes it only along with all non-ASCII.
+  out += printable(nlohmann::json(text).dump(-1, ' ', has_delete, nlohmann::json::error_handler_t::replace));
 }
 
 void append_real(double value, std::string& out) {

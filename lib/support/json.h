@@ -55,15 +55,22 @@ class Json {
   // One line with a space after each colon and comma. Numbers round-trip, and the non-finite ones become strings.
   std::string dump() const;
 
-  int line() const { return line_; }  // 0 when it was not parsed from text.
-  void set_line(int line) { line_ = line; }
+  // Where it stood in the UTF-8 text that it was parsed from. All zero if it was not.
+  struct Place {
+    int line = 0;
+    uint32_t begin = 0;
+    uint32_t end = 0;
+  } place{};
+  int line() const { return place.line; }
 
  private:
   std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
-  int line_ = 0;
 };
 
 // Refuses duplicate keys. Errors give the line and column.
 Json parse_json(std::string_view text);
+
+// UTF-8 text with spaces in place of its comments. Every byte keeps its position.
+std::string blank_comments(std::string text);
 
 }  // namespace gradc

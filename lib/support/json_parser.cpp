@@ -1,7 +1,9 @@
-// JSON as people save it is first rewritten as strict JSON, which nlohmann's SAX parser then turns into a Json.
+// nlohmann's parser takes no trailing comma or bare NaN, and tells no positions. So the text is first made strict, with
+// every byte kept in its place, and the parser's events are then turned into a Json.
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "support/encoding.h"
@@ -12,82 +14,53 @@
 namespace gradc {
 namespace {
 
+constexpr size_t kMaxBytes = size_t{2} << 30;
 constexpr size_t kMaxNesting = 128;
 constexpr size_t kMaxValues = 10'000'000;  // Keys count too.
 constexpr size_t kFewKeys = 16;            // Up to here a scan for a duplicate beats a hash set.
 
+constexpr std::string_view kSpace = " \t\r\n";
+
+// As Python writes them, and the strings that stand for them.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kBareWords = {
-    {{"NaN", R"("nan")"}, {"Infinity", R"("inf")"}, {"-Infinity", R"("-inf")"}}};
+    {{"NaN", "nan"}, {"Infinity", "inf"}, {"-Infinity", "-inf"}}};
 
-// Text with its comments and trailing commas blanked and Python's bare words quoted. Lines keep their numbers.
-class StrictText {
- public:
-  explicit StrictText(std::string_view source) {
-    text_.reserve(source.size());
-    char previous = '[';
-    size_t open_comma = std::string::npos;  // A comma after a value, with nothing yet after it.
-    while (!source.empty()) {
-      const char next = source[0];
-      if (next == ' ' || next == '\t' || next == '\n' || next == '\r') {
-        text_ += next == '\r' && !source.starts_with("\r\n") ? '\n' : next;
-        source.remove_prefix(1);
-      } else if (source.starts_with("//") || source.starts_with("/*")) {
-        source.remove_prefix(blank_comment(source));
-      } else {
-        if ((next == ']' || next == '}') && open_comma != std::string::npos) text_[open_comma] = ' ';
-        open_comma = next == ',' && previous != '[' && previous != '{' ? text_.size() : std::string::npos;
-        previous = next;
-        source.remove_prefix(copy_token(source));
-      }
+[[noreturn]] void fail_at(std::string_view text, size_t offset, std::string_view cause) {
+  const std::string_view before = text.substr(0, offset);
+  const std::string_view line = before.substr(before.rfind('\n') + 1);
+  fail("line {}, column {}: {}", 1 + std::ranges::count(before, '\n'),
+       1 + std::ranges::count_if(line, [](char byte) { return (byte & 0xc0) != 0x80; }), cause);
+}
+
+// The position after the string or the single byte at `at`.
+size_t step_over(std::string_view text, size_t at) {
+  if (text[at] != '"') return at + 1;
+  for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
+using BareWords = std::unordered_map<size_t, size_t>;  // From the position of a stand-in to its index in kBareWords.
+
+// Blanks each trailing comma, and puts a 0 between spaces in place of each bare word.
+BareWords make_strict(std::string& text) {
+  BareWords words;
+  char previous = '[';
+  for (size_t at = text.find_first_not_of(kSpace), next = 0; at < text.size(); at = next) {
+    if (text[at] == '\0') fail_at(text, at, "a zero byte, which JSON cannot hold");
+    for (size_t i = 0; i < kBareWords.size(); ++i) {
+      const std::string_view word = kBareWords[i].first;
+      if (text[at] != word[0] || text.compare(at, word.size(), word) != 0) continue;
+      std::fill_n(&text[at], word.size(), ' ');
+      text[++at] = '0';
+      words[at] = i;
     }
+    next = std::min(text.find_first_not_of(kSpace, step_over(text, at)), text.size());
+    const bool follows_value = previous != '[' && previous != '{';
+    previous = text[at];
+    if (text[at] == ',' && follows_value && (text[next] == ']' || text[next] == '}')) text[at] = ' ';
   }
-
-  std::string_view text() const { return text_; }
-
-  [[noreturn]] void fail_at(size_t offset, std::string_view cause) const {
-    const std::string_view before = text().substr(0, offset);
-    const size_t start = before.rfind('\n') + 1;
-    int64_t column = 1 + std::count_if(before.begin() + start, before.end(), [](char c) { return (c & 0xc0) != 0x80; });
-    for (const auto& [end, growth] : rewrites_) column -= end > start && end <= offset ? growth : 0;
-    fail("line {}, column {}: {}", 1 + std::count(before.begin(), before.end(), '\n'), column, cause);
-  }
-
- private:
-  size_t blank_comment(std::string_view source) {
-    size_t length = 0;
-    if (source[1] == '/') {
-      length = std::min(source.find_first_of("\r\n"), source.size());
-    } else {
-      length = source.find("*/", 2);
-      if (length == std::string_view::npos) fail_at(text_.size(), "this comment is never closed");
-      length += 2;
-    }
-    for (const char byte : source.substr(0, length)) text_ += byte == '\n' ? '\n' : ' ';
-    return length;
-  }
-
-  size_t copy_token(std::string_view source) {
-    if (source[0] == '\0') fail_at(text_.size(), "a zero byte, which JSON cannot hold");
-    for (const auto& [bare, quoted] : kBareWords) {
-      if (source[0] != bare[0] || !source.starts_with(bare)) continue;
-      text_ += quoted;
-      rewrites_.emplace_back(text_.size(), std::ssize(quoted) - std::ssize(bare));
-      return bare.size();
-    }
-    if (source[0] != '"') {
-      text_ += source[0];
-      return 1;
-    }
-    size_t length = 1;
-    while (length < source.size() && source[length] != '"') length += source[length] == '\\' ? 2 : 1;
-    length = std::min(length + 1, source.size());
-    text_ += source.substr(0, length);
-    return length;
-  }
-
-  std::string text_;
-  std::vector<std::pair<size_t, int64_t>> rewrites_;  // Where each quoted word ends, and how much longer it became.
-};
+  return words;
+}
 
 // An iterator that shows how far the parser has read, which the SAX interface does not tell.
 struct Cursor {
@@ -128,10 +101,10 @@ std::string explain(std::string_view message, std::string_view rest) {
 
 class Builder {
  public:
-  explicit Builder(const StrictText& source) : source_(source), position_(source.text().data()), counted_(position_) {}
+  explicit Builder(std::string text) : text_(std::move(text)), words_(make_strict(text_)), position_(text_.data()) {}
 
   Json build() {
-    const char* end = position_ + source_.text().size();
+    const char* end = position_ + text_.size();
     nlohmann::json::sax_parse(Cursor{&position_}, Cursor{&end}, this);
     return std::move(root_);
   }
@@ -160,13 +133,14 @@ class Builder {
           fmt::format("duplicate key {}, first given on line {}", in_quotes(name), frame.container->at(name).line()));
     }
     ++values_;
+    take_token();
     members.emplace_back(name, Json());
     return true;
   }
 
   bool parse_error(size_t read, const std::string& /*token*/, const std::exception& error) {
-    const size_t offset = std::min(read - 1, source_.text().size());
-    source_.fail_at(offset, explain(error.what(), source_.text().substr(offset)));
+    const size_t offset = std::min(read - 1, text_.size());
+    fail_at(text_, offset, explain(error.what(), std::string_view(text_).substr(offset)));
   }
 
  private:
@@ -175,16 +149,28 @@ class Builder {
     std::unordered_set<std::string> keys{};
   };
 
-  [[noreturn]] void fail_here(std::string_view cause) const {
-    source_.fail_at(position_ - source_.text().data() - 1, cause);
+  [[noreturn]] void fail_here(std::string_view cause) const { fail_at(text_, position_ - text_.data() - 1, cause); }
+
+  // Moves on to the key, value or bracket that the parser has just read.
+  void take_token() {
+    const size_t begin = text_.find_first_not_of(" \t\r\n,:", token_.end);
+    token_.line += static_cast<int>(std::count(&text_[token_.end], &text_[begin], '\n'));
+    token_.begin = begin;
+    const bool is_number = text_[begin] == '-' || std::isdigit(text_[begin]) != 0;  // The parser reads past those.
+    token_.end = is_number ? std::min(text_.find_first_not_of("+-.0123456789eE", begin), text_.size())
+                           : position_ - text_.data();
   }
 
   Json& place(Json value) {
     if (++values_ > kMaxValues)
       fail_here(fmt::format("past the limit of {} JSON values; put large tensors in files", kMaxValues));
-    // The last character read may be the line break that ended a number.
-    for (; counted_ + 1 < position_; ++counted_) line_ += *counted_ == '\n' ? 1 : 0;
-    value.set_line(line_);
+    take_token();
+    value.place = token_;
+    if (const auto word = words_.find(token_.begin); word != words_.end()) {
+      const auto& [bare, name] = kBareWords[word->second];
+      value = name;
+      value.place = {token_.line, token_.begin - 1, static_cast<uint32_t>(token_.begin - 1 + bare.size())};
+    }
     if (frames_.empty()) return root_ = std::move(value);
     Json& parent = *frames_.back().container;
     if (parent.is_array()) return parent.as_array().emplace_back(std::move(value));
@@ -203,14 +189,16 @@ class Builder {
   }
 
   bool close() {
+    take_token();
+    frames_.back().container->place.end = token_.end;
     frames_.pop_back();
     return true;
   }
 
-  const StrictText& source_;
+  std::string text_;
+  BareWords words_;
   const char* position_;
-  const char* counted_;  // Line breaks before this are in `line_`.
-  int line_ = 1;
+  Json::Place token_{.line = 1};
   size_t values_ = 0;
   Json root_;
   std::vector<Frame> frames_;
@@ -218,11 +206,24 @@ class Builder {
 
 }  // namespace
 
+std::string blank_comments(std::string text) {
+  for (size_t at = 0; at < text.size(); at = step_over(text, at)) {
+    if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+    if (text[at] != '/' || (text[at + 1] != '/' && text[at + 1] != '*')) continue;
+    const bool is_block = text[at + 1] == '*';
+    const size_t end = is_block ? text.find("*/", at + 2) : std::min(text.find_first_of("\r\n", at), text.size());
+    if (end == std::string::npos) fail_at(text, at, "this comment is never closed");
+    std::replace_if(
+        &text[at], &text[end + (is_block ? 2 : 0)], [](char byte) { return byte != '\n'; }, ' ');
+  }
+  return text;
+}
+
 Json parse_json(std::string_view text) {
-  const StrictText strict(to_utf8(text));
-  if (strict.text().find_first_not_of(" \t\r\n") == std::string_view::npos)
-    fail("expected JSON, but the text is empty");
-  return Builder(strict).build();
+  if (text.size() > kMaxBytes) fail("the JSON is past the limit of {}", format_bytes(kMaxBytes));
+  std::string plain = blank_comments(to_utf8(text));
+  if (plain.find_first_not_of(kSpace) == std::string::npos) fail("expected JSON, but the text is empty");
+  return Builder(std::move(plain)).build();
 }
 
 }  // namespace gradc

@@ -30,13 +30,11 @@ enum class Option : uint8_t {
   Profile,
   Report,
   // Training it
-  Optimizer,
   LearningRate,
   Freeze,
   BatchSize,
   Accumulate,
   DropLast,
-  NoShuffle,
   Validation,
   ValidationSplit,
   Monitor,

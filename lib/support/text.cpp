@@ -1,6 +1,7 @@
 #include "support/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unicode/uchar.h>
 
 #include <algorithm>
 #include <array>
@@ -13,8 +14,6 @@ namespace gradc {
 namespace {
 
 constexpr size_t kLongestQuote = 200;
-
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
 
 // Edits between two words, where a change of case is free and a swap of neighbours counts once.
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -38,30 +37,36 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return current[b.size()];
 }
 
-// Those of U+0300 to U+033F, with which macOS writes é as e and an accent.
-bool has_combining_marks(std::string_view text) { return text.find('\xcc') != std::string_view::npos; }
+bool is_mark(int32_t character) { return u_charType(character) == U_NON_SPACING_MARK; }
 
-// Code points, less colour sequences.
+// As when macOS writes é as e and an accent.
+bool has_combining_marks(std::string_view text) {
+  while (!text.empty()) {
+    if (is_mark(take_character(text))) return true;
+  }
+  return false;
+}
+
+// In a terminal's columns, of which colour sequences take none.
 size_t display_width(std::string_view text) {
   size_t width = 0;
-  bool in_escape = false;
-  for (const char byte : text) {
-    if (byte == '\x1b') in_escape = true;
-    if (!in_escape && !is_continuation(byte)) ++width;
-    if (byte == 'm') in_escape = false;
+  while (!text.empty()) {
+    const int32_t character = take_character(text);
+    const int32_t kind = u_getIntPropertyValue(character, UCHAR_EAST_ASIAN_WIDTH);
+    if (character == '\x1b') {
+      text.remove_prefix(text.find('m') + 1);
+    } else if (!is_mark(character)) {
+      width += kind == U_EA_WIDE || kind == U_EA_FULLWIDTH ? 2 : 1;
+    }
   }
   return width;
 }
 
-uint32_t code_point(std::string_view character) {
-  uint32_t point = static_cast<unsigned char>(character[0]) & (0xffU >> character.size());
-  for (const char byte : character.substr(1)) point = point << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
-  return point;
-}
-
-// C1 controls, which hold a one-character CSI; overrides of direction; and two that XML cannot hold.
-bool is_unprintable(uint32_t point) {
-  return (point >= 0x80 && point < 0xa0) || point == 0x202d || point == 0x202e || point == 0xfffe || point == 0xffff;
+// What would drive a terminal or reorder its text, and what XML cannot hold.
+bool is_unprintable(int32_t character) {
+  const UCharDirection direction = u_charDirection(character);
+  return u_charType(character) == U_CONTROL_CHAR || (U_IS_BMP(character) && U_IS_UNICODE_NONCHAR(character)) ||
+         direction == U_LEFT_TO_RIGHT_OVERRIDE || direction == U_RIGHT_TO_LEFT_OVERRIDE;
 }
 
 }  // namespace
@@ -69,16 +74,14 @@ bool is_unprintable(uint32_t point) {
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const size_t length = utf8_length(text);
-    const auto byte = static_cast<unsigned char>(text[0]);
-    if (length == 0 || byte < 0x20 || byte == 0x7f) {
-      result += fmt::format("\\x{:02x}", byte);
-    } else if (const uint32_t point = code_point(text.substr(0, length)); is_unprintable(point)) {
-      result += fmt::format("\\u{:04x}", point);
+    const std::string_view before = text;
+    const int32_t character = take_character(text);
+    if (character >= 0 && !is_unprintable(character)) {
+      result += before.substr(0, before.size() - text.size());
     } else {
-      result += text.substr(0, length);
+      result += character < 0x80 ? fmt::format("\\x{:02x}", static_cast<uint8_t>(before[0]))
+                                 : fmt::format("\\u{:04x}", character);
     }
-    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;
 }
@@ -86,7 +89,7 @@ std::string printable(std::string_view text) {
 std::string in_quotes(std::string_view text) {
   if (text.size() <= kLongestQuote) return "'" + printable(text) + "'";
   size_t cut = kLongestQuote;
-  while (cut > 0 && is_continuation(text[cut])) --cut;
+  while (cut > 0 && U8_IS_TRAIL(text[cut])) --cut;
   return "'" + printable(text.substr(0, cut)) + "...'";
 }
 
@@ -108,12 +111,7 @@ std::string suggestion(std::string_view word, const std::vector<std::string_view
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string result;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) result += separator;
-    result += parts[i];
-  }
-  return result;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "support/error.h"
-#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc {

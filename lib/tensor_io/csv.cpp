@@ -188,8 +188,7 @@ Contents open_csv(const FileBytes& bytes) {
 const TensorFormat kCsvFormat{"CSV", {".csv"}, [](std::string_view) { return false; }, open_csv};
 
 HeadedTensor decode_table(const FileBytes& bytes, const TableOptions& options) {
-  std::string text = to_utf8(bytes.text());
-  if (text.ends_with('\x1a')) text.pop_back();  // The end-of-file mark of DOS.
+  const std::string text = to_utf8(bytes.text());
   CsvReader reader(text, detect_delimiter(text));
   TableStart start = find_table_start(reader, options);
   if (start.has_decimal_commas) {

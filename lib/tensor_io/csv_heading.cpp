@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "support/error.h"
-#include "support/option.h"
 #include "support/text.h"
 #include "tensor_io/csv_number.h"
 

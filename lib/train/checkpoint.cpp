@@ -1,6 +1,7 @@
 #include "train/checkpoint.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/saved_params.h"
 #include "support/error.h"
@@ -13,26 +14,64 @@ namespace gradc {
 namespace {
 
 constexpr const char* kMetadataKey = "gradc.checkpoint";
-// Version 1 has its history as JSON, and no options, data, headings or totals.
+// Version 1 has its history as JSON, flags as keys, and no options, data, headings or totals.
 constexpr int64_t kVersion = 2;
 constexpr std::string_view kHiddenPrefix = "gradc:hidden/";
 constexpr std::string_view kBestPrefix = "gradc:best/";
 constexpr std::string_view kTotalsPrefix = "gradc:totals/";
 constexpr const char* kHistoryName = "gradc:history";
-constexpr std::string_view kAdvice = "to start anew from its params, use --params";
+
+std::string advice() { return fmt::format("to start anew from its params, use {}", Option::Params); }
 
 bool is_learned(const TensorDecl& declared) { return declared.role == Role::Param || declared.role == Role::State; }
 
-std::string describe_node(const NodeDecl& node) {
+// A number is its bits as an f64, so that this never changes with how JSON is written.
+std::string canonical(const Json& value) {
+  if (value.is_string()) return fmt::format("{}'{}", value.as_string().size(), value.as_string());
+  if (value.is_number()) return fmt::format("{:x}", std::bit_cast<uint64_t>(value.as_number()));
+  if (!value.is_array()) return value.is_bool() ? fmt::to_string(value.as_bool()) : "null";
   std::vector<std::string> parts;
-  for (const auto& [name, value] : node.attributes.as_object()) parts.push_back(name + "=" + value.dump());
+  std::ranges::transform(value.as_array(), std::back_inserter(parts), canonical);
+  return "[" + join(parts, ",") + "]";
+}
+
+std::string describe_node(const NodeDecl& node, int64_t version) {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : node.attributes.as_object())
+    parts.push_back(name + "=" + (version == 1 ? value.dump() : canonical(value)));
   std::ranges::sort(parts);
-  for (const Argument& argument : node.args) parts.push_back(fmt::format("{}:{}", argument.name, argument.number.real));
+  for (const Argument& argument : node.args) {
+    const double number = argument.number.real;
+    parts.push_back(argument.name + ":" + (version == 1 ? fmt::to_string(number) : canonical(number)));
+  }
   return fmt::format("{}({}){}", node.op, join(parts, ","), join(node.results, ","));
 }
 
-// "--lr was 0.1, and is now 0.01", for each key that differs.
-std::vector<std::string> differences(const Json& saved, const Json& now) {
+// It holds only names that the graph format fixes.
+std::string graph_fingerprint(const Model& model, int64_t version) {
+  const std::vector<std::string> roots = training_roots(model);
+  std::string text = join(roots, ",");
+  for (const std::string& name : needed_for(model, roots)) {
+    const Symbol& symbol = model.symbol(name);
+    text += ";" + name + "=";
+    text += symbol.is_tensor ? name_of(model.tensors[symbol.index].role)
+                             : describe_node(model.nodes[symbol.index], version);
+  }
+  return fmt::format("{:016x}", fingerprint(text));
+}
+
+void rename_settings_of_version_1(Json& saved) {
+  for (auto& [group, settings] : saved.as_object()) {
+    if (group != "layout" && group != "tuning") continue;
+    for (auto& [key, value] : settings.as_object()) {
+      key = key.starts_with("--") ? key.substr(2) : kRowsKey;
+      std::ranges::replace(key, '-', '_');
+    }
+  }
+}
+
+// "lr was 0.1, and is now 0.01", for each key that differs.
+std::vector<std::string> differences(const Json& saved, const Json& now, NameOfSetting name_of_setting) {
   std::set<std::string> keys;
   for (const Json* side : {&saved, &now}) {
     for (const auto& member : side->as_object()) keys.insert(member.first);
@@ -41,7 +80,8 @@ std::vector<std::string> differences(const Json& saved, const Json& now) {
   for (const std::string& key : keys) {
     const auto text = [&](const Json& side) { return side.find(key) != nullptr ? side.at(key).dump() : "not given"; };
     if (text(saved) == text(now)) continue;
-    found.push_back(printable(fmt::format("{} was {}, and is now {}", key, text(saved), text(now))));
+    const std::string name = key == kRowsKey ? "the number of training rows" : name_of_setting(key);
+    found.push_back(printable(fmt::format("{} was {}, and is now {}", name, text(saved), text(now))));
   }
   return found;
 }
@@ -66,9 +106,10 @@ NamedSpecs learned_from(const NamedTensors& tensors, const Model& model, const D
 
 Json parse_record_of(const Metadata& metadata) {
   const auto entry = metadata.find(kMetadataKey);
-  if (entry == metadata.end()) fail("this is not a checkpoint, which --checkpoint writes: {}", kAdvice);
+  if (entry == metadata.end()) fail("this is not a checkpoint, which {} writes: {}", Option::Checkpoint, advice());
   Json saved = parse_json(entry->second);
   if (saved.at("version").as_integer() > kVersion) fail("the checkpoint is from a later version of gradc");
+  if (saved.at("version").as_integer() == 1) rename_settings_of_version_1(saved);
   return saved;
 }
 
@@ -86,26 +127,28 @@ void check_same_data(const Json& saved, const RunIdentity& run) {
     for (const auto& [input, was] : saved.at(key).as_object()) {
       const Json* is = now.find(input);
       if (key == "validation" && now.as_object().empty()) {
-        fail("the checkpoint's run had validation data: give it again with --validation {}=FILE", printable(input));
+        fail("the checkpoint's run had validation data: give it again with {} {}=FILE", Option::Validation,
+             printable(input));
       }
       if (is == nullptr || is->as_string() == was.as_string()) continue;
       fail("the checkpoint is from other data: the {} values of input {} differ ({} then, {} now); {}",
            key == "data" ? "training" : "validation", in_quotes(input), printable(was.as_string()), is->as_string(),
-           kAdvice);
+           advice());
     }
   }
 }
 
 void check_same_run(const Json& saved, const RunIdentity& run, const Model& model, const Note& note) {
-  if (saved.at("graph").as_string() != run.graph) {
+  if (saved.at("graph").as_string() != run.graph[saved.at("version").as_integer() == 1 ? 0 : 1]) {
     fail("the checkpoint is from another graph, whose nodes differ from those of {}: {}",
-         printable(model.path.native()), kAdvice);
+         printable(model.path.native()), advice());
   }
-  if (const auto changes = differences(saved.at("layout"), run.layout); !changes.empty()) {
-    fail("the checkpoint is from another run: {}; {}", join(changes, "; "), kAdvice);
+  if (const auto changes = differences(saved.at("layout"), run.layout, run.name_of_setting); !changes.empty()) {
+    fail("the checkpoint is from another run: {}; {}", join(changes, "; "), advice());
   }
   check_same_data(saved, run);
-  for (const std::string& change : differences(saved.at("tuning"), run.tuning)) note("note: " + change);
+  for (const std::string& change : differences(saved.at("tuning"), run.tuning, run.name_of_setting))
+    note("note: " + change);
 }
 
 History history_of(const Json& saved, const NamedTensors& tensors) {
@@ -165,16 +208,8 @@ Checkpoint restore(const Safetensors& file, const RunIdentity& run, Session& ses
 
 }  // namespace
 
-std::string graph_fingerprint(const Model& model) {
-  const std::vector<std::string> roots = training_roots(model);
-  std::string text = join(roots, ",");
-  for (const std::string& name : needed_for(model, roots)) {
-    const Symbol& symbol = model.symbol(name);
-    text += fmt::format(
-        ";{}={}", name,
-        symbol.is_tensor ? name_of(model.tensors[symbol.index].role) : describe_node(model.nodes[symbol.index]));
-  }
-  return fmt::format("{:016x}", fingerprint(text));
+std::array<std::string, 2> graph_fingerprints(const Model& model) {
+  return {graph_fingerprint(model, 1), graph_fingerprint(model, 2)};
 }
 
 NamedTensors learned_tensors(Session& session) {
@@ -189,10 +224,10 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
                       const PartialMetrics& so_far, Session& session) {
   const Progress& progress = checkpoint.progress;
   const PackedHistory history = pack_history(progress.history);
-  Json saved =
-      Json::Object{{"version", kVersion},          {"graph", run.graph},       {"layout", run.layout},
-                   {"tuning", run.tuning},         {"options", run.options},   {"data", run.data},
-                   {"validation", run.validation}, {"history", history.names}, {"progress", to_json(progress, so_far)}};
+  Json saved = Json::Object{
+      {"version", kVersion},          {"graph", run.graph.back()}, {"layout", run.layout},
+      {"tuning", run.tuning},         {"options", run.options},    {"data", run.data},
+      {"validation", run.validation}, {"history", history.names},  {"progress", to_json(progress, so_far)}};
   Safetensors file{learned_tensors(session), headings_metadata(run.headings)};
   file.tensors.emplace_back(kHistoryName, history.numbers);
   if (so_far.rows > 0 && progress.totals.rows == so_far.rows) {

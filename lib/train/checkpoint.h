@@ -1,7 +1,7 @@
-// A checkpoint is one safetensors file. Params and state have their own names, so it serves as --params too. The
-// optimizer's tensors, the random counter and the history follow under a prefix, and the rest is metadata.
+// Writing a checkpoint, and resuming from one. docs/training.md states the format.
 #pragma once
 
+#include <array>
 #include <filesystem>
 
 #include "runtime/session.h"
@@ -10,13 +10,18 @@
 
 namespace gradc {
 
-// What a run was asked to do. The keys are as a message should name them.
+constexpr const char* kRowsKey = "training_rows";
+
+using NameOfSetting = std::string (*)(std::string key);  // For messages.
+
+// What a run was asked to do.
 struct RunIdentity {
-  std::string graph;     // From graph_fingerprint.
-  Json::Object layout;   // A position in the data means nothing if one of these changes.
-  Json::Object tuning;   // These may change on purpose, which gets a note.
-  Json::Object options;  // These may change freely.
-  Json::Object data{};   // The fingerprint of each input's training data.
+  NameOfSetting name_of_setting;
+  std::array<std::string, 2> graph;  // From graph_fingerprints.
+  Json::Object layout;               // A position in the data means nothing if one of these changes.
+  Json::Object tuning;               // These may change on purpose, which gets a note.
+  Json::Object options;              // These may change freely.
+  Json::Object data{};               // The fingerprint of each input's training data.
   Json::Object validation{};
   Headings headings{};
   std::vector<Intermediate> taps{};  // Those of Progress::totals.
@@ -27,8 +32,8 @@ struct Checkpoint {
   NamedTensors best;  // The params and state of progress.best.
 };
 
-// Of what decides the training: the loss, the state, and what they are computed from.
-std::string graph_fingerprint(const Model& model);
+// Of the loss, the state, and what they are computed from: one for each version of the format.
+std::array<std::string, 2> graph_fingerprints(const Model& model);
 
 // The params and state, as they are now.
 NamedTensors learned_tensors(Session& session);

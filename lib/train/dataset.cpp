@@ -19,7 +19,7 @@ Column load_column(Batching& batching, const TensorDecl& declared, const TensorS
   if (batching.own_size) binder.dims[batching.dimension] = *batching.own_size;
   for (const auto& [name, size] : batching.session.dims) {
     binder.dims[name] = size;
-    binder.fixed_by[name] = "--dim or other data";
+    binder.fixed_by[name] = hint("{} or ", Option::Dim) + "other data";
   }
   const HeadedTensor table = realize_table(given, declared, binder, batching.session.seed, batching.session.tables);
   if (auto taken = binder.taken_shapes.extract(declared.name)) {
@@ -47,7 +47,7 @@ Dataset of_equal_length(std::vector<Column> columns) {
                                   longer.values.size() == longer.values.shape()[0] && longer.values.at(0).real == 0;
     fail("the data differs in length: {} has {} rows, but {} has {}{}", set.columns[0].place, set.rows(), column.place,
          column.values.shape()[0],
-         may_have_heading ? "; if the first 0 is a heading, as pandas writes, give --header" : "");
+         may_have_heading ? hint("; if the first 0 is a heading, as pandas writes, give {}", Option::Header) : "");
   }
   if (set.rows() == 0) fail("{} has no rows", set.columns[0].place);
   return set;
@@ -109,13 +109,13 @@ Dataset load_dataset(Batching& batching, const std::set<std::string>& needed) {
   const bool has_data = !columns.empty();
   for (const TensorDecl* declared : generated) {
     if (has_data && std::holds_alternative<source::Random>(declared->source)) {
-      fail("input {} is not given, and would be random values beside the data of {}: give it with --input {}=FILE",
-           in_quotes(declared->name), columns[0].place, printable(declared->name));
+      fail("input {} is not given, and would be random values beside the data of {}: give it with {} {}=FILE",
+           in_quotes(declared->name), columns[0].place, Option::Input, printable(declared->name));
     }
     if (!has_data && batching.cuts(*declared))
       columns.push_back(load_column(batching, *declared, {.source = declared->source}));
   }
-  if (columns.empty()) fail("there is no data: give it with --input NAME=FILE");
+  if (columns.empty()) fail("there is no data: give it with {} NAME=FILE", Option::Input);
   return of_equal_length(std::move(columns));
 }
 
@@ -129,7 +129,7 @@ Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Da
   std::vector<Column> columns;
   for (const Column& column : like.columns) {
     const TensorSpec* given = find_supply(supplies, column.input);
-    if (given == nullptr) fail("input {} is missing: give it with --validation too", in_quotes(column.input));
+    if (given == nullptr) fail("input {} is missing: give it with {} too", in_quotes(column.input), Option::Validation);
     columns.push_back(load_column(batching, batching.model.tensor(column.input), *given));
   }
   return of_equal_length(std::move(columns));

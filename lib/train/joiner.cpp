@@ -18,10 +18,8 @@ Joiner::Joiner(const std::vector<std::string>& names, const RowFlow& flow, int64
       choose_rule(outputs_[i], flow, flow.output(i));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::BadInput) throw;
-      fail(
-          "output {} cannot be computed in batches: {}; give --batch-size {} for a single batch, or name other outputs "
-          "with --output",
-          in_quotes(names[i]), error.what(), all_rows);
+      fail("output {} cannot be computed in batches: {}; give {} {} for a single batch, or name other outputs with {}",
+           in_quotes(names[i]), error.what(), Option::BatchSize, all_rows, Option::Output);
     }
   }
 }

@@ -57,10 +57,8 @@ void check_params_are_given(const Model& model, const std::set<std::string>& nee
   for (const TensorDecl& declared : model.tensors) {
     const bool is_random = declared.role == Role::Param && std::holds_alternative<source::Random>(declared.source);
     if (!is_random || !needed.contains(declared.name) || given.contains(declared.name)) continue;
-    fail(
-        "param {} has only its random first values: give trained ones with --params, or keep these with "
-        "--partial-params",
-        in_quotes(declared.name));
+    fail("param {} has only its random first values: give trained ones with {}, or keep these with {}",
+         in_quotes(declared.name), Option::Params, Option::PartialParams);
   }
 }
 
@@ -73,11 +71,11 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
   Call call = options.call;
   if (!call.outputs) call.outputs = computable_outputs(batching);
   if (call.outputs->empty() && call.dumps.empty()) {
-    if (model.outputs.empty()) fail("{}: the graph has no outputs: name one with --output", file);
+    if (model.outputs.empty()) fail("{}: the graph has no outputs: name one with {}", file, Option::Output);
     for (const std::string& name : needed_for(model, model.outputs)) {
       if (!model.symbol(name).is_tensor || !is_lacking(batching, model.tensor(name))) continue;
-      fail("{}: every output needs more than the given data: give --input {}=FILE, or name another node with --output",
-           file, printable(name));
+      fail("{}: every output needs more than the given data: give {} {}=FILE, or name another node with {}", file,
+           Option::Input, printable(name), Option::Output);
     }
   }
   const std::vector<std::string> names = requested_outputs(model, call);
@@ -95,7 +93,7 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
   Feed feed(batching, {set}, batch_size, -1, devices);
   Joiner joiner = within(file, [&] {
     feed.allow_batch_sizes(call, {batch_size, set.rows() % batch_size}, options.note);
-    feed.check_batch_size(call, batch_size, "check the graph and --batch-size");
+    feed.check_batch_size(call, batch_size, fmt::format("check the graph and {}", Option::BatchSize));
     if (const int64_t last = set.rows() % batch_size; last > 0) {
       feed.check_batch_size(call, last, "give a whole number of batches");
     }

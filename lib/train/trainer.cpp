@@ -196,10 +196,10 @@ void Trainer::check_params() {
   for (const TensorDecl& declared : session.model().tensors) {
     if (declared.role != Role::Param || options_.update.is_frozen(declared.name)) continue;
     if (is_finite(session.read(declared.name))) continue;
-    throw Error(ErrorKind::Mismatch,
-                fmt::format("{}: param {} is not finite, so nothing more is saved: lower --lr, or --freeze it if it is "
-                            "meant to be so",
-                            model_path_, in_quotes(declared.name)));
+    throw Error(
+        ErrorKind::Mismatch,
+        fmt::format("{}: param {} is not finite, so nothing more is saved: lower {}, or {} it if it is meant to be so",
+                    model_path_, in_quotes(declared.name), Option::LearningRate, Option::Freeze));
   }
 }
 

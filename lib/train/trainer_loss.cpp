@@ -17,7 +17,7 @@ void Trainer::choose_metrics() {
   call.dumps.clear();
   call.training = call.advances_state = false;
   call.outputs = names;
-  feed_->check_batch_size(call, batch_size_, "check the graph and --batch-size");
+  feed_->check_batch_size(call, batch_size_, fmt::format("check the graph and {}", Option::BatchSize));
   const RowFlow flow = feed_->row_flow(call, batch_size_);
   check_broadcasts(flow, flow.output(0), feed_->sets()[0]);
   add_loss(flow);
@@ -51,7 +51,7 @@ void Trainer::choose_metrics() {
   if (auto& stopping = options_.early_stopping) {
     if (stopping->metric.empty()) stopping->metric = names[0];
     if (std::ranges::count(metric_names_, stopping->metric) > 0) return;
-    fail("--monitor: {} is not one of the one-element outputs, which are {}", in_quotes(stopping->metric),
+    fail("{}: {} is not one of the one-element outputs, which are {}", Option::Monitor, in_quotes(stopping->metric),
          printable(join(metric_names_, ", ")));
   }
 }
@@ -83,14 +83,14 @@ void Trainer::add_metric(const RowFlow& flow, NodeId id, const std::string& name
   try {
     combiner_.add(flow, id);
   } catch (const Error& error) {
-    fail("the metric {} cannot be computed in batches: {}; name the metrics to show with --output", in_quotes(name),
-         error.what());
+    fail("the metric {} cannot be computed in batches: {}; name the metrics to show with {}", in_quotes(name),
+         error.what(), Option::Output);
   }
 }
 
 void Trainer::fail_to_accumulate(const Error& cause) const {
-  fail("--accumulate cannot give the gradient of one large batch for the loss {}: {}; raise --batch-size in its place",
-       in_quotes(metric_names_[0]), cause.what());
+  fail("{} cannot give the gradient of one large batch for the loss {}: {}; raise {} in its place", Option::Accumulate,
+       in_quotes(metric_names_[0]), cause.what(), Option::BatchSize);
 }
 
 Metrics Trainer::metrics_of(const Totals& totals) const {

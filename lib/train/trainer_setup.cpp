@@ -69,12 +69,14 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
   std::vector<Dataset> sets = {load_dataset(batching, needed)};
   training_.count = sets[0].rows();
   if (!options_.validation.empty()) {
-    sets.push_back(within("--validation", [&] { return load_validation(batching, options_.validation, sets[0]); }));
+    sets.push_back(within(option_name(Option::Validation),
+                          [&] { return load_validation(batching, options_.validation, sets[0]); }));
     validation_ = {1, 0, sets[1].rows()};
   } else if (options_.validation_split > 0) {
     const int64_t held = std::llround(options_.validation_split * static_cast<double>(training_.count));
     if (held == 0 || held == training_.count) {
-      fail("--validation-split {} of {} rows leaves one part empty", options_.validation_split, training_.count);
+      fail("{} {} of {} rows leaves one part empty", Option::ValidationSplit, options_.validation_split,
+           training_.count);
     }
     if (options_.shuffle) split_ = Shuffle(training_.count, seed_, "validation split");
     training_.count -= held;
@@ -83,7 +85,7 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
 
   batch_size_ = std::max<int64_t>(options_.batch_size.value_or(batching.own_size.value_or(kTrainingBatchSize)), 1);
   if (options_.drop_last && batch_size_ > training_.count) {
-    fail("--drop-last leaves none of {} rows in batches of {}", training_.count, batch_size_);
+    fail("{} leaves none of {} rows in batches of {}", Option::DropLast, training_.count, batch_size_);
   }
   batch_size_ = std::min(batch_size_, training_.count);
   if (options_.drop_last) training_.count -= training_.count % batch_size_;
@@ -103,7 +105,8 @@ void Trainer::allow_batch_sizes() {
 
 void Trainer::check_batch_sizes() {
   if (const int64_t last = training_.count % batch_size_; last > 0) {
-    feed_->check_batch_size(training_call_, last, "leave the short last batch out with --drop-last");
+    feed_->check_batch_size(training_call_, last,
+                            fmt::format("leave the short last batch out with {}", Option::DropLast));
   }
   if (const int64_t last = validation_.count % batch_size_; last > 0) {
     feed_->check_batch_size(validation_call_, last, "validate on a whole number of batches");
@@ -111,14 +114,15 @@ void Trainer::check_batch_sizes() {
 }
 
 RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
-  RunIdentity run{graph_fingerprint(model),
-                  {{"the number of training rows", training_.count},
-                   {"--validation-split", options_.validation_split},
-                   {"--batch-size", batch_size_},
-                   {"--accumulate", options_.accumulate},
-                   {"--no-shuffle", !options_.shuffle},
-                   {"--seed", std::to_string(seed_)},
-                   {"--optimizer", options_.update.optimizer}},
+  RunIdentity run{options_.name_of_setting,
+                  graph_fingerprints(model),
+                  {{kRowsKey, training_.count},
+                   {"validation_split", options_.validation_split},
+                   {"batch_size", batch_size_},
+                   {"accumulate", options_.accumulate},
+                   {"no_shuffle", !options_.shuffle},
+                   {"seed", std::to_string(seed_)},
+                   {"optimizer", name_of(options_.update.optimizer)}},
                   options_.tuning,
                   options_.other_settings};
   run.headings = batching.session.tables.headings;

@@ -52,7 +52,7 @@ TEST_CASE("JSON numbers are exact") {
 }
 
 TEST_CASE("written JSON is valid and cannot drive a terminal") {
-  CHECK(Json("\x1b[2J\"\\\n\xc2\x9b\xff").dump() == R"("\u001b[2J\"\\\n\u009b\ufffd")");
+  CHECK(Json("\x1b[2J\"\\\n\xc2\x9b\xff").dump() == R"("\u001b[2J\"\\\n\u009b�")");
 }
 
 TEST_CASE("a message is valid UTF-8 whatever it quotes") {

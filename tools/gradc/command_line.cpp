@@ -5,28 +5,15 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <span>
 
 #include "command.h"
-#include "flag_values.h"
 #include "output.h"
 #include "support/text.h"
 
 namespace gradc::cli {
 namespace {
-
-template <class Number>
-Number parse_number(const std::string& flag, const std::string& text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    const char* wanted = std::is_unsigned_v<Number> ? "a whole number, 0 or more" : "a whole number";
-    fail("{} takes {}, not {}", flag, std::is_floating_point_v<Number> ? "a number" : wanted, in_quotes(text));
-  }
-  return number;
-}
 
 // CLI::Range says "Value 0 not in range 1.000000 to inf", and lets NaN pass.
 template <class Number>
@@ -38,7 +25,6 @@ void check_number(const Flag& flag, Number number) {
   }
 }
 
-// CLI11's own conversions would read 010 as octal.
 struct Assign {
   const Flag& flag;
   const std::vector<std::string>& words;
@@ -112,7 +98,7 @@ std::string hint_for(const std::vector<std::string>& extras, const std::vector<s
 }  // namespace
 
 void check_ranges(const Flag& flag) {
-  if (const Json value = value_of(flag); value.is_number()) check_number(flag, value.as_number());
+  if (const Json value = flag.value(); value.is_number()) check_number(flag, value.as_number());
 }
 
 Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv) {

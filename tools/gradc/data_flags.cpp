@@ -2,21 +2,20 @@
 
 #include <algorithm>
 
-#include "flag_range.h"
 #include "support/text.h"
 #include "train/dataset.h"
 
 namespace gradc::cli {
 
 std::vector<Flag> DataFlags::flags(const std::string& default_batch_size, std::vector<Flag> own) {
-  own.insert(own.begin(),
-             {{"--text", &texts, "NAME=FILE", "Give an input as the bytes of any file, cut into rows"},
-              {"--batch-size", &batch_size, "N", "Rows in a batch (default: " + default_batch_size + ")"}});
+  own.insert(
+      own.begin(),
+      {{"--text", &texts, "NAME=FILE", "Give an input as the bytes of any file, cut into rows"},
+       Flag{"--batch-size", &batch_size, "N", "Rows in a batch (default: " + default_batch_size + ")"}.at_least(1)});
   return graph.flags(std::move(own), {"--grad", "--training"});
 }
 
 SessionOptions DataFlags::session_options(const Model& model) const {
-  require_at_least("--batch-size", batch_size, 1);
   SessionOptions options = graph.session_options(model);
   for (auto& supply : supplies("--text", texts, model, options.dims)) {
     if (find_supply(options.supplied, supply.first) != nullptr) {

@@ -1,13 +1,51 @@
 #include "flag.h"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "tensor/shape.h"
 
 namespace gradc::cli {
+namespace {
+
+struct ValueReader {
+  Json operator()(std::vector<std::string>* target) const { return Json::Array(target->begin(), target->end()); }
+  Json operator()(uint64_t* target) const { return std::to_string(*target); }
+  template <class Number>
+  Json operator()(std::optional<Number>* target) const {
+    return *target ? Json(**target) : Json();
+  }
+  template <class Plain>
+  Json operator()(Plain* target) const {
+    return *target;
+  }
+};
+
+struct ValueSetter {
+  const Json& value;
+
+  void operator()(bool* target) const { *target = value.as_bool(); }
+  void operator()(int* target) const { *target = static_cast<int>(value.as_integer()); }
+  void operator()(int64_t* target) const { *target = value.as_integer(); }
+  void operator()(double* target) const { *target = value.as_number(); }
+  void operator()(uint64_t* target) const { *target = parse_number<uint64_t>("it", value.as_string()); }
+  // A list is one word with commas, as --betas is.
+  void operator()(std::string* target) const {
+    std::vector<std::string> parts;
+    if (value.is_array()) std::ranges::transform(value.as_array(), std::back_inserter(parts), &Json::dump);
+    *target = value.is_array() ? join(parts, ",") : value.as_string();
+  }
+  void operator()(std::vector<std::string>* target) const {
+    for (const Json& word : value.as_array()) target->push_back(word.as_string());
+  }
+  template <class Number>
+  void operator()(std::optional<Number>* target) const {
+    if (!value.is_null()) (*this)(&target->emplace());
+  }
+};
+
+}  // namespace
 
 Flag Flag::between(double lowest, double highest, const std::string& wording) && {
   ranges.push_back({lowest, highest, wording.empty() ? fmt::format("{} to {}", lowest, highest) : wording});
@@ -29,6 +67,30 @@ Flag Flag::needs(std::string other) && {
 Flag Flag::excludes(std::string other) && {
   excluded.push_back(std::move(other));
   return std::move(*this);
+}
+
+Json Flag::value() const { return std::visit(ValueReader{}, target); }
+
+bool Flag::has_value() const {
+  const Json now = value();
+  if (now.is_bool()) return now.as_bool();
+  return now.is_array() ? !now.as_array().empty() : now.is_string() ? !now.as_string().empty() : !now.is_null();
+}
+
+void Flag::set_value(const Json& saved) const {
+  within(name, [&] { std::visit(ValueSetter{saved}, target); });
+  check_ranges(*this);
+}
+
+std::string key_of(const std::string& flag) {
+  std::string key = flag.substr(2);
+  std::ranges::replace(key, '-', '_');
+  return key;
+}
+
+std::string flag_for(std::string key) {
+  std::ranges::replace(key, '_', '-');
+  return "--" + key;
 }
 
 }  // namespace gradc::cli

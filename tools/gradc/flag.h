@@ -1,11 +1,15 @@
 // One flag of a command: where its value goes, its help, and the rules that CLI11 holds it to.
 #pragma once
 
-#include <cstdint>
+#include <charconv>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
+
+#include "support/error.h"
+#include "support/json.h"
+#include "support/text.h"
 
 namespace gradc::cli {
 
@@ -35,7 +39,28 @@ struct Flag {
   bool is_positional() const { return !name.starts_with('-'); }
   bool takes_value() const { return !std::holds_alternative<bool*>(target); }
   bool repeats() const { return std::holds_alternative<std::vector<std::string>*>(target); }
+
+  // As a checkpoint remembers it. An optional number that has none is null.
+  Json value() const;
+  bool has_value() const;  // It is not null, false or empty.
+  void set_value(const Json& saved) const;
 };
+
+// Between "--clip-norm" and a checkpoint's "clip_norm".
+std::string key_of(const std::string& flag);
+std::string flag_for(std::string key);
+
+// CLI11's own conversions would read 010 as octal.
+template <class Number>
+Number parse_number(const std::string& flag, const std::string& text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    const char* wanted = std::is_unsigned_v<Number> ? "a whole number, 0 or more" : "a whole number";
+    fail("{} takes {}, not {}", flag, std::is_floating_point_v<Number> ? "a number" : wanted, in_quotes(text));
+  }
+  return number;
+}
 
 // Fails if the flag has a value outside one of its ranges.
 void check_ranges(const Flag& flag);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "flag_values.h"
 #include "model/packed_model.h"
 #include "support/error.h"
 #include "support/file_set.h"
@@ -27,7 +26,7 @@ void check_holds_no_work(std::string_view flag, const std::filesystem::path& pat
 void check_results_replace_no_work(Command& command) {
   constexpr std::array<std::string_view, 4> kResultFlags = {"--out", "--profile", "--report", "--junit"};
   for (const Flag& flag : command.flags()) {
-    if (std::ranges::count(kResultFlags, flag.name) > 0) check_holds_no_work(flag.name, value_of(flag).as_string());
+    if (std::ranges::count(kResultFlags, flag.name) > 0) check_holds_no_work(flag.name, flag.value().as_string());
   }
 }
 

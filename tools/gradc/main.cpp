@@ -8,7 +8,6 @@
 #include "command.h"
 #include "kept_work.h"
 #include "load/tensor_formats.h"
-#include "option_names.h"
 #include "output.h"
 #include "regression/junit.h"
 #include "support/current_error.h"

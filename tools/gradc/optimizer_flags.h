@@ -1,10 +1,7 @@
-// The flags for an optimizer and its schedule. They are turned into a step's `update`, and checked as one.
+// The flags for an optimizer and its schedule.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
+#include <list>
 
 #include "command.h"
 #include "optim/update.h"
@@ -14,28 +11,30 @@ namespace gradc::cli {
 
 class OptimizerFlags {
  public:
-  std::vector<Flag> flags();
+  OptimizerFlags();
+  OptimizerFlags(const OptimizerFlags&) = delete;  // The flags point into it.
 
-  Update update() const { return parse_update(update_json()); }
+  const std::vector<Flag>& flags() const { return flags_; }
+  Update update() const;
   Schedule schedule() const;
-  // By flag, for a checkpoint to compare. The number of epochs counts where it shapes the schedule.
+  // For a checkpoint to compare. The number of epochs counts where it shapes the schedule.
   Json::Object settings(int64_t epochs) const;
   // Whether one of the `saved` settings suits the optimizer and the schedule that are chosen now.
-  bool still_applies(const std::string& flag, const Json& saved) const;
+  bool still_applies(const std::string& key, const Json& saved) const;
 
  private:
-  Json update_json() const;
+  Json::Object given_settings() const;  // Of the optimizer.
 
+  Update chosen_;  // Its switches, clipping and frozen params.
+  std::list<std::pair<double Update::*, std::optional<double>>> numbers_;
   std::string optimizer_ = "adam";
-  std::map<std::string, std::optional<double>> numbers_;  // By their keys in an update.
-  std::map<std::string, bool> switches_;
   std::string betas_;
-  std::vector<std::string> frozen_;
   std::string schedule_ = "constant";
-  std::optional<int64_t> warmup_;
+  int64_t warmup_ = 0;
   std::optional<int64_t> step_size_;
   std::optional<double> gamma_;
   std::optional<double> min_lr_;
+  std::vector<Flag> flags_;
 };
 
 }  // namespace gradc::cli

@@ -1,4 +1,4 @@
-#include "option_names.h"
+#include "command.h"
 
 namespace gradc::cli {
 
@@ -20,13 +20,11 @@ std::string_view command_line_name(Option option) {
     case Option::Dump: return "--dump";
     case Option::Profile: return "--profile";
     case Option::Report: return "--report";
-    case Option::Optimizer: return "--optimizer";
     case Option::LearningRate: return "--lr";
     case Option::Freeze: return "--freeze";
     case Option::BatchSize: return "--batch-size";
     case Option::Accumulate: return "--accumulate";
     case Option::DropLast: return "--drop-last";
-    case Option::NoShuffle: return "--no-shuffle";
     case Option::Validation: return "--validation";
     case Option::ValidationSplit: return "--validation-split";
     case Option::Monitor: return "--monitor";

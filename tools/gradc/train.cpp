@@ -5,8 +5,6 @@
 #include <exception>
 
 #include "data_flags.h"
-#include "flag_range.h"
-#include "flag_values.h"
 #include "interrupt.h"
 #include "optimizer_flags.h"
 #include "output.h"
@@ -46,22 +44,28 @@ class Train : public Command {
   }
   std::vector<Flag> flags() override {
     std::vector<Flag> own = {
-        {"--epochs", &options_.epochs, "N", "Passes over the data, those of a resumed run included (default 1)"},
-        {"--accumulate", &options_.accumulate, "N", "Batches whose gradients make one step (default 1)"},
+        Flag{"--epochs", &options_.epochs, "N", "Passes over the data, those of a resumed run included (default 1)"}
+            .at_least(0),
+        Flag{"--accumulate", &options_.accumulate, "N", "Batches whose gradients make one step (default 1)"}.at_least(
+            1),
         {"--no-shuffle", &no_shuffle_, "", "Keep the rows in order"},
         {"--drop-last", &options_.drop_last, "", "Leave out a short last batch"},
         {"--validation", &validation_, "NAME=FILE", "Give an input's validation data"},
-        {"--validation-split", &options_.validation_split, "F", "Validate on this fraction of the rows"},
-        {"--data-memory", &data_mib_, "MIB", "Stream data larger than this (default: half a GPU's memory, or 256)"},
-        {"--patience", &patience_, "EPOCHS", "Stop after this many epochs with no new best, and save the best"},
+        Flag{"--validation-split", &options_.validation_split, "F", "Validate on this fraction of the rows"}.between(
+            0, std::nextafter(1.0, 0.0), "a fraction from 0 to below 1"),
+        Flag{"--data-memory", &data_mib_, "MIB", "Stream data larger than this (default: half a GPU's memory, or 256)"}
+            .at_least(0),
+        Flag{"--patience", &patience_, "EPOCHS", "Stop after this many epochs with no new best, and save the best"}
+            .at_least(1),
         {"--monitor", &monitor_, "min|max:NAME", "The metric that --patience watches (default: the loss)"},
-        {"--min-delta", &min_delta_, "X", "The least change that counts as a new best (default 0)"},
+        Flag{"--min-delta", &min_delta_, "X", "The least change that counts as a new best (default 0)"}.at_least(0),
         {"--output", &outputs_, "NAME", "Show this metric, and not the graph's one-element outputs"},
-        {"--checkpoint-every", &options_.checkpoint_every, "STEPS", "Write the checkpoint this often too"},
+        Flag{"--checkpoint-every", &options_.checkpoint_every, "STEPS", "Write the checkpoint this often too"}.at_least(
+            0),
         {"--unset", &unset_, "FLAG", "Do not take this setting, such as 'freeze', from the checkpoint"},
     };
     std::ranges::move(files_.flags(), std::inserter(own, own.end() - 2));
-    std::ranges::move(optimizer_.flags(), std::back_inserter(own));
+    std::ranges::copy(optimizer_.flags(), std::back_inserter(own));
     return data_.flags("the graph's, or 32", std::move(own));
   }
 
@@ -113,9 +117,9 @@ class Train : public Command {
     }
     // The flags that a setting needs come before it.
     for (const Flag& flag : all) {
-      const Json* value = saved.find(flag.name);
+      const Json* value = flag.is_positional() ? nullptr : saved.find(key_of(flag.name));
       if (value == nullptr || settled.contains(flag.name) || !still_applies(flag.name, saved)) continue;
-      within(printable(files_.resume), [&] { set_value(flag, *value); });
+      within(printable(files_.resume), [&] { flag.set_value(*value); });
     }
   }
 
@@ -124,17 +128,13 @@ class Train : public Command {
       return !given.contains("--header") && !given.contains("--no-header");
     if (flag == "--monitor" || flag == "--min-delta") return patience_.has_value();
     if (flag == "--checkpoint-every") return !files_.checkpoint.empty();
-    return optimizer_.still_applies(flag, saved);
+    const bool is_of_optimizer = std::ranges::count(optimizer_.flags(), flag, &Flag::name) > 0;
+    return !is_of_optimizer || optimizer_.still_applies(key_of(flag), saved);
   }
 
   void settle_options() {
-    require_at_least("--epochs", options_.epochs, 0);
-    require_at_least("--accumulate", options_.accumulate, 1);
-    require_at_least("--checkpoint-every", options_.checkpoint_every, 0);
-    require_at_least("--data-memory", data_mib_, 0);
-    const double split = options_.validation_split;
-    if (!(split >= 0 && split < 1)) fail("--validation-split takes a fraction from 0 to below 1, not {}", split);
-    if (split > 0 && !validation_.empty()) fail("give --validation or --validation-split, not both");
+    if (options_.validation_split > 0 && !validation_.empty())
+      fail("give --validation or --validation-split, not both");
     if (options_.checkpoint_every > 0 && files_.checkpoint.empty()) fail("--checkpoint-every needs --checkpoint");
     options_.batch_size = data_.batch_size;
     options_.shuffle = !no_shuffle_;
@@ -146,19 +146,18 @@ class Train : public Command {
     options_.early_stopping = early_stopping();
     options_.checkpoint = files_.checkpoint;
     options_.resume = files_.resume;
+    options_.name_of_setting = flag_for;
     options_.tuning = optimizer_.settings(options_.epochs);
-    options_.tuning.emplace_back("--matmul-precision", data_.graph.matmul_precision);
+    options_.tuning.emplace_back("matmul_precision", data_.graph.matmul_precision);
     for (const Flag& flag : flags()) {
       if (std::ranges::count(kRememberedFlags, flag.name) > 0)
-        options_.other_settings.emplace_back(flag.name, value_of(flag));
+        options_.other_settings.emplace_back(key_of(flag.name), flag.value());
     }
   }
 
   std::optional<EarlyStopping> early_stopping() const {
-    require_at_least("--patience", patience_, 1);
     if (!patience_ && (!monitor_.empty() || min_delta_ != 0)) fail("--monitor and --min-delta need --patience");
     if (!patience_) return std::nullopt;
-    if (!(min_delta_ >= 0)) fail("--min-delta takes 0 or more, not {}", min_delta_);
     if (monitor_.empty()) return EarlyStopping{.patience = *patience_, .min_delta = min_delta_};
     if (!monitor_.starts_with("min:") && !monitor_.starts_with("max:")) {
       fail("--monitor must say which way is better: min:{0} or max:{0}", printable(monitor_));

@@ -48,17 +48,17 @@ std::vector<Flag> TrainFiles::flags() {
       {"--save", &save, "FILE", "Write the params and state to a .safetensors or .npz file"},
       {"--checkpoint", &checkpoint, "FILE", "Write all that a run needs to go on, after each epoch and at Ctrl-C"},
       {"--resume", &resume, "FILE", "Go on from a checkpoint, with its settings but for those given again"},
-      {"--auto-resume", &auto_resume, "", "Resume from --checkpoint's file if there is one"},
+      Flag{"--auto-resume", &auto_resume, "", "Resume from --checkpoint's file if there is one"}
+          .needs("--checkpoint")
+          .excludes("--resume")
+          .excludes("--overwrite"),
       {"--overwrite", &overwrite, "", "Let a new run replace a checkpoint"},
       {"--plot", &plot, "FILE.svg", "Draw the curves of the loss and the metrics"},
   };
 }
 
 void TrainFiles::find_checkpoint() {
-  if (!auto_resume) return;
-  if (checkpoint.empty()) fail("--auto-resume needs --checkpoint");
-  if (!resume.empty() || overwrite) fail("give --auto-resume or {}, not both", overwrite ? "--overwrite" : "--resume");
-  if (holds_something(checkpoint)) resume = checkpoint;
+  if (auto_resume && holds_something(checkpoint)) resume = checkpoint;
 }
 
 void TrainFiles::check_inputs_are_kept(const Model& model, const std::vector<std::string>& params,

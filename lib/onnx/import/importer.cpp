@@ -9,7 +9,6 @@
 #include "onnx/operators/table.h"
 #include "onnx/patterns/patterns.h"
 #include "support/error.h"
-#include "support/option.h"
 #include "support/text.h"
 
 namespace gradc::onnx {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "onnx/operators/families.h"
-#include "support/option.h"
+#include "support/error.h"
 
 namespace gradc::onnx {
 namespace {

@@ -1,4 +1,5 @@
 #include "backends/vulkan/codegen/shader_writer.h"
+#include "support/error.h"
 
 #include <algorithm>
 #include <bit>
@@ -141,7 +142,8 @@ std::string ShaderWriter::filled(std::string_view skeleton) const {
 }
 
 void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double operations) {
-  if (uses_f64_ && !device().has_f64) fail_system("this device has no f64; use f32, or --device cpu");
+  if (uses_f64_ && !device().has_f64)
+    fail_system("this device has no f64; use f32{}", hint(", or {} cpu", Option::Device));
   reach(groups);
   const std::optional<std::string> status = buffer(uses_status_ ? std::optional(lowering_.status) : std::nullopt);
   Interface interface = {threads_, arguments_.size()};
