@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "runtime/session.h"
 #include "support/error.h"
 

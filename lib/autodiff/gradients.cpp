@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "autodiff/rules.h"
-#include "autodiff/view_adjoint.h"
 #include "graph/views.h"
 
 namespace gradc {

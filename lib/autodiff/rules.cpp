@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "autodiff/view_adjoint.h"
 #include "graph/views.h"
 #include "support/error.h"
 #include "support/overloaded.h"

@@ -10,4 +10,11 @@ namespace gradc {
 // A gradient for each of the request's inputs. A missing or empty one is zero.
 std::vector<Value> input_gradients(const GradientRequest& request);
 
+// Sums each element of `gradient` into the place of `shape` that a view with `axes` read it from. Each axis of the
+// view moves at most one of `axes`, and at most two move the same one, as a window's position and offset do.
+Value view_adjoint(Value gradient, const std::vector<Affine>& axes, const Shape& shape);
+
+// The sum of `terms`. The gradients of disjoint slices are joined, where adding them would cost slices times size.
+Value add_gradients(const std::vector<Value>& terms);
+
 }  // namespace gradc

@@ -1,4 +1,5 @@
-#include "autodiff/view_adjoint.h"
+// The gradients of views, built from views and sums so that they fuse and need no scatter.
+#include "autodiff/rules.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,8 @@
-#include "compiler/buffers.h"
+// Gives each stored node a buffer, and turns the program's commits into kernels that run last.
+//
+// Where a map makes a slot's next value and nothing else needs it, that map moves to the end and writes the slot in
+// place. Any other next value is computed into the arena, and copied.
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <unordered_map>

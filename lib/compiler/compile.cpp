@@ -1,16 +1,6 @@
 #include "compiler/compile.h"
 
-#include "compiler/buffers.h"
-#include "compiler/decompose.h"
-#include "compiler/fold.h"
-#include "compiler/fuse.h"
-#include "compiler/half_products.h"
-#include "compiler/memory.h"
-#include "compiler/scale_products.h"
-#include "compiler/schedule.h"
-#include "compiler/simplify.h"
-#include "compiler/split_reductions.h"
-#include "compiler/verify_plan.h"
+#include "compiler/passes.h"
 
 namespace gradc {
 

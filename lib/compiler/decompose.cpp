@@ -1,4 +1,9 @@
-#include "compiler/decompose.h"
+// Replaces each fused kernel that the target lacks by the decomposition that its primitive carries:
+//
+//   attention(q, k, v)   ->   contract(softmax(contract(q, k) * scale), v)
+//
+// It comes first, while gradient rules and the user's layout are still in the graph, and it leaves the rules there.
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <unordered_map>

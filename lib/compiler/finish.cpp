@@ -1,4 +1,4 @@
-#include "compiler/finish.h"
+#include "compiler/lower.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,10 +1,9 @@
-#include "compiler/fold.h"
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "compiler/rewrite.h"
-#include "compiler/simplify.h"
 
 namespace gradc {
 namespace {

@@ -1,10 +1,15 @@
-#include "compiler/fuse.h"
+// Groups a program's nodes into kernels:
+//
+//   h = relu(linear(x, w, b)); y = softmax(h)   ->   a contraction with an epilogue, and a row kernel
+//
+// Roots are taken in order, and each tries to join the kernels that it reads from. A join holds if the roots can be
+// lowered together and no kernel would have to move past one that reads it.
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <unordered_map>
 
-#include "compiler/finish.h"
-#include "compiler/lower_whole.h"
+#include "compiler/lower.h"
 #include "compiler/roots.h"
 #include "support/error.h"
 

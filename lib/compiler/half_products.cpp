@@ -1,8 +1,6 @@
-#include "compiler/half_products.h"
+#include "compiler/passes.h"
 
-#include "compiler/decompose.h"
 #include "compiler/rewrite.h"
-#include "compiler/simplify.h"
 #include "graph/views.h"
 
 namespace gradc {

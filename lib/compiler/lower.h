@@ -43,4 +43,11 @@ Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId concat, Node
 // Where `id` is in memory at `index`, if only views lie between.
 Attempt<Access> resolve_access(const LoweringContext& context, Space& space, NodeId id, Index index, bool may_guard);
 
+// `results` are the Result nodes of `id` that anything uses. The kernel writes them too.
+Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std::vector<NodeId>& results);
+
+// Turns a loop nest into a kernel, once it is known which of its roots another kernel needs: drops the other stores and
+// the code behind them, and merges axes that every access crosses evenly.
+Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::vector<bool>& is_loaded);
+
 }  // namespace gradc

@@ -1,4 +1,5 @@
-#include "compiler/lower_whole.h"
+// Kernels that take whole tensors and have no body: scans, scatters and attention.
+#include "compiler/lower.h"
 
 #include <algorithm>
 

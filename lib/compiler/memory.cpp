@@ -1,4 +1,6 @@
-#include "compiler/memory.h"
+// Places every computed value in the arena. A value's bytes are handed on after the wave of its last reader, so reuse
+// adds no hazard that the barriers between waves do not already cover. An output's bytes are never handed on.
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <map>

@@ -1,10 +1,9 @@
-#include "compiler/scale_products.h"
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/rewrite.h"
-#include "compiler/simplify.h"
 #include "graph/views.h"
 
 namespace gradc {

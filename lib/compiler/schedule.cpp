@@ -1,4 +1,4 @@
-#include "compiler/schedule.h"
+#include "compiler/passes.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "compiler/simplify.h"
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "compiler/split_reductions.h"
+#include "compiler/passes.h"
 
 #include <algorithm>
 

@@ -1,4 +1,7 @@
-#include "compiler/verify_plan.h"
+// Proves a plan safe from its kernels' accesses and its offsets alone. It shares no logic with the scheduler or the
+// memory planner and ignores the lifetimes that they recorded: it plays the kernels in order, and tracks which value
+// holds each byte of the arena.
+#include "compiler/passes.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,5 @@
-#include "diagnose/blame.h"
+// Retries a fault with each of fusion, reuse, replay, overlapping kernels and matrix units turned off in turn.
+#include "diagnose/searches.h"
 
 namespace gradc {
 

@@ -4,12 +4,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "diagnose/blame.h"
-#include "diagnose/lost_digits.h"
-#include "diagnose/miscompile.h"
 #include "diagnose/non_finite.h"
-#include "diagnose/out_of_range.h"
-#include "diagnose/unsteady.h"
+#include "diagnose/searches.h"
 #include "support/text.h"
 
 namespace gradc {
@@ -163,7 +159,9 @@ class Differ {
 
   // For results that differ though every kernel holds.
   void explain(const CallDiff& call) {
-    const auto overflow_on = [&](const Side& side) { return find_overflow(side.checked, side.device, other_than(side).device); };
+    const auto overflow_on = [&](const Side& side) {
+      return find_overflow(side.checked, side.device, other_than(side).device);
+    };
     const std::array overflows = {overflow_on(sides_[0]), overflow_on(sides_[1])};
     const bool overflow_alike = overflows[0] && overflows[1] && overflows[0]->subject == overflows[1]->subject;
     if (!overflow_alike && (report(sides_[0], overflows[0]) || report(sides_[1], overflows[1]))) return;
@@ -172,7 +170,8 @@ class Differ {
     }
     for (size_t i = 0; i < call.results.size(); ++i) {
       if (call.results[i].second.non_finite_failures == 0) continue;
-      const bool is_second = is_finite_where(sides_[0].outcome().results[i].second, sides_[1].outcome().results[i].second);
+      const bool is_second =
+          is_finite_where(sides_[0].outcome().results[i].second, sides_[1].outcome().results[i].second);
       return report_non_finite(sides_[is_second ? 1 : 0], i, in_quotes(call.results[i].first) + " differs");
     }
   }
@@ -183,7 +182,8 @@ class Differ {
       const auto& [name, comparison] = call.results[i];
       if (!comparison.is_all_nan()) continue;
       return report_non_finite(sides_[sides_[0].device ? 0 : 1], i,
-                               in_quotes(name) + " has no number to compare on either device", Fault::Kind::NothingCompared);
+                               in_quotes(name) + " has no number to compare on either device",
+                               Fault::Kind::NothingCompared);
     }
     // A tolerance that was given, and met, settles how many digits are needed.
     if (call.verdict == CallDiff::Verdict::Agree && (options_.tolerance.any() || !options_.every_kernel)) return;

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "compiler/decompose.h"
+#include "compiler/passes.h"
 #include "diagnose/diff.h"
 #include "diagnose/finite_differences.h"
 #include "diagnose/non_finite.h"

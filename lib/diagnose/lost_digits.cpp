@@ -1,4 +1,9 @@
-#include "diagnose/lost_digits.h"
+// Finds a result that rounding has left with no right digit, though every kernel is right, and the node that did it.
+//
+// A result that is zero has no digits to lose. So this passes over one that is zero in exact arithmetic, as the
+// gradient of a bias before a batch norm is, and one that is zero to within the rounding of its inputs, as a gradient
+// at a minimum is. It also passes over the errors that come of ties, kinks and masks.
+#include "diagnose/searches.h"
 
 #include <algorithm>
 #include <utility>
@@ -112,7 +117,7 @@ void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResul
     return std::pair(is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded);
   };
   const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_in_doubt(doubts), given, compute);
-  for (size_t i = 0; DoubtedResult& doubt : doubts) {
+  for (size_t i = 0; DoubtedResult & doubt : doubts) {
     const double explained = rms_error(moved[i++].first, doubt.want).error;
     doubt.is_excused = !(doubt.is_inherited || 4 * explained < doubt.error);
   }
@@ -172,7 +177,8 @@ Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const Er
   Fault fault = fault_at(Fault::Kind::LostDigits, graph, growth.node, std::move(detail));
   const Comparison comparison = compare_at_scale(got, doubt.want.rounded());
   if (const auto& worst = comparison.worst; worst && !doubt.is_inherited) {
-    fault.element = {got.dtype(), got.shape(), worst->index, worst->got, unrounded(doubt.want).at(worst->index), comparison.failures};
+    fault.element = {got.dtype(),        got.shape(), worst->index, worst->got, unrounded(doubt.want).at(worst->index),
+                     comparison.failures};
   }
   return fault;
 }
@@ -223,7 +229,8 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   drop_excused();
   excuse_zeros(call, doubts);
   drop_excused();
-  const std::vector<ErrorGrowth> growths = trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
+  const std::vector<ErrorGrowth> growths =
+      trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
   for (size_t i = 0; i < doubts.size(); ++i) {
     const auto& [name, value] = got[doubts[i].index];
     if (!growths[i].breaks_ties) return lost_digits_fault(graph, doubts[i], growths[i], name, value);

@@ -1,4 +1,8 @@
-#include "diagnose/miscompile.h"
+// Checks the compiler, where every kernel is right: the compiled program, in f64, against the graph as it was built.
+//
+// Bounds on rounding would grow with each node until they allowed anything. So each of the user's nodes is a cut
+// point: where it has the same value in both, the built graph goes on from the compiled value, with no error.
+#include "diagnose/searches.h"
 
 #include <algorithm>
 #include <map>

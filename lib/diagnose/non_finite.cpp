@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "diagnose/kernel_values.h"
-#include "diagnose/out_of_range.h"
+#include "diagnose/searches.h"
 #include "graph/evaluate.h"
 #include "numerics/simulated_rounding.h"
 
@@ -57,7 +57,8 @@ bool is_deliberate(const Node& node) {
 class NonFiniteSearch {
  public:
   // With `result`, it looks only for the cause of that one of the program's outputs and commits.
-  explicit NonFiniteSearch(Search search, std::optional<size_t> result = std::nullopt) : search_(search), result_(result) {}
+  explicit NonFiniteSearch(Search search, std::optional<size_t> result = std::nullopt)
+      : search_(search), result_(result) {}
 
   void operator()(const Inspector& inspector, size_t next_kernel) {
     if (fault) return;
@@ -148,7 +149,8 @@ class NonFiniteSearch {
     std::vector<Tensor> values;
     for (const StoredValue& stored : stored_[kernel])
       values.push_back(stored.extract(plan_->program.graph, inspector.read(stored.buffer)));
-    if (search_ == Search::StoredValues && std::ranges::all_of(values, [](const Tensor& x) { return is_finite(x); })) return;
+    if (search_ == Search::StoredValues && std::ranges::all_of(values, [](const Tensor& x) { return is_finite(x); }))
+      return;
     scan(nodes_of(stored_[kernel]), inputs_, kernel);
     // The device has the last word: it rounds what it stores, and it may be wrong.
     for (size_t i = 0; const StoredValue& stored : stored_[kernel]) {
@@ -222,8 +224,10 @@ Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> re
   const double exact = reference::evaluate(graph, {watch.culprit}, given_by(slots)).values[0][element.index].real;
   element.reference = Scalar::of_real(exact);
   element.other = element_on(other, graph, watch.culprit, slots, element.index);
-  if (const auto id = std::isfinite(exact) ? find_underflow(graph, slots, watch.culprit, element.index) : std::nullopt) {
-    fault.detail += fmt::format(", after {} underflows {}", graph.describe(graph[*id].origin), name_of(graph[*id].dtype));
+  if (const auto id =
+          std::isfinite(exact) ? find_underflow(graph, slots, watch.culprit, element.index) : std::nullopt) {
+    fault.detail +=
+        fmt::format(", after {} underflows {}", graph.describe(graph[*id].origin), name_of(graph[*id].dtype));
   }
   return fault;
 }

@@ -1,4 +1,6 @@
-#include "diagnose/out_of_range.h"
+// Finds the value that leaves its dtype's range, by evaluating the program in f64 with the overflow or underflow put
+// in.
+#include "diagnose/searches.h"
 
 #include <algorithm>
 #include <cmath>

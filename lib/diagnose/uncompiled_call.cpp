@@ -1,6 +1,6 @@
 #include "diagnose/uncompiled_call.h"
 
-#include "compiler/decompose.h"
+#include "compiler/passes.h"
 
 namespace gradc {
 

@@ -1,4 +1,5 @@
-#include "diagnose/unsteady.h"
+// Finds the first kernel whose bits change from run to run, or when kernels run one at a time, as a race makes them.
+#include "diagnose/searches.h"
 
 #include <algorithm>
 #include <map>

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "fuzz/self_contained.h"
-#include "fuzz/shrink_fault.h"
+#include "fuzz/shrink.h"
 #include "model/graph_file.h"
 #include "support/current_error.h"
 #include "support/files.h"

@@ -1,4 +1,5 @@
-#include "fuzz/self_contained.h"
+// A command's graph, flags and steps as one model, which can be edited and saved alone.
+#include "fuzz/shrink.h"
 
 #include <unordered_set>
 

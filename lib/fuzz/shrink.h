@@ -2,12 +2,16 @@
 // bypasses nodes, drops steps and shortens axes, and goes round until none of them helps.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "diagnose/diff.h"
 #include "runtime/session.h"
 
 namespace gradc {
@@ -40,5 +44,15 @@ ShrunkFault shrink(Case model, std::string signature, const ShrinkOptions& optio
 // The results of the model's last call on `device`. With `dumps`, it gives those too, and no gradients.
 CallResult last_results(const Case& model, const ShrinkOptions& options, const std::string& device,
                         const std::vector<std::string>& dumps);
+
+// Shrinks while `diff` finds the same fault at the same node, or meets the same system failure. Gives nothing if the
+// model passes. `defaults` are for each step. The result's last step expects the reference's results.
+std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, DiffOptions how,
+                                        const Call& defaults = {});
+
+// The model with no need of files, flags or a seed: their values stand inline. `steps` are on top of `call`, each with
+// the folder that its files are relative to, and become the model's own.
+Case self_contained(const Case& model, const SessionOptions& session, const Call& call,
+                    const std::vector<std::pair<Json, std::filesystem::path>>& steps);
 
 }  // namespace gradc

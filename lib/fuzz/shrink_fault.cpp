@@ -1,4 +1,5 @@
-#include "fuzz/shrink_fault.h"
+// Shrinks a graph on which two devices differ, into a regression case.
+#include "fuzz/shrink.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "runtime/session.h"
 #include "support/current_error.h"
 #include "support/text.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "support/json.h"
-#include "tensor/dims.h"
+#include "tensor/shape.h"
 #include "tensor/tensor.h"
 
 namespace gradc {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "support/error.h"
-#include "support/in_parallel.h"
+#include "support/threads.h"
 
 namespace gradc {
 namespace {

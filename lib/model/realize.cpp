@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/open_shape.h"
 #include "model/random.h"
 #include "model/shape_fit.h"
 #include "support/error.h"

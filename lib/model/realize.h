@@ -14,7 +14,7 @@ struct DimBinder {
   // Who fixed a dimension in this group (Option::Dim's name, "input 'x'"). A tensor that disagrees fails and names
   // both.
   std::map<std::string, std::string> fixed_by{};
-  // The inputs that have taken on another shape than the declared one. See open_shape.h.
+  // The inputs that have taken on another shape than the declared one. See shape_fit.h.
   std::map<std::string, std::vector<Extent>> taken_shapes{};
 };
 

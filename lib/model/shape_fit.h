@@ -1,6 +1,7 @@
 // Matching the shape that values came in to a declared one, whose named dimensions it binds.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,13 @@ inline Fit fit_of_list(const Shape& nesting) { return nesting.size() > 1 ? Fit::
 // the one that matches axis for axis or else changes the fewest dimensions, and fails on a tie.
 Shape fit_shape(const Shape& given, Fit fit, const std::vector<Extent>& declared, DimBinder& binder,
                 const std::string& owner);
+
+// Inputs whose shape follows the value that they are given, as an ONNX model's may.
+bool has_any_shape(const TensorDecl& declared);
+
+// The shape that `declared` takes on for values of shape `given`, or nothing where its own will do. An axis that does
+// not follow the declaration has a dimension of its own, named INPUT.AXIS.
+std::optional<std::vector<Extent>> shape_taken_from(const Shape& given, const TensorDecl& declared,
+                                                    const DimBinder& binder);
 
 }  // namespace gradc

@@ -9,7 +9,6 @@
 #include "backends/reference/scalar.h"
 #include "graph/evaluate.h"
 #include "numerics/compare.h"
-#include "numerics/estimate_attention.h"
 #include "support/overloaded.h"
 
 namespace gradc {

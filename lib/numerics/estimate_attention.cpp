@@ -1,6 +1,6 @@
 // A causal kernel skips some blocks of the future and multiplies the rest by zero, so a NaN there may or may not show.
 // The bounds take the same products with zero, and one that is NaN allows anything.
-#include "numerics/estimate_attention.h"
+#include "numerics/estimate.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,6 @@
 
 #include "backends/reference/attention.h"
 #include "numerics/compare.h"
-#include "numerics/estimate.h"
 
 namespace gradc {
 namespace {

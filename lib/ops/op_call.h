@@ -7,7 +7,7 @@
 
 #include "ops/op.h"
 #include "support/json.h"
-#include "tensor/dims.h"
+#include "tensor/shape.h"
 
 namespace gradc {
 

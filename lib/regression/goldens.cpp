@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "model/tensor_spec.h"
 #include "regression/budgets.h"
 #include "regression/golden_files.h"

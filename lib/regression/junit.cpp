@@ -6,7 +6,6 @@
 #include "support/error.h"
 #include "support/file_set.h"
 #include "support/files.h"
-#include "support/markup.h"
 #include "support/text.h"
 
 namespace gradc {

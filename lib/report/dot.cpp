@@ -1,4 +1,6 @@
-#include "report/dot.h"
+// A plan as a Graphviz graph: a box for each kernel, an oval for each tensor that goes in or comes out, and an edge for
+// each value passed.
+#include "report/report.h"
 
 #include <fmt/core.h>
 

@@ -7,7 +7,6 @@
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"
 #include "support/error.h"
-#include "support/markup.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -1,4 +1,6 @@
-#include "report/trace.h"
+// One replay as a Chrome trace, for Perfetto or chrome://tracing: a span for each kernel, by the device's own clock,
+// and a counter of the arena's live bytes.
+#include "report/report.h"
 
 #include "runtime/software_device.h"
 #include "support/error.h"

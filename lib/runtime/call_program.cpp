@@ -6,7 +6,7 @@
 #include "autodiff/gradients.h"
 #include "backends/reference/interpreter.h"
 #include "graph/views.h"
-#include "load/op_table.h"
+#include "load/load.h"
 #include "model/elaborate.h"
 #include "optim/optimizer.h"
 #include "support/error.h"

@@ -4,11 +4,21 @@
 // `with_guards`.
 #pragma once
 
+#include <memory>
+
+#include "device/device.h"
 #include "runtime/executable.h"
 
 namespace gradc {
 
 // For a plan compiled with CompileOptions::poison. `inner` may be empty. The arguments must outlive the result.
 Observer with_poison(Device& device, const Executable& executable, const Observer& inner);
+
+// A device whose every allocation has spare bytes on each side, so that `--poison` can guard inputs, params, state and
+// constants as it does the values in the arena.
+std::shared_ptr<Device> with_guards(std::shared_ptr<Device> device);
+
+// Whether the kGuardBytes before and after each allocation may be read and written.
+bool has_guards(const Device& device);
 
 }  // namespace gradc

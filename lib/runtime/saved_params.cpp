@@ -6,7 +6,7 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "tensor_io/safetensors.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "device/device.h"
-#include "load/op_table.h"
+#include "load/load.h"
 #include "model/elaborate.h"
 #include "runtime/call_program.h"
 #include "runtime/executable.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/open_shape.h"
+#include "model/shape_fit.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -28,4 +28,7 @@ std::string format_microseconds(double microseconds);
 // Rows of cells as aligned columns. `alignment` has an 'l' or an 'r' for each column; the default is 'l'.
 std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment = "");
 
+// Safe as content and in a quoted attribute. What XML cannot hold at all, such as a control character, is spelt out.
+std::string escape_markup(std::string_view text);
+
 }  // namespace gradc

@@ -1,8 +1,10 @@
 #include "tensor/shape.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc {
 
@@ -49,6 +51,14 @@ std::string format_shape(std::span<const int64_t> shape) {
   std::string text = "[";
   for (size_t axis = 0; axis < shape.size(); ++axis) text += fmt::format("{}{}", axis > 0 ? ", " : "", shape[axis]);
   return text + "]";
+}
+
+int64_t size_of_dim(std::string_view name, const Dims& dims) {
+  if (const auto entry = dims.find(name); entry != dims.end()) return entry->second;
+  std::vector<std::string_view> known;
+  for (const auto& dim : dims) known.push_back(dim.first);
+  fail("dimension {} has no value{}: give it under \"dims\"{}", in_quotes(name), suggestion(name, known),
+       hint(" or with {}", Option::Dim));
 }
 
 }  // namespace gradc

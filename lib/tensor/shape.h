@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gradc {
@@ -23,5 +25,11 @@ std::string format_shape(std::span<const int64_t> shape);  // "[2, 3]"
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// Named dimensions, such as the batch, and their sizes.
+using Dims = std::map<std::string, int64_t, std::less<>>;
+
+// Fails on a dimension that has no value, and suggests the nearest.
+int64_t size_of_dim(std::string_view name, const Dims& dims);
 
 }  // namespace gradc

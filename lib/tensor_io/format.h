@@ -65,4 +65,8 @@ const TensorFormat* format_to_write(const std::filesystem::path& path);
 
 [[noreturn]] void refuse_pickle(std::string_view maker);
 
+// The safetensors format: the length of a JSON header, the header, then each tensor's bytes with no gaps.
+bool looks_like_safetensors(std::string_view bytes);
+Contents open_safetensors(const FileBytes& bytes);
+
 }  // namespace gradc

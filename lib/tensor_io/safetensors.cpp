@@ -1,4 +1,4 @@
-#include "tensor_io/safetensors.h"
+#include "tensor_io/format.h"
 
 #include <algorithm>
 #include <cctype>

@@ -7,7 +7,7 @@
 #include "support/error.h"
 #include "support/fingerprint.h"
 #include "support/text.h"
-#include "tensor_io/safetensors.h"
+#include "tensor_io/format.h"
 #include "tensor_io/tensor_file.h"
 
 namespace gradc {

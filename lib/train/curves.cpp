@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "support/error.h"
-#include "support/markup.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {

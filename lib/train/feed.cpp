@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/decompose.h"
+#include "compiler/passes.h"
 #include "diagnose/non_finite.h"
 #include "support/error.h"
 #include "support/mapped_pages.h"

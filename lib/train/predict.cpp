@@ -5,7 +5,7 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "train/check_data.h"
+#include "train/checks.h"
 #include "train/feed.h"
 #include "train/joiner.h"
 

@@ -6,7 +6,6 @@
 #include "backends/reference/interpreter.h"
 #include "runtime/intermediate.h"
 #include "support/error.h"
-#include "train/row_overwrite.h"
 
 namespace gradc {
 namespace {

@@ -73,4 +73,8 @@ class RowFlow {
   std::vector<RowUse> uses_;
 };
 
+// The rows' step in node `id`, if it ends a scatter that writes the same places in each row, from that row's updates.
+// `flow` need only know the nodes before it.
+std::optional<int64_t> step_of_overwrite(const RowFlow& flow, NodeId id);
+
 }  // namespace gradc

@@ -1,4 +1,6 @@
-#include "train/row_overwrite.h"
+// Assignments to a slice, such as x[:, 0] = y. Exporters write one as a scatter among all rows, so its primitives seem
+// to mix them.
+#include "train/row_flow.h"
 
 #include <unordered_set>
 #include <vector>

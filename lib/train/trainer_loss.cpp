@@ -3,7 +3,7 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "train/check_broadcasts.h"
+#include "train/checks.h"
 #include "train/trainer.h"
 
 namespace gradc {

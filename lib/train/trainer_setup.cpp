@@ -5,7 +5,7 @@
 #include "optim/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "train/check_data.h"
+#include "train/checks.h"
 #include "train/trainer.h"
 
 namespace gradc {

@@ -5,13 +5,13 @@
 #include <cmath>
 
 #include "diagnose/gradcheck.h"
-#include "fuzz/shrink_fault.h"
-#include "load/op_table.h"
+#include "fuzz/shrink.h"
+#include "load/load.h"
 #include "model/graph_file.h"
 #include "ops/op.h"
 #include "ops/op_call.h"
 #include "planted.h"
-#include "runtime/guarded_device.h"
+#include "runtime/poison.h"
 
 namespace gradc {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/vulkan/device.h"
-#include "load/load_model.h"
+#include "load/load.h"
 
 namespace gradc {
 namespace {

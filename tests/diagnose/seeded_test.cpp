@@ -7,7 +7,7 @@
 
 #include "diagnose/diff.h"
 #include "graph/views.h"
-#include "load/op_table.h"
+#include "load/load.h"
 #include "ops/op.h"
 #include "ops/op_call.h"
 #include "planted.h"

@@ -1,4 +1,4 @@
-#include "compiler/verify_plan.h"
+#include "compiler/passes.h"
 
 #include <doctest/doctest.h>
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "scratch.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"

@@ -6,7 +6,7 @@
 #include "autodiff/gradients.h"
 #include "backends/reference/interpreter.h"
 #include "harness.h"
-#include "load/op_table.h"
+#include "load/load.h"
 #include "model/elaborate.h"
 #include "model/realize.h"
 

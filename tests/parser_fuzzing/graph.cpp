@@ -2,7 +2,7 @@
 #include <functional>
 
 #include "elaborate.h"
-#include "load/load_model.h"
+#include "load/load.h"
 #include "model/graph_file.h"
 #include "mutation.h"
 

@@ -1,6 +1,6 @@
 // An ONNX model, as `gradc run` and `gradc import` read it, and a TensorProto on its own.
 #include "elaborate.h"
-#include "load/tensor_formats.h"
+#include "load/load.h"
 #include "model/graph_file.h"
 #include "mutation.h"
 #include "onnx/file/protos.h"

@@ -1,7 +1,7 @@
 // Each line is a step on one session, so this reaches the runtime's undo as well as the parser.
 #include <algorithm>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "mutation.h"
 #include "runtime/session.h"
 

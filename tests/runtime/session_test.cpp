@@ -1,5 +1,5 @@
 // What a session promises across calls, beyond the cases in graphs/cases.
-#include "load/load_model.h"
+#include "load/load.h"
 #include "scratch.h"
 #include "sessions.h"
 #include "tensor_io/tensor_file.h"

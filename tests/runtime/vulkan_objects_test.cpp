@@ -5,7 +5,7 @@
 
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/vulkan_backend.h"
-#include "load/load_model.h"
+#include "load/load.h"
 #include "scratch.h"
 #include "sessions.h"
 

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "load/tensor_formats.h"
+#include "load/load.h"
 #include "scratch.h"
 
 namespace gradc {

@@ -2,7 +2,7 @@
 #include "graph_flags.h"
 #include "output.h"
 #include "regression/baseline.h"
-#include "report/trace.h"
+#include "report/report.h"
 #include "results.h"
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"

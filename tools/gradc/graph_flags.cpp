@@ -4,10 +4,10 @@
 #include <charconv>
 #include <set>
 
-#include "load/load_model.h"
+#include "load/load.h"
 #include "output.h"
 #include "results.h"
-#include "runtime/guarded_device.h"
+#include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/text.h"
 

@@ -1,6 +1,6 @@
 // gradc import
 #include "command.h"
-#include "load/op_table.h"
+#include "load/load.h"
 #include "model/elaborate.h"
 #include "model/packed_model.h"
 #include "onnx/import/importer.h"

@@ -7,7 +7,7 @@
 #include "backends/backends.h"
 #include "command.h"
 #include "kept_work.h"
-#include "load/tensor_formats.h"
+#include "load/load.h"
 #include "output.h"
 #include "regression/junit.h"
 #include "support/current_error.h"

@@ -1,7 +1,6 @@
 // gradc plan
 #include "graph_flags.h"
 #include "output.h"
-#include "report/dot.h"
 #include "report/report.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"

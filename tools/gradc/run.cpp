@@ -6,7 +6,7 @@
 #include "kept_work.h"
 #include "model/step_lines.h"
 #include "output.h"
-#include "report/trace.h"
+#include "report/report.h"
 #include "results.h"
 #include "runtime/software_device.h"
 #include "support/current_error.h"

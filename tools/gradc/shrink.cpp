@@ -6,8 +6,7 @@
 #include <utility>
 
 #include "diff_flags.h"
-#include "fuzz/self_contained.h"
-#include "fuzz/shrink_fault.h"
+#include "fuzz/shrink.h"
 #include "interrupt.h"
 #include "model/graph_file.h"
 #include "output.h"

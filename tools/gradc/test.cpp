@@ -7,10 +7,10 @@
 #include "output.h"
 #include "regression/junit.h"
 #include "regression/suite.h"
-#include "support/cores.h"
 #include "support/file_guard.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "support/threads.h"
 
 namespace gradc::cli {
 namespace {

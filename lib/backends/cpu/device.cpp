@@ -9,7 +9,7 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/machine.h"
-#include "support/cores.h"
+#include "support/threads.h"
 
 namespace gradc::cpu {
 namespace {

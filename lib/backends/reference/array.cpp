@@ -1,9 +1,73 @@
 #include "backends/reference/array.h"
 
-#include "backends/reference/memory.h"
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
 #include "backends/reference/parallel.h"
+#include "tensor/tensor.h"
 
 namespace gradc::reference {
+namespace {
+
+constexpr int64_t kHugePage = int64_t{1} << 21;
+
+void ask_for_huge_pages(std::span<std::byte> bytes) {
+  void* start = bytes.data();
+  size_t size = bytes.size();
+  // Only a hint, so it may fail.
+  if (std::align(kHugePage, kHugePage, start, size) != nullptr)
+    madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+// Blocks that no array holds. They last only as long as some large array does.
+class Spares {
+ public:
+  static std::shared_ptr<Spares> shared() {
+    static thread_local std::weak_ptr<Spares> current;
+    std::shared_ptr<Spares> spares = current.lock();
+    if (!spares) current = spares = std::make_shared<Spares>();
+    return spares;
+  }
+
+  // One node of a list, which can go back without an allocation.
+  std::list<Tensor> take(const Shape& shape) {
+    const std::scoped_lock lock(mutex_);
+    const int64_t count = element_count(shape);
+    std::list<Tensor> taken;
+    if (const auto spare = std::ranges::find(blocks_, count, &Tensor::size); spare != blocks_.end()) {
+      auto* numbers = reinterpret_cast<double*>(spare->mutable_bytes().data());
+      for_ranges(count, 1, [&](int64_t first, int64_t end) { std::fill(numbers + first, numbers + end, 0.0); });
+      taken.splice(taken.end(), blocks_, spare);
+      return taken;
+    }
+    // The oldest make room, so that spares do not raise the peak.
+    for (int64_t freed = 0; freed < count && !blocks_.empty(); blocks_.pop_back()) freed += blocks_.back().size();
+    ask_for_huge_pages(taken.emplace_back(DType::F64, shape).mutable_bytes());
+    return taken;
+  }
+
+  void give_back(std::list<Tensor>& block) {
+    const std::scoped_lock lock(mutex_);
+    blocks_.splice(blocks_.begin(), block);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::list<Tensor> blocks_;
+};
+
+struct Loan {
+  explicit Loan(const Shape& shape) : block(lender->take(shape)) {}
+  ~Loan() { lender->give_back(block); }
+
+  std::shared_ptr<Spares> lender = Spares::shared();
+  std::list<Tensor> block;
+};
+
+}  // namespace
 
 Array::Array(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
   const std::shared_ptr<std::byte> memory = allocate_numbers(shape_);
@@ -35,6 +99,15 @@ Tensor Array::rounded() const {
 
 Number number_of(Scalar value, DType dtype) {
   return is_float(dtype) ? Number{.real = value.real} : Number{.integer = value.integer};
+}
+
+std::shared_ptr<std::byte> allocate_numbers(const Shape& shape) {
+  if (element_count(shape) * size_of(DType::F64) < kHugePage) {
+    const auto block = std::make_shared<Tensor>(DType::F64, shape);
+    return {block, block->mutable_bytes().data()};
+  }
+  const auto loan = std::make_shared<Loan>(shape);
+  return {loan, loan->block.front().mutable_bytes().data()};
 }
 
 }  // namespace gradc::reference

@@ -1,9 +1,11 @@
 // A tensor as the reference holds it: every float an f64, and every integer or bool an i64.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <vector>
 
+#include "tensor/shape.h"
 #include "tensor/tensor.h"
 
 namespace gradc::reference {
@@ -38,5 +40,8 @@ class Array {
 };
 
 Number number_of(Scalar value, DType dtype);
+
+// Zeros, eight bytes to an element.
+std::shared_ptr<std::byte> allocate_numbers(const Shape& shape);
 
 }  // namespace gradc::reference

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "support/cores.h"
-#include "support/in_parallel.h"
+#include "support/threads.h"
 
 namespace gradc::reference {
 

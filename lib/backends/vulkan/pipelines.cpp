@@ -7,7 +7,7 @@
 #include "backends/vulkan/spirv.h"
 #include "support/error.h"
 #include "support/fingerprint.h"
-#include "support/in_parallel.h"
+#include "support/threads.h"
 
 #ifdef __SANITIZE_ADDRESS__
 // lavapipe's compiler leaks 48 bytes for some shaders. The validation layer reports any object that gradc leaks.

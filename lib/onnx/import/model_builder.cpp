@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "model/open_shape.h"
+#include "model/shape_fit.h"
 #include "support/error.h"
 
 namespace gradc::onnx {

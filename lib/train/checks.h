@@ -1,8 +1,9 @@
-// Finds bad data before a run starts, rather than hours into it.
+// Mistakes that would let a run finish with a wrong model.
 #pragma once
 
 #include "graph/graph.h"
 #include "train/dataset.h"
+#include "train/row_flow.h"
 
 namespace gradc {
 
@@ -10,5 +11,9 @@ namespace gradc {
 // for a node that takes the input whole. `program` has the model's primitives, which know the ranges. An index that the
 // graph computes is left to the device's own check.
 void check_data(const Dataset& set, const Model& model, const Program& program, const Dims& dims);
+
+// Fails where, on the way to `loss`, rows of [n, 1] and of [n] broadcast each other, and one of the two is an input of
+// `set` as it was given.
+void check_broadcasts(const RowFlow& flow, NodeId loss, const Dataset& set);
 
 }  // namespace gradc

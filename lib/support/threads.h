@@ -6,6 +6,9 @@
 
 namespace gradc {
 
+// The cores that this process may use, by its affinity and its control group's quota.
+int available_cores();
+
 // Calls `work` for each number in [0, count), on up to `most_threads` threads and no more than there are cores. The
 // caller's is one of them, and does all if no other can start. What `work` throws is thrown here.
 void in_parallel(int64_t count, int64_t most_threads, const std::function<void(int64_t)>& work);

@@ -1,9 +1,11 @@
-// Opens any kind of model: a graph file, an ONNX model, or a case that names either.
+// Opens any kind of model, and joins the tables of each kind, so that nothing below knows of ONNX.
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 
 #include "model/model.h"
+#include "ops/op.h"
 
 namespace gradc {
 
@@ -12,5 +14,11 @@ Case load_model(const std::filesystem::path& path);
 
 // The same for JSON that is already parsed. `path` is for messages and relative files.
 Case parse_model(const Json& json, const std::filesystem::path& path);
+
+// Fails on an unknown name, and suggests the nearest.
+const Op& find_op(std::string_view name);
+
+// Adds them to the table, once. Loading a model does it, so call it only to read tensors before that.
+void join_tensor_formats();
 
 }  // namespace gradc

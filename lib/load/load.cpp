@@ -1,11 +1,16 @@
-#include "load/load_model.h"
+#include "load/load.h"
 
-#include "load/tensor_formats.h"
+#include <mutex>
+#include <vector>
+
 #include "model/graph_file.h"
+#include "onnx/file/file.h"
 #include "onnx/import/importer.h"
+#include "onnx/operators/table.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {
@@ -38,6 +43,22 @@ Case load_model(const fs::path& path) {
 Case parse_model(const Json& json, const fs::path& path) {
   join_tensor_formats();
   return within(printable(path.native()), [&] { return parse_graph_or_case(json, path); });
+}
+
+const Op& find_op(std::string_view name) {
+  if (const Op* op = onnx::find_any_op(name)) return *op;
+  std::vector<std::string_view> names;
+  for (const Op* op : onnx::defined_ops()) names.emplace_back(op->name);
+  for (const OpFamily& family : op_families()) {
+    for (const Op& op : family.ops) names.emplace_back(op.name);
+  }
+  fail("unknown op {}{}", in_quotes(name), suggestion(name, names));
+}
+
+void join_tensor_formats() {
+  static const TensorFormat kTensorProtoFormat{".pb", {".pb"}, nullptr, open_single<onnx::decode_tensor>};
+  static std::once_flag joined;
+  std::call_once(joined, add_tensor_format, std::cref(kTensorProtoFormat));
 }
 
 }  // namespace gradc

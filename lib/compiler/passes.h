@@ -1,0 +1,81 @@
+// The passes, in the order in which compile() runs them. Each has a source file of its own.
+#pragma once
+
+#include "compiler/compile.h"
+#include "compiler/virtual_buffers.h"
+#include "device/plan.h"
+#include "device/target.h"
+#include "graph/graph.h"
+
+namespace gradc {
+
+// Replaces each fused kernel that the target lacks by its decomposition. The default target has none.
+Program decompose(Program program, const Target& target = {});
+
+// Of an Attention, or of the one that an AttentionBack differentiates.
+AttentionShape attention_shape(const Graph& graph, const Node& kernel);
+
+// Drops dead nodes and aliases, shares common subexpressions, and applies identities that change no bit:
+//
+//   transpose(transpose(x * 1)) + x   ->   x + x
+//
+// Afterwards only a Fill can be empty, so no kernel meets an empty axis. What Node::recomputes keeps apart stays so.
+Program simplify(const Program& program);
+
+// Replaces work on constants by its result:
+//
+//   x * sqrt(c + 1)   ->   x * d
+//
+// A result is never larger than the constants that it came from, so a broadcast is not written out.
+void fold_constants(Program& program, const Evaluator& evaluator);
+
+// Rounds the f32 operands of products to f16:
+//
+//   contract(relu(h), transpose(w))   ->   contract(cast(relu(h)), transpose(cast(w)))
+//
+// The cast goes beneath the views, so that the forward and backward products share one copy, and it fuses into the
+// kernel that makes the operand.
+void use_half_products(Program& program, const Target& target);
+
+// Keeps the partial products of a float `prod` in range, by carrying the exponent apart:
+//
+//   prod(x)   ->   prod(m) * 2^sum(e),   where x = m * 2^e and m is near 1
+//
+// Otherwise one lane or stage could overflow while another underflows, and a finite product would come out as NaN.
+// Scaling by a power of two is exact, so nothing else changes, and no device needs f64 or an instruction of its own.
+void scale_products(Program& program);
+
+// Does a long reduction in stages:
+//
+//   sum(x[1000000])   ->   sum(sum(x as [125, 8000], the last axis))
+//
+// That gives every core or workgroup a row, keeps a sum from stalling at 2^24, and bounds a shader's loops. The stages
+// depend on the target and the shape alone, so the result does not change with the number of threads.
+void split_reductions(Program& program, const Target& target);
+
+// Groups nodes into kernels. Adds nodes for the results of a kernel that nothing reads but that it writes all the same.
+FusedKernels fuse(Program& program, const Target& target, bool fusing);
+
+// Before fusion: drops commits that change nothing, and copies the results that a commit would overwrite.
+void isolate_commits(Program& program);
+
+Plan assign_buffers(Program program, FusedKernels fused);
+
+// A plan with a buffer for each slot that the program uses, and nothing else.
+Plan plan_slots(Program program);
+
+// Puts kernels into waves. On a target that overlaps kernels, each runs in the first wave after those it depends on,
+// so that there are as few barriers as the graph's depth allows. Commits wait for every other kernel.
+void schedule(Plan& plan, const Target& target);
+
+// A guarded value has this many spare bytes on each side.
+constexpr int64_t kGuardBytes = 64;
+
+// Places every computed value in the arena.
+void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);
+
+// Throws a system failure on an access outside its buffer, a buffer outside its block, a read of a value that is not
+// there, or two kernels in one wave that need a barrier between them. Takes O(n log n).
+void verify_plan(const Plan& plan, const Target& target);
+
+}  // namespace gradc
