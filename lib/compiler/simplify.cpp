@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
 
 #include "compiler/rewrite.h"
 #include "graph/views.h"

@@ -1,7 +1,6 @@
 // The third IR: kernels in order, and where each value lives.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -6,7 +6,6 @@
 
 #include "model/tensor_spec.h"
 #include "numerics/compare.h"
-#include "support/error.h"
 
 namespace gradc {
 namespace {

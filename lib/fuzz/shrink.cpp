@@ -4,7 +4,6 @@
 #include <chrono>
 #include <deque>
 #include <numeric>
-#include <set>
 #include <tuple>
 
 #include "diagnose/trial.h"

@@ -4,7 +4,6 @@
 
 #include "support/error.h"
 #include "support/file_set.h"
-#include "support/files.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -1,7 +1,6 @@
 #include "numerics/compare.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 #include <tuple>
 

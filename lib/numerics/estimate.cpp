@@ -1,6 +1,5 @@
 #include "numerics/estimate.h"
 
-#include <array>
 #include <atomic>
 #include <cfloat>
 #include <cmath>

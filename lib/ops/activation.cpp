@@ -4,7 +4,6 @@
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
-#include "support/error.h"
 
 namespace gradc {
 namespace {

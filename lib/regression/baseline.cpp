@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/software_device.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"

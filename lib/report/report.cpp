@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "device/plan.h"
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"
 #include "support/error.h"

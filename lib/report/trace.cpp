@@ -2,7 +2,6 @@
 // and a counter of the arena's live bytes.
 #include "report/report.h"
 
-#include "runtime/software_device.h"
 #include "support/error.h"
 
 namespace gradc {

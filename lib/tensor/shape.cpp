@@ -1,7 +1,6 @@
 #include "tensor/shape.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "support/error.h"
 #include "support/text.h"

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "support/files.h"
 #include "tensor/tensor.h"

@@ -11,7 +11,6 @@
 #include "support/file_stamp.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "tensor_io/format.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/npy.h"
 #include "tensor_io/zip.h"

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "diagnose/non_finite.h"
-#include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {

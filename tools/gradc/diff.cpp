@@ -5,7 +5,6 @@
 #include "diff_results.h"
 #include "output.h"
 #include "report/report.h"
-#include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
 

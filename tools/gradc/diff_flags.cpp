@@ -4,7 +4,6 @@
 
 #include "model/step_lines.h"
 #include "quoting.h"
-#include "runtime/software_device.h"
 #include "support/text.h"
 
 namespace gradc::cli {

@@ -7,7 +7,6 @@
 #include "output.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
-#include "support/text.h"
 
 namespace gradc::cli {
 namespace {

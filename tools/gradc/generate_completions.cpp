@@ -3,7 +3,6 @@
 
 #include "generate.h"
 #include "quoting.h"
-#include "support/text.h"
 
 namespace gradc::cli {
 namespace {

@@ -12,7 +12,6 @@
 #include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
-#include "support/text.h"
 #include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {

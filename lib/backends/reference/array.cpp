@@ -7,7 +7,6 @@
 #include <mutex>
 
 #include "backends/reference/parallel.h"
-#include "tensor/tensor.h"
 
 namespace gradc::reference {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "backends/reference/parallel.h"
 #include "backends/reference/product.h"

@@ -5,8 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "support/error.h"
-
 namespace gradc::vulkan {
 namespace {
 

@@ -2,7 +2,6 @@
 // another program's is a miss, a folder that cannot be written is left alone, and a file appears whole or not at all.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>

@@ -1,6 +1,5 @@
 #include "onnx/operators/table.h"
 
-#include <algorithm>
 #include <map>
 
 #include "onnx/operators/families.h"

@@ -1,6 +1,5 @@
 #include "backends/cpu/tiles/tile_access.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>

@@ -1,5 +1,4 @@
 #include "backends/vulkan/codegen/shader_writer.h"
-#include "support/error.h"
 
 #include <algorithm>
 #include <bit>
