@@ -5,7 +5,7 @@
 #include "autodiff/rules.h"
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::autodiff {
 
 Value sum_to(Value gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;
@@ -70,4 +70,4 @@ std::vector<Value> gradients(Value y, Value seed, const std::vector<Value>& inpu
   return results;
 }
 
-}  // namespace gradc
+}  // namespace gradc::autodiff

@@ -6,7 +6,7 @@
 
 #include "graph/value.h"
 
-namespace gradc {
+namespace gradc::autodiff {
 
 // The gradient of sum(y * seed) with respect to each of `inputs`, and zeros where `y` does not depend on one.
 // Without `differentiable`, a rule may use a kernel that has no gradient of its own.
@@ -17,4 +17,4 @@ Value sum_to(Value gradient, const Shape& shape);
 
 inline Origin gradient_origin(const Node& node) { return {node.origin.source, Phase::Backward}; }
 
-}  // namespace gradc
+}  // namespace gradc::autodiff

@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 
-namespace gradc {
+namespace gradc::autodiff {
 namespace {
 
 using Gradients = std::vector<Value>;
@@ -150,4 +150,4 @@ std::vector<Value> input_gradients(const GradientRequest& request) {
   return std::visit(Rules{request}, request.output.node().primitive);
 }
 
-}  // namespace gradc
+}  // namespace gradc::autodiff

@@ -5,7 +5,7 @@
 
 #include "graph/value.h"
 
-namespace gradc {
+namespace gradc::autodiff {
 
 // A gradient for each of the request's inputs. A missing or empty one is zero.
 std::vector<Value> input_gradients(const GradientRequest& request);
@@ -17,4 +17,4 @@ Value view_adjoint(Value gradient, const std::vector<Affine>& axes, const Shape&
 // The sum of `terms`. The gradients of disjoint slices are joined, where adding them would cost slices times size.
 Value add_gradients(const std::vector<Value>& terms);
 
-}  // namespace gradc
+}  // namespace gradc::autodiff

@@ -8,7 +8,7 @@
 #include "graph/views.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::autodiff {
 namespace {
 
 Axes moving_axes(const Affine& index) {
@@ -154,4 +154,4 @@ Value add_gradients(const std::vector<Value>& terms) {
   return std::accumulate(addends.begin() + 1, addends.end(), addends[0], [](Value a, Value b) { return a + b; });
 }
 
-}  // namespace gradc
+}  // namespace gradc::autodiff

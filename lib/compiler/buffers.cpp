@@ -9,7 +9,7 @@
 
 #include "compiler/rewrite.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 const prim::Input* input_behind(const Graph& graph, NodeId id) {
@@ -179,4 +179,4 @@ Plan assign_buffers(Program program, FusedKernels fused) {
 
 Plan plan_slots(Program program) { return BufferAssigner(std::move(program)).slots_only(); }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -2,7 +2,7 @@
 
 #include "compiler/passes.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator) {
   verify_program(program);
@@ -25,4 +25,4 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   return plan;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -7,7 +7,7 @@
 #include "device/plan.h"
 #include "device/target.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 struct CompileOptions {
   bool fuse = true;
@@ -23,4 +23,4 @@ using Evaluator = std::function<std::vector<Tensor>(Program)>;
 // With an empty evaluator, constants are not folded.
 Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator);
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -11,7 +11,7 @@
 #include "autodiff/gradients.h"
 #include "compiler/rewrite.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 using prim::Attention;
@@ -66,7 +66,7 @@ Program decompose(Program program, const Target& target) {
     Decomposition& forward = by_kernel.at(old[kernel].args[AttentionBack::kOutput]);
     forward.operands.resize(Attention::kMask);
     std::vector<Value>& slopes = gradients_by_kernel[kernel];
-    if (slopes.empty()) slopes = gradients(forward.output, args[0], forward.operands, false);
+    if (slopes.empty()) slopes = autodiff::gradients(forward.output, args[0], forward.operands, false);
     return slopes[node.as<Fused>()->result];
   };
   // Dead nodes stay: those who study a program before it is simplified know a node by its place among its op's nodes.
@@ -77,4 +77,4 @@ Program decompose(Program program, const Target& target) {
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 void drop_dead_code(Body& body) {
@@ -67,4 +67,4 @@ Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::ve
   return {RowKernel{space.extents(), axes(0), std::move(nest.body)}, std::move(nest.nodes)};
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

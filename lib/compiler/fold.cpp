@@ -5,7 +5,7 @@
 
 #include "compiler/rewrite.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // For each node, the number of constant elements behind it, or 0 if it is not to be folded.
@@ -54,4 +54,4 @@ void fold_constants(Program& program, const Evaluator& evaluator) {
   }));
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

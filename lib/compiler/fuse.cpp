@@ -13,7 +13,7 @@
 #include "compiler/roots.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // Past these a kernel spills its registers or its L1 tile, and gains nothing from growing.
@@ -242,4 +242,4 @@ class Fuser {
 
 FusedKernels fuse(Program& program, const Target& target, bool fusing) { return Fuser(program, target, fusing).run(); }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

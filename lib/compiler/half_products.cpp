@@ -3,7 +3,7 @@
 #include "compiler/rewrite.h"
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 Value halved(Value x) {
@@ -49,4 +49,4 @@ void use_half_products(Program& program, const Target& target) {
   }));
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // `body`, the sum of `term` over a row, and then the epilogue on that sum.
@@ -81,4 +81,4 @@ PaddedCopy padded_copy(Access operand, const Shape& space, size_t axis, int lane
   return copy;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

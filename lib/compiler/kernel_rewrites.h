@@ -3,7 +3,7 @@
 
 #include "device/kernel.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 // With b in the part of a, and so the columns in that of the rows.
 ContractionKernel with_operands_swapped(ContractionKernel kernel);
@@ -22,4 +22,4 @@ struct PaddedCopy {
 // Copies an operand to `target`, with its lines along `axis` contiguous and padded with zeros to a multiple of `lanes`.
 PaddedCopy padded_copy(Access operand, const Shape& space, size_t axis, int lanes, BufferId target);
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -7,7 +7,7 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 using Guards = std::vector<Guard>;
@@ -367,4 +367,4 @@ Attempt<Access> resolve_access(const LoweringContext& context, Space& space, Nod
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -12,7 +12,7 @@
 #include "compiler/virtual_buffers.h"
 #include "device/target.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 struct LoweringContext {
   const Graph& graph;
@@ -50,4 +50,4 @@ Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std
 // the code behind them, and merges axes that every access crosses evenly.
 Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::vector<bool>& is_loaded);
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -6,7 +6,7 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 using prim::Attention;
@@ -124,4 +124,4 @@ Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std
   return WholeLowering(context, id, results).run();
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -7,7 +7,7 @@
 #include <set>
 #include <tuple>
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // Best fit, over blocks that grow as needed.
@@ -130,4 +130,4 @@ void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
   plan.blocks = arena.blocks();
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -7,7 +7,7 @@
 #include "device/target.h"
 #include "graph/graph.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 // Replaces each fused kernel that the target lacks by its decomposition. The default target has none.
 Program decompose(Program program, const Target& target = {});
@@ -78,4 +78,4 @@ void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);
 // there, or two kernels in one wave that need a barrier between them. Takes O(n log n).
 void verify_plan(const Plan& plan, const Target& target);
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -1,6 +1,6 @@
 #include "compiler/rewrite.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 Program rewrite(const Program& program, const Rewriter& rewriter, const ArgsOf& args_of) {
   Program result{{}, program.slots, program.outputs, program.commits};
@@ -25,4 +25,4 @@ Value rebuild(Graph& graph, const Node& node, const std::vector<Value>& args) {
   return {graph, graph.add_copy(node, ids_of(args))};
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

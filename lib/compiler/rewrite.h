@@ -6,7 +6,7 @@
 
 #include "graph/value.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 // Builds a node's replacement in `graph`, whose new nodes take that node's origin.
 using Rewriter = std::function<Value(Graph& graph, NodeId id, const std::vector<Value>& args)>;
@@ -25,4 +25,4 @@ bool any_node(const Graph& graph, Test test) {
   return false;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

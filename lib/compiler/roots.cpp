@@ -4,7 +4,7 @@
 
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // Bounds the nodes inlined into one root, counted as a tree. Fusion joins the pieces again, up to its own limits.
@@ -172,4 +172,4 @@ std::vector<bool> choose_roots(const Program& program, const Target& target, boo
   return RootChooser(program, target).run(fusing);
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

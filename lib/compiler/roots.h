@@ -10,7 +10,7 @@
 #include "device/target.h"
 #include "graph/graph.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 // Without `fusing`, every node that does arithmetic is a root. A reshape never is one.
 std::vector<bool> choose_roots(const Program& program, const Target& target, bool fusing);
@@ -20,4 +20,4 @@ inline bool can_guard(const Target& target, const prim::View& view) {
   return target.guards_in_contractions && view.fill.real == 0;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

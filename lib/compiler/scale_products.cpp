@@ -6,7 +6,7 @@
 #include "compiler/rewrite.h"
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 // A mantissa is within one unit of 1, so that a group's product is within 2^100 in f32, and 2^800 in f64.
@@ -81,4 +81,4 @@ void scale_products(Program& program) {
   }));
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gradc {
+namespace gradc::compiler {
 
 void schedule(Plan& plan, const Target& target) {
   // For each buffer, the first wave that may read it, and the first that may overwrite it.
@@ -27,4 +27,4 @@ void schedule(Plan& plan, const Target& target) {
   std::ranges::stable_sort(plan.kernels, {}, &Kernel::wave);
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -6,7 +6,7 @@
 #include "compiler/rewrite.h"
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 uint64_t hash_of(const Node& node) {
@@ -204,4 +204,4 @@ Program simplify(const Program& program) {
   });
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

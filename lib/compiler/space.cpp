@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
-namespace gradc {
+namespace gradc::compiler {
 
 Space::Space(const std::vector<Shape>& groups) : starts_{0} {
   for (const Shape& group : groups) {
@@ -126,4 +126,4 @@ void Space::merge(size_t axis) {
   for (size_t& start : starts_) start -= start > axis ? 1 : 0;
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

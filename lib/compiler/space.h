@@ -9,7 +9,7 @@
 
 #include "device/kernel.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 // For each axis of a tensor, where the kernel is along it.
 using Index = std::vector<Affine>;
@@ -54,4 +54,4 @@ class Space {
   std::optional<Split> split_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -5,7 +5,7 @@
 #include "compiler/rewrite.h"
 #include "graph/views.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 int64_t chunks_wanted(const Target& target, int64_t rows, int64_t length) {
@@ -64,4 +64,4 @@ void split_reductions(Program& program, const Target& target) {
   });
 }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

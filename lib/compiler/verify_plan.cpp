@@ -9,7 +9,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::compiler {
 namespace {
 
 constexpr int32_t kNever = -1;
@@ -189,4 +189,4 @@ class Verifier {
 
 void verify_plan(const Plan& plan, const Target& target) { Verifier(plan, target).run(); }
 
-}  // namespace gradc
+}  // namespace gradc::compiler

@@ -8,7 +8,7 @@
 
 #include "device/kernel.h"
 
-namespace gradc {
+namespace gradc::compiler {
 
 class VirtualBuffers {
  public:
@@ -36,4 +36,4 @@ struct FusedKernels {
   VirtualBuffers buffers;
 };
 
-}  // namespace gradc
+}  // namespace gradc::compiler

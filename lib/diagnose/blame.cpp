@@ -1,14 +1,14 @@
 // Retries a fault with each of fusion, reuse, replay, overlapping kernels and matrix units turned off in turn.
 #include "diagnose/searches.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(const Trial&)>& still_fails) {
   const std::shared_ptr<Device> device = trial.kernel_device();
   if (!device) return {};
   std::vector<Retry> retries;
   const auto retry = [&](Cause without, const Trial& changed) { retries.push_back({without, !still_fails(changed)}); };
-  const auto compiled_without = [&](bool CompileOptions::*option) {
+  const auto compiled_without = [&](bool compiler::CompileOptions::*option) {
     Trial changed = trial;
     for (Step& step : changed.steps) step.call.options.*option = false;
     return changed;
@@ -23,8 +23,8 @@ std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(cons
     return changed;
   };
 
-  retry(Cause::Fusion, compiled_without(&CompileOptions::fuse));
-  retry(Cause::Reuse, compiled_without(&CompileOptions::reuse));
+  retry(Cause::Fusion, compiled_without(&compiler::CompileOptions::fuse));
+  retry(Cause::Reuse, compiled_without(&compiler::CompileOptions::reuse));
   Trial unrecorded = trial;
   unrecorded.replays = false;
   retry(Cause::Replay, unrecorded);
@@ -34,4 +34,4 @@ std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(cons
   return retries;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

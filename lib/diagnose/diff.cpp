@@ -8,7 +8,7 @@
 #include "diagnose/searches.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using Trials = std::array<Trial, 2>;
@@ -107,7 +107,8 @@ class Differ {
     // Results with no finite number would agree whatever the kernels did.
     bool shows_little = false;
     for (size_t i = 0; const auto& [name, tensor] : want.results) {
-      const Comparison comparison = compare_at_scale(got.results.at(i++).second, tensor, options_.tolerance);
+      const numerics::Comparison comparison =
+          numerics::compare_at_scale(got.results.at(i++).second, tensor, options_.tolerance);
       call.results.emplace_back(name, comparison);
       if (!comparison.passed()) call.verdict = CallDiff::Verdict::Rounding;
       shows_little |= comparison.has_no_number();
@@ -245,4 +246,4 @@ DiffResult diff_devices(const Trial& trial, DiffOptions options) {
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -9,16 +9,16 @@
 
 #include "diagnose/kernel_check.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 struct DiffOptions {
   std::array<std::string, 2> devices = {"cpu", "vulkan"};
-  GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
-  int repeat = 1;              // How many times each call is made. All must give the same bits.
+  numerics::GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
+  int repeat = 1;                        // How many times each call is made. All must give the same bits.
   bool check_finite = false;
-  bool blame = true;         // Whether to retry a fault with each of fusion, reuse and so on turned off.
+  bool blame = true;          // Whether to retry a fault with each of fusion, reuse and so on turned off.
   bool every_kernel = false;  // Whether to check every kernel even if the results agree, and measure drift.
-  bool judges_graph = true;  // False looks only for a device's faults, and not for those that are the graph's own.
+  bool judges_graph = true;   // False looks only for a device's faults, and not for those that are the graph's own.
 };
 
 struct CallDiff {
@@ -32,7 +32,7 @@ struct CallDiff {
 
   Verdict verdict = Verdict::Agree;
   // Against the reference if it is one of the devices, and otherwise the second against the first.
-  std::vector<std::pair<std::string, Comparison>> results{};
+  std::vector<std::pair<std::string, numerics::Comparison>> results{};
   std::optional<Error> error{};  // When both fail.
   bool is_skipped = false;       // Both skipped the update, so the results are only what was there before.
 };
@@ -52,4 +52,4 @@ struct DiffResult {
 // thrown.
 DiffResult diff_devices(const Trial& trial, DiffOptions options);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -8,7 +8,7 @@
 
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using Kind = Fault::Kind;
@@ -52,14 +52,15 @@ void add_element(Table& rows, const Fault& fault, const WrongElement& element, c
 
 }  // namespace
 
-Shape WrongElement::position() const { return unravel_index(index, shape); }
+Shape WrongElement::position() const { return numerics::unravel_index(index, shape); }
 
-double WrongElement::ulps() const { return error_in_ulps(got.real, reference.real, dtype); }
+double WrongElement::ulps() const { return numerics::error_in_ulps(got.real, reference.real, dtype); }
 
-std::optional<WrongElement> wrong_element(const Comparison& comparison) {
+std::optional<WrongElement> wrong_element(const numerics::Comparison& comparison) {
   if (comparison.failures == 0) return std::nullopt;
-  const ElementError& worst = *comparison.worst;
-  return WrongElement{comparison.got_dtype, comparison.got_shape, worst.index, worst.got, worst.want, comparison.failures, comparison.tolerance.atol};
+  const numerics::ElementError& worst = *comparison.worst;
+  return WrongElement{comparison.got_dtype, comparison.got_shape,     worst.index, worst.got, worst.want,
+                      comparison.failures,  comparison.tolerance.atol};
 }
 
 // Turning off fusion also moves every buffer, so it can hide a fault of another kind by chance.
@@ -132,13 +133,14 @@ Json fault_json(const Fault& fault) {
   if (fault.kernel) json.set("kernel", Json::Object{{"index", *fault.kernel}, {"summary", fault.kernel_summary}});
   if (const auto& element = fault.element) {
     const Shape position = element->position();
-    Json& members = json.set("element", Json::Object{{"index", Json::Array(position.begin(), position.end())},
-                                                     {"got", number_json(element->dtype, element->got)},
-                                                     {"reference", number_json(element->dtype, element->reference)},
-                                                     {"ulps", element->ulps()},
-                                                     {"allowed", element->allowed},
-                                                     {"failures", element->failures}});
-    if (element->other) members.set("other", number_json(element->dtype, *element->other));
+    Json& members =
+        json.set("element", Json::Object{{"index", Json::Array(position.begin(), position.end())},
+                                         {"got", numerics::number_json(element->dtype, element->got)},
+                                         {"reference", numerics::number_json(element->dtype, element->reference)},
+                                         {"ulps", element->ulps()},
+                                         {"allowed", element->allowed},
+                                         {"failures", element->failures}});
+    if (element->other) members.set("other", numerics::number_json(element->dtype, *element->other));
   }
   Json::Object cured;
   for (const Retry& retry : fault.retries) cured.emplace_back(name_of(retry.without), retry.cures);
@@ -147,4 +149,4 @@ Json fault_json(const Fault& fault) {
   return json;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

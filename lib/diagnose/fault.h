@@ -9,7 +9,7 @@
 #include "numerics/compare.h"
 #include "support/json.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 // The worst element of a value that is wrong.
 struct WrongElement {
@@ -26,10 +26,22 @@ struct WrongElement {
   double ulps() const;
 };
 
-std::optional<WrongElement> wrong_element(const Comparison& comparison);  // None if no element fails.
+std::optional<WrongElement> wrong_element(const numerics::Comparison& comparison);  // None if no element fails.
 
 // Those up to MatrixUnits can be turned off, and so a retry can show them.
-enum class Cause : uint8_t { Fusion, Reuse, Replay, Barriers, MatrixUnits, Kernel, Compiler, Transfer, Range, Precision, Graph };
+enum class Cause : uint8_t {
+  Fusion,
+  Reuse,
+  Replay,
+  Barriers,
+  MatrixUnits,
+  Kernel,
+  Compiler,
+  Transfer,
+  Range,
+  Precision,
+  Graph
+};
 
 struct Retry {
   Cause without = Cause::Fusion;
@@ -82,4 +94,4 @@ Fault fault_at(Fault::Kind kind, const Plan& plan, NodeId node, std::optional<si
 std::string format_fault(const Fault& fault, const std::string& other);
 Json fault_json(const Fault& fault);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

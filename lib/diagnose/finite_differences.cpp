@@ -9,7 +9,7 @@
 #include "graph/views.h"
 #include "numerics/simulated_rounding.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
@@ -121,7 +121,7 @@ std::vector<Array> FiniteDifferences::evaluate(const std::vector<NodeId>& wanted
   const auto known = [&](NodeId id) { return needed_[id] && !as_f32 ? base_[id] : inputs_(id); };
   return evaluate_in_order<Array>(graph_, wanted, known, [&](NodeId id, const std::vector<Array>& args) {
     const Array value = smoothly(graph_[id], args);
-    return as_f32 ? in_device_precision(value) : value;
+    return as_f32 ? numerics::in_device_precision(value) : value;
   });
 }
 
@@ -157,11 +157,12 @@ NodeId FiniteDifferences::first_wrong_rule(const CentralDifference& difference) 
   };
   const auto compute = [&](NodeId id, const std::vector<Array>& args) { return smoothly(graph[id], args); };
   const auto first = std::ranges::partition_point(prefixes, [&](const Prefix& prefix) {
-    const Value slope = gradients(prefix.sum, number_like(prefix.sum, 1), {{graph, difference.param}}, false)[0];
+    const Value slope =
+        autodiff::gradients(prefix.sum, number_like(prefix.sum, 1), {{graph, difference.param}}, false)[0];
     const double got = evaluate_in_order<Array>(graph, {slope.id()}, known, compute)[0][difference.index].real;
     return std::abs(got - prefix.change) <= 1e-4 + 1e-6 * std::abs(prefix.change);
   });
   return first == prefixes.end() ? kNoNode : first->last;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -6,7 +6,7 @@
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 // The loss with one element of a param moved each way by `step`.
 struct CentralDifference {
@@ -46,4 +46,4 @@ class FiniteDifferences {
   double work_ = 0;
 };
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -13,7 +13,7 @@
 #include "numerics/simulated_rounding.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
@@ -44,7 +44,7 @@ std::set<int64_t> choose_elements(const Gradients& of, int64_t count, std::mt199
   std::set<int64_t> chosen;
   if (size > count) {
     for (const Tensor& other : {Tensor(DType::F64, of.rule.shape()), of.device}) {
-      const auto worst = compare_tensors(other, of.rule, {}).worst;
+      const auto worst = numerics::compare_tensors(other, of.rule, {}).worst;
       if (worst && std::ssize(chosen) < count) chosen.insert(worst->index);
     }
   }
@@ -62,7 +62,7 @@ struct MeasuredSlope {
 
 // A smaller step gets clear of a nearby kink or a sharp curve, at the price of more noise.
 MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradients& of, int64_t index,
-                            Tolerance tolerance) {
+                            numerics::Tolerance tolerance) {
   const double size = std::abs(differences.value(of.param)[index].real);
   std::vector<double> steps = {1e-5 * std::max(size, 1.0), 1e-7 * std::max(size, 1.0)};
   if (size > 0 && size < 1e-3) steps.push_back(1e-5 * size);
@@ -83,12 +83,12 @@ MeasuredSlope measure_slope(const FiniteDifferences& differences, const Gradient
 
 // Sets `wrong` to a difference that the rules do not fit, if there is one.
 ParamCheck check_param(const FiniteDifferences& differences, const Gradients& of, const std::set<int64_t>& elements,
-                       const GivenTolerance& given, std::optional<CentralDifference>& wrong) {
+                       const numerics::GivenTolerance& given, std::optional<CentralDifference>& wrong) {
   const DType dtype = of.device.dtype();
   ParamCheck check{"", dtype, of.device.shape()};
-  const double rule_rtol = dtype == DType::F64 ? kFinestRtol : default_rtol(DType::F32);
-  const double rtol = given.rtol.value_or(std::max(default_rtol(dtype), kFinestRtol));
-  const Scales scales(of.rule, dtype);
+  const double rule_rtol = dtype == DType::F64 ? kFinestRtol : numerics::default_rtol(DType::F32);
+  const double rtol = given.rtol.value_or(std::max(numerics::default_rtol(dtype), kFinestRtol));
+  const numerics::Scales scales(of.rule, dtype);
   for (const int64_t index : elements) {
     const double scale = scales.at(index);
     const auto [difference, fits_rule, is_kink] = measure_slope(differences, of, index, {rule_rtol, rule_rtol * scale});
@@ -110,7 +110,7 @@ ParamCheck check_param(const FiniteDifferences& differences, const Gradients& of
                                             : (excess > 1 ? ParamCheck::Verdict::Rounding : ParamCheck::Verdict::Right);
     if (check.worst && std::pair(verdict, excess) <= std::pair(check.verdict, check.worst->excess)) continue;
     check.verdict = verdict;
-    check.worst = {unravel_index(index, check.shape), got, difference.slope, excess};
+    check.worst = {numerics::unravel_index(index, check.shape), got, difference.slope, excess};
     if (verdict == ParamCheck::Verdict::WrongRule) wrong = difference;
   }
   if (!check.worst && check.checked > 0) check.verdict = ParamCheck::Verdict::Unchecked;
@@ -132,7 +132,7 @@ void judge_device(GradcheckResult& result, const Trial& trial) {
 void judge_nans(GradcheckResult& result, const Trial& trial, const CallResult& on_device) {
   for (size_t i = 0; i < result.params.size(); ++i) {
     const Tensor& gradient = on_device.gradients[i].second;
-    if (compare_tensors(gradient, gradient, {}).nans == 0) continue;
+    if (numerics::compare_tensors(gradient, gradient, {}).nans == 0) continue;
     result.params[i].verdict = std::max(result.params[i].verdict, ParamCheck::Verdict::WrongOnDevice);
     if (result.fault) continue;
     result.fault = trace_non_finite(trial, 0, on_device.outputs.size() + i, nullptr);
@@ -156,7 +156,7 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
 
   Session start(trial.model, trial.devices, trial.session);
   CallProgram built = start.program({.call = call});
-  built.program = decompose(std::move(built.program));
+  built.program = compiler::decompose(std::move(built.program));
   const Graph& graph = built.program.graph;
   std::map<std::string, NodeId> params;
   std::map<NodeId, Array> inputs;
@@ -188,8 +188,10 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   GradcheckResult result{on_device.device};
   for (size_t i = 0; i < gradients.size(); ++i) {
     const auto& [name, got] = on_device.gradients[i];
-    const Tensor rule = unrounded(exact[i]);
-    const double noise = compare_tensors(unrounded(rounded[i]), rule, {}).worst.value_or(ElementError{}).error;
+    const Tensor rule = numerics::unrounded(exact[i]);
+    const double noise = numerics::compare_tensors(numerics::unrounded(rounded[i]), rule, {})
+                             .worst.value_or(numerics::ElementError{})
+                             .error;
     const Gradients of{params.at(name), got, rule, std::isfinite(noise) ? noise : 0};
     std::optional<CentralDifference> wrong;
     const auto check = [&](int64_t count) {
@@ -212,4 +214,4 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -10,10 +10,10 @@
 #include "diagnose/trial.h"
 #include "numerics/compare.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 struct GradcheckOptions {
-  GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
+  numerics::GivenTolerance tolerance{};  // With one, a difference fails even if it is rounding.
   // Elements of each param. By default up to 256, and fewer where the loss is slow to evaluate.
   std::optional<int64_t> samples{};
 };
@@ -49,4 +49,4 @@ struct GradcheckResult {
 // For the trial's one step, with gradients whether or not it asks for them.
 GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -9,7 +9,7 @@
 
 #include "numerics/scales.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 constexpr size_t kMostOverflows = 8;
@@ -27,7 +27,7 @@ NodeId first_user(const Graph& graph, const Kernel& kernel, NodeId value) {
 
 // The worst element of `got`, which ought to have the bits of `want`.
 WrongElement changed_element(const Tensor& got, const Tensor& want) {
-  if (const auto element = wrong_element(compare_tensors(got, want, {}))) return *element;
+  if (const auto element = wrong_element(numerics::compare_tensors(got, want, {}))) return *element;
   // Zeros of opposite signs, and two NaNs, compare equal.
   const int64_t byte = std::ranges::mismatch(got.bytes(), want.bytes()).in1 - got.bytes().begin();
   const int64_t index = byte / size_of(got.dtype());
@@ -63,7 +63,7 @@ struct WrongResult {
 
 // Runs the kernel again, still fused, for each value inside it that ends a user's node, until one is wrong.
 void narrow_to_first_node(WrongResult& wrong, const Plan& plan, const std::shared_ptr<Device>& device,
-                          const CompileOptions& options) {
+                          const compiler::CompileOptions& options) {
   const Graph& graph = plan.program.graph;
   const std::vector<NodeId>& fused = plan.kernels[wrong.kernel].nodes;
   std::set<NodeId> ends;
@@ -71,15 +71,16 @@ void narrow_to_first_node(WrongResult& wrong, const Plan& plan, const std::share
     if (id > wrong.node) break;
     for (const NodeId arg : graph[id].args) {
       const bool is_computed = !wrong.inputs.contains(arg) && !graph[arg].args.empty();
-      if (is_computed && graph[arg].origin != graph[id].origin && std::ranges::binary_search(fused, arg)) ends.insert(arg);
+      if (is_computed && graph[arg].origin != graph[id].origin && std::ranges::binary_search(fused, arg))
+        ends.insert(arg);
     }
   }
   for (const NodeId id : ends) {
-    const Estimate want = estimate(graph, {id}, given_by(wrong.inputs)).values[0];
+    const numerics::Estimate want = numerics::estimate(graph, {id}, given_by(wrong.inputs)).values[0];
     // A fault may need the rest of the kernel around it, or may vanish once the kernel stores one more value.
     for (const std::vector<NodeId>& outputs : {std::vector{id, wrong.node}, std::vector{id}}) {
       const Tensor got = run_nodes(device, graph, outputs, wrong.inputs, options);
-      if (const auto element = wrong_element(compare_with_bounds(got, want))) {
+      if (const auto element = wrong_element(numerics::compare_with_bounds(got, want))) {
         wrong.node = id;
         wrong.element = *element;
         return;
@@ -102,7 +103,8 @@ class KernelChecker {
       checked_.fault.reset();
     } else if (wrong_) {
       narrow_to_first_node(*wrong_, plan_, trial.kernel_device(), trial.steps[call].call.options);
-      wrong_->element.other = element_on(other, plan_.program.graph, wrong_->node, wrong_->inputs, wrong_->element.index);
+      wrong_->element.other =
+          element_on(other, plan_.program.graph, wrong_->node, wrong_->inputs, wrong_->element.index);
       checked_.fault = fault_at(Fault::Kind::WrongKernel, plan_, wrong_->node, wrong_->kernel,
                                 "is the first to go wrong: the error is made here, from good inputs");
       checked_.fault->element = wrong_->element;
@@ -142,7 +144,8 @@ class KernelChecker {
       live_[id] = checked_.slots[buffer.node];
       const int32_t source = plan_.program.graph[buffer.node].origin.source;
       const std::vector<TensorDecl>& tensors = session.model().tensors;
-      if (source < 0 || source >= std::ssize(tensors) || tensors[source].name != plan_.program.slots[buffer.index].name) {
+      if (source < 0 || source >= std::ssize(tensors) ||
+          tensors[source].name != plan_.program.slots[buffer.index].name) {
         continue;
       }
       if (const auto host = session.host_value(tensors[source].name)) given_[id] = *host;
@@ -158,8 +161,8 @@ class KernelChecker {
 
     const Graph& graph = plan_.program.graph;
     const NodeId value = plan_.buffers[buffer].node;
-    std::string detail =
-        is_stale ? "is stale: the device does not hold the value that this call gave" : "is overwritten while it is live";
+    std::string detail = is_stale ? "is stale: the device does not hold the value that this call gave"
+                                  : "is overwritten while it is live";
     if (reader) detail = fmt::format("reads {}, which {}", graph.describe(graph[value].origin), detail);
     checked_.fault = fault_at(is_stale ? Fault::Kind::StaleInput : Fault::Kind::Overwritten, plan_,
                               reader ? first_user(graph, plan_.kernels[*reader], value) : value, reader, detail);
@@ -170,16 +173,17 @@ class KernelChecker {
 
   void check_results(const Inspector& inspector, size_t kernel) {
     const Graph& graph = plan_.program.graph;
-    const Estimates wanted = estimate(graph, nodes_of(stored_[kernel]), given_by(inputs_));
-    for (const Overflow& overflow : wanted.overflows) {
+    const numerics::Estimates wanted = numerics::estimate(graph, nodes_of(stored_[kernel]), given_by(inputs_));
+    for (const numerics::Overflow& overflow : wanted.overflows) {
       if (checked_.overflows.size() < kMostOverflows) checked_.overflows.emplace_back(overflow, kernel);
     }
     for (size_t i = 0; const StoredValue& stored : stored_[kernel]) {
       const Tensor whole = inspector.read(stored.buffer);
       const Tensor got = stored.extract(graph, whole);
-      const Comparison comparison = compare_with_bounds(got, wanted.values[i++]);
-      const ElementError worst = comparison.worst.value_or(ElementError{});
-      checked_.errors.push_back({stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
+      const numerics::Comparison comparison = numerics::compare_with_bounds(got, wanted.values[i++]);
+      const numerics::ElementError worst = comparison.worst.value_or(numerics::ElementError{});
+      checked_.errors.push_back(
+          {stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
       if (const auto element = wrong_element(comparison); element && !has_found())
         wrong_ = {kernel, inputs_, stored.node, *element};
       const auto [entry, is_first] = live_.emplace(stored.buffer, whole);
@@ -198,9 +202,9 @@ class KernelChecker {
       return found != exact_.end() ? found->second : slots(id);
     };
     const Tensor want = (exact_[node] = reference::evaluate(plan_.program.graph, {node}, known).values[0]).rounded();
-    const Comparison comparison = compare_tensors(got, want, {});
+    const numerics::Comparison comparison = numerics::compare_tensors(got, want, {});
     if (!comparison.worst) return 0;
-    const double scale = is_float(want.dtype()) ? Scales(want, want.dtype()).whole() : 1;
+    const double scale = is_float(want.dtype()) ? numerics::Scales(want, want.dtype()).whole() : 1;
     return comparison.worst->error / (scale > 0 ? scale : 1);
   }
 
@@ -223,4 +227,4 @@ CheckedCall check_kernels(Runner& runner, bool every_kernel, const std::shared_p
   return KernelChecker(runner, every_kernel).run(other);
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

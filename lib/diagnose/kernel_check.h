@@ -11,7 +11,7 @@
 #include "diagnose/trial.h"
 #include "numerics/estimate.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 // How far one stored value is from the reference.
 struct ValueError {
@@ -26,9 +26,9 @@ struct ValueError {
 struct CheckedCall {
   size_t call = 0;
   Plan plan{};
-  std::vector<ValueError> errors{};                      // In the order of the kernels.
-  std::vector<std::pair<Overflow, size_t>> overflows{};  // The first few, with their kernels.
-  NodeValues slots{};                                    // As the call found them.
+  std::vector<ValueError> errors{};                                // In the order of the kernels.
+  std::vector<std::pair<numerics::Overflow, size_t>> overflows{};  // The first few, with their kernels.
+  NodeValues slots{};                                              // As the call found them.
   Outcome outcome{};
   std::optional<Fault> fault{};
 };
@@ -37,4 +37,4 @@ struct CheckedCall {
 // is also computed on `other`, unless that is null.
 CheckedCall check_kernels(Runner& runner, bool every_kernel, const std::shared_ptr<Device>& other);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -7,7 +7,7 @@
 #include "runtime/run_once.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 // The parts of a concat by the element that each starts at.
@@ -99,7 +99,7 @@ std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values) {
 }
 
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
-                 const NodeValues& inputs, CompileOptions options) {
+                 const NodeValues& inputs, compiler::CompileOptions options) {
   Program program;
   program.graph.sources = graph.sources;
   std::vector<Tensor> slots;
@@ -118,7 +118,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     return add(id, graph[id].primitive, std::move(args));
   });
   options.half_products = false;  // The casts are in the graph already.
-  return run_once(device, compile(std::move(program), device->target(), options, {}), slots)[0];
+  return run_once(device, compiler::compile(std::move(program), device->target(), options, {}), slots)[0];
 }
 
 std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
@@ -131,4 +131,4 @@ std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Gr
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -8,7 +8,7 @@
 #include "compiler/compile.h"
 #include "runtime/inspector.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 // Tensors on the host, by the node whose value they are.
 using NodeValues = std::map<NodeId, Tensor>;
@@ -38,9 +38,9 @@ std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values);
 
 // Computes nodes on a device, fused or not as `options` say, from `inputs` and nothing behind them. Returns the first.
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
-                 const NodeValues& inputs, CompileOptions options);
+                 const NodeValues& inputs, compiler::CompileOptions options);
 // An element of a node as the kernels of `device` compute it from `inputs`, if there is one and they can.
 std::optional<Scalar> element_on(const std::shared_ptr<Device>& device, const Graph& graph, NodeId node,
                                  const NodeValues& inputs, int64_t index);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

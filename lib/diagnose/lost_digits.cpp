@@ -15,7 +15,7 @@
 #include "numerics/simulated_rounding.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
@@ -56,17 +56,17 @@ NodeId node_of_result(const UncompiledCall& call, size_t index, const std::strin
 
 // An error of at least `harmless` that leaves no digit.
 bool has_no_digit(const Tensor& got, const Tensor& want, double share = kLostShare, double harmless = 0) {
-  const Comparison comparison = compare_at_scale(got, want);
+  const numerics::Comparison comparison = numerics::compare_at_scale(got, want);
   if (comparison.passed() || got.shape() != want.shape()) return false;
   if (!is_float(want.dtype())) return 2 * comparison.failures > comparison.count;
-  const auto [size, error] = rms_error(Array(got), Array(want));
+  const auto [size, error] = numerics::rms_error(Array(got), Array(want));
   return error > harmless && error >= share * size;
 }
 
 double typical_gradient(const UncompiledCall& call, const NamedTensors& results) {
   std::vector<double> sizes;
   for (size_t i = call.first_gradient; i < std::min(call.end_of_gradients, results.size()); ++i)
-    sizes.push_back(Scales(results[i].second, DType::F64).whole());
+    sizes.push_back(numerics::Scales(results[i].second, DType::F64).whole());
   std::ranges::sort(sizes);
   return sizes.empty() ? 0 : sizes[sizes.size() / 2];
 }
@@ -86,9 +86,9 @@ std::vector<bool> find_scores(const Graph& graph) {
 
 // Scores that are masked take their values from `rounded`, unless all are.
 Array with_rounded_masks(const Array& exact, const Array& rounded) {
-  const auto is_masked = [](reference::Number score) { return score.real <= -kLeastMask; };
+  const auto is_masked = [](reference::Number score) { return score.real <= -numerics::kLeastMask; };
   if (exact.size() == 0 || std::all_of(&exact[0], &exact[0] + exact.size(), is_masked)) return exact;
-  return with_reals(exact, [&](int64_t i) { return (is_masked(exact[i]) ? rounded : exact)[i].real; });
+  return numerics::with_reals(exact, [&](int64_t i) { return (is_masked(exact[i]) ? rounded : exact)[i].real; });
 }
 
 // Excuses the errors that come of two kinds of rounding that healthy networks have, by evaluating with those alone:
@@ -107,18 +107,20 @@ void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResul
     std::vector<Array> exact_args;
     std::vector<Array> rounded_args;
     for (const auto& [exact, rounded] : args) {
-      const bool borrows = node.origin.phase == Phase::Backward && exact.dtype() == DType::Bool &&
-                           compare_tensors(rounded.rounded(), exact.rounded(), {}).failures <= exact.size() / kFewFlips;
+      const bool borrows =
+          node.origin.phase == Phase::Backward && exact.dtype() == DType::Bool &&
+          numerics::compare_tensors(rounded.rounded(), exact.rounded(), {}).failures <= exact.size() / kFewFlips;
       exact_args.push_back(borrows ? rounded : exact);
       rounded_args.push_back(rounded);
     }
     const Array exact = reference::evaluate_node(node, exact_args);
-    const Array rounded(reference::evaluate_node(node, as_operands(node, rounded_args, call.half_products)).rounded());
+    const Array rounded(
+        reference::evaluate_node(node, numerics::as_operands(node, rounded_args, call.half_products)).rounded());
     return std::pair(is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded);
   };
   const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_in_doubt(doubts), given, compute);
   for (size_t i = 0; DoubtedResult & doubt : doubts) {
-    const double explained = rms_error(moved[i++].first, doubt.want).error;
+    const double explained = numerics::rms_error(moved[i++].first, doubt.want).error;
     doubt.is_excused = !(doubt.is_inherited || 4 * explained < doubt.error);
   }
 }
@@ -130,12 +132,12 @@ std::vector<Array> evaluate_with_noise(const UncompiledCall& call, const std::ve
     const std::optional<Array> value = inputs(id);
     if (!value || input_ulps == 0) return value;
     const DType dtype = call.half_products && value->dtype() == DType::F32 ? DType::F16 : value->dtype();
-    return std::optional(perturbed(*value, input_ulps * precision_of(dtype).epsilon, 0));
+    return std::optional(numerics::perturbed(*value, input_ulps * numerics::precision_of(dtype).epsilon, 0));
   };
   return evaluate_in_order<Array>(call.program.graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
     Node node = call.program.graph[id];
     if (node.is<prim::Convert>() && is_float(node.dtype)) node.primitive = prim::Convert{.rounds = false};
-    return format ? evaluate_perturbed(node, args, id, format) : reference::evaluate_node(node, args);
+    return format ? numerics::evaluate_perturbed(node, args, id, format) : reference::evaluate_node(node, args);
   });
 }
 
@@ -148,7 +150,7 @@ void excuse_zeros(const UncompiledCall& call, std::vector<DoubtedResult>& doubts
   const auto moves = [&](double input_ulps, std::optional<DType> format) {
     return [&, input_ulps, format, moved = std::vector<Array>()](size_t i) mutable {
       if (moved.empty()) moved = evaluate_with_noise(call, nodes, input_ulps, format);
-      return rms_error(moved[i], exact[i]).error;
+      return numerics::rms_error(moved[i], exact[i]).error;
     };
   };
   auto in_f64 = moves(0, DType::F64);
@@ -157,14 +159,14 @@ void excuse_zeros(const UncompiledCall& call, std::vector<DoubtedResult>& doubts
   auto by_many_ulps = moves(64, std::nullopt);
   for (size_t i = 0; i < doubts.size(); ++i) {
     if (!is_float(exact[i].dtype())) continue;
-    const double size = rms_error(exact[i], exact[i]).size;
+    const double size = numerics::rms_error(exact[i], exact[i]).size;
     const bool is_exactly_zero = size == 0 || (kSampleSpread * in_f64(i) >= size && in_f32(i) >= 1024 * size);
     doubts[i].is_excused =
         is_exactly_zero || (kSampleSpread * by_an_ulp(i) >= doubts[i].error && by_many_ulps(i) >= 4 * size);
   }
 }
 
-Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const ErrorGrowth& growth,
+Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const numerics::ErrorGrowth& growth,
                         const std::string& name, const Tensor& got) {
   std::string detail = "magnifies ";
   detail += growth.operand != kNoNode ? "the rounding in " + graph.describe(graph[growth.operand].origin) : "rounding";
@@ -175,10 +177,11 @@ Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const Er
   }
   detail += fmt::format(", and so {} has no digit left", in_quotes(name));
   Fault fault = fault_at(Fault::Kind::LostDigits, graph, growth.node, std::move(detail));
-  const Comparison comparison = compare_at_scale(got, doubt.want.rounded());
+  const numerics::Comparison comparison = numerics::compare_at_scale(got, doubt.want.rounded());
   if (const auto& worst = comparison.worst; worst && !doubt.is_inherited) {
-    fault.element = {got.dtype(),        got.shape(), worst->index, worst->got, unrounded(doubt.want).at(worst->index),
-                     comparison.failures};
+    fault.element = {
+        got.dtype(),        got.shape(), worst->index, worst->got, numerics::unrounded(doubt.want).at(worst->index),
+        comparison.failures};
   }
   return fault;
 }
@@ -219,7 +222,7 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
     doubt.is_excused = doubt.is_inherited && !(may_inherit && is_far_from_other(doubt));
     if (doubt.is_excused) continue;
     doubt.want = doubt.is_inherited ? Array(other[doubt.index].second) : exact[i];
-    doubt.error = rms_error(Array(got[doubt.index].second), doubt.want).error;
+    doubt.error = numerics::rms_error(Array(got[doubt.index].second), doubt.want).error;
   }
   const auto drop_excused = [&] { std::erase_if(doubts, [](const DoubtedResult& doubt) { return doubt.is_excused; }); };
   drop_excused();
@@ -229,8 +232,8 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   drop_excused();
   excuse_zeros(call, doubts);
   drop_excused();
-  const std::vector<ErrorGrowth> growths =
-      trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
+  const std::vector<numerics::ErrorGrowth> growths =
+      numerics::trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
   for (size_t i = 0; i < doubts.size(); ++i) {
     const auto& [name, value] = got[doubts[i].index];
     if (!growths[i].breaks_ties) return lost_digits_fault(graph, doubts[i], growths[i], name, value);
@@ -239,4 +242,4 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   return std::nullopt;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -10,7 +10,7 @@
 #include "diagnose/uncompiled_call.h"
 #include "numerics/simulated_rounding.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using OriginKey = std::pair<int32_t, Phase>;
@@ -65,9 +65,9 @@ std::vector<std::pair<NodeId, NodeId>> paired_results(const Program& built, cons
   return pairs;
 }
 
-std::optional<WrongElement> element_out_of_bounds(const reference::Array& got, const Estimate& want) {
+std::optional<WrongElement> element_out_of_bounds(const reference::Array& got, const numerics::Estimate& want) {
   std::optional<WrongElement> wrong =
-      wrong_element(compare_with_bounds(unrounded(got).reshaped(want.value.shape()), want));
+      wrong_element(numerics::compare_with_bounds(numerics::unrounded(got).reshaped(want.value.shape()), want));
   if (wrong) wrong->dtype = got.dtype();
   return wrong;
 }
@@ -86,8 +86,9 @@ class CompilerCheck {
     for (const auto& pair : results_) wanted.push_back(pair.first);
     if (!match_types(wanted)) return std::nullopt;
     const std::vector<reference::Array> results = evaluate_compiled();
-    const Estimates estimates = estimate(built_.program.graph, wanted, built_.inputs(), built_.half_products,
-                                         [&](NodeId id, Estimate& value) { compare_at_cuts(id, value); });
+    const numerics::Estimates estimates =
+        numerics::estimate(built_.program.graph, wanted, built_.inputs(), built_.half_products,
+                           [&](NodeId id, numerics::Estimate& value) { compare_at_cuts(id, value); });
     const CutPoint* first = nullptr;
     for (const auto& [key, cut] : cuts_) {
       if (cut.is_matched || cut.last_built == kNoNode) continue;
@@ -151,7 +152,7 @@ class CompilerCheck {
     return reference::evaluate(graph, {cut.fused}, given).values[0];
   }
 
-  void compare_at_cuts(NodeId id, Estimate& value) {
+  void compare_at_cuts(NodeId id, numerics::Estimate& value) {
     for (CutPoint* cut : cut_points_for(id)) {
       if (const auto wrong = element_out_of_bounds(cut->value, value)) {
         cut->element = wrong;
@@ -182,4 +183,4 @@ std::optional<Fault> find_miscompile(Runner& runner, const CheckedCall& checked)
   return CompilerCheck(runner, checked).run();
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

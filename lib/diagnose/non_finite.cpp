@@ -8,7 +8,7 @@
 #include "graph/evaluate.h"
 #include "numerics/simulated_rounding.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
@@ -117,8 +117,8 @@ class NonFiniteSearch {
     evaluate_in_order<Array>(graph, wanted, given_by(inputs), [&](NodeId id, const std::vector<Array>& args) {
       if (fault) return Array();
       Array value = reference::evaluate_node(graph[id], args);
-      if (kernel) value = in_device_precision(value);
-      note(id, is_result_[id] ? rounded_to(value.dtype(), value) : value, args, kernel);
+      if (kernel) value = numerics::in_device_precision(value);
+      note(id, is_result_[id] ? numerics::rounded_to(value.dtype(), value) : value, args, kernel);
       return value;
     });
   }
@@ -149,7 +149,8 @@ class NonFiniteSearch {
     std::vector<Tensor> values;
     for (const StoredValue& stored : stored_[kernel])
       values.push_back(stored.extract(plan_->program.graph, inspector.read(stored.buffer)));
-    if (search_ == Search::StoredValues && std::ranges::all_of(values, [](const Tensor& x) { return is_finite(x); }))
+    if (search_ == Search::StoredValues &&
+        std::ranges::all_of(values, [](const Tensor& x) { return numerics::is_finite(x); }))
       return;
     scan(nodes_of(stored_[kernel]), inputs_, kernel);
     // The device has the last word: it rounds what it stores, and it may be wrong.
@@ -232,4 +233,4 @@ Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> re
   return fault;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -9,7 +9,7 @@
 #include "diagnose/fault.h"
 #include "diagnose/trial.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 enum class Search : uint8_t {
   // Looks inside a kernel only if it stores such a value, so it takes little more than reading each value once.
@@ -29,4 +29,4 @@ CallResult call_checking_finite(Session& session, const Step& step);
 Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> result,
                        const std::shared_ptr<Device>& other);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -9,7 +9,7 @@
 #include "graph/evaluate.h"
 #include "numerics/simulated_rounding.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
@@ -20,8 +20,9 @@ std::vector<Array> results_overflowing(const CheckedCall& checked, NodeId narrow
   const auto compute = [&](NodeId id, const std::vector<Array>& args) {
     const Array value = reference::evaluate_node(program.graph[id], args);
     if (id != narrowed) return value;
-    const Array stored = rounded_to(value.dtype(), value);
-    return with_reals(value, [&](int64_t i) { return (std::isfinite(stored[i].real) ? value : stored)[i].real; });
+    const Array stored = numerics::rounded_to(value.dtype(), value);
+    return numerics::with_reals(value,
+                                [&](int64_t i) { return (std::isfinite(stored[i].real) ? value : stored)[i].real; });
   };
   return evaluate_in_order<Array>(program.graph, results_of(program), given_by(checked.slots), compute);
 }
@@ -33,7 +34,9 @@ std::optional<Fault> find_overflow(const CheckedCall& checked, const std::shared
   if (checked.overflows.empty()) return std::nullopt;
   const Graph& graph = checked.plan.program.graph;
   const std::vector<Array> exact = results_overflowing(checked, kNoNode);
-  const auto agree = [](const Array& a, const Array& b) { return compare_at_scale(a.rounded(), b.rounded()).passed(); };
+  const auto agree = [](const Array& a, const Array& b) {
+    return numerics::compare_at_scale(a.rounded(), b.rounded()).passed();
+  };
   for (const auto& [overflow, kernel] : checked.overflows) {
     if (std::ranges::equal(results_overflowing(checked, overflow.node), exact, agree)) continue;
     const Node& node = graph[overflow.node];
@@ -54,8 +57,9 @@ std::optional<NodeId> find_underflow(const Graph& graph, const NodeValues& slots
     const auto compute = [&](NodeId id, const std::vector<Array>& args) {
       const Array value = reference::evaluate_node(graph[id], args);
       if (id >= end || args.empty()) return value;
-      const double tiny = precision_of(value.dtype()).tiny;
-      return with_reals(value, [&](int64_t i) { return value[i].real * (std::abs(value[i].real) < tiny ? 0 : 1); });
+      const double tiny = numerics::precision_of(value.dtype()).tiny;
+      return numerics::with_reals(value,
+                                  [&](int64_t i) { return value[i].real * (std::abs(value[i].real) < tiny ? 0 : 1); });
     };
     return !std::isfinite(evaluate_in_order<Array>(graph, {node}, given_by(slots), compute)[0][index].real);
   };
@@ -68,4 +72,4 @@ std::optional<NodeId> find_underflow(const Graph& graph, const NodeValues& slots
   return sound;
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

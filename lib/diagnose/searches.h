@@ -8,7 +8,7 @@
 #include "diagnose/kernel_check.h"
 #include "diagnose/trial.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 // Each guess is launched `tries` times.
 Fault find_unsteady(const Trial& trial, size_t call, int tries);
@@ -37,4 +37,4 @@ class LostDigitsCheck {
 // Leaves out those that would change nothing on the trial's device.
 std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(const Trial&)>& still_fails);
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace gradc {
+namespace gradc::diagnose {
 
 std::shared_ptr<Device> Trial::kernel_device() const {
   const std::shared_ptr<Device> device = devices->get(session.device);
@@ -23,8 +23,7 @@ bool Outcome::same_bits(const Outcome& other) const {
                             [](const auto& a, const auto& b) { return a.second.same_bits(b.second); });
 }
 
-Runner::Runner(const Trial& trial)
-    : trial_(trial), session_(trial.model, trial.devices, trial.session) {}
+Runner::Runner(const Trial& trial) : trial_(trial), session_(trial.model, trial.devices, trial.session) {}
 
 Outcome Runner::next(const Observer& observer) {
   Step step = trial_.steps[next_call_++];
@@ -56,4 +55,4 @@ Outcome Runner::run(size_t call, const Observer& observer) {
   return next(observer);
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

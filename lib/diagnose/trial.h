@@ -8,7 +8,7 @@
 #include "runtime/session.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 struct Trial {
   std::shared_ptr<const Model> model;
@@ -50,4 +50,4 @@ class Runner {
   size_t next_call_ = 0;
 };
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

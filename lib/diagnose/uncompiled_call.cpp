@@ -2,7 +2,7 @@
 
 #include "compiler/passes.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
   const Step& step = runner.trial().steps[checked.call];
@@ -14,7 +14,7 @@ UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
   for (NodeId id = 0; id < with_fused_kernels.size(); ++id) {
     if (with_fused_kernels[id].is<prim::Fused>()) outputs.push_back(id);
   }
-  program = decompose(built.program);
+  program = compiler::decompose(built.program);
   for (size_t i = own_outputs; i < outputs.size(); ++i) decomposed[outputs[i]] = program.outputs[i];
   program.outputs.resize(own_outputs);
   first_gradient = built.signature.outputs.size();
@@ -35,4 +35,4 @@ reference::Given UncompiledCall::inputs() const {
   };
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

@@ -6,7 +6,7 @@
 
 #include "diagnose/kernel_check.h"
 
-namespace gradc {
+namespace gradc::diagnose {
 
 struct UncompiledCall {
   UncompiledCall(Runner& runner, const CheckedCall& checked);  // `checked` is the runner's latest call.
@@ -22,4 +22,4 @@ struct UncompiledCall {
   std::map<std::string, Tensor> slots;
 };
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

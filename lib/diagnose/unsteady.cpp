@@ -5,7 +5,7 @@
 #include <map>
 #include <string_view>
 
-namespace gradc {
+namespace gradc::diagnose {
 namespace {
 
 // Launches the plan's beginnings itself, which is harmless as long as it stops short of the commits.
@@ -54,4 +54,4 @@ Fault find_unsteady(const Trial& trial, size_t call, int tries) {
       Fault{.kind = Fault::Kind::Unsteady, .detail = "the same call gives other bits on another run"});
 }
 
-}  // namespace gradc
+}  // namespace gradc::diagnose

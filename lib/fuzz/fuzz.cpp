@@ -8,7 +8,7 @@
 #include "support/files.h"
 #include "support/workers.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 constexpr double kTimeLimitSeconds = 300;  // For one graph, shrinking included.
@@ -16,17 +16,18 @@ constexpr uint64_t kSeedsAtOnce = 4096;
 constexpr std::string_view kWhichDevice = "device";
 
 // Every random graph is valid, so an error on both devices is a failure too.
-std::string failure_of(const DiffResult& result) {
+std::string failure_of(const diagnose::DiffResult& result) {
   if (result.fault) return result.fault->headline();
-  for (const CallDiff& call : result.calls) {
+  for (const diagnose::CallDiff& call : result.calls) {
     if (call.error) return call.error->what();
   }
   return result.passed ? "" : "the results differ";
 }
 
 // The path of the shrunken graph, if the failure is one that shrinking can hold on to.
-std::optional<std::string> write_shrunk(const Case& model, const ShrinkOptions& options, const DiffOptions& how,
-                                        const Call& call, const std::filesystem::path& folder) {
+std::optional<std::string> write_shrunk(const Case& model, const ShrinkOptions& options,
+                                        const diagnose::DiffOptions& how, const Call& call,
+                                        const std::filesystem::path& folder) {
   std::vector<std::pair<Json, std::filesystem::path>> steps;
   for (const Json& step : model.steps) steps.emplace_back(step, ".");
   std::optional<ShrunkFault> small;
@@ -53,12 +54,12 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos)
     return skipped("for want of f64");
   // Random graphs are often ill-conditioned, which is no fault of the device.
-  const DiffOptions how{.devices = {"ref", device.id}, .blame = false, .judges_graph = false};
+  const diagnose::DiffOptions how{.devices = {"ref", device.id}, .blame = false, .judges_graph = false};
   const Call call{.options = {.poison = options.poison}};
   std::string failure;
   try {
-    const DiffResult result =
-        diff_devices({std::make_shared<const Case>(model), devices, {.seed = seed}, steps_of(model, call)}, how);
+    const diagnose::DiffResult result = diagnose::diff_devices(
+        {std::make_shared<const Case>(model), devices, {.seed = seed}, diagnose::steps_of(model, call)}, how);
     failure = failure_of(result);
     if (failure.empty() && !result.has_compared()) return skipped("with no number to compare");
   } catch (const Error& error) {
@@ -119,4 +120,4 @@ DeviceInfo fuzz(const FuzzOptions& options, const std::function<void(const FuzzF
   return device;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -9,7 +9,7 @@
 #include "fuzz/random_graph.h"
 #include "runtime/device_pool.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 struct FuzzOptions {
   std::string device{};
@@ -38,4 +38,4 @@ std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& optio
 // Returns the device under test.
 DeviceInfo fuzz(const FuzzOptions& options, const std::function<void(const FuzzFinding&)>& hear);
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

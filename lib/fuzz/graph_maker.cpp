@@ -9,7 +9,7 @@
 #include "runtime/session.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 // Keeps squares and sums of values inside f16's range.
@@ -155,4 +155,4 @@ Made GraphMaker::node(const std::string& op, const Json::Array& args, Json::Obje
   return values_.back();
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -10,7 +10,7 @@
 #include "model/model.h"
 #include "runtime/device_pool.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 // The same sequence on every machine, which the standard distributions do not promise.
 class Dice {
@@ -75,4 +75,4 @@ class GraphMaker {
   std::shared_ptr<DevicePool> devices_ = std::make_shared<DevicePool>();
 };
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

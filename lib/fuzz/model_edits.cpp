@@ -7,7 +7,7 @@
 #include "model/tensor_spec.h"
 #include "numerics/compare.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 template <class Test>
@@ -27,7 +27,7 @@ Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t o
   Tensor to(from.dtype(), shape);
   const std::vector<int64_t> strides = contiguous_strides(from.shape());
   for (int64_t i = 0; i < to.size(); ++i) {
-    const Shape position = unravel_index(i, shape);
+    const Shape position = numerics::unravel_index(i, shape);
     int64_t source = 0;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       source += (position[axis] + (keep_last ? from.shape()[axis] - shape[axis] : 0)) * strides[axis];
@@ -181,4 +181,4 @@ Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last) {
   return model;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

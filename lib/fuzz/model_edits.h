@@ -8,7 +8,7 @@
 
 #include "model/model.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 using NamedValues = std::map<std::string, Tensor>;
 
@@ -50,4 +50,4 @@ struct AxisGroup {
 // Data is cropped to its first elements, or its last.
 Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last);
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

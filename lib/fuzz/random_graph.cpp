@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 constexpr int64_t kTriesForEachOp = 60;
@@ -105,4 +105,4 @@ Case random_graph(uint64_t seed, const RandomGraphOptions& options) {
   return model;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -6,7 +6,7 @@
 
 #include "model/model.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 struct RandomGraphOptions {
   int64_t ops = 12;              // At most. Views and the loss add further nodes.
@@ -18,4 +18,4 @@ struct RandomGraphOptions {
 // It has outputs and a sequence of steps, and a loss unless no output is a float.
 Case random_graph(uint64_t seed, const RandomGraphOptions& options);
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <sstream>
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 using Name = const std::string&;
@@ -306,4 +306,4 @@ const std::vector<Recipe>& recipes() {
   return table;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -8,7 +8,7 @@
 
 #include "fuzz/graph_maker.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 struct Recipe {
   std::string op;
@@ -20,4 +20,4 @@ struct Recipe {
 
 const std::vector<Recipe>& recipes();
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

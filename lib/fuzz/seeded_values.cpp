@@ -8,7 +8,7 @@
 #include "model/tensor_spec.h"
 #include "numerics/scales.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 constexpr int64_t kLongestListOfSizes = 8;
@@ -17,7 +17,7 @@ double power_of_two_below(double size) { return size > 0 ? std::ldexp(1.0, std::
 
 // It stays within the data's own range, where indices are valid and nothing new overflows.
 source::Random distribution_like(const Tensor& data) {
-  RootMeanSquare sizes;
+  numerics::RootMeanSquare sizes;
   bool has_negative = false;
   bool has_positive = false;
   for (const double value : data.reals()) {
@@ -90,4 +90,4 @@ void seed_elements(Case& model, const std::string& name, int64_t first, int64_t 
   });
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -6,7 +6,7 @@
 
 #include "model/model.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 // The tensors that hold data inline, in their declaration or in a step. Constants that are a number or a short list of
 // sizes are part of the graph, and do not count.
@@ -19,4 +19,4 @@ void seed_tensor(Case& model, const std::string& name, bool as_data);
 // The same for the elements [first, end) alone.
 void seed_elements(Case& model, const std::string& name, int64_t first, int64_t end);
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -6,7 +6,7 @@
 #include "fuzz/model_edits.h"
 #include "model/tensor_spec.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 // The flags that differ from a step's defaults, as keys under the step's own.
@@ -65,4 +65,4 @@ Case self_contained(const Case& model, const SessionOptions& session, const Call
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

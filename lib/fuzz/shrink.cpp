@@ -12,7 +12,7 @@
 #include "model/tensor_spec.h"
 #include "numerics/compare.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 constexpr size_t kEndsAfterSuspect = 8;
@@ -77,7 +77,8 @@ class Shrinker {
 
   bool builds(const Case& model) const {
     try {
-      Session(std::make_shared<const Case>(model), options_.devices, {.device = "ref"}).plan(steps_of(model)[0]);
+      Session(std::make_shared<const Case>(model), options_.devices, {.device = "ref"})
+          .plan(diagnose::steps_of(model)[0]);
       return true;
     } catch (const Error&) {
       return false;
@@ -165,7 +166,7 @@ class Shrinker {
     if (values_) return *values_;
     values_ = values_in(best_, "all");
     if (!options_.freezes_non_finite)
-      std::erase_if(*values_, [](const auto& named) { return !is_finite(named.second); });
+      std::erase_if(*values_, [](const auto& named) { return !numerics::is_finite(named.second); });
     return *values_;
   }
 
@@ -314,7 +315,7 @@ class Shrinker {
 CallResult last_results(const Case& model, const ShrinkOptions& options, const std::string& device,
                         const std::vector<std::string>& dumps) {
   Session session(std::make_shared<const Case>(model), options.devices, {.device = device, .seed = options.seed});
-  std::vector<Step> steps = steps_of(model);
+  std::vector<Step> steps = diagnose::steps_of(model);
   if (!dumps.empty()) {
     steps.back().call.dumps = dumps;
     steps.back().call.grad = false;
@@ -328,4 +329,4 @@ ShrunkFault shrink(Case model, std::string signature, const ShrinkOptions& optio
   return Shrinker(std::move(model), std::move(signature), options, fails).run();
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

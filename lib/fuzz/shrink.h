@@ -14,7 +14,7 @@
 #include "diagnose/diff.h"
 #include "runtime/session.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 
 struct ShrunkFault {
   Case model;
@@ -47,7 +47,7 @@ CallResult last_results(const Case& model, const ShrinkOptions& options, const s
 
 // Shrinks while `diff` finds the same fault at the same node, or meets the same system failure. Gives nothing if the
 // model passes. `defaults` are for each step. The result's last step expects the reference's results.
-std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, DiffOptions how,
+std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, diagnose::DiffOptions how,
                                         const Call& defaults = {});
 
 // The model with no need of files, flags or a seed: their values stand inline. `steps` are on top of `call`, each with
@@ -55,4 +55,4 @@ std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options
 Case self_contained(const Case& model, const SessionOptions& session, const Call& call,
                     const std::vector<std::pair<Json, std::filesystem::path>>& steps);
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

@@ -5,7 +5,7 @@
 
 #include "model/tensor_spec.h"
 
-namespace gradc {
+namespace gradc::fuzz {
 namespace {
 
 // What stays the same in an error's message while a graph shrinks: its last clause, without the numbers.
@@ -16,7 +16,7 @@ std::string gist_of(const Error& error) {
   return text;
 }
 
-void expect_reference(Case& model, const ShrinkOptions& options, const GivenTolerance& tolerance) {
+void expect_reference(Case& model, const ShrinkOptions& options, const numerics::GivenTolerance& tolerance) {
   CallResult result;
   try {
     result = last_results(model, options, "ref", {});
@@ -37,15 +37,16 @@ void expect_reference(Case& model, const ShrinkOptions& options, const GivenTole
 
 }  // namespace
 
-std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, DiffOptions how,
+std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options, diagnose::DiffOptions how,
                                         const Call& defaults) {
   how.blame = false;
   for (const std::string& device : how.devices) options.devices->get(device);  // A missing device is no fault.
-  DiffResult result;
+  diagnose::DiffResult result;
   const auto signature_of = [&](const Case& tried) -> std::optional<std::string> {
     try {
       const auto shared = std::make_shared<const Case>(tried);
-      result = diff_devices({shared, options.devices, {.seed = options.seed}, steps_of(tried, defaults)}, how);
+      result = diagnose::diff_devices(
+          {shared, options.devices, {.seed = options.seed}, diagnose::steps_of(tried, defaults)}, how);
     } catch (const Error& error) {
       return error.kind() == ErrorKind::BadInput ? std::nullopt : std::optional("error: " + gist_of(error));
     }
@@ -58,7 +59,7 @@ std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options
     if (!result.calls.empty() && result.calls.back().error) throw Error(*result.calls.back().error);
     return std::nullopt;
   }
-  const bool is_all_nan = result.fault && result.fault->kind == Fault::Kind::NothingCompared;
+  const bool is_all_nan = result.fault && result.fault->kind == diagnose::Fault::Kind::NothingCompared;
   Case start = model;
   if (result.fault) {
     options.suspect = result.fault->node.name;
@@ -72,4 +73,4 @@ std::optional<ShrunkFault> shrink_fault(const Case& model, ShrinkOptions options
   return small;
 }
 
-}  // namespace gradc
+}  // namespace gradc::fuzz

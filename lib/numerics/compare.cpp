@@ -9,7 +9,7 @@
 #include "numerics/scales.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 // How many times its measured noise an error may be. That is only a sample, and so is the error.
@@ -227,4 +227,4 @@ std::string Comparison::describe() const {
   return text;
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

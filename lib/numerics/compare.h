@@ -11,7 +11,7 @@
 #include "support/json.h"
 #include "tensor/tensor.h"
 
-namespace gradc {
+namespace gradc::numerics {
 
 struct Estimate;
 
@@ -93,4 +93,4 @@ inline Json number_json(DType dtype, Scalar value) { return is_float(dtype) ? Js
 double error_in_ulps(double got, double want, DType dtype);
 Shape unravel_index(int64_t index, const Shape& shape);
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -8,7 +8,7 @@
 #include "numerics/scales.h"
 #include "numerics/simulated_rounding.h"
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 using reference::Array;
@@ -31,7 +31,8 @@ double relative_error(const Array& got, const Array& want) {
 }
 
 // The argument whose error alone moves the node the most.
-size_t dominant_argument(const Node& node, const std::vector<Traced>& args, std::vector<Array> exact, const Array& value) {
+size_t dominant_argument(const Node& node, const std::vector<Traced>& args, std::vector<Array> exact,
+                         const Array& value) {
   const auto is_noisy = [](const Traced& arg) { return arg.peak > 0; };
   const auto worst = static_cast<size_t>(std::ranges::max_element(args, {}, &Traced::peak) - args.begin());
   if (std::ranges::count_if(args, is_noisy) < 2 || node.is<prim::Concat>()) return worst;
@@ -66,7 +67,8 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
   const double before = std::max(from.peak, own_rounding);
   const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;
   const bool goes_on = from.latest.node != kNoNode && graph[from.latest.node].origin == node.origin;
-  traced.latest = goes_on ? from.latest : ErrorGrowth{.operand = from.peak > 0 ? node.args[dominant] : kNoNode, .gain = 1};
+  traced.latest =
+      goes_on ? from.latest : ErrorGrowth{.operand = from.peak > 0 ? node.args[dominant] : kNoNode, .gain = 1};
   traced.latest.node = id;
   traced.latest.gain *= gain;
   const bool chooses = !is_float(node.dtype) && is_float(from.exact.dtype());
@@ -96,7 +98,7 @@ RmsError rms_error(const Array& got, const Array& want) {
 }
 
 std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
-                                       const reference::Given& given, bool half_products) {
+                                            const reference::Given& given, bool half_products) {
   const auto leaf = [&](NodeId id) {
     const std::optional<Array> value = given(id);
     return value ? std::optional(Traced{*value, *value}) : std::nullopt;
@@ -114,4 +116,4 @@ std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vecto
   return found;
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

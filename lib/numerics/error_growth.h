@@ -5,7 +5,7 @@
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc {
+namespace gradc::numerics {
 
 // How far one tensor is from another. Masks, and elements that are not finite, are left out.
 struct RmsError {
@@ -26,6 +26,6 @@ struct ErrorGrowth {
 
 // For each result, on the path that brings it the most error, the user's node at which that error grows the most.
 std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
-                                       const reference::Given& given, bool half_products);
+                                            const reference::Given& given, bool half_products);
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -10,7 +10,7 @@
 #include "numerics/compare.h"
 #include "support/overloaded.h"
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 using reference::Array;
@@ -368,4 +368,4 @@ Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const 
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -9,7 +9,7 @@
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc {
+namespace gradc::numerics {
 
 // The bound of an element that may be anything, NaN included.
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
@@ -59,4 +59,4 @@ reference::Array attention_bound(const prim::Attention& how, const std::vector<r
                                  const reference::Array& result);
 reference::Array attention_back_bound(const prim::Attention& how, const std::vector<reference::Array>& args);
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -9,7 +9,7 @@
 #include "backends/reference/attention.h"
 #include "numerics/compare.h"
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 using reference::Array;
@@ -159,4 +159,4 @@ Array attention_back_bound(const prim::Attention& how, const std::vector<Array>&
   return dq;
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

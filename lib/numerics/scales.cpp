@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 constexpr int kBandGap = 5;  // In binary exponents: neighbouring bands are at least 16 times apart.
@@ -104,4 +104,4 @@ double Scales::at(int64_t index) const {
   return scale;
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -8,7 +8,7 @@
 
 #include "tensor/tensor.h"
 
-namespace gradc {
+namespace gradc::numerics {
 
 constexpr double kLeastMask = 4096;
 
@@ -55,4 +55,4 @@ class Scales {
   std::vector<RootMeanSquare> columns_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -7,7 +7,7 @@
 #include "numerics/estimate.h"
 #include "support/splitmix.h"
 
-namespace gradc {
+namespace gradc::numerics {
 namespace {
 
 using reference::Array;
@@ -47,13 +47,17 @@ bool rounds_elements(const Node& node, const Array& first) {
 
 }  // namespace
 
-Tensor unrounded(const Array& x) { return x.relabelled(is_float(x.dtype()) ? DType::F64 : x.dtype(), x.shape()).rounded(); }
+Tensor unrounded(const Array& x) {
+  return x.relabelled(is_float(x.dtype()) ? DType::F64 : x.dtype(), x.shape()).rounded();
+}
 
 Array rounded_to(DType format, const Array& x) {
   return with_reals(x, [&](int64_t i) { return Scalar::of_real(x[i].real).cast_to(format).real; });
 }
 
-Array in_device_precision(const Array& x) { return compute_type(x.dtype()) == DType::F32 ? rounded_to(DType::F32, x) : x; }
+Array in_device_precision(const Array& x) {
+  return compute_type(x.dtype()) == DType::F32 ? rounded_to(DType::F32, x) : x;
+}
 
 std::vector<Array> as_operands(const Node& node, std::vector<Array> args, bool half_products) {
   if (!half_products || !node.is<prim::Contract>() || args[0].dtype() != DType::F32) return args;
@@ -82,4 +86,4 @@ Array evaluate_perturbed(const Node& node, std::vector<Array> args, uint64_t see
   });
 }
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -8,7 +8,7 @@
 #include "backends/reference/interpreter.h"
 #include "backends/reference/parallel.h"
 
-namespace gradc {
+namespace gradc::numerics {
 
 // `x` with `real_at(i)` for each element. Integers and bools stay as they are.
 template <class RealAt>
@@ -37,4 +37,4 @@ reference::Array perturbed(const reference::Array& x, double share, uint64_t see
 reference::Array evaluate_perturbed(const Node& node, std::vector<reference::Array> args, uint64_t seed,
                                     std::optional<DType> format = std::nullopt);
 
-}  // namespace gradc
+}  // namespace gradc::numerics

@@ -50,7 +50,7 @@ std::vector<Value> gradients_of_decomposition(const Attention& how, std::vector<
   // Where the output is decomposed too, the two share this work.
   const auto sharing = request.output.graph().recomputing(false);
   std::ranges::transform(inputs, inputs.begin(), alias);
-  return gradients(decomposition(how, inputs), request.gradient, inputs, request.differentiable);
+  return autodiff::gradients(decomposition(how, inputs), request.gradient, inputs, request.differentiable);
 }
 
 // Whether x is a transposed [..., positions, heads, depth], as it is when heads were split from a projection.
@@ -141,7 +141,7 @@ std::vector<Value> fused_gradients(const GradientRequest& request, const Layout&
                                make_node(prim::Result{kV}, {kernel}, DType::F32, args[kV].shape())};
   for (Value& slope : slopes) slope = layout.from_kernel(slope);
   for (const size_t i : {kQ, kK, kV})
-    slopes[i] = as_result(sum_to(slopes[i], operands[i].shape()), kernel, i, {request.gradient});
+    slopes[i] = as_result(autodiff::sum_to(slopes[i], operands[i].shape()), kernel, i, {request.gradient});
   return slopes;
 }
 

@@ -14,7 +14,7 @@ Value build_grad(OpCall& call) {
   if (!is_float(y.dtype()) || !is_float(x.dtype())) {
     fail("y and x must be floating-point, not {} and {}", name_of(y.dtype()), name_of(x.dtype()));
   }
-  return alias(convert(gradients(y, number_like(y, 1), {x}, true)[0], x.dtype()));
+  return alias(convert(autodiff::gradients(y, number_like(y, 1), {x}, true)[0], x.dtype()));
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ Value max_pool(Value x, const Sliding& sliding) {
     const Value source = alias(request.inputs[0]);
     const Value again = sliding.over(source, lowest);
     const Value routed = where(equal(flat_positions(again, axes), request.inputs[1]), request.gradient, 0);
-    return gradients(again, routed, {source}, request.differentiable);
+    return autodiff::gradients(again, routed, {source}, request.differentiable);
   });
   return squeeze(y, axes);
 }

@@ -10,7 +10,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::optim {
 namespace {
 
 using enum Setting;
@@ -226,18 +226,18 @@ class UpdateWriter {
 
 void differentiate(Value loss, const Update* update, std::vector<Trained>& params, UpdateBuilder& builder) {
   Graph& graph = loss.graph();
-  const auto scope = graph.with_origin(gradient_origin(loss.node()));
+  const auto scope = graph.with_origin(autodiff::gradient_origin(loss.node()));
   const bool scales = update != nullptr && update->loss_scale;
   const Value seed = scales ? builder.setting(LossScale, compute_type(loss.dtype())) : number_like(loss, 1);
   std::vector<Value> inputs(params.size());
   std::ranges::transform(params, inputs.begin(), &Trained::param);
   const std::vector<bool> reached = reached_from(loss);
-  const std::vector<Value> slopes = gradients(loss, seed, inputs, false);
+  const std::vector<Value> slopes = autodiff::gradients(loss, seed, inputs, false);
   for (size_t i = 0; i < params.size(); ++i) {
     params[i].gradient = slopes[i];
     params[i].is_used = reached[inputs[i].id()];
     if (!scales || !params[i].is_used) continue;
-    const auto unscaling = graph.with_origin(gradient_origin(inputs[i].node()));
+    const auto unscaling = graph.with_origin(autodiff::gradient_origin(inputs[i].node()));
     params[i].gradient = slopes[i] * builder.setting(InverseLossScale, slopes[i].dtype());
   }
 }
@@ -257,4 +257,4 @@ void build_update(const Update& update, Value loss, const std::vector<Trained>& 
   UpdateWriter(update, loss, params, builder).build();
 }
 
-}  // namespace gradc
+}  // namespace gradc::optim

@@ -7,7 +7,7 @@
 #include "graph/value.h"
 #include "optim/update.h"
 
-namespace gradc {
+namespace gradc::optim {
 
 // What an optimizer needs from the program that it is added to.
 class UpdateBuilder {
@@ -39,4 +39,4 @@ void check_frozen_names(const Update& update, const std::vector<std::string_view
 
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder);
 
-}  // namespace gradc
+}  // namespace gradc::optim

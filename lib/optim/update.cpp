@@ -9,7 +9,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::optim {
 namespace {
 
 using Names = std::vector<std::string_view>;
@@ -182,4 +182,4 @@ bool covers(const std::string& pattern, const std::string& param) {
   return param == pattern || param.starts_with(pattern + ".") || ::fnmatch(pattern.c_str(), param.c_str(), 0) == 0;
 }
 
-}  // namespace gradc
+}  // namespace gradc::optim

@@ -7,7 +7,7 @@
 
 #include "support/json.h"
 
-namespace gradc {
+namespace gradc::optim {
 
 // The numbers that an update reads from a buffer, worked out in f64 as PyTorch does on the host.
 enum class Setting : uint8_t {
@@ -81,4 +81,4 @@ Update parse_update(const Json& json);                              // With both
 // Whether an entry of Update::freeze covers a param.
 bool covers(const std::string& pattern, const std::string& param);
 
-}  // namespace gradc
+}  // namespace gradc::optim

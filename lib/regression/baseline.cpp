@@ -7,7 +7,7 @@
 #include "support/files.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 double read_time(const Json& json, std::string_view key) {
@@ -51,4 +51,4 @@ Slowdown measure_slowdown(const Timing& now, const Timing& baseline, double leas
           std::max(least_noise, half_spread(now) + half_spread(baseline))};
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -5,7 +5,7 @@
 
 #include "runtime/benchmark.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 struct Slowdown {
   double baseline_us = 0;
@@ -22,4 +22,4 @@ Timing read_baseline(const std::filesystem::path& path, const DeviceInfo& device
 // The noise is half of each timing's spread from the 10th to the 90th percentile, summed, and at least `least_noise`.
 Slowdown measure_slowdown(const Timing& now, const Timing& baseline, double least_noise);
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -7,7 +7,7 @@
 #include "regression/expect.h"
 #include "runtime/device_pool.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 constexpr std::array<std::string_view, 4> kBudgets = {"launches", "uploads", "downloads", "arena_bytes"};
@@ -76,4 +76,4 @@ Json refit_stats(Json stats, const std::vector<CallResult>& runs, const std::vec
   return stats;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

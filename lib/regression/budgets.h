@@ -6,9 +6,9 @@
 
 #include "runtime/call.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 // `stats`, fitted to one step's `runs` on several devices. `kinds` are the graph's "devices".
 Json refit_stats(Json stats, const std::vector<CallResult>& runs, const std::vector<std::string>& kinds);
 
-}  // namespace gradc
+}  // namespace gradc::regression

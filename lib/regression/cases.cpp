@@ -14,7 +14,7 @@
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 namespace fs = std::filesystem;
@@ -155,4 +155,4 @@ Case load_onnx_case(const fs::path& path) {
   return model;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -9,7 +9,7 @@
 
 #include "model/model.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 struct TestCase {
   std::filesystem::path path;
@@ -39,4 +39,4 @@ Case load_onnx_case(const std::filesystem::path& path);
 
 bool has_onnx_data_sets(const std::filesystem::path& path);
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -11,7 +11,7 @@
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 const Json& member_or_empty(const Json& json, std::string_view key) {
@@ -88,7 +88,7 @@ bool StatBound::applies_to(const std::string& device) const {
   return devices.empty() || std::ranges::count(devices, kind_of_device(device)) > 0;
 }
 
-Expectation::Expectation(const Json& step, const Model& model, GivenTolerance tolerance, Noise noise)
+Expectation::Expectation(const Json& step, const Model& model, numerics::GivenTolerance tolerance, Noise noise)
     : expect_(member_or_empty(step, "expect")), model_(model), tolerance_(tolerance), noise_(std::move(noise)) {
   if (const Json* rtol = step.find("rtol")) tolerance_.rtol = within("rtol", [&] { return rtol->as_number(); });
   if (const Json* atol = step.find("atol")) tolerance_.atol = within("atol", [&] { return atol->as_number(); });
@@ -141,7 +141,8 @@ std::optional<std::string> Expectation::difference(const std::string& key, const
                                                    const Tensor& want) const {
   // Decimal digits stand for the nearest value of the result's dtype.
   const Tensor rounded = is_float(got.dtype()) ? want.converted(got.dtype()) : want;
-  const Comparison comparison = compare_with_expected(got, rounded, tolerance_, [&] { return noise_(key); });
+  const numerics::Comparison comparison =
+      numerics::compare_with_expected(got, rounded, tolerance_, [&] { return noise_(key); });
   return comparison.passed() ? std::nullopt : std::optional(comparison.describe());
 }
 
@@ -211,4 +212,4 @@ void Expectation::check_stats(const CallResult& result, std::vector<std::string>
   bounds.allow_keys(names);
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

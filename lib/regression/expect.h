@@ -11,7 +11,7 @@
 #include "runtime/call.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 struct StepOutcome {
   CallResult result{};
@@ -38,7 +38,7 @@ class Expectation {
   using Noise = std::function<std::optional<Tensor>(const std::string& key)>;
 
   // The arguments outlive this object. The step's own rtol and atol replace those in `tolerance`.
-  Expectation(const Json& step, const Model& model, GivenTolerance tolerance, Noise noise);
+  Expectation(const Json& step, const Model& model, numerics::GivenTolerance tolerance, Noise noise);
 
   bool wants_error() const { return expect_.find("error") != nullptr; }
   bool is_blank() const;                          // Whether it holds no check at all.
@@ -58,8 +58,8 @@ class Expectation {
 
   const Json& expect_;
   const Model& model_;
-  GivenTolerance tolerance_;
+  numerics::GivenTolerance tolerance_;
   Noise noise_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::regression

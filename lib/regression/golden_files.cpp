@@ -5,7 +5,7 @@
 #include "support/error.h"
 #include "support/file_set.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 // Counts the strings that may name a golden, since an op's attribute can. With `whole_only`, a reference that picks a
@@ -52,4 +52,4 @@ std::string GoldenFiles::choose(const Json& part, const std::string& stem, std::
   return file;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -8,7 +8,7 @@
 
 #include "support/json.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 class GoldenFiles {
  public:
@@ -24,4 +24,4 @@ class GoldenFiles {
   std::map<std::filesystem::path, int> mentions_;  // By destination.
 };
 
-}  // namespace gradc
+}  // namespace gradc::regression

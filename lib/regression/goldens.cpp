@@ -18,7 +18,7 @@
 #include "tensor_io/member_names.h"
 #include "tensor_io/tensor_file.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 namespace fs = std::filesystem;
@@ -283,4 +283,4 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

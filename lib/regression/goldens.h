@@ -6,7 +6,7 @@
 
 #include "regression/run_case.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 // Values come from `ref` if it is among `under_test`, and otherwise from the first. Budgets are the most that any of
 // them took. A value that still passes is kept, and nothing outside `expect` changes, comments and layout included.
@@ -14,4 +14,4 @@ namespace gradc {
 CaseResult update_case(const TestCase& test, const std::vector<std::string>& under_test,
                        const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings);
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -7,7 +7,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 constexpr size_t kLongestLine = 100;
@@ -151,4 +151,4 @@ std::optional<std::string> edit_json(std::string_view bytes, const Json& wanted)
   return edited;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

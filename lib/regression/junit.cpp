@@ -8,7 +8,7 @@
 #include "support/files.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 // In the order of JunitCase::Outcome.
@@ -65,4 +65,4 @@ void write_junit(const std::filesystem::path& path, const std::vector<JunitCase>
   write_file(path, format_junit(cases));
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace gradc {
+namespace gradc::regression {
 
 struct JunitCase {
   // A failure is a check that did not hold. An error is a check that could not be made.
@@ -22,4 +22,4 @@ struct JunitCase {
 // A report is written before its run has read anything, so it replaces only XML or an empty file.
 void write_junit(const std::filesystem::path& path, const std::vector<JunitCase>& cases);
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -8,7 +8,7 @@
 #include "numerics/simulated_rounding.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 using reference::Array;
@@ -44,10 +44,10 @@ void RoundingNoise::measure(const Json& json) {
   Step step = parse_step(json, model_->path.parent_path(), defaults_);
   step.device.reset();
   Program program;
-  NodeValues slots;
+  diagnose::NodeValues slots;
   const CallResult exact = session_->call(step, [&](Inspector& inspector, size_t /*next_kernel*/) {
     program = inspector.plan().program;
-    slots = read_slots(inspector);
+    slots = diagnose::read_slots(inspector);
   });
   const Graph& graph = program.graph;
   const NamedTensors results = exact.tensors();
@@ -65,8 +65,8 @@ void RoundingNoise::measure(const Json& json) {
     };
     const std::vector<Array> values =
         evaluate_in_order<Array>(graph, results_of(program), given, [&](NodeId id, std::vector<Array> args) {
-          args = as_operands(graph[id], std::move(args), step.call.options.half_products);
-          return evaluate_perturbed(graph[id], std::move(args), id * kNoiseSamples + sample);
+          args = numerics::as_operands(graph[id], std::move(args), step.call.options.half_products);
+          return numerics::evaluate_perturbed(graph[id], std::move(args), id * kNoiseSamples + sample);
         });
     for (size_t i = 0; i < program.commits.size(); ++i) {
       carried[program.slots[program.commits[i].slot].name] = values[program.outputs.size() + i];
@@ -76,11 +76,11 @@ void RoundingNoise::measure(const Json& json) {
       if (!is_float(want.dtype())) continue;
       Tensor& noise = noise_.try_emplace(name, DType::F64, want.shape()).first->second;
       for (int64_t at = 0; at < want.size(); ++at) {
-        const double moved = real_distance(values[i][at].real, want.at(at).real);
+        const double moved = numerics::real_distance(values[i][at].real, want.at(at).real);
         if (moved > noise.at(at).real) noise.set(at, Scalar::of_real(moved));
       }
     }
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -10,7 +10,7 @@
 #include "backends/reference/interpreter.h"
 #include "runtime/session.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 // It runs nothing until it is asked.
 class RoundingNoise {
@@ -34,4 +34,4 @@ class RoundingNoise {
   std::map<std::string, Tensor> noise_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 // In the order of CaseResult::Verdict.
@@ -149,4 +149,4 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
   return result;
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

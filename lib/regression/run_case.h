@@ -11,13 +11,13 @@
 #include "regression/expect.h"
 #include "runtime/session.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 // What the command line adds to every case.
 struct CaseSettings {
   std::function<SessionOptions(const Case&)> session_options;
   Call call{};
-  GivenTolerance tolerance{};
+  numerics::GivenTolerance tolerance{};
   bool allows_nan = false;  // In new goldens.
 };
 
@@ -54,4 +54,4 @@ std::string place_of_step(const Case& model, size_t step);
 CaseResult run_case(const TestCase& test, const std::string& device, const std::shared_ptr<DevicePool>& devices,
                     const CaseSettings& settings);
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -10,7 +10,7 @@
 #include "support/current_error.h"
 #include "support/workers.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 // A worker's side. The cases and options are its copy of the parent's, so a request names a case by its number.
@@ -146,4 +146,4 @@ void run_suite(const std::vector<TestCase>& cases, const SuiteOptions& options,
   Suite(cases, options, hear).run();
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

@@ -7,7 +7,7 @@
 
 #include "regression/run_case.h"
 
-namespace gradc {
+namespace gradc::regression {
 
 struct SuiteOptions {
   std::vector<std::string> devices{};                         // Empty for every available one.
@@ -22,4 +22,4 @@ struct SuiteOptions {
 void run_suite(const std::vector<TestCase>& cases, const SuiteOptions& options,
                const std::function<void(const CaseResult&)>& hear);
 
-}  // namespace gradc
+}  // namespace gradc::regression

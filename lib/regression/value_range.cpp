@@ -6,7 +6,7 @@
 #include "numerics/compare.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::regression {
 namespace {
 
 // Holds every i64 as well as every f64.
@@ -53,7 +53,7 @@ std::optional<std::string> unmet_range(const Json& entry, const Tensor& got) {
   const std::string found = fmt::format("got {}, want {}", format_scalar(got.dtype(), got.at(first)), wanted);
   if (got.size() == 1) return found;
   return fmt::format("{} of {} elements out of range; the first is at {}: {}", outside, got.size(),
-                     format_shape(unravel_index(first, got.shape())), found);
+                     format_shape(numerics::unravel_index(first, got.shape())), found);
 }
 
-}  // namespace gradc
+}  // namespace gradc::regression

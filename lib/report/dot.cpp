@@ -7,7 +7,7 @@
 #include "device/plan.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::report {
 namespace {
 
 constexpr size_t kLongestLine = 120;
@@ -93,4 +93,4 @@ std::string format_dot(const Plan& plan, const std::vector<std::string>& outputs
          (has_kernels ? draw_kernels(plan, outputs) : draw_primitives(plan.program.graph)) + "}\n";
 }
 
-}  // namespace gradc
+}  // namespace gradc::report

@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::report {
 namespace {
 
 std::string_view page_file(std::string_view name) {
@@ -90,25 +90,25 @@ Json values_json(const Plan& plan) {
 // JSON has no infinity, and the page's scales end long before this.
 double bounded(double error) { return error <= 1e300 ? error : 1e300; }
 
-Json errors_json(const CheckedCall& checked) {
+Json errors_json(const diagnose::CheckedCall& checked) {
   const Graph& graph = checked.plan.program.graph;
   Json::Array errors;
-  for (const ValueError& error : checked.errors) {
+  for (const diagnose::ValueError& error : checked.errors) {
     const Node& node = graph[error.node];
     errors.emplace_back(Json::Object{{"kernel", error.kernel},
                                      {"name", printable(graph.label(node.origin))},
                                      {"excess", bounded(error.excess)},
                                      {"ulps", bounded(error.ulps)},
                                      {"drift", bounded(error.drift)},
-                                     {"hasDrifted", !(error.drift <= default_rtol(node.dtype))}});
+                                     {"hasDrifted", !(error.drift <= numerics::default_rtol(node.dtype))}});
   }
   return errors;
 }
 
 // A fault may have been found in another plan of the same call, with less fusion.
-Json guilty_kernel(const std::optional<Fault>& fault, const Plan& plan, const std::string& device) {
+Json guilty_kernel(const std::optional<diagnose::Fault>& fault, const Plan& plan, const std::string& device) {
   if (!fault || fault->device != device || !fault->kernel || *fault->kernel >= plan.kernels.size()) return {};
-  return fault->kernel_summary == summary_of(plan, *fault->kernel) ? Json(*fault->kernel) : Json();
+  return fault->kernel_summary == diagnose::summary_of(plan, *fault->kernel) ? Json(*fault->kernel) : Json();
 }
 
 // Inside a <script>, only a '<' can end the element or start a comment.
@@ -177,14 +177,14 @@ std::string format_plan_report(Session& session, const Step& step) {
   return format_page(session, plan, reason_untimed(step, refusal), {});
 }
 
-std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict) {
+std::string format_diff_report(diagnose::Trial trial, const diagnose::DiffResult& result, std::string_view verdict) {
   std::string& device = trial.session.device = result.devices[result.devices[1] == "ref" ? 0 : 1];
   if (result.fault && result.fault->device != "ref") device = result.fault->device;
   const auto found = std::ranges::find_if(result.checked, [&](const auto& of) { return of.first == device; });
-  const CheckedCall unchecked{.call = result.calls.size() - 1};
-  const CheckedCall& checked = found != result.checked.end() ? found->second : unchecked;
+  const diagnose::CheckedCall unchecked{.call = result.calls.size() - 1};
+  const diagnose::CheckedCall& checked = found != result.checked.end() ? found->second : unchecked;
 
-  Runner runner(trial);
+  diagnose::Runner runner(trial);
   const std::string untimed = reason_untimed(trial.steps[checked.call], runner.run(checked.call).error);
   // A call that is refused may have no plan at all.
   const Plan plan = untimed.empty() ? runner.session().inspect()->plan() : checked.plan;
@@ -195,4 +195,4 @@ std::string format_diff_report(Trial trial, const DiffResult& result, std::strin
                                   {"guilty", guilty_kernel(result.fault, plan, device)}});
 }
 
-}  // namespace gradc
+}  // namespace gradc::report

@@ -8,7 +8,7 @@
 #include "diagnose/diff.h"
 #include "runtime/session.h"
 
-namespace gradc {
+namespace gradc::report {
 
 // One offline HTML page about a plan: its kernels as a graph, their times and sources, the memory plan, and, for a
 // diff, the error along the way. The page itself is the files in page/, and this fills in its data.
@@ -19,7 +19,7 @@ std::string format_plan_report(Session& session, const Step& step);
 
 // About the device at fault, or else the last that has kernels. `result` checked every kernel of `trial`, and `verdict`
 // is what the command says of it.
-std::string format_diff_report(Trial trial, const DiffResult& result, std::string_view verdict);
+std::string format_diff_report(diagnose::Trial trial, const diagnose::DiffResult& result, std::string_view verdict);
 
 // A plan for a device that has no kernels is drawn with a box for each primitive.
 // `outputs` names the first of the plan's outputs.
@@ -31,4 +31,4 @@ void check_can_profile(const Device& device, const Call& call);
 // Replays the session's latest recording, updates included, so it comes after the last call.
 std::string profile_as_trace(Session& session);
 
-}  // namespace gradc
+}  // namespace gradc::report

@@ -4,7 +4,7 @@
 
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::report {
 namespace {
 
 // For each kernel.
@@ -59,4 +59,4 @@ std::string profile_as_trace(Session& session) {
   return fmt::format("{{\"displayTimeUnit\": \"ns\", \"traceEvents\": [\n{}\n]}}\n", events);
 }
 
-}  // namespace gradc
+}  // namespace gradc::report

@@ -25,7 +25,7 @@ void parse_key(const std::string& key, const Json& value, const std::filesystem:
   if (key == "set") step.set = parse_supplies(value, folder);
   if (key == "rebind") step.rebind = parse_supplies(value, folder);
   if (key == "release") step.release = value.as_bool();
-  if (key == "update") step.update = parse_update(value);
+  if (key == "update") step.update = optim::parse_update(value);
   if (key == "grad") call.grad = value.as_bool();
   if (key == "training") call.training = value.as_bool();
   if (key == "eager") call.eager = value.as_bool();

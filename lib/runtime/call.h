@@ -19,8 +19,8 @@ struct Call {
   bool grad = false;
   std::optional<bool> training{};  // By default, whether the step has an update.
   bool eager = false;
-  CompileOptions options{};
-  bool advances_state = true;  // False leaves state as it is, as an evaluation should.
+  compiler::CompileOptions options{};
+  bool advances_state = true;                 // False leaves state as it is, as an evaluation should.
   std::vector<Intermediate> intermediates{};  // Further results.
   // If there are any, the sum of these times their slopes is differentiated in place of the loss.
   std::vector<Intermediate> objective{};
@@ -36,9 +36,9 @@ struct Step {
   NamedSpecs rebind{};
   bool release = false;
   Call call{};
-  std::optional<Update> update{};
+  std::optional<optim::Update> update{};
   std::vector<Tensor> slopes{};  // One for each of call.objective.
-  bool download = true;  // False leaves the results on the device.
+  bool download = true;          // False leaves the results on the device.
 };
 
 struct Stats {

@@ -16,9 +16,9 @@
 namespace gradc {
 namespace {
 
-class CallBuilder : public ModelEnvironment, public UpdateBuilder {
+class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
  public:
-  CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
+  CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<optim::Update>& update,
               uint64_t seed)
       : model_(model),
         variables_(variables),
@@ -36,9 +36,9 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     if (call_.advances_state) advance_state();
     Value loss = call_.grad || update_ ? checked_loss() : Value();
     if (loss && !call_.objective.empty()) loss = objective(loss);
-    const std::vector<Trained> trained = loss ? with_gradients(loss) : std::vector<Trained>{};
+    const std::vector<optim::Trained> trained = loss ? with_gradients(loss) : std::vector<optim::Trained>{};
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
-      const auto scope = graph_.with_origin(gradient_origin(trained[i].param.node()));
+      const auto scope = graph_.with_origin(autodiff::gradient_origin(trained[i].param.node()));
       signature_.gradients.push_back(trained[i].name);
       program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
     }
@@ -47,7 +47,7 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     const auto updating = graph_.with_origin({.phase = Phase::Update});
     signature_.draws_random = static_cast<bool>(counter_);
     if (counter_) commit(counter_, counter_ + 1);
-    if (update_) build_update(*update_, loss, trained, *this);
+    if (update_) optim::build_update(*update_, loss, trained, *this);
     return {std::move(program_), std::move(signature_)};
   }
 
@@ -119,8 +119,8 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     printed_.push_back(x.id());
   }
 
-  Value setting(Setting which, DType dtype) override {
-    const auto count = static_cast<int64_t>(Setting::Count);
+  Value setting(optim::Setting which, DType dtype) override {
+    const auto count = static_cast<int64_t>(optim::Setting::Count);
     const size_t variable = variables_.hidden(fmt::format("{}{}", kSettingsPrefix, name_of(dtype)), dtype, {count});
     if (std::ranges::find(signature_.settings, variable) == signature_.settings.end())
       signature_.settings.push_back(variable);
@@ -180,20 +180,20 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
     return total;
   }
 
-  std::vector<Trained> with_gradients(Value loss) {
-    std::vector<Trained> trained;
+  std::vector<optim::Trained> with_gradients(Value loss) {
+    std::vector<optim::Trained> trained;
     for (const TensorDecl& declared : model_.tensors) {
       if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
       trained.push_back({declared.name, elaborator_.value(declared.name), {}});
     }
-    differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);
+    optim::differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);
     return trained;
   }
 
   const Model& model_;
   Variables& variables_;
   const Call& call_;
-  const std::optional<Update>& update_;
+  const std::optional<optim::Update>& update_;
   uint64_t seed_;
   Program program_;
   Signature signature_;
@@ -209,8 +209,8 @@ class CallBuilder : public ModelEnvironment, public UpdateBuilder {
 
 std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
-CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
-                       uint64_t seed) {
+CallProgram build_call(const Model& model, Variables& variables, const Call& call,
+                       const std::optional<optim::Update>& update, uint64_t seed) {
   return CallBuilder(model, variables, call, update, seed).build();
 }
 

@@ -15,7 +15,7 @@ constexpr const char* kRandomCounter = "random_counter";
 
 std::string slope_name(size_t index);  // Of the hidden variable for an element of Step::slopes.
 
-CallProgram build_call(const Model& model, Variables& variables, const Call& call, const std::optional<Update>& update,
-                       uint64_t seed);
+CallProgram build_call(const Model& model, Variables& variables, const Call& call,
+                       const std::optional<optim::Update>& update, uint64_t seed);
 
 }  // namespace gradc

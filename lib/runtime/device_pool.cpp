@@ -34,10 +34,10 @@ std::vector<DeviceInfo> DevicePool::list() {
   return all;
 }
 
-Evaluator DevicePool::evaluator() {
+compiler::Evaluator DevicePool::evaluator() {
   return [this](Program program) {
     if (!folding_device_) folding_device_ = open_device("cpu", {.threads = 1});
-    return run_once(folding_device_, compile(std::move(program), folding_device_->target(), {}, {}), {});
+    return run_once(folding_device_, compiler::compile(std::move(program), folding_device_->target(), {}, {}), {});
   };
 }
 

@@ -26,7 +26,7 @@ class DevicePool {
   std::vector<DeviceInfo> list();
 
   // Folds constants on a CPU device of its own, so that no call's counters see it.
-  Evaluator evaluator();
+  compiler::Evaluator evaluator();
 
   const DeviceOptions& options() const { return options_; }
   // What a bare "vulkan" means.

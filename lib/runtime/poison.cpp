@@ -45,7 +45,9 @@ class GuardedRecording : public Recording {
 class GuardedDevice : public Device {
  public:
   explicit GuardedDevice(std::shared_ptr<Device> inner)
-      : inner_(std::move(inner)), target_(inner_->target()), margin_{round_up(kGuardBytes, target_.alignment)} {
+      : inner_(std::move(inner)),
+        target_(inner_->target()),
+        margin_{round_up(compiler::kGuardBytes, target_.alignment)} {
     target_.largest_block -= 2 * margin_.bytes;
   }
 
@@ -86,10 +88,10 @@ std::string name_in(const Plan& plan, const Buffer& buffer) {
 
 void check_guards(Device& device, const Executable& executable, BufferId id, size_t kernel) {
   const Plan& plan = executable.plan();
-  for (const int64_t start : {-kGuardBytes, plan.buffers[id].bytes}) {
-    std::array<std::byte, kGuardBytes> guard{};
+  for (const int64_t start : {-compiler::kGuardBytes, plan.buffers[id].bytes}) {
+    std::array<std::byte, compiler::kGuardBytes> guard{};
     device.read(moved(executable.location_of(id), start), guard);
-    if (std::ranges::count(guard, kPoison) == kGuardBytes) continue;
+    if (std::ranges::count(guard, kPoison) == compiler::kGuardBytes) continue;
     throw Error(ErrorKind::Mismatch,
                 fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
                             start < 0 ? "before the start" : "past the end", name_in(plan, plan.buffers[id]), kernel));
@@ -132,7 +134,8 @@ Observer with_poison(Device& device, const Executable& executable, const Observe
       const Buffer& buffer = plan.buffers[id];
       if (buffer.first_use != next_kernel) continue;
       const Location start = executable.location_of(id);
-      for (const int64_t edge : {-kGuardBytes, buffer.bytes}) fill(device, moved(start, edge), kGuardBytes);
+      for (const int64_t edge : {-compiler::kGuardBytes, buffer.bytes})
+        fill(device, moved(start, edge), compiler::kGuardBytes);
       if (buffer.kind == Buffer::Kind::Arena) fill(device, start, buffer.bytes);
     }
   };

@@ -24,7 +24,7 @@ struct Recorded {
   };
 
   Call call;
-  std::optional<Update> update;
+  std::optional<optim::Update> update;
   Dims dims;
   Signature signature{};
   std::vector<Binding> bindings{};
@@ -140,11 +140,11 @@ void Session::Impl::apply_changes(const Step& step) {
 
 Plan Session::Impl::compile_call(const Step& step, Signature& signature) {
   Target target = device().target();
-  CompileOptions how = step.call.options;
+  compiler::CompileOptions how = step.call.options;
   if (step.call.eager) how.fuse = target.overlaps_kernels = false;
   CallProgram built = build_call(*model, state.variables, step.call, step.update, options.seed);
   signature = std::move(built.signature);
-  return compile(std::move(built.program), target, how, devices->evaluator());
+  return compiler::compile(std::move(built.program), target, how, devices->evaluator());
 }
 
 std::shared_ptr<Recorded> Session::Impl::find_recording(const Step& step) {

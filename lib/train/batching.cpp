@@ -4,7 +4,7 @@
 
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 bool starts_with(const TensorDecl& declared, const Extent& extent) {
@@ -79,4 +79,4 @@ std::set<std::string> needed_for(const Model& model, std::vector<std::string> na
   return needed;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

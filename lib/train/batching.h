@@ -9,7 +9,7 @@
 
 #include "runtime/session.h"
 
-namespace gradc {
+namespace gradc::train {
 
 struct Batching {
   Model model;  // A batch axis that was a number is now a dimension.
@@ -33,4 +33,4 @@ std::vector<std::string> training_roots(const Model& model);
 // The tensors and nodes that `names` are computed from, and those names too.
 std::set<std::string> needed_for(const Model& model, std::vector<std::string> names);
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -10,7 +10,7 @@
 #include "tensor_io/format.h"
 #include "tensor_io/tensor_file.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr const char* kMetadataKey = "gradc.checkpoint";
@@ -272,4 +272,4 @@ Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run
   return within(printable(path.native()), [&] { return restore(file, run, session, note); });
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -8,7 +8,7 @@
 #include "train/dataset.h"
 #include "train/progress.h"
 
-namespace gradc {
+namespace gradc::train {
 
 constexpr const char* kRowsKey = "training_rows";
 
@@ -47,4 +47,4 @@ Json saved_settings(const std::filesystem::path& path);
 // Puts the file's tensors into `variables`. Fails if it is of another graph, layout or data.
 Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, Session& session, const Note& note);
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -6,7 +6,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 struct Range {
@@ -131,4 +131,4 @@ void check_broadcasts(const RowFlow& flow, NodeId loss, const Dataset& set) {
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

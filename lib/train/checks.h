@@ -5,7 +5,7 @@
 #include "train/dataset.h"
 #include "train/row_flow.h"
 
-namespace gradc {
+namespace gradc::train {
 
 // Fails, naming the row, on a value that its input cannot hold, and on a label or an index that is out of range
 // for a node that takes the input whole. `program` has the model's primitives, which know the ranges. An index that the
@@ -16,4 +16,4 @@ void check_data(const Dataset& set, const Model& model, const Program& program, 
 // `set` as it was given.
 void check_broadcasts(const RowFlow& flow, NodeId loss, const Dataset& set);
 
-}  // namespace gradc
+}  // namespace gradc::train

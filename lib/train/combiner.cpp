@@ -10,7 +10,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 DType widest_of(DType dtype) { return is_float(dtype) ? DType::F64 : DType::I64; }
@@ -199,7 +199,7 @@ void Combiner::differentiate() {
     inputs.emplace_back(graph_, part.node);
   }
   std::vector<NodeId> slopes;
-  for (const Value slope : gradients(loss, number_like(loss, 1), inputs, false)) {
+  for (const Value slope : autodiff::gradients(loss, number_like(loss, 1), inputs, false)) {
     slopes.push_back(varying[slopes.size()]->slope = slope.id());
   }
   const std::vector<bool> is_needed = ancestors_of(graph_, slopes);
@@ -251,4 +251,4 @@ std::vector<Tensor> Combiner::slopes(const Totals& slope_totals, int64_t rows) c
   return slopes;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -11,7 +11,7 @@
 #include "runtime/intermediate.h"
 #include "train/row_flow.h"
 
-namespace gradc {
+namespace gradc::train {
 
 // Over the batches so far.
 struct Totals {
@@ -74,4 +74,4 @@ class Combiner {
   std::vector<size_t> slope_parts_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -7,7 +7,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int kPanelWidth = 420;
@@ -126,4 +126,4 @@ std::string curves_svg(const std::vector<EpochRecord>& history) {
   return svg + "</svg>\n";
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

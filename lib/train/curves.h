@@ -6,8 +6,8 @@
 
 #include "train/progress.h"
 
-namespace gradc {
+namespace gradc::train {
 
 std::string curves_svg(const std::vector<EpochRecord>& history);  // Of at least one epoch.
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -9,7 +9,7 @@
 #include "support/text.h"
 #include "tensor_io/deflate.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kPieceElements = int64_t{1} << 21;
@@ -148,4 +148,4 @@ TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& de
   return {.source = source::Data{Tensor(DType::U8, shape, file.data)}};
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -9,7 +9,7 @@
 
 #include "train/batching.h"
 
-namespace gradc {
+namespace gradc::train {
 
 using Note = std::function<void(const std::string& line)>;
 
@@ -44,4 +44,4 @@ Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Da
 // A file's bytes, cut into as many whole rows of `declared` as they fill.
 TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims);
 
-}  // namespace gradc
+}  // namespace gradc::train

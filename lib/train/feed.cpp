@@ -10,7 +10,7 @@
 #include "support/text.h"
 #include "train/literal_batch.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kHostMemory = int64_t{256} << 20;
@@ -130,9 +130,9 @@ NamedSpecs Feed::gather(size_t set, std::span<const int64_t> rows) const {
   return supplies;
 }
 
-std::optional<Fault> Feed::find_non_finite(const Call& call) {
+std::optional<diagnose::Fault> Feed::find_non_finite(const Call& call) {
   const Step step{.set = gather(latest_set_, latest_rows_), .call = call};
-  if (!is_resident_) return gradc::find_non_finite(session_, step);
+  if (!is_resident_) return diagnose::find_non_finite(session_, step);
   // The search widens every tensor that a kernel reads, so it runs in a session that does not hold the whole data.
   Session streamed = open(model_for(false), std::ssize(latest_rows_));
   std::vector<std::string> results = requested_outputs(*model_, call);
@@ -145,7 +145,7 @@ std::optional<Fault> Feed::find_non_finite(const Call& call) {
   }
   streamed.bind(learned);
   streamed.bind_hidden_state(session_.read_hidden_state());
-  return gradc::find_non_finite(streamed, step);
+  return diagnose::find_non_finite(streamed, step);
 }
 
 void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
@@ -174,7 +174,7 @@ CallProgram Feed::program(const Call& call, int64_t rows) {
 
 // As `program`, with no data, and with every op as its plain decomposition.
 Program Feed::probe(const Call& call, int64_t rows) {
-  return decompose(build(call, [&] { session_.bind(batching_.dimension, rows); }).program);
+  return compiler::decompose(build(call, [&] { session_.bind(batching_.dimension, rows); }).program);
 }
 
 RowFlow Feed::row_flow(const Call& call, int64_t rows) {
@@ -188,7 +188,7 @@ RowFlow Feed::row_flow(const Call& call, int64_t rows) {
     }
   } catch (const Error&) {
     probes = {};
-    probes.add(rows, decompose(program(call, rows).program));
+    probes.add(rows, compiler::decompose(program(call, rows).program));
   }
   std::vector<RowFlow::SlotRows> slots;
   for (const Slot& slot : probes.program().slots) {
@@ -266,4 +266,4 @@ void add_stats(Stats& total, const Stats& call) {
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -10,7 +10,7 @@
 #include "train/dataset.h"
 #include "train/row_flow.h"
 
-namespace gradc {
+namespace gradc::train {
 
 class Feed {
  public:
@@ -24,7 +24,7 @@ class Feed {
   // What a step sets to run on these rows of a set.
   NamedSpecs batch(size_t set, std::span<const int64_t> rows);
   // The first node to produce NaN or infinity in the call on the latest batch. It changes nothing.
-  std::optional<Fault> find_non_finite(const Call& call);
+  std::optional<diagnose::Fault> find_non_finite(const Call& call);
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
   CallProgram program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);
@@ -60,4 +60,4 @@ class Feed {
 // Adds a call's counts to `total`, and keeps the greater of each size.
 void add_stats(Stats& total, const Stats& call);
 
-}  // namespace gradc
+}  // namespace gradc::train

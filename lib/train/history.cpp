@@ -6,7 +6,7 @@
 
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kMostEpochsPacked = 1024;
@@ -119,4 +119,4 @@ History unpack_history(const PackedHistory& packed) {
   return history;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

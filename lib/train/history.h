@@ -8,7 +8,7 @@
 #include "support/json.h"
 #include "tensor/tensor.h"
 
-namespace gradc {
+namespace gradc::train {
 
 // The loss, and then the other one-element outputs.
 using Metrics = std::vector<std::pair<std::string, double>>;
@@ -42,4 +42,4 @@ History unpack_history(const PackedHistory& packed);
 
 int64_t parse_count(const Json& json, std::string_view key);
 
-}  // namespace gradc
+}  // namespace gradc::train

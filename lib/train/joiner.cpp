@@ -5,7 +5,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::train {
 
 Joiner::Joiner(const std::vector<std::string>& names) {
   for (const std::string& name : names) outputs_.push_back({name});
@@ -89,4 +89,4 @@ NamedTensors Joiner::results() const {
   return results;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -7,7 +7,7 @@
 #include "runtime/call.h"
 #include "train/combiner.h"
 
-namespace gradc {
+namespace gradc::train {
 
 class Joiner {
  public:
@@ -43,4 +43,4 @@ class Joiner {
   Totals totals_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -5,7 +5,7 @@
 
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 // An axis's place in row-major order: the products of the sizes before it, and of those up to and with it.
@@ -81,4 +81,4 @@ std::vector<std::string> free_literal_batch(Model& model, const std::set<std::st
   return freed;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

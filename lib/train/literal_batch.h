@@ -13,7 +13,7 @@
 
 #include "model/model.h"
 
-namespace gradc {
+namespace gradc::train {
 
 // The shapes of distinct values in a batch of `rows`, with the model as it then is.
 using ShapesAt = std::function<std::vector<Shape>(const std::vector<std::string>& names, int64_t rows)>;
@@ -24,4 +24,4 @@ std::vector<std::string> free_literal_batch(Model& model, const std::set<std::st
                                             const std::string& dimension, int64_t written, int64_t other,
                                             const ShapesAt& shapes_at);
 
-}  // namespace gradc
+}  // namespace gradc::train

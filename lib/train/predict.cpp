@@ -9,7 +9,7 @@
 #include "train/feed.h"
 #include "train/joiner.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kPredictionBatchSize = 256;
@@ -117,4 +117,4 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
   return joined;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

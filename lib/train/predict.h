@@ -6,7 +6,7 @@
 
 #include "train/dataset.h"
 
-namespace gradc {
+namespace gradc::train {
 
 struct PredictOptions {
   std::optional<int64_t> batch_size{};
@@ -22,4 +22,4 @@ struct PredictOptions {
 CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
                    const PredictOptions& options);
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -4,7 +4,7 @@
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 std::vector<std::vector<NodeId>> nodes_by_source(const Graph& graph) {
@@ -97,4 +97,4 @@ std::optional<size_t> Probes::growing_axis(NodeId id) const {
   return std::nullopt;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -2,7 +2,7 @@
 
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::train {
 
 Json to_json(const Progress& progress, const PartialMetrics& so_far) {
   Metrics sums = so_far.values;
@@ -32,4 +32,4 @@ Progress parse_progress(const Json& json) {
   return progress;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -7,7 +7,7 @@
 #include "train/combiner.h"
 #include "train/history.h"
 
-namespace gradc {
+namespace gradc::train {
 
 struct BestEpoch {
   std::string monitor;
@@ -38,4 +38,4 @@ struct Progress {
 Json to_json(const Progress& progress, const PartialMetrics& so_far);
 Progress parse_progress(const Json& json);
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -7,7 +7,7 @@
 #include "runtime/intermediate.h"
 #include "support/error.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 using RowKind = RowUse::Kind;
@@ -271,4 +271,4 @@ void RowFlow::check_combines(NodeId id) const {
        is_placed ? "depends on the size of the batch or a row's place in it" : "mixes the rows of a batch");
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

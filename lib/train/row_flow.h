@@ -6,7 +6,7 @@
 
 #include "train/probes.h"
 
-namespace gradc {
+namespace gradc::train {
 
 struct RowUse {
   // A value that is computed from others has at least the greatest of their kinds, unless it reduces the rows.
@@ -77,4 +77,4 @@ class RowFlow {
 // `flow` need only know the nodes before it.
 std::optional<int64_t> step_of_overwrite(const RowFlow& flow, NodeId id);
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -7,7 +7,7 @@
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 // where(is_written, gather(updates, writer), base)
@@ -86,4 +86,4 @@ std::optional<int64_t> step_of_overwrite(const RowFlow& flow, NodeId id) {
   return step;
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

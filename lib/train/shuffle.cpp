@@ -7,7 +7,7 @@
 
 #include "model/random.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kRounds = 8;
@@ -38,4 +38,4 @@ int64_t Shuffle::operator[](int64_t position) const {
   return static_cast<int64_t>(row);
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gradc {
+namespace gradc::train {
 
 class Shuffle {
  public:
@@ -21,4 +21,4 @@ class Shuffle {
   std::vector<int64_t> keys_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::train

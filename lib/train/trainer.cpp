@@ -7,7 +7,7 @@
 #include "diagnose/non_finite.h"
 #include "support/text.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -56,14 +56,14 @@ Step Trainer::step_for(const Part& part, const Shuffle& order, int64_t batch, in
   return {.set = feed_->batch(part.set, chosen)};
 }
 
-Update Trainer::update_for(int64_t batch) const {
-  Update update = options_.update;
+optim::Update Trainer::update_for(int64_t batch) const {
+  optim::Update update = options_.update;
   const int64_t group = batch / options_.accumulate;
   update.lr = rate_at(state_.progress.epochs() * steps_per_epoch() + group);
   update.skip_non_finite = true;
   if (options_.accumulate > 1) {
     const bool is_last = (batch + 1) % options_.accumulate == 0 || batch + 1 == batches_in(training_);
-    update.accumulate = is_last ? Accumulation::Finish : Accumulation::Add;
+    update.accumulate = is_last ? optim::Accumulation::Finish : optim::Accumulation::Add;
   }
   return update;
 }
@@ -138,7 +138,8 @@ std::optional<Metrics> Trainer::validate() {
     Step step = step_for(validation_, {}, batch, rows);
     step.call = validation_call_;
     const std::vector<Tensor> tapped = feed_->session().call(step).intermediates;
-    if (!std::ranges::all_of(std::span(tapped).first(loss_taps_), [](const Tensor& part) { return is_finite(part); })) {
+    if (!std::ranges::all_of(std::span(tapped).first(loss_taps_),
+                             [](const Tensor& part) { return numerics::is_finite(part); })) {
       fail_not_finite(step, fmt::format("epoch {}, validation batch {}", state_.progress.epochs() + 1, batch + 1));
     }
     combiner_.add_batch(totals, tapped, rows);
@@ -194,7 +195,7 @@ void Trainer::check_params() {
   Session& session = feed_->session();
   for (const TensorDecl& declared : session.model().tensors) {
     if (declared.role != Role::Param || options_.update.is_frozen(declared.name)) continue;
-    if (is_finite(session.read(declared.name))) continue;
+    if (numerics::is_finite(session.read(declared.name))) continue;
     throw Error(
         ErrorKind::Mismatch,
         fmt::format("{}: param {} is not finite, so nothing more is saved: lower {}, or {} it if it is meant to be so",
@@ -207,11 +208,11 @@ void Trainer::fail_not_finite(const Step& step, const std::string& when) {
   call.outputs = metric_names_;
   call.intermediates = call.objective = {};
   call.grad = step.update.has_value();
-  const std::optional<Fault> fault = feed_->find_non_finite(call);
+  const std::optional<diagnose::Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.
   throw Error(ErrorKind::Mismatch,
               fmt::format("{}: {}: the loss or a gradient is not finite: {}", model_path_, when,
                           fault ? fault->headline() : "the gradients overflow when they are summed"));
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

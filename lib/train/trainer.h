@@ -11,7 +11,7 @@
 #include "train/schedule.h"
 #include "train/shuffle.h"
 
-namespace gradc {
+namespace gradc::train {
 
 struct EarlyStopping {
   int64_t patience = 1;  // The epochs without a new best that end the run.
@@ -32,7 +32,7 @@ struct TrainOptions {
   double validation_split = 0;
   std::optional<int64_t> data_memory{};
   Call call{};
-  Update update{};
+  optim::Update update{};
   Schedule schedule{};
   std::optional<EarlyStopping> early_stopping{};
   std::filesystem::path checkpoint{};  // Written after each epoch, and when the run is interrupted.
@@ -100,7 +100,7 @@ class Trainer {
   int64_t steps_per_epoch() const { return ceil_div(batches_in(training_), options_.accumulate); }
   double rate_at(int64_t step) const;
   Step step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows);
-  Update update_for(int64_t batch) const;
+  optim::Update update_for(int64_t batch) const;
   CallResult train_batch(Step& step, const Shuffle& order, int64_t rows);
   bool train_epoch();
   std::optional<Metrics> validate();
@@ -133,4 +133,4 @@ class Trainer {
   Checkpoint state_;
 };
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -6,7 +6,7 @@
 #include "train/checks.h"
 #include "train/trainer.h"
 
-namespace gradc {
+namespace gradc::train {
 
 void Trainer::choose_metrics() {
   const Model& model = feed_->session().model();
@@ -143,4 +143,4 @@ void Trainer::give_slopes(Step& step, const Totals& totals, int64_t rows) {
   step.slopes = combiner_.slopes(totals, rows);
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

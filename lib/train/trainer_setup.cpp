@@ -8,17 +8,17 @@
 #include "train/checks.h"
 #include "train/trainer.h"
 
-namespace gradc {
+namespace gradc::train {
 namespace {
 
 constexpr int64_t kTrainingBatchSize = 32;
 
-void check_has_params_to_train(const Model& model, const Update& update) {
+void check_has_params_to_train(const Model& model, const optim::Update& update) {
   std::vector<std::string_view> params;
   for (const TensorDecl& declared : model.tensors) {
     if (declared.role == Role::Param && is_float(declared.dtype)) params.emplace_back(declared.name);
   }
-  check_frozen_names(update, params);
+  optim::check_frozen_names(update, params);
   const auto is_frozen = [&](std::string_view name) { return update.is_frozen(std::string(name)); };
   if (std::ranges::all_of(params, is_frozen)) fail("there is no param to train");
 }
@@ -161,4 +161,4 @@ void Trainer::resume() {
   }
 }
 
-}  // namespace gradc
+}  // namespace gradc::train

@@ -32,7 +32,7 @@ class Sweep {
     DevicePool devices({.threads = 1});
     const std::shared_ptr<Device> device = devices.get("cpu");
     const std::vector<Tensor> results =
-        run_once(device, compile(program_, device->target(), {}, devices.evaluator()), {input_});
+        run_once(device, compiler::compile(program_, device->target(), {}, devices.evaluator()), {input_});
     const auto given = [&](NodeId id) { return id == x.id() ? std::optional(reference::Array(input_)) : std::nullopt; };
     const std::vector<reference::Array> exact = reference::evaluate(program_.graph, program_.outputs, given).values;
     for (size_t n = 0; n < results.size(); ++n) {

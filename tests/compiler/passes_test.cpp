@@ -22,14 +22,14 @@ struct Builder {
 
   void commit(Value slot, Value next) { program.commits.push_back({slot.node().as<prim::Input>()->slot, next.id()}); }
 
-  Plan plan(const std::vector<Value>& outputs, CompileOptions options = {}) {
+  Plan plan(const std::vector<Value>& outputs, compiler::CompileOptions options = {}) {
     program.outputs.clear();
     for (const Value output : outputs) program.outputs.push_back(output.id());
     DevicePool devices;
-    return compile(program, target, options, devices.evaluator());
+    return compiler::compile(program, target, options, devices.evaluator());
   }
 
-  std::string kinds(const std::vector<Value>& outputs, CompileOptions options = {}) {
+  std::string kinds(const std::vector<Value>& outputs, compiler::CompileOptions options = {}) {
     std::string text;
     for (const Kernel& kernel : plan(outputs, options).kernels)
       text += (text.empty() ? "" : " ") + std::string(kind_of(kernel));
@@ -91,7 +91,7 @@ TEST_CASE_FIXTURE(Builder, "reductions over the same axes are one row kernel") {
   CHECK(kinds({softmax(x, 2)}) == "row");
   CHECK(kinds({log_softmax(x, 1)}) == "row");
   CHECK(kinds({gelu(normalise(x + input({32, 7, 50}), {2}, 1e-5, true) * input({50}), true)}) == "row");
-  CHECK(kinds(gradients(normalise(x, {2}, 1e-5, true), input({32, 7, 50}), {x}, false)) == "row");
+  CHECK(kinds(autodiff::gradients(normalise(x, {2}, 1e-5, true), input({32, 7, 50}), {x}, false)) == "row");
   CHECK(kinds({sum(x, {0}), sum(x, {2})}) == "row row");
 }
 
@@ -123,13 +123,13 @@ TEST_CASE_FIXTURE(Builder, "the gradients of many slices are joined, not added")
   const Value x = input({40, 3});
   Value total = sum(slice(x, 0, 0, 1), {0, 1});
   for (int64_t row = 1; row < 40; ++row) total = total + sum(square(slice(x, 0, row, 1)), {0, 1});
-  CHECK(count_of(plan(gradients(total, number_like(x, 1), {x}, false)), "concat") == 1);
+  CHECK(count_of(plan(autodiff::gradients(total, number_like(x, 1), {x}, false)), "concat") == 1);
 }
 
 TEST_CASE_FIXTURE(Builder, "an update is written in place, last, unless another reads the old value") {
   const Value w = input({8, 8});
   const Value y = matmul(input({4, 8}), w);
-  const Value slope = gradients(y, number_like(y, 1), {w}, false)[0];
+  const Value slope = autodiff::gradients(y, number_like(y, 1), {w}, false)[0];
   commit(w, materialize(w) - 0.1 * materialize(slope));
   const Plan result = plan({y});
   CHECK(std::ranges::count(result.kernels, true, &Kernel::is_commit) == 1);
@@ -165,7 +165,7 @@ TEST_CASE_FIXTURE(Builder, "a deep chain compiles without recursion, into kernel
   const Value x = input({4});
   Value y = x;
   for (int i = 0; i < 20000; ++i) y = sin(y);
-  for (const Kernel& kernel : plan(gradients(y, number_like(y, 1), {x}, false)).kernels) {
+  for (const Kernel& kernel : plan(autodiff::gradients(y, number_like(y, 1), {x}, false)).kernels) {
     REQUIRE(std::get<MapKernel>(kernel.work).body.code.size() <= 200);
   }
 }

@@ -16,21 +16,21 @@
 namespace gradc {
 namespace {
 
-using Kind = Fault::Kind;
+using Kind = diagnose::Fault::Kind;
 
 // So small a plan may have nothing to reuse, even where reuse is on.
 constexpr size_t kFewKernels = 8;
 
-const DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
+const diagnose::DiffOptions kAgainstReference = {.devices = {"ref", "cpu"}};
 
-Fault fault_in(const Case& model, const Plant& plant, DiffOptions options = kAgainstReference) {
+diagnose::Fault fault_in(const Case& model, const Plant& plant, diagnose::DiffOptions options = kAgainstReference) {
   options.devices[1] = plant.device;
-  const DiffResult result = diff_devices(trial_of(model, pool_with(plant)), options);
+  const diagnose::DiffResult result = diagnose::diff_devices(trial_of(model, pool_with(plant)), options);
   CHECK(!result.passed);
   REQUIRE(result.fault.has_value());
   CHECK(result.fault->device == plant.device);
   if (const auto& element = result.fault->element; element && std::isfinite(element->ulps())) {
-    const std::string text = format_fault(*result.fault, "ref");
+    const std::string text = diagnose::format_fault(*result.fault, "ref");
     INFO(text);
     for (const std::string& part : {format_shape(element->position()), format_scalar(element->dtype, element->got)})
       CHECK(text.find(part) != std::string::npos);
@@ -40,16 +40,16 @@ Fault fault_in(const Case& model, const Plant& plant, DiffOptions options = kAga
 }
 
 // The small graph goes through its text, and must then fail as the large one did, and only with the plant.
-void check_shrinks(const Case& model, const Plant& plant, const Fault& fault) {
-  const DiffOptions how = {.devices = {"ref", plant.device}};
-  const std::optional<ShrunkFault> small = shrink_fault(model, {pool_with(plant)}, how);
+void check_shrinks(const Case& model, const Plant& plant, const diagnose::Fault& fault) {
+  const diagnose::DiffOptions how = {.devices = {"ref", plant.device}};
+  const std::optional<fuzz::ShrunkFault> small = fuzz::shrink_fault(model, {pool_with(plant)}, how);
   REQUIRE(small.has_value());
   const std::string text = format_model(small->model, ".");
   INFO(text);
   CHECK(small->model.nodes.size() <= 5);
   CHECK(text.size() < 2000);
   CHECK(fault_in(model_of(text), plant).signature() == fault.signature());
-  CHECK(diff_devices(trial_of(model_of(text), pool_with({})), how).passed);
+  CHECK(diagnose::diff_devices(trial_of(model_of(text), pool_with({})), how).passed);
 }
 
 // Overwrites one element of a value after each launch that runs the kernel that writes it.
@@ -71,9 +71,9 @@ Plant on_vulkan(Plant plant, bool (*is_in)(const Device&) = nullptr) {
   return plant;
 }
 
-std::vector<Cause> cures_of(const Fault& fault) {
-  std::vector<Cause> cures;
-  for (const Retry& retry : fault.retries) {
+std::vector<diagnose::Cause> cures_of(const diagnose::Fault& fault) {
+  std::vector<diagnose::Cause> cures;
+  for (const diagnose::Retry& retry : fault.retries) {
     if (retry.cures) cures.push_back(retry.without);
   }
   return cures;
@@ -82,8 +82,8 @@ std::vector<Cause> cures_of(const Fault& fault) {
 TEST_CASE("a right device holds at every kernel of the tower") {
   const Case model = tower(R"([{"grad": true}, {"update": {"optimizer": "adam", "lr": 0.01}}, {}])");
   CHECK(model.nodes.size() == 200);
-  const DiffResult result =
-      diff_devices(trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .every_kernel = true});
+  const diagnose::DiffResult result = diagnose::diff_devices(
+      trial_of(model, pool_with({})), {.devices = {"ref", "cpu"}, .repeat = 2, .every_kernel = true});
   CHECK(result.passed);
   REQUIRE(result.checked.size() == 1);
   CHECK(result.checked[0].second.errors.back().drift < 1e-3);
@@ -91,10 +91,10 @@ TEST_CASE("a right device holds at every kernel of the tower") {
 
 TEST_CASE("a wrong forward kernel") {
   const Plant plant = swapping("act17", Function::Tanh, Function::Erf);
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'act17' (tanh)");
-  CHECK(fault.cause() == Cause::Kernel);
+  CHECK(fault.cause() == diagnose::Cause::Kernel);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
   check_shrinks(tower(), plant, fault);
@@ -102,11 +102,11 @@ TEST_CASE("a wrong forward kernel") {
 
 TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
   const Plant plant = on_vulkan(swapping("act17", Function::Tanh, Function::Erf));
-  const Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});
+  const diagnose::Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'act17' (tanh)");
   CHECK(fault.retries.size() == 5);
-  CHECK(fault.cause() == Cause::Kernel);
+  CHECK(fault.cause() == diagnose::Cause::Kernel);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->other.value_or(Scalar{}).real == doctest::Approx(fault.element->reference.real));
   check_shrinks(tower(), plant, fault);
@@ -121,34 +121,34 @@ TEST_CASE("a product that is wrong only on matrix units") {
     }
   }};
   const Plant plant = on_vulkan(drops_a_term, may_use_matrix_units);
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::WrongKernel);
   CHECK(fault.subject == "'fc12' (matmul)");
-  CHECK(cures_of(fault) == std::vector{Cause::MatrixUnits});
-  CHECK(fault.cause() == Cause::MatrixUnits);
+  CHECK(cures_of(fault) == std::vector{diagnose::Cause::MatrixUnits});
+  CHECK(fault.cause() == diagnose::Cause::MatrixUnits);
 }
 
 TEST_CASE("a race that only full barriers cure") {
   const auto has_company = [](const Launch& launch) { return launch.end_kernel > launch.first_kernel + 1; };
   const Plant plant = on_vulkan(meddling("sum32", 0, has_company), overlaps_kernels);
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::Unsteady);
   CHECK(fault.node.name == "sum32");
-  CHECK(cures_of(fault) == std::vector{Cause::Barriers});
-  CHECK(fault.cause() == Cause::Barriers);
+  CHECK(cures_of(fault) == std::vector{diagnose::Cause::Barriers});
+  CHECK(fault.cause() == diagnose::Cause::Barriers);
 }
 
 TEST_CASE("a pass that changes what the graph means") {
   const Plant forward = miscompiling("act25", Function::Tanh, Function::Erf);
-  const Fault fault = fault_in(tower(), forward);
+  const diagnose::Fault fault = fault_in(tower(), forward);
   CHECK(fault.kind == Kind::Miscompiled);
   CHECK(fault.subject == "'act25' (tanh)");
-  CHECK(fault.cause() == Cause::Compiler);
+  CHECK(fault.cause() == diagnose::Cause::Compiler);
   REQUIRE(fault.element.has_value());
   CHECK(fault.element->got.real == doctest::Approx(std::erf(std::atanh(fault.element->reference.real))));
   check_shrinks(tower(), forward, fault);
 
-  const Fault backward =
+  const diagnose::Fault backward =
       fault_in(tower(R"([{"grad": true}])"), miscompiling("grad.sin11", Function::Cos, Function::Exp));
   CHECK(backward.kind == Kind::Miscompiled);
   CHECK(backward.subject == "the gradient of 'sin11' (sin)");
@@ -157,22 +157,22 @@ TEST_CASE("a pass that changes what the graph means") {
 TEST_CASE("a wrong backward kernel") {
   const Case model = tower(R"([{"grad": true}])");
   const Plant plant = swapping("grad.sin11", Function::Cos, Function::Exp);
-  const Fault fault = fault_in(model, plant);
+  const diagnose::Fault fault = fault_in(model, plant);
   CHECK(fault.subject == "the gradient of 'sin11' (sin)");
-  CHECK(fault.cause() == Cause::Kernel);
+  CHECK(fault.cause() == diagnose::Cause::Kernel);
   check_shrinks(model, plant, fault);
 
-  const GradcheckResult result = check_gradients(trial_of(model, pool_with(plant)), {.samples = 2});
+  const diagnose::GradcheckResult result = diagnose::check_gradients(trial_of(model, pool_with(plant)), {.samples = 2});
   CHECK(!result.passed);
   CHECK(!result.wrong_rule.has_value());
-  CHECK(result.fault.value_or(Fault{}).subject == fault.subject);
+  CHECK(result.fault.value_or(diagnose::Fault{}).subject == fault.subject);
 }
 
 TEST_CASE("a fault that shows only when fused") {
   const Plant plant = swapping("sin23", Function::Sin, Function::Tanh, true);
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.subject == "'sin23' (sin)");
-  CHECK(fault.cause() == Cause::Fusion);
+  CHECK(fault.cause() == diagnose::Cause::Fusion);
   check_shrinks(tower(), plant, fault);
 }
 
@@ -185,11 +185,11 @@ TEST_CASE("an overlap in the plan") {
     if (live.is_none() || next.is_none() || !reuses || plan.buffers[live].kind != Buffer::Kind::Arena) return;
     if (plan.buffers[live].bytes == plan.buffers[next].bytes) buffers[next] = buffers[live];
   }};
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::Overwritten);
   CHECK(fault.headline().starts_with(
       "'sum9' (add) reads 'sum8' (add), which is overwritten while it is live, by 'act9'"));
-  CHECK(fault.cause() == Cause::Reuse);
+  CHECK(fault.cause() == diagnose::Cause::Reuse);
   check_shrinks(tower(), plant, fault);
 }
 
@@ -204,11 +204,11 @@ TEST_CASE("a stale input on replay") {
     std::erase_if(kept, [&](const Upload& upload) { return upload.target.storage == buffers[stale].storage; });
     launch.uploads = kept;
   }};
-  const Fault fault = fault_in(model, plant);
+  const diagnose::Fault fault = fault_in(model, plant);
   CHECK(fault.kind == Kind::StaleInput);
   CHECK(fault.call == 2);
   CHECK(fault.headline().starts_with("'shifted' (add) reads 'shift', which is stale"));
-  CHECK(fault.cause() == Cause::Replay);
+  CHECK(fault.cause() == diagnose::Cause::Replay);
   check_shrinks(model, plant, fault);
 }
 
@@ -220,7 +220,7 @@ TEST_CASE("a wrong update is found in the call that makes it") {
 TEST_CASE("a fault that hides when kernels run one at a time") {
   const Plant plant =
       meddling("sum32", 0, [](const Launch& launch) { return launch.end_kernel > launch.first_kernel + 1; });
-  const Fault fault = fault_in(tower(), plant);
+  const diagnose::Fault fault = fault_in(tower(), plant);
   CHECK(fault.kind == Kind::Unsteady);
   CHECK(fault.node.name == "sum32");
 }
@@ -229,25 +229,27 @@ TEST_CASE("repeats catch a result that changes between runs") {
   const auto every_third = [] {
     return meddling("sum32", 0, [count = std::make_shared<int>()](const Launch&) { return ++*count % 3 == 0; });
   };
-  CHECK(diff_devices(trial_of(tower(), pool_with(every_third())), kAgainstReference).passed);
-  const Fault fault = fault_in(tower(), every_third(), {.devices = {"ref", "cpu"}, .repeat = 4, .blame = false});
+  CHECK(diagnose::diff_devices(trial_of(tower(), pool_with(every_third())), kAgainstReference).passed);
+  const diagnose::Fault fault =
+      fault_in(tower(), every_third(), {.devices = {"ref", "cpu"}, .repeat = 4, .blame = false});
   CHECK(fault.kind == Kind::Unsteady);
   CHECK(fault.node.name == "sum32");
 }
 
 TEST_CASE("poison catches a write past the end, and a read of what was never written") {
-  Trial trial = trial_of(tower(), pool_with(meddling("sum32", 16 * 24, [](const Launch&) { return true; })));
+  diagnose::Trial trial = trial_of(tower(), pool_with(meddling("sum32", 16 * 24, [](const Launch&) { return true; })));
   trial.steps[0].call.options.poison = true;
-  CHECK(std::string(Runner(trial).next().error.value().what()).find("past the end of 'sum32'") != std::string::npos);
+  CHECK(std::string(diagnose::Runner(trial).next().error.value().what()).find("past the end of 'sum32'") !=
+        std::string::npos);
 
   trial.devices = pool_with({.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
     if (const BufferId id = buffer_of(plan, "act5"); !id.is_none()) {
       --std::get<ContractionKernel>(plan.kernels[plan.buffers[id].first_use].work).space[0];
     }
   }});
-  CHECK(std::isnan(Runner(trial).next().results.at(1).second.at(0).real));
+  CHECK(std::isnan(diagnose::Runner(trial).next().results.at(1).second.at(0).real));
   trial.devices = pool_with({});
-  CHECK(Runner(trial).next().same_bits(Runner(trial_of(tower(), trial.devices)).next()));
+  CHECK(diagnose::Runner(trial).next().same_bits(diagnose::Runner(trial_of(tower(), trial.devices)).next()));
 }
 
 TEST_CASE("poison guards inputs and params too") {
@@ -255,12 +257,12 @@ TEST_CASE("poison guards inputs and params too") {
                                    "state": {"s": {"shape": [4, 8], "data": 0, "next": "y"}},
                                    "nodes": {"y": {"op": "add", "args": ["x", "s"]}}, "outputs": ["y"]})");
   const auto outcome_with = [&](const Plant& plant) {
-    Trial trial = trial_of(model, pool_with(plant));
+    diagnose::Trial trial = trial_of(model, pool_with(plant));
     trial.devices->decorate = [planted = trial.devices->decorate](std::shared_ptr<Device> device) {
       return with_guards(planted(std::move(device)));
     };
     trial.steps[0].call.options.poison = true;
-    return Runner(trial).next();
+    return diagnose::Runner(trial).next();
   };
   const Plant reads_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
     for (Instruction& instruction : std::get<MapKernel>(plan.kernels.front().work).body.code) {
@@ -271,7 +273,7 @@ TEST_CASE("poison guards inputs and params too") {
   const Plant writes_too_far = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
     ++std::get<MapKernel>(plan.kernels.back().work).body.stores[0].access.element.offset;
   }};
-  CHECK(outcome_with({}).same_bits(Runner(trial_of(model, pool_with({}))).next()));
+  CHECK(outcome_with({}).same_bits(diagnose::Runner(trial_of(model, pool_with({}))).next()));
   CHECK(std::isnan(outcome_with(reads_too_far).results.at(0).second.at(31).real));
   const std::string error = outcome_with(writes_too_far).error.value().what();
   CHECK(error.find("past the end of 's'") != std::string::npos);
@@ -279,7 +281,7 @@ TEST_CASE("poison guards inputs and params too") {
 
 TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
   const Case model = tower(R"([{"grad": true}])");
-  CHECK(check_gradients(trial_of(model, pool_with({})), {.samples = 2}).passed);
+  CHECK(diagnose::check_gradients(trial_of(model, pool_with({})), {.samples = 2}).passed);
 
   Op& op = const_cast<Op&>(find_op("sin"));
   const auto right = op.build;
@@ -288,13 +290,13 @@ TEST_CASE("gradcheck names a wrong rule, which diff cannot see") {
     if (y.graph().label(y.node().origin) != "sin14") return y;
     return with_gradient(y, {y.arg(0)}, [](const GradientRequest& of) { return std::vector{of.gradient}; });
   };
-  const bool devices_agree = diff_devices(trial_of(model, pool_with({})), kAgainstReference).passed;
-  const GradcheckResult result = check_gradients(trial_of(model, pool_with({})), {.samples = 2});
+  const bool devices_agree = diagnose::diff_devices(trial_of(model, pool_with({})), kAgainstReference).passed;
+  const diagnose::GradcheckResult result = diagnose::check_gradients(trial_of(model, pool_with({})), {.samples = 2});
   op.build = right;
   CHECK(devices_agree);
   CHECK(!result.passed);
   CHECK(result.wrong_rule.value_or(Source{}).name == "sin14");
-  CHECK(result.params.back().verdict == ParamCheck::Verdict::Right);
+  CHECK(result.params.back().verdict == diagnose::ParamCheck::Verdict::Right);
 }
 
 }  // namespace

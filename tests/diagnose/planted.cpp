@@ -147,8 +147,8 @@ Case tower(const std::string& steps) {
 
 Case model_of(const std::string& text) { return parse_model(parse_json(text), "graph.json"); }
 
-Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices) {
-  return {std::make_shared<const Case>(model), std::move(devices), {.device = "cpu"}, steps_of(model)};
+diagnose::Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices) {
+  return {std::make_shared<const Case>(model), std::move(devices), {.device = "cpu"}, diagnose::steps_of(model)};
 }
 
 }  // namespace gradc

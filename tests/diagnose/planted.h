@@ -41,6 +41,6 @@ BufferId buffer_of(const Plan& plan, const std::string& label);
 Case tower(const std::string& steps = "[{}]");
 
 Case model_of(const std::string& text);
-Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices);
+diagnose::Trial trial_of(const Case& model, std::shared_ptr<DevicePool> devices);
 
 }  // namespace gradc

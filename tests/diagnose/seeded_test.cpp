@@ -15,7 +15,7 @@
 namespace gradc::seeded {
 namespace {
 
-using Kind = Fault::Kind;
+using Kind = diagnose::Fault::Kind;
 
 constexpr int64_t kKeys = 24;
 constexpr int64_t kPaddedRows = 5;
@@ -82,14 +82,16 @@ void scale_element(Tensor& value, int64_t index, double factor) {
 }
 
 // With `half_products`, as --matmul-precision f16.
-DiffResult checking_kernels(const Case& model, const Plant& plant, bool half_products = false) {
-  Trial trial = trial_of(model, pool_with(plant));
+diagnose::DiffResult checking_kernels(const Case& model, const Plant& plant, bool half_products = false) {
+  diagnose::Trial trial = trial_of(model, pool_with(plant));
   trial.steps[0].call.options.half_products = half_products;
   trial.steps[0].call.options.reuse = false;  // So that an edit after a launch finds its value still there.
-  return diff_devices(trial, {.devices = {"ref", plant.device}, .blame = false, .every_kernel = true});
+  return diagnose::diff_devices(trial, {.devices = {"ref", plant.device}, .blame = false, .every_kernel = true});
 }
 
-std::string complaint_of(const DiffResult& result) { return result.fault ? format_fault(*result.fault, "ref") : ""; }
+std::string complaint_of(const diagnose::DiffResult& result) {
+  return result.fault ? diagnose::format_fault(*result.fault, "ref") : "";
+}
 
 // One element is made wrong by a share of itself, from 1 down to `finest`.
 void check_found(const Case& model, std::string_view kind, size_t result, double finest) {
@@ -101,7 +103,7 @@ void check_found(const Case& model, std::string_view kind, size_t result, double
       const auto largest = std::ranges::max_element(reals, {}, [](double x) { return std::abs(x); });
       scale_element(value, largest - reals.begin(), 1 + share);
     });
-    const Fault fault = checking_kernels(model, plant).fault.value_or(Fault{.kind = Kind::Failure});
+    const diagnose::Fault fault = checking_kernels(model, plant).fault.value_or(diagnose::Fault{.kind = Kind::Failure});
     CHECK(fault.kind == Kind::WrongKernel);
     CHECK(fault.kernel_summary.starts_with(fmt::format("{} ", kind)));
   }
@@ -147,7 +149,8 @@ TEST_CASE("a wrong gradient in a row that a low mask hides is found") {
         const Plant scales_a_row = editing("attention_back", 0, [factor](Tensor& dq) {
           for (int64_t i = 0; i < dq.shape().back(); ++i) scale_element(dq, i, factor);
         });
-        const Fault fault = checking_kernels(model, scales_a_row).fault.value_or(Fault{.kind = Kind::Failure});
+        const diagnose::Fault fault =
+            checking_kernels(model, scales_a_row).fault.value_or(diagnose::Fault{.kind = Kind::Failure});
         CHECK(fault.kind == Kind::WrongKernel);
         CHECK(fault.subject == "the gradient of 'y' (attention)");
       }
@@ -174,7 +177,8 @@ TEST_CASE("a pass that changes what attention means is found") {
     for (const bool backward : {false, true}) {
       INFO("half products: ", half_products, ", backward: ", backward);
       const Plant plant = rescaling(backward, half_products ? 0.3 : 0.251);
-      const Fault fault = checking_kernels(PaddedAttention{}.model(), plant, half_products).fault.value_or(Fault{});
+      const diagnose::Fault fault =
+          checking_kernels(PaddedAttention{}.model(), plant, half_products).fault.value_or(diagnose::Fault{});
       CHECK(fault.kind == Kind::Miscompiled);
       CHECK(fault.subject == (backward ? "the gradient of 'y' (attention)" : "'y' (attention)"));
     }
@@ -190,7 +194,7 @@ TEST_CASE("a pass that changes the gradient of keys that heads share is found th
               "loss": {"op": "mse", "args": ["y", "q"]}},
     "outputs": ["y"], "loss": "loss", "steps": [{"grad": true}]})");
   CHECK(complaint_of(checking_kernels(model, {})).empty());
-  const Fault fault = checking_kernels(model, rescaling(true, 0.251)).fault.value_or(Fault{});
+  const diagnose::Fault fault = checking_kernels(model, rescaling(true, 0.251)).fault.value_or(diagnose::Fault{});
   CHECK(fault.kind == Kind::Miscompiled);
   CHECK(fault.subject == "the gradient of 'y' (attention)");
 }
@@ -211,7 +215,7 @@ TEST_CASE("a gradient of hidden rows that is wrong in the kernel and in its mean
     };
     return y;
   };
-  const Fault fault = checking_kernels(PaddedAttention{}.model(), {}).fault.value_or(Fault{});
+  const diagnose::Fault fault = checking_kernels(PaddedAttention{}.model(), {}).fault.value_or(diagnose::Fault{});
   op.build = right;
   CHECK(fault.kind == Kind::Miscompiled);
   CHECK(fault.subject == "the gradient of 'y' (attention)");
@@ -233,7 +237,7 @@ TEST_CASE("right attention raises no alarm") {
         INFO(device, ", ", precision, ", ", each.fill, each.attributes);
         const bool half_products = precision == "half products";
         each.dtype = half_products ? "f32" : precision;
-        const DiffResult result = checking_kernels(each.model(), {.device = device}, half_products);
+        const diagnose::DiffResult result = checking_kernels(each.model(), {.device = device}, half_products);
         CHECK_MESSAGE(result.passed, complaint_of(result));
       }
     }
@@ -242,7 +246,7 @@ TEST_CASE("right attention raises no alarm") {
 
 TEST_CASE("a causal kernel that spreads a NaN into the future is not called wrong") {
   const PaddedAttention spoilt = {.fill = R"("-inf")", .attributes = R"(, "softmax": "plain", "causal": true)"};
-  CHECK(checking_kernels(spoilt.model(), {}).fault.value_or(Fault{}).kind == Kind::NonFinite);
+  CHECK(checking_kernels(spoilt.model(), {}).fault.value_or(diagnose::Fault{}).kind == Kind::NonFinite);
 }
 
 }  // namespace

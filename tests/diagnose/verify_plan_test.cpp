@@ -8,7 +8,7 @@ namespace gradc {
 namespace {
 
 TEST_CASE("the verifier refuses each kind of unsafe plan") {
-  const Trial trial = trial_of(tower(R"([{"update": {"optimizer": "sgd", "lr": 0.5}}])"), pool_with({}));
+  const diagnose::Trial trial = trial_of(tower(R"([{"update": {"optimizer": "sgd", "lr": 0.5}}])"), pool_with({}));
   Session session(trial.model, trial.devices, trial.session);
   Plan plan = session.plan(trial.steps[0]);
   Buffer& live = plan.buffers[buffer_of(plan, "sum8")];
@@ -40,7 +40,7 @@ TEST_CASE("the verifier refuses each kind of unsafe plan") {
     problem = "unsafe";
   }
   try {
-    verify_plan(plan, session.device().target());
+    compiler::verify_plan(plan, session.device().target());
     FAIL("the plan was accepted");
   } catch (const Error& error) {
     INFO(std::string(error.what()));

@@ -17,7 +17,7 @@ namespace {
 // Nothing, where the op does not take the dtype.
 std::optional<Case> graph_of(const std::string& op, DType dtype, uint64_t seed, int64_t largest) {
   try {
-    return random_graph(seed, {.ops = 1, .largest = largest, .dtype = dtype, .only_op = op});
+    return fuzz::random_graph(seed, {.ops = 1, .largest = largest, .dtype = dtype, .only_op = op});
   } catch (const Error& error) {
     REQUIRE_MESSAGE((error.kind() == ErrorKind::BadInput && !is_float(dtype)), std::string(error.what()));
     return std::nullopt;
@@ -30,7 +30,7 @@ uint64_t seed_for(const std::string& op, uint64_t trial) {
 }
 
 void check_against_reference(const std::string& device, const std::vector<DType>& dtypes) {
-  for (const Recipe& recipe : recipes()) {
+  for (const fuzz::Recipe& recipe : fuzz::recipes()) {
     for (size_t trial = 0; trial < dtypes.size(); ++trial) {
       const uint64_t seed = seed_for(recipe.op, trial);
       const std::optional<Case> model = graph_of(recipe.op, dtypes[trial], seed, 3000);
@@ -43,13 +43,16 @@ void check_against_reference(const std::string& device, const std::vector<DType>
       for (size_t i = 0; i < got.size(); ++i) {
         // The result can be no finer than what it was computed in.
         DType dtype = want[i].second.dtype();
-        if (is_float(dtypes[trial]) && is_float(dtype) && default_rtol(dtypes[trial]) > default_rtol(dtype)) {
+        if (is_float(dtypes[trial]) && is_float(dtype) &&
+            numerics::default_rtol(dtypes[trial]) > numerics::default_rtol(dtype)) {
           dtype = dtypes[trial];
         }
-        Tolerance tolerance = {default_rtol(dtype), default_rtol(dtype) * Scales(want[i].second, dtype).whole()};
+        numerics::Tolerance tolerance = {
+            numerics::default_rtol(dtype),
+            numerics::default_rtol(dtype) * numerics::Scales(want[i].second, dtype).whole()};
         // A gradient that is truly zero is all noise, on the scale of the terms that cancelled.
         tolerance.atol = std::max(tolerance.atol, tolerance.rtol / 10);
-        const Comparison comparison = compare_tensors(got[i].second, want[i].second, tolerance);
+        const numerics::Comparison comparison = numerics::compare_tensors(got[i].second, want[i].second, tolerance);
         CHECK(got[i].second.dtype() == want[i].second.dtype());
         CHECK_MESSAGE(comparison.passed(), got[i].first, ": ", comparison.describe());
       }
@@ -61,7 +64,7 @@ void check_against_reference(const std::string& device, const std::vector<DType>
 void check_slope(const Case& model, uint64_t seed) {
   constexpr double kStep = 1e-6;
   Session session = open_model(model, "ref", seed);
-  Dice dice(seed);
+  fuzz::Dice dice(seed);
   for (const auto& entry : session.call({.call = {.grad = true}}).gradients) {
     const std::string& name = entry.first;
     const Tensor start = session.read(name);
@@ -103,7 +106,8 @@ Case second_order(Case model) {
 TEST_CASE("every op has a recipe") {
   for (const OpFamily& family : op_families()) {
     if (family.name == "host" || family.name.starts_with("onnx")) continue;
-    for (const Op& op : family.ops) CHECK_MESSAGE(std::ranges::count(recipes(), op.name, &Recipe::op) == 1, op.name);
+    for (const Op& op : family.ops)
+      CHECK_MESSAGE(std::ranges::count(fuzz::recipes(), op.name, &fuzz::Recipe::op) == 1, op.name);
   }
 }
 
@@ -120,7 +124,7 @@ TEST_CASE("every op on Vulkan agrees with the reference") {
 }
 
 TEST_CASE("first and second derivatives of every op match central differences") {
-  for (const Recipe& recipe : recipes()) {
+  for (const fuzz::Recipe& recipe : fuzz::recipes()) {
     if (recipe.op == "stop_gradient" || recipe.op == "cast") continue;  // Neither gradient is the function's slope.
     for (uint64_t trial = 0; trial < 8; ++trial) {
       const uint64_t seed = seed_for(recipe.op, trial);
@@ -136,7 +140,7 @@ TEST_CASE("first and second derivatives of every op match central differences") 
 TEST_CASE("random graphs agree fused and unfused, with and without reuse") {
   for (const std::string device : {"cpu", "vulkan"}) {
     for (uint64_t seed = 0; seed < (device == "cpu" ? 300U : 10U); ++seed) {
-      const Case model = random_graph(seed, {.dtype = DType::F64});
+      const Case model = fuzz::random_graph(seed, {.dtype = DType::F64});
       INFO(device, "\n", format_model(model, "."));
       Session session = open_model(model, device, seed);
       const auto results = [&](bool fuse, bool reuse) {
@@ -150,8 +154,9 @@ TEST_CASE("random graphs agree fused and unfused, with and without reuse") {
       const bool casts = std::ranges::count(model.nodes, "cast", &NodeDecl::op) > 0;
       for (size_t i = 0; i < fused.size(); ++i) {
         CHECK_MESSAGE(fused[i].second.same_bits(apart[i].second), fused[i].first);
-        const Tolerance tolerance = step_tolerance(casts ? DType::BF16 : fused[i].second.dtype());
-        const Comparison comparison = compare_tensors(fused[i].second, unfused[i].second, tolerance);
+        const numerics::Tolerance tolerance = numerics::step_tolerance(casts ? DType::BF16 : fused[i].second.dtype());
+        const numerics::Comparison comparison =
+            numerics::compare_tensors(fused[i].second, unfused[i].second, tolerance);
         CHECK_MESSAGE(comparison.passed(), fused[i].first, ": ", comparison.describe());
       }
     }

@@ -77,7 +77,7 @@ inline void elaborate_with_gradients(const Model& model, bool training) {
       if (tensor.role != Role::Constant && is_float(tensor.dtype)) inputs.push_back(elaborator.value(tensor.name));
     }
     if (!outputs.empty() && is_float(outputs.back().dtype())) {
-      gradients(outputs.back(), zeros_like(widen(outputs.back())), inputs, false);
+      autodiff::gradients(outputs.back(), zeros_like(widen(outputs.back())), inputs, false);
     }
     verify_program(program);
   });

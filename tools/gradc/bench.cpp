@@ -37,18 +37,18 @@ class Bench : public Command {
 
   ExitStatus run() override {
     Step step{.call = graph_.call(), .download = false};
-    if (!update_.empty()) step.update = within("--update", [&] { return parse_update(parse_json(update_)); });
+    if (!update_.empty()) step.update = within("--update", [&] { return optim::parse_update(parse_json(update_)); });
     check_output("--profile", profile_);
     Session session = graph_.open();
     const DeviceInfo& device = session.device().info();
     dims_ = session.dims();
-    if (!profile_.empty()) check_can_profile(session.device(), step.call);
+    if (!profile_.empty()) report::check_can_profile(session.device(), step.call);
     const Timing timing =
         baseline_.empty() ? time_calls(session, step, seconds_) : time_against_baseline(session, step);
     const std::vector<KernelTiming> kernels =
         kernels_ || graph_.json ? time_kernels(session) : std::vector<KernelTiming>{};
     write_output(graph_.json ? as_json(device, timing, kernels).dump() + "\n" : as_text(device, timing, kernels));
-    if (!profile_.empty()) write_file(profile_, profile_as_trace(session));
+    if (!profile_.empty()) write_file(profile_, report::profile_as_trace(session));
     return slowdown_ && slowdown_->is_real() ? ExitStatus::Mismatch : ExitStatus::Success;
   }
 
@@ -61,10 +61,10 @@ class Bench : public Command {
   }
 
   Timing time_against_baseline(Session& session, const Step& step) {
-    const Timing baseline = read_baseline(baseline_, session.device().info(), work());
+    const Timing baseline = regression::read_baseline(baseline_, session.device().info(), work());
     Timing best = time_calls(session, step, seconds_);
     for (int tries = 1;; ++tries) {
-      slowdown_ = measure_slowdown(best, baseline, noise_percent_ / 100);
+      slowdown_ = regression::measure_slowdown(best, baseline, noise_percent_ / 100);
       if (!slowdown_->is_real() || tries == kBaselineTries) return best;
       Timing again = time_calls(session, step, seconds_);
       again.compile_ms = best.compile_ms;
@@ -132,7 +132,7 @@ class Bench : public Command {
   std::string baseline_;
   double noise_percent_ = 10;
   Dims dims_;
-  std::optional<Slowdown> slowdown_;
+  std::optional<regression::Slowdown> slowdown_;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace {
 
 struct Row {
   std::string key;
-  std::optional<Comparison> comparison;  // None when one side lacks the key.
+  std::optional<numerics::Comparison> comparison;  // None when one side lacks the key.
   std::string message;
   bool passed = false;
 };
@@ -85,7 +85,7 @@ class Compare : public Command {
         rows.push_back({key, {}, "missing from " + printable(got_path_)});
         continue;
       }
-      const Comparison comparison = compare_at_scale(found.mapped(), wanted, tolerance_);
+      const numerics::Comparison comparison = numerics::compare_at_scale(found.mapped(), wanted, tolerance_);
       rows.push_back({key, comparison, comparison.describe()});
     }
     for (const auto& extra : unmatched) rows.push_back({extra.first, {}, "missing from " + printable(want_path_)});
@@ -109,11 +109,11 @@ class Compare : public Command {
       if (!row.comparison) continue;
       json.set("elements", row.comparison->count);
       json.set("failures", row.comparison->failures);
-      if (const std::optional<ElementError>& worst = row.comparison->worst) {
-        const Shape index = unravel_index(worst->index, row.comparison->got_shape);
+      if (const std::optional<numerics::ElementError>& worst = row.comparison->worst) {
+        const Shape index = numerics::unravel_index(worst->index, row.comparison->got_shape);
         json.set("worst", Json::Object{{"index", Json::Array(index.begin(), index.end())},
-                                       {"got", number_json(row.comparison->got_dtype, worst->got)},
-                                       {"want", number_json(row.comparison->want_dtype, worst->want)},
+                                       {"got", numerics::number_json(row.comparison->got_dtype, worst->got)},
+                                       {"want", numerics::number_json(row.comparison->want_dtype, worst->want)},
                                        {"ulps", worst->ulps}});
       }
     }
@@ -123,7 +123,7 @@ class Compare : public Command {
   HeaderFlags header_;
   std::string got_path_;
   std::string want_path_;
-  GivenTolerance tolerance_;
+  numerics::GivenTolerance tolerance_;
   bool json_ = false;
 };
 

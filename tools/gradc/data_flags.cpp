@@ -18,7 +18,7 @@ std::vector<Flag> DataFlags::flags(const std::string& default_batch_size, std::v
 SessionOptions DataFlags::session_options(const Model& model) const {
   SessionOptions options = graph.session_options(model);
   for (auto& supply : supplies("--text", texts, model, options.dims)) {
-    if (find_supply(options.supplied, supply.first) != nullptr) {
+    if (train::find_supply(options.supplied, supply.first) != nullptr) {
       fail("--text and --input both give {}", in_quotes(supply.first));
     }
     options.supplied.push_back(std::move(supply));
@@ -33,13 +33,13 @@ NamedSpecs DataFlags::supplies(const std::string& flag, const std::vector<std::s
   NamedSpecs result;
   for (const std::string& assignment : assignments) {
     const std::pair<std::string, std::string> given = split_assignment(flag, assignment, model);
-    if (find_supply(result, given.first) != nullptr) {
+    if (train::find_supply(result, given.first) != nullptr) {
       fail("{} gives {} twice", flag, in_quotes(given.first));
     }
     const bool is_text = std::ranges::any_of(
         texts, [&](const std::string& text) { return split_assignment("--text", text, model).first == given.first; });
     result.emplace_back(given.first, within(flag, [&] {
-                          return is_text ? bytes_as_rows(given.second, model.tensor(given.first), bound)
+                          return is_text ? train::bytes_as_rows(given.second, model.tensor(given.first), bound)
                                          : TensorSpec{.source = source::File{given.second}};
                         }));
   }

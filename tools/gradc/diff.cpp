@@ -33,9 +33,9 @@ class Diff : public Command {
     check_output("--junit", junit_);
     check_output("--report", report_);
     const auto began = std::chrono::steady_clock::now();
-    DiffOptions options = diff_.options();
+    diagnose::DiffOptions options = diff_.options();
     options.every_kernel = every_kernel_ || !report_.empty();
-    Trial trial{nullptr, graph_.device_pool()};
+    diagnose::Trial trial{nullptr, graph_.device_pool()};
     for (const std::string& device : options.devices) trial.devices->prefetch(device);
     const std::shared_ptr<const Case> model = graph_.model();
     trial.model = model;
@@ -48,7 +48,7 @@ class Diff : public Command {
       expects_error.push_back(diff_.graph_steps && expect != nullptr && expect->find("error") != nullptr);
     });
 
-    const DiffResult result = diff_devices(trial, options);
+    const diagnose::DiffResult result = diagnose::diff_devices(trial, options);
     // Any other call that cannot be made is the user's to mend.
     for (size_t i = 0; i < result.calls.size() && !result.fault; ++i) {
       if (const auto& error = result.calls[i].error; error && !expects_error[i]) throw Error(*error);
@@ -56,8 +56,9 @@ class Diff : public Command {
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
     const DeviceInfo& marked = device_to_mark(options, *trial.devices);
     write_output(graph_.json ? diff_json(result, marked).dump() + "\n" : format_diff(result, marked));
-    if (!report_.empty()) write_file(report_, format_diff_report(trial, result, format_plain_verdict(result, marked)));
-    if (!junit_.empty()) write_junit(junit_, diff_junit(result, marked, graph_.graph, taken.count()));
+    if (!report_.empty())
+      write_file(report_, report::format_diff_report(trial, result, format_plain_verdict(result, marked)));
+    if (!junit_.empty()) regression::write_junit(junit_, diff_junit(result, marked, graph_.graph, taken.count()));
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
   }
 

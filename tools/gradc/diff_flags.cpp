@@ -23,7 +23,7 @@ std::vector<Flag> DiffFlags::flags(std::vector<Flag> own) {
   return all;
 }
 
-DiffOptions DiffFlags::options() const {
+diagnose::DiffOptions DiffFlags::options() const {
   const size_t comma = devices.find(',');
   if (std::ranges::count(devices, ',') != 1 || comma == 0 || comma + 1 == devices.size()) {
     fail("--devices takes two devices, such as cpu,vulkan, not {}", in_quotes(devices));
@@ -53,7 +53,7 @@ void DiffFlags::for_each_step(const Case& model,
   }
 }
 
-const DeviceInfo& device_to_mark(const DiffOptions& options, DevicePool& devices) {
+const DeviceInfo& device_to_mark(const diagnose::DiffOptions& options, DevicePool& devices) {
   const DeviceInfo& first = devices.get(options.devices[0])->info();
   return first.is_software() ? first : devices.get(options.devices[1])->info();
 }

@@ -11,7 +11,7 @@ namespace gradc::cli {
 
 struct DiffFlags {
   std::string devices = "cpu,vulkan";
-  GivenTolerance tolerance{};
+  numerics::GivenTolerance tolerance{};
   std::string steps{};
   bool graph_steps = false;
   int repeat = 1;
@@ -19,14 +19,14 @@ struct DiffFlags {
 
   std::vector<Flag> flags(std::vector<Flag> own);  // The above, and then `own`.
 
-  DiffOptions options() const;
+  diagnose::DiffOptions options() const;
   // Calls `visit` with each step that the flags ask for, and the folder that its files are relative to.
   void for_each_step(const Case& model,
                      const std::function<void(const Json& step, const std::filesystem::path& folder)>& visit) const;
 };
 
 // The software device among the two, or else either, for software_line and mark_software.
-const DeviceInfo& device_to_mark(const DiffOptions& options, DevicePool& devices);
+const DeviceInfo& device_to_mark(const diagnose::DiffOptions& options, DevicePool& devices);
 
 // The command that diffs the steps of a graph file, with those of the flags that a file cannot hold.
 std::string diff_command_line(const std::string& file, const GraphFlags& graph, const DiffFlags& diff);

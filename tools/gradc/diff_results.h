@@ -9,11 +9,12 @@
 
 namespace gradc::cli {
 
-std::string format_diff(const DiffResult& result, const DeviceInfo& marked);
-std::string format_plain_verdict(const DiffResult& result, const DeviceInfo& marked);  // Its end, with no colour.
-Json diff_json(const DiffResult& result, const DeviceInfo& marked);
+std::string format_diff(const diagnose::DiffResult& result, const DeviceInfo& marked);
+std::string format_plain_verdict(const diagnose::DiffResult& result,
+                                 const DeviceInfo& marked);  // Its end, with no colour.
+Json diff_json(const diagnose::DiffResult& result, const DeviceInfo& marked);
 // One case for each call, named after `graph`.
-std::vector<JunitCase> diff_junit(const DiffResult& result, const DeviceInfo& marked, const std::string& graph,
-                                  double seconds);
+std::vector<regression::JunitCase> diff_junit(const diagnose::DiffResult& result, const DeviceInfo& marked,
+                                              const std::string& graph, double seconds);
 
 }  // namespace gradc::cli

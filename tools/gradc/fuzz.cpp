@@ -43,13 +43,13 @@ class Fuzz : public Command {
   ExitStatus run() override {
     complete_options();
     if (write_only_) {
-      for (uint64_t i = 0; i < options_.count; ++i) write_random_graph(options_.first_seed + i, options_);
+      for (uint64_t i = 0; i < options_.count; ++i) fuzz::write_random_graph(options_.first_seed + i, options_);
       return ExitStatus::Success;
     }
     uint64_t failed = 0;
     uint64_t passed = 0;
     std::map<std::string, uint64_t> skipped;  // By reason.
-    const DeviceInfo device = fuzz(options_, [&](const FuzzFinding& finding) {
+    const DeviceInfo device = fuzz::fuzz(options_, [&](const fuzz::FuzzFinding& finding) {
       ++(!finding.failure.empty() ? failed : finding.skipped.empty() ? passed : skipped[finding.skipped]);
       if (!finding.failure.empty()) show(finding);
     });
@@ -76,7 +76,7 @@ class Fuzz : public Command {
     options_.shrink = !no_shrink_;
   }
 
-  void show(const FuzzFinding& finding) const {
+  void show(const fuzz::FuzzFinding& finding) const {
     if (json_) {
       Json line = Json::Object{
           {"seed", finding.seed}, {"device", finding.device.id}, {"failure", finding.failure}, {"file", finding.file}};
@@ -90,7 +90,7 @@ class Fuzz : public Command {
   }
 
   GraphFlags graph_;
-  FuzzOptions options_;
+  fuzz::FuzzOptions options_;
   std::string dtype_;
   std::string out_;
   int jobs_ = 1;

@@ -13,12 +13,12 @@
 namespace gradc::cli {
 namespace {
 
-std::string_view name_of(ParamCheck::Verdict verdict) {
+std::string_view name_of(diagnose::ParamCheck::Verdict verdict) {
   constexpr std::array kNames = {"ok", "rounding", "unchecked", "wrong", "wrong_rule"};
   return kNames[static_cast<size_t>(verdict)];
 }
 
-std::string format_verdict(const GradcheckResult& result) {
+std::string format_verdict(const diagnose::GradcheckResult& result) {
   if (result.passed) {
     return fmt::format("{}the gradients on {} match central differences\n", styled(Style::Green, "PASS: "),
                        result.device);
@@ -28,9 +28,9 @@ std::string format_verdict(const GradcheckResult& result) {
     return fmt::format("{}the gradient rule of {} ({}) is wrong, in f64 and so on every device\n", failed,
                        in_quotes(node->name), node->op);
   }
-  if (result.fault) return failed + format_fault(*result.fault, "ref");
-  const ParamCheck& worst = *std::ranges::max_element(result.params, {}, &ParamCheck::verdict);
-  if (worst.verdict == ParamCheck::Verdict::Unchecked) {
+  if (result.fault) return failed + diagnose::format_fault(*result.fault, "ref");
+  const diagnose::ParamCheck& worst = *std::ranges::max_element(result.params, {}, &diagnose::ParamCheck::verdict);
+  if (worst.verdict == diagnose::ParamCheck::Verdict::Unchecked) {
     return fmt::format("{}nothing of {} could be compared: {}\n", failed, in_quotes(worst.name),
                        worst.drowned > 0 ? "its gradient is too small to show in the loss, even in f64"
                                          : "every element is at a kink, so give it other values");
@@ -40,14 +40,14 @@ std::string format_verdict(const GradcheckResult& result) {
 
 std::string format_slope(double slope) { return std::isnan(slope) ? "nan" : fmt::format("{:.8g}", slope); }
 
-std::string format_result(const GradcheckResult& result, const DeviceInfo& device) {
+std::string format_result(const diagnose::GradcheckResult& result, const DeviceInfo& device) {
   std::vector<std::vector<std::string>> rows = {
       {"", "param", "type", "checked", "kinks", "worst", result.device, "differences"}};
-  for (const ParamCheck& param : result.params) {
-    const Style style = param.verdict == ParamCheck::Verdict::Right
+  for (const diagnose::ParamCheck& param : result.params) {
+    const Style style = param.verdict == diagnose::ParamCheck::Verdict::Right
                             ? Style::Green
-                            : (param.verdict == ParamCheck::Verdict::Rounding ? Style::Yellow : Style::Red);
-    rows.push_back({styled(style, name_of(std::min(param.verdict, ParamCheck::Verdict::WrongOnDevice))),
+                            : (param.verdict == diagnose::ParamCheck::Verdict::Rounding ? Style::Yellow : Style::Red);
+    rows.push_back({styled(style, name_of(std::min(param.verdict, diagnose::ParamCheck::Verdict::WrongOnDevice))),
                     printable(param.name), format_type(param.dtype, param.shape), std::to_string(param.checked),
                     std::to_string(param.kinks)});
     if (const auto& worst = param.worst) {
@@ -58,9 +58,9 @@ std::string format_result(const GradcheckResult& result, const DeviceInfo& devic
   return format_table(rows, "lllrrlrr") + software_line(device) + format_verdict(result);
 }
 
-Json gradcheck_json(const GradcheckResult& result, const DeviceInfo& device) {
+Json gradcheck_json(const diagnose::GradcheckResult& result, const DeviceInfo& device) {
   Json::Object params;
-  for (const ParamCheck& param : result.params) {
+  for (const diagnose::ParamCheck& param : result.params) {
     Json json = Json::Object{{"verdict", name_of(param.verdict)}, {"checked", param.checked}, {"kinks", param.kinks}};
     if (const auto& worst = param.worst) {
       json.set("worst", Json::Object{{"index", Json::Array(worst->position.begin(), worst->position.end())},
@@ -73,7 +73,7 @@ Json gradcheck_json(const GradcheckResult& result, const DeviceInfo& device) {
   mark_software(json, device);
   if (const auto& node = result.wrong_rule)
     json.set("wrong_rule", Json::Object{{"node", node->name}, {"op", node->op}});
-  if (result.fault) json.set("fault", fault_json(*result.fault));
+  if (result.fault) json.set("fault", diagnose::fault_json(*result.fault));
   return json;
 }
 
@@ -97,11 +97,11 @@ class Gradcheck : public Command {
 
   ExitStatus run() override {
     options_.tolerance.validate();
-    Trial trial{nullptr, graph_.device_pool()};
+    diagnose::Trial trial{nullptr, graph_.device_pool()};
     trial.model = graph_.model();
     trial.session = graph_.session_options(*trial.model);
     trial.steps = {{.call = graph_.call()}};
-    const GradcheckResult result = check_gradients(trial, options_);
+    const diagnose::GradcheckResult result = diagnose::check_gradients(trial, options_);
     const DeviceInfo& device = trial.devices->get(result.device)->info();
     write_output(graph_.json ? gradcheck_json(result, device).dump() + "\n" : format_result(result, device));
     return result.passed ? ExitStatus::Success : ExitStatus::Mismatch;
@@ -109,7 +109,7 @@ class Gradcheck : public Command {
 
  private:
   GraphFlags graph_;
-  GradcheckOptions options_;
+  diagnose::GradcheckOptions options_;
 };
 
 }  // namespace

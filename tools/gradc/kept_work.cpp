@@ -14,13 +14,13 @@ namespace gradc::cli {
 bool holds_work(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(path, ignored) && !is_appended_to(path) &&
-         (is_checkpoint(path) || is_imported_weights(path));
+         (train::is_checkpoint(path) || is_imported_weights(path));
 }
 
 void check_holds_no_work(std::string_view flag, const std::filesystem::path& path) {
   if (!holds_work(path)) return;
   fail("{} would replace {} {}: name another file, or remove that one", flag,
-       is_checkpoint(path) ? "the checkpoint" : "an imported graph's weights,", in_quotes(path.native()));
+       train::is_checkpoint(path) ? "the checkpoint" : "an imported graph's weights,", in_quotes(path.native()));
 }
 
 void check_results_replace_no_work(Command& command) {

@@ -59,7 +59,8 @@ std::string junit_path(Words words) {
 void write_red_junit(Words words, const std::string& cause) {
   const std::string path = junit_path(words);
   if (path.empty() || is_appended_to(path) || holds_work(path)) return;
-  write_junit(path, {{"gradc", fmt::format("gradc {}", words[1]), JunitCase::Outcome::Error, {cause}}});
+  regression::write_junit(
+      path, {{"gradc", fmt::format("gradc {}", words[1]), regression::JunitCase::Outcome::Error, {cause}}});
 }
 
 ExitStatus run_command_line(Words words) {

@@ -6,21 +6,21 @@
 namespace gradc::cli {
 
 OptimizerFlags::OptimizerFlags() {
-  const auto number = [&](double Update::*field) { return &numbers_.emplace_back(field, std::nullopt).second; };
+  const auto number = [&](double optim::Update::*field) { return &numbers_.emplace_back(field, std::nullopt).second; };
   flags_ = {
       {"--optimizer", &optimizer_, "NAME", "sgd, adam (default), adamw, rmsprop or adagrad"},
-      {"--lr", number(&Update::lr), "X", "The learning rate (default 0.001, or 0.01 for rmsprop and adagrad)"},
-      {"--weight-decay", number(&Update::weight_decay), "X", "Weight decay (default 0, or 0.01 for adamw)"},
-      {"--momentum", number(&Update::momentum), "X", "Momentum, for sgd and rmsprop"},
-      {"--dampening", number(&Update::dampening), "X", "Dampening of the momentum, for sgd"},
+      {"--lr", number(&optim::Update::lr), "X", "The learning rate (default 0.001, or 0.01 for rmsprop and adagrad)"},
+      {"--weight-decay", number(&optim::Update::weight_decay), "X", "Weight decay (default 0, or 0.01 for adamw)"},
+      {"--momentum", number(&optim::Update::momentum), "X", "Momentum, for sgd and rmsprop"},
+      {"--dampening", number(&optim::Update::dampening), "X", "Dampening of the momentum, for sgd"},
       {"--nesterov", &chosen_.nesterov, "", "Nesterov momentum, for sgd"},
       {"--betas", &betas_, "B1,B2", "Decay of the moments, for adam and adamw (default 0.9,0.999)"},
       {"--amsgrad", &chosen_.amsgrad, "", "The AMSGrad variant of adam and adamw"},
-      {"--eps", number(&Update::eps), "X", "Added to the denominator (default 1e-8, or 1e-10 for adagrad)"},
-      {"--alpha", number(&Update::alpha), "X", "Decay of the mean square, for rmsprop (default 0.99)"},
+      {"--eps", number(&optim::Update::eps), "X", "Added to the denominator (default 1e-8, or 1e-10 for adagrad)"},
+      {"--alpha", number(&optim::Update::alpha), "X", "Decay of the mean square, for rmsprop (default 0.99)"},
       {"--centered", &chosen_.centered, "", "Divide by the variance, for rmsprop"},
-      {"--lr-decay", number(&Update::lr_decay), "X", "Decay of the rate, for adagrad"},
-      {"--initial-accumulator-value", number(&Update::initial_accumulator_value), "X",
+      {"--lr-decay", number(&optim::Update::lr_decay), "X", "Decay of the rate, for adagrad"},
+      {"--initial-accumulator-value", number(&optim::Update::initial_accumulator_value), "X",
        "The first sum of squares, for adagrad"},
       {"--clip-norm", &chosen_.clip_norm, "X", "Scale the gradients down to this norm over all params"},
       {"--clip-value", &chosen_.clip_value, "X", "Limit each element of the gradients to [-X, X]"},
@@ -43,11 +43,11 @@ Json::Object OptimizerFlags::given_settings() const {
   return given;
 }
 
-Update OptimizerFlags::update() const {
-  Update update = chosen_;
-  update.optimizer = parse_optimizer(optimizer_);
-  const Update defaults = default_update(update.optimizer);
-  for (const auto& setting : given_settings()) check_has_setting(update.optimizer, setting.first);
+optim::Update OptimizerFlags::update() const {
+  optim::Update update = chosen_;
+  update.optimizer = optim::parse_optimizer(optimizer_);
+  const optim::Update defaults = optim::default_update(update.optimizer);
+  for (const auto& setting : given_settings()) optim::check_has_setting(update.optimizer, setting.first);
   for (const auto& [field, number] : numbers_) update.*field = number.value_or(defaults.*field);
   if (!betas_.empty()) {
     const size_t comma = betas_.find(',');
@@ -55,16 +55,16 @@ Update OptimizerFlags::update() const {
     update.beta1 = parse_number<double>("--betas", betas_.substr(0, comma));
     update.beta2 = parse_number<double>("--betas", betas_.substr(betas_.find_last_of(", ") + 1));
   }
-  check_update(update);
+  optim::check_update(update);
   return update;
 }
 
-Schedule OptimizerFlags::schedule() const {
-  const Schedule result{parse_schedule(schedule_), warmup_, step_size_.value_or(1), gamma_.value_or(0.1),
-                        min_lr_.value_or(0)};
-  if ((step_size_ || gamma_) && result.kind != Schedule::Kind::Step)
+train::Schedule OptimizerFlags::schedule() const {
+  const train::Schedule result{train::parse_schedule(schedule_), warmup_, step_size_.value_or(1), gamma_.value_or(0.1),
+                               min_lr_.value_or(0)};
+  if ((step_size_ || gamma_) && result.kind != train::Schedule::Kind::Step)
     fail("--step-size and --gamma need --schedule step");
-  if (min_lr_ && result.kind != Schedule::Kind::Cosine) fail("--min-lr needs --schedule cosine");
+  if (min_lr_ && result.kind != train::Schedule::Kind::Cosine) fail("--min-lr needs --schedule cosine");
   if (!(result.min_lr >= 0 && result.min_lr <= update().lr)) fail("--min-lr takes 0 to --lr, not {}", result.min_lr);
   return result;
 }
@@ -77,7 +77,7 @@ bool OptimizerFlags::still_applies(const std::string& key, const Json& saved) co
 }
 
 Json::Object OptimizerFlags::settings(int64_t epochs) const {
-  const Schedule rates = schedule();
+  const train::Schedule rates = schedule();
   Json all = given_settings();
   if (!betas_.empty()) all.set("betas", Json::Array{update().beta1, update().beta2});
   all.set("schedule", schedule_);
@@ -85,7 +85,7 @@ Json::Object OptimizerFlags::settings(int64_t epochs) const {
   all.set("step_size", rates.step_size);
   all.set("gamma", rates.gamma);
   all.set("min_lr", rates.min_lr);
-  if (rates.kind == Schedule::Kind::Cosine) all.set("epochs", epochs);
+  if (rates.kind == train::Schedule::Kind::Cosine) all.set("epochs", epochs);
   return all.as_object();
 }
 

@@ -15,8 +15,8 @@ class OptimizerFlags {
   OptimizerFlags(const OptimizerFlags&) = delete;  // The flags point into it.
 
   const std::vector<Flag>& flags() const { return flags_; }
-  Update update() const;
-  Schedule schedule() const;
+  optim::Update update() const;
+  train::Schedule schedule() const;
   // For a checkpoint to compare. The number of epochs counts where it shapes the schedule.
   Json::Object settings(int64_t epochs) const;
   // Whether one of the `saved` settings suits the optimizer and the schedule that are chosen now.
@@ -25,8 +25,8 @@ class OptimizerFlags {
  private:
   Json::Object given_settings() const;  // Of the optimizer.
 
-  Update chosen_;  // Its switches, clipping and frozen params.
-  std::list<std::pair<double Update::*, std::optional<double>>> numbers_;
+  optim::Update chosen_;  // Its switches, clipping and frozen params.
+  std::list<std::pair<double optim::Update::*, std::optional<double>>> numbers_;
   std::string optimizer_ = "adam";
   std::string betas_;
   std::string schedule_ = "constant";

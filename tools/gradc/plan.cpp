@@ -72,10 +72,10 @@ class PlanCommand : public Command {
     Session session = graph_.open();
     const Step step{.call = graph_.call()};
     const Plan plan = session.plan(step);
-    if (!report_.empty()) write_file(report_, format_plan_report(session, step));
+    if (!report_.empty()) write_file(report_, report::format_plan_report(session, step));
     const bool interprets = session.device().info().is_reference();
     if (dot_) {
-      write_output(format_dot(plan, result_names(session.model(), step.call), !interprets));
+      write_output(report::format_dot(plan, result_names(session.model(), step.call), !interprets));
       return ExitStatus::Success;
     }
     if (graph_.json) {

@@ -43,12 +43,12 @@ class Predict : public Command {
       bar.advance(done - shown, part, [&] { return ProgressBar::Text{"predict", part}; });
       shown = done;
     };
-    PredictOptions options{data_.batch_size, graph.call(), after_batch,
-                           [](const std::string& line) { write_note("gradc: " + line); }};
+    train::PredictOptions options{data_.batch_size, graph.call(), after_batch,
+                                  [](const std::string& line) { write_note("gradc: " + line); }};
     if (!outputs_.empty()) options.call.outputs = outputs_;
     options.allows_random_params = graph.partial_params;
     options.before_batches = [&](const std::vector<std::string>& names) { check_tensor_output("--out", out_, names); };
-    const CallResult result = predict(*model, devices, session, options);
+    const CallResult result = train::predict(*model, devices, session, options);
     bar.clear();
 
     if (!out_.empty()) write_tensors(out_, result.outputs);

@@ -39,7 +39,7 @@ std::string format_rows(const Tensor& tensor) {
   const int64_t rows = tensor.size() / shape.back();
   std::vector<std::vector<std::string>> table;
   for (const int64_t row : shown_positions(rows, edge)) {
-    const Shape position = unravel_index(row, {shape.begin(), shape.end() - 1});
+    const Shape position = numerics::unravel_index(row, {shape.begin(), shape.end() - 1});
     table.push_back(
         {"", row == kSkipped ? "..." : (shape.size() > 2 ? styled(Style::Dim, format_shape(position)) : "")});
     if (row == kSkipped) continue;

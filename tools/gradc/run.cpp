@@ -39,9 +39,9 @@ class Run : public Command {
     // With steps, the files are numbered, and each is checked as it is written.
     if (steps_.empty() || !names_one_tensor_file(out_)) check_tensor_output("--out", out_);
     Session session = graph_.open();
-    if (!profile_.empty()) check_can_profile(session.device(), call);
+    if (!profile_.empty()) report::check_can_profile(session.device(), call);
     const ExitStatus status = make_calls(session, call);
-    if (!profile_.empty()) write_file(profile_, profile_as_trace(session));
+    if (!profile_.empty()) write_file(profile_, report::profile_as_trace(session));
     return status;
   }
 
@@ -66,7 +66,7 @@ class Run : public Command {
   }
 
   CallResult call_once(Session& session, const Step& step) const {
-    return check_finite_ ? call_checking_finite(session, step) : session.call(step);
+    return check_finite_ ? diagnose::call_checking_finite(session, step) : session.call(step);
   }
 
   void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {

@@ -44,26 +44,26 @@ class Shrink : public Command {
   }
 
   ExitStatus run() override {
-    const DiffOptions how = diff_.options();
+    const diagnose::DiffOptions how = diff_.options();
     if (out_.empty()) fail("shrink needs --out FILE, for the small graph");
     check_output("--out", out_);
     const std::shared_ptr<const Case> original = graph_.model();
     const Case model = load(*original);
     size_t nodes = model.nodes.size();
-    const ShrinkOptions options{.devices = graph_.device_pool(),
-                                .seed = graph_.seed,
-                                .seconds = seconds_,
-                                .hides_data = true,
-                                .should_stop = is_interrupted,
-                                .progress = [&](const ShrunkFault& best) {
-                                  if (std::exchange(nodes, best.model.nodes.size()) != nodes)
-                                    write_note(fmt::format("nodes left: {}", nodes));
-                                  // A second Ctrl-C ends the process at once.
-                                  if (Clock::now() >= next_save_ && !is_appended_to(out_)) save(best);
-                                }};
+    const fuzz::ShrinkOptions options{.devices = graph_.device_pool(),
+                                      .seed = graph_.seed,
+                                      .seconds = seconds_,
+                                      .hides_data = true,
+                                      .should_stop = is_interrupted,
+                                      .progress = [&](const fuzz::ShrunkFault& best) {
+                                        if (std::exchange(nodes, best.model.nodes.size()) != nodes)
+                                          write_note(fmt::format("nodes left: {}", nodes));
+                                        // A second Ctrl-C ends the process at once.
+                                        if (Clock::now() >= next_save_ && !is_appended_to(out_)) save(best);
+                                      }};
     catch_interrupts();
-    const std::optional<ShrunkFault> small =
-        command_.empty() ? shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
+    const std::optional<fuzz::ShrunkFault> small =
+        command_.empty() ? fuzz::shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
                          : shrink_for_command(model, options);
     if (!small && is_interrupted()) {
       report_error({ErrorKind::SystemFailure, "interrupted before the check had failed once"}, graph_.json);
@@ -79,7 +79,7 @@ class Shrink : public Command {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void save(ShrunkFault small) {
+  void save(fuzz::ShrunkFault small) {
     const Clock::time_point began = Clock::now();
     small.model.about = fmt::format("Shrunk from {}: {}.", fs::path(graph_.graph).filename().string(), small.signature);
     write_file(out_, format_model(small.model, fs::path(out_).parent_path()), permissions_of_inputs());
@@ -96,10 +96,10 @@ class Shrink : public Command {
       steps.emplace_back(step, folder);
     });
     const SessionOptions session = graph_.session_options(model);
-    return within(printable(graph_.graph), [&] { return self_contained(model, session, graph_.call(), steps); });
+    return within(printable(graph_.graph), [&] { return fuzz::self_contained(model, session, graph_.call(), steps); });
   }
 
-  std::optional<ShrunkFault> shrink_for_command(const Case& model, ShrinkOptions options) const {
+  std::optional<fuzz::ShrunkFault> shrink_for_command(const Case& model, fuzz::ShrinkOptions options) const {
     const UserCheck check(command_);
     const std::optional<int> status = check.status_on(model, is_interrupted);
     if (!status || status == 0) return std::nullopt;
@@ -109,11 +109,11 @@ class Shrink : public Command {
     const auto should_stop = [&, began = Clock::now()] {
       return is_interrupted() || std::chrono::duration<double>(Clock::now() - began).count() > seconds_;
     };
-    return shrink(model, fmt::format("the command exits with status {}", *status), options,
-                  [&](const Case& tried) { return check.status_on(tried, should_stop) == status; });
+    return fuzz::shrink(model, fmt::format("the command exits with status {}", *status), options,
+                        [&](const Case& tried) { return check.status_on(tried, should_stop) == status; });
   }
 
-  void report(const Case& original, const ShrunkFault& small, const DeviceInfo& marked) const {
+  void report(const Case& original, const fuzz::ShrunkFault& small, const DeviceInfo& marked) const {
     const size_t nodes = small.model.nodes.size();
     if (graph_.json) {
       Json json = Json::Object{{"out", out_},
@@ -142,7 +142,7 @@ class Shrink : public Command {
   DiffFlags diff_;
   std::string out_;
   std::string command_;
-  double seconds_ = ShrinkOptions{}.seconds;
+  double seconds_ = fuzz::ShrinkOptions{}.seconds;
   Clock::time_point next_save_{};
 };
 

@@ -18,15 +18,15 @@ namespace {
 constexpr int kMostCaseJobs = 256;
 constexpr size_t kMostMessages = 10;  // Shown for one case. --json and --junit have them all.
 
-std::string format_result(const CaseResult& result) {
+std::string format_result(const regression::CaseResult& result) {
   const std::string name = fmt::format("  {:<8}  {}", result.device, printable(result.name));
   switch (result.verdict) {
-    case CaseResult::Verdict::Passed: return styled(Style::Green, "pass   ") + name + "\n";
-    case CaseResult::Verdict::Skipped:
+    case regression::CaseResult::Verdict::Passed: return styled(Style::Green, "pass   ") + name + "\n";
+    case regression::CaseResult::Verdict::Skipped:
       return styled(Style::Yellow, "skip   ") + name + ": " + result.messages.at(0) + "\n";
-    case CaseResult::Verdict::Updated:
+    case regression::CaseResult::Verdict::Updated:
       return styled(Style::Bold, "updated") + name + ": " + result.messages.at(0) + "\n";
-    case CaseResult::Verdict::Failed: break;
+    case regression::CaseResult::Verdict::Failed: break;
   }
   std::string text = styled(Style::Red, "FAIL   ") + name + "\n";
   const size_t shown = std::min(result.messages.size(), kMostMessages);
@@ -35,15 +35,16 @@ std::string format_result(const CaseResult& result) {
   return text;
 }
 
-std::vector<JunitCase> junit_cases(const std::vector<CaseResult>& results) {
-  std::vector<JunitCase> cases;
-  for (const CaseResult& result : results) {
-    if (result.verdict == CaseResult::Verdict::Updated) continue;
-    using enum JunitCase::Outcome;
-    const JunitCase::Outcome outcome = result.verdict == CaseResult::Verdict::Passed    ? Passed
-                                       : result.verdict == CaseResult::Verdict::Skipped ? Skipped
-                                       : result.failure == ErrorKind::Mismatch          ? Failure
-                                                                                        : Error;
+std::vector<regression::JunitCase> junit_cases(const std::vector<regression::CaseResult>& results) {
+  std::vector<regression::JunitCase> cases;
+  for (const regression::CaseResult& result : results) {
+    if (result.verdict == regression::CaseResult::Verdict::Updated) continue;
+    using enum regression::JunitCase::Outcome;
+    const regression::JunitCase::Outcome outcome = result.verdict == regression::CaseResult::Verdict::Passed ? Passed
+                                                   : result.verdict == regression::CaseResult::Verdict::Skipped
+                                                       ? Skipped
+                                                   : result.failure == ErrorKind::Mismatch ? Failure
+                                                                                           : Error;
     cases.push_back(
         {result.device.empty() ? "gradc" : result.device, result.name, outcome, result.messages, result.seconds});
     if (!result.software.empty()) cases.back().messages.push_back(result.software);
@@ -87,29 +88,31 @@ class Test : public Command {
   }
 
   ExitStatus run() override {
-    const SuiteOptions options = suite_options();
+    const regression::SuiteOptions options = suite_options();
     check_output("--junit", junit_);
     for (const auto& words : {paths_, graph_.inputs, graph_.params}) read_pipes_ahead(words);
-    const NewCases new_cases = graph_.inputs.empty() ? NewCases::WithoutDataSets : NewCases::All;
-    std::vector<TestCase> cases = find_cases(paths_, update_ ? new_cases : NewCases::None);
-    filter_cases(cases, filters_);
+    const regression::NewCases new_cases =
+        graph_.inputs.empty() ? regression::NewCases::WithoutDataSets : regression::NewCases::All;
+    std::vector<regression::TestCase> cases =
+        regression::find_cases(paths_, update_ ? new_cases : regression::NewCases::None);
+    regression::filter_cases(cases, filters_);
     const bool has_cases = !cases.empty();
-    if (!shard_.empty()) within("--shard", [&] { shard_cases(cases, shard_); });
-    run_suite(cases, options, [&](const CaseResult& result) {
+    if (!shard_.empty()) within("--shard", [&] { regression::shard_cases(cases, shard_); });
+    regression::run_suite(cases, options, [&](const regression::CaseResult& result) {
       results_.push_back(result);
       if (!graph_.json) write_output(format_result(result));
     });
-    const std::vector<JunitCase> gaps =
-        has_cases && cases.empty() ? std::vector<JunitCase>{} : find_gaps();  // Other shards have them.
+    const std::vector<regression::JunitCase> gaps =
+        has_cases && cases.empty() ? std::vector<regression::JunitCase>{} : find_gaps();  // Other shards have them.
     write_output(graph_.json ? as_json(gaps).dump() + "\n" : closing_lines());
-    for (const JunitCase& gap : gaps) write_note("gradc: error: " + gap.messages[0]);
+    for (const regression::JunitCase& gap : gaps) write_note("gradc: error: " + gap.messages[0]);
     if (!junit_.empty()) {
-      std::vector<JunitCase> reported = junit_cases(results_);
+      std::vector<regression::JunitCase> reported = junit_cases(results_);
       reported.insert(reported.end(), gaps.begin(), gaps.end());
-      write_junit(junit_, reported);
+      regression::write_junit(junit_, reported);
     }
     ExitStatus worst = gaps.empty() ? ExitStatus::Success : ExitStatus::BadInput;
-    for (const CaseResult& result : results_) {
+    for (const regression::CaseResult& result : results_) {
       if (result.failure) worst = std::max(worst, exit_status_of(*result.failure));
     }
     return worst;
@@ -117,11 +120,11 @@ class Test : public Command {
 
  private:
   // What keeps a run from passing though nothing failed. With --device, the user has chosen what to leave out.
-  std::vector<JunitCase> find_gaps() const {
-    std::vector<JunitCase> gaps;
+  std::vector<regression::JunitCase> find_gaps() const {
+    std::vector<regression::JunitCase> gaps;
     std::map<std::string, bool> has_run;
-    for (const CaseResult& result : results_) {
-      if (!result.device.empty()) has_run[result.name] |= result.verdict != CaseResult::Verdict::Skipped;
+    for (const regression::CaseResult& result : results_) {
+      if (!result.device.empty()) has_run[result.name] |= result.verdict != regression::CaseResult::Verdict::Skipped;
     }
     for (const auto& [name, ran] : has_run) {
       if (ran || !devices_.empty()) continue;
@@ -129,16 +132,16 @@ class Test : public Command {
           "{} was checked on no device: provide the one that it needs, or name "
           "those to test with --device",
           printable(name));
-      gaps.push_back({"gradc", name, JunitCase::Outcome::Error, {message}});
+      gaps.push_back({"gradc", name, regression::JunitCase::Outcome::Error, {message}});
     }
-    if (count(CaseResult::Verdict::Passed) + count(CaseResult::Verdict::Failed) == 0) {
+    if (count(regression::CaseResult::Verdict::Passed) + count(regression::CaseResult::Verdict::Failed) == 0) {
       const std::string cause = results_.empty() ? "no graph file was found or chosen" : "every case was skipped";
-      gaps.push_back({"gradc", "gradc test", JunitCase::Outcome::Error, {"nothing ran: " + cause}});
+      gaps.push_back({"gradc", "gradc test", regression::JunitCase::Outcome::Error, {"nothing ran: " + cause}});
     }
     return gaps;
   }
 
-  SuiteOptions suite_options() {
+  regression::SuiteOptions suite_options() {
     if (update_ && graph_.poison) fail("--poison changes the stats, so --update cannot measure budgets with it");
     if (!devices_.empty()) graph_.device = devices_[0];
     tolerance_.validate();
@@ -154,26 +157,26 @@ class Test : public Command {
             .update = update_};
   }
 
-  int64_t count(CaseResult::Verdict verdict) const {
-    return std::ranges::count(results_, verdict, &CaseResult::verdict);
+  int64_t count(regression::CaseResult::Verdict verdict) const {
+    return std::ranges::count(results_, verdict, &regression::CaseResult::verdict);
   }
 
   std::string closing_lines() const {
     std::set<std::string> software;
-    for (const CaseResult& result : results_) software.insert(result.software);
+    for (const regression::CaseResult& result : results_) software.insert(result.software);
     return fmt::format("{}{} passed, {} failed, {} skipped\n", join({software.begin(), software.end()}, ""),
-                       count(CaseResult::Verdict::Passed), count(CaseResult::Verdict::Failed),
-                       count(CaseResult::Verdict::Skipped));
+                       count(regression::CaseResult::Verdict::Passed), count(regression::CaseResult::Verdict::Failed),
+                       count(regression::CaseResult::Verdict::Skipped));
   }
 
-  Json as_json(const std::vector<JunitCase>& gaps) const {
+  Json as_json(const std::vector<regression::JunitCase>& gaps) const {
     Json::Array errors;
-    for (const JunitCase& gap : gaps) errors.emplace_back(gap.messages[0]);
+    for (const regression::JunitCase& gap : gaps) errors.emplace_back(gap.messages[0]);
     Json::Array cases;
-    for (const CaseResult& result : results_) cases.push_back(result.to_json());
-    return Json::Object{{"passed", count(CaseResult::Verdict::Passed)},
-                        {"failed", count(CaseResult::Verdict::Failed)},
-                        {"skipped", count(CaseResult::Verdict::Skipped)},
+    for (const regression::CaseResult& result : results_) cases.push_back(result.to_json());
+    return Json::Object{{"passed", count(regression::CaseResult::Verdict::Passed)},
+                        {"failed", count(regression::CaseResult::Verdict::Failed)},
+                        {"skipped", count(regression::CaseResult::Verdict::Skipped)},
                         {"errors", std::move(errors)},
                         {"cases", std::move(cases)}};
   }
@@ -181,7 +184,7 @@ class Test : public Command {
   GraphFlags graph_;
   std::vector<std::string> paths_;
   std::vector<std::string> devices_;
-  GivenTolerance tolerance_;
+  numerics::GivenTolerance tolerance_;
   bool update_ = false;
   bool allow_nan_ = false;
   std::vector<std::string> filters_;
@@ -189,7 +192,7 @@ class Test : public Command {
   int jobs_ = 1;
   double timeout_ = 300;
   std::string junit_;
-  std::vector<CaseResult> results_;
+  std::vector<regression::CaseResult> results_;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ constexpr std::array<std::string_view, 11> kRememberedFlags = {
     "--epochs", "--drop-last", "--patience",  "--monitor", "--min-delta", "--checkpoint-every",
     "--dim",    "--header",    "--no-header", "--output",  "--dump"};
 
-std::string format_metrics(const Metrics& metrics, std::string_view prefix) {
+std::string format_metrics(const train::Metrics& metrics, std::string_view prefix) {
   std::string text;
   for (const auto& [name, value] : metrics) text += fmt::format("{}{} {:#.4g}  ", prefix, printable(name), value);
   return text;
@@ -79,12 +79,12 @@ class Train : public Command {
     if (!files_.resume.empty()) add_saved_headings(files_.resume, session.tables.headings);
     options_.validation = data_.supplies("--validation", validation_, *model, session.dims);
     files_.check_inputs_are_kept(*model, data_.graph.params, data_.data_files(*model, validation_));
-    Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
+    train::Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
     files_.check_work_is_kept(*model, data_.graph.params);
     device_ = devices->get(session.device)->info();
 
     catch_interrupts();
-    Trainer::Ending ending{};
+    train::Trainer::Ending ending{};
     try {
       ending = trainer.run();
     } catch (const Error&) {
@@ -93,12 +93,12 @@ class Train : public Command {
       throw;
     }
     bar_.clear();
-    const std::string saved = files_.save_path(ending != Trainer::Ending::Interrupted);
+    const std::string saved = files_.save_path(ending != train::Trainer::Ending::Interrupted);
     if (!saved.empty()) write_tensors(saved, trainer.learned(), headings_metadata(trainer.headings()));
     plot(trainer.progress());
     report(ending, trainer.progress(), saved);
     if (output_failure_ && !is_interrupted()) std::rethrow_exception(output_failure_);
-    return ending == Trainer::Ending::Interrupted ? interrupted_status() : ExitStatus::Success;
+    return ending == train::Trainer::Ending::Interrupted ? interrupted_status() : ExitStatus::Success;
   }
 
  private:
@@ -107,7 +107,7 @@ class Train : public Command {
       if (!unset_.empty() && !files_.auto_resume) fail("--unset needs --resume");
       return;
     }
-    const Json saved = saved_settings(files_.resume);
+    const Json saved = train::saved_settings(files_.resume);
     const std::vector<Flag> all = flags();
     std::set<std::string> settled = given;
     for (const std::string& name : unset_) {
@@ -155,18 +155,18 @@ class Train : public Command {
     }
   }
 
-  std::optional<EarlyStopping> early_stopping() const {
+  std::optional<train::EarlyStopping> early_stopping() const {
     if (!patience_ && (!monitor_.empty() || min_delta_ != 0)) fail("--monitor and --min-delta need --patience");
     if (!patience_) return std::nullopt;
-    if (monitor_.empty()) return EarlyStopping{.patience = *patience_, .min_delta = min_delta_};
+    if (monitor_.empty()) return train::EarlyStopping{.patience = *patience_, .min_delta = min_delta_};
     if (!monitor_.starts_with("min:") && !monitor_.starts_with("max:")) {
       fail("--monitor must say which way is better: min:{0} or max:{0}", printable(monitor_));
     }
-    return EarlyStopping{*patience_, monitor_.substr(4), monitor_.starts_with("max:"), min_delta_};
+    return train::EarlyStopping{*patience_, monitor_.substr(4), monitor_.starts_with("max:"), min_delta_};
   }
 
-  TrainListener listener() {
-    const auto after_batch = [this](const Progress& progress, int64_t batches, int64_t rows) {
+  train::TrainListener listener() {
+    const auto after_batch = [this](const train::Progress& progress, int64_t batches, int64_t rows) {
       const double part = static_cast<double>(progress.batches) / static_cast<double>(batches);
       bar_.advance(rows, (static_cast<double>(progress.epochs()) + part) / static_cast<double>(options_.epochs), [&] {
         return ProgressBar::Text{title(progress.epochs() + 1), part,
@@ -174,7 +174,7 @@ class Train : public Command {
       });
     };
     // Ctrl-C ends a pipe's reader too. The run then stops as it does for the signal, so that its work is saved.
-    const auto after_epoch = [this](const EpochRecord& record, const EpochCost& cost) {
+    const auto after_epoch = [this](const train::EpochRecord& record, const train::EpochCost& cost) {
       try {
         show(record, cost);
       } catch (const Error&) {
@@ -189,10 +189,10 @@ class Train : public Command {
     return fmt::format("epoch {:>{}}/{}", epoch, std::to_string(options_.epochs).size(), options_.epochs);
   }
 
-  void show(const EpochRecord& record, const EpochCost& cost) {
+  void show(const train::EpochRecord& record, const train::EpochCost& cost) {
     bar_.clear();
     if (data_.graph.json) {
-      Json line = to_json(record);
+      Json line = train::to_json(record);
       line.set("seconds", cost.seconds);
       line.set("rows_per_second", cost.rows_per_second);
       line.set("stats", stats_json(cost.stats));
@@ -205,14 +205,14 @@ class Train : public Command {
                              data_.graph.stats ? format_stats(cost.stats) + software_line(device_) : ""));
   }
 
-  void plot(const Progress& progress) const {
-    if (!files_.plot.empty() && !progress.history.empty()) write_file(files_.plot, curves_svg(progress.history));
+  void plot(const train::Progress& progress) const {
+    if (!files_.plot.empty() && !progress.history.empty()) write_file(files_.plot, train::curves_svg(progress.history));
   }
 
-  void report(Trainer::Ending ending, const Progress& progress, const std::string& saved) const {
-    if (ending == Trainer::Ending::StoppedEarly)
+  void report(train::Trainer::Ending ending, const train::Progress& progress, const std::string& saved) const {
+    if (ending == train::Trainer::Ending::StoppedEarly)
       write_note(fmt::format("stopped early, after epoch {}", progress.epochs()));
-    if (ending == Trainer::Ending::Interrupted) {
+    if (ending == train::Trainer::Ending::Interrupted) {
       write_note(fmt::format("interrupted in epoch {}, after batch {}{}", progress.epochs() + 1, progress.batches,
                              files_.checkpoint.empty() ? "" : ": go on with --resume " + printable(files_.checkpoint)));
     }
@@ -226,7 +226,7 @@ class Train : public Command {
 
   DataFlags data_;
   OptimizerFlags optimizer_;
-  TrainOptions options_;
+  train::TrainOptions options_;
   bool no_shuffle_ = false;
   std::vector<std::string> validation_;
   std::optional<int64_t> data_mib_;
@@ -238,7 +238,7 @@ class Train : public Command {
   TrainFiles files_;
   DeviceInfo device_;
   ProgressBar bar_;
-  std::optional<Trainer> trainer_;
+  std::optional<train::Trainer> trainer_;
   std::exception_ptr output_failure_;
 };
 

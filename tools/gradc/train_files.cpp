@@ -36,7 +36,7 @@ bool is_own_params(const std::string& path, const Model& model, const std::vecto
   }
   if (!is_read || !holds_something(path)) return false;
   // What else a checkpoint holds is --overwrite's to give up.
-  return is_checkpoint(path) || std::ranges::all_of(TensorFile(path).names(), [&](const std::string& name) {
+  return train::is_checkpoint(path) || std::ranges::all_of(TensorFile(path).names(), [&](const std::string& name) {
            return model.symbols.contains(name) && model.symbol(name).is_tensor && is_learned(model.tensor(name));
          });
 }
@@ -81,11 +81,12 @@ void TrainFiles::check_work_is_kept(const Model& model, const std::vector<std::s
   if (overwrite) return;
   if (holds_something(checkpoint) && !is_same_file(checkpoint, resume)) {
     fail("--checkpoint would replace {}: {}start anew with --overwrite", in_quotes(checkpoint),
-         is_checkpoint(checkpoint) ? "go on from it with --resume or --auto-resume, or " : "name another file, or ");
+         train::is_checkpoint(checkpoint) ? "go on from it with --resume or --auto-resume, or "
+                                          : "name another file, or ");
   }
   for (const auto& [flag, path] : {std::pair{"--save", save}, {"--plot", plot}}) {
     if (!holds_something(path)) continue;
-    if (is_checkpoint(path))
+    if (train::is_checkpoint(path))
       fail("{} would replace the checkpoint {}: name another file, or give --overwrite", flag, in_quotes(path));
     if (is_imported_weights(path) && !(path == save && is_own_params(path, model, params))) {
       fail("{} would replace an imported graph's weights, {}: name another file, or give --overwrite", flag,

@@ -69,7 +69,7 @@ Value build_col2im(OpCall& call) {
   const Value image = alias(fill(call.graph(), columns.dtype(), joined({leading, space}), {}));
   Value blocks = sliding.over(image);
   for (size_t i = 0; i < space.size(); ++i) blocks = move_axis(blocks, 2, blocks.rank() - 1);
-  return gradients(blocks, widen(reshape(columns, blocks.shape())), {image}, true)[0];
+  return autodiff::gradients(blocks, widen(reshape(columns, blocks.shape())), {image}, true)[0];
 }
 
 }  // namespace

@@ -247,7 +247,7 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
-  if (is_better_as_rows(kernel)) return prepare(as_row_kernel(kernel), binding);
+  if (is_better_as_rows(kernel)) return prepare(compiler::as_row_kernel(kernel), binding);
   if (auto convolution = prepare_convolution(kernel, binding)) return convolution;
   return std::make_unique<Contraction>(kernel, binding);
 }

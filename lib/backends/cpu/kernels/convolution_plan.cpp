@@ -107,7 +107,7 @@ std::optional<ConvolutionPlan> plan_convolution(const ContractionKernel& kernel,
   if (kernel.depth_axes < 2 || compute_type(kernel.a.dtype) != DType::F32) return std::nullopt;
   if (kernel.space[kernel.depth().first] < kFewestChannels || taps_of(kernel).extent_in(kernel.space) > kMostTaps)
     return std::nullopt;
-  if (auto plan = plan_with_windows_in_a(with_operands_swapped(kernel), binding)) return plan;
+  if (auto plan = plan_with_windows_in_a(compiler::with_operands_swapped(kernel), binding)) return plan;
   return plan_with_windows_in_a(kernel, binding);
 }
 

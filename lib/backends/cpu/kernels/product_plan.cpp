@@ -183,7 +183,8 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
 
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding) {
   ProductPlan plan = plan_operands(kernel, binding);
-  if (ProductPlan swapped = plan_operands(with_operands_swapped(kernel), binding); swapped.cycles < plan.cycles)
+  if (ProductPlan swapped = plan_operands(compiler::with_operands_swapped(kernel), binding);
+      swapped.cycles < plan.cycles)
     plan = std::move(swapped);
   cut_depth(plan);
   const Pool& pool = binding.machine.pool;

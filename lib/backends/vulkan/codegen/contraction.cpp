@@ -31,7 +31,7 @@ class Product {
         kernel_.a.dtype,         extent(kernel_.batch()), extent(kernel_.rows()), extent(kernel_.columns()),
         extent(kernel_.depth()), a_.along_depth,          b_.along_depth,         has_runs(a_, 4) && has_runs(b_, 4)};
     plan_ = plan_product(shape_, lowering_.device, lowering_.context.other_multiply_adds);
-    if (!plan_.tiling) return lower(as_row_kernel(kernel_), lowering_);
+    if (!plan_.tiling) return lower(compiler::as_row_kernel(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
     choose_lanes(b_, shape_.rows);
@@ -48,7 +48,7 @@ class Product {
                        {{{partial_sums, type, {0, contiguous_strides(space)}}, ValueId(0)}}};
     multiply(keep, space, {{"split", {0, 1}}, {"batch", {1, 2}}, {"at.row", {2, 3}}, {"at.column", {3, 4}}});
     lowering_.barrier();
-    lower(sum_of_splits(kernel_, partial_sums, plan_.splits), lowering_);
+    lower(compiler::sum_of_splits(kernel_, partial_sums, plan_.splits), lowering_);
   }
 
  private:
@@ -79,7 +79,8 @@ class Product {
     const bool is_reused = plan_.tiling->uses_matrices ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
     const bool is_worth_it = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
     if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
-    const PaddedCopy copy = padded_copy(operand.access, kernel_.space, group.first, lanes, lowering_.next_scratch());
+    const compiler::PaddedCopy copy =
+        compiler::padded_copy(operand.access, kernel_.space, group.first, lanes, lowering_.next_scratch());
     const int64_t bytes = element_count(copy.kernel.space) * size_of(operand.access.dtype);
     if (bytes > lowering_.device.max_allocation / 4) return;
     lowering_.add_scratch(bytes);
@@ -195,7 +196,7 @@ void lower(const ContractionKernel& kernel, Lowering& lowering) {
   // The results should run along the columns in memory.
   const Affine& result = kernel.epilogue.stores.front().access.element;
   const bool swaps = spread(result, kernel.space, kernel.columns()) > spread(result, kernel.space, kernel.rows());
-  Product(swaps ? with_operands_swapped(kernel) : kernel, lowering).run();
+  Product(swaps ? compiler::with_operands_swapped(kernel) : kernel, lowering).run();
 }
 
 }  // namespace gradc::vulkan
