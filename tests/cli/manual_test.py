@@ -106,7 +106,7 @@ class Manual(CommandTest):
     def test_paths(self):
         # installing.md's lib/ is under the prefix, and a capital starts a placeholder.
         in_the_clone = r"(?<![\w/.-])(?:scripts|graphs|tests|tools|shaders|docs|cmake|\.ci|lib)/[a-z0-9_./-]*[a-z0-9]\b"
-        for page in set(PAGES) - {ROOT / "docs/architecture.md"}:
+        for page in PAGES:
             for path in re.findall(in_the_clone, page.read_text()):
                 if not (page.name == "installing.md" and path.startswith("lib/")):
                     with self.subTest(page=page.name, path=path):
