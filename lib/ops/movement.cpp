@@ -45,8 +45,7 @@ Value build_slice(OpCall& call) {
 
 Value build_pad(OpCall& call) {
   const Value x = call[0];
-  std::vector<Padding> pads;
-  for (const auto& [before, after] : call.pairs("pads")) pads.push_back({before, after});
+  const std::vector<Padding> pads = call.paddings("pads");
   if (pads.size() != x.rank()) {
     fail("pads has {} pairs, but {} needs one for each axis", pads.size(), format_shape(x.shape()));
   }

@@ -96,6 +96,7 @@ std::vector<int64_t> OpCall::integers(std::string_view name, size_t count, int64
 }
 
 std::vector<double> OpCall::numbers(std::string_view name) const {
+  if (!attribute(name).is_array()) return {number(name)};
   return read(name, [](const Json& value) {
     std::vector<double> result;
     for (const Json& element : value.as_array()) result.push_back(element.as_number());
@@ -103,13 +104,13 @@ std::vector<double> OpCall::numbers(std::string_view name) const {
   });
 }
 
-std::vector<std::pair<int64_t, int64_t>> OpCall::pairs(std::string_view name) const {
+std::vector<Padding> OpCall::paddings(std::string_view name) const {
   return read(name, [&](const Json& value) {
-    std::vector<std::pair<int64_t, int64_t>> result;
+    std::vector<Padding> result;
     for (const Json& element : value.as_array()) {
       const Json::Array& pair = element.as_array();
       if (pair.size() != 2) fail("expected [before, after], not {} numbers", pair.size());
-      result.emplace_back(resolve_size(pair[0]), resolve_size(pair[1]));
+      result.push_back({resolve_size(pair[0]), resolve_size(pair[1])});
     }
     return result;
   });

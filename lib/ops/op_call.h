@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/views.h"
 #include "ops/op.h"
 #include "support/json.h"
 #include "tensor/shape.h"
@@ -61,8 +62,8 @@ class OpCall {
   std::vector<int64_t> integers(std::string_view name) const;  // One integer is a list of one.
   // `count` integers of at least `lowest`. One integer stands for all.
   std::vector<int64_t> integers(std::string_view name, size_t count, int64_t lowest) const;
-  std::vector<double> numbers(std::string_view name) const;
-  std::vector<std::pair<int64_t, int64_t>> pairs(std::string_view name) const;
+  std::vector<double> numbers(std::string_view name) const;  // One number is a list of one.
+  std::vector<Padding> paddings(std::string_view name) const;
   // A number that `dtype` can hold, rounded to its compute type.
   Scalar scalar(std::string_view name, DType dtype) const;
   // An axis of `x`.

@@ -37,8 +37,7 @@ std::vector<int64_t> saturating_settings(OpCall& call, std::string_view name) {
 
 std::vector<double> real_settings(OpCall& call, std::string_view name) {
   if (const Value given = argument_named(call, name)) return call.environment().known(given).reals();
-  if (!call.has(name)) return {};
-  return call.attribute(name).is_array() ? call.numbers(name) : std::vector{call.number(name)};
+  return call.has(name) ? call.numbers(name) : std::vector<double>{};
 }
 
 int64_t integer_setting(OpCall& call, std::string_view name) {
