@@ -1,9 +1,10 @@
-#include "model/blocks.h"
-
+// Blocks are named pieces of graph, expanded where a node uses them. What the use "layers" of a block declares as "w"
+// becomes "layers.w", or "layers.3.w" in a repeat, and the block's first output takes the name of the use itself.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "model/graph_body.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -227,8 +228,7 @@ class Expander {
           if (block.names.cover(argument.name, budget_) || outer.cover(argument.name, budget_)) continue;
           std::vector<std::string_view> known(block.names.own.begin(), block.names.own.end());
           known.insert(known.end(), outer.own.begin(), outer.own.end());
-          fail("block {}: {}: unknown name {}{}", in_quotes(name),
-               place(node.declaration.attributes.line(), "node", node.declaration.name), in_quotes(argument.name),
+          fail("block {}: {}: unknown name {}{}", in_quotes(name), place_of(node.declaration), in_quotes(argument.name),
                suggestion(argument.name, known));
         }
       }
@@ -248,7 +248,7 @@ class Expander {
   }
 
   void add_use(const NodeDecl& node, const BlockUse& use, const std::string& prefix) {
-    const std::string where = place(node.attributes.line(), "node", node.name);
+    const std::string where = place_of(node);
     const Block& block = within(where, [&]() -> const Block& { return check_use(node, use); });
     const std::map<std::string, Extent> dims = within(where, [&] { return bind_dims(block, use); });
     const int64_t count = use.repeat ? within(where, [&] { return repeat_count(block, *use.repeat); }) : 1;
@@ -278,7 +278,7 @@ class Expander {
     if (found == blocks_.end())
       fail("unknown block {}{}", in_quotes(use.block), suggestion(use.block, keys_of(blocks_)));
     const Block& block = found->second;
-    if (std::find(open_.begin(), open_.end(), &block) != open_.end())
+    if (std::ranges::find(open_, &block) != open_.end())
       fail("block {} uses itself, which is a cycle", in_quotes(block.name));
     if (open_.size() == kMaxBlockDepth) fail("blocks nest past the limit of {} levels", kMaxBlockDepth);
     if (node.args.size() != block.args.size()) {

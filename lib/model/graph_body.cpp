@@ -78,31 +78,27 @@ BodyTensor parse_tensor(const std::string& name, Role role, const Json& json, co
   return tensor;
 }
 
-// Calls `parse` with the name and value of each member of the object under `key`, if there is one.
-template <class Parse>
-void for_each_member(const Json& json, std::string_view key, std::string_view kind, const Parse& parse) {
+// Adds what `parse` makes of the name and value of each member of the object under `key`, if there is one.
+template <class List, class Parse>
+void parse_members(const Json& json, std::string_view key, std::string_view kind, List& list, const Parse& parse) {
   const Json* section = json.find(key);
   if (section == nullptr) return;
   if (!section->is_object()) fail("{}: expected an object, with a name for each {}", place(*section, key), kind);
   for (const auto& member : section->as_object()) {
-    within(place(member.second.line(), kind, member.first), [&] { parse(member.first, member.second); });
+    within(place(member.second.line(), kind, member.first),
+           [&] { list.push_back(parse(member.first, member.second)); });
   }
 }
-
-std::string line_prefix(int line) { return line > 0 ? fmt::format("line {}: ", line) : ""; }
 
 }  // namespace
 
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder) {
   GraphBody body;
   for (const Role role : {Role::Input, Role::Param, Role::State, Role::Constant}) {
-    for_each_member(json, kRoleKeys[static_cast<size_t>(role)], name_of(role),
-                    [&](const std::string& name, const Json& value) {
-                      body.tensors.push_back(parse_tensor(name, role, value, folder));
-                    });
+    parse_members(json, kRoleKeys[static_cast<size_t>(role)], name_of(role), body.tensors,
+                  [&](const std::string& name, const Json& value) { return parse_tensor(name, role, value, folder); });
   }
-  for_each_member(json, "nodes", "node",
-                  [&](const std::string& name, const Json& value) { body.nodes.push_back(parse_node(name, value)); });
+  parse_members(json, "nodes", "node", body.nodes, parse_node);
   if (const Json* outputs = json.find("outputs"))
     body.outputs = within(place(*outputs, "outputs"), [&] { return parse_names(*outputs); });
   return body;
@@ -119,16 +115,10 @@ std::vector<std::string> parse_device_kinds(const Json& json) {
   const std::vector<std::string_view> kinds = {"cpu", "vulkan", "ref"};
   std::vector<std::string> devices = parse_names(json);
   for (const std::string& device : devices) {
-    if (std::find(kinds.begin(), kinds.end(), device) != kinds.end()) continue;
+    if (std::ranges::find(kinds, device) != kinds.end()) continue;
     fail("unknown device kind {}{}; the kinds are cpu, vulkan and ref", in_quotes(device), suggestion(device, kinds));
   }
   return devices;
 }
-
-std::string place(int line, std::string_view kind, std::string_view name) {
-  return fmt::format("{}{} {}", line_prefix(line), kind, in_quotes(name));
-}
-
-std::string place(const Json& value, std::string_view key) { return line_prefix(value.line()) + std::string(key); }
 
 }  // namespace gradc

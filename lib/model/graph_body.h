@@ -44,12 +44,10 @@ struct GraphBody {
 // Reads the keys of `json` that a graph and a block share. Files are relative to `folder`.
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder);
 
+// `body` with every use replaced by the tensors and nodes of its block. `blocks` is the graph's object of that name.
+GraphBody expand_blocks(GraphBody body, const Json& blocks, const std::filesystem::path& folder);
+
 std::vector<std::string> parse_names(const Json& json);  // A list, or one name.
 std::vector<std::string> parse_device_kinds(const Json& json);
-
-// "line 7: node 'y'", to put before an error.
-std::string place(int line, std::string_view kind, std::string_view name);
-// "line 7: dims".
-std::string place(const Json& value, std::string_view key);
 
 }  // namespace gradc

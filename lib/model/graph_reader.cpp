@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "model/blocks.h"
 #include "model/graph_body.h"
 #include "model/graph_file.h"
 #include "model/random.h"
@@ -32,14 +31,12 @@ void check_version(const Json& json) {
   if (version < 1) fail("there is no version {}; this gradc reads version {}", version, kVersion);
 }
 
-Dims parse_dims(const Json& json) {
-  Dims dims;
+void read_dims(const Json& json, Dims& dims) {
   for (const auto& member : json.as_object()) {
     const int64_t size = within(in_quotes(member.first), [&] { return member.second.as_integer(); });
     if (size < 0) fail("{} is {}, but a dimension cannot be negative", in_quotes(member.first), size);
     dims[member.first] = size;
   }
-  return dims;
 }
 
 // Works out the dtype and shape that the graph leaves to the source. With a shape, a file stays unopened.
@@ -64,7 +61,7 @@ TensorDecl declare(BodyTensor tensor) {
   }
   // A block's dims may have put any number in the shape since it was parsed.
   check_element_count(*spec.shape);
-  if (data != nullptr && std::none_of(spec.shape->begin(), spec.shape->end(), is_named)) {
+  if (data != nullptr && std::ranges::none_of(*spec.shape, is_named)) {
     DimBinder unused;
     fit_shape(data->values.shape(), fit_of_list(data->values.shape()), *spec.shape, unused, tensor.name);
   }
@@ -86,7 +83,7 @@ void bind_dims_from_data(Model& model) {
   for (const Fit fit : {Fit::Exact, Fit::Flat}) {
     for (const TensorDecl& tensor : model.tensors) {
       const auto* data = std::get_if<source::Data>(&tensor.source);
-      if (data == nullptr || std::none_of(tensor.shape.begin(), tensor.shape.end(), is_unbound)) continue;
+      if (data == nullptr || std::ranges::none_of(tensor.shape, is_unbound)) continue;
       if (fit == Fit::Flat && fit_of_list(data->values.shape()) != Fit::Flat) continue;
       try {
         fit_shape(data->values.shape(), fit, tensor.shape, binder, tensor.name);
@@ -126,9 +123,7 @@ void check_step_files(const Json& json, const std::string& name, bool is_expecte
 // The keys that a graph and a case for a model have in common.
 void read_case_keys(const Json& json, Case& model) {
   read_key(json, "about", [&](const Json& about) { model.about = about.is_string() ? about.as_string() : ""; });
-  read_key(json, "dims", [&](const Json& dims) {
-    for (const auto& [name, size] : parse_dims(dims)) model.dims[name] = size;
-  });
+  read_key(json, "dims", [&](const Json& dims) { read_dims(dims, model.dims); });
   read_key(json, "devices", [&](const Json& devices) { model.devices = parse_device_kinds(devices); });
   read_key(json, "steps", [&](const Json& steps) { model.steps = steps.as_array(); });
   for (const Json& step : model.steps) check_step_files(step, "", false, model.path);

@@ -12,10 +12,7 @@ namespace {
 constexpr size_t kLongestCycleShown = 8;
 constexpr size_t kSuggestionEffort = 200'000'000;  // In pairs of characters compared: about a second.
 
-std::string place_of(const NodeDecl& node) {
-  const int line = node.attributes.line();
-  return fmt::format("{}node {}", line > 0 ? fmt::format("line {}: ", line) : "", in_quotes(node.name));
-}
+std::string line_prefix(int line) { return line > 0 ? fmt::format("line {}: ", line) : ""; }
 
 std::string nearest_name(const Model& model, const std::string& name, bool tensors_only) {
   std::vector<std::string_view> names;
@@ -151,6 +148,12 @@ std::string_view name_of(Role role) {
   constexpr std::array<std::string_view, 4> kNames = {"input", "param", "state", "constant"};
   return kNames[static_cast<size_t>(role)];
 }
+
+std::string place(int line, std::string_view kind, std::string_view name) {
+  return fmt::format("{}{} {}", line_prefix(line), kind, in_quotes(name));
+}
+
+std::string place(const Json& value, std::string_view key) { return line_prefix(value.line()) + std::string(key); }
 
 std::string format_extents(const std::vector<Extent>& shape) {
   std::vector<std::string> parts;

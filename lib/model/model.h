@@ -121,6 +121,12 @@ struct Case : Model {
   std::vector<std::string> devices{};  // The kinds that the steps apply to. Empty for all.
 };
 
+// "line 7: node 'y'", to put before an error.
+std::string place(int line, std::string_view kind, std::string_view name);
+// "line 7: dims".
+std::string place(const Json& value, std::string_view key);
+inline std::string place_of(const NodeDecl& node) { return place(node.attributes.line(), "node", node.name); }
+
 bool is_reserved_name(std::string_view name);
 std::string_view name_of(Role role);                           // "input"
 std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"

@@ -42,8 +42,13 @@ class OldImport {
     std::error_code ignored;
     if (fs::is_regular_file(graph, ignored)) text = peek_file(graph).text();
     has_weights = fs::is_regular_file(weights, ignored);
+    if (!has_weights) return;
     try {
-      if (has_weights) read_weights(weights);
+      const Contents contents = open_safetensors(peek_file(weights));
+      has_mark = contents.metadata == kImportMark;
+      NamedTensors tensors;
+      for (const Member& member : contents.members) tensors.emplace_back(member.name, member.decode());
+      sum = weights_checksum(tensors);
     } catch (const Error&) {
       sum.reset();  // They are damaged, or of another kind.
     }
@@ -64,14 +69,6 @@ class OldImport {
 
  private:
   std::string_view members() const { return std::string_view(text).substr(sealed("", 0).size()); }
-
-  void read_weights(const fs::path& path) {
-    const Contents contents = open_safetensors(peek_file(path));
-    has_mark = contents.metadata == kImportMark;
-    NamedTensors tensors;
-    for (const Member& member : contents.members) tensors.emplace_back(member.name, member.decode());
-    sum = weights_checksum(tensors);
-  }
 };
 
 NamedTensors take_weights(Model& model, const fs::path& path) {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "support/error.h"
+#include "support/splitmix.h"
 #include "support/threads.h"
 
 namespace gradc {
@@ -13,29 +14,17 @@ namespace {
 
 using Kind = source::Random::Kind;
 
-constexpr int64_t kBatch = 512;                       // Elements drawn at once, in arrays that stay in L1.
-constexpr int64_t kShare = int64_t{1} << 20;          // Elements that are worth a thread.
-constexpr uint64_t kIncrement = 0x9e3779b97f4a7c15U;  // SplitMix64's.
+constexpr int64_t kBatch = 512;               // Elements drawn at once, in arrays that stay in L1.
+constexpr int64_t kShare = int64_t{1} << 20;  // Elements that are worth a thread.
 
 using Batch = std::array<double, kBatch>;
 
-uint64_t mix(uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
-  return bits ^ (bits >> 31);
+// The seed of a tensor's own SplitMix64 sequence, which can jump to any word.
+uint64_t stream_of(uint64_t seed, std::string_view name) {
+  uint64_t stream = splitmix64(seed, 0);
+  for (const unsigned char byte : name) stream = splitmix64(stream + byte, 0);
+  return stream;
 }
-
-// SplitMix64, which can jump to any word of its sequence.
-class Stream {
- public:
-  Stream(uint64_t seed, std::string_view name) : key_(mix(seed + kIncrement)) {
-    for (const unsigned char byte : name) key_ = mix(key_ + kIncrement + byte);
-  }
-  uint64_t word(uint64_t index) const { return mix(key_ + (index + 1) * kIncrement); }
-
- private:
-  uint64_t key_;
-};
 
 // For a positive normal x = m 2^e with m near 1, by the series of 2 atanh((m - 1) / (m + 1)).
 float logarithm(float x) {
@@ -50,9 +39,9 @@ float logarithm(float x) {
 
 // The Box-Muller transform, which makes a pair from each word. It draws the angle within a quarter turn, where short
 // Taylor series are exact to f32, and two more bits choose the quarter.
-void draw_normals(const Stream& stream, int64_t first, Batch& values) {
+void draw_normals(uint64_t stream, int64_t first, Batch& values) {
   std::array<uint64_t, kBatch / 2> words;
-  for (size_t i = 0; i < words.size(); ++i) words[i] = stream.word(first / 2 + i);
+  for (size_t i = 0; i < words.size(); ++i) words[i] = splitmix64(stream, first / 2 + i);
   for (size_t i = 0; i < words.size(); ++i) {
     const auto low = static_cast<uint32_t>(words[i]);
     const float uniform = (static_cast<float>(static_cast<int32_t>(words[i] >> 33)) + 0.5F) * 0x1p-31F;
@@ -69,9 +58,9 @@ void draw_normals(const Stream& stream, int64_t first, Batch& values) {
   }
 }
 
-void draw_uniforms(const Stream& stream, int64_t first, Batch& values) {
+void draw_uniforms(uint64_t stream, int64_t first, Batch& values) {
   for (int64_t i = 0; i < kBatch; ++i)
-    values[i] = static_cast<double>(static_cast<int64_t>(stream.word(first + i) >> 11)) * 0x1p-53;
+    values[i] = static_cast<double>(static_cast<int64_t>(splitmix64(stream, first + i) >> 11)) * 0x1p-53;
 }
 
 template <class Element, class Round>
@@ -90,7 +79,7 @@ void store(const Batch& values, int64_t first, int64_t count, Tensor& tensor) {
 }
 
 // `source` is a Normal or a Uniform, and `first` is a multiple of kBatch.
-void fill_reals(const source::Random& source, const Stream& stream, int64_t first, int64_t end, Tensor& tensor) {
+void fill_reals(const source::Random& source, uint64_t stream, int64_t first, int64_t end, Tensor& tensor) {
   const bool is_normal = source.kind == Kind::Normal;
   const double offset = source.first;
   const double scale = is_normal ? source.second : source.second - source.first;
@@ -102,11 +91,11 @@ void fill_reals(const source::Random& source, const Stream& stream, int64_t firs
   }
 }
 
-void fill_integers(const source::Random& source, const Stream& stream, int64_t first, int64_t end, Tensor& tensor) {
+void fill_integers(const source::Random& source, uint64_t stream, int64_t first, int64_t end, Tensor& tensor) {
   const auto low = static_cast<uint64_t>(Scalar::of_real(source.first).integer);
   const uint64_t range = static_cast<uint64_t>(Scalar::of_real(source.second).integer) - low;
   for (int64_t i = first; i < end; ++i) {
-    const auto drawn = static_cast<uint64_t>((static_cast<__uint128_t>(stream.word(i)) * range) >> 64);
+    const auto drawn = static_cast<uint64_t>((static_cast<__uint128_t>(splitmix64(stream, i)) * range) >> 64);
     tensor.set(i, Scalar::of_integer(static_cast<int64_t>(low + drawn)));
   }
 }
@@ -160,7 +149,7 @@ Tensor draw_random(const source::Random& source, DType dtype, const Shape& shape
   Tensor tensor(dtype, shape);
   if (tensor.size() == 0) return tensor;
   const source::Random plain = scale_by_fan(source, shape);
-  const Stream stream(seed, name);
+  const uint64_t stream = stream_of(seed, name);
   in_parallel(ceil_div(tensor.size(), kShare), tensor.size() / kShare, [&](int64_t share) {
     const int64_t first = share * kShare;
     (is_float(dtype) ? fill_reals : fill_integers)(plain, stream, first, std::min(first + kShare, tensor.size()),

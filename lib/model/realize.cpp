@@ -41,71 +41,67 @@ DimBinder binder_for(const DimBinder& binder, std::initializer_list<const std::v
   return part;
 }
 
-class Realizer {
- public:
-  Realizer(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
-           const TableRules& tables)
-      : given_(given),
-        declared_(declared),
-        binder_(binder),
-        seed_(seed),
-        tables_(tables),
-        owner_(fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name))) {}
+struct Realizer {
+  const TensorSpec& given;
+  const TensorDecl& declared;
+  DimBinder& binder;
+  uint64_t seed;
+  const TableRules& tables;
 
-  HeadedTensor run(bool converts) {
-    const auto* file = std::get_if<source::File>(&given_.source);
-    HeadedTensor table = within(owner_, [&] {
-      return std::visit([&](const auto& source) { return HeadedTensor{load(source)}; }, given_.source);
+  HeadedTensor run(bool converts) const {
+    const std::string owner = fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name));
+    const auto* file = std::get_if<source::File>(&given.source);
+    HeadedTensor table = within(owner, [&] {
+      return std::visit([&](const auto& source) { return HeadedTensor{load(source)}; }, given.source);
     });
-    within(file != nullptr ? fmt::format("{}: {}", owner_, printable(file->path.native())) : owner_, [&] {
-      if (const auto known = tables_.headings.find(declared_.name); known != tables_.headings.end()) {
+    within(file != nullptr ? fmt::format("{}: {}", owner, printable(file->path.native())) : owner, [&] {
+      if (const auto known = tables.headings.find(declared.name); known != tables.headings.end()) {
         match_headings(table, known->second);
       }
       Tensor& values = table.values;
-      const auto taken = shape_taken_from(stated_shape(values), declared_, binder_);
-      const std::vector<Extent>& wanted = taken ? *taken : declared_.shape;
-      const std::vector<Extent> shape = given_.shape.value_or(wanted);
-      DimBinder trial = binder_for(binder_, {&shape, &wanted});
-      if (!fills_any_shape(given_.source)) {
-        const Fit of_file = declared_.role == Role::Input ? Fit::Rows : Fit::Merge;
+      const auto taken = shape_taken_from(stated_shape(values), declared, binder);
+      const std::vector<Extent>& wanted = taken ? *taken : declared.shape;
+      const std::vector<Extent> shape = given.shape.value_or(wanted);
+      DimBinder trial = binder_for(binder, {&shape, &wanted});
+      if (!fills_any_shape(given.source)) {
+        const Fit of_file = declared.role == Role::Input ? Fit::Rows : Fit::Merge;
         values = values.reshaped(
-            fit_shape(values.shape(), file != nullptr ? of_file : fit_of_list(values.shape()), shape, trial, owner_));
+            fit_shape(values.shape(), file != nullptr ? of_file : fit_of_list(values.shape()), shape, trial, owner));
       }
-      if (given_.shape) fit_shape(values.shape(), Fit::Exact, wanted, trial, owner_);
-      if (converts) values = convert_values(convert_values(values, dtype()), declared_.dtype);
-      for (const auto& [name, size] : trial.dims) binder_.dims[name] = size;
-      binder_.fixed_by.merge(trial.fixed_by);
-      if (taken) binder_.taken_shapes[declared_.name] = *taken;
+      if (given.shape) fit_shape(values.shape(), Fit::Exact, wanted, trial, owner);
+      if (converts) values = convert_values(convert_values(values, dtype()), declared.dtype);
+      for (const auto& [name, size] : trial.dims) binder.dims[name] = size;
+      binder.fixed_by.merge(trial.fixed_by);
+      if (taken) binder.taken_shapes[declared.name] = *taken;
     });
     return table;
   }
 
- private:
-  DType dtype() const { return given_.dtype.value_or(declared_.dtype); }
-  Shape current_shape() const { return resolve_extents(given_.shape.value_or(declared_.shape), binder_.dims); }
+  DType dtype() const { return given.dtype.value_or(declared.dtype); }
+  Shape current_shape() const { return resolve_extents(given.shape.value_or(declared.shape), binder.dims); }
   Shape stated_shape(const Tensor& values) const {
-    return given_.shape && std::ranges::none_of(*given_.shape, is_named) ? current_shape() : values.shape();
+    return given.shape && std::ranges::none_of(*given.shape, is_named) ? current_shape() : values.shape();
   }
   // Whether the shape is one named dimension, but for axes of size 1.
   bool is_column() const {
-    std::vector<Extent> extents = given_.shape.value_or(declared_.shape);
+    std::vector<Extent> extents = given.shape.value_or(declared.shape);
     std::erase(extents, Extent(int64_t{1}));
     return extents.size() == 1 && is_named(extents[0]) && extents[0] != Extent(std::string(kAnyAxes));
   }
 
   Tensor load(const source::None& /*none*/) const {
     fail("it has no value: give it a source such as \"data\" or \"file\"{}{}",
-         hint(", or use {} {}=FILE", Option::Input, printable(declared_.name)),
-         declared_.role == Role::Param ? hint(" or {} FILE", Option::Params) : "");
+         hint(", or use {} {}=FILE", Option::Input, printable(declared.name)),
+         declared.role == Role::Param ? hint(" or {} FILE", Option::Params) : "");
   }
   static Tensor load(const source::Data& data) { return data.values; }
   HeadedTensor load(const source::File& file) const {
     if (file.offset) return {read_bare_array(file.path, *file.offset, {dtype(), current_shape()})};
-    const std::optional<bool> said = given_.header ? given_.header : declared_.header;
-    return read_table(file, declared_.name, {said ? said : tables_.header, is_column()});
+    const std::optional<bool> said = given.header ? given.header : declared.header;
+    return read_table(file, declared.name, {said ? said : tables.header, is_column()});
   }
   Tensor load(const source::Random& random) const {
-    Tensor values = draw_random(random, dtype(), current_shape(), seed_, declared_.name);
+    Tensor values = draw_random(random, dtype(), current_shape(), seed, declared.name);
     const bool may_overflow = is_float(dtype()) && std::abs(random.first) + std::abs(random.second) > kSafeScale;
     for (int64_t i = 0; may_overflow && i < values.size(); ++i) {
       if (std::isinf(values.at(i).real)) fail("its random values overflow {}", name_of(dtype()));
@@ -119,13 +115,6 @@ class Realizer {
     }
     return Tensor::filled(dtype(), current_shape(), number.value);
   }
-
-  const TensorSpec& given_;
-  const TensorDecl& declared_;
-  DimBinder& binder_;
-  uint64_t seed_;
-  const TableRules& tables_;
-  std::string owner_;
 };
 
 }  // namespace
@@ -136,12 +125,12 @@ bool fills_any_shape(const TensorSource& source) {
 
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                const TableRules& tables) {
-  return Realizer(given, declared, binder, seed, tables).run(true).values;
+  return Realizer{given, declared, binder, seed, tables}.run(true).values;
 }
 
 HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                            const TableRules& tables) {
-  return Realizer(given, declared, binder, seed, tables).run(false);
+  return Realizer{given, declared, binder, seed, tables}.run(false);
 }
 
 bool may_not_convert(DType from, DType to) {

@@ -78,8 +78,8 @@ bool differs(const Dims::value_type& dim, const DimBinder& binder) {
 }
 
 Dims::const_iterator find_conflict(const Dims& dims, const DimBinder& binder) {
-  return std::find_if(dims.begin(), dims.end(),
-                      [&](const auto& dim) { return binder.fixed_by.contains(dim.first) && differs(dim, binder); });
+  return std::ranges::find_if(
+      dims, [&](const auto& dim) { return binder.fixed_by.contains(dim.first) && differs(dim, binder); });
 }
 
 Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBinder& binder) {
@@ -100,8 +100,7 @@ Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBin
   std::multimap<int64_t, const Dims*> by_changes;
   for (const Dims& dims : matches) {
     if (find_conflict(dims, binder) != dims.end()) continue;
-    by_changes.emplace(std::count_if(dims.begin(), dims.end(), [&](const auto& dim) { return differs(dim, binder); }),
-                       &dims);
+    by_changes.emplace(std::ranges::count_if(dims, [&](const auto& dim) { return differs(dim, binder); }), &dims);
   }
   if (by_changes.empty()) {
     const auto& [name, size] = *find_conflict(direct ? *direct : *matches.begin(), binder);
@@ -154,7 +153,7 @@ Dims fit_count(int64_t count, const Extents& declared, const DimBinder& binder) 
     const std::string& name = *open.begin();
     dims[name] = 1;
     const int64_t others = element_count(resolve_extents(declared, dims));
-    const auto uses = static_cast<double>(std::count(declared.begin(), declared.end(), Extent(name)));
+    const auto uses = static_cast<double>(std::ranges::count(declared, Extent(name)));
     const int64_t quotient = others > 0 ? count / others : 0;
     dims[name] = std::llround(std::pow(static_cast<double>(quotient), 1 / uses));
     if (others > 0 && element_count(resolve_extents(declared, dims)) == count) return dims;

@@ -1,7 +1,6 @@
 // A tensor as a graph file or a step writes it: a dtype, a shape and at most one source.
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -9,10 +8,6 @@
 #include "model/model.h"
 
 namespace gradc {
-
-// In the order of source::Random::Kind.
-constexpr std::array<std::string_view, 6> kRandomKeys = {"normal",         "uniform",        "xavier_normal",
-                                                         "xavier_uniform", "kaiming_normal", "kaiming_uniform"};
 
 // An object, which may also have `other_keys`, or a bare list or number. Files are relative to `folder`.
 TensorSpec parse_tensor_spec(const Json& json, const std::filesystem::path& folder,
@@ -24,6 +19,7 @@ Extent parse_extent(const Json& json);
 // A number, true or false, with an integer kept exact.
 Scalar parse_scalar(const Json& json);
 Json scalar_to_json(Scalar value);
+double shortest_digits(float value);  // The shortest decimal that rounds to the same f32.
 inline bool is_whole(Scalar value) { return value == Scalar::of_integer(value.integer); }
 
 // The declaration as an object that reads back the same. Files are written relative to `folder`.

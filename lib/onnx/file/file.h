@@ -22,6 +22,8 @@ struct StoredTensor {
   Shape shape{};
   // Data when it is small, a File with an offset when it is large, and None for a type with no dtype.
   TensorSource source{};
+
+  bool may_be_weight() const { return dtype_of(type) && is_float(*dtype_of(type)) && !shape.empty(); }
 };
 
 // An input or an output of the graph.
@@ -66,8 +68,5 @@ FileGraph decode_model(const FileBytes& bytes, const std::filesystem::path& path
 
 // A TensorProto on its own.
 Tensor decode_tensor(const FileBytes& bytes);
-
-// The shortest decimal that rounds to the same f32.
-double shortest_digits(float value);
 
 }  // namespace gradc::onnx

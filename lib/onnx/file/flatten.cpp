@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "model/tensor_spec.h"
 #include "onnx/file/protos.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -120,6 +121,9 @@ struct Scope {
   int depth = 0;
   std::vector<Condition> conditions{};
 
+  Scope nested(std::string its_prefix, Attributes its_arguments) const {
+    return {opset, std::move(its_prefix), {}, nullptr, std::move(its_arguments), depth + 1, conditions};
+  }
   std::string find(const std::string& name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
@@ -213,8 +217,8 @@ class Flattener {
     for (const std::string side : {"then", "else"}) {
       const auto branch = attributes.find(side + "_branch");
       if (flat.op != "If" || flat.inputs.empty() || branch == attributes.end()) continue;
-      Scope inner{scope.opset,     fmt::format("{}/{}/", *named, side), {}, &scope, scope.arguments, scope.depth + 1,
-                  scope.conditions};
+      Scope inner = scope.nested(fmt::format("{}/{}/", *named, side), scope.arguments);
+      inner.outer = &scope;
       inner.conditions.push_back({flat.inputs[0], side == "then"});
       add_graph(branch->second->g(), inner);
       for (const pb::ValueInfoProto& output : branch->second->g().output())
@@ -244,13 +248,8 @@ class Flattener {
       merge(bytes, defaults.emplace_back());
     }
     for (const pb::AttributeProto& fallback : defaults) arguments.emplace(fallback.name(), &fallback);
-    Scope inner{opset_of(function, scope.opset),
-                name + "/",
-                {},
-                nullptr,
-                std::move(arguments),
-                scope.depth + 1,
-                scope.conditions};
+    Scope inner = scope.nested(name + "/", std::move(arguments));
+    inner.opset = opset_of(function, scope.opset);
     for (int i = 0; i < function.input_size(); ++i) {
       inner.names[counted(function.input(i))] = i < std::ssize(call.inputs) ? call.inputs[i] : "";
     }
@@ -286,7 +285,7 @@ FileGraph decode_model(const FileBytes& bytes, const std::filesystem::path& path
       if (part.number != pb::GraphProto::kInitializerFieldNumber || !part.payload) {
         return merge(part.whole, *model.mutable_graph());
       }
-      graph.initialisers.push_back(read_stored(*part.payload, file));
+      graph.initialisers.push_back(read_stored(*part.payload, &file));
     });
   });
   if (!model.has_graph()) fail("it holds no graph, so it is not an ONNX model");

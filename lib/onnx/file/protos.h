@@ -32,6 +32,6 @@ struct ModelFile {
 };
 
 StoredTensor read_stored(const pb::TensorProto& tensor, const ModelFile& file);
-StoredTensor read_stored(std::string_view message, const ModelFile& file);  // `message` lies within the file's bytes.
+StoredTensor read_stored(std::string_view message, const ModelFile* file);  // `message` lies within the file's bytes.
 
 }  // namespace gradc::onnx

@@ -44,16 +44,8 @@ Tensor held_values(const pb::TensorProto& tensor, std::optional<std::string_view
     case DType::F64: return from_numbers(tensor.double_data(), dtype, shape);
     case DType::I64: return from_numbers(tensor.int64_data(), dtype, shape);
     case DType::U32: return from_numbers(tensor.uint64_data(), dtype, shape);
-    case DType::F16:
-    case DType::BF16:
-    case DType::I32:
-    case DType::I16:
-    case DType::I8:
-    case DType::U16:
-    case DType::U8:
-    case DType::Bool: break;
+    default: return from_numbers(tensor.int32_data(), dtype, shape);
   }
-  return from_numbers(tensor.int32_data(), dtype, shape);
 }
 
 int64_t parse_byte_count(const pb::StringStringEntryProto& entry) {
@@ -123,20 +115,6 @@ StoredTensor stored(const pb::TensorProto& tensor, std::optional<std::string_vie
   return result;
 }
 
-StoredTensor stored(std::string_view message, const ModelFile* file) {
-  pb::TensorProto tensor;
-  std::optional<std::string_view> raw;
-  for_each_field(message, [&](const Field& field) {
-    if (field.number == pb::TensorProto::kRawDataFieldNumber && field.payload) {
-      raw = field.payload;
-    } else {
-      merge(field.whole, tensor);
-    }
-  });
-  std::error_code ignored;  // A pipe cannot be read again.
-  return stored(tensor, raw, file, file != nullptr && fs::is_regular_file(file->path, ignored));
-}
-
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype{};
@@ -183,22 +161,27 @@ std::string name_of_type(int64_t type) {
   return is_listed(type) ? std::string(kElementTypes[type].name) : fmt::format("number {}", type);
 }
 
-double shortest_digits(float value) {
-  const std::string digits = fmt::format("{}", value);
-  double shortest = value;
-  std::from_chars(digits.data(), digits.data() + digits.size(), shortest);
-  return static_cast<float>(shortest) == value ? shortest : value;
-}
-
 StoredTensor read_stored(const pb::TensorProto& tensor, const ModelFile& file) {
   return stored(tensor, tensor.has_raw_data() ? std::optional<std::string_view>(tensor.raw_data()) : std::nullopt,
                 &file, false);
 }
 
-StoredTensor read_stored(std::string_view message, const ModelFile& file) { return stored(message, &file); }
+StoredTensor read_stored(std::string_view message, const ModelFile* file) {
+  pb::TensorProto tensor;
+  std::optional<std::string_view> raw;
+  for_each_field(message, [&](const Field& field) {
+    if (field.number == pb::TensorProto::kRawDataFieldNumber && field.payload) {
+      raw = field.payload;
+    } else {
+      merge(field.whole, tensor);
+    }
+  });
+  std::error_code ignored;  // A pipe cannot be read again.
+  return stored(tensor, raw, file, file != nullptr && fs::is_regular_file(file->path, ignored));
+}
 
 Tensor decode_tensor(const FileBytes& bytes) {
-  const StoredTensor tensor = stored(bytes.text(), nullptr);
+  const StoredTensor tensor = read_stored(bytes.text(), nullptr);
   if (tensor.type == pb::TensorProto::UNDEFINED) fail("it is not an ONNX TensorProto");
   if (!dtype_of(tensor.type)) fail("the type {} is not supported", name_of_type(tensor.type));
   return std::get<source::Data>(tensor.source).values;

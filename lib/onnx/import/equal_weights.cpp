@@ -1,10 +1,11 @@
-#include "onnx/import/equal_weights.h"
-
+// Parts the equal weights that PyTorch's exporters store once.
 #include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
 #include <utility>
+
+#include "onnx/import/rewrites.h"
 
 namespace gradc::onnx {
 namespace {
@@ -98,8 +99,7 @@ void separate_equal_weights(FileGraph& graph, ModelBuilder& builder) {
   if (graph.producer != "pytorch") return;
   Weights weights;
   for (const StoredTensor& tensor : graph.initialisers) {
-    const std::optional<DType> dtype = dtype_of(tensor.type);
-    if (dtype && is_float(*dtype) && !tensor.shape.empty()) weights.emplace(tensor.name, tensor);
+    if (tensor.may_be_weight()) weights.emplace(tensor.name, tensor);
   }
   replace_identities(graph, weights);
   follow_notes(graph, weights, builder);

@@ -4,10 +4,9 @@
 #include <map>
 #include <unordered_set>
 
-#include "onnx/import/equal_weights.h"
+#include "onnx/import/rewrites.h"
 #include "onnx/import/translation.h"
 #include "onnx/operators/table.h"
-#include "onnx/patterns/patterns.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -49,11 +48,6 @@ void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& vi
     std::ranges::for_each(node.outputs, visit);
     for (Condition& condition : node.conditions) visit(condition.name);
   }
-}
-
-bool has_open_size(const Port& port) {
-  return port.shape &&
-         std::ranges::any_of(*port.shape, [](const Extent& size) { return std::holds_alternative<std::string>(size); });
 }
 
 class Importer {
@@ -115,7 +109,7 @@ class Importer {
     constexpr int64_t kFirstWithDefaults = 4;  // Before this version, every initialiser was listed as an input too.
     std::unordered_set<std::string> stored;
     for (const StoredTensor& tensor : graph_.initialisers) stored.insert(tensor.name);
-    std::map<std::string, const Port*> overridable;
+    std::map<std::string, bool> overridable;  // And whether any of its sizes is open.
     for (const Port& input : graph_.inputs) {
       if (!stored.contains(input.name)) {
         if (const std::optional<DType> dtype = dtype_or_refuse(input, "input")) {
@@ -123,7 +117,7 @@ class Importer {
                        false);
         }
       } else if (graph_.ir_version >= kFirstWithDefaults) {
-        overridable[input.name] = &input;
+        overridable[input.name] = input.shape && std::ranges::any_of(*input.shape, is_named);
       }
     }
     std::unordered_map<std::string, Role> roles;
@@ -135,11 +129,11 @@ class Importer {
     }
     for (const StoredTensor& tensor : graph_.initialisers) {
       const std::optional<DType> dtype = dtype_of(tensor.type);
-      Role role = dtype && is_float(*dtype) && !tensor.shape.empty() ? Role::Param : Role::Constant;
+      Role role = tensor.may_be_weight() ? Role::Param : Role::Constant;
       if (const auto given = roles.find(tensor.name); given != roles.end()) role = given->second;
       if (role == Role::Constant && overridable.contains(tensor.name)) role = Role::Input;
       const auto port = overridable.find(tensor.name);
-      if (dtype && port != overridable.end() && has_open_size(*port->second)) {
+      if (dtype && port != overridable.end() && port->second) {
         add_default(tensor, *dtype);
       } else {
         add_stored(tensor, tensor.name, role, false);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "onnx/import/translation.h"
-#include "onnx/operators/table.h"
 
 namespace gradc::onnx {
 namespace {
@@ -14,14 +13,9 @@ std::optional<DType> result_dtype(const Translation& t) {
   if (row.dtype) return row.dtype;
   if (row.dtype_input) return t.input(*row.dtype_input).dtype;
   const Op& op = row.op ? *row.op : *find_any_op(row.target);
-  switch (op.typing) {
-    case Typing::Compare: return DType::Bool;
-    case Typing::AsBuilt: return std::nullopt;
-    case Typing::Same:
-    case Typing::Float:
-    case Typing::Promote:        // ONNX gives these only floats...
-    case Typing::Counts: break;  // ...and these only bools.
-  }
+  if (op.typing == Typing::Compare) return DType::Bool;
+  if (op.typing == Typing::AsBuilt) return std::nullopt;
+  // Promote and Counts keep the dtype too, since ONNX gives the first only floats, and the second only bools.
   const std::vector<Parameter> parameters = op.parameters();
   return t.input(std::ranges::find(parameters, Parameter::Kind::Operand, &Parameter::kind) - parameters.begin()).dtype;
 }

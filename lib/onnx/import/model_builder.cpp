@@ -25,10 +25,6 @@ const ModelBuilder::Entry& ModelBuilder::entry(const Argument& argument) const {
   return found == entries_.end() ? unknown : found->second;
 }
 
-const ValueInfo& ModelBuilder::info(const Argument& argument) const { return entry(argument).info; }
-const NodeDecl* ModelBuilder::producer(const Argument& argument) const { return entry(argument).producer; }
-TensorDecl* ModelBuilder::tensor(const Argument& argument) { return entry(argument).tensor; }
-
 std::string ModelBuilder::fresh_name(const std::string& wanted) {
   std::string name = wanted;
   while (!entries_.try_emplace(name).second) name = fmt::format("{}.{}", wanted, ++entries_[wanted].copies);

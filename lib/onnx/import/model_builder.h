@@ -16,10 +16,10 @@ Argument number(double value);
 
 class ModelBuilder {
  public:
-  const ValueInfo& info(const Argument& argument) const;
+  const ValueInfo& info(const Argument& argument) const { return entry(argument).info; }
   // The node whose first result this is, or null.
-  const NodeDecl* producer(const Argument& argument) const;
-  TensorDecl* tensor(const Argument& argument);
+  const NodeDecl* producer(const Argument& argument) const { return entry(argument).producer; }
+  TensorDecl* tensor(const Argument& argument) { return entry(argument).tensor; }
 
   void reserve(const std::string& name) { entries_[name]; }
   std::string fresh_name(const std::string& wanted);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "onnx/operators/table.h"
+#include "model/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
 

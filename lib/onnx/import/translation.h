@@ -7,7 +7,7 @@
 
 #include "onnx/file/file.h"
 #include "onnx/import/model_builder.h"
-#include "onnx/operators/operator.h"
+#include "onnx/operators/table.h"
 
 namespace gradc::onnx {
 

@@ -94,8 +94,7 @@ Results build_attention(OpCall& call) {
   const Value bias = attention_bias(call, q, k.dim(2), is_causal);
   const Value keep = call[3] || call[6] ? sees_a_key(bias) : Value();
   if (cap <= 0 && call.wanted_results() < 4 && v.dtype() == q.dtype()) {
-    AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6]};
-    options.keep = keep;
+    const AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6], .keep = keep};
     const Value rest = options.causal ? attention_bias(call, q, k.dim(2), false) : bias;
     const Value y = attention(q, k, v, rest, options);
     return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v};
@@ -126,10 +125,8 @@ Value build_spelled_attention(OpCall& call) {
   if (mask) scores = scores + mask;
   const size_t axis = call.axis(scores);
   if (axis == scores.rank() - 1 && std::min({q.rank(), keys.rank(), v.rank()}) >= 2) {
-    AttentionOptions options{.scale = call.number("scale")};
-    options.keep = keep;
-    options.softmax = is_guarded ? AttentionSoftmax::Guarded : AttentionSoftmax::Plain;
-    options.broadcasts = true;
+    const AttentionSoftmax kind = is_guarded ? AttentionSoftmax::Guarded : AttentionSoftmax::Plain;
+    const AttentionOptions options{.scale = call.number("scale"), .keep = keep, .softmax = kind, .broadcasts = true};
     return attention(q, swap_last_axes(keys), v, mask, options);
   }
   const Value weights = along_rows(softmax, scores, axis, call.flag("flatten"));

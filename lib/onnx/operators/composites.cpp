@@ -27,9 +27,8 @@ Value hard_sigmoid(Value x, double alpha, double beta) {
 }
 
 Value pick(Value x, size_t axis, const std::vector<int64_t>& positions) {
-  Shape shape = x.shape();
-  const DType dtype = shape[axis] > INT32_MAX ? DType::I64 : DType::I32;
-  shape[axis] = std::ssize(positions);
+  const DType dtype = x.shape()[axis] > INT32_MAX ? DType::I64 : DType::I32;
+  const Shape shape = with_size(x.shape(), axis, std::ssize(positions));
   const Value index = constant(x.graph(), Tensor::of_integers(dtype, {shape[axis]}, positions));
   return gather(x, broadcast(along(x, axis, index), shape), axis);
 }
@@ -42,10 +41,9 @@ Value overwrite(Value base, Value index, Value updates, size_t axis) {
 
 Value repeat_each(Value x, size_t axis, int64_t count) {
   if (count == 1) return x;
-  const Shape before = part_of(x.shape(), 0, axis);
-  const Shape after = part_of(x.shape(), axis + 1);
-  const Value repeated = broadcast(unsqueeze(x, axis + 1), joined({before, {x.shape()[axis], count}, after}));
-  return reshape(repeated, joined({before, {x.shape()[axis] * count}, after}));
+  const Value spaced = unsqueeze(x, axis + 1);
+  const Value repeated = broadcast(spaced, with_size(spaced.shape(), axis + 1, count));
+  return reshape(repeated, with_size(x.shape(), axis, x.shape()[axis] * count));
 }
 
 Value along_rows(Value (*function)(Value, size_t), Value x, size_t axis, bool flattens) {

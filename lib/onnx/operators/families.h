@@ -5,8 +5,8 @@
 
 #include "onnx/import/translation.h"
 #include "onnx/operators/composites.h"
-#include "onnx/operators/operator.h"
 #include "onnx/operators/settings.h"
+#include "onnx/operators/table.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 

@@ -211,8 +211,7 @@ Value pad_from_inside(Value x, size_t axis, Padding padding, std::string_view mo
   if (length < 1) fail("mode '{}' cannot pad an empty axis", mode);
   const int64_t period = mode == "wrap" ? length : std::max<int64_t>(2 * length - 2, 1);
   const int64_t added = std::max<int64_t>(padding.before, 0);
-  Shape shape = x.shape();
-  shape[axis] += padding.before + padding.after;
+  const Shape shape = with_size(x.shape(), axis, x.shape()[axis] + padding.before + padding.after);
   const DType dtype = shape[axis] + period + cropped > INT32_MAX ? DType::I64 : DType::I32;
   const Value position = iota(x.graph(), dtype, shape[axis]);
   const auto real = [](int64_t number) { return static_cast<double>(number); };

@@ -17,8 +17,7 @@ Value spread_as_stated(OpCall& call, Value numbers) {
   const int64_t block = call.integers("block_size", 1, 0)[0];
   if (block == 0) return broadcast(spread(numbers, x, call.integer("axis")), x.shape());
   const size_t axis = call.axis(x);
-  Shape blocks = x.shape();
-  blocks[axis] = ceil_div(blocks[axis], block);
+  const Shape blocks = with_size(x.shape(), axis, ceil_div(x.shape()[axis], block));
   require_shape(numbers, "a scale or zero point for each block", blocks);
   return slice(repeat_each(numbers, axis, block), axis, 0, x.shape()[axis]);
 }

@@ -4,7 +4,6 @@
 
 #include "onnx/operators/table.h"
 #include "onnx/patterns/matcher.h"
-#include "onnx/patterns/patterns.h"
 
 namespace gradc::onnx {
 namespace {

@@ -1,9 +1,9 @@
-#include "onnx/patterns/patterns.h"
-
+// The norms and activations that exporters spell out.
 #include <cmath>
 #include <numbers>
 
-#include "onnx/file/file.h"
+#include "model/tensor_spec.h"
+#include "onnx/import/rewrites.h"
 #include "onnx/patterns/matcher.h"
 
 namespace gradc::onnx {

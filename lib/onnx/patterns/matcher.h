@@ -41,4 +41,6 @@ class Matcher {
   ModelBuilder& builder_;
 };
 
+void recognise_attention(NodeDecl& product, ModelBuilder& builder);  // For a matmul.
+
 }  // namespace gradc::onnx
