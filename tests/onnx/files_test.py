@@ -1,6 +1,8 @@
 """Reading ONNX files: their structure, their data, and what is refused."""
 
 import math
+import os
+import tempfile
 
 from case import OnnxTest
 from protos import (
@@ -166,6 +168,15 @@ class ExternalData(OnnxTest):
         (self.folder / "net/link").symlink_to("../net-other/weights.bin")
         for location in ("../net-other/weights.bin", self.folder / "net-other/weights.bin", "link"):
             self.assertIn("outside the model's folder", self.refusal(self.reading(location=location), "net/model.onnx"))
+
+    def test_a_model_from_standard_input_has_no_folder(self):
+        with tempfile.NamedTemporaryFile(dir="/dev/shm") as weights:
+            weights.write(pack([3, 4]))
+            weights.flush()
+            name = self.save(self.reading(location=os.path.relpath(weights.name, "/dev")))
+            with open(self.folder / name, "rb") as given:
+                refused = self.gradc("run", "/dev/stdin", "--device", "cpu", stdin=given, status=2)
+        self.assertIn("outside the model's folder", refused.stderr)
 
     def test_missing_and_short_data_are_named(self):
         self.assertIn("'weights.bin' is not a file", self.refusal(self.reading(location="weights.bin")))

@@ -70,8 +70,9 @@ fs::path inside_model_folder(const fs::path& location, const fs::path& model) {
   if (error || !fs::is_regular_file(real, error)) {
     fail("its external data {} is not a file beside the model", in_quotes(location.native()));
   }
+  // A model from /dev/stdin has no folder, and other programs keep files in /dev/shm.
   const auto holds = [&](const fs::path& root) {
-    return !root.empty() && std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
+    return !root.empty() && root != "/dev" && std::ranges::mismatch(root, real).in1 == root.end();
   };
   if (!holds(fs::canonical(folder, error)) && !holds(fs::canonical(model, error).parent_path())) refuse();
   return real;
