@@ -137,6 +137,10 @@ class Report(CommandTest):
         self.assertIn("has no value", data["note"])
         self.assertIn("Kernel 0: map", self.browse('return find("#details").textContent'))
 
+    def test_details_say_where_a_value_outside_the_arena_lives(self):
+        self.report("plan", self.write("g.json", chain(["y"])), *CPU)
+        self.assertIn("] · resident", self.browse('return find("#details").textContent'))
+
     def test_names_stay_text(self):
         self.report("plan", self.write("<b>&.json", chain(NAMES)), *CPU, "--no-fuse")
         seen = self.browse("""

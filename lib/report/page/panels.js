@@ -102,7 +102,7 @@ function showDetails(kernel) {
   const section = (title, lines) => (lines.length > 0 ? [element("h3", {}, title), ...lines] : []);
   const valueLine = ({ value, from }) => line(
     from ? element("a", { onclick: () => update({ selected: from }) }, value.name) : value.name,
-    `${value.type} · ${value.offset === undefined ? value.kind : formatBytes(value.bytes)}`,
+    `${value.type} · ${value.offset === undefined ? value.home : formatBytes(value.bytes)}`,
   );
   const errorLines = (error) => [
     line(error.name, `${formatError(error.ulps)} ULPs`),
