@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "diagnose/non_finite.h"
 #include "diagnose/searches.h"
@@ -212,6 +211,45 @@ class Differ {
   size_t at_fault_ = 0;
 };
 
+// Retries a fault with each of fusion, reuse, replay, overlapping kernels and matrix units turned off in turn. Leaves
+// out those that would change nothing on the device at fault.
+std::vector<Retry> retry_fault(const Trials& trials, size_t at_fault, const DiffOptions& how) {
+  const Trial& trial = trials[at_fault];
+  const std::shared_ptr<Device> device = trial.kernel_device();
+  if (!device) return {};
+  std::vector<Retry> retries;
+  const auto retry = [&](Cause without, const Trial& changed) {
+    Trials retried = trials;
+    retried[at_fault] = changed;
+    const auto [again, side] = Differ(retried, how).run();
+    retries.push_back({without, !again.fault || side != at_fault});
+  };
+  const auto compiled_without = [&](bool compiler::CompileOptions::*option) {
+    Trial changed = trial;
+    for (Step& step : changed.steps) step.call.options.*option = false;
+    return changed;
+  };
+  const auto opened_with = [&](bool DeviceOptions::*option, bool value) {
+    DeviceOptions options = trial.devices->options();
+    options.*option = value;
+    Trial changed = trial;
+    changed.devices = std::make_shared<DevicePool>(options);
+    changed.devices->decorate = trial.devices->decorate;
+    changed.session.device = device->info().id;
+    return changed;
+  };
+
+  retry(Cause::Fusion, compiled_without(&compiler::CompileOptions::fuse));
+  retry(Cause::Reuse, compiled_without(&compiler::CompileOptions::reuse));
+  Trial unrecorded = trial;
+  unrecorded.replays = false;
+  retry(Cause::Replay, unrecorded);
+  if (!device->info().is_vulkan()) return retries;
+  retry(Cause::Barriers, opened_with(&DeviceOptions::full_barriers, true));
+  retry(Cause::MatrixUnits, opened_with(&DeviceOptions::matrix_units, false));
+  return retries;
+}
+
 }  // namespace
 
 bool DiffResult::has_compared() const {
@@ -229,21 +267,14 @@ DiffResult diff_devices(const Trial& trial, DiffOptions options) {
     trial.devices->prefetch(options.devices[i]);
     trials[i].session.device = options.devices[i];
   }
-  DiffResult result;
-  size_t at_fault = 0;
-  std::tie(result, at_fault) = Differ(trials, options).run();
-  if (!result.fault || result.fault->is_the_graphs() || !options.blame) return result;
-
-  options.every_kernel = is_one_device;
-  options.judges_graph = false;
-  for (Trial& each : trials) each.steps.resize(result.calls.size());
-  result.fault->retries = retry_fault(trials[at_fault], [&](const Trial& changed) {
-    Trials retried = trials;
-    retried[at_fault] = changed;
-    const auto [again, side] = Differ(retried, options).run();
-    return again.fault && side == at_fault;
-  });
-  return result;
+  auto [result, at_fault] = Differ(trials, options).run();
+  if (result.fault && !result.fault->is_the_graphs() && options.blame) {
+    options.every_kernel = is_one_device;
+    options.judges_graph = false;
+    for (Trial& each : trials) each.steps.resize(result.calls.size());
+    result.fault->retries = retry_fault(trials, at_fault, options);
+  }
+  return std::move(result);
 }
 
 }  // namespace gradc::diagnose

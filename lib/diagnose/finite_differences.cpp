@@ -39,12 +39,9 @@ double piece_of(const Node& node, NodeId id, const std::vector<Array>& values, i
   return a > b ? 1 : (a < b ? -1 : 0);
 }
 
-bool is_piecewise(const Node& node) {
+bool has_pieces(const Node& node) {
   const auto* map = node.as<prim::Map>();
-  if (!is_float(node.dtype) || map == nullptr) return !is_float(node.dtype);
-  constexpr std::array kPiecewise = {Function::Abs,   Function::Max,  Function::Min,  Function::Sign,
-                                     Function::Floor, Function::Ceil, Function::Round};
-  return std::ranges::count(kPiecewise, map->function) > 0;
+  return !is_float(node.dtype) || (map != nullptr && is_piecewise(map->function));
 }
 
 // Weights of mixed signs under which a node's change comes to about 1, and the change itself.
@@ -71,17 +68,15 @@ std::pair<Tensor, double> weigh(const Array& high, const Array& low, double step
 
 }  // namespace
 
-FiniteDifferences::FiniteDifferences(const Graph& graph, NodeId loss, const reference::Given& inputs)
-    : graph_(graph), loss_(loss), inputs_(inputs), needed_(ancestors_of(graph, {loss})), base_(graph.size()) {
+FiniteDifferences::FiniteDifferences(const Graph& graph, NodeId loss, std::vector<Array> inputs)
+    : graph_(graph), loss_(loss), needed_(ancestors_of(graph, {loss})), base_(std::move(inputs)) {
   constexpr double kCostOfANode = 100;
   constexpr double kProductsPerOperation = 8;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is<prim::Input>()) base_[id] = inputs(id).value_or(Array());
     if (!needed_[id] || node.is<prim::Input>()) continue;
     base_[id] = smoothly(node, args_of(node, base_));
-    const auto* product = node.as<prim::Contract>();
-    const int64_t depth = product ? element_count(std::span(graph[node.args[0]].shape).last(product->depth_axes)) : 0;
+    const int64_t depth = node.is<prim::Contract>() ? terms_of(node, graph[node.args[0]].shape) : 0;
     work_ += kCostOfANode + static_cast<double>(node.size()) * (1 + static_cast<double>(depth) / kProductsPerOperation);
   }
 }
@@ -99,7 +94,7 @@ std::vector<Array> FiniteDifferences::moved(NodeId param, int64_t index, double 
     if (std::ranges::none_of(data_args(node), [&](NodeId arg) -> bool { return changed[arg]; })) continue;
     changed[id] = true;
     values[id] = smoothly(node, args_of(node, values));
-    if (branches || !is_piecewise(node)) continue;
+    if (branches || !has_pieces(node)) continue;
     for (int64_t i = 0; i < values[id].size() && !branches; ++i) {
       branches = piece_of(node, id, values, i) != piece_of(node, id, base_, i);
     }
@@ -118,7 +113,9 @@ CentralDifference FiniteDifferences::at(NodeId param, int64_t index, double step
 }
 
 std::vector<Array> FiniteDifferences::evaluate(const std::vector<NodeId>& wanted, bool as_f32) const {
-  const auto known = [&](NodeId id) { return needed_[id] && !as_f32 ? base_[id] : inputs_(id); };
+  const auto known = [&](NodeId id) {
+    return graph_[id].is<prim::Input>() || (needed_[id] && !as_f32) ? std::optional(base_[id]) : std::nullopt;
+  };
   return evaluate_in_order<Array>(graph_, wanted, known, [&](NodeId id, const std::vector<Array>& args) {
     const Array value = smoothly(graph_[id], args);
     return as_f32 ? numerics::in_device_precision(value) : value;

@@ -21,8 +21,8 @@ struct CentralDifference {
 
 class FiniteDifferences {
  public:
-  // `inputs` gives each Input node. The graph outlives this object.
-  FiniteDifferences(const Graph& graph, NodeId loss, const reference::Given& inputs);
+  // `inputs` has an entry for each node, which only Input nodes fill. The graph outlives this object.
+  FiniteDifferences(const Graph& graph, NodeId loss, std::vector<reference::Array> inputs);
 
   double loss() const { return base_[loss_][0].real; }
   const reference::Array& value(NodeId id) const { return base_[id]; }
@@ -40,7 +40,6 @@ class FiniteDifferences {
 
   const Graph& graph_;
   NodeId loss_;
-  reference::Given inputs_;
   std::vector<bool> needed_;
   std::vector<reference::Array> base_;
   double work_ = 0;

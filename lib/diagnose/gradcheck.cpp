@@ -17,6 +17,7 @@ namespace gradc::diagnose {
 namespace {
 
 using reference::Array;
+using Verdict = ParamCheck::Verdict;
 
 constexpr int64_t kMostSamples = 256;
 constexpr int64_t kFewestSamples = 3;
@@ -105,26 +106,25 @@ ParamCheck check_param(const FiniteDifferences& differences, const Gradients& of
     const double allowed =
         given.atol.value_or(rtol * scale) + rtol * std::abs(difference.slope) + (given.any() ? 0 : difference.noise);
     const double excess = share_of(error_between(got, difference.slope), allowed);
-    const ParamCheck::Verdict verdict = !fits_rule && (excess > 1 || !given.any())
-                                            ? ParamCheck::Verdict::WrongRule
-                                            : (excess > 1 ? ParamCheck::Verdict::Rounding : ParamCheck::Verdict::Right);
+    const Verdict verdict = !fits_rule && (excess > 1 || !given.any())
+                                ? Verdict::WrongRule
+                                : (excess > 1 ? Verdict::Rounding : Verdict::Right);
     if (check.worst && std::pair(verdict, excess) <= std::pair(check.verdict, check.worst->excess)) continue;
     check.verdict = verdict;
     check.worst = {numerics::unravel_index(index, check.shape), got, difference.slope, excess};
-    if (verdict == ParamCheck::Verdict::WrongRule) wrong = difference;
+    if (verdict == Verdict::WrongRule) wrong = difference;
   }
-  if (!check.worst && check.checked > 0) check.verdict = ParamCheck::Verdict::Unchecked;
+  if (!check.worst && check.checked > 0) check.verdict = Verdict::Unchecked;
   return check;
 }
 
 // Where the rules are right and the device is off, a diff tells rounding from a fault.
 void judge_device(GradcheckResult& result, const Trial& trial) {
-  if (std::ranges::count(result.params, ParamCheck::Verdict::Rounding, &ParamCheck::verdict) == 0) return;
+  if (std::ranges::count(result.params, Verdict::Rounding, &ParamCheck::verdict) == 0) return;
   result.fault = diff_devices(trial, {.devices = {"ref", result.device}}).fault;
   for (ParamCheck& param : result.params) {
     const bool is_finite = !param.worst || std::isfinite(param.worst->got);
-    if (param.verdict == ParamCheck::Verdict::Rounding && (result.fault || !is_finite))
-      param.verdict = ParamCheck::Verdict::WrongOnDevice;
+    if (param.verdict == Verdict::Rounding && (result.fault || !is_finite)) param.verdict = Verdict::WrongOnDevice;
   }
 }
 
@@ -133,7 +133,7 @@ void judge_nans(GradcheckResult& result, const Trial& trial, const CallResult& o
   for (size_t i = 0; i < result.params.size(); ++i) {
     const Tensor& gradient = on_device.gradients[i].second;
     if (numerics::compare_tensors(gradient, gradient, {}).nans == 0) continue;
-    result.params[i].verdict = std::max(result.params[i].verdict, ParamCheck::Verdict::WrongOnDevice);
+    result.params[i].verdict = std::max(result.params[i].verdict, Verdict::WrongOnDevice);
     if (result.fault) continue;
     result.fault = trace_non_finite(trial, 0, on_device.outputs.size() + i, nullptr);
     result.fault->device = result.device;
@@ -159,7 +159,7 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   built.program = compiler::decompose(std::move(built.program));
   const Graph& graph = built.program.graph;
   std::map<std::string, NodeId> params;
-  std::map<NodeId, Array> inputs;
+  std::vector<Array> inputs(graph.size());
   const std::vector<bool> needed = ancestors_of(graph, built.program.outputs);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto* input = graph[id].as<prim::Input>();
@@ -168,9 +168,7 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
     if (slot.is_param) params[slot.name] = id;
     inputs[id] = needed[id] ? Array(start.read(built, input->slot)) : Array(slot.dtype, slot.shape);
   }
-  const FiniteDifferences differences(graph, built.program.outputs[0], [&](NodeId id) {
-    return inputs.contains(id) ? std::optional(inputs.at(id)) : std::nullopt;
-  });
+  const FiniteDifferences differences(graph, built.program.outputs[0], std::move(inputs));
   if (!std::isfinite(differences.loss())) {
     trial.session.device = "ref";
     throw Error(ErrorKind::Mismatch, fmt::format("{}: the loss is {}, so it has no slope: {}", file, differences.loss(),
@@ -189,16 +187,14 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     const auto& [name, got] = on_device.gradients[i];
     const Tensor rule = numerics::unrounded(exact[i]);
-    const double noise = numerics::compare_tensors(numerics::unrounded(rounded[i]), rule, {})
-                             .worst.value_or(numerics::ElementError{})
-                             .error;
-    const Gradients of{params.at(name), got, rule, std::isfinite(noise) ? noise : 0};
+    const auto noise = numerics::compare_tensors(numerics::unrounded(rounded[i]), rule, {}).worst;
+    const Gradients of{params.at(name), got, rule, noise && std::isfinite(noise->error) ? noise->error : 0};
     std::optional<CentralDifference> wrong;
     const auto check = [&](int64_t count) {
       return check_param(differences, of, choose_elements(of, count, random), options.tolerance, wrong);
     };
     ParamCheck& param = result.params.emplace_back(check(samples));
-    if (param.verdict == ParamCheck::Verdict::Unchecked && samples < std::min(kSpareSamples, got.size())) {
+    if (param.verdict == Verdict::Unchecked && samples < std::min(kSpareSamples, got.size())) {
       param = check(kSpareSamples);
     }
     param.name = name;
@@ -207,8 +203,7 @@ GradcheckResult check_gradients(Trial trial, const GradcheckOptions& options) {
   }
   judge_device(result, trial);
   judge_nans(result, trial, on_device);
-  const ParamCheck::Verdict tolerated =
-      options.tolerance.any() ? ParamCheck::Verdict::Right : ParamCheck::Verdict::Rounding;
+  const Verdict tolerated = options.tolerance.any() ? Verdict::Right : Verdict::Rounding;
   result.passed =
       std::ranges::all_of(result.params, [&](const ParamCheck& param) { return param.verdict <= tolerated; });
   return result;

@@ -92,12 +92,6 @@ std::vector<std::vector<StoredValue>> values_stored(const Plan& plan) {
   return all;
 }
 
-std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values) {
-  std::vector<NodeId> nodes;
-  for (const StoredValue& value : values) nodes.push_back(value.node);
-  return nodes;
-}
-
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
                  const NodeValues& inputs, compiler::CompileOptions options) {
   Program program;

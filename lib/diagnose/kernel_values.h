@@ -34,7 +34,13 @@ struct StoredValue {
 
 // For each kernel.
 std::vector<std::vector<StoredValue>> values_stored(const Plan& plan);
-std::vector<NodeId> nodes_of(const std::vector<StoredValue>& values);
+
+template <class Item>
+std::vector<NodeId> nodes_of(const std::vector<Item>& items) {
+  std::vector<NodeId> nodes;
+  for (const Item& item : items) nodes.push_back(item.node);
+  return nodes;
+}
 
 // Computes nodes on a device, fused or not as `options` say, from `inputs` and nothing behind them. Returns the first.
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,

@@ -38,12 +38,6 @@ struct DoubtedResult {
   bool is_excused = false;
 };
 
-std::vector<NodeId> nodes_in_doubt(const std::vector<DoubtedResult>& doubts) {
-  std::vector<NodeId> nodes;
-  for (const DoubtedResult& doubt : doubts) nodes.push_back(doubt.node);
-  return nodes;
-}
-
 // None for an updated param, which is judged by its gradient: an optimizer may scale pure noise up to a full step.
 NodeId node_of_result(const UncompiledCall& call, size_t index, const std::string& name) {
   if (index < call.end_of_gradients) return call.program.outputs[index];
@@ -118,7 +112,7 @@ void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResul
         reference::evaluate_node(node, numerics::as_operands(node, rounded_args, call.half_products)).rounded());
     return std::pair(is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded);
   };
-  const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_in_doubt(doubts), given, compute);
+  const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_of(doubts), given, compute);
   for (size_t i = 0; DoubtedResult & doubt : doubts) {
     const double explained = numerics::rms_error(moved[i++].first, doubt.want).error;
     doubt.is_excused = !(doubt.is_inherited || 4 * explained < doubt.error);
@@ -144,7 +138,7 @@ std::vector<Array> evaluate_with_noise(const UncompiledCall& call, const std::ve
 // A zero is as small as the errors that go into it, and grows when they do. A chaotic value is as large as its error
 // too, but more error leaves it the same size.
 void excuse_zeros(const UncompiledCall& call, std::vector<DoubtedResult>& doubts) {
-  const std::vector<NodeId> nodes = nodes_in_doubt(doubts);
+  const std::vector<NodeId> nodes = nodes_of(doubts);
   const std::vector<Array> exact = evaluate_with_noise(call, nodes, 0, std::nullopt);
   // How far each moves. A run is made only if it is needed.
   const auto moves = [&](double input_ulps, std::optional<DType> format) {
@@ -215,7 +209,7 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   const bool has_trained = std::ranges::any_of(std::span(runner.trial().steps).first(checked.call),
                                                [](const Step& step) { return step.update.has_value(); });
   const bool may_inherit = checked.call > 0 && !has_trained && !has_excused_;
-  const std::vector<Array> exact = reference::evaluate(graph, nodes_in_doubt(doubts), call.inputs()).values;
+  const std::vector<Array> exact = reference::evaluate(graph, nodes_of(doubts), call.inputs()).values;
   for (size_t i = 0; i < doubts.size(); ++i) {
     DoubtedResult& doubt = doubts[i];
     doubt.is_inherited = !is_lost(doubt, exact[i].rounded());
@@ -233,7 +227,7 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   excuse_zeros(call, doubts);
   drop_excused();
   const std::vector<numerics::ErrorGrowth> growths =
-      numerics::trace_error_growth(graph, nodes_in_doubt(doubts), call.inputs(), call.half_products);
+      numerics::trace_error_growth(graph, nodes_of(doubts), call.inputs(), call.half_products);
   for (size_t i = 0; i < doubts.size(); ++i) {
     const auto& [name, value] = got[doubts[i].index];
     if (!growths[i].breaks_ties) return lost_digits_fault(graph, doubts[i], growths[i], name, value);

@@ -1,7 +1,6 @@
 // The searches that a diff makes for the cause of a disagreement. Each has a source file of its own.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "diagnose/fault.h"
@@ -33,8 +32,5 @@ class LostDigitsCheck {
  private:
   bool has_excused_ = false;  // State may then hold harmless noise, which no two devices share.
 };
-
-// Leaves out those that would change nothing on the trial's device.
-std::vector<Retry> retry_fault(const Trial& trial, const std::function<bool(const Trial&)>& still_fails);
 
 }  // namespace gradc::diagnose

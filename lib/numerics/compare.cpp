@@ -18,14 +18,15 @@ constexpr double kNoiseMargin = 32;
 struct FloatFormat {
   int fraction_bits;
   int lowest_exponent;  // Of a normal number.
+  double default_rtol;
 };
 
 FloatFormat format_of(DType dtype) {
   switch (dtype) {
-    case DType::F64: return {52, -1022};
-    case DType::F16: return {10, -14};
-    case DType::BF16: return {7, -126};
-    default: return {23, -126};
+    case DType::F64: return {52, -1022, 1e-10};
+    case DType::F16: return {10, -14, 2e-3};
+    case DType::BF16: return {7, -126, 2e-2};
+    default: return {23, -126, 1e-4};
   }
 }
 
@@ -73,21 +74,12 @@ Comparison compare_elements(const Tensor& got, const Tensor& want, double rtol,
 }
 
 // The default atol of each element. Equal tensors never need it, so it is measured late.
-class FittedAtol {
- public:
-  FittedAtol(const Tensor& want, DType dtype, double rtol) : want_(want), dtype_(dtype), rtol_(rtol) {}
-
-  double operator()(int64_t index) {
-    if (!scales_) scales_.emplace(want_, dtype_);
-    return std::max(rtol_ * scales_->at(index), rtol_ > 0 ? precision_of(dtype_).tiny : 0);
-  }
-
- private:
-  const Tensor& want_;
-  DType dtype_;
-  double rtol_;
-  std::optional<Scales> scales_;
-};
+auto fitted_atol(const Tensor& want, DType dtype, double rtol) {
+  return [&want, dtype, rtol, scales = std::optional<Scales>()](int64_t index) mutable {
+    if (!scales) scales.emplace(want, dtype);
+    return std::max(rtol * scales->at(index), rtol > 0 ? precision_of(dtype).tiny : 0);
+  };
+}
 
 }  // namespace
 
@@ -97,15 +89,7 @@ void GivenTolerance::validate() const {
   }
 }
 
-double default_rtol(DType dtype) {
-  switch (dtype) {
-    case DType::F64: return 1e-10;
-    case DType::F32: return 1e-4;
-    case DType::F16: return 2e-3;
-    case DType::BF16: return 2e-2;
-    default: return 0;
-  }
-}
+double default_rtol(DType dtype) { return is_float(dtype) ? format_of(dtype).default_rtol : 0; }
 
 Tolerance step_tolerance(DType dtype, const GivenTolerance& given) {
   if (!is_float(dtype)) return {};
@@ -145,14 +129,14 @@ Comparison compare_at_scale(const Tensor& got, const Tensor& want, const GivenTo
   const DType dtype = coarser_dtype(got.dtype(), want.dtype());
   const double rtol = given.rtol.value_or(default_rtol(dtype));
   if (given.atol) return compare_tensors(got, want, {rtol, *given.atol});
-  return compare_elements(got, want, rtol, FittedAtol(want, dtype, rtol));
+  return compare_elements(got, want, rtol, fitted_atol(want, dtype, rtol));
 }
 
 Comparison compare_with_expected(const Tensor& got, const Tensor& want, const GivenTolerance& given,
                                  const NoiseProbe& noise) {
   const Tolerance unit = step_tolerance(got.dtype(), given);
   if (given.atol) return compare_tensors(got, want, unit);
-  FittedAtol fitted(want, got.dtype(), unit.rtol);
+  auto fitted = fitted_atol(want, got.dtype(), unit.rtol);
   const auto allowing = [&](double explained) {
     return compare_elements(got, want, unit.rtol, [&](int64_t i) {
       const double atol = fitted(i);

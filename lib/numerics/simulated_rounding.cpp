@@ -24,25 +24,10 @@ Array moved_by(const Array& x, const Move& move) {
   return with_reals(x, [&](int64_t i) { return x[i].real + (std::isfinite(x[i].real) ? move(i) : 0); });
 }
 
-// How many terms each element adds up. 0 for a node that is no sum.
-int64_t terms_of(const Node& node, const Array& first) {
-  if (const auto* product = node.as<prim::Contract>()) {
-    return element_count(std::span(first.shape()).last(product->depth_axes));
-  }
-  if (const auto* reduction = node.as<prim::Reduce>()) {
-    const bool picks = reduction->function == Function::Max || reduction->function == Function::Min;
-    return picks ? 0 : first.size() / std::max<int64_t>(node.size(), 1);
-  }
-  return node.is<prim::Scan>() || node.is<prim::Scatter>() ? first.shape()[1] : 0;
-}
-
 bool rounds_elements(const Node& node, const Array& first) {
   if (node.is<prim::Convert>()) return !is_float(first.dtype()) || size_of(node.dtype) <= size_of(first.dtype());
   const auto* map = node.as<prim::Map>();
-  if (map == nullptr) return false;
-  const Function function = map->function;
-  return (function >= Function::Sqrt && function <= Function::Erf) ||
-         (function >= Function::Add && function <= Function::Pow);
+  return map != nullptr && traits_of(map->function).ulps > 0;
 }
 
 }  // namespace
@@ -70,7 +55,7 @@ Array perturbed(const Array& x, double share, uint64_t seed) {
 }
 
 Array evaluate_perturbed(const Node& node, std::vector<Array> args, uint64_t seed, std::optional<DType> format) {
-  const int64_t terms = args.empty() ? 0 : terms_of(node, args[0]);
+  const int64_t terms = args.empty() ? 0 : terms_of(node, args[0].shape());
   if (!is_float(node.dtype) || args.empty() || (terms == 0 && !rounds_elements(node, args[0]))) {
     return reference::evaluate_node(node, args);
   }
