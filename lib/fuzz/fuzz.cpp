@@ -84,11 +84,6 @@ Json answer_to(const std::string& request, const FuzzOptions& options) {
   }
 }
 
-Json answer_in(const WorkerReply& reply) {
-  if (reply.kind == WorkerReply::Kind::Answered) return parse_json(reply.text);
-  return failure_json({ErrorKind::SystemFailure, "its process " + reply.text});
-}
-
 }  // namespace
 
 std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options) {
@@ -108,7 +103,9 @@ DeviceInfo fuzz(const FuzzOptions& options, const std::function<void(const FuzzF
     std::vector<std::string> seeds(std::min(kSeedsAtOnce, options.count - done));
     for (size_t i = 0; i < seeds.size(); ++i) seeds[i] = std::to_string(options.first_seed + done + i);
     workers.ask(seeds, kTimeLimitSeconds, [&](size_t index, const WorkerReply& reply) {
-      const Json answer = answer_in(reply);
+      const Json answer = reply.kind == WorkerReply::Kind::Answered
+                              ? parse_json(reply.text)
+                              : Json::Object{{"failure", "its process " + reply.text}};
       FuzzFinding finding{options.first_seed + done + index, device, answer.at("failure").as_string()};
       if (!finding.failure.empty()) finding.file = write_random_graph(finding.seed, options).string();
       if (const Json* smaller = answer.find("file")) finding.file = smaller->as_string();

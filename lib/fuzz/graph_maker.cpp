@@ -30,13 +30,6 @@ Argument argument_of(const Json& json) {
 
 }  // namespace
 
-uint64_t Dice::bits() {  // SplitMix64.
-  uint64_t x = state_ += 0x9e3779b97f4a7c15U;
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9U;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111ebU;
-  return x ^ (x >> 31);
-}
-
 GraphMaker::GraphMaker(uint64_t seed, int64_t largest) : dice(seed), seed_(seed), largest_(largest) {
   model_.path = fmt::format("random-{}.json", seed);
   model_.about = fmt::format("A random graph. Run it with {} {}.", Option::Seed, seed);

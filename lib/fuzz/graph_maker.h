@@ -9,15 +9,15 @@
 
 #include "model/model.h"
 #include "runtime/device_pool.h"
+#include "support/splitmix.h"
 
 namespace gradc::fuzz {
 
-// The same sequence on every machine, which the standard distributions do not promise.
 class Dice {
  public:
-  explicit Dice(uint64_t seed) : state_(seed) {}
+  explicit Dice(uint64_t seed) : seed_(seed) {}
 
-  uint64_t bits();
+  uint64_t bits() { return splitmix64(seed_, rolls_++); }
   int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(bits() % (high - low + 1)); }
   bool one_in(int64_t chances) { return between(1, chances) == 1; }
   template <class T>
@@ -26,7 +26,8 @@ class Dice {
   }
 
  private:
-  uint64_t state_;
+  uint64_t seed_;
+  uint64_t rolls_ = 0;
 };
 
 struct Made {

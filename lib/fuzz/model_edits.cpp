@@ -20,8 +20,6 @@ std::string unused_name(const Case& model, std::string name) {
   return name;
 }
 
-Argument named(std::string name) { return {.name = std::move(name)}; }
-
 // Integers that were in range of the old size stay in range, since they are likely to be indices.
 Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t old_size, int64_t size) {
   Tensor to(from.dtype(), shape);
@@ -40,6 +38,19 @@ Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t o
 }
 
 }  // namespace
+
+void edit_data(Case& model, TensorDecl& tensor, const std::function<std::optional<Tensor>(const Tensor&)>& edit) {
+  const auto edited = [&](const TensorSource& source) {
+    const auto* data = std::get_if<source::Data>(&source);
+    return data != nullptr ? edit(data->values) : std::nullopt;
+  };
+  if (const auto values = edited(tensor.source)) tensor.source = source::Data{*values};
+  for_each_supply(model.steps, [&](Json& supply) {
+    const Json* old = supply.find(tensor.name);
+    if (const auto values = old != nullptr ? edited(parse_tensor_spec(*old, {}).source) : std::nullopt)
+      supply.set(tensor.name, tensor_to_json(*values));
+  });
+}
 
 void erase_from_steps(Case& model, const std::vector<std::string_view>& keys) {
   for (Json& step : model.steps) {
@@ -78,28 +89,26 @@ void prune(Case& model) {
   model.link();
 }
 
-Case ending_at(Case model, const std::string& name) {
+void end_at(Case& model, const std::string& name) {
   model.outputs = {name};
   model.loss.reset();
   erase_from_steps(model, {"grad", "update"});
-  return model;
 }
 
-Case with_loss_at(Case model, const std::string& name, std::optional<TensorDecl> weights) {
+void put_loss_at(Case& model, const std::string& name, std::optional<TensorDecl> weights) {
   std::string summed = name;
   if (weights) {
     weights->name = unused_name(model, "weights");
     summed = unused_name(model, "weighted");
-    model.nodes.push_back({summed, "mul", {named(name), named(weights->name)}});
+    model.nodes.push_back({summed, "mul", {{.name = name}, {.name = weights->name}}});
     model.tensors.push_back(*weights);
   }
   model.loss = unused_name(model, "total");
-  model.nodes.push_back({*model.loss, "sum", {named(summed)}});
+  model.nodes.push_back({*model.loss, "sum", {{.name = summed}}});
   model.outputs = {*model.loss};
-  return model;
 }
 
-Case frozen(Case model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+void freeze(Case& model, std::span<const NodeDecl> nodes, const NamedValues& values) {
   std::unordered_set<std::string> gone;
   for (const NodeDecl& node : nodes) {
     std::vector<std::string> names = node.results;
@@ -117,10 +126,9 @@ Case frozen(Case model, std::span<const NodeDecl> nodes, const NamedValues& valu
   if (std::ranges::any_of(model.outputs, [&](const std::string& name) { return !gone.contains(name); })) {
     std::erase_if(model.outputs, [&](const std::string& name) { return gone.contains(name); });
   }
-  return model;
 }
 
-Case bypassed(Case model, std::span<const NodeDecl> nodes, const NamedValues& values) {
+void bypass(Case& model, std::span<const NodeDecl> nodes, const NamedValues& values) {
   std::unordered_map<std::string, std::string> stand_ins;
   const auto replace = [&](std::string& name) {
     if (const auto found = stand_ins.find(name); found != stand_ins.end()) name = found->second;
@@ -146,10 +154,9 @@ Case bypassed(Case model, std::span<const NodeDecl> nodes, const NamedValues& va
   for (TensorDecl& tensor : model.tensors) replace(tensor.next);
   std::ranges::for_each(model.outputs, replace);
   if (model.loss) replace(*model.loss);
-  return model;
 }
 
-Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last) {
+void resize(Case& model, const AxisGroup& group, int64_t size, bool keep_last) {
   std::unordered_map<std::string, Shape> before;
   for (const TensorDecl& tensor : model.tensors) before[tensor.name] = resolve_extents(tensor.shape, model.dims);
   if (!group.dimension.empty()) model.dims[group.dimension] = size;
@@ -162,23 +169,14 @@ Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last) {
       }
     }
   }
-  const auto crop = [&](const TensorDecl& tensor, const TensorSource& source) -> std::optional<Tensor> {
-    const auto* data = std::get_if<source::Data>(&source);
-    const Shape& old = before[tensor.name];
-    if (data == nullptr || data->values.size() != element_count(old)) return std::nullopt;
-    return cropped(data->values.reshaped(old).converted(tensor.dtype), resolve_extents(tensor.shape, model.dims),
-                   keep_last, group.size, size);
-  };
   for (TensorDecl& tensor : model.tensors) {
-    if (const auto values = crop(tensor, tensor.source)) tensor.source = source::Data{*values};
+    edit_data(model, tensor, [&](const Tensor& data) -> std::optional<Tensor> {
+      const Shape& old = before[tensor.name];
+      if (data.size() != element_count(old)) return std::nullopt;
+      return cropped(data.reshaped(old).converted(tensor.dtype), resolve_extents(tensor.shape, model.dims), keep_last,
+                     group.size, size);
+    });
   }
-  for_each_supply(model.steps, [&](Json& supply) {
-    for (auto& [name, value] : supply.as_object()) {
-      if (const auto values = crop(model.tensor(name), parse_tensor_spec(value, {}).source))
-        value = tensor_to_json(*values);
-    }
-  });
-  return model;
 }
 
 }  // namespace gradc::fuzz

@@ -1,7 +1,9 @@
-// The edits that shrinking is made of. Each gives a model that may be invalid, and leaves dead nodes for `prune`.
+// The edits that shrinking is made of. Each may make the model invalid, and leaves dead nodes for `prune`.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,19 +27,22 @@ void for_each_supply(Steps& steps, Visit visit) {
   }
 }
 
+// Replaces each list of the tensor's values, in its declaration and then in the steps, for which `edit` gives another.
+void edit_data(Case& model, TensorDecl& tensor, const std::function<std::optional<Tensor>(const Tensor&)>& edit);
+
 void erase_from_steps(Case& model, const std::vector<std::string_view>& keys);
 
 // Drops what no result needs, and links the model.
 void prune(Case& model);
 
-// With `name` as the only output, and no gradients.
-Case ending_at(Case model, const std::string& name);
-// With the sum of `name` as the loss, weighted by the tensor `weights` if there is one.
-Case with_loss_at(Case model, const std::string& name, std::optional<TensorDecl> weights);
+// Makes `name` the only output, with no gradients.
+void end_at(Case& model, const std::string& name);
+// Makes the sum of `name` the loss, weighted by the tensor `weights` if there is one.
+void put_loss_at(Case& model, const std::string& name, std::optional<TensorDecl> weights);
 // The nodes become tensors that hold their values.
-Case frozen(Case model, std::span<const NodeDecl> nodes, const NamedValues& values);
+void freeze(Case& model, std::span<const NodeDecl> nodes, const NamedValues& values);
 // The nodes' users take an argument of the same type instead.
-Case bypassed(Case model, std::span<const NodeDecl> nodes, const NamedValues& values);
+void bypass(Case& model, std::span<const NodeDecl> nodes, const NamedValues& values);
 
 // Some axes of one size, which become shorter together.
 struct AxisGroup {
@@ -48,6 +53,17 @@ struct AxisGroup {
 };
 
 // Data is cropped to its first elements, or its last.
-Case resized(Case model, const AxisGroup& group, int64_t size, bool keep_last);
+void resize(Case& model, const AxisGroup& group, int64_t size, bool keep_last);
+
+// The tensors that hold data inline, in their declaration or in a step. Constants that are a number or a short list of
+// sizes are part of the graph, and do not count.
+std::set<std::string> tensors_with_data(const Case& model);
+
+// Puts seeded values in the place of all of a tensor's data, of which they show only the sign, and the size to a power
+// of two. `as_data` writes them out, so that they do not depend on a session's seed.
+void seed_tensor(Case& model, const std::string& name, bool as_data);
+
+// The same for the elements [first, end) alone.
+void seed_elements(Case& model, const std::string& name, int64_t first, int64_t end);
 
 }  // namespace gradc::fuzz

@@ -2,7 +2,6 @@
 // the tests of every op, so a new op needs a row here.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,7 +14,7 @@ struct Recipe {
   int64_t lowest_rank;  // Of the value that it is applied to.
   int64_t highest_rank;
   // May throw GraphMaker::Refused.
-  std::function<Made(GraphMaker& maker, const std::string& op, const Made& x)> apply;
+  Made (*apply)(GraphMaker& maker, const std::string& op, const Made& x);
 };
 
 const std::vector<Recipe>& recipes();

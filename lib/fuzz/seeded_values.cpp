@@ -1,11 +1,10 @@
-#include "fuzz/seeded_values.h"
+// Puts seeded values in the place of a user's data, so that a shrunken graph can be shared.
+#include "fuzz/model_edits.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "fuzz/model_edits.h"
 #include "model/realize.h"
-#include "model/tensor_spec.h"
 #include "numerics/scales.h"
 
 namespace gradc::fuzz {
@@ -76,17 +75,8 @@ void seed_tensor(Case& model, const std::string& name, bool as_data) {
 void seed_elements(Case& model, const std::string& name, int64_t first, int64_t end) {
   TensorDecl& tensor = declaration_named(model, name);
   int streams = 0;  // Each step gets other values, as a fault of replay needs.
-  const auto seeded = [&](const TensorSource& source) -> std::optional<Tensor> {
-    const auto* data = std::get_if<source::Data>(&source);
-    if (data == nullptr) return std::nullopt;
-    return with_seeded(data->values.converted(tensor.dtype), name + "/" + std::to_string(streams++), first, end);
-  };
-  if (const auto values = seeded(tensor.source)) tensor.source = source::Data{*values};
-  for_each_supply(model.steps, [&](Json& supply) {
-    for (auto& [key, value] : supply.as_object()) {
-      if (const auto values = key == name ? seeded(parse_tensor_spec(value, {}).source) : std::nullopt)
-        value = tensor_to_json(*values);
-    }
+  edit_data(model, tensor, [&](const Tensor& data) {
+    return with_seeded(data.converted(tensor.dtype), name + "/" + std::to_string(streams++), first, end);
   });
 }
 

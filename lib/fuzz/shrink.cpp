@@ -8,7 +8,6 @@
 
 #include "diagnose/trial.h"
 #include "fuzz/model_edits.h"
-#include "fuzz/seeded_values.h"
 #include "model/tensor_spec.h"
 #include "numerics/compare.h"
 
@@ -51,13 +50,13 @@ class Shrinker {
 
   ShrunkFault run() && {
     seed_tensors();
-    keep([&] { return best_; });
+    keep([](Case& /*only pruned*/) {});
     for (int64_t before = -1; before != kept_ && has_time();) {
       before = kept_;
       drop_steps();
       while (cut_end()) continue;
-      edit_chunks(frozen);
-      edit_chunks(bypassed);
+      edit_chunks(freeze);
+      edit_chunks(bypass);
       drop_roles();
       while (shorten_axes()) continue;
       if (before != kept_) seed_tensors();
@@ -86,11 +85,11 @@ class Shrinker {
   }
 
   // Takes the edited model if it is valid and smaller, and still fails.
-  bool keep(const std::function<Case()>& edit) {
+  bool keep(const std::function<void(Case&)>& edit) {
     if (!has_time()) return false;
-    Case candidate;
+    Case candidate = best_;
     try {
-      candidate = edit();
+      edit(candidate);
       prune(candidate);
       if (candidate.nodes.empty() || size_of(candidate) >= size_of(best_) || (must_build_ && !builds(candidate)))
         return false;
@@ -173,11 +172,9 @@ class Shrinker {
   void drop_steps() {
     for (size_t chunk = best_.steps.size() / 2; chunk > 0; chunk /= 2) {
       for (size_t first = 0; first + chunk <= best_.steps.size() && chunk < best_.steps.size();) {
-        const bool dropped = keep([&] {
-          Case model = best_;
+        const bool dropped = keep([&](Case& model) {
           const auto from = model.steps.begin() + static_cast<ptrdiff_t>(first);
           model.steps.erase(from, from + static_cast<ptrdiff_t>(chunk));
-          return model;
         });
         first += dropped ? 0 : chunk;
       }
@@ -203,33 +200,34 @@ class Shrinker {
 
   bool cut_end() {
     return std::ranges::any_of(ends_to_try(), [&](const std::string& name) {
-      return keep([&] { return ending_at(best_, name); }) || (best_.loss && cut_loss(name));
+      return keep([&](Case& model) { end_at(model, name); }) || (best_.loss && cut_loss(name));
     });
   }
 
   // A plain sum is the smallest loss, but only the real gradient from above is sure to keep the fault.
   bool cut_loss(const std::string& name) {
-    if (keep([&] { return with_loss_at(best_, name, std::nullopt); })) return true;
-    return keep([&] {
-      Case probe = with_loss_at(best_, name, std::nullopt);
+    if (keep([&](Case& model) { put_loss_at(model, name, std::nullopt); })) return true;
+    return keep([&](Case& model) {
+      Case probe = model;
+      put_loss_at(probe, name, std::nullopt);
       const std::string slope = *std::exchange(probe.loss, best_.loss);
       probe.nodes.back() = {slope, "grad", {{.name = best_.loss.value_or("")}, {.name = name}}};
       probe.link();
       const NamedValues found = values_in(probe, slope);
       if (!found.contains(slope)) fail("it has no gradient");
-      return with_loss_at(best_, name, declaration_of("", Role::Input, found.at(slope)));
+      put_loss_at(model, name, declaration_of("", Role::Input, found.at(slope)));
     });
   }
 
   // Tries the edit on all nodes but the suspect, then on halves of them, and so on down to single nodes.
-  void edit_chunks(Case (*edit)(Case, std::span<const NodeDecl>, const NamedValues&)) {
+  void edit_chunks(void (*edit)(Case&, std::span<const NodeDecl>, const NamedValues&)) {
     for (size_t chunk = best_.nodes.size(); chunk > 0; chunk /= 2) {
       std::vector<NodeDecl> nodes = best_.nodes;
       std::erase_if(nodes, [&](const NodeDecl& node) { return node.name == options_.suspect; });
       // From the end, since freezing a late node takes the earlier ones with it.
       while (!nodes.empty() && has_time()) {
         const size_t count = std::min(chunk, nodes.size());
-        const bool kept = keep([&] { return edit(best_, std::span(nodes).last(count), values()); });
+        const bool kept = keep([&](Case& model) { edit(model, std::span(nodes).last(count), values()); });
         nodes.resize(nodes.size() - count);
         if (kept) {
           std::erase_if(nodes, [&](const NodeDecl& node) {
@@ -245,23 +243,15 @@ class Shrinker {
   void drop_roles() {
     if (best_.tensors.size() > kEndsPerRound) return;
     for (size_t i = 0; i < best_.tensors.size(); ++i) {
-      keep([&] {
-        Case model = best_;
+      keep([&](Case& model) {
         model.tensors[i].role = Role::Input;
         model.tensors[i].next.clear();
-        return model;
       });
     }
   }
 
   void drop_dims() {
-    for (const auto& dimension : Dims(best_.dims)) {
-      keep([&] {
-        Case model = best_;
-        model.dims.erase(dimension.first);
-        return model;
-      });
-    }
+    for (const auto& dimension : Dims(best_.dims)) keep([&](Case& model) { model.dims.erase(dimension.first); });
   }
 
   std::vector<AxisGroup> axis_groups() const {
@@ -290,7 +280,7 @@ class Shrinker {
     for (const AxisGroup& group : axis_groups()) {
       for (int64_t cut = group.size - 1; cut > 0; cut = cut == group.size - 1 && cut > 1 ? group.size / 2 : cut / 2) {
         for (const bool keep_last : {false, true}) {
-          if (keep([&] { return resized(best_, group, group.size - cut, keep_last); })) return true;
+          if (keep([&](Case& model) { resize(model, group, group.size - cut, keep_last); })) return true;
         }
       }
     }
