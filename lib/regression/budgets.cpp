@@ -1,11 +1,9 @@
-#include "regression/budgets.h"
+// The budgets that `gradc test --update` writes into `expect.stats`.
+#include "regression/goldens.h"
 
 #include <algorithm>
 #include <array>
 #include <set>
-
-#include "regression/expect.h"
-#include "runtime/device_pool.h"
 
 namespace gradc::regression {
 namespace {

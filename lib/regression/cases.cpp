@@ -19,6 +19,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+fs::path data_set(size_t index) { return fmt::format("test_data_set_{}", index); }
+
+bool has_onnx_data_sets(const fs::path& path) { return is_there(path.parent_path() / data_set(0)); }
+
 std::vector<fs::path> search_folder(const fs::path& folder) {
   std::vector<fs::path> found;
   std::error_code error;
@@ -46,15 +55,6 @@ bool looks_like_graph(const Json& json) {
   return has("nodes") || has("outputs") || has("steps") || names_onnx;
 }
 
-namespace fs = std::filesystem;
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-fs::path data_set(size_t index) { return fmt::format("test_data_set_{}", index); }
-
 // Each name with its file, relative to `folder`. Names past the last file are left out.
 Json::Object files_for(const std::vector<std::string>& names, std::string_view kind, const fs::path& folder,
                        const fs::path& set) {
@@ -66,6 +66,23 @@ Json::Object files_for(const std::vector<std::string>& names, std::string_view k
     const DType dtype = read_tensor(folder / file, "").dtype();
     files.emplace_back(names[i], Json::Object{{"file", file.native()}, {"dtype", name_of(dtype)}});
   }
+}
+
+// The model, with a step for each data set beside it.
+Case load_onnx_case(const fs::path& path) {
+  Case model = load_model(path);
+  const fs::path folder = path.parent_path();
+  std::vector<std::string> inputs;
+  for (const TensorDecl& tensor : model.tensors) {
+    if (tensor.role == Role::Input) inputs.push_back(tensor.name);
+  }
+  for (size_t i = 0; is_there(folder / data_set(i)); ++i) {
+    Json::Object outputs = files_for(model.outputs, "output", folder, data_set(i));
+    if (outputs.empty()) fail("{} has no output_0.pb", printable((folder / data_set(i)).native()));
+    model.steps.emplace_back(Json::Object{{"set", files_for(inputs, "input", folder, data_set(i))},
+                                          {"expect", Json::Object{{"outputs", std::move(outputs)}}}});
+  }
+  return model;
 }
 
 }  // namespace
@@ -83,7 +100,7 @@ std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases
     } else if (path.extension() == ".onnx") {
       const fs::path own_case = fs::path(path).replace_extension(".case.json");
       const bool has_data_sets = has_onnx_data_sets(path);
-      const bool has_case = fs::exists(own_case, ignored) || new_cases == NewCases::All ||
+      const bool has_case = is_there(own_case) || new_cases == NewCases::All ||
                             (new_cases == NewCases::WithoutDataSets && !has_data_sets);
       if (has_case) add({own_case, true, path});
       if (has_data_sets || !has_case) add({path, true});
@@ -113,11 +130,8 @@ void shard_cases(std::vector<TestCase>& cases, const std::string& shard) {
       index > count) {
     fail("a shard is K/N with K from 1 to N, not {}", in_quotes(shard));
   }
-  std::vector<TestCase> kept;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    if (i % count == index - 1) kept.push_back(std::move(cases[i]));
-  }
-  cases = std::move(kept);
+  size_t position = 0;
+  std::erase_if(cases, [&](const TestCase& /*test*/) { return position++ % count != index - 1; });
 }
 
 std::optional<Json> parse_case(const TestCase& test, std::string_view text) {
@@ -135,24 +149,6 @@ std::optional<Case> load_case(const TestCase& test) {
   if (test.path.extension() == ".onnx") return load_onnx_case(test.path);
   const std::optional<Json> json = parse_case(test, map_file(test.path).text());
   return json ? std::optional(parse_model(*json, test.path)) : std::nullopt;
-}
-
-bool has_onnx_data_sets(const fs::path& path) { return is_there(path.parent_path() / data_set(0)); }
-
-Case load_onnx_case(const fs::path& path) {
-  Case model = load_model(path);
-  const fs::path folder = path.parent_path();
-  std::vector<std::string> inputs;
-  for (const TensorDecl& tensor : model.tensors) {
-    if (tensor.role == Role::Input) inputs.push_back(tensor.name);
-  }
-  for (size_t i = 0; is_there(folder / data_set(i)); ++i) {
-    Json::Object outputs = files_for(model.outputs, "output", folder, data_set(i));
-    if (outputs.empty()) fail("{} has no output_0.pb", printable((folder / data_set(i)).native()));
-    model.steps.emplace_back(Json::Object{{"set", files_for(inputs, "input", folder, data_set(i))},
-                                          {"expect", Json::Object{{"outputs", std::move(outputs)}}}});
-  }
-  return model;
 }
 
 }  // namespace gradc::regression

@@ -34,9 +34,4 @@ void shard_cases(std::vector<TestCase>& cases, const std::string& shard);
 std::optional<Json> parse_case(const TestCase& test, std::string_view text);
 std::optional<Case> load_case(const TestCase& test);
 
-// The model, with a step for each data set beside it.
-Case load_onnx_case(const std::filesystem::path& path);
-
-bool has_onnx_data_sets(const std::filesystem::path& path);
-
 }  // namespace gradc::regression

@@ -1,24 +1,18 @@
 #include "regression/expect.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "model/graph_body.h"
 #include "model/realize.h"
 #include "model/tensor_spec.h"
-#include "regression/value_range.h"
 #include "runtime/device_pool.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
 
 namespace gradc::regression {
 namespace {
-
-const Json& member_or_empty(const Json& json, std::string_view key) {
-  static const Json empty = Json::Object{};
-  const Json* member = json.find(key);
-  return member != nullptr ? *member : empty;
-}
 
 constexpr const char* kNoGradients = "the call gave no gradients; does the step lack \"grad\": true?";
 
@@ -63,6 +57,48 @@ Tensor expected_values(const std::string& key, const TensorSpec& spec, const Ten
   return realize_table(spec, {key, Role::Constant, got.dtype(), {shape.begin(), shape.end()}}, binder, 0).values;
 }
 
+// Holds every i64 as well as every f64.
+long double widened(Scalar value) { return is_whole(value) ? static_cast<long double>(value.integer) : value.real; }
+
+Scalar range_end(const Json& entry, std::string_view key, double otherwise) {
+  const Json* end = entry.find(key);
+  const Scalar value = end != nullptr ? within(key, [&] { return parse_scalar(*end); }) : Scalar::of_real(otherwise);
+  if (std::isnan(value.real)) fail("\"{}\" cannot be NaN", key);
+  return value;
+}
+
+// Describes the elements that lie outside the range, as NaN does. No tolerance applies.
+std::optional<std::string> unmet_range(const Json& entry, const Tensor& got) {
+  entry.allow_keys({"min", "max", "about"});
+  const Scalar min = range_end(entry, "min", -HUGE_VAL);
+  const Scalar max = range_end(entry, "max", HUGE_VAL);
+  const std::string low = format_scalar(DType::F64, min);
+  const std::string high = format_scalar(DType::F64, max);
+  if (widened(min) > widened(max)) fail("\"min\" is {}, which is more than \"max\", {}", low, high);
+  if (got.size() == 0) return "it has no elements to hold to the range";
+
+  // Decimal digits stand for the nearest value of the result's dtype, unless that is 0 or infinity.
+  const auto is_end = [&](Scalar value) {
+    return is_float(got.dtype()) && std::isfinite(value.real) && value.real != 0 &&
+           (value.real == min.cast_to(got.dtype()).real || value.real == max.cast_to(got.dtype()).real);
+  };
+  int64_t outside = 0;
+  int64_t first = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const Scalar value = got.at(i);
+    if ((widened(min) <= widened(value) && widened(value) <= widened(max)) || is_end(value)) continue;
+    if (outside++ == 0) first = i;
+  }
+  if (outside == 0) return std::nullopt;
+  const std::string wanted = entry.find("max") == nullptr   ? "at least " + low
+                             : entry.find("min") == nullptr ? "at most " + high
+                                                            : low + " to " + high;
+  const std::string found = fmt::format("got {}, want {}", format_scalar(got.dtype(), got.at(first)), wanted);
+  if (got.size() == 1) return found;
+  return fmt::format("{} of {} elements out of range; the first is at {}: {}", outside, got.size(),
+                     format_shape(numerics::unravel_index(first, got.shape())), found);
+}
+
 std::string describe(const StatBound& bound) {
   if (bound.min == bound.max) return std::to_string(bound.min);
   if (bound.max == StatBound{}.max) return fmt::format("at least {}", bound.min);
@@ -70,6 +106,16 @@ std::string describe(const StatBound& bound) {
 }
 
 }  // namespace
+
+const Json& member_or_empty(const Json& json, std::string_view key) {
+  static const Json empty = Json::Object{};
+  const Json* member = json.find(key);
+  return member != nullptr ? *member : empty;
+}
+
+bool is_value_range(const Json& entry) {
+  return entry.is_object() && (entry.find("min") != nullptr || entry.find("max") != nullptr);
+}
 
 StatBound StatBound::parse(const Json& json) {
   if (!json.is_object()) return {json.as_integer(), json.as_integer()};
@@ -110,9 +156,7 @@ bool Expectation::is_blank() const {
 }
 
 bool Expectation::checks(const StepOutcome& outcome) const {
-  const auto members = [&](std::string_view key) -> const Json::Object& {
-    return member_or_empty(expect_, key).as_object();
-  };
+  const auto members = [&](std::string_view key) -> auto& { return member_or_empty(expect_, key).as_object(); };
   const auto binds = [&](const auto& stat) { return StatBound::parse(stat.second).applies_to(outcome.result.device); };
   return wants_error() || expect_.find("file") != nullptr || !members("outputs").empty() ||
          !members("gradients").empty() || (outcome.has_usual_stats && std::ranges::any_of(members("stats"), binds));

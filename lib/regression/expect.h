@@ -13,6 +13,11 @@
 
 namespace gradc::regression {
 
+const Json& member_or_empty(const Json& json, std::string_view key);  // An empty object if there is none.
+
+// Whether an expected result is {"min": a, "max": b}, as for a metric whose exact value does not matter.
+bool is_value_range(const Json& entry);
+
 struct StepOutcome {
   CallResult result{};
   std::optional<Error> error{};  // Without the graph's path, which an expected error could match by accident.

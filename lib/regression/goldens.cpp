@@ -6,10 +6,8 @@
 
 #include "load/load.h"
 #include "model/tensor_spec.h"
-#include "regression/budgets.h"
 #include "regression/golden_files.h"
 #include "regression/json_edit.h"
-#include "regression/value_range.h"
 #include "support/current_error.h"
 #include "support/error.h"
 #include "support/file_guard.h"
@@ -48,14 +46,6 @@ Json with_about(Json golden, const Json& old) {
   if (!golden.is_object()) golden = Json::Object{{"data", golden}};
   golden.set("about", *about);
   return golden;
-}
-
-void refuse_nan(const std::string& key, const Tensor& tensor) {
-  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
-    if (!std::isnan(tensor.at(i).real)) continue;
-    throw Error(ErrorKind::Mismatch, fmt::format("{} holds NaN: find where it begins with '{}', or expect it with {}",
-                                                 in_quotes(key), Option::FindNonFinite, Option::AllowNan));
-  }
 }
 
 // The step that a case with none gets. It holds the flags that change results, so that the case stands without them.
@@ -140,7 +130,7 @@ class Updater {
   // Copies what the flags give into the case. Returns its model without those values, since the flags give them again.
   Case take_given_inputs(const fs::path& path) {
     Json rest = graph_;
-    const Json old = graph_.find("inputs") != nullptr ? graph_.at("inputs") : Json::Object{};
+    const Json old = member_or_empty(graph_, "inputs");
     rest.set("inputs", Json::Object{});
     const auto bare = std::make_shared<const Case>(parse_model(rest, path));
     SessionOptions options = settings_.session_options(*bare);
@@ -152,13 +142,11 @@ class Updater {
     Json kept = old;
     for (const auto& supply : options.supplied) {
       const std::string& name = supply.first;
-      const Tensor value = session.read(name);
-      const Json* entry = old.find(name);
-      inputs.set(name, stored_input(name, value, entry != nullptr ? *entry : Json(), path.parent_path()));
+      inputs.set(name, stored_input(name, session.read(name), member_or_empty(old, name), path.parent_path()));
       std::erase_if(kept.as_object(), [&](const auto& member) { return member.first == name; });
     }
     if (!options.dims.empty()) {
-      Json dims = graph_.find("dims") != nullptr ? graph_.at("dims") : Json::Object{};
+      Json dims = member_or_empty(graph_, "dims");
       for (const auto& [name, size] : options.dims) dims.set(name, size);
       graph_.set("dims", std::move(dims));
     }
@@ -181,8 +169,7 @@ class Updater {
   }
 
   void update_values(size_t step, const Expectation& expectation, const StepOutcome& outcome) {
-    const Json* old = model_->steps[step].find("expect");
-    Json& expect = expects_[step] = old != nullptr ? *old : Json::Object{};
+    Json& expect = expects_[step] = member_or_empty(model_->steps[step], "expect");
     // The user's own files may be another tool's answers, or inputs, so only this one is ever written.
     const std::string file = names_.choose(expect, std::to_string(step), ".safetensors");
     const bool has_file = expect.find("file") != nullptr;
@@ -206,8 +193,7 @@ class Updater {
       for (const auto& [name, tensor] : tensors) unlisted.emplace(name, &tensor);
 
       Json::Object entries;
-      const Json* listed = expect.find(group);
-      for (const auto& entry : listed != nullptr ? listed->as_object() : Json::Object{}) {
+      for (const auto& entry : member_or_empty(expect, group).as_object()) {
         const auto found = unlisted.extract(entry.first);
         // A range is a requirement, which no run can bring up to date.
         if (is_value_range(entry.second) || (found.empty() && entry.second.is_null())) {
@@ -222,13 +208,18 @@ class Updater {
       for (const auto& [name, tensor] : tensors) {
         if (!has_file && unlisted.erase(name) > 0) entries.emplace_back(name, golden(name, tensor));
       }
-      if (listed != nullptr || !entries.empty()) expect.set(group, std::move(entries));
+      if (expect.find(group) != nullptr || !entries.empty()) expect.set(group, std::move(entries));
     }
     if (writes_file) files_.emplace_back(file, outcome.result.tensors());
   }
 
   void check_golden(const std::string& key, const Tensor& tensor) const {
-    if (!settings_.allows_nan) refuse_nan(key, tensor);
+    if (settings_.allows_nan) return;
+    for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
+      if (!std::isnan(tensor.at(i).real)) continue;
+      throw Error(ErrorKind::Mismatch, fmt::format("{} holds NaN: find where it begins with '{}', or expect it with {}",
+                                                   in_quotes(key), Option::FindNonFinite, Option::AllowNan));
+    }
   }
 
   void update_stats(size_t step) {

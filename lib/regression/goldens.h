@@ -14,4 +14,7 @@ namespace gradc::regression {
 CaseResult update_case(const TestCase& test, const std::vector<std::string>& under_test,
                        const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings);
 
+// `stats`, fitted to one step's `runs` on several devices. `kinds` are the graph's "devices".
+Json refit_stats(Json stats, const std::vector<CallResult>& runs, const std::vector<std::string>& kinds);
+
 }  // namespace gradc::regression

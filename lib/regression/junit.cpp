@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 #include "support/error.h"
 #include "support/file_set.h"
@@ -20,12 +21,9 @@ std::string format_testcase(const JunitCase& test) {
   const bool passed = test.outcome == JunitCase::Outcome::Passed;
   if (passed && test.messages.empty()) return start + "/>\n";
   std::vector<std::string> lines;
-  for (std::string_view rest : test.messages) {
-    while (!rest.empty()) {
-      const size_t end = std::min(rest.find('\n'), rest.size());
-      lines.push_back(escape_markup(rest.substr(0, end)));
-      rest.remove_prefix(std::min(end + 1, rest.size()));
-    }
+  for (const std::string& message : test.messages) {
+    std::istringstream text(message);
+    for (std::string line; std::getline(text, line);) lines.push_back(escape_markup(line));
   }
   const std::string summary = passed || lines.empty() ? "" : fmt::format(R"( message="{}")", lines[0]);
   return fmt::format("{0}>\n      <{1}{2}>{3}</{1}>\n    </testcase>\n", start,

@@ -1,7 +1,7 @@
 #include "regression/suite.h"
 
 #include <algorithm>
-#include <map>
+#include <numeric>
 
 #include "backends/backends.h"
 #include "model/graph_body.h"
@@ -24,17 +24,14 @@ class CaseServer {
   }
 
  private:
-  // Each is a pair of its id and its software_line.
+  // Each one's software_line, by its id.
   Json list_devices() {
     try {
-      std::vector<DeviceInfo> devices = options_.devices.empty() ? pool()->list() : std::vector<DeviceInfo>{};
-      for (const std::string& name : options_.devices) {
-        const DeviceInfo& device = pool()->get(name)->info();
-        if (std::ranges::count(devices, device.id, &DeviceInfo::id) == 0) devices.push_back(device);
-      }
-      Json::Array pairs;
-      for (const DeviceInfo& device : devices) pairs.emplace_back(Json::Array{device.id, software_line(device)});
-      return pairs;
+      Json lines = Json::Object{};
+      const auto add = [&](const DeviceInfo& device) { lines.set(device.id, software_line(device)); };
+      if (options_.devices.empty()) std::ranges::for_each(pool()->list(), add);
+      for (const std::string& name : options_.devices) add(pool()->get(name)->info());
+      return lines;
     } catch (...) {
       return failure_json(current_error());
     }
@@ -65,85 +62,62 @@ class CaseServer {
   std::shared_ptr<DevicePool> pool_;
 };
 
-class Suite {
- public:
-  Suite(const std::vector<TestCase>& cases, const SuiteOptions& options,
-        const std::function<void(const CaseResult&)>& hear)
-      : cases_(cases),
-        options_(options),
-        hear_(hear),
-        workers_(options.jobs, [&] { return CaseServer(cases, options); }),
-        is_settled_(cases.size()) {}
-
-  void run() {
-    const Json pairs = workers_.open_devices("null", 0);
-    std::vector<std::string> devices;
-    for (const Json& pair : pairs.as_array())
-      software_lines_[devices.emplace_back(pair.as_array()[0].as_string())] = pair.as_array()[1].as_string();
-    if (options_.update) update_cases(Json::Array(devices.begin(), devices.end()));
-    run_cases(devices);
-    workers_.finish();
+// `result` names the case and the device, for a worker that gave no answer.
+CaseResult result_of(const WorkerReply& reply, CaseResult result, double time_limit) {
+  if (reply.kind == WorkerReply::Kind::Answered) {
+    result = CaseResult::from_json(parse_json(reply.text));
+  } else if (reply.kind == WorkerReply::Kind::Died) {
+    result.add_failure(ErrorKind::SystemFailure, "crashed: its process " + reply.text);
+  } else {
+    result.add_failure(ErrorKind::Mismatch, fmt::format("timed out: the time limit is {} s", time_limit));
   }
+  result.seconds = reply.seconds;
+  return result;
+}
 
- private:
-  void update_cases(const Json& devices) {
-    std::vector<std::string> requests;
-    for (size_t i = 0; i < cases_.size(); ++i)
-      requests.push_back(Json(Json::Object{{"case", i}, {"update", devices}}).dump());
-    const double limit = options_.time_limit * static_cast<double>(devices.as_array().size());
-    workers_.ask(requests, limit, [&](size_t index, const WorkerReply& reply) {
-      const CaseResult result = result_of(reply, index, "");
-      is_settled_[index] = result.verdict == CaseResult::Verdict::Failed;
-      if (result.verdict == CaseResult::Verdict::Failed || result.verdict == CaseResult::Verdict::Updated)
-        hear_(result);
-    });
-  }
-
-  void run_cases(const std::vector<std::string>& devices) {
-    std::vector<std::string> requests;
-    std::vector<size_t> chosen;
-    for (size_t i = 0; i < cases_.size(); ++i) {
-      if (is_settled_[i]) continue;
-      chosen.push_back(i);
-      for (const std::string& device : devices)
-        requests.push_back(Json(Json::Object{{"case", i}, {"device", device}}).dump());
-    }
-    workers_.ask(requests, options_.time_limit, [&](size_t request, const WorkerReply& reply) {
-      const size_t index = chosen[request / devices.size()];
-      if (is_settled_[index]) return;
-      const CaseResult result = result_of(reply, index, devices[request % devices.size()]);
-      is_settled_[index] = result.device.empty();
-      hear_(result);
-    });
-  }
-
-  CaseResult result_of(const WorkerReply& reply, size_t index, const std::string& device) const {
-    CaseResult result{cases_[index].path, device};
-    if (reply.kind == WorkerReply::Kind::Answered) {
-      result = CaseResult::from_json(parse_json(reply.text));
-    } else if (reply.kind == WorkerReply::Kind::Died) {
-      result.add_failure(ErrorKind::SystemFailure, "crashed: its process " + reply.text);
-    } else {
-      result.add_failure(ErrorKind::Mismatch, fmt::format("timed out: the time limit is {} s", options_.time_limit));
-    }
-    result.seconds = reply.seconds;
-    if (!result.device.empty()) result.software = software_lines_.at(result.device);
-    return result;
-  }
-
-  const std::vector<TestCase>& cases_;
-  const SuiteOptions& options_;
-  const std::function<void(const CaseResult&)>& hear_;
-  Workers workers_;
-  std::map<std::string, std::string> software_lines_;  // By device.
-  std::vector<bool> is_settled_;  // For each case: whether it has a result that holds for every device.
-};
+// Returns the numbers of the cases that did not fail.
+std::vector<size_t> update_cases(Workers& workers, const std::vector<TestCase>& cases, const Json::Array& devices,
+                                 double time_limit, const std::function<void(const CaseResult&)>& hear) {
+  std::vector<std::string> requests;
+  for (size_t i = 0; i < cases.size(); ++i)
+    requests.push_back(Json(Json::Object{{"case", i}, {"update", devices}}).dump());
+  std::vector<size_t> sound;
+  workers.ask(requests, time_limit * static_cast<double>(devices.size()), [&](size_t index, const WorkerReply& reply) {
+    const CaseResult result = result_of(reply, {cases[index].path}, time_limit);
+    if (result.verdict != CaseResult::Verdict::Failed) sound.push_back(index);
+    if (result.verdict == CaseResult::Verdict::Failed || result.verdict == CaseResult::Verdict::Updated) hear(result);
+  });
+  return sound;
+}
 
 }  // namespace
 
 void run_suite(const std::vector<TestCase>& cases, const SuiteOptions& options,
                const std::function<void(const CaseResult&)>& hear) {
-  Suite(cases, options, hear).run();
+  Workers workers(options.jobs, [&] { return CaseServer(cases, options); });
+  const Json software_lines = workers.open_devices("null", 0);
+  Json::Array devices;
+  for (const auto& member : software_lines.as_object()) devices.emplace_back(member.first);
+  std::vector<size_t> chosen(cases.size());
+  std::iota(chosen.begin(), chosen.end(), 0);
+  if (options.update) chosen = update_cases(workers, cases, devices, options.time_limit, hear);
+
+  std::vector<std::string> requests;
+  for (const size_t index : chosen) {
+    for (const Json& device : devices)
+      requests.push_back(Json(Json::Object{{"case", index}, {"device", device}}).dump());
+  }
+  std::vector<bool> is_settled(cases.size());  // For each case: whether it has a result that holds for every device.
+  workers.ask(requests, options.time_limit, [&](size_t request, const WorkerReply& reply) {
+    const size_t index = chosen[request / devices.size()];
+    if (is_settled[index]) return;
+    const std::string& device = devices[request % devices.size()].as_string();
+    CaseResult result = result_of(reply, {cases[index].path, device}, options.time_limit);
+    is_settled[index] = result.device.empty();
+    if (!is_settled[index]) result.software = software_lines.at(device).as_string();
+    hear(result);
+  });
+  workers.finish();
 }
 
 }  // namespace gradc::regression

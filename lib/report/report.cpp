@@ -30,23 +30,14 @@ std::string printable_lines(std::string_view text) {
   return shown;
 }
 
-// Repeated layers have the same source, which is stored once.
-class SharedTexts {
- public:
-  size_t add(std::string text) {
-    const auto [place, is_new] = index_.emplace(std::move(text), index_.size());
-    if (is_new) list_.emplace_back(place->first);
-    return place->second;
-  }
-  Json::Array take() { return std::move(list_); }
-
- private:
-  std::map<std::string, size_t> index_;
-  Json::Array list_;
-};
-
 Json kernels_json(const Plan& plan, const Inspector* recording, const std::vector<KernelTiming>& times,
-                  SharedTexts& sources) {
+                  Json::Array& sources) {
+  std::map<std::string, size_t> numbers;  // Repeated layers have the same source, which is stored once.
+  const auto share = [&](std::string text) {
+    const auto [place, is_new] = numbers.emplace(std::move(text), sources.size());
+    if (is_new) sources.emplace_back(place->first);
+    return place->second;
+  };
   const Graph& graph = plan.program.graph;
   Json::Array kernels;
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -63,8 +54,8 @@ Json kernels_json(const Plan& plan, const Inspector* recording, const std::vecto
                      {"reads", numbers_json(buffers_read(kernel))},
                      {"writes", numbers_json(buffers_written(kernel))},
                      {"us", i < times.size() ? Json(times[i].median_us) : Json()},
-                     {"body", sources.add(format_kernel(kernel))},
-                     {"source", recording != nullptr ? Json(sources.add(recording->source_of(i))) : Json()}});
+                     {"body", share(format_kernel(kernel))},
+                     {"source", recording != nullptr ? Json(share(recording->source_of(i))) : Json()}});
   }
   return kernels;
 }
@@ -144,7 +135,7 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
   const Inspector* inspector = untimed.empty() ? session.inspect() : nullptr;
   const std::vector<KernelTiming> times = inspector != nullptr ? time_kernels(session) : std::vector<KernelTiming>{};
   const std::string command = findings.is_null() ? "plan" : "diff";
-  SharedTexts sources;
+  Json::Array sources;
   Json data = Json::Object{
       {"device", fmt::format("{} ({}{})", device.id, device.is_software() ? "software: " : "", printable(device.name))},
       {"note", untimed},
@@ -154,7 +145,7 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
   data.set("findings", std::move(findings));
   data.set("kernels", kernels_json(plan, inspector, times, sources));
   data.set("values", values_json(plan));
-  data.set("sources", sources.take());
+  data.set("sources", std::move(sources));
   return fill_page({{"title", escape_markup(session.model().path.filename().native())},
                     {"command", command},
                     {"data", script_safe(data)}});

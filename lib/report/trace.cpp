@@ -42,12 +42,9 @@ std::string profile_as_trace(Session& session) {
   const std::vector<KernelTime> times = inspector->profile();
   const std::vector<int64_t> live = live_bytes(plan);
 
+  const std::string thread = fmt::format("{} ({}{})", device.id, device.is_software() ? "software: " : "", device.name);
   std::string events = event("process_name", "M", 0, {{"name", session.model().path.native()}}).dump();
-  events +=
-      ",\n" +
-      event("thread_name", "M", 0,
-            {{"name", fmt::format("{} ({}{})", device.id, device.is_software() ? "software: " : "", device.name)}})
-          .dump();
+  events += ",\n" + event("thread_name", "M", 0, {{"name", thread}}).dump();
   for (size_t i = 0; i < times.size(); ++i) {
     const Kernel& kernel = plan.kernels[i];
     Json span = event(plan.label(kernel), "X", times[i].start_us, {{"kernel", i}, {"size", format_extent(kernel)}});
