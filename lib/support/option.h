@@ -3,72 +3,75 @@
 
 #include <fmt/format.h>
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace gradc {
 
-enum class Option : uint8_t {
-  // Giving a model its values
-  Input,
-  Params,
-  PartialParams,
-  Dim,
-  Seed,
-  Header,
-  NoHeader,
-  // Running it
-  Device,
-  Limits,
-  Eager,
-  NoFuse,
-  Training,
-  Output,
-  Dump,
-  Profile,
-  Report,
-  // Training it
-  LearningRate,
-  Freeze,
-  BatchSize,
-  Accumulate,
-  DropLast,
-  Validation,
-  ValidationSplit,
-  Monitor,
-  Checkpoint,
-  // Testing and importing it
-  Update,
-  AllowNan,
-  Junit,
-  Overwrite,
-  // Whole commands
-  FindNonFinite,
-  ListOnnxOps,
-  WriteBaseline,
+// As a checkpoint's settings have it: "batch_size".
+struct OptionKey {
+  std::string_view text;
 };
 
-// A front end calls this once, before it starts a thread or a worker process.
-void set_option_names(std::string_view (*name_of)(Option));
-bool options_have_names();
+struct Option {
+  // Giving a model its values
+  static constexpr OptionKey Input{"input"};
+  static constexpr OptionKey Params{"params"};
+  static constexpr OptionKey PartialParams{"partial_params"};
+  static constexpr OptionKey Dim{"dim"};
+  static constexpr OptionKey Seed{"seed"};
+  static constexpr OptionKey Header{"header"};
+  static constexpr OptionKey NoHeader{"no_header"};
+  // Running it
+  static constexpr OptionKey Device{"device"};
+  static constexpr OptionKey Limits{"limits"};
+  static constexpr OptionKey Eager{"eager"};
+  static constexpr OptionKey NoFuse{"no_fuse"};
+  static constexpr OptionKey Training{"training"};
+  static constexpr OptionKey Output{"output"};
+  static constexpr OptionKey Dump{"dump"};
+  static constexpr OptionKey Profile{"profile"};
+  static constexpr OptionKey Report{"report"};
+  // Training it
+  static constexpr OptionKey LearningRate{"lr"};
+  static constexpr OptionKey Freeze{"freeze"};
+  static constexpr OptionKey BatchSize{"batch_size"};
+  static constexpr OptionKey Accumulate{"accumulate"};
+  static constexpr OptionKey DropLast{"drop_last"};
+  static constexpr OptionKey Validation{"validation"};
+  static constexpr OptionKey ValidationSplit{"validation_split"};
+  static constexpr OptionKey Monitor{"monitor"};
+  static constexpr OptionKey Checkpoint{"checkpoint"};
+  // Testing and importing it
+  static constexpr OptionKey Update{"update"};
+  static constexpr OptionKey AllowNan{"allow_nan"};
+  static constexpr OptionKey Junit{"junit"};
+  static constexpr OptionKey Overwrite{"overwrite"};
+  // Whole commands
+  static constexpr OptionKey FindNonFinite{"find_non_finite"};
+  static constexpr OptionKey ListOnnxOps{"list_onnx_ops"};
+  static constexpr OptionKey WriteBaseline{"write_baseline"};
+};
 
-// The front end's name for it, or else "an option". This is also what fmt prints for an Option.
-std::string_view option_name(Option option);
+// A front end sets this once, before it starts a thread or a worker process.
+inline std::string (*front_end_name)(OptionKey) = nullptr;
+
+// This is also what fmt prints for one.
+inline std::string option_name(OptionKey key) { return front_end_name != nullptr ? front_end_name(key) : "an option"; }
 
 // The part of a message that advises an option. It is empty where there are none, as in the installed library:
 //   fail("dimension {} has no value{}", name, hint(": give it with {}", Option::Dim));
 template <class... Args>
 std::string hint(fmt::format_string<Args...> format, Args&&... args) {
-  return options_have_names() ? fmt::format(format, std::forward<Args>(args)...) : "";
+  return front_end_name != nullptr ? fmt::format(format, std::forward<Args>(args)...) : "";
 }
 
 }  // namespace gradc
 
 template <>
-struct fmt::formatter<gradc::Option> : formatter<std::string_view> {
-  auto format(gradc::Option option, format_context& context) const {
-    return formatter<std::string_view>::format(gradc::option_name(option), context);
+struct fmt::formatter<gradc::OptionKey> : formatter<std::string_view> {
+  auto format(gradc::OptionKey key, format_context& context) const {
+    return formatter<std::string_view>::format(gradc::option_name(key), context);
   }
 };

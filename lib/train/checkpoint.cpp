@@ -71,7 +71,7 @@ void rename_settings_of_version_1(Json& saved) {
 }
 
 // "lr was 0.1, and is now 0.01", for each key that differs.
-std::vector<std::string> differences(const Json& saved, const Json& now, NameOfSetting name_of_setting) {
+std::vector<std::string> differences(const Json& saved, const Json& now) {
   std::set<std::string> keys;
   for (const Json* side : {&saved, &now}) {
     for (const auto& member : side->as_object()) keys.insert(member.first);
@@ -80,7 +80,7 @@ std::vector<std::string> differences(const Json& saved, const Json& now, NameOfS
   for (const std::string& key : keys) {
     const auto text = [&](const Json& side) { return side.find(key) != nullptr ? side.at(key).dump() : "not given"; };
     if (text(saved) == text(now)) continue;
-    const std::string name = key == kRowsKey ? "the number of training rows" : name_of_setting(key);
+    const std::string name = key == kRowsKey ? "the number of training rows" : option_name({key});
     found.push_back(printable(fmt::format("{} was {}, and is now {}", name, text(saved), text(now))));
   }
   return found;
@@ -143,12 +143,11 @@ void check_same_run(const Json& saved, const RunIdentity& run, const Model& mode
     fail("the checkpoint is from another graph, whose nodes differ from those of {}: {}",
          printable(model.path.native()), advice());
   }
-  if (const auto changes = differences(saved.at("layout"), run.layout, run.name_of_setting); !changes.empty()) {
+  if (const auto changes = differences(saved.at("layout"), run.layout); !changes.empty()) {
     fail("the checkpoint is from another run: {}; {}", join(changes, "; "), advice());
   }
   check_same_data(saved, run);
-  for (const std::string& change : differences(saved.at("tuning"), run.tuning, run.name_of_setting))
-    note("note: " + change);
+  for (const std::string& change : differences(saved.at("tuning"), run.tuning)) note("note: " + change);
 }
 
 History history_of(const Json& saved, const NamedTensors& tensors) {

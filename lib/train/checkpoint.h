@@ -12,11 +12,8 @@ namespace gradc::train {
 
 constexpr const char* kRowsKey = "training_rows";
 
-using NameOfSetting = std::string (*)(std::string key);  // For messages.
-
 // What a run was asked to do.
 struct RunIdentity {
-  NameOfSetting name_of_setting;
   std::array<std::string, 2> graph;  // From graph_fingerprints.
   Json::Object layout;               // A position in the data means nothing if one of these changes.
   Json::Object tuning;               // These may change on purpose, which gets a note.

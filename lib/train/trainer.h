@@ -41,7 +41,6 @@ struct TrainOptions {
   // The settings as the user wrote them, for RunIdentity.
   Json::Object tuning{};
   Json::Object other_settings{};
-  NameOfSetting name_of_setting = [](std::string key) { return key; };
 };
 
 struct EpochCost {

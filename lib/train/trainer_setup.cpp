@@ -114,8 +114,7 @@ void Trainer::check_batch_sizes() {
 }
 
 RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
-  RunIdentity run{options_.name_of_setting,
-                  graph_fingerprints(model),
+  RunIdentity run{graph_fingerprints(model),
                   {{kRowsKey, training_.count},
                    {"validation_split", options_.validation_split},
                    {"batch_size", batch_size_},

@@ -44,8 +44,6 @@ std::unique_ptr<Command> devices_command();
 std::unique_ptr<Command> ops_command();
 std::unique_ptr<Command> generate_command();
 
-std::string_view command_line_name(Option option);
-
 // Fills the flags of the command that the arguments name, and returns it. Returns null after printing help or the
 // version, and fails on bad usage.
 Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv);

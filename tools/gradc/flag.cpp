@@ -88,9 +88,13 @@ std::string key_of(const std::string& flag) {
   return key;
 }
 
-std::string flag_for(std::string key) {
-  std::ranges::replace(key, '_', '-');
-  return "--" + key;
+std::string command_line_name(OptionKey key) {
+  if (key.text == Option::FindNonFinite.text) return "gradc run --check-finite";
+  if (key.text == Option::ListOnnxOps.text) return "gradc ops --onnx";
+  if (key.text == Option::WriteBaseline.text) return "gradc bench --json";
+  std::string flag = fmt::format("--{}", key.text);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
 }
 
 }  // namespace gradc::cli

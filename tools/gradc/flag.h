@@ -48,7 +48,7 @@ struct Flag {
 
 // Between "--clip-norm" and a checkpoint's "clip_norm".
 std::string key_of(const std::string& flag);
-std::string flag_for(std::string key);
+std::string command_line_name(OptionKey key);
 
 // CLI11's own conversions would read 010 as octal.
 template <class Number>

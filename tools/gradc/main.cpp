@@ -91,7 +91,7 @@ ExitStatus report_failure(Words words, const Error& error, bool json) {
 
 int main(int argc, char** argv) {
   using namespace gradc;
-  set_option_names(cli::command_line_name);
+  front_end_name = cli::command_line_name;
   const cli::Words words(argv, argc);
   const bool json = std::ranges::any_of(words, [](std::string_view word) { return word == "--json"; });
   // A closed pipe or a file size limit then fails a write, which is reported, and does not kill the process.

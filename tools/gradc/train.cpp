@@ -146,7 +146,6 @@ class Train : public Command {
     options_.early_stopping = early_stopping();
     options_.checkpoint = files_.checkpoint;
     options_.resume = files_.resume;
-    options_.name_of_setting = flag_for;
     options_.tuning = optimizer_.settings(options_.epochs);
     options_.tuning.emplace_back("matmul_precision", data_.graph.matmul_precision);
     for (const Flag& flag : flags()) {
