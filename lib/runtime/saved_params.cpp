@@ -59,9 +59,6 @@ Metadata metadata_if_any(const std::filesystem::path& path) {
 
 void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options) {
   if (paths.empty()) return add_headings_of_params(model, options);
-  const auto is_learned = [](const TensorDecl& tensor) {
-    return tensor.role == Role::Param || tensor.role == Role::State;
-  };
   std::vector<TensorFile> files;
   for (const std::string& path : paths) {
     const TensorFile& file = files.emplace_back(path);

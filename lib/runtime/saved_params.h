@@ -9,6 +9,8 @@
 
 namespace gradc {
 
+inline bool is_learned(const TensorDecl& tensor) { return tensor.role == Role::Param || tensor.role == Role::State; }
+
 // Adds to `options` those that it does not supply yet. A later file wins, and no other member is read. Unless
 // `is_partial`, it fails on a param or a running statistic that no file holds.
 void load_params(const std::vector<std::string>& paths, const Model& model, bool is_partial, SessionOptions& options);

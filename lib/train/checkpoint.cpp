@@ -23,8 +23,6 @@ constexpr const char* kHistoryName = "gradc:history";
 
 std::string advice() { return fmt::format("to start anew from its params, use {}", Option::Params); }
 
-bool is_learned(const TensorDecl& declared) { return declared.role == Role::Param || declared.role == Role::State; }
-
 // A number is its bits as an f64, so that this never changes with how JSON is written.
 std::string canonical(const Json& value) {
   if (value.is_string()) return fmt::format("{}'{}", value.as_string().size(), value.as_string());

@@ -5,6 +5,7 @@
 
 #include "compiler/passes.h"
 #include "diagnose/non_finite.h"
+#include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/mapped_pages.h"
 #include "support/text.h"
@@ -140,7 +141,7 @@ std::optional<diagnose::Fault> Feed::find_non_finite(const Call& call) {
   const std::set<std::string> needed = needed_for(*model_, results);
   NamedSpecs learned;
   for (const TensorDecl& declared : model_->tensors) {
-    if ((declared.role != Role::Param && declared.role != Role::State) || !needed.contains(declared.name)) continue;
+    if (!is_learned(declared) || !needed.contains(declared.name)) continue;
     learned.push_back({declared.name, {.source = source::Data{session_.read(declared.name)}}});
   }
   streamed.bind(learned);

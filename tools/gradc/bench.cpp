@@ -17,22 +17,16 @@ constexpr int kBaselineTries = 3;  // A busy moment slows one run, and a regress
 
 class Bench : public Command {
  public:
-  std::string name() const override { return "bench"; }
-  std::string summary() const override { return "Time replays, with inputs resident and results left on the device"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc bench graphs/workloads/both/mlp_grad.json --grad",
-            R"(gradc bench model.json --update '{"optimizer": "sgd", "lr": 0.1}' --kernels)",
-            "gradc bench model.json --json > before.json; gradc bench model.json --baseline before.json"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags(
-        {Flag{"--seconds", &seconds_, "S", "How long to time for (default 1)"}.between(0, 3600),
-         {"--update", &update_, "JSON", "Include an optimizer's update, written as in a step"},
-         {"--kernels", &kernels_, "", "Also time each kernel on the device"},
-         {"--profile", &profile_, "FILE", "Write a Chrome trace of one replay's kernels"},
-         {"--baseline", &baseline_, "FILE", "Fail if slower, beyond the noise, than this saved --json output"},
-         Flag{"--noise", &noise_percent_, "PERCENT", "The least slowdown that --baseline fails on (default 10)"}
-             .at_least(0)});
+    const std::vector<Flag> own = {
+        Flag{"--seconds", &seconds_, "S", "How long to time for (default 1)"}.between(0, 3600),
+        {"--update", &update_, "JSON", "Include an optimizer's update, written as in a step"},
+        {"--kernels", &kernels_, "", "Also time each kernel on the device"},
+        {"--profile", &profile_, "FILE", "Write a Chrome trace of one replay's kernels"},
+        {"--baseline", &baseline_, "FILE", "Fail if slower, beyond the noise, than this saved --json output"},
+        Flag{"--noise", &noise_percent_, "PERCENT", "The least slowdown that --baseline fails on (default 10)"}
+            .at_least(0)};
+    return graph_.flags() + own;
   }
 
   ExitStatus run() override {
@@ -137,6 +131,11 @@ class Bench : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> bench_command() { return std::make_unique<Bench>(); }
+const CommandRow kBench{"bench",
+                        make_command<Bench>,
+                        "Time replays, with inputs resident and results left on the device",
+                        {"gradc bench graphs/workloads/both/mlp_grad.json --grad",
+                         R"(gradc bench model.json --update '{"optimizer": "sgd", "lr": 0.1}' --kernels)",
+                         "gradc bench model.json --json > before.json; gradc bench model.json --baseline before.json"}};
 
 }  // namespace gradc::cli

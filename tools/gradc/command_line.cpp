@@ -5,7 +5,6 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <cmath>
 #include <span>
 
 #include "command.h"
@@ -15,45 +14,13 @@
 namespace gradc::cli {
 namespace {
 
-// CLI::Range says "Value 0 not in range 1.000000 to inf", and lets NaN pass.
-template <class Number>
-void check_number(const Flag& flag, Number number) {
-  for (const Flag::Range& range : flag.ranges) {
-    if (std::isnan(number) || !CLI::Range(range.lowest, range.highest)(fmt::to_string(number)).empty()) {
-      fail("{} takes {}, not {}", flag.name, range.wording, number);
-    }
-  }
-}
-
-struct Assign {
-  const Flag& flag;
-  const std::vector<std::string>& words;
-
-  void operator()(bool* target) const { *target = true; }
-  void operator()(std::string* target) const { *target = words[0]; }
-  void operator()(std::vector<std::string>* target) const { *target = words; }
-  template <class Number>
-  void operator()(Number* target) const {
-    *target = parse_number<Number>(flag.name, words[0]);
-    check_number(flag, *target);
-  }
-  template <class Number>
-  void operator()(std::optional<Number>* target) const {
-    (*this)(&target->emplace());
-  }
-};
-
 CLI::Option* add_flag(CLI::App& app, const Flag& flag) {
   if (!flag.takes_value()) {
     const auto turn_on = [target = std::get<bool*>(flag.target)] { *target = true; };
     return app.add_flag_callback(flag.name, turn_on, flag.help);
   }
   const CLI::callback_t assign = [flag](const CLI::results_t& words) {
-    for (const std::string& word : words) {
-      if (!flag.repeats() && word != words[0])
-        fail("{} is given twice, as {} and {}: give it once", flag.name, in_quotes(words[0]), in_quotes(word));
-    }
-    std::visit(Assign{flag, words}, flag.target);
+    flag.set_words(words);
     return true;
   };
   CLI::Option* option = app.add_option(flag.name, assign, flag.help);
@@ -91,38 +58,34 @@ void refuse_missing_values(const std::vector<Flag>& flags, std::span<char*> word
 std::string examples_text(const std::vector<std::string>& examples) { return "Examples:\n  " + join(examples, "\n  "); }
 
 // CLI11 only says that a word was not expected.
-std::string hint_for(const std::vector<std::string>& extras, const std::vector<std::string>& known) {
-  return extras.empty() ? "" : suggestion(extras[0].substr(0, extras[0].find('=')), {known.begin(), known.end()});
+std::string hint_for(const std::vector<std::string>& extras, const std::vector<Flag>& flags) {
+  std::vector<std::string_view> known;
+  for (const Flag& flag : flags) known.push_back(flag.name);
+  if (flags.empty()) std::ranges::transform(kCommands, std::back_inserter(known), &CommandRow::name);
+  return extras.empty() ? "" : suggestion(extras[0].substr(0, extras[0].find('=')), known);
 }
 
 }  // namespace
 
-void check_ranges(const Flag& flag) {
-  if (const Json value = flag.value(); value.is_number()) check_number(flag, value.as_number());
-}
-
-Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv) {
+std::unique_ptr<Command> parse_command_line(int argc, char** argv) {
   CLI::App app("gradc compiles a tensor graph and runs it on the CPU or on Vulkan.", "gradc");
   app.set_version_flag("--version", "gradc " GRADC_VERSION);
   app.require_subcommand(0, 1);
-  Command* chosen = nullptr;
-  std::vector<std::string> known;
+  std::unique_ptr<Command> chosen;
+  std::vector<Flag> flags;
   std::vector<std::string> examples;
-  for (const auto& command : commands) {
-    CLI::App& sub = *app.add_subcommand(command->name(), command->summary());
-    examples.push_back(command->examples().front());
-    if (argc < 2 || command->name() != argv[1]) continue;
-    chosen = command.get();
-    sub.footer(examples_text(command->examples()));
-    add_flags(sub, command->flags());
-    for (const Flag& flag : command->flags()) known.push_back(flag.name);
-    refuse_missing_values(command->flags(), {argv, argv + argc});
+  for (const CommandRow* command : kCommands) {
+    CLI::App& sub = *app.add_subcommand(command->name, command->summary);
+    examples.push_back(command->examples.front());
+    if (argc < 2 || command->name != argv[1]) continue;
+    chosen = command->make();
+    flags = chosen->flags();
+    sub.footer(examples_text(command->examples));
+    add_flags(sub, flags);
+    refuse_missing_values(flags, {argv, argv + argc});
   }
   app.footer(examples_text(examples) +
              "\n\nExit status: 0 success, 1 a comparison failed, 2 bad usage or input, 3 a device or system failure.");
-  if (chosen == nullptr) {
-    for (const auto& command : commands) known.push_back(command->name());
-  }
 
   try {
     app.parse(argc, argv);
@@ -137,12 +100,12 @@ Command* parse_command_line(const std::vector<std::unique_ptr<Command>>& command
   } catch (const CLI::ExcludesError& error) {
     fail("give {} or {}, not both", flags_in(error.what()).first, flags_in(error.what()).second);
   } catch (const CLI::ParseError& error) {
-    fail("{}{}; see 'gradc {}--help'", printable(error.what()), hint_for(app.remaining(true), known),
-         chosen != nullptr ? chosen->name() + " " : "");
+    fail("{}{}; see 'gradc {}--help'", printable(error.what()), hint_for(app.remaining(true), flags),
+         chosen != nullptr ? std::string(argv[1]) + " " : "");
   }
   if (chosen == nullptr) fail("a command is needed\n\n{}", app.help());
-  for (const Flag& flag : chosen->flags()) {
-    if (app.get_subcommand(chosen->name())->count(flag.name) > 0) chosen->given.insert(flag.name);
+  for (const Flag& flag : flags) {
+    if (app.get_subcommand(argv[1])->count(flag.name) > 0) chosen->given.insert(flag.name);
   }
   return chosen;
 }

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "command.h"
-#include "header_flags.h"
+#include "graph_flags.h"
 #include "model/table_file.h"
 #include "output.h"
 #include "support/text.h"
@@ -38,20 +37,11 @@ void judge(std::vector<Row>& rows) {
 
 class Compare : public Command {
  public:
-  std::string name() const override { return "compare"; }
-  std::string summary() const override { return "Compare two --out paths or tensor files"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc compare gpu.safetensors cpu.safetensors", "gradc compare results/y.npy torch_y.npy --rtol 1e-3"};
-  }
   std::vector<Flag> flags() override {
-    std::vector<Flag> all = {
-        {"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
-        {"B", &want_path_, "", "The results to hold them to"},
-        {"--rtol", &tolerance_.rtol, "X", "Relative tolerance (default: by dtype, 1e-4 for f32)"},
-        {"--atol", &tolerance_.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
-        {"--json", &json_, "", "Print the result as a JSON line"}};
-    std::ranges::move(header_.flags(), std::back_inserter(all));
-    return all;
+    const std::vector<Flag> files = {{"A", &got_path_, "", "The results to check: a tensor file, or a folder of .npy"},
+                                     {"B", &want_path_, "", "The results to hold them to"}};
+    return files + tolerance_flags(tolerance_, "Relative tolerance (default: by dtype, 1e-4 for f32)") +
+           std::vector<Flag>{{"--json", &json_, "", "Print the result as a JSON line"}} + header_.flags();
   }
 
   ExitStatus run() override {
@@ -129,6 +119,10 @@ class Compare : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> compare_command() { return std::make_unique<Compare>(); }
+const CommandRow kCompare{
+    "compare",
+    make_command<Compare>,
+    "Compare two --out paths or tensor files",
+    {"gradc compare gpu.safetensors cpu.safetensors", "gradc compare results/y.npy torch_y.npy --rtol 1e-3"}};
 
 }  // namespace gradc::cli

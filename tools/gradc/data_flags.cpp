@@ -7,12 +7,11 @@
 
 namespace gradc::cli {
 
-std::vector<Flag> DataFlags::flags(const std::string& default_batch_size, std::vector<Flag> own) {
-  own.insert(
-      own.begin(),
-      {{"--text", &texts, "NAME=FILE", "Give an input as the bytes of any file, cut into rows"},
-       Flag{"--batch-size", &batch_size, "N", "Rows in a batch (default: " + default_batch_size + ")"}.at_least(1)});
-  return graph.flags(std::move(own), {"--grad", "--training"});
+std::vector<Flag> DataFlags::flags(const std::string& default_batch_size) {
+  const std::vector<Flag> own = {
+      {"--text", &texts, "NAME=FILE", "Give an input as the bytes of any file, cut into rows"},
+      Flag{"--batch-size", &batch_size, "N", "Rows in a batch (default: " + default_batch_size + ")"}.at_least(1)};
+  return graph.flags({"--grad", "--training"}) + own;
 }
 
 SessionOptions DataFlags::session_options(const Model& model) const {

@@ -14,7 +14,7 @@ struct DataFlags {
   std::vector<std::string> texts;
   std::optional<int64_t> batch_size;
 
-  std::vector<Flag> flags(const std::string& default_batch_size, std::vector<Flag> own);
+  std::vector<Flag> flags(const std::string& default_batch_size);
   SessionOptions session_options(const Model& model) const;
   // The files of NAME=FILE assignments, read as text where --text names the same input.
   NamedSpecs supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,

@@ -9,11 +9,6 @@ namespace {
 
 class Devices : public Command {
  public:
-  std::string name() const override { return "devices"; }
-  std::string summary() const override { return "List each device, its limits and the features in use"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc devices", "gradc devices --limits minimum --json"};
-  }
   std::vector<Flag> flags() override { return options_.only({"--limits", "--threads", "--json"}); }
 
   ExitStatus run() override {
@@ -58,6 +53,9 @@ class Devices : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> devices_command() { return std::make_unique<Devices>(); }
+const CommandRow kDevices{"devices",
+                          make_command<Devices>,
+                          "List each device, its limits and the features in use",
+                          {"gradc devices", "gradc devices --limits minimum --json"}};
 
 }  // namespace gradc::cli

@@ -8,19 +8,16 @@
 
 namespace gradc::cli {
 
-std::vector<Flag> DiffFlags::flags(std::vector<Flag> own) {
-  std::vector<Flag> all = {
-      {"--devices", &devices, "A,B", "Two of cpu, ref, vulkan and vulkan:N (default cpu,vulkan)"},
-      {"--rtol", &tolerance.rtol, "X", "Relative tolerance. With a tolerance given, rounding beyond it fails"},
-      {"--atol", &tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"},
+std::vector<Flag> DiffFlags::flags() {
+  const Flag pair{"--devices", &devices, "A,B", "Two of cpu, ref, vulkan and vulkan:N (default cpu,vulkan)"};
+  const std::vector<Flag> calls = {
       Flag{"--steps", &steps, "FILE", "Make a call for each JSON line; '-' reads standard input"}.excludes(
           "--graph-steps"),
       {"--graph-steps", &graph_steps, "", "Make the calls in the graph file's own \"steps\""},
       Flag{"--repeat", &repeat, "N", "Make each call N times, and fail if its bits change"}.at_least(1),
       {"--check-finite", &check_finite, "", "Fail at the first node to produce NaN or infinity"},
   };
-  std::ranges::move(own, std::back_inserter(all));
-  return all;
+  return std::vector{pair} + tolerance_flags(tolerance) + calls;
 }
 
 diagnose::DiffOptions DiffFlags::options() const {

@@ -17,8 +17,7 @@ struct DiffFlags {
   int repeat = 1;
   bool check_finite = false;
 
-  std::vector<Flag> flags(std::vector<Flag> own);  // The above, and then `own`.
-
+  std::vector<Flag> flags();
   diagnose::DiffOptions options() const;
   // Calls `visit` with each step that the flags ask for, and the folder that its files are relative to.
   void for_each_step(const Case& model,

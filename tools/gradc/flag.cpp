@@ -4,23 +4,19 @@
 #include <cmath>
 #include <utility>
 
+#include "support/overloaded.h"
 #include "tensor/shape.h"
 
 namespace gradc::cli {
 namespace {
 
-struct ValueReader {
-  Json operator()(std::vector<std::string>* target) const { return Json::Array(target->begin(), target->end()); }
-  Json operator()(uint64_t* target) const { return std::to_string(*target); }
-  template <class Number>
-  Json operator()(std::optional<Number>* target) const {
-    return *target ? Json(**target) : Json();
+// CLI::Range says "Value 0 not in range 1.000000 to inf", and lets NaN pass.
+void check_ranges(const Flag& flag, auto number) {
+  const auto real = static_cast<double>(number);
+  for (const Flag::Range& range : flag.ranges) {
+    if (!(real >= range.lowest && real <= range.highest)) fail("{} takes {}, not {}", flag.name, range.wording, number);
   }
-  template <class Plain>
-  Json operator()(Plain* target) const {
-    return *target;
-  }
-};
+}
 
 struct ValueSetter {
   const Json& value;
@@ -69,7 +65,27 @@ Flag Flag::excludes(std::string other) && {
   return std::move(*this);
 }
 
-Json Flag::value() const { return std::visit(ValueReader{}, target); }
+void Flag::set_words(const std::vector<std::string>& words) const {
+  for (const std::string& word : words) {
+    if (!repeats() && word != words[0])
+      fail("{} is given twice, as {} and {}: give it once", name, in_quotes(words[0]), in_quotes(word));
+  }
+  const auto parse = [&]<class Number>(Number* number) {
+    check_ranges(*this, *number = parse_number<Number>(name, words[0]));
+  };
+  visit_cases(
+      target, [](bool* is_on) { *is_on = true; }, [&](std::string* word) { *word = words[0]; },
+      [&](std::vector<std::string>* list) { *list = words; },
+      [&]<class Number>(std::optional<Number>* number) { parse(&number->emplace()); }, parse);
+}
+
+Json Flag::value() const {
+  return visit_cases(
+      target, [](std::vector<std::string>* list) -> Json { return Json::Array(list->begin(), list->end()); },
+      [](uint64_t* number) -> Json { return std::to_string(*number); },
+      []<class Number>(std::optional<Number>* number) { return *number ? Json(**number) : Json(); },
+      [](auto* plain) -> Json { return *plain; });
+}
 
 bool Flag::has_value() const {
   const Json now = value();
@@ -79,7 +95,12 @@ bool Flag::has_value() const {
 
 void Flag::set_value(const Json& saved) const {
   within(name, [&] { std::visit(ValueSetter{saved}, target); });
-  check_ranges(*this);
+  if (const Json now = value(); now.is_number()) check_ranges(*this, now.as_number());
+}
+
+std::vector<Flag> operator+(std::vector<Flag> first, const std::vector<Flag>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 std::string key_of(const std::string& flag) {

@@ -40,11 +40,15 @@ struct Flag {
   bool takes_value() const { return !std::holds_alternative<bool*>(target); }
   bool repeats() const { return std::holds_alternative<std::vector<std::string>*>(target); }
 
+  void set_words(const std::vector<std::string>& words) const;  // One for each time that it is given.
+
   // As a checkpoint remembers it. An optional number that has none is null.
   Json value() const;
   bool has_value() const;  // It is not null, false or empty.
   void set_value(const Json& saved) const;
 };
+
+std::vector<Flag> operator+(std::vector<Flag> first, const std::vector<Flag>& second);
 
 // Between "--clip-norm" and a checkpoint's "clip_norm".
 std::string key_of(const std::string& flag);
@@ -61,8 +65,5 @@ Number parse_number(const std::string& flag, const std::string& text) {
   }
   return number;
 }
-
-// Fails if the flag has a value outside one of its ranges.
-void check_ranges(const Flag& flag);
 
 }  // namespace gradc::cli

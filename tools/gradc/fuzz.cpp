@@ -16,28 +16,21 @@ constexpr int64_t kMostOps = 1000;
 
 class Fuzz : public Command {
  public:
-  std::string name() const override { return "fuzz"; }
-  std::string summary() const override {
-    return "Diff seeded random graphs against the reference, and shrink failures";
-  }
-  std::vector<std::string> examples() const override {
-    return {"gradc fuzz --device cpu --count 1000", "gradc fuzz --device vulkan --limits minimum --seed 5000 --jobs 8"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.only(
-        {"--threads", "--limits", "--poison"},
-        {{"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
-         Flag{"--count", &options_.count, "N", "How many graphs (default 100)"}.at_least(1),
-         {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
-         Flag{"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"}.between(1, kMostOps),
-         Flag{"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"}.between(
-             16, INT32_MAX),
-         {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
-         Flag{"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"}.between(1, kMostJobs),
-         {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
-         {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
-         {"--write-only", &write_only_, "", "Write every graph, and run none"},
-         {"--json", &json_, "", "Print a JSON line for each failure, and one for the totals"}});
+    const std::vector<Flag> own = {
+        {"--device", &options_.device, "NAME", "The device under test (default: a hardware GPU, else cpu)"},
+        Flag{"--count", &options_.count, "N", "How many graphs (default 100)"}.at_least(1),
+        {"--seed", &options_.first_seed, "N", "The first graph's seed; each next one adds 1 (default 0)"},
+        Flag{"--ops", &options_.graphs.ops, "N", "The most ops in a graph (default 12)"}.between(1, kMostOps),
+        Flag{"--largest", &options_.graphs.largest, "N", "The most elements in a value (default 6000)"}.between(
+            16, INT32_MAX),
+        {"--dtype", &dtype_, "DTYPE", "Start every graph from this dtype"},
+        Flag{"--jobs", &jobs_, "N", "Graphs to run at once (default 1)"}.between(1, kMostJobs),
+        {"--out", &out_, "DIR", "Where failing graphs go (default fuzz-failures)"},
+        {"--no-shrink", &no_shrink_, "", "Keep failing graphs whole"},
+        {"--write-only", &write_only_, "", "Write every graph, and run none"},
+        {"--json", &graph_.json, "", "Print a JSON line for each failure, and one for the totals"}};
+    return graph_.only({"--threads", "--limits", "--poison"}) + own;
   }
 
   ExitStatus run() override {
@@ -58,7 +51,7 @@ class Fuzz : public Command {
     mark_software(totals, device);
     std::string text = fmt::format("{}{} passed, {} failed", software_line(device), passed, failed);
     for (const auto& [reason, count] : skipped) text += fmt::format(", {} skipped {}", count, reason);
-    write_output((json_ ? totals.dump() : text) + "\n");
+    write_output((graph_.json ? totals.dump() : text) + "\n");
     if (passed + failed > 0) return failed > 0 ? ExitStatus::Mismatch : ExitStatus::Success;
     write_note("gradc: error: every graph was skipped, so nothing was checked");
     return ExitStatus::BadInput;
@@ -77,7 +70,7 @@ class Fuzz : public Command {
   }
 
   void show(const fuzz::FuzzFinding& finding) const {
-    if (json_) {
+    if (graph_.json) {
       Json line = Json::Object{
           {"seed", finding.seed}, {"device", finding.device.id}, {"failure", finding.failure}, {"file", finding.file}};
       mark_software(line, finding.device);
@@ -96,11 +89,14 @@ class Fuzz : public Command {
   int jobs_ = 1;
   bool no_shrink_ = false;
   bool write_only_ = false;
-  bool json_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> fuzz_command() { return std::make_unique<Fuzz>(); }
+const CommandRow kFuzz{
+    "fuzz",
+    make_command<Fuzz>,
+    "Diff seeded random graphs against the reference, and shrink failures",
+    {"gradc fuzz --device cpu --count 1000", "gradc fuzz --device vulkan --limits minimum --seed 5000 --jobs 8"}};
 
 }  // namespace gradc::cli

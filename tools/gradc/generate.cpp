@@ -10,11 +10,6 @@ namespace {
 
 class Generate : public Command {
  public:
-  std::string name() const override { return "generate"; }
-  std::string summary() const override { return "Print the man page, shell completions or a JSON Schema for graphs"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc generate schema --out graph.schema.json", "source <(gradc generate bash)"};
-  }
   std::vector<Flag> flags() override {
     return {{"WHAT", &what_, std::string(kChoices), "The file to make"},
             {"--out", &out_, "FILE", "Write it here, and not to standard output"}};
@@ -29,11 +24,11 @@ class Generate : public Command {
   static constexpr std::string_view kChoices = "man|markdown|bash|zsh|fish|schema";
 
   std::string text() const {
-    if (what_ == "man") return man_page(all_commands());
-    if (what_ == "markdown") return markdown_page(all_commands());
-    if (what_ == "bash") return bash_completions(all_commands());
-    if (what_ == "zsh") return zsh_completions(all_commands());
-    if (what_ == "fish") return fish_completions(all_commands());
+    if (what_ == "man") return man_page();
+    if (what_ == "markdown") return markdown_page();
+    if (what_ == "bash") return bash_completions();
+    if (what_ == "zsh") return zsh_completions();
+    if (what_ == "fish") return fish_completions();
     if (what_ == "schema") return json_schema();
     fail("gradc generate takes {}, not {}", kChoices, in_quotes(what_));
   }
@@ -44,6 +39,9 @@ class Generate : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> generate_command() { return std::make_unique<Generate>(); }
+const CommandRow kGenerate{"generate",
+                           make_command<Generate>,
+                           "Print the man page, shell completions or a JSON Schema for graphs",
+                           {"gradc generate schema --out graph.schema.json", "source <(gradc generate bash)"}};
 
 }  // namespace gradc::cli

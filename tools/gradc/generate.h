@@ -2,20 +2,17 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "command.h"
 
 namespace gradc::cli {
 
-using Commands = std::vector<std::unique_ptr<Command>>;
+std::string man_page();
+std::string markdown_page();
 
-std::string man_page(const Commands& commands);
-std::string markdown_page(const Commands& commands);
-
-std::string bash_completions(const Commands& commands);
-std::string zsh_completions(const Commands& commands);
-std::string fish_completions(const Commands& commands);
+std::string bash_completions();
+std::string zsh_completions();
+std::string fish_completions();
 
 // For graph files.
 std::string json_schema();

@@ -24,15 +24,15 @@ bool takes_path(const Flag& flag) {
 
 }  // namespace
 
-std::string bash_completions(const Commands& commands) {
+std::string bash_completions() {
   std::string names;
   std::string cases;
-  for (const auto& command : commands) {
-    names += command->name() + " ";
+  for (const CommandRow* command : kCommands) {
+    names += command->name + " ";
     std::string flags;
     std::string values;
     std::string positional = ":";
-    for (const Flag& flag : command->flags()) {
+    for (const auto blank = command->make(); const Flag& flag : blank->flags()) {
       const std::string offer = takes_path(flag) ? "files=1" : "words=" + shell_word(choices_of(flag));
       if (flag.is_positional()) {
         positional = offer;
@@ -44,7 +44,7 @@ std::string bash_completions(const Commands& commands) {
     cases += fmt::format(
         "    {})\n      case $previous:$current in\n{}        *:-*) words='{}--help' ;;\n        *) {} ;;\n      "
         "esac\n      ;;\n",
-        command->name(), values, flags, positional);
+        command->name, values, flags, positional);
   }
   return fmt::format(R"script(# shellcheck shell=bash
 _gradc() {{
@@ -64,13 +64,13 @@ complete -F _gradc gradc
                      names, cases);
 }
 
-std::string zsh_completions(const Commands& commands) {
+std::string zsh_completions() {
   std::string names;
   std::string cases;
-  for (const auto& command : commands) {
-    names += fmt::format("    {}\n", shell_word(command->name() + ":" + command->summary()));
-    cases += fmt::format("  {}) _arguments \\\n", command->name());
-    for (const Flag& flag : command->flags()) {
+  for (const CommandRow* command : kCommands) {
+    names += fmt::format("    {}\n", shell_word(command->name + ":" + command->summary));
+    cases += fmt::format("  {}) _arguments \\\n", command->name);
+    for (const auto blank = command->make(); const Flag& flag : blank->flags()) {
       std::string spec = flag.repeats() ? "*" : "";
       if (!flag.is_positional()) {
         spec += fmt::format("{}{}[{}]", flag.name, flag.takes_value() ? "=" : "", escaped(flag.help, "[]:\\"));
@@ -100,14 +100,14 @@ case $words[1] in
                      names, cases);
 }
 
-std::string fish_completions(const Commands& commands) {
+std::string fish_completions() {
   const auto quoted = [](std::string_view text) { return "'" + escaped(text, "'\\") + "'"; };
   std::string script = "complete -c gradc -f\ncomplete -c gradc -l help -d 'Describe a command'\n";
-  for (const auto& command : commands) {
-    script += fmt::format("complete -c gradc -n __fish_use_subcommand -a {} -d {}\n", command->name(),
-                          quoted(command->summary()));
-    for (const Flag& flag : command->flags()) {
-      script += fmt::format("complete -c gradc -n '__fish_seen_subcommand_from {}'", command->name());
+  for (const CommandRow* command : kCommands) {
+    script += fmt::format("complete -c gradc -n __fish_use_subcommand -a {} -d {}\n", command->name,
+                          quoted(command->summary));
+    for (const auto blank = command->make(); const Flag& flag : blank->flags()) {
+      script += fmt::format("complete -c gradc -n '__fish_seen_subcommand_from {}'", command->name);
       if (!flag.is_positional()) {
         script +=
             fmt::format(" -l {} -d {}{}", flag.name.substr(2), quoted(flag.help), flag.takes_value() ? " -r" : "");

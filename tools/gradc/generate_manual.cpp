@@ -30,14 +30,15 @@ Terms::value_type term_of(const Flag& flag) {
 }
 
 // One for each command, then the flags that many of them share, then the exit statuses.
-std::vector<Section> sections_of(const Commands& commands) {
+std::vector<Section> sections_of() {
   Terms all;
-  for (const auto& command : commands) std::ranges::transform(command->flags(), std::back_inserter(all), term_of);
+  for (const CommandRow* command : kCommands)
+    std::ranges::transform(command->make()->flags(), std::back_inserter(all), term_of);
   Section common{std::string(kCommonTitle), "Results go to standard output, and everything else to standard error"};
   std::vector<Section> sections;
-  for (const auto& command : commands) {
-    Section section{"gradc " + command->name(), command->summary(), "gradc " + command->name()};
-    for (const Flag& flag : command->flags()) {
+  for (const CommandRow* command : kCommands) {
+    Section section{"gradc " + command->name, command->summary, "gradc " + command->name};
+    for (const auto blank = command->make(); const Flag& flag : blank->flags()) {
       const Terms::value_type term = term_of(flag);
       if (flag.is_positional()) section.usage += " " + flag.name + (flag.repeats() ? "..." : "");
       if (flag.is_positional() || std::ranges::count(all, term) < kUsesToBeCommon) {
@@ -48,7 +49,7 @@ std::vector<Section> sections_of(const Commands& commands) {
       if (std::ranges::count(common.terms, term) == 0) common.terms.push_back(term);
     }
     section.usage += " [FLAG]...";
-    section.examples = command->examples();
+    section.examples = command->examples;
     sections.push_back(std::move(section));
   }
   sections.push_back(std::move(common));
@@ -73,7 +74,7 @@ std::string roff(std::string_view text) {
 
 }  // namespace
 
-std::string man_page(const Commands& commands) {
+std::string man_page() {
   std::string page = ".TH GRADC 1 \"\" \"gradc " GRADC_VERSION R"(" "User Commands"
 .nh
 .ad l
@@ -90,7 +91,7 @@ gradc \- compile a tensor graph and run it on the CPU or on Vulkan
 .B gradc \-\-version
 .SH COMMANDS
 )";
-  for (const Section& section : sections_of(commands)) {
+  for (const Section& section : sections_of()) {
     std::string title = section.title;
     std::ranges::transform(title, title.begin(), [](unsigned char letter) { return std::toupper(letter); });
     page += section.usage.empty() ? ".SH " + title : ".SS " + roff(section.usage);
@@ -114,10 +115,10 @@ A JSON Schema for editors
 )";
 }
 
-std::string markdown_page(const Commands& commands) {
+std::string markdown_page() {
   std::string page =
       "# Commands\n\n`gradc COMMAND --help` says the same. This page is the output of `gradc generate markdown`.\n";
-  for (const Section& section : sections_of(commands)) {
+  for (const Section& section : sections_of()) {
     page += fmt::format("\n## {}\n\n", section.title);
     if (!section.usage.empty()) page += fmt::format("`{}`\n\n", section.usage);
     page += section.summary + ".\n";

@@ -79,20 +79,11 @@ Json gradcheck_json(const diagnose::GradcheckResult& result, const DeviceInfo& d
 
 class Gradcheck : public Command {
  public:
-  std::string name() const override { return "gradcheck"; }
-  std::string summary() const override { return "Compare a device's gradients with central differences in f64"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc gradcheck model.json --device vulkan", "gradc gradcheck model.json --dim batch=2 --samples 1000"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags(
-        {Flag{"--samples", &options_.samples, "N",
-              "Elements to check in each param (default: up to 256, fewer if slow)"}
-             .at_least(1),
-         {"--rtol", &options_.tolerance.rtol, "X",
-          "Relative tolerance. With a tolerance given, rounding beyond it fails"},
-         {"--atol", &options_.tolerance.atol, "X", "Absolute tolerance (default: rtol times the size of the values)"}},
-        {"--dump", "--stats"});
+    const std::vector<Flag> own = {
+        Flag{"--samples", &options_.samples, "N", "Elements to check in each param (default: up to 256, fewer if slow)"}
+            .at_least(1)};
+    return graph_.flags({"--dump", "--stats"}) + own + tolerance_flags(options_.tolerance);
   }
 
   ExitStatus run() override {
@@ -114,6 +105,10 @@ class Gradcheck : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> gradcheck_command() { return std::make_unique<Gradcheck>(); }
+const CommandRow kGradcheck{
+    "gradcheck",
+    make_command<Gradcheck>,
+    "Compare a device's gradients with central differences in f64",
+    {"gradc gradcheck model.json --device vulkan", "gradc gradcheck model.json --dim batch=2 --samples 1000"}};
 
 }  // namespace gradc::cli

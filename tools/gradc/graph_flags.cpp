@@ -82,7 +82,12 @@ std::pair<std::string, std::string> split_assignment(const std::string& flag, co
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
-std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted) {
+std::vector<Flag> tolerance_flags(numerics::GivenTolerance& tolerance, const std::string& rtol_help,
+                                  const std::string& atol_help) {
+  return {{"--rtol", &tolerance.rtol, "X", rtol_help}, {"--atol", &tolerance.atol, "X", atol_help}};
+}
+
+std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted) {
   std::vector<Flag> all = {
       {"GRAPH", &graph, "", "The graph file, or an ONNX model"},
       {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
@@ -108,14 +113,12 @@ std::vector<Flag> GraphFlags::flags(std::vector<Flag> own, const std::vector<std
   const std::vector<Flag> for_tables = header.flags();
   all.insert(std::ranges::find(all, "--params", &Flag::name), for_tables.begin(), for_tables.end());
   std::erase_if(all, [&](const Flag& flag) { return std::ranges::count(omitted, qualified_by(flag.name)) > 0; });
-  std::ranges::move(own, std::back_inserter(all));
   return all;
 }
 
-std::vector<Flag> GraphFlags::only(const std::vector<std::string_view>& names, std::vector<Flag> own) {
-  std::vector<Flag> chosen = flags({});
+std::vector<Flag> GraphFlags::only(const std::vector<std::string_view>& names) {
+  std::vector<Flag> chosen = flags();
   std::erase_if(chosen, [&](const Flag& flag) { return std::ranges::count(names, qualified_by(flag.name)) == 0; });
-  std::ranges::move(own, std::back_inserter(chosen));
   return chosen;
 }
 

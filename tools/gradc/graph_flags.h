@@ -2,14 +2,34 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "command.h"
-#include "header_flags.h"
+#include "numerics/compare.h"
 #include "runtime/session.h"
 
 namespace gradc::cli {
+
+// For any command that reads tables.
+struct HeaderFlags {
+  bool header = false;
+  bool no_header = false;
+
+  std::vector<Flag> flags() {
+    return {{"--header", &header, "", "Take a table's first row as its heading, even if it is numbers"},
+            Flag{"--no-header", &no_header, "", "Take a table's first row of numbers as data, even if it is 0,1,2"}
+                .excludes("--header")};
+  }
+
+  std::optional<bool> value() const { return header || no_header ? std::optional(header) : std::nullopt; }
+};
+
+std::vector<Flag> tolerance_flags(
+    numerics::GivenTolerance& tolerance,
+    const std::string& rtol_help = "Relative tolerance. With a tolerance given, rounding beyond it fails",
+    const std::string& atol_help = "Absolute tolerance (default: rtol times the size of the values)");
 
 struct GraphFlags {
   std::string graph;
@@ -34,10 +54,9 @@ struct GraphFlags {
   bool stats = false;
   bool json = false;
 
-  // All of the above, less those named in `omitted`, and then `own`. A flag that qualifies --input or --params
-  // comes and goes with it.
-  std::vector<Flag> flags(std::vector<Flag> own, const std::vector<std::string_view>& omitted = {});
-  std::vector<Flag> only(const std::vector<std::string_view>& names, std::vector<Flag> own = {});
+  // All of the above, less those named in `omitted`. A flag that qualifies --input or --params comes and goes with it.
+  std::vector<Flag> flags(const std::vector<std::string_view>& omitted = {});
+  std::vector<Flag> only(const std::vector<std::string_view>& names);
 
   std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
   std::shared_ptr<const Case> model() const;

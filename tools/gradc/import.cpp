@@ -13,9 +13,6 @@ namespace {
 
 class Import : public Command {
  public:
-  std::string name() const override { return "import"; }
-  std::string summary() const override { return "Convert an ONNX model to a graph file, with its weights beside it"; }
-  std::vector<std::string> examples() const override { return {"gradc import model.onnx --out graph.json"}; }
   std::vector<Flag> flags() override {
     return {{"MODEL", &source_, "", "The ONNX file"},
             {"--out", &out_, "FILE", "The graph file to write. Its weights take the same name, with .safetensors"},
@@ -57,6 +54,9 @@ class Import : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> import_command() { return std::make_unique<Import>(); }
+const CommandRow kImport{"import",
+                         make_command<Import>,
+                         "Convert an ONNX model to a graph file, with its weights beside it",
+                         {"gradc import model.onnx --out graph.json"}};
 
 }  // namespace gradc::cli

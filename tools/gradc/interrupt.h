@@ -1,7 +1,7 @@
 // Turns SIGINT and SIGTERM into a request to stop. Another, a second or more later, ends the process at once.
 #pragma once
 
-#include "exit_status.h"
+#include "output.h"
 
 namespace gradc::cli {
 

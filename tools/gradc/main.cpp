@@ -16,31 +16,6 @@
 #include "support/mapped_pages.h"
 
 namespace gradc::cli {
-
-std::vector<std::unique_ptr<Command>> all_commands() {
-  std::vector<std::unique_ptr<Command>> commands;
-  for (const auto make : {
-           run_command,
-           diff_command,
-           train_command,
-           predict_command,
-           shrink_command,
-           gradcheck_command,
-           plan_command,
-           test_command,
-           bench_command,
-           compare_command,
-           fuzz_command,
-           import_command,
-           devices_command,
-           ops_command,
-           generate_command,
-       }) {
-    commands.push_back(make());
-  }
-  return commands;
-}
-
 namespace {
 
 using Words = std::span<char*>;
@@ -65,8 +40,7 @@ void write_red_junit(Words words, const std::string& cause) {
 
 ExitStatus run_command_line(Words words) {
   join_tensor_formats();
-  const auto commands = all_commands();
-  Command* command = parse_command_line(commands, static_cast<int>(words.size()), words.data());
+  const std::unique_ptr<Command> command = parse_command_line(static_cast<int>(words.size()), words.data());
   if (command == nullptr) return ExitStatus::Success;
   check_results_replace_no_work(*command);
   write_red_junit(words, "the run did not finish");  // What a killed run leaves.

@@ -74,9 +74,6 @@ Json as_json() {
 
 class Ops : public Command {
  public:
-  std::string name() const override { return "ops"; }
-  std::string summary() const override { return "List the ops, with their arguments and attributes"; }
-  std::vector<std::string> examples() const override { return {"gradc ops", "gradc ops --onnx", "gradc ops --json"}; }
   std::vector<Flag> flags() override {
     return {{"--json", &json_, "", "Print the table as JSON"},
             {"--onnx", &onnx_, "", "List the ONNX operators, and the op that each becomes"},
@@ -96,6 +93,9 @@ class Ops : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> ops_command() { return std::make_unique<Ops>(); }
+const CommandRow kOps{"ops",
+                      make_command<Ops>,
+                      "List the ops, with their arguments and attributes",
+                      {"gradc ops", "gradc ops --onnx", "gradc ops --json"}};
 
 }  // namespace gradc::cli

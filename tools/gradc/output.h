@@ -1,13 +1,17 @@
-// Results go to standard output, and everything else to standard error.
+// What a command gives back. Results go to standard output, and everything else to standard error.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "exit_status.h"
+#include "support/error.h"
 
 namespace gradc::cli {
+
+enum class ExitStatus { Success = 0, Mismatch = 1, BadInput = 2, SystemFailure = 3 };
+
+inline ExitStatus exit_status_of(ErrorKind kind) { return static_cast<ExitStatus>(kind); }
 
 // Flushes, so that a script reading a pipe gets each answer at once. A failed write is a system failure.
 void write_output(std::string_view text);

@@ -53,18 +53,13 @@ std::vector<std::string> result_names(const Model& model, const Call& call) {
 
 class PlanCommand : public Command {
  public:
-  std::string name() const override { return "plan"; }
-  std::string summary() const override { return "Print the kernels in order, and where each value lives"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc plan graphs/linear_regression.json --grad", "gradc plan model.json --device cpu --bodies",
-            "gradc plan model.json --dot | dot -Tsvg > plan.svg", "gradc plan model.json --grad --report plan.html"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags(
-        {{"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
-         {"--primitives", &primitives_, "", "Print the simplified graph first"},
-         Flag{"--dot", &dot_, "", "Print the kernels as a Graphviz graph instead"}.excludes("--json"),
-         {"--report", &report_, "FILE", "Also time the kernels, and write an HTML page about the plan"}});
+    const std::vector<Flag> own = {
+        {"--bodies", &bodies_, "", "Print each kernel's loads, arithmetic and stores"},
+        {"--primitives", &primitives_, "", "Print the simplified graph first"},
+        Flag{"--dot", &dot_, "", "Print the kernels as a Graphviz graph instead"}.excludes("--json"),
+        {"--report", &report_, "FILE", "Also time the kernels, and write an HTML page about the plan"}};
+    return graph_.flags() + own;
   }
 
   ExitStatus run() override {
@@ -99,6 +94,11 @@ class PlanCommand : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> plan_command() { return std::make_unique<PlanCommand>(); }
+const CommandRow kPlan{
+    "plan",
+    make_command<PlanCommand>,
+    "Print the kernels in order, and where each value lives",
+    {"gradc plan graphs/linear_regression.json --grad", "gradc plan model.json --device cpu --bodies",
+     "gradc plan model.json --dot | dot -Tsvg > plan.svg", "gradc plan model.json --grad --report plan.html"}};
 
 }  // namespace gradc::cli

@@ -7,7 +7,6 @@
 #include "output.h"
 #include "progress_bar.h"
 #include "results.h"
-#include "runtime/software_device.h"
 #include "support/file_guard.h"
 #include "tensor_io/tensor_file.h"
 
@@ -16,18 +15,11 @@ namespace {
 
 class Predict : public Command {
  public:
-  std::string name() const override { return "predict"; }
-  std::string summary() const override { return "Run a data set through a graph in batches, and join the outputs"; }
-  std::vector<std::string> examples() const override {
-    return {
-        "gradc predict model.json --params p.safetensors --input x=test.npy --out results",
-        "gradc predict model.json --params p.safetensors --input x=test.npy --input labels=y.npy --output accuracy"};
-  }
   std::vector<Flag> flags() override {
-    return data_.flags(
-        "the graph's if it is a number, or 256",
-        {{"--output", &outputs_, "NAME", "Compute this, and not the graph's outputs that the data is enough for"},
-         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}});
+    const std::vector<Flag> own = {
+        {"--output", &outputs_, "NAME", "Compute this, and not the graph's outputs that the data is enough for"},
+        {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}};
+    return data_.flags("the graph's if it is a number, or 256") + own;
   }
 
   ExitStatus run() override {
@@ -51,10 +43,7 @@ class Predict : public Command {
     const CallResult result = train::predict(*model, devices, session, options);
     bar.clear();
 
-    if (!out_.empty()) write_tensors(out_, result.outputs);
-    const DeviceInfo& device = devices->get(session.device)->info();
-    write_output(graph.json ? result_json(result, out_.empty(), device.is_software())
-                            : format_result(result, graph.stats) + (graph.stats ? software_line(device) : ""));
+    show_result(result, devices->get(session.device)->info(), graph, out_);
     return ExitStatus::Success;
   }
 
@@ -66,6 +55,11 @@ class Predict : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> predict_command() { return std::make_unique<Predict>(); }
+const CommandRow kPredict{
+    "predict",
+    make_command<Predict>,
+    "Run a data set through a graph in batches, and join the outputs",
+    {"gradc predict model.json --params p.safetensors --input x=test.npy --out results",
+     "gradc predict model.json --params p.safetensors --input x=test.npy --input labels=y.npy --output accuracy"}};
 
 }  // namespace gradc::cli

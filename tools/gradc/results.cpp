@@ -6,7 +6,9 @@
 
 #include "numerics/compare.h"
 #include "output.h"
+#include "runtime/software_device.h"
 #include "support/text.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc::cli {
 namespace {
@@ -117,25 +119,28 @@ std::string format_stats(const Stats& stats) {
   return format_table(rows, "llrr");
 }
 
-std::string format_result(const CallResult& result, bool with_stats) {
-  std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
-  for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
-  if (with_stats) text += styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats);
-  return text;
-}
-
 Json stats_json(const Stats& stats) {
   Json json;
   for (const auto& [name, value] : stats.named()) json.set(name, value);
   return json;
 }
 
-std::string result_json(const CallResult& result, bool with_data, bool on_software) {
-  return fmt::format(R"({{"device": "{}"{}, "outputs": {}, "gradients": {}, "stats": {}{}}})", result.device,
-                     on_software ? R"(, "software": true)" : "", tensors_json(result.outputs, with_data),
-                     tensors_json(result.gradients, with_data), stats_json(result.stats).dump(),
-                     result.skipped ? R"(, "skipped": true)" : "") +
-         "\n";
+void show_result(const CallResult& result, const DeviceInfo& device, const GraphFlags& flags,
+                 const std::filesystem::path& out) {
+  if (!out.empty()) write_tensors(out, result.tensors());
+  if (flags.json) {
+    return write_output(fmt::format(R"({{"device": "{}"{}, "outputs": {}, "gradients": {}, "stats": {}{}}}{})",
+                                    result.device, device.is_software() ? R"(, "software": true)" : "",
+                                    tensors_json(result.outputs, out.empty()),
+                                    tensors_json(result.gradients, out.empty()), stats_json(result.stats).dump(),
+                                    result.skipped ? R"(, "skipped": true)" : "", '\n'));
+  }
+  std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
+  for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
+  if (flags.stats)
+    text +=
+        styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats) + software_line(device);
+  write_output(text);
 }
 
 }  // namespace gradc::cli

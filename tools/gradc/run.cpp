@@ -8,7 +8,6 @@
 #include "output.h"
 #include "report/report.h"
 #include "results.h"
-#include "runtime/software_device.h"
 #include "support/current_error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -19,18 +18,13 @@ namespace {
 
 class Run : public Command {
  public:
-  std::string name() const override { return "run"; }
-  std::string summary() const override { return "Run a graph once, or once for each line of a steps file"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc run graphs/linear_regression.json --grad",
-            "gradc run model.json --input x=x.npy --dump hidden --out results",
-            R"(echo '{"set": {"x": [[1, 2, 3]]}}' | gradc run model.json --steps - --json)"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags({{"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
-                         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
-                         {"--check-finite", &check_finite_, "", "Fail at the first node to produce NaN or infinity"},
-                         {"--profile", &profile_, "FILE", "Write a Chrome trace of the last call's kernels"}});
+    const std::vector<Flag> own = {
+        {"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
+        {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
+        {"--check-finite", &check_finite_, "", "Fail at the first node to produce NaN or infinity"},
+        {"--profile", &profile_, "FILE", "Write a Chrome trace of the last call's kernels"}};
+    return graph_.flags() + own;
   }
 
   ExitStatus run() override {
@@ -90,9 +84,7 @@ class Run : public Command {
 
   void show(const CallResult& result, const DeviceInfo& device, const std::filesystem::path& out) const {
     check_holds_no_work("--out", out);
-    if (!out.empty()) write_tensors(out, result.tensors());
-    if (graph_.json) return write_output(result_json(result, out.empty(), device.is_software()));
-    write_output(format_result(result, graph_.stats) + (graph_.stats ? software_line(device) : ""));
+    show_result(result, device, graph_, out);
   }
 
   GraphFlags graph_;
@@ -104,6 +96,11 @@ class Run : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> run_command() { return std::make_unique<Run>(); }
+const CommandRow kRun{"run",
+                      make_command<Run>,
+                      "Run a graph once, or once for each line of a steps file",
+                      {"gradc run graphs/linear_regression.json --grad",
+                       "gradc run model.json --input x=x.npy --dump hidden --out results",
+                       R"(echo '{"set": {"x": [[1, 2, 3]]}}' | gradc run model.json --steps - --json)"}};
 
 }  // namespace gradc::cli

@@ -26,21 +26,14 @@ constexpr size_t kMostNames = 8;
 
 class Shrink : public Command {
  public:
-  std::string name() const override { return "shrink"; }
-  std::string summary() const override { return "Cut a failing graph down to a few nodes that fail the same way"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc shrink model.json --devices ref,vulkan --grad --out small.json",
-            "gradc shrink model.json --command 'gradc run {} --check-finite' --out small.json"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags(
-        diff_.flags(
-            {{"--out", &out_, "FILE", "Where to write the small graph (required)"},
-             {"--command", &command_, "TEXT",
-              "Keep this shell command's failing status instead; {} stands for the graph file"},
-             Flag{"--seconds", &seconds_, "S", "Stop with the smallest so far after this long (default 300)"}.between(
-                 DBL_MIN, INFINITY, "a time above 0")}),
-        {"--device", "--stats", "--trace"});
+    const std::vector<Flag> own = {
+        {"--out", &out_, "FILE", "Where to write the small graph (required)"},
+        {"--command", &command_, "TEXT",
+         "Keep this shell command's failing status instead; {} stands for the graph file"},
+        Flag{"--seconds", &seconds_, "S", "Stop with the smallest so far after this long (default 300)"}.between(
+            DBL_MIN, INFINITY, "a time above 0")};
+    return graph_.flags({"--device", "--stats", "--trace"}) + diff_.flags() + own;
   }
 
   ExitStatus run() override {
@@ -148,6 +141,10 @@ class Shrink : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> shrink_command() { return std::make_unique<Shrink>(); }
+const CommandRow kShrink{"shrink",
+                         make_command<Shrink>,
+                         "Cut a failing graph down to a few nodes that fail the same way",
+                         {"gradc shrink model.json --devices ref,vulkan --grad --out small.json",
+                          "gradc shrink model.json --command 'gradc run {} --check-finite' --out small.json"}};
 
 }  // namespace gradc::cli

@@ -63,28 +63,24 @@ void read_pipes_ahead(const std::vector<std::string>& words) {
 
 class Test : public Command {
  public:
-  std::string name() const override { return "test"; }
-  std::string summary() const override { return "Run the steps in graph files, and check what they expect"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc test graphs/cases", "gradc test cases --device vulkan --jobs 4 --junit results.xml",
-            "gradc test model.json --update", "gradc test net.onnx --update --input x=x.npy"};
-  }
   std::vector<Flag> flags() override {
-    return graph_.flags(
-        {{"PATH", &paths_, "", "Graph files, ONNX models, or folders to search for them"},
-         {"--device", &devices_, "NAME", "cpu, vulkan, vulkan:N or ref; give it again for more (default: all)"},
-         {"--rtol", &tolerance_.rtol, "X", "Relative tolerance, for steps that give none"},
-         {"--atol", &tolerance_.atol, "X", "Absolute tolerance, for steps that give none"},
-         {"--update", &update_, "", "Write results and budgets into each step's expect, and then test"},
-         Flag{"--allow-nan", &allow_nan_, "", "Let --update write goldens that hold NaN"}.needs("--update"),
-         {"--filter", &filters_, "PATTERN", "Only cases whose path holds this; * and ? are wildcards"},
-         {"--shard", &shard_, "K/N", "Only the Kth of N equal parts, from 1"},
-         Flag{"--jobs", &jobs_, "N", "Cases to run at once (default 1; 0 is one for each core)"}.between(0,
-                                                                                                         kMostCaseJobs),
-         Flag{"--timeout", &timeout_, "S", "Time limit in seconds for a case on a device (default 300; 0 is none)"}
-             .at_least(0),
-         {"--junit", &junit_, "FILE", "Also write the results as JUnit XML"}},
-        {"GRAPH", "--device", "--stats"});
+    const std::vector<Flag> where = {
+        {"PATH", &paths_, "", "Graph files, ONNX models, or folders to search for them"},
+        {"--device", &devices_, "NAME", "cpu, vulkan, vulkan:N or ref; give it again for more (default: all)"}};
+    const std::vector<Flag> own = {
+        {"--update", &update_, "", "Write results and budgets into each step's expect, and then test"},
+        Flag{"--allow-nan", &allow_nan_, "", "Let --update write goldens that hold NaN"}.needs("--update"),
+        {"--filter", &filters_, "PATTERN", "Only cases whose path holds this; * and ? are wildcards"},
+        {"--shard", &shard_, "K/N", "Only the Kth of N equal parts, from 1"},
+        Flag{"--jobs", &jobs_, "N", "Cases to run at once (default 1; 0 is one for each core)"}.between(0,
+                                                                                                        kMostCaseJobs),
+        Flag{"--timeout", &timeout_, "S", "Time limit in seconds for a case on a device (default 300; 0 is none)"}
+            .at_least(0),
+        {"--junit", &junit_, "FILE", "Also write the results as JUnit XML"}};
+    return graph_.flags({"GRAPH", "--device", "--stats"}) + where +
+           tolerance_flags(tolerance_, "Relative tolerance, for steps that give none",
+                           "Absolute tolerance, for steps that give none") +
+           own;
   }
 
   ExitStatus run() override {
@@ -197,6 +193,10 @@ class Test : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> test_command() { return std::make_unique<Test>(); }
+const CommandRow kTest{"test",
+                       make_command<Test>,
+                       "Run the steps in graph files, and check what they expect",
+                       {"gradc test graphs/cases", "gradc test cases --device vulkan --jobs 4 --junit results.xml",
+                        "gradc test model.json --update", "gradc test net.onnx --update --input x=x.npy"}};
 
 }  // namespace gradc::cli

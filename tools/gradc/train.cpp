@@ -35,13 +35,6 @@ std::string format_metrics(const train::Metrics& metrics, std::string_view prefi
 
 class Train : public Command {
  public:
-  std::string name() const override { return "train"; }
-  std::string summary() const override { return "Fit a graph's params to data files"; }
-  std::vector<std::string> examples() const override {
-    return {"gradc train model.json --input x=x.npy --input labels=labels.npy --epochs 5 --save p.safetensors",
-            "gradc train model.json --input x=x.npy --input labels=labels.npy --validation-split 0.1 --patience 3",
-            "gradc train graphs/byte_transformer.json --text text=book.txt --checkpoint run.safetensors"};
-  }
   std::vector<Flag> flags() override {
     std::vector<Flag> own = {
         Flag{"--epochs", &options_.epochs, "N", "Passes over the data, those of a resumed run included (default 1)"}
@@ -65,8 +58,7 @@ class Train : public Command {
         {"--unset", &unset_, "FLAG", "Do not take this setting, such as 'freeze', from the checkpoint"},
     };
     std::ranges::move(files_.flags(), std::inserter(own, own.end() - 2));
-    std::ranges::copy(optimizer_.flags(), std::back_inserter(own));
-    return data_.flags("the graph's, or 32", std::move(own));
+    return data_.flags("the graph's, or 32") + own + optimizer_.flags();
   }
 
   ExitStatus run() override {
@@ -243,6 +235,12 @@ class Train : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> train_command() { return std::make_unique<Train>(); }
+const CommandRow kTrain{
+    "train",
+    make_command<Train>,
+    "Fit a graph's params to data files",
+    {"gradc train model.json --input x=x.npy --input labels=labels.npy --epochs 5 --save p.safetensors",
+     "gradc train model.json --input x=x.npy --input labels=labels.npy --validation-split 0.1 --patience 3",
+     "gradc train graphs/byte_transformer.json --text text=book.txt --checkpoint run.safetensors"}};
 
 }  // namespace gradc::cli

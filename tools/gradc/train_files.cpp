@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/packed_model.h"
+#include "runtime/saved_params.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
 #include "support/text.h"
@@ -24,9 +25,6 @@ bool holds_something(const std::filesystem::path& path) {
 
 // Whether the run starts from this file's params, and will write each of its members anew.
 bool is_own_params(const std::string& path, const Model& model, const std::vector<std::string>& params) {
-  const auto is_learned = [](const TensorDecl& tensor) {
-    return tensor.role == Role::Param || tensor.role == Role::State;
-  };
   bool is_read = std::ranges::any_of(params, [&](const std::string& given) { return is_same_file(path, given); });
   for (const TensorDecl& tensor : model.tensors) {
     const auto* file = std::get_if<source::File>(&tensor.source);
