@@ -44,11 +44,11 @@ class UpdateWriter {
     const auto scope = graph_.with_origin(kShared);
     if (update_.accumulate != Accumulation::None) for_each_param(Phase::Backward, [&] { accumulate(); });
     const bool steps = update_.accumulate != Accumulation::Add;
-    const Value clipping = steps && update_.clip_norm ? squared_norm() : Value();
-    if (update_.skip_non_finite) guard(clipping);
+    const Value squared_norm = steps && update_.clip_norm ? total(square) : Value();
+    if (update_.skip_non_finite) guard(squared_norm);
     if (!steps) return;
-    if (clipping)
-      clip_factor_ = minimum(builder_.setting(ClipNorm, clipping.dtype()) / (sqrt(clipping) + kNormMargin), 1);
+    if (squared_norm)
+      clip_factor_ = minimum(builder_.setting(ClipNorm, squared_norm.dtype()) / (sqrt(squared_norm) + kNormMargin), 1);
     for_each_param(Phase::Update, [&] { builder_.commit(current().param, next_value()); });
   }
 
@@ -98,8 +98,6 @@ class UpdateWriter {
     for (const Value part : sums) result = result + convert(part, widest);
     return result;
   }
-
-  Value squared_norm() { return total(square); }
 
   // x * 0 is NaN just where x is not finite, and a sum of those cannot overflow.
   void guard(Value norm) {

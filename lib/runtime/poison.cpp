@@ -10,34 +10,30 @@
 namespace gradc {
 namespace {
 
-struct Margin {
-  int64_t bytes;
-
-  Location past(Location location) const { return {location.storage, location.offset + bytes}; }
-};
+Location moved(Location location, int64_t bytes) { return {location.storage, location.offset + bytes}; }
 
 class GuardedRecording : public Recording {
  public:
-  GuardedRecording(Device& device, Margin margin, const Plan& plan, std::span<const Location> buffers)
+  GuardedRecording(Device& device, int64_t margin, const Plan& plan, std::span<const Location> buffers)
       : margin_(margin) {
-    for (const Location buffer : buffers) buffers_.push_back(margin.past(buffer));
+    for (const Location buffer : buffers) buffers_.push_back(moved(buffer, margin));
     inner_ = device.record(plan, buffers_);
   }
 
   std::optional<NodeId> launch(const Launch& asked) override {
     std::vector<Copy> copies;
     for (const Copy& copy : asked.copies) {
-      copies.push_back({margin_.past(copy.source), margin_.past(copy.target), copy.bytes});
+      copies.push_back({moved(copy.source, margin_), moved(copy.target, margin_), copy.bytes});
     }
     std::vector<Upload> uploads;
-    for (const Upload& upload : asked.uploads) uploads.push_back({margin_.past(upload.target), upload.bytes});
+    for (const Upload& upload : asked.uploads) uploads.push_back({moved(upload.target, margin_), upload.bytes});
     return inner_->launch({copies, uploads, asked.first_kernel, asked.end_kernel, asked.downloads});
   }
   std::vector<KernelTime> profile() override { return inner_->profile(); }
   std::string source_of(size_t kernel) const override { return inner_->source_of(kernel); }
 
  private:
-  Margin margin_;
+  int64_t margin_;
   std::vector<Location> buffers_;
   std::unique_ptr<Recording> inner_;
 };
@@ -48,16 +44,18 @@ class GuardedDevice : public Device {
       : inner_(std::move(inner)),
         target_(inner_->target()),
         margin_{round_up(compiler::kGuardBytes, target_.alignment)} {
-    target_.largest_block -= 2 * margin_.bytes;
+    target_.largest_block -= 2 * margin_;
   }
 
   const DeviceInfo& info() const override { return inner_->info(); }
   const Target& target() const override { return target_; }
   const Counters& counters() const override { return inner_->counters(); }
 
-  std::unique_ptr<Storage> allocate(int64_t bytes) override { return inner_->allocate(bytes + 2 * margin_.bytes); }
-  void read(Location source, std::span<std::byte> bytes) override { inner_->read(margin_.past(source), bytes); }
-  void write(Location target, std::span<const std::byte> bytes) override { inner_->write(margin_.past(target), bytes); }
+  std::unique_ptr<Storage> allocate(int64_t bytes) override { return inner_->allocate(bytes + 2 * margin_); }
+  void read(Location source, std::span<std::byte> bytes) override { inner_->read(moved(source, margin_), bytes); }
+  void write(Location target, std::span<const std::byte> bytes) override {
+    inner_->write(moved(target, margin_), bytes);
+  }
   std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) override {
     return std::make_unique<GuardedRecording>(*inner_, margin_, plan, buffers);
   }
@@ -65,12 +63,10 @@ class GuardedDevice : public Device {
  private:
   std::shared_ptr<Device> inner_;
   Target target_;
-  Margin margin_;
+  int64_t margin_;
 };
 
 constexpr std::byte kPoison{0xff};
-
-Location moved(Location location, int64_t bytes) { return {location.storage, location.offset + bytes}; }
 
 void fill(Device& device, Location start, int64_t bytes) {
   constexpr int64_t kLargestWrite = int64_t{1} << 24;
@@ -102,7 +98,7 @@ void check_guards(Device& device, const Executable& executable, BufferId id, siz
 std::vector<BufferId> guarded_buffers(const Device& device, const Plan& plan, size_t kernel) {
   std::vector<BufferId> ids = buffers_written(plan.kernels[kernel]);
   std::ranges::copy(buffers_read(plan.kernels[kernel]), std::back_inserter(ids));
-  if (!has_guards(device)) {
+  if (dynamic_cast<const GuardedDevice*>(&device) == nullptr) {
     std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Arena; });
   }
   return ids;
@@ -113,8 +109,6 @@ std::vector<BufferId> guarded_buffers(const Device& device, const Plan& plan, si
 std::shared_ptr<Device> with_guards(std::shared_ptr<Device> device) {
   return std::make_shared<GuardedDevice>(std::move(device));
 }
-
-bool has_guards(const Device& device) { return dynamic_cast<const GuardedDevice*>(&device) != nullptr; }
 
 Observer with_poison(Device& device, const Executable& executable, const Observer& inner) {
   return [&](Inspector& inspector, size_t next_kernel) {

@@ -18,7 +18,4 @@ Observer with_poison(Device& device, const Executable& executable, const Observe
 // constants as it does the values in the arena.
 std::shared_ptr<Device> with_guards(std::shared_ptr<Device> device);
 
-// Whether the kGuardBytes before and after each allocation may be read and written.
-bool has_guards(const Device& device);
-
 }  // namespace gradc

@@ -88,21 +88,9 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
-void write_file(const fs::path& path, const std::vector<std::span<const std::byte>>& parts) {
-  FileSet files;
-  files.add(path, parts);
-  files.commit();
-}
-
 void write_file(const fs::path& path, std::string_view text, fs::perms at_most) {
   FileSet files(at_most);
   files.add(path, text);
-  files.commit();
-}
-
-void make_folders(const fs::path& path) {
-  FileSet files;
-  files.add_folder(path);
   files.commit();
 }
 

@@ -38,10 +38,7 @@ constexpr size_t kMaxStreamBytes = size_t{1} << 30;  // From a pipe or a gzipped
 FileBytes collect_bytes(size_t expected, size_t limit, const std::function<size_t(std::span<std::byte>)>& read);
 
 // A FileSet of one file: see file_set.h.
-void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& parts);
 void write_file(const std::filesystem::path& path, std::string_view text,
                 std::filesystem::perms at_most = std::filesystem::perms::all);
-
-void make_folders(const std::filesystem::path& path);
 
 }  // namespace gradc

@@ -35,15 +35,12 @@ void append_string(const std::string& text, std::string& out) {
 }
 
 void append_real(double value, std::string& out) {
-  if (std::isnan(value)) {
-    out += "\"nan\"";
-  } else if (std::isinf(value)) {
-    out += value > 0 ? "\"inf\"" : "\"-inf\"";
+  const std::string digits = std::isnan(value) ? "nan" : fmt::to_string(value);
+  if (!std::isfinite(value)) {
+    out += '"' + digits + '"';
   } else {
-    const std::string digits = fmt::format("{}", value);
-    out += digits;
     // Other readers take "-0" for the integer 0.
-    if (digits.find_first_of(".e") == std::string::npos) out += ".0";
+    out += digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
   }
 }
 
@@ -98,10 +95,8 @@ Json::Array& Json::as_array() { return const_cast<Array&>(std::as_const(*this).a
 Json::Object& Json::as_object() { return const_cast<Object&>(std::as_const(*this).as_object()); }
 
 const Json* Json::find(std::string_view key) const {
-  for (const auto& [name, value] : as_object()) {
-    if (name == key) return &value;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(as_object(), key, &Object::value_type::first);
+  return found != as_object().end() ? &found->second : nullptr;
 }
 
 const Json& Json::at(std::string_view key) const {
@@ -112,9 +107,7 @@ const Json& Json::at(std::string_view key) const {
 
 Json& Json::set(std::string_view key, Json value) {
   if (is_null()) value_ = Object{};
-  for (auto& [name, member] : as_object()) {
-    if (name == key) return member = std::move(value);
-  }
+  if (const Json* member = find(key)) return const_cast<Json&>(*member) = std::move(value);
   return as_object().emplace_back(key, std::move(value)).second;
 }
 

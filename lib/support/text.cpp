@@ -150,19 +150,12 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows, std:
 }
 
 std::string escape_markup(std::string_view text) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kEscapes = {{{"&", "&amp;"},
-                                                                                      {"<", "&lt;"},
-                                                                                      {">", "&gt;"},
-                                                                                      {"\"", "&quot;"},
-                                                                                      {"'", "&#39;"},
-                                                                                      {"\xef\xbf\xbe", "\\ufffe"},
-                                                                                      {"\xef\xbf\xbf", "\\uffff"}}};
-  const std::string shown = printable(text);
+  constexpr std::string_view kSpecial = "&<>\"'";
+  constexpr std::array<std::string_view, 5> kEntities = {"&amp;", "&lt;", "&gt;", "&quot;", "&#39;"};
   std::string escaped;
-  for (std::string_view rest = shown; !rest.empty();) {
-    const auto* escape = std::ranges::find_if(kEscapes, [&](const auto& pair) { return rest.starts_with(pair.first); });
-    escaped += escape != kEscapes.end() ? escape->second : rest.substr(0, 1);
-    rest.remove_prefix(escape != kEscapes.end() ? escape->first.size() : 1);
+  for (const char byte : printable(text)) {
+    const size_t special = kSpecial.find(byte);
+    escaped += special < kEntities.size() ? kEntities[special] : std::string_view(&byte, 1);
   }
   return escaped;
 }

@@ -46,11 +46,7 @@ size_t resolve_axis(int64_t axis, size_t rank) {
   return static_cast<size_t>(axis < 0 ? axis + axes : axis);
 }
 
-std::string format_shape(std::span<const int64_t> shape) {
-  std::string text = "[";
-  for (size_t axis = 0; axis < shape.size(); ++axis) text += fmt::format("{}{}", axis > 0 ? ", " : "", shape[axis]);
-  return text + "]";
-}
+std::string format_shape(std::span<const int64_t> shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 int64_t size_of_dim(std::string_view name, const Dims& dims) {
   if (const auto entry = dims.find(name); entry != dims.end()) return entry->second;

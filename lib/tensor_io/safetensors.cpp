@@ -61,9 +61,7 @@ void add_safetensors(FileSet& files, const std::filesystem::path& path, const Na
   // With the widest dtypes first every tensor is aligned, though the format allows no padding.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return size_of(tensors[a].second.dtype()) > size_of(tensors[b].second.dtype());
-  });
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return size_of(tensors[index].second.dtype()); });
 
   Json::Object header(tensors.size());
   std::vector<std::span<const std::byte>> parts(1);

@@ -1,6 +1,9 @@
 #include "tensor_io/tensor_file.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <map>
 #include <unordered_map>
@@ -8,7 +11,6 @@
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
-#include "support/file_stamp.h"
 #include "support/json.h"
 #include "support/text.h"
 #include "tensor_io/member_names.h"
@@ -34,10 +36,38 @@ Contents open_folder(const fs::path& folder) {
                                 [path = entry->path()] { return decode_npy(map_file(path)); }});
   }
   if (error) fail("cannot read the folder {}: {}", in_quotes(folder.native()), error.message());
-  std::sort(contents.members.begin(), contents.members.end(),
-            [](const Member& a, const Member& b) { return a.name < b.name; });
+  std::ranges::sort(contents.members, {}, &Member::name);
   return contents;
 }
+
+// Tells whether what was read from a file still stands, without reading it again.
+class FileStamp {
+ public:
+  // Take it before reading. Pass the file's `previous` stamp, if there is one.
+  FileStamp(const fs::path& path, const FileStamp* previous) : first_seen_(std::chrono::steady_clock::now()) {
+    using std::chrono::milliseconds;
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+    // Not the time of modification, which an archive sets to anything.
+    const timespec changed = status.st_ctim;
+    marks_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size, changed.tv_sec,
+              changed.tv_nsec};
+    const milliseconds tick(changed.tv_nsec == 0 ? 2000 : 20);
+    const auto now = first_seen_;
+    if (previous != nullptr && previous->marks_ == marks_) first_seen_ = previous->first_seen_;
+    const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::seconds(changed.tv_sec) -
+                     std::chrono::nanoseconds(changed.tv_nsec);
+    // A file server's clock may be ahead of ours.
+    is_settled_ = age > tick || now - first_seen_ > tick;
+  }
+
+  bool proves_unchanged(const FileStamp& later) const { return is_settled_ && marks_ == later.marks_; }
+
+ private:
+  std::array<int64_t, 5> marks_{};
+  std::chrono::steady_clock::time_point first_seen_;
+  bool is_settled_ = false;  // Within one tick of its file system's clock, a file can change and keep its times.
+};
 
 // A model takes each of its params from a file, and reading that file's directory each time would be quadratic.
 TensorFile open_remembering(const fs::path& path) {
@@ -158,13 +188,6 @@ Tensor read_tensor(const fs::path& path, const std::string& name, const std::opt
 
 NamedTensors read_tensors(const fs::path& path) { return TensorFile(path).read_all(); }
 
-Safetensors read_safetensors(const fs::path& path) {
-  const TensorFile file(path);
-  if (!file.has_names())
-    fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
-  return {file.read_all(), file.metadata()};
-}
-
 void write_tensors(const fs::path& path, const NamedTensors& tensors, const Metadata& metadata) {
   FileSet files;
   add_tensors(files, path, tensors, metadata);
@@ -181,12 +204,6 @@ void check_tensor_output(std::string_view flag, const fs::path& path, const std:
   if (path.empty() || names_one_tensor_file(path)) return check_output(flag, path);
   check_output(flag, path, OutputKind::Folder);
   for (const std::string& name : names) check_output(flag, member_path(path, name));
-}
-
-void write_safetensors(const fs::path& path, const Safetensors& contents) {
-  FileSet files;
-  kSafetensorsFormat.write(files, path, contents.tensors, contents.metadata);
-  files.commit();
 }
 
 }  // namespace gradc

@@ -63,12 +63,4 @@ inline bool names_one_tensor_file(const std::filesystem::path& path) { return fo
 void check_tensor_output(std::string_view flag, const std::filesystem::path& path,
                          const std::vector<std::string>& names = {});
 
-struct Safetensors {
-  NamedTensors tensors;
-  Metadata metadata;
-};
-
-Safetensors read_safetensors(const std::filesystem::path& path);
-void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);
-
 }  // namespace gradc

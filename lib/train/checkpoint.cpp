@@ -5,6 +5,7 @@
 
 #include "runtime/saved_params.h"
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/fingerprint.h"
 #include "support/text.h"
 #include "tensor_io/format.h"
@@ -179,19 +180,20 @@ void add_sgd_steps(const NamedTensors& tensors, Session& session) {
   session.bind_hidden_state({{"sgd/steps", taken}});
 }
 
-Checkpoint restore(const Safetensors& file, const RunIdentity& run, Session& session, const Note& note) {
+Checkpoint restore(const NamedTensors& tensors, const Metadata& metadata, const RunIdentity& run, Session& session,
+                   const Note& note) {
   const Model& model = session.model();
-  const Json saved = parse_record_of(file.metadata);
-  const NamedSpecs learned = learned_from(file.tensors, model, session.dims());
+  const Json saved = parse_record_of(metadata);
+  const NamedSpecs learned = learned_from(tensors, model, session.dims());
   check_same_run(saved, run, model, note);
 
   Checkpoint checkpoint{parse_progress(saved.at("progress")), {}};
   Progress& progress = checkpoint.progress;
-  progress.history = history_of(saved, file.tensors);
+  progress.history = history_of(saved, tensors);
   session.bind(learned);
-  if (saved.at("version").as_integer() == 1) add_sgd_steps(file.tensors, session);
+  if (saved.at("version").as_integer() == 1) add_sgd_steps(tensors, session);
   std::map<std::string, Tensor> totals;
-  for (const auto& [name, value] : file.tensors) {
+  for (const auto& [name, value] : tensors) {
     if (name.starts_with(kBestPrefix)) checkpoint.best.emplace_back(name.substr(kBestPrefix.size()), value);
     if (name.starts_with(kTotalsPrefix)) totals.emplace(name.substr(kTotalsPrefix.size()), value);
     if (name.starts_with(kHiddenPrefix)) session.bind_hidden_state({{name.substr(kHiddenPrefix.size()), value}});
@@ -225,21 +227,24 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
       {"version", kVersion},          {"graph", run.graph.back()}, {"layout", run.layout},
       {"tuning", run.tuning},         {"options", run.options},    {"data", run.data},
       {"validation", run.validation}, {"history", history.names},  {"progress", to_json(progress, so_far)}};
-  Safetensors file{learned_tensors(session), headings_metadata(run.headings)};
-  file.tensors.emplace_back(kHistoryName, history.numbers);
+  NamedTensors tensors = learned_tensors(session);
+  tensors.emplace_back(kHistoryName, history.numbers);
   if (so_far.rows > 0 && progress.totals.rows == so_far.rows) {
     saved.set("totals", taps_json(run.taps));
     for (size_t i = 0; i < run.taps.size(); ++i) {
-      file.tensors.emplace_back(fmt::format("{}{}", kTotalsPrefix, i), progress.totals.parts[i]);
+      tensors.emplace_back(fmt::format("{}{}", kTotalsPrefix, i), progress.totals.parts[i]);
     }
   }
-  file.metadata[kMetadataKey] = saved.dump();
+  Metadata metadata = headings_metadata(run.headings);
+  metadata[kMetadataKey] = saved.dump();
   for (const auto& [name, value] : session.read_hidden_state())
-    file.tensors.emplace_back(std::string(kHiddenPrefix) + name, value);
-  for (const auto& [name, value] : checkpoint.best) file.tensors.emplace_back(std::string(kBestPrefix) + name, value);
+    tensors.emplace_back(std::string(kHiddenPrefix) + name, value);
+  for (const auto& [name, value] : checkpoint.best) tensors.emplace_back(std::string(kBestPrefix) + name, value);
   // So that a resumed run, which made its variables in another order, writes the same bytes.
-  std::ranges::sort(file.tensors, {}, &NamedTensors::value_type::first);
-  write_safetensors(path, file);
+  std::ranges::sort(tensors, {}, &NamedTensors::value_type::first);
+  FileSet files;
+  kSafetensorsFormat.write(files, path, tensors, metadata);  // Whatever its extension.
+  files.commit();
 }
 
 bool is_checkpoint(const std::filesystem::path& path) {
@@ -265,8 +270,11 @@ Json saved_settings(const std::filesystem::path& path) {
 }
 
 Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, Session& session, const Note& note) {
-  const Safetensors file = read_safetensors(path);
-  return within(printable(path.native()), [&] { return restore(file, run, session, note); });
+  const TensorFile file(path);
+  if (!file.has_names())
+    fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
+  const NamedTensors tensors = file.read_all();
+  return within(printable(path.native()), [&] { return restore(tensors, file.metadata(), run, session, note); });
 }
 
 }  // namespace gradc::train

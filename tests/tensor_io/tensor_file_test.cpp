@@ -156,12 +156,13 @@ TEST_CASE("a member of a .npz cannot climb out of the folder that it is unzipped
 TEST_CASE("a member is chosen by key, by name, or by being alone") {
   const ScratchFolder folder;
   const Tensor one = Tensor::of_reals(DType::F32, {1}, {1});
-  write_safetensors(folder / "two", {{{"weight", one}, {"bias", Tensor(DType::F32, {2})}}, {{"epoch", "3"}}});
+  write_tensors(folder / "two.safetensors", {{"weight", one}, {"bias", Tensor(DType::F32, {2})}}, {{"epoch", "3"}});
+  std::filesystem::rename(folder / "two.safetensors", folder / "two");
   write_tensors(folder / "one.npz", {{"arr_0", one}});
   write_tensors(folder / "steps/7", {{"y", one}});
   CHECK(read_tensor(folder / "two", "bias", "weight").same_bits(one));
   CHECK(read_tensor(folder / "one.npz", "x").same_bits(one));
-  CHECK(read_safetensors(folder / "two").metadata == Metadata{{"epoch", "3"}});
+  CHECK(TensorFile(folder / "two").metadata() == Metadata{{"epoch", "3"}});
   CHECK(read_tensors(folder / "steps").at(0).first == "7/y");
   check_fails([&] { read_tensor(folder / "two", "wieght"); }, "no member 'wieght' (did you mean 'weight'?)");
   check_fails([&] { read_tensor(folder / "one.npz", "x", "x"); }, "it holds 'arr_0'");
