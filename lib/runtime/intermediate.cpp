@@ -18,6 +18,11 @@ bool can_be_intermediate(const Node& node) {
   return node.is<prim::Alias>() ? node.args.size() > 1 : !node.is<prim::View>() && !node.is<prim::Reshape>();
 }
 
+NodeId behind_views(const Graph& graph, NodeId id) {
+  while (!can_be_intermediate(graph[id])) id = graph[id].args[0];
+  return id;
+}
+
 Intermediate intermediate_at(const Graph& graph, NodeId id) {
   const Source& source = graph.sources[graph[id].origin.source];
   if (source.op.empty()) return {source.name};

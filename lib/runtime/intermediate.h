@@ -23,6 +23,7 @@ struct Intermediate {
 
 // Views, reshapes and plain aliases come and go with the sizes, so they cannot be intermediates.
 bool can_be_intermediate(const Node& node);
+NodeId behind_views(const Graph& graph, NodeId id);  // The nearest that can be one.
 Intermediate intermediate_at(const Graph& graph, NodeId id);
 NodeId find_intermediate(const Graph& graph, const Intermediate& intermediate);  // It needs a place.
 

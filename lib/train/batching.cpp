@@ -31,8 +31,6 @@ const TensorSpec* find_supply(const NamedSpecs& supplies, const std::string& nam
 
 bool Batching::cuts(const TensorDecl& declared) const { return starts_with(declared, dimension); }
 
-bool Batching::is_given(const std::string& name) const { return find_supply(given, name) != nullptr; }
-
 Batching find_batching(const Model& model, SessionOptions options) {
   const Extent extent = batch_extent(model, options.supplied);
   const auto* name = std::get_if<std::string>(&extent);

@@ -20,7 +20,6 @@ struct Batching {
   SessionOptions session;  // With the other supplies.
 
   bool cuts(const TensorDecl& declared) const;
-  bool is_given(const std::string& name) const;
 };
 
 // Null where there is none of that name.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "autodiff/gradients.h"
@@ -18,11 +17,6 @@ DType widest_of(DType dtype) { return is_float(dtype) ? DType::F64 : DType::I64;
 std::vector<double> constant_values(const Node& node) {
   if (const auto* constant = node.as<prim::Constant>()) return constant->value.reals();
   return std::vector<double>(node.size(), node.as<prim::Fill>()->value.real);
-}
-
-NodeId behind_views(const Graph& graph, NodeId id) {
-  while (!can_be_intermediate(graph[id])) id = graph[id].args[0];
-  return id;
 }
 
 // With a single size to look at, no number can be seen to count the rows. But what divides a sum over them does.
@@ -43,6 +37,7 @@ std::optional<NodeId> divisor_of_sum(const RowFlow& flow, NodeId id) {
 NodeId Combiner::add_leaf(const Node& like) { return graph_.add(prim::Input{0}, {}, like.dtype, like.shape); }
 
 NodeId Combiner::add_part(Intermediate tap, const Node& like, std::optional<Function> reduction, bool has_gradient) {
+  all_parts_.push_back(parts_.size());
   parts_.push_back({std::move(tap), add_leaf(like), reduction, has_gradient});
   return parts_.back().node;
 }
@@ -111,15 +106,9 @@ void Combiner::add_mean(const std::string& name, DType dtype) {
   values_.push_back(add_part({name}, {prim::Input{0}, {}, dtype, {}}, std::nullopt, true));
 }
 
-std::vector<size_t> Combiner::all_parts() const {
-  std::vector<size_t> all(parts_.size());
-  std::iota(all.begin(), all.end(), 0);
-  return all;
-}
-
-std::vector<Intermediate> Combiner::taps() const {
+std::vector<Intermediate> Combiner::taps_of(const std::vector<size_t>& parts) const {
   std::vector<Intermediate> taps;
-  for (const Part& part : parts_) taps.push_back(part.tap);
+  for (const size_t part : parts) taps.push_back(parts_[part].tap);
   return taps;
 }
 
@@ -155,10 +144,6 @@ void Combiner::fold(const std::vector<size_t>& parts, Totals& totals, const std:
   }
 }
 
-void Combiner::add_batch(Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const {
-  fold(all_parts(), totals, tapped, rows);
-}
-
 std::vector<reference::Array> Combiner::evaluate(const std::vector<NodeId>& wanted, const std::vector<size_t>& parts,
                                                  const Totals& totals) const {
   std::map<NodeId, reference::Array> leaves;
@@ -179,42 +164,28 @@ std::vector<reference::Array> Combiner::evaluate(const std::vector<NodeId>& want
   return std::move(evaluation.values);
 }
 
-std::vector<reference::Array> Combiner::values(const Totals& totals) const {
-  return evaluate(values_, all_parts(), totals);
-}
-
 void Combiner::differentiate() {
   const Value loss(graph_, values_[0]);
   if (!is_float(loss.dtype())) return;
   const std::vector<bool> is_used = ancestors_of(graph_, {loss.id()});
-  std::vector<Part*> varying;
+  std::vector<size_t> varying;
   std::vector<Value> inputs;
-  for (Part& part : parts_) {
+  for (const size_t index : all_parts_) {
+    const Part& part = parts_[index];
     if (!part.has_gradient || !is_used[part.node]) continue;
     if (part.reduction.value_or(Function::Add) != Function::Add) {
       fail("node {} takes the {} over the rows", in_quotes(part.tap.name),
            part.reduction == Function::Mul ? "product" : "extreme");
     }
-    varying.push_back(&part);
+    varying.push_back(index);
     inputs.emplace_back(graph_, part.node);
   }
-  std::vector<NodeId> slopes;
-  for (const Value slope : autodiff::gradients(loss, number_like(loss, 1), inputs, false)) {
-    slopes.push_back(varying[slopes.size()]->slope = slope.id());
-  }
-  const std::vector<bool> is_needed = ancestors_of(graph_, slopes);
-  slope_parts_ = all_parts();
+  for (const Value slope : autodiff::gradients(loss, number_like(loss, 1), inputs, false))
+    slopes_.push_back(slope.id());
+  objective_parts_ = std::move(varying);
+  const std::vector<bool> is_needed = ancestors_of(graph_, slopes_);
+  slope_parts_ = all_parts_;
   std::erase_if(slope_parts_, [&](size_t part) { return !is_needed[parts_[part].node]; });
-}
-
-std::vector<Intermediate> Combiner::slope_taps() const {
-  std::vector<Intermediate> taps;
-  for (const size_t part : slope_parts_) taps.push_back(parts_[part].tap);
-  return taps;
-}
-
-void Combiner::add_slope_batch(Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const {
-  fold(slope_parts_, totals, tapped, rows);
 }
 
 bool Combiner::counts_nothing(const Totals& slope_totals) const {
@@ -226,22 +197,14 @@ bool Combiner::counts_nothing(const Totals& slope_totals) const {
   return false;
 }
 
-std::vector<Intermediate> Combiner::objective() const {
-  std::vector<Intermediate> taps;
-  for (const Part& part : parts_) {
-    if (part.slope != kNoNode) taps.push_back(part.tap);
-  }
-  return taps;
-}
-
 std::vector<Tensor> Combiner::slopes(const Totals& slope_totals, int64_t rows) const {
   const bool has_empty_mean = counts_nothing(slope_totals);
   std::vector<Tensor> slopes;
-  for (const Part& part : parts_) {
-    if (part.slope == kNoNode) continue;
+  for (size_t k = 0; k < slopes_.size(); ++k) {
+    const Part& part = parts_[objective_parts_[k]];
     // The batches share the slope of what is the same in each.
     const double share = part.reduction ? 1 : static_cast<double>(rows) / static_cast<double>(slope_totals.rows);
-    const reference::Array slope = evaluate({part.slope}, slope_parts_, slope_totals)[0];
+    const reference::Array slope = evaluate({slopes_[k]}, slope_parts_, slope_totals)[0];
     Tensor value(compute_type(graph_[part.node].dtype), slope.shape());
     for (int64_t i = 0; i < slope.size(); ++i) {
       if (std::isfinite(slope[i].real) || !has_empty_mean) value.set(i, Scalar::of_real(share * slope[i].real));

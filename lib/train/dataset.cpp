@@ -87,12 +87,6 @@ std::string Column::fingerprint() const {
   return fmt::format("{} {:08x}", format_type(dtype, values.shape()), crc);
 }
 
-int64_t Dataset::bytes() const {
-  int64_t total = 0;
-  for (const Column& column : columns) total += column.values.byte_size();
-  return total;
-}
-
 Dataset load_dataset(Batching& batching, const std::set<std::string>& needed) {
   std::vector<Column> columns;
   std::vector<const TensorDecl*> generated;

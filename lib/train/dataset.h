@@ -32,7 +32,6 @@ struct Dataset {
   std::vector<Column> columns;  // At least one, all of the same length.
 
   int64_t rows() const { return columns.front().values.shape()[0]; }
-  int64_t bytes() const;
 };
 
 // A column for each input that is given, and for each `needed` one that has a file or data in the graph. The other

@@ -53,7 +53,9 @@ bool fits_device(const std::vector<Dataset>& sets, const DeviceInfo& device, std
 
 bool fits_host(const std::vector<Dataset>& sets, std::optional<int64_t> memory) {
   int64_t bytes = 0;
-  for (const Dataset& set : sets) bytes += set.bytes();
+  for (const Dataset& set : sets) {
+    for (const Column& column : set.columns) bytes += column.values.byte_size();
+  }
   return bytes <= memory.value_or(kHostMemory);
 }
 
@@ -173,19 +175,18 @@ CallProgram Feed::program(const Call& call, int64_t rows) {
   return build(call, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
 }
 
-// As `program`, with no data, and with every op as its plain decomposition.
-Program Feed::probe(const Call& call, int64_t rows) {
-  return compiler::decompose(build(call, [&] { session_.bind(batching_.dimension, rows); }).program);
-}
-
 RowFlow Feed::row_flow(const Call& call, int64_t rows) {
   Probes probes;
+  // As `program`, with no data, and with every op as its plain decomposition.
+  const auto probe = [&](int64_t size) {
+    probes.add(size, compiler::decompose(build(call, [&] { session_.bind(batching_.dimension, size); }).program));
+  };
   try {
-    for (const int64_t size : {kProbeRows[0], kProbeRows[1]}) probes.add(size, probe(call, size));
+    for (const int64_t size : {kProbeRows[0], kProbeRows[1]}) probe(size);
     try {
-      probes.add(kLargeProbeRows, probe(call, kLargeProbeRows));
+      probe(kLargeProbeRows);
     } catch (const Error&) {
-      probes.add(kProbeRows[2], probe(call, kProbeRows[2]));
+      probe(kProbeRows[2]);
     }
   } catch (const Error&) {
     probes = {};

@@ -41,7 +41,6 @@ class Feed {
   Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
   CallProgram build(const Call& call, const std::function<void()>& bind);
-  Program probe(const Call& call, int64_t rows);
   NamedSpecs gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 

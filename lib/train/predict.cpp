@@ -24,7 +24,7 @@ bool graph_holds_data(const Batching& batching) {
 }
 
 bool is_lacking(const Batching& batching, const TensorDecl& declared) {
-  if (!batching.cuts(declared) || batching.is_given(declared.name)) return false;
+  if (!batching.cuts(declared) || find_supply(batching.given, declared.name) != nullptr) return false;
   if (std::holds_alternative<source::Number>(declared.source)) return false;
   // Labels that the graph holds for an example of its own do not belong to the user's data, nor random ones to any.
   return !batching.given.empty() || std::holds_alternative<source::None>(declared.source) ||

@@ -244,10 +244,7 @@ bool RowFlow::scales_by_written_rows(NodeId id) const {
   const auto* map = graph()[id].as<prim::Map>();
   if (written_rows_ < 2 || probes_.size() == 1 || map == nullptr) return false;
   if (map->function != Function::Div && map->function != Function::Mul) return false;
-  const auto is_reduction = [&](NodeId arg) {
-    while (!can_be_intermediate(graph()[arg])) arg = graph()[arg].args[0];
-    return uses_[arg].kind == RowKind::Reduced;
-  };
+  const auto is_reduction = [&](NodeId arg) { return uses_[behind_views(graph(), arg)].kind == RowKind::Reduced; };
   if (std::ranges::none_of(graph()[id].args, is_reduction)) return false;
   return std::ranges::any_of(graph()[id].args, [&](NodeId arg) {
     if (uses_[arg].kind != RowKind::None || uses_[arg].reads_slots || graph()[arg].size() == 0 ||
