@@ -48,12 +48,10 @@ double Trainer::rate_at(int64_t step) const {
   return options_.schedule.rate(options_.update.lr, step, steps_per_epoch(), options_.epochs);
 }
 
-Step Trainer::step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows) {
-  const int64_t first = batch * batch_size_;
-  rows = std::min(batch_size_, part.count - first);
-  std::vector<int64_t> chosen(rows);
-  for (int64_t i = 0; i < rows; ++i) chosen[i] = split_[part.first + order[first + i]];
-  return {.set = feed_->batch(part.set, chosen)};
+Step Trainer::step_for(const Call& call, const Part& part, const Shuffle& order, int64_t batch) {
+  std::vector<int64_t> chosen(rows_in(part, batch));
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) chosen[i] = split_[part.first + order[batch * batch_size_ + i]];
+  return {.set = feed_->batch(part.set, chosen), .call = call};
 }
 
 optim::Update Trainer::update_for(int64_t batch) const {
@@ -110,9 +108,8 @@ bool Trainer::train_epoch() {
     const bool accumulates = options_.accumulate > 1;
     if (accumulates && (rows_done == 0 || progress.batches % options_.accumulate == 0))
       step_totals = measure_step(order);
-    int64_t rows = 0;
-    Step step = step_for(training_, order, progress.batches, rows);
-    step.call = training_call_;
+    const int64_t rows = rows_in(training_, progress.batches);
+    Step step = step_for(training_call_, training_, order, progress.batches);
     step.update = update_for(progress.batches);
     if (accumulates) give_slopes(step, step_totals, rows);
     const CallResult result = train_batch(step, order, rows);
@@ -134,15 +131,13 @@ std::optional<Metrics> Trainer::validate() {
   Totals totals;
   for (int64_t batch = 0; batch < batches_in(validation_); ++batch) {
     if (listener_.is_interrupted()) return std::nullopt;
-    int64_t rows = 0;
-    Step step = step_for(validation_, {}, batch, rows);
-    step.call = validation_call_;
+    const Step step = step_for(validation_call_, validation_, {}, batch);
     const std::vector<Tensor> tapped = feed_->session().call(step).intermediates;
     if (!std::ranges::all_of(std::span(tapped).first(loss_taps_),
                              [](const Tensor& part) { return numerics::is_finite(part); })) {
       fail_not_finite(step, fmt::format("epoch {}, validation batch {}", state_.progress.epochs() + 1, batch + 1));
     }
-    combiner_.add_batch(totals, tapped, rows);
+    combiner_.add_batch(totals, tapped, rows_in(validation_, batch));
   }
   const Metrics metrics = metrics_of(totals);
   check_loss(metrics, "validation");

@@ -1,6 +1,7 @@
 // Fits a graph's params to a data set: epochs of batches, each one launch, with validation and checkpoints between.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -96,9 +97,12 @@ class Trainer {
 
   bool is_one_batch() const { return std::max(training_.count, validation_.count) <= batch_size_; }
   int64_t batches_in(const Part& part) const { return ceil_div(part.count, batch_size_); }
+  int64_t rows_in(const Part& part, int64_t batch) const {
+    return std::min(batch_size_, part.count - batch * batch_size_);
+  }
   int64_t steps_per_epoch() const { return ceil_div(batches_in(training_), options_.accumulate); }
   double rate_at(int64_t step) const;
-  Step step_for(const Part& part, const Shuffle& order, int64_t batch, int64_t& rows);
+  Step step_for(const Call& call, const Part& part, const Shuffle& order, int64_t batch);
   optim::Update update_for(int64_t batch) const;
   CallResult train_batch(Step& step, const Shuffle& order, int64_t rows);
   bool train_epoch();

@@ -127,12 +127,9 @@ Totals Trainer::measure_step(const Shuffle& order) {
   if (slopes_draw_random_) session.set_random_counter(counter - (batch - first));
   Totals totals;
   for (int64_t i = first; i < end; ++i) {
-    int64_t rows = 0;
-    Step step = step_for(training_, order, i, rows);
-    step.call = slope_call_;
-    const CallResult result = feed_->session().call(step);
+    const CallResult result = session.call(step_for(slope_call_, training_, order, i));
     add_stats(cost_.stats, result.stats);
-    combiner_.add_slope_batch(totals, result.intermediates, rows);
+    combiner_.add_slope_batch(totals, result.intermediates, rows_in(training_, i));
   }
   if (slopes_draw_random_) session.set_random_counter(counter);
   return totals;

@@ -37,14 +37,13 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
       listener_(std::move(listener)),
       model_path_(printable(model.path.native())),
       seed_(session.seed) {
-  const std::string& file = model_path_;
-  if (!model.loss) fail("{}: the graph has no loss to train on: name a one-element value under \"loss\"", file);
-  within(file, [&] { check_has_params_to_train(model, options_.update); });
+  if (!model.loss) fail("{}: the graph has no loss to train on: name a one-element value under \"loss\"", model_path_);
+  within(model_path_, [&] { check_has_params_to_train(model, options_.update); });
 
-  Batching batching = within(file, [&] { return find_batching(model, session); });
-  std::vector<Dataset> sets = within(file, [&] { return load(batching); });
+  Batching batching = within(model_path_, [&] { return find_batching(model, session); });
+  std::vector<Dataset> sets = within(model_path_, [&] { return load(batching); });
   feed_.emplace(batching, std::move(sets), batch_size_, options_.data_memory, devices);
-  within(file, [&] {
+  within(model_path_, [&] {
     allow_batch_sizes();
     choose_metrics();
     check_batch_sizes();

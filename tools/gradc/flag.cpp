@@ -10,7 +10,7 @@
 namespace gradc::cli {
 namespace {
 
-// CLI::Range says "Value 0 not in range 1.000000 to inf", and lets NaN pass.
+// Not CLI::Range, which says "Value 0 not in range 1.000000 to inf", and lets NaN pass.
 void check_ranges(const Flag& flag, auto number) {
   const auto real = static_cast<double>(number);
   for (const Flag::Range& range : flag.ranges) {
@@ -71,7 +71,8 @@ void Flag::set_words(const std::vector<std::string>& words) const {
       fail("{} is given twice, as {} and {}: give it once", name, in_quotes(words[0]), in_quotes(word));
   }
   const auto parse = [&]<class Number>(Number* number) {
-    check_ranges(*this, *number = parse_number<Number>(name, words[0]));
+    *number = parse_number<Number>(name, words[0]);
+    check_ranges(*this, *number);
   };
   visit_cases(
       target, [](bool* is_on) { *is_on = true; }, [&](std::string* word) { *word = words[0]; },

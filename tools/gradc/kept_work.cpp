@@ -17,10 +17,11 @@ bool holds_work(const std::filesystem::path& path) {
          (train::is_checkpoint(path) || is_imported_weights(path));
 }
 
-void check_holds_no_work(std::string_view flag, const std::filesystem::path& path) {
+void check_holds_no_work(std::string_view flag, const std::filesystem::path& path, std::string_view remedy) {
   if (!holds_work(path)) return;
-  fail("{} would replace {} {}: name another file, or remove that one", flag,
-       train::is_checkpoint(path) ? "the checkpoint" : "an imported graph's weights,", in_quotes(path.native()));
+  fail("{} would replace {} {}: name another file, or {}", flag,
+       train::is_checkpoint(path) ? "the checkpoint" : "an imported graph's weights,", in_quotes(path.native()),
+       remedy);
 }
 
 void check_results_replace_no_work(Command& command) {

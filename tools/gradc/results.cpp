@@ -137,9 +137,10 @@ void show_result(const CallResult& result, const DeviceInfo& device, const Graph
   }
   std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
   for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);
-  if (flags.stats)
-    text +=
-        styled(Style::Bold, "stats") + "  " + result.device + "\n" + format_stats(result.stats) + software_line(device);
+  if (flags.stats) {
+    text += styled(Style::Bold, "stats") + "  " + result.device + "\n";
+    text += format_stats(result.stats) + software_line(device);
+  }
   write_output(text);
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/packed_model.h"
+#include "kept_work.h"
 #include "runtime/saved_params.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
@@ -83,13 +83,9 @@ void TrainFiles::check_work_is_kept(const Model& model, const std::vector<std::s
                                           : "name another file, or ");
   }
   for (const auto& [flag, path] : {std::pair{"--save", save}, {"--plot", plot}}) {
-    if (!holds_something(path)) continue;
-    if (train::is_checkpoint(path))
-      fail("{} would replace the checkpoint {}: name another file, or give --overwrite", flag, in_quotes(path));
-    if (is_imported_weights(path) && !(path == save && is_own_params(path, model, params))) {
-      fail("{} would replace an imported graph's weights, {}: name another file, or give --overwrite", flag,
-           in_quotes(path));
-    }
+    const bool goes_on =
+        path == save && holds_work(path) && !train::is_checkpoint(path) && is_own_params(path, model, params);
+    if (!goes_on) check_holds_no_work(flag, path, "give --overwrite");
   }
 }
 
