@@ -5,6 +5,7 @@
 
 #include "runtime/saved_params.h"
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/fingerprint.h"
 #include "support/text.h"
 #include "tensor_io/format.h"
@@ -22,8 +23,6 @@ constexpr std::string_view kTotalsPrefix = "gradc:totals/";
 constexpr const char* kHistoryName = "gradc:history";
 
 std::string advice() { return fmt::format("to start anew from its params, use {}", Option::Params); }
-
-bool is_learned(const TensorDecl& declared) { return declared.role == Role::Param || declared.role == Role::State; }
 
 // A number is its bits as an f64, so that this never changes with how JSON is written.
 std::string canonical(const Json& value) {
@@ -71,7 +70,7 @@ void rename_settings_of_version_1(Json& saved) {
 }
 
 // "lr was 0.1, and is now 0.01", for each key that differs.
-std::vector<std::string> differences(const Json& saved, const Json& now, NameOfSetting name_of_setting) {
+std::vector<std::string> differences(const Json& saved, const Json& now) {
   std::set<std::string> keys;
   for (const Json* side : {&saved, &now}) {
     for (const auto& member : side->as_object()) keys.insert(member.first);
@@ -80,7 +79,7 @@ std::vector<std::string> differences(const Json& saved, const Json& now, NameOfS
   for (const std::string& key : keys) {
     const auto text = [&](const Json& side) { return side.find(key) != nullptr ? side.at(key).dump() : "not given"; };
     if (text(saved) == text(now)) continue;
-    const std::string name = key == kRowsKey ? "the number of training rows" : name_of_setting(key);
+    const std::string name = key == kRowsKey ? "the number of training rows" : option_name({key});
     found.push_back(printable(fmt::format("{} was {}, and is now {}", name, text(saved), text(now))));
   }
   return found;
@@ -143,12 +142,11 @@ void check_same_run(const Json& saved, const RunIdentity& run, const Model& mode
     fail("the checkpoint is from another graph, whose nodes differ from those of {}: {}",
          printable(model.path.native()), advice());
   }
-  if (const auto changes = differences(saved.at("layout"), run.layout, run.name_of_setting); !changes.empty()) {
+  if (const auto changes = differences(saved.at("layout"), run.layout); !changes.empty()) {
     fail("the checkpoint is from another run: {}; {}", join(changes, "; "), advice());
   }
   check_same_data(saved, run);
-  for (const std::string& change : differences(saved.at("tuning"), run.tuning, run.name_of_setting))
-    note("note: " + change);
+  for (const std::string& change : differences(saved.at("tuning"), run.tuning)) note("note: " + change);
 }
 
 History history_of(const Json& saved, const NamedTensors& tensors) {
@@ -182,19 +180,20 @@ void add_sgd_steps(const NamedTensors& tensors, Session& session) {
   session.bind_hidden_state({{"sgd/steps", taken}});
 }
 
-Checkpoint restore(const Safetensors& file, const RunIdentity& run, Session& session, const Note& note) {
+Checkpoint restore(const NamedTensors& tensors, const Metadata& metadata, const RunIdentity& run, Session& session,
+                   const Note& note) {
   const Model& model = session.model();
-  const Json saved = parse_record_of(file.metadata);
-  const NamedSpecs learned = learned_from(file.tensors, model, session.dims());
+  const Json saved = parse_record_of(metadata);
+  const NamedSpecs learned = learned_from(tensors, model, session.dims());
   check_same_run(saved, run, model, note);
 
   Checkpoint checkpoint{parse_progress(saved.at("progress")), {}};
   Progress& progress = checkpoint.progress;
-  progress.history = history_of(saved, file.tensors);
+  progress.history = history_of(saved, tensors);
   session.bind(learned);
-  if (saved.at("version").as_integer() == 1) add_sgd_steps(file.tensors, session);
+  if (saved.at("version").as_integer() == 1) add_sgd_steps(tensors, session);
   std::map<std::string, Tensor> totals;
-  for (const auto& [name, value] : file.tensors) {
+  for (const auto& [name, value] : tensors) {
     if (name.starts_with(kBestPrefix)) checkpoint.best.emplace_back(name.substr(kBestPrefix.size()), value);
     if (name.starts_with(kTotalsPrefix)) totals.emplace(name.substr(kTotalsPrefix.size()), value);
     if (name.starts_with(kHiddenPrefix)) session.bind_hidden_state({{name.substr(kHiddenPrefix.size()), value}});
@@ -228,21 +227,24 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
       {"version", kVersion},          {"graph", run.graph.back()}, {"layout", run.layout},
       {"tuning", run.tuning},         {"options", run.options},    {"data", run.data},
       {"validation", run.validation}, {"history", history.names},  {"progress", to_json(progress, so_far)}};
-  Safetensors file{learned_tensors(session), headings_metadata(run.headings)};
-  file.tensors.emplace_back(kHistoryName, history.numbers);
+  NamedTensors tensors = learned_tensors(session);
+  tensors.emplace_back(kHistoryName, history.numbers);
   if (so_far.rows > 0 && progress.totals.rows == so_far.rows) {
     saved.set("totals", taps_json(run.taps));
     for (size_t i = 0; i < run.taps.size(); ++i) {
-      file.tensors.emplace_back(fmt::format("{}{}", kTotalsPrefix, i), progress.totals.parts[i]);
+      tensors.emplace_back(fmt::format("{}{}", kTotalsPrefix, i), progress.totals.parts[i]);
     }
   }
-  file.metadata[kMetadataKey] = saved.dump();
+  Metadata metadata = headings_metadata(run.headings);
+  metadata[kMetadataKey] = saved.dump();
   for (const auto& [name, value] : session.read_hidden_state())
-    file.tensors.emplace_back(std::string(kHiddenPrefix) + name, value);
-  for (const auto& [name, value] : checkpoint.best) file.tensors.emplace_back(std::string(kBestPrefix) + name, value);
+    tensors.emplace_back(std::string(kHiddenPrefix) + name, value);
+  for (const auto& [name, value] : checkpoint.best) tensors.emplace_back(std::string(kBestPrefix) + name, value);
   // So that a resumed run, which made its variables in another order, writes the same bytes.
-  std::ranges::sort(file.tensors, {}, &NamedTensors::value_type::first);
-  write_safetensors(path, file);
+  std::ranges::sort(tensors, {}, &NamedTensors::value_type::first);
+  FileSet files;
+  kSafetensorsFormat.write(files, path, tensors, metadata);  // Whatever its extension.
+  files.commit();
 }
 
 bool is_checkpoint(const std::filesystem::path& path) {
@@ -268,8 +270,11 @@ Json saved_settings(const std::filesystem::path& path) {
 }
 
 Checkpoint resume_from(const std::filesystem::path& path, const RunIdentity& run, Session& session, const Note& note) {
-  const Safetensors file = read_safetensors(path);
-  return within(printable(path.native()), [&] { return restore(file, run, session, note); });
+  const TensorFile file(path);
+  if (!file.has_names())
+    fail("{}: it holds one nameless tensor, not named ones as .safetensors does", printable(path.native()));
+  const NamedTensors tensors = file.read_all();
+  return within(printable(path.native()), [&] { return restore(tensors, file.metadata(), run, session, note); });
 }
 
 }  // namespace gradc::train
