@@ -1,4 +1,5 @@
-#include "backends/vulkan/batches.h"
+// The order of dispatches, and where the barriers go.
+#include "backends/vulkan/executable.h"
 
 #include <algorithm>
 #include <map>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/vulkan/recording.h"
 #include "backends/vulkan/transfers.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "support/error.h"

@@ -33,4 +33,7 @@ class VulkanDevice : public Device {
   Target target_;
 };
 
+// A plan as command buffers, recorded once. A launch puts its transfers around them and submits the whole.
+std::unique_ptr<Recording> record_plan(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers);
+
 }  // namespace gradc::vulkan

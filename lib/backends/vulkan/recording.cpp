@@ -1,8 +1,8 @@
-#include "backends/vulkan/recording.h"
+#include "backends/vulkan/device.h"
 
 #include <algorithm>
 
-#include "backends/vulkan/batches.h"
+#include "backends/vulkan/executable.h"
 #include "backends/vulkan/transfers.h"
 #include "support/error.h"
 

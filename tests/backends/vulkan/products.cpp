@@ -1,7 +1,7 @@
 // Each tile shape, over aligned and odd sizes and every direction of its operands, against a plain loop.
 #include <cmath>
 
-#include "backends/vulkan/batches.h"
+#include "backends/vulkan/executable.h"
 #include "backends/vulkan/rig.h"
 
 namespace gradc::vulkan::test {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/kept_panels.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/panels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
 #include "backends/cpu/tiles/loops.h"
 #include "compiler/kernel_rewrites.h"

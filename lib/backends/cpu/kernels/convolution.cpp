@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/convolution_plan.h"
-#include "backends/cpu/kernels/kept_panels.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/panels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
 
 namespace gradc::cpu {
