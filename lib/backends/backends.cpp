@@ -33,7 +33,7 @@ DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
       std::vector<std::string_view> names;
       for (const auto& known : kinds) names.push_back(known.first);
       fail("unknown limits profile {}{}; the profiles are {}", in_quotes(profile), suggestion(profile, names),
-           join({names.begin(), names.end()}, ", "));
+           fmt::join(names, ", "));
     }
     if (kinds.at(profile) == kind) own.push_back(profile);
   }

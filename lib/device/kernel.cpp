@@ -1,6 +1,6 @@
 #include "device/kernel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 
@@ -254,9 +254,7 @@ std::string_view kind_of(const Kernel& kernel) {
 }
 
 std::string format_extent(const Kernel& kernel) {
-  std::vector<std::string> sizes;
-  for (const int64_t size : std::visit(KernelSizes{}, kernel.work)) sizes.push_back(std::to_string(size));
-  return join(sizes, "x");
+  return fmt::to_string(fmt::join(std::visit(KernelSizes{}, kernel.work), "x"));
 }
 
 std::string format_kernel(const Kernel& kernel) { return std::visit(KernelText{}, kernel.work); }

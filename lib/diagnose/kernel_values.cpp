@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "graph/evaluate.h"
-#include "runtime/run_once.h"
+#include "runtime/executable.h"
 #include "support/error.h"
 
 namespace gradc::diagnose {

@@ -4,7 +4,7 @@
 
 #include "fuzz/shrink.h"
 #include "model/graph_file.h"
-#include "support/current_error.h"
+#include "support/error.h"
 #include "support/files.h"
 #include "support/workers.h"
 

@@ -9,7 +9,7 @@
 
 #include "model/model.h"
 #include "runtime/device_pool.h"
-#include "support/splitmix.h"
+#include "support/hashes.h"
 
 namespace gradc::fuzz {
 

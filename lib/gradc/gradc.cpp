@@ -4,7 +4,7 @@
 
 #include "load/load.h"
 #include "runtime/session.h"
-#include "support/current_error.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace gradc::api {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "support/error.h"
-#include "support/splitmix.h"
+#include "support/hashes.h"
 #include "support/threads.h"
 
 namespace gradc {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "numerics/estimate.h"
-#include "support/splitmix.h"
+#include "support/hashes.h"
 
 namespace gradc::numerics {
 namespace {

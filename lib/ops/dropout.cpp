@@ -5,7 +5,7 @@
 #include "ops/families.h"
 #include "ops/op_call.h"
 #include "support/error.h"
-#include "support/fingerprint.h"
+#include "support/hashes.h"
 
 namespace gradc {
 namespace {

@@ -8,7 +8,6 @@
 #include "model/tensor_spec.h"
 #include "regression/golden_files.h"
 #include "regression/json_edit.h"
-#include "support/current_error.h"
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "regression/rounding_noise.h"
-#include "support/current_error.h"
 #include "support/error.h"
 #include "support/text.h"
 

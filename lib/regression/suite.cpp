@@ -7,7 +7,7 @@
 #include "model/graph_body.h"
 #include "regression/goldens.h"
 #include "runtime/software_device.h"
-#include "support/current_error.h"
+#include "support/error.h"
 #include "support/workers.h"
 
 namespace gradc::regression {

@@ -1,7 +1,7 @@
 #include "runtime/device_pool.h"
 
 #include "backends/backends.h"
-#include "runtime/run_once.h"
+#include "runtime/executable.h"
 
 namespace gradc {
 

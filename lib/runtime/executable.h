@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "device/device.h"
 #include "runtime/inspector.h"
 
 namespace gradc {
@@ -52,5 +53,8 @@ class Executable final : public Inspector {
   std::vector<Upload> unsent_;
   std::unique_ptr<Recording> recording_;
 };
+
+// Returns the plan's outputs, from a value for each of its slots.
+std::vector<Tensor> run_once(const std::shared_ptr<Device>& device, Plan plan, const std::vector<Tensor>& slots);
 
 }  // namespace gradc

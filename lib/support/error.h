@@ -3,9 +3,11 @@
 
 #include <fmt/core.h>
 
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "support/option.h"
@@ -50,6 +52,22 @@ decltype(auto) within(std::string_view place, Work&& work) {
     return std::forward<Work>(work)();
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("{}: {}", place, error.what()));
+  }
+}
+
+// Every exception as an Error, for the places that report one and go on.
+// Call it inside a catch block.
+inline Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorKind::SystemFailure, "out of host memory"};
+  } catch (const std::system_error& error) {
+    return {ErrorKind::SystemFailure, error.what()};
+  } catch (const std::exception& error) {
+    return {ErrorKind::SystemFailure, std::string("internal error: ") + error.what()};
   }
 }
 

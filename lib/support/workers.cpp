@@ -17,8 +17,6 @@
 #include <optional>
 #include <utility>
 
-#include "support/current_error.h"
-
 namespace gradc {
 namespace {
 

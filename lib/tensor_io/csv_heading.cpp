@@ -8,7 +8,6 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "tensor_io/csv_number.h"
 
 namespace gradc {
 namespace {

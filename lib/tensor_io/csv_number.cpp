@@ -1,4 +1,4 @@
-#include "tensor_io/csv_number.h"
+#include "tensor_io/csv_text.h"
 
 #include <strings.h>
 

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
+
+#include "tensor/dtype.h"
 
 namespace gradc {
 
@@ -53,5 +56,15 @@ class CsvReader {
 
 // The delimiter that the first rows use, or that a "sep=" line names.
 char detect_delimiter(std::string_view text);
+
+// The number in a cell of a CSV file, in the spellings of many countries.
+struct CsvNumber {
+  Scalar value;
+  bool is_integer = false;      // Written as one.
+  char decimal_mark = 0;        // '.', ',' or none.
+  bool may_be_grouped = false;  // "1,234" is also a thousand and more.
+};
+
+std::optional<CsvNumber> parse_csv_number(std::string_view cell);
 
 }  // namespace gradc

@@ -6,7 +6,7 @@
 #include "runtime/saved_params.h"
 #include "support/error.h"
 #include "support/file_set.h"
-#include "support/fingerprint.h"
+#include "support/hashes.h"
 #include "support/text.h"
 #include "tensor_io/format.h"
 #include "tensor_io/tensor_file.h"

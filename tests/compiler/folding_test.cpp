@@ -6,7 +6,7 @@
 #include "compiler/compile.h"
 #include "graph/value.h"
 #include "runtime/device_pool.h"
-#include "runtime/run_once.h"
+#include "runtime/executable.h"
 #include "special_values.h"
 
 namespace gradc {

@@ -10,7 +10,7 @@
 #include "load/load.h"
 #include "output.h"
 #include "regression/junit.h"
-#include "support/current_error.h"
+#include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
 #include "support/mapped_pages.h"

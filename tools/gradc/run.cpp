@@ -8,7 +8,7 @@
 #include "output.h"
 #include "report/report.h"
 #include "results.h"
-#include "support/current_error.h"
+#include "support/error.h"
 #include "support/file_guard.h"
 #include "support/files.h"
 #include "tensor_io/tensor_file.h"

@@ -1,6 +1,6 @@
 #include "backends/vulkan/capabilities.h"
 
-#include <algorithm>
+#include <sstream>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -34,12 +34,8 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
 }  // namespace
 
 Capabilities restricted(Capabilities capabilities, const DeviceOptions& options) {
-  const std::string_view limits = options.limits;
-  for (size_t start = 0; start < limits.size();) {
-    const size_t end = std::min(limits.find(',', start), limits.size());
-    apply_profile(capabilities, limits.substr(start, end - start));
-    start = end + 1;
-  }
+  std::istringstream limits(options.limits);
+  for (std::string profile; std::getline(limits, profile, ',');) apply_profile(capabilities, profile);
   if (!options.matrix_units) drop_matrices(capabilities, "turned off");
   return capabilities;
 }

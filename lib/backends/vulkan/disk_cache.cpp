@@ -6,7 +6,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
-#include "support/fingerprint.h"
+#include "support/hashes.h"
 
 namespace gradc::vulkan {
 namespace {

@@ -6,7 +6,7 @@
 #include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/spirv.h"
 #include "support/error.h"
-#include "support/fingerprint.h"
+#include "support/hashes.h"
 #include "support/threads.h"
 
 #ifdef __SANITIZE_ADDRESS__

@@ -1,4 +1,4 @@
-#include "onnx/operators/settings.h"
+#include "onnx/operators/families.h"
 
 #include <algorithm>
 

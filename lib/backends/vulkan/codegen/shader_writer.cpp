@@ -1,7 +1,6 @@
 #include "backends/vulkan/codegen/shader_writer.h"
 
 #include <algorithm>
-#include <bit>
 #include <cctype>
 #include <cmath>
 
@@ -27,8 +26,6 @@ std::string indented(std::string_view code, int depth) {
 char capital(char letter) { return static_cast<char>(std::toupper(letter)); }
 
 }  // namespace
-
-int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 
 bool has_quads(DType dtype) {
   using enum DType;

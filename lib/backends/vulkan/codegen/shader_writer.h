@@ -2,6 +2,7 @@
 // It notes what the code needs as it is written: buffers, f64, the scalar functions, 64-bit indices.
 #pragma once
 
+#include <bit>
 #include <map>
 #include <string>
 #include <string_view>
@@ -22,7 +23,7 @@ void add_line(std::string& code, fmt::format_string<Args...> format, Args&&... a
 }
 
 // The least power of two that is at least `n`.
-int64_t power_of_two_above(int64_t n);
+inline int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 
 class ShaderWriter {
  public:
