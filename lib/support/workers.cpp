@@ -18,12 +18,6 @@
 #include <utility>
 
 namespace gradc {
-namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr int kClosingMilliseconds = 30'000;
-constexpr double kLongestWaitSeconds = 3600;  // Keeps poll's timeout within an int.
 
 // One end of a socket pair, carrying lines.
 class Channel {
@@ -64,6 +58,13 @@ class Channel {
   int descriptor_;
   std::string received_;
 };
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kClosingMilliseconds = 30'000;
+constexpr double kLongestWaitSeconds = 3600;  // Keeps poll's timeout within an int.
 
 [[noreturn]] void serve(int descriptor, const std::function<Workers::Server()>& make_server) {
   int status = 0;
