@@ -97,7 +97,7 @@ struct Rules {
   Gradients operator()(const prim::Map& map) const { return map_rule(map.function, request); }
   Gradients operator()(const prim::Convert& /*convert*/) const { return {g}; }
   Gradients operator()(const prim::Materialize& /*materialize*/) const { return {g}; }
-  Gradients operator()(const prim::Fused& /*fused*/) const { return {g}; }
+  Gradients operator()(const prim::Decomposable& /*fused*/) const { return {g}; }
   Gradients operator()(const prim::Alias& alias) const { return alias.rule ? (*alias.rule)(request) : Gradients{g}; }
   Gradients operator()(const prim::Reshape& /*reshape*/) const { return {reshape(g, x.shape())}; }
   Gradients operator()(const prim::View& view) const { return {view_adjoint(g, view.axes, x.shape())}; }

@@ -1,4 +1,4 @@
-// The back ends by name. Nothing above this header knows which there are.
+// The back ends by name. Nothing above this header includes the CPU or Vulkan one.
 #pragma once
 
 #include <memory>

@@ -12,7 +12,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   program = simplify(program);
   if (evaluator) fold_constants(program, evaluator);
   if (options.half_products) use_half_products(program, target);
-  scale_products(program);
+  scale_prod(program);
   split_reductions(program, target);
   isolate_commits(program);
   verify_program(program);

@@ -16,7 +16,7 @@ namespace {
 
 using prim::Attention;
 using prim::AttentionBack;
-using prim::Fused;
+using prim::Decomposable;
 
 struct Decomposition {
   std::vector<Value> operands;
@@ -46,19 +46,20 @@ AttentionShape attention_shape(const Graph& graph, const Node& kernel) {
 Program decompose(Program program, const Target& target) {
   const Graph& old = program.graph;
   const auto lacks_kernel = [&](const Node& node) {
-    return node.is<Fused>() && !target.has_attention(attention_shape(old, old[node.args[Fused::kKernel]]));
+    return node.is<Decomposable>() &&
+           !target.has_attention(attention_shape(old, old[node.args[Decomposable::kKernel]]));
   };
   if (!any_node(old, lacks_kernel)) return program;
 
   const auto kept_args = [&](const Node& node) {
-    return std::span(node.args).subspan(lacks_kernel(node) ? Fused::kFirstOperand : 0);
+    return std::span(node.args).subspan(lacks_kernel(node) ? Decomposable::kFirstOperand : 0);
   };
   std::unordered_map<NodeId, Decomposition> by_kernel;
   std::unordered_map<NodeId, std::vector<Value>> gradients_by_kernel;
   const auto replace = [&](Graph& graph, NodeId id, std::vector<Value> args) {
     const Node& node = old[id];
     if (!lacks_kernel(node)) return rebuild(graph, node, args);
-    const NodeId kernel = node.args[Fused::kKernel];
+    const NodeId kernel = node.args[Decomposable::kKernel];
     if (const auto* how = old[kernel].as<Attention>()) {
       std::ranges::transform(args, args.begin(), alias);  // Each has its own gradient, though q may be k.
       return convert((by_kernel[kernel] = {args, how->decomposition(*how, args)}).output, node.dtype);
@@ -67,7 +68,7 @@ Program decompose(Program program, const Target& target) {
     forward.operands.resize(Attention::kMask);
     std::vector<Value>& slopes = gradients_by_kernel[kernel];
     if (slopes.empty()) slopes = autodiff::gradients(forward.output, args[0], forward.operands, false);
-    return slopes[node.as<Fused>()->result];
+    return slopes[node.as<Decomposable>()->result];
   };
   // Dead nodes stay: those who study a program before it is simplified know a node by its place among its op's nodes.
   const size_t outputs = program.outputs.size();

@@ -224,7 +224,7 @@ class Lowering {
         [&](const prim::Contract&) {
           return emit({inst::Accumulator{}, type});
         },
-        [&](const OneOf<prim::Alias, prim::Fused> auto&) { return argument(); },
+        [&](const OneOf<prim::Alias, prim::Decomposable> auto&) { return argument(); },
         [&](const OnlyLoaded auto&) -> ValueId {
           fail_system("internal error: {} can only be loaded, but is not stored", name_of(node.primitive));
         });

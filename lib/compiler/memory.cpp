@@ -95,7 +95,7 @@ void find_lifetimes(Plan& plan) {
 }  // namespace
 
 void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
-  const int64_t guard = guarded ? round_up(kGuardBytes, target.alignment) : 0;
+  const int64_t guard = guarded ? round_up(kMarginBytes, target.alignment) : 0;
   find_lifetimes(plan);
   // Within a wave, everything is taken before anything is given back, and the largest goes first.
   struct Event {

@@ -1,4 +1,4 @@
-// The passes, in the order in which compile() runs them. Each has a source file of its own.
+// The passes, in the order in which compile() runs them.
 #pragma once
 
 #include "compiler/compile.h"
@@ -43,7 +43,7 @@ void use_half_products(Program& program, const Target& target);
 //
 // Otherwise one lane or stage could overflow while another underflows, and a finite product would come out as NaN.
 // Scaling by a power of two is exact, so nothing else changes, and no device needs f64 or an instruction of its own.
-void scale_products(Program& program);
+void scale_prod(Program& program);
 
 // Does a long reduction in stages:
 //
@@ -53,12 +53,13 @@ void scale_products(Program& program);
 // depend on the target and the shape alone, so the result does not change with the number of threads.
 void split_reductions(Program& program, const Target& target);
 
+// Drops commits that change nothing, and copies the results that a commit would overwrite.
+void isolate_commits(Program& program);
+
 // Groups nodes into kernels. Adds nodes for the results of a kernel that nothing reads but that it writes all the same.
 FusedKernels fuse(Program& program, const Target& target, bool fusing);
 
-// Before fusion: drops commits that change nothing, and copies the results that a commit would overwrite.
-void isolate_commits(Program& program);
-
+// Gives each stored node a buffer, and turns the commits into kernels that run last.
 Plan assign_buffers(Program program, FusedKernels fused);
 
 // A plan with a buffer for each slot that the program uses, and nothing else.
@@ -69,7 +70,7 @@ Plan plan_slots(Program program);
 void schedule(Plan& plan, const Target& target);
 
 // A guarded value has this many spare bytes on each side.
-constexpr int64_t kGuardBytes = 64;
+constexpr int64_t kMarginBytes = 64;
 
 // Places every computed value in the arena.
 void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);

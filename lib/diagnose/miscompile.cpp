@@ -24,7 +24,7 @@ OriginKey key_of(const Node& node) { return {node.origin.source, node.origin.pha
 // for the same purpose must have its value. Or a fused kernel, whose results must be those of its decomposition.
 struct CutPoint {
   NodeId compiled = kNoNode;
-  NodeId fused = kNoNode;  // The prim::Fused that gives one of the kernel's results the user's layout.
+  NodeId fused = kNoNode;  // The prim::Decomposable that gives one of the kernel's results the user's layout.
   reference::Array value{};
   NodeId last_built = kNoNode;  // Of those that may have its value.
   bool is_matched = false;
@@ -44,7 +44,7 @@ CutPoints cut_points_of(const Graph& graph, const UncompiledCall& built) {
   }
   CutPoints cuts;
   for (const auto& [fused, value] : built.decomposed) {
-    const Node& kernel = built.with_fused_kernels[built.with_fused_kernels[fused].args[prim::Fused::kKernel]];
+    const Node& kernel = built.with_fused_kernels[built.with_fused_kernels[fused].args[prim::Decomposable::kKernel]];
     const auto compiled = last_by_primitive.find({key_of(kernel), kernel.primitive.index()});
     if (compiled == last_by_primitive.end()) continue;
     last.erase(key_of(kernel));  // It may be in the kernel's layout, which the decomposition lacks.
@@ -147,7 +147,7 @@ class CompilerCheck {
   reference::Array in_users_layout(const CutPoint& cut, const reference::Array& value) const {
     if (cut.fused == kNoNode) return value;
     const Graph& graph = built_.with_fused_kernels;
-    const NodeId kernel = graph[cut.fused].args[prim::Fused::kKernel];
+    const NodeId kernel = graph[cut.fused].args[prim::Decomposable::kKernel];
     const auto given = [&](NodeId id) { return id == kernel ? std::optional(value) : std::nullopt; };
     return reference::evaluate(graph, {cut.fused}, given).values[0];
   }

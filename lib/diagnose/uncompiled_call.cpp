@@ -12,7 +12,7 @@ UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
   std::vector<NodeId>& outputs = built.program.outputs;
   const size_t own_outputs = outputs.size();
   for (NodeId id = 0; id < with_fused_kernels.size(); ++id) {
-    if (with_fused_kernels[id].is<prim::Fused>()) outputs.push_back(id);
+    if (with_fused_kernels[id].is<prim::Decomposable>()) outputs.push_back(id);
   }
   program = compiler::decompose(built.program);
   for (size_t i = own_outputs; i < outputs.size(); ++i) decomposed[outputs[i]] = program.outputs[i];

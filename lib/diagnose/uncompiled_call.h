@@ -15,7 +15,7 @@ struct UncompiledCall {
 
   Program program;
   Graph with_fused_kernels;
-  std::map<NodeId, NodeId> decomposed;  // For each prim::Fused in that graph, its value in the program.
+  std::map<NodeId, NodeId> decomposed;  // For each prim::Decomposable in that graph, its value in the program.
   size_t first_gradient = 0;            // Among the program's outputs.
   size_t end_of_gradients = 0;
   bool half_products = false;

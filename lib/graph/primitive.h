@@ -235,12 +235,12 @@ struct Result {
 // (value, kernel, operands...) -> value, which is a result of the kernel in the user's layout. A target that lacks the
 // kernel takes that result of its decomposition over `operands`, which have not been repeated or merged to suit it.
 // For an AttentionBack it differentiates the Attention's decomposition, and the one operand is the output's gradient.
-struct Fused {
+struct Decomposable {
   static constexpr PrimitiveTraits kTraits{.name = "fused", .category = Category::Identity, .reads = Reads::Values};
   enum Operand : uint8_t { kValue, kKernel, kFirstOperand };
 
   size_t result;
-  bool operator==(const Fused&) const = default;
+  bool operator==(const Decomposable&) const = default;
 };
 
 // Gives the gradient of each input, or an empty Value for none.
@@ -259,7 +259,7 @@ struct Alias {
 using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
                                prim::Reduce, prim::Scan, prim::Reshape, prim::Materialize, prim::View, prim::Concat,
                                prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Contract,
-                               prim::Attention, prim::AttentionBack, prim::Result, prim::Fused, prim::Alias>;
+                               prim::Attention, prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias>;
 
 template <class P>
 concept LoweredWhole = P::kTraits.lowered == Lowered::Whole;

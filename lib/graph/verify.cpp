@@ -80,7 +80,7 @@ struct NodeCheck {
   bool operator()(const prim::Result& result) const {
     return result.index > 0 && result.index < traits_of(arg(0)).results;
   }
-  bool operator()(const prim::Fused& /*fused*/) const { return keeps_type(); }
+  bool operator()(const prim::Decomposable& /*fused*/) const { return keeps_type(); }
   bool operator()(const prim::Alias& /*alias*/) const { return keeps_type(); }
 
   bool same_outer_and_inner() const {

@@ -1,4 +1,4 @@
-// Opens any kind of model, and joins the tables of each kind, so that nothing below knows of ONNX.
+// Opens any kind of model, and joins the tables of each kind, so that nothing below includes lib/onnx.
 #pragma once
 
 #include <filesystem>

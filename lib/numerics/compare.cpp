@@ -4,10 +4,10 @@
 #include <mutex>
 #include <tuple>
 
-#include "backends/reference/parallel.h"
 #include "numerics/estimate.h"
 #include "numerics/scales.h"
 #include "support/error.h"
+#include "support/threads.h"
 
 namespace gradc::numerics {
 namespace {
@@ -167,7 +167,7 @@ Comparison compare_with_bounds(const Tensor& got, const Estimate& want) {
     return std::tie(a.excess, a.error, b.index) > std::tie(b.excess, b.error, a.index);
   };
   std::mutex mutex;
-  reference::for_ranges(got.size(), 4, [&](int64_t first, int64_t end) {
+  for_ranges(got.size(), 4, [&](int64_t first, int64_t end) {
     ElementError worst;
     int64_t failures = 0;
     for (int64_t i = first; i < end; ++i) {

@@ -4,11 +4,11 @@
 #include <cfloat>
 #include <cmath>
 
-#include "backends/reference/parallel.h"
 #include "backends/reference/scalar.h"
 #include "graph/evaluate.h"
 #include "numerics/compare.h"
 #include "support/overloaded.h"
+#include "support/threads.h"
 
 namespace gradc::numerics {
 namespace {
@@ -19,7 +19,7 @@ using reference::Number;
 template <class Element>
 Array generate(const Shape& shape, const Element& element) {
   Array result(DType::F64, shape);
-  reference::for_ranges(result.size(), 4, [&](int64_t first, int64_t end) {
+  for_ranges(result.size(), 4, [&](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i) result[i].real = element(i);
   });
   return result;
@@ -71,7 +71,7 @@ Estimate of_stored(Array value) {
     return size < tiny ? size : 0;
   };
   std::atomic<bool> any = false;
-  reference::for_ranges(value.size(), 1, [&](int64_t first, int64_t end) {
+  for_ranges(value.size(), 1, [&](int64_t first, int64_t end) {
     while (first < end && flushed(first) == 0) ++first;
     if (first < end) any = true;
   });
@@ -153,7 +153,7 @@ struct Bounder {
   Array operator()(const P& /*leaf*/) const {
     return of_stored(value).bound;
   }
-  template <OneOf<prim::Reshape, prim::Materialize, prim::Concat, prim::Fused, prim::Alias> P>
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Concat, prim::Decomposable, prim::Alias> P>
   Array operator()(const P& primitive) const {
     return moved(primitive);
   }

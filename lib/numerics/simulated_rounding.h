@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/reference/interpreter.h"
-#include "backends/reference/parallel.h"
+#include "support/threads.h"
 
 namespace gradc::numerics {
 
@@ -15,7 +15,7 @@ template <class RealAt>
 reference::Array with_reals(const reference::Array& x, const RealAt& real_at) {
   if (!is_float(x.dtype())) return x;
   reference::Array result(x.dtype(), x.shape());
-  reference::for_ranges(x.size(), 2, [&](int64_t first, int64_t end) {
+  for_ranges(x.size(), 2, [&](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i) result[i].real = real_at(i);
   });
   result.further_results = x.further_results;

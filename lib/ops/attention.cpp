@@ -116,10 +116,10 @@ struct Layout {
   }
 };
 
-// See prim::Fused.
+// See prim::Decomposable.
 Value as_result(Value value, Value kernel, size_t result, std::vector<Value> operands) {
   operands.insert(operands.begin(), {value, kernel});
-  return make_node(prim::Fused{result}, operands, value.dtype(), value.shape());
+  return make_node(prim::Decomposable{result}, operands, value.dtype(), value.shape());
 }
 
 // The request's inputs are the user's operands, then the kernel's output and its log-sum-exp.

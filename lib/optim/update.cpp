@@ -36,24 +36,24 @@ const std::vector<OptimizerRow>& optimizers() {
 const OptimizerRow& row_of(Optimizer optimizer) { return optimizers()[static_cast<size_t>(optimizer)]; }
 
 template <class Type>
-using Fields = std::initializer_list<std::pair<std::string_view, Type Update::*>>;
+using Field = std::pair<std::string_view, Type Update::*>;
 
-constexpr Fields<double> kNumbers = {{"lr", &Update::lr},
-                                     {"weight_decay", &Update::weight_decay},
-                                     {"momentum", &Update::momentum},
-                                     {"dampening", &Update::dampening},
-                                     {"alpha", &Update::alpha},
-                                     {"eps", &Update::eps},
-                                     {"lr_decay", &Update::lr_decay},
-                                     {"initial_accumulator_value", &Update::initial_accumulator_value},
-                                     {"weight", &Update::weight}};
-constexpr Fields<std::optional<double>> kPositiveNumbers = {
+constexpr Field<double> kNumbers[] = {{"lr", &Update::lr},
+                                      {"weight_decay", &Update::weight_decay},
+                                      {"momentum", &Update::momentum},
+                                      {"dampening", &Update::dampening},
+                                      {"alpha", &Update::alpha},
+                                      {"eps", &Update::eps},
+                                      {"lr_decay", &Update::lr_decay},
+                                      {"initial_accumulator_value", &Update::initial_accumulator_value},
+                                      {"weight", &Update::weight}};
+constexpr Field<std::optional<double>> kPositiveNumbers[] = {
     {"clip_norm", &Update::clip_norm}, {"clip_value", &Update::clip_value}, {"loss_scale", &Update::loss_scale}};
-constexpr Fields<bool> kSwitches = {{"nesterov", &Update::nesterov},
-                                    {"amsgrad", &Update::amsgrad},
-                                    {"centered", &Update::centered},
-                                    {"maximize", &Update::maximize},
-                                    {"skip_non_finite", &Update::skip_non_finite}};
+constexpr Field<bool> kSwitches[] = {{"nesterov", &Update::nesterov},
+                                     {"amsgrad", &Update::amsgrad},
+                                     {"centered", &Update::centered},
+                                     {"maximize", &Update::maximize},
+                                     {"skip_non_finite", &Update::skip_non_finite}};
 
 void check_keys(const Json& json, Optimizer optimizer) {
   for (const auto& member : json.as_object()) check_has_setting(optimizer, member.first);

@@ -43,7 +43,7 @@ class GuardedDevice : public Device {
   explicit GuardedDevice(std::shared_ptr<Device> inner)
       : inner_(std::move(inner)),
         target_(inner_->target()),
-        margin_{round_up(compiler::kGuardBytes, target_.alignment)} {
+        margin_{round_up(compiler::kMarginBytes, target_.alignment)} {
     target_.largest_block -= 2 * margin_;
   }
 
@@ -84,10 +84,10 @@ std::string name_in(const Plan& plan, const Buffer& buffer) {
 
 void check_guards(Device& device, const Executable& executable, BufferId id, size_t kernel) {
   const Plan& plan = executable.plan();
-  for (const int64_t start : {-compiler::kGuardBytes, plan.buffers[id].bytes}) {
-    std::array<std::byte, compiler::kGuardBytes> guard{};
+  for (const int64_t start : {-compiler::kMarginBytes, plan.buffers[id].bytes}) {
+    std::array<std::byte, compiler::kMarginBytes> guard{};
     device.read(moved(executable.location_of(id), start), guard);
-    if (std::ranges::count(guard, kPoison) == compiler::kGuardBytes) continue;
+    if (std::ranges::count(guard, kPoison) == compiler::kMarginBytes) continue;
     throw Error(ErrorKind::Mismatch,
                 fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
                             start < 0 ? "before the start" : "past the end", name_in(plan, plan.buffers[id]), kernel));
@@ -128,8 +128,8 @@ Observer with_poison(Device& device, const Executable& executable, const Observe
       const Buffer& buffer = plan.buffers[id];
       if (buffer.first_use != next_kernel) continue;
       const Location start = executable.location_of(id);
-      for (const int64_t edge : {-compiler::kGuardBytes, buffer.bytes})
-        fill(device, moved(start, edge), compiler::kGuardBytes);
+      for (const int64_t edge : {-compiler::kMarginBytes, buffer.bytes})
+        fill(device, moved(start, edge), compiler::kMarginBytes);
       if (buffer.kind == Buffer::Kind::Arena) fill(device, start, buffer.bytes);
     }
   };

@@ -14,8 +14,6 @@
 
 namespace gradc {
 
-namespace {
-
 struct Recorded {
   struct Binding {
     size_t variable;
@@ -36,6 +34,8 @@ struct Backup {
   std::shared_ptr<DeviceTensor> original;
   std::unique_ptr<Storage> copy;
 };
+
+namespace {
 
 Stats stats_since(const Counters& before, const Counters& after) {
   return {.launches = after.launches - before.launches,

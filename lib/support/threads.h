@@ -13,4 +13,8 @@ int available_cores();
 // caller's is one of them, and does all if no other can start. What `work` throws is thrown here.
 void in_parallel(int64_t count, int64_t most_threads, const std::function<void(int64_t)>& work);
 
+// Calls `work(first, end)` on ranges that cover [0, count), on several threads if count * cost is worth them. A cost of
+// 1 is that of a scalar function.
+void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work);
+
 }  // namespace gradc

@@ -6,9 +6,15 @@
 #include "backends/reference/interpreter.h"
 #include "runtime/intermediate.h"
 #include "support/error.h"
+#include "support/overloaded.h"
 
 namespace gradc::train {
 namespace {
+
+// Its category says where its rows go, or it is gone once attention is decomposed.
+template <class P>
+concept NeedsNoRule = (P::kTraits.category != Category::Opaque && P::kTraits.category != Category::View) ||
+                      OneOf<P, prim::Attention, prim::AttentionBack, prim::Result>;
 
 using RowKind = RowUse::Kind;
 using RowAxis = RowFlow::RowAxis;
@@ -161,35 +167,36 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
   const Node& node = graph()[id];
   const size_t rank = node.shape.size();
   const RowAxis reduced{rank + from.axis, from.step};
-  if (const auto* view = node.as<prim::View>())
-    return through_view(view->axes[from.axis], node.shape, from.step, rows());
-  if (const auto* reduce = node.as<prim::Reduce>())
-    return std::ranges::count(reduce->axes, from.axis) > 0 ? reduced : from;
-  if (const auto* product = node.as<prim::Contract>()) {
-    const size_t free_end = graph()[node.args[argument]].shape.size() - product->depth_axes;
-    if (from.axis >= free_end) return RowAxis{rank + from.axis - free_end, from.step};
-    if (argument == 1 && from.axis >= product->batch_axes) from.axis += rank - free_end;
-    return from;
-  }
-  if (node.is<prim::Concat>()) return from;
-  if (node.is<prim::Scan>()) return from.axis != 1 ? std::optional(from) : std::nullopt;
-  if (node.is<prim::Gather>()) {
-    if (argument == 1 || from.axis != 1) return from;
-    const NodeId index = node.args[1];
-    if (uses_[index].is_placed())
-      return indexes_own_row(index, step_of(index), from.step) ? row_axis(index) : std::nullopt;
-    const RowAxis to{1, node.shape[1] / rows()};
-    const bool may_be_own = uses_[index].may_hold_positions && node.size() > 0 && node.shape[1] % rows() == 0;
-    return may_be_own && indexes_own_row(index, to.step * node.shape[2], from.step) ? std::optional(to) : std::nullopt;
-  }
-  if (node.is<prim::Scatter>()) {
-    if (from.axis != 1) return from;
-    if (!uses_[node.args[1]].is_placed()) return reduced;
-    const RowAxis to{1, node.shape[1] / rows()};
-    return to.step > 0 && indexes_own_row(node.args[1], step_of(node.args[1]), to.step) ? std::optional(to)
-                                                                                        : std::nullopt;
-  }
-  return std::nullopt;
+  using Place = std::optional<RowAxis>;
+  using namespace prim;
+  return visit_cases(
+      node.primitive,
+      [&](const View& view) -> Place { return through_view(view.axes[from.axis], node.shape, from.step, rows()); },
+      [&](const Reduce& reduce) -> Place { return std::ranges::count(reduce.axes, from.axis) > 0 ? reduced : from; },
+      [&](const Contract& product) -> Place {
+        const size_t free_end = graph()[node.args[argument]].shape.size() - product.depth_axes;
+        if (from.axis >= free_end) return RowAxis{rank + from.axis - free_end, from.step};
+        if (argument == 1 && from.axis >= product.batch_axes) from.axis += rank - free_end;
+        return from;
+      },
+      [&](const Concat&) -> Place { return from; },
+      [&](const Scan&) -> Place { return from.axis != 1 ? Place(from) : std::nullopt; },
+      [&](const Gather&) -> Place {
+        if (argument == 1 || from.axis != 1) return from;
+        const NodeId index = node.args[1];
+        if (uses_[index].is_placed())
+          return indexes_own_row(index, step_of(index), from.step) ? row_axis(index) : std::nullopt;
+        const RowAxis to{1, node.shape[1] / rows()};
+        const bool may_be_own = uses_[index].may_hold_positions && node.size() > 0 && node.shape[1] % rows() == 0;
+        return may_be_own && indexes_own_row(index, to.step * node.shape[2], from.step) ? Place(to) : std::nullopt;
+      },
+      [&](const Scatter&) -> Place {
+        if (from.axis != 1) return from;
+        if (!uses_[node.args[1]].is_placed()) return reduced;
+        const RowAxis to{1, node.shape[1] / rows()};
+        return to.step > 0 && indexes_own_row(node.args[1], step_of(node.args[1]), to.step) ? Place(to) : std::nullopt;
+      },
+      [&](const NeedsNoRule auto&) -> Place { return std::nullopt; });
 }
 
 RowUse RowFlow::with_rows(NodeId id) const {

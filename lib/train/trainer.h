@@ -6,10 +6,10 @@
 #include <functional>
 #include <optional>
 
+#include "optim/lr_schedule.h"
 #include "support/error.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
-#include "train/schedule.h"
 #include "train/shuffle.h"
 
 namespace gradc::train {
@@ -34,7 +34,7 @@ struct TrainOptions {
   std::optional<int64_t> data_memory{};
   Call call{};
   optim::Update update{};
-  Schedule schedule{};
+  optim::Schedule schedule{};
   std::optional<EarlyStopping> early_stopping{};
   std::filesystem::path checkpoint{};  // Written after each epoch, and when the run is interrupted.
   int64_t checkpoint_every = 0;        // In steps, as well.

@@ -205,7 +205,7 @@ TEST_CASE("a gradient of hidden rows that is wrong in the kernel and in its mean
   // The two sides must differ, and only the decomposition can be reached from here.
   op.build = [&](OpCall& call) -> Results {
     const Value y = right(call)[0];
-    auto& how = const_cast<prim::Attention&>(*y.arg(prim::Fused::kKernel).node().as<prim::Attention>());
+    auto& how = const_cast<prim::Attention&>(*y.arg(prim::Decomposable::kKernel).node().as<prim::Attention>());
     static const auto decomposition = how.decomposition;
     how.decomposition = [](const prim::Attention& attention, const std::vector<Value>& operands) {
       const Value output = decomposition(attention, operands);

@@ -59,12 +59,12 @@ optim::Update OptimizerFlags::update() const {
   return update;
 }
 
-train::Schedule OptimizerFlags::schedule() const {
-  const train::Schedule result{train::parse_schedule(schedule_), warmup_, step_size_.value_or(1), gamma_.value_or(0.1),
+optim::Schedule OptimizerFlags::schedule() const {
+  const optim::Schedule result{optim::parse_schedule(schedule_), warmup_, step_size_.value_or(1), gamma_.value_or(0.1),
                                min_lr_.value_or(0)};
-  if ((step_size_ || gamma_) && result.kind != train::Schedule::Kind::Step)
+  if ((step_size_ || gamma_) && result.kind != optim::Schedule::Kind::Step)
     fail("--step-size and --gamma need --schedule step");
-  if (min_lr_ && result.kind != train::Schedule::Kind::Cosine) fail("--min-lr needs --schedule cosine");
+  if (min_lr_ && result.kind != optim::Schedule::Kind::Cosine) fail("--min-lr needs --schedule cosine");
   if (!(result.min_lr >= 0 && result.min_lr <= update().lr)) fail("--min-lr takes 0 to --lr, not {}", result.min_lr);
   return result;
 }
@@ -77,7 +77,7 @@ bool OptimizerFlags::still_applies(const std::string& key, const Json& saved) co
 }
 
 Json::Object OptimizerFlags::settings(int64_t epochs) const {
-  const train::Schedule rates = schedule();
+  const optim::Schedule rates = schedule();
   Json all = given_settings();
   if (!betas_.empty()) all.set("betas", Json::Array{update().beta1, update().beta2});
   all.set("schedule", schedule_);
@@ -85,7 +85,7 @@ Json::Object OptimizerFlags::settings(int64_t epochs) const {
   all.set("step_size", rates.step_size);
   all.set("gamma", rates.gamma);
   all.set("min_lr", rates.min_lr);
-  if (rates.kind == train::Schedule::Kind::Cosine) all.set("epochs", epochs);
+  if (rates.kind == optim::Schedule::Kind::Cosine) all.set("epochs", epochs);
   return all.as_object();
 }
 

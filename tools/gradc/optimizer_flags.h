@@ -4,8 +4,8 @@
 #include <list>
 
 #include "command.h"
+#include "optim/lr_schedule.h"
 #include "optim/update.h"
-#include "train/schedule.h"
 
 namespace gradc::cli {
 
@@ -16,7 +16,7 @@ class OptimizerFlags {
 
   const std::vector<Flag>& flags() const { return flags_; }
   optim::Update update() const;
-  train::Schedule schedule() const;
+  optim::Schedule schedule() const;
   // For a checkpoint to compare. The number of epochs counts where it shapes the schedule.
   Json::Object settings(int64_t epochs) const;
   // Whether one of the `saved` settings suits the optimizer and the schedule that are chosen now.

@@ -6,7 +6,7 @@
 #include <list>
 #include <mutex>
 
-#include "backends/reference/parallel.h"
+#include "support/threads.h"
 
 namespace gradc::reference {
 namespace {

@@ -8,6 +8,14 @@
 #include "tensor/shape.h"
 #include "tensor/tensor.h"
 
+// Compiles a function for AVX2 too, to be chosen as the program loads. That is too early for a sanitizer's run time.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__) && \
+    !defined(__SANITIZE_ADDRESS__)
+#define GRADC_WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define GRADC_WIDE_VECTORS
+#endif
+
 namespace gradc::reference {
 
 union Number {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/reference/parallel.h"
 #include "backends/reference/product.h"
+#include "support/threads.h"
 
 namespace gradc::reference {
 

@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "backends/reference/attention.h"
-#include "backends/reference/parallel.h"
 #include "backends/reference/product.h"
 #include "backends/reference/scalar.h"
 #include "graph/evaluate.h"
 #include "support/error.h"
 #include "support/overloaded.h"
+#include "support/threads.h"
 
 namespace gradc::reference {
 namespace {
@@ -96,7 +96,7 @@ struct NodeEvaluator {
 
   Array operator()(const prim::Input& /*input*/) const { fail_system("internal error: an input has no value"); }
   Array operator()(const prim::Constant& constant) const { return Array(constant.value); }
-  template <OneOf<prim::Reshape, prim::Materialize, prim::Fused, prim::Alias> P>
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Decomposable, prim::Alias> P>
   Array operator()(const P& /*primitive*/) const {
     return same_numbers();
   }

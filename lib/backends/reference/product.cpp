@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "backends/reference/parallel.h"
+#include "support/threads.h"
 
 namespace gradc::reference {
 namespace {

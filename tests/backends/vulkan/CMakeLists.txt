@@ -1,6 +1,6 @@
 gradc_suite(vulkan gradc_vulkan gradc_reference)
 # The plain loops that check products and attention would be slow without it.
-set_source_files_properties(products.cpp attention.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(products_test.cpp attention_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # The validator that comes with glslang. Debian's predates cooperative matrices.
 if(GRADC_GLSLANG_LIBRARIES)

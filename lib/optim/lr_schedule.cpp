@@ -1,4 +1,4 @@
-#include "train/schedule.h"
+#include "optim/lr_schedule.h"
 
 #include <cmath>
 #include <numbers>
@@ -6,7 +6,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace gradc::train {
+namespace gradc::optim {
 
 double Schedule::rate(double base, int64_t step, int64_t steps_per_epoch, int64_t epochs) const {
   if (step < warmup) return base * static_cast<double>(step + 1) / static_cast<double>(warmup);
@@ -25,4 +25,4 @@ Schedule::Kind parse_schedule(const std::string& name) {
   fail("the schedule is constant, step or cosine, not {}", in_quotes(name));
 }
 
-}  // namespace gradc::train
+}  // namespace gradc::optim

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace gradc::train {
+namespace gradc::optim {
 
 struct Schedule {
   enum class Kind : uint8_t { Constant, Step, Cosine };
@@ -20,4 +20,4 @@ struct Schedule {
 
 Schedule::Kind parse_schedule(const std::string& name);
 
-}  // namespace gradc::train
+}  // namespace gradc::optim

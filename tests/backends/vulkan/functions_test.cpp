@@ -148,8 +148,10 @@ TEST_CASE("every dtype is stored as the host rounds it, and loaded back") {
       for (int64_t i = 0; i < count; i += 2) {
         values.set(i, Scalar::of_real(std::ldexp(std::round(values.at(i).real / 16), static_cast<int>(-i % 37))));
       }
-      const MapKernel narrow{{count}, {{load(contiguous(0, wide, {count}))}, {{contiguous(1, dtype, {count}), ValueId{0}}}}};
-      const MapKernel widen{{count}, {{load(contiguous(1, dtype, {count}))}, {{contiguous(2, wide, {count}), ValueId{0}}}}};
+      const MapKernel narrow{{count},
+                             {{load(contiguous(0, wide, {count}))}, {{contiguous(1, dtype, {count}), ValueId{0}}}}};
+      const MapKernel widen{{count},
+                            {{load(contiguous(1, dtype, {count}))}, {{contiguous(2, wide, {count}), ValueId{0}}}}};
       std::vector<Tensor> tensors = {values, Tensor(dtype, {count}), Tensor(wide, {count})};
       rig.run({{narrow}, {widen}}, tensors);
       std::vector<double> want;

@@ -66,7 +66,7 @@ Value scaled_product(Value x, const Axes& axes) {
 
 }  // namespace
 
-void scale_products(Program& program) {
+void scale_prod(Program& program) {
   // Two factors have no partial product.
   const auto may_leave_range = [&](const Node& node) {
     const auto* reduction = node.as<prim::Reduce>();

@@ -1,1 +1,0 @@
-gradc_suite(load gradc_load)
