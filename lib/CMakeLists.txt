@@ -1,14 +1,14 @@
 # Each library, and those that it may include. docs/architecture.md gives the job of each.
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
-# ICU's code is linked statically, since loading it would cost every run a millisecond. Its data is only mapped.
+# ICU is linked statically, since loading it would cost every run a millisecond.
 # The static code is not position-independent, so libgradc.so takes the shared one.
-find_package(ICU REQUIRED i18n uc data)
+find_package(ICU REQUIRED i18n uc)
 set(static_icu ${ICU_I18N_LIBRARY} ${ICU_UC_LIBRARY})
 list(TRANSFORM static_icu REPLACE "\\.so$" ".a")
 add_library(icu INTERFACE)
 target_link_libraries(icu INTERFACE
-  "$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,ICU::i18n;ICU::uc,${static_icu}>" ICU::data)
+  "$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,ICU::i18n;ICU::uc,${static_icu}>")
 
 gradc_library(support fmt::fmt nlohmann_json::nlohmann_json icu Threads::Threads)
 gradc_library(tensor gradc_support)

@@ -7,6 +7,9 @@
 
 #include "support/error.h"
 
+// In place of ICU's 30 MB of locales and code pages. What is used here is in its code.
+extern "C" const uint64_t U_ICUDATA_ENTRY_POINT[8] = {};
+
 namespace gradc {
 namespace {
 
