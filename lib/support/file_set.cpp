@@ -6,6 +6,7 @@
 #include <atomic>
 #include <charconv>
 #include <csignal>
+#include <optional>
 
 #include "support/descriptor.h"
 #include "support/error.h"

@@ -21,8 +21,8 @@ struct LiveMap {
 
   Error cut_short() const {
     return {ErrorKind::BadInput, fmt::format("{}: the file was cut short while it was being read: to change a file "
-                                              "that is in use, write a new one and rename it",
-                                              printable(path.native()))};
+                                             "that is in use, write a new one and rename it",
+                                             printable(path.native()))};
   }
 };
 

@@ -13,8 +13,8 @@ void fuzz_model(const FileBytes& bytes) {
   const bool imports = bytes.size % 2 == 0;
   std::optional<Case> model;
   allow_bad_input([&] {
-    model = onnx::import_model(bytes, GRADC_MODEL_FOLDER "/input.onnx",
-                               imports ? onnx::DeadNodes::Dropped : onnx::DeadNodes::Kept);
+    model = Case{onnx::import_model(bytes, GRADC_MODEL_FOLDER "/input.onnx",
+                                    imports ? onnx::DeadNodes::Dropped : onnx::DeadNodes::Kept)};
   });
   if (!model) return;
   if (imports) format_model(*model, "");
