@@ -14,7 +14,7 @@ std::vector<Value> input_gradients(const GradientRequest& request);
 // view moves at most one of `axes`, and at most two move the same one, as a window's position and offset do.
 Value view_adjoint(Value gradient, const std::vector<Affine>& axes, const Shape& shape);
 
-// The sum of `terms`. The gradients of disjoint slices are joined, where adding them would cost slices times size.
+// The sum of `terms`. Those of many small slices or takes are joined first, so that the cost is that of the pieces.
 Value add_gradients(const std::vector<Value>& terms);
 
 }  // namespace gradc::autodiff

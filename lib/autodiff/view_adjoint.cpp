@@ -3,8 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
-#include <optional>
+#include <utility>
 
 #include "graph/views.h"
 #include "support/error.h"
@@ -38,23 +37,6 @@ Value fold(Value g, size_t position, size_t offset, int64_t stride) {
   shape.pop_back();
   shape[position] *= std::exchange(shape[offset], 1);
   return reshape(move_axis(summed, offset, position + 1), shape);
-}
-
-// The axis along which `term` is a zero-padded copy of its argument, if that is all that it is.
-std::optional<size_t> padded_axis(Value term) {
-  const auto* padding = term.node().as<prim::View>();
-  if (padding == nullptr || padding->fill.real != 0 || padding->axes.size() != term.rank()) return std::nullopt;
-  std::optional<size_t> found;
-  for (size_t axis = 0; axis < term.rank(); ++axis) {
-    const Affine& index = padding->axes[axis];
-    const int64_t size = term.shape()[axis];
-    const int64_t inner = term.arg(0).shape()[axis];
-    if (index.strides != Affine::along(term.rank(), axis, size == 1 ? 0 : 1).strides) return std::nullopt;
-    if (index.offset == 0 && inner == size) continue;
-    if (found || index.offset > 0 || inner - index.offset > size) return std::nullopt;
-    found = axis;
-  }
-  return found;
 }
 
 }  // namespace
@@ -109,50 +91,6 @@ Value view_adjoint(Value gradient, const std::vector<Affine>& axes, const Shape&
   return with_gradient(result, {gradient}, [axes](const GradientRequest& request) -> std::vector<Value> {
     return {view(request.gradient, request.inputs[0].shape(), axes)};
   });
-}
-
-Value add_gradients(const std::vector<Value>& terms) {
-  // Two padded terms fuse into one kernel as they are.
-  constexpr size_t kFewestJoined = 3;
-  struct Piece {
-    int64_t start;
-    Value term;
-  };
-  std::vector<Value> addends;
-  std::vector<Piece> pieces;
-  size_t axis = 0;
-  for (const Value term : terms) {
-    const std::optional<size_t> padded = terms.size() >= kFewestJoined ? padded_axis(term) : std::nullopt;
-    if (padded && (pieces.empty() || *padded == axis)) {
-      axis = *padded;
-      pieces.push_back({-term.node().as<prim::View>()->axes[axis].offset, term});
-    } else {
-      addends.push_back(term);
-    }
-  }
-
-  std::ranges::stable_sort(pieces, {}, &Piece::start);
-  std::vector<Value> parts;
-  int64_t end = 0;
-  const auto pad_to = [&](int64_t next) {
-    Shape gap = terms[0].shape();
-    gap[axis] = next - end;
-    if (next > end) parts.push_back(fill(terms[0].graph(), terms[0].dtype(), gap, {}));
-  };
-  for (const Piece& piece : pieces) {
-    if (pieces.size() < kFewestJoined || piece.start < end) {
-      addends.push_back(piece.term);
-      continue;
-    }
-    pad_to(piece.start);
-    parts.push_back(piece.term.arg(0));
-    end = piece.start + parts.back().shape()[axis];
-  }
-  if (!parts.empty()) {
-    pad_to(terms[0].shape()[axis]);
-    addends.push_back(concat(parts, axis));
-  }
-  return std::accumulate(addends.begin() + 1, addends.end(), addends[0], [](Value a, Value b) { return a + b; });
 }
 
 }  // namespace gradc::autodiff
