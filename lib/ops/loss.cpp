@@ -22,7 +22,8 @@ Value mean_squared_error(OpCall& call) {
 
 // Comparing positions, where a gather would do, keeps the whole loss and its gradient in one row kernel.
 Value is_label(Value logits, Value label) {
-  return equal(convert(positions_along(logits, logits.rank() - 1), label.dtype()), label);
+  const Value position = positions_along(logits, logits.rank() - 1);
+  return equal(position, convert(label, position.dtype()));
 }
 
 std::vector<Value> cross_entropy_gradient(const GradientRequest& request) {

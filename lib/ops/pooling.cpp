@@ -1,6 +1,8 @@
 // Pooling, as reductions over a view of sliding windows.
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "autodiff/gradients.h"
 #include "ops/composites.h"
@@ -21,6 +23,16 @@ Value without_tied_padding(Value patches, Value peak, Value x, const Sliding& sl
   return where(is_inside | not_equal(peak, -INFINITY), patches, 0);
 }
 
+// Windows that overlap a lot are cheaper to pool along their last axis and then along the rest. In that order, the
+// first of a tie is still the first in the whole window.
+std::optional<std::pair<Sliding, Sliding>> in_two_passes(const Sliding& sliding) {
+  constexpr int64_t kLeastOverlap = 4;
+  const auto overlaps = [](const Window& window) { return window.size / window.stride >= kLeastOverlap; };
+  if (std::ranges::count_if(sliding.windows, overlaps) < 2 || !overlaps(sliding.windows.back())) return std::nullopt;
+  Sliding rest = sliding;
+  return std::pair(Sliding{{std::exchange(rest.windows.back(), {})}, {std::exchange(rest.pads.back(), {})}}, rest);
+}
+
 Sliding read_pooling(OpCall& call) {
   constexpr size_t kRank = 2;
   require_rank(call[0], "x", kRank + 1, kRank + 2);
@@ -39,6 +51,7 @@ Sliding read_pooling(OpCall& call) {
 }  // namespace
 
 Value max_pool(Value x, const Sliding& sliding) {
+  if (const auto passes = in_two_passes(sliding)) return max_pool(max_pool(x, passes->first), passes->second);
   const Scalar lowest = identity_of(Function::Max, x.dtype());
   const Value patches = sliding.over(x, lowest);
   const Axes axes = axes_from(patches, x.rank());
@@ -55,6 +68,7 @@ Value max_pool(Value x, const Sliding& sliding) {
 }
 
 Value sum_pool(Value x, const Sliding& sliding) {
+  if (const auto passes = in_two_passes(sliding)) return sum_pool(sum_pool(x, passes->first), passes->second);
   const Value patches = sliding.over(x);
   const Axes axes = axes_from(patches, x.rank());
   return squeeze(sum(patches, axes), axes);

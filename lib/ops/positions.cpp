@@ -53,7 +53,9 @@ Value build_one_hot(OpCall& call) {
   const int64_t classes = call.integers("classes", 1, 1)[0];
   const Value index = unsqueeze(widen(call[0]), call[0].rank());
   const Value checked = make_node(prim::CheckIndex{classes}, {index}, index.dtype(), index.shape());
-  return cast(equal(checked, iota(index.graph(), index.dtype(), classes)), parse_dtype(call.text("dtype")));
+  const DType narrowest = classes > INT32_MAX ? DType::I64 : DType::I32;
+  return cast(equal(convert(checked, narrowest), iota(index.graph(), narrowest, classes)),
+              parse_dtype(call.text("dtype")));
 }
 
 }  // namespace

@@ -209,6 +209,13 @@ Value pad_from_inside(Value x, size_t axis, Padding padding, std::string_view mo
   const int64_t cropped = std::max<int64_t>(-padding.before, 0);
   const int64_t length = x.shape()[axis] - cropped + std::min<int64_t>(padding.after, 0);
   if (length < 1) fail("mode '{}' cannot pad an empty axis", mode);
+  if (std::min(padding.before, padding.after) >= 0 && std::max(padding.before, padding.after) < length) {
+    // Each margin is one view of x, so that no element needs an index.
+    const int64_t step = mode == "edge" ? 0 : mode == "wrap" ? 1 : -1;
+    const int64_t before = mode == "wrap" ? length - padding.before : -step * padding.before;
+    const int64_t after = mode == "wrap" ? 0 : length - 1 + step;
+    return concat({slice(x, axis, before, padding.before, step), x, slice(x, axis, after, padding.after, step)}, axis);
+  }
   const int64_t period = mode == "wrap" ? length : std::max<int64_t>(2 * length - 2, 1);
   const int64_t added = std::max<int64_t>(padding.before, 0);
   const Shape shape = with_size(x.shape(), axis, x.shape()[axis] + padding.before + padding.after);

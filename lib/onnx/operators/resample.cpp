@@ -97,7 +97,10 @@ Value resize_nearest(OpCall& call, Value x, const ResizedAxis& resized, const st
                                         : rule == "ceil" ? std::ceil(source)
                                                          : nearest));
   }
-  return pick(x, resized.axis, positions);
+  const int64_t copies = resized.from > 0 && resized.to % resized.from == 0 ? resized.to / resized.from : 0;
+  bool only_repeats = copies > 0;
+  for (int64_t i = 0; only_repeats && i < resized.to; ++i) only_repeats = positions[i] == i / copies;
+  return only_repeats ? repeat_each(x, resized.axis, copies) : pick(x, resized.axis, positions);
 }
 
 // A sum of taps, each a gather times its weights.
