@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <chrono>
 
+#include "device/device.h"
+
 namespace gradc {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kFewestCalls = 5;
-constexpr double kWarmUpShare = 0.2;  // Long enough for caches to fill and a GPU's clock to rise.
+constexpr double kWarmUpShare = 0.2;
+constexpr double kGpuWarmUpSeconds = 0.5;  // An H100 runs several times slower for up to 0.3 s of work.
 
 double microseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
@@ -32,8 +35,9 @@ Timing time_calls(Session& session, const Step& step, double seconds) {
   };
   session.generate_tensors();  // Drawing random numbers is not compiling.
   const double first_us = timed_call();
-  for (const Clock::time_point start = Clock::now(); microseconds_since(start) < kWarmUpShare * seconds * 1e6;)
-    timed_call();
+  const double warm_up =
+      std::max(kWarmUpShare * seconds, session.device().info().is_hardware_gpu ? kGpuWarmUpSeconds : 0);
+  for (const Clock::time_point start = Clock::now(); microseconds_since(start) < warm_up * 1e6;) timed_call();
 
   std::vector<double> times;
   for (const Clock::time_point start = Clock::now();
