@@ -5,6 +5,8 @@
 
 #include "autodiff/gradients.h"
 #include "backends/reference/interpreter.h"
+#include "compiler/rewrite.h"
+#include "graph/evaluate.h"
 #include "graph/views.h"
 #include "load/load.h"
 #include "model/elaborate.h"
@@ -19,12 +21,13 @@ namespace {
 class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
  public:
   CallBuilder(const Model& model, Variables& variables, const Call& call, const std::optional<optim::Update>& update,
-              uint64_t seed)
+              uint64_t seed, compiler::Evaluator evaluator)
       : model_(model),
         variables_(variables),
         call_(call),
         update_(update),
         seed_(seed),
+        evaluator_(std::move(evaluator)),
         graph_(program_.graph),
         elaborator_(model, find_op, graph_, *this) {}
 
@@ -83,15 +86,43 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
 
   Value random_counter() override { return counter_ = hidden_state(kRandomCounter, DType::I32, {}); }
 
+  // The present value of an Input, which the program may then rely on.
+  Tensor assumed(NodeId input) {
+    const size_t variable = signature_.variables[graph_[input].as<prim::Input>()->slot];
+    if (const auto found = assumed_.find(input); found != assumed_.end()) return found->second;
+    variables_.prepare(variable, graph_[input].shape);
+    return assumed_[input] = signature_.assumptions.emplace_back(variable, variables_.read(variable)).second;
+  }
+
+  // A network may lie behind `x`. Its last large products are compiled, with all that leads to them, and the reference
+  // takes over from there.
+  void compute_products_behind(Value x) {
+    constexpr int64_t kLargeProduct = 1 << 22;  // In multiply-adds.
+    std::vector<NodeId> products;
+    const auto stops = [&](NodeId id) -> std::optional<bool> {
+      if (known_.contains(id)) return true;
+      const Node& node = graph_[id];
+      if (!node.is<prim::Contract>() || terms_of(node, graph_[node.args[0]].shape) <= kLargeProduct / (node.size() + 1))
+        return std::nullopt;
+      products.push_back(id);
+      return true;
+    };
+    evaluate_in_order<bool>(graph_, {x.id()}, stops, [](NodeId, const std::vector<bool>&) { return true; });
+    if (products.empty()) return;
+    const auto with_inputs = [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
+      return graph_[id].is<prim::Input>() ? constant(graph, assumed(id)) : compiler::rebuild(graph, graph_[id], args);
+    };
+    const std::vector<Tensor> values = evaluator_(compiler::rewrite({graph_, {}, products, {}}, with_inputs));
+    // An index out of range leaves no values, and the reference will name it.
+    for (size_t i = 0; i < values.size(); ++i) known_[products[i]] = reference::Array(values[i]);
+  }
+
   Tensor known(Value x) override {
+    compute_products_behind(x);
     const auto given = [&](NodeId id) -> std::optional<reference::Array> {
       if (const auto found = known_.find(id); found != known_.end()) return found->second;
-      const auto* input = graph_[id].as<prim::Input>();
-      if (input == nullptr) return std::nullopt;
-      const size_t variable = signature_.variables[input->slot];
-      variables_.prepare(variable, graph_[id].shape);
-      return known_[id] =
-                 reference::Array(signature_.assumptions.emplace_back(variable, variables_.read(variable)).second);
+      if (!graph_[id].is<prim::Input>()) return std::nullopt;
+      return known_[id] = reference::Array(assumed(id));
     };
     const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given, true);
     if (evaluation.failed_check) {
@@ -195,12 +226,14 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
   const Call& call_;
   const std::optional<optim::Update>& update_;
   uint64_t seed_;
+  compiler::Evaluator evaluator_;
   Program program_;
   Signature signature_;
   Graph& graph_;
   Elaborator elaborator_;
   std::unordered_map<size_t, Value> slots_;
   std::unordered_map<NodeId, reference::Array> known_;
+  std::unordered_map<NodeId, Tensor> assumed_;
   std::vector<NodeId> printed_;
   Value counter_;
 };
@@ -210,8 +243,8 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
 std::string slope_name(size_t index) { return fmt::format("{}slope/{}", kSettingsPrefix, index); }
 
 CallProgram build_call(const Model& model, Variables& variables, const Call& call,
-                       const std::optional<optim::Update>& update, uint64_t seed) {
-  return CallBuilder(model, variables, call, update, seed).build();
+                       const std::optional<optim::Update>& update, uint64_t seed, compiler::Evaluator evaluator) {
+  return CallBuilder(model, variables, call, update, seed, std::move(evaluator)).build();
 }
 
 }  // namespace gradc

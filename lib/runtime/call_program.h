@@ -15,7 +15,8 @@ constexpr const char* kRandomCounter = "random_counter";
 
 std::string slope_name(size_t index);  // Of the hidden variable for an element of Step::slopes.
 
+// `evaluator` runs the heavy part of what decides a shape.
 CallProgram build_call(const Model& model, Variables& variables, const Call& call,
-                       const std::optional<optim::Update>& update, uint64_t seed);
+                       const std::optional<optim::Update>& update, uint64_t seed, compiler::Evaluator evaluator);
 
 }  // namespace gradc

@@ -25,7 +25,7 @@ class DevicePool {
   // The CPU, the reference, and every Vulkan device.
   std::vector<DeviceInfo> list();
 
-  // Folds constants on a CPU device of its own, so that no call's counters see it.
+  // Computes constants and shapes on a CPU device of its own, so that no call's counters see it.
   compiler::Evaluator evaluator();
 
   const DeviceOptions& options() const { return options_; }

@@ -77,7 +77,8 @@ std::vector<Tensor> run_once(const std::shared_ptr<Device>& device, Plan plan, c
     storage.push_back(owned.emplace_back(device->allocate(value.byte_size())).get());
     device->write({storage.back()}, value.bytes());
   }
-  return Executable(device, std::move(plan), storage).run({}).outputs;
+  RunResult result = Executable(device, std::move(plan), storage).run({});
+  return result.failed_check ? std::vector<Tensor>() : std::move(result.outputs);
 }
 
 }  // namespace gradc

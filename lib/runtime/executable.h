@@ -54,7 +54,7 @@ class Executable final : public Inspector {
   std::unique_ptr<Recording> recording_;
 };
 
-// Returns the plan's outputs, from a value for each of its slots.
+// Returns the plan's outputs, from a value for each of its slots. If a check fails, there are none.
 std::vector<Tensor> run_once(const std::shared_ptr<Device>& device, Plan plan, const std::vector<Tensor>& slots);
 
 }  // namespace gradc

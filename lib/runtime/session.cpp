@@ -142,7 +142,7 @@ Plan Session::Impl::compile_call(const Step& step, Signature& signature) {
   Target target = device().target();
   compiler::CompileOptions how = step.call.options;
   if (step.call.eager) how.fuse = target.overlaps_kernels = false;
-  CallProgram built = build_call(*model, state.variables, step.call, step.update, options.seed);
+  CallProgram built = build_call(*model, state.variables, step.call, step.update, options.seed, devices->evaluator());
   signature = std::move(built.signature);
   return compiler::compile(std::move(built.program), target, how, devices->evaluator());
 }
@@ -330,7 +330,8 @@ Plan Session::plan(const Step& step) {
 }
 
 CallProgram Session::program(const Step& step) {
-  return build_call(model(), impl_->state.variables, step.call, step.update, impl_->options.seed);
+  return build_call(model(), impl_->state.variables, step.call, step.update, impl_->options.seed,
+                    impl_->devices->evaluator());
 }
 
 Inspector* Session::inspect() const {
