@@ -23,8 +23,8 @@
 Index head;  // Counted through the batch.
 Index first_owned, first_streamed, end_streamed;
 
-// load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of and keep_of
-// take a query and a key.
+// load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of, keep_of
+// and mask_address take a query and a key.
 #pragma gradc accesses
 
 // Heads are taken HEAD_BAND at a time, so that what they stream stays in the cache.
@@ -174,12 +174,14 @@ int advance(Index first) {
 
 // The subgroup owns `rows` rows from `owned` on.
 void attend_to_all(Index owned, int rows) {
+  // A subgroup past the last row only helps to fetch.
+  const int lines = OWN_COUNT % OWN_TILE == 0 || is_agreed(owned < OWN_COUNT) ? STREAM_TILE : 0;
   Index first = first_streamed;
   fetch(first);
 #if OWNS_KEYS == 0 && !IS_SOFTWARE
   [[dont_unroll]] for (; sees_all(first_owned, OWN_TILE, first, STREAM_TILE); first += STREAM_TILE) {
     const int start = advance(first);
-    [[dont_unroll]] for (int line = 0; line < STREAM_TILE; line += BLOCK) attend(first + line, start + line, false);
+    [[dont_unroll]] for (int line = 0; line < lines; line += BLOCK) attend(first + line, start + line, false);
   }
 #endif
   [[dont_unroll]] for (; first < end_streamed; first += STREAM_TILE) {
@@ -188,7 +190,7 @@ void attend_to_all(Index owned, int rows) {
 #if OWNS_KEYS
     while (is_agreed(line < STREAM_TILE && !sees_any(owned, rows, first + line, BLOCK))) line += BLOCK;
 #endif
-    [[dont_unroll]] for (; is_agreed(line < STREAM_TILE && sees_any(owned, rows, first + line, BLOCK)); line += BLOCK) {
+    [[dont_unroll]] for (; is_agreed(line < lines && sees_any(owned, rows, first + line, BLOCK)); line += BLOCK) {
       attend(first + line, start + line, true);
     }
   }

@@ -10,8 +10,10 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
-#ifdef Narrow
+#if ROUNDS_TO_F16 || defined(Narrow)
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+#ifdef Narrow
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #if USES_BF16
@@ -25,6 +27,12 @@
 // SignedZeroInfNanPreserve. Without it a driver may assume that no value is infinite or NaN.
 #if PRESERVES_F32
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+#endif
+
+// RoundingModeRTE and DenormPreserve.
+#if ROUNDS_TO_F16
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
 #endif
 
 layout(local_size_x = THREADS) in;

@@ -93,15 +93,30 @@ float erf_series(float t) {
   return fma(p, t, 1.1283791);
 }
 
-// erfc(x) exp(x^2), for t = (x - 2) / (x + 2) and 1 <= x <= 4.
-float erfc_series(float t) {
-  precise float p = -0.0008379754;
-  p = fma(p, t, 0.00681114);
-  p = fma(p, t, 0.0037323718);
-  p = fma(p, t, -0.07896831);
-  p = fma(p, t, 0.2416582);
-  p = fma(p, t, -0.42718598);
-  return fma(p, t, 0.25539568);
+// erfc(x) for 1 <= x <= 4, to a part of the last place of 1 - erfc(x). The fit is of its logarithm.
+float erfc_tail(float x) {
+  precise float p = -0.0016597869;
+  p = fma(p, x, 0.021320947);
+  p = fma(p, x, -0.12787403);
+  p = fma(p, x, -0.94422495);
+  p = fma(p, x, -1.6121252);
+  return exp2(fma(p, x, -0.0038537972));
+}
+
+// These two are right to a hundredth of the last place of an f16.
+precise float sigmoid_for_f16(float x) { return 1.0 / (1.0 + exp2(x * -1.442695)); }
+
+// The fit is of log2(erfc(a)) / a. Past a = 4 it keeps falling, so it needs no clamp.
+precise float one_plus_erf_for_f16(float x) {
+  const float a = abs(x);
+  float p = -1.5352193e-05;
+  p = fma(p, a, 0.00043015225);
+  p = fma(p, a, -0.004981513);
+  p = fma(p, a, 0.033404924);
+  p = fma(p, a, -0.15190883);
+  p = fma(p, a, -0.91732153);
+  const float tail = exp2(a * fma(p, a, -1.6280277));
+  return mix(2.0 - tail, tail, x < 0.0);
 }
 
 #define real float

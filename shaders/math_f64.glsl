@@ -115,6 +115,9 @@ double erfc_series(double t) {
   return fma(p, t, 0.25539567631050575LF);
 }
 
+double exponential(double x);
+precise double erfc_tail(double x) { return exponential(-x * x) * erfc_series((x - 2.0) / (x + 2.0)); }
+
 #define real double
 #define LOG2_E 1.4426950408889634LF
 #define LN2_HIGH 0.6931471803691238LF

@@ -124,6 +124,25 @@ void mask_scores(Index streamed) {
   }
 }
 
+#ifdef MASK_PITCH
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer MaskQuads { uvec4 quads[]; };
+
+// Away from an edge, a mask with aligned rows is read a matrix at a time.
+void add_whole_masks(Index streamed) {
+  UNROLLED(i, DOWN) {
+    MaskQuads block = MaskQuads(mask_address(min(part_row + 16 * i, OWN_COUNT - 16), streamed));
+    UNROLLED(j, ACROSS) {
+      Sums mask;
+      coopMatLoad(mask, block.quads, 4 * j, MASK_PITCH, BY_ROWS);
+      EACH_ELEMENT(e) {
+        precise float score = scores[i][j][e] + mask[e];
+        scores[i][j][e] = guarded(score);
+      }
+    }
+  }
+}
+#endif
+
 void find_scores(Index streamed, int line, bool at_edge) {
   UNROLLED(j, ACROSS) {
     UNROLLED(i, DOWN) scores[i][j] = Sums(0.0);
@@ -135,6 +154,12 @@ void find_scores(Index streamed, int line, bool at_edge) {
       UNROLLED(i, DOWN) scores[i][j] = scores[i][j] * SCALE;
     }
   }
+#ifdef MASK_PITCH
+  if (!at_edge) {
+    add_whole_masks(streamed);
+    return;
+  }
+#endif
   if (IS_MASKED != 0 || at_edge) {
     mask_scores(streamed);
   } else if (IS_GUARDED != 0) {

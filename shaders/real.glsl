@@ -112,7 +112,7 @@ real cosine(real x) { return turned_sine(abs(x), 1); }
 real erf(real x) {
   const real a = min(abs(x), real(ERF_LIMIT));
   precise real near = x * erf_series(a * a);
-  precise real far = fma(-exponential(-a * a), erfc_series((a - 2.0) / (a + 2.0)), real(1));
+  precise real far = 1.0 - erfc_tail(a);
   return mix(near, with_sign_of(far, x), abs(x) >= 1.0);
 }
 

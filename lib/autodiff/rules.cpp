@@ -105,7 +105,10 @@ struct Rules {
   Gradients operator()(const prim::Gather& /*gather*/) const {
     return {scatter_add(g, request.inputs[1], 1, x.dim(1))};
   }
-  Gradients operator()(const prim::Scatter& /*scatter*/) const { return {gather(g, request.inputs[1], 1)}; }
+  Gradients operator()(const prim::Scatter& scatter) const {
+    ensure(scatter.function == Function::Add, "an op that scatters by Max or Min states its gradient");
+    return {gather(g, request.inputs[1], 1)};
+  }
 
   Gradients operator()(const prim::Reduce& reduction) const {
     if (reduction.function == Function::Add) return {broadcast(g, x.shape())};
@@ -136,8 +139,8 @@ struct Rules {
   }
 
   // No gradient comes to these. They have no arguments, or give integers, or the op that builds them states a rule.
-  template <OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Attention,
-                  prim::AttentionBack, prim::Result>
+  template <OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Top,
+                  prim::Attention, prim::AttentionBack, prim::Result>
                 P>
   Gradients operator()(const P& /*primitive*/) const {
     fail_system("internal error: {} has no gradient rule", P::kTraits.name);

@@ -11,6 +11,8 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
 
   program = simplify(program);
   if (evaluator) fold_constants(program, evaluator);
+  choose_layouts(program);
+  if (options.fuse) inline_concats(program);
   if (options.half_products) use_half_products(program, target);
   scale_prod(program);
   split_reductions(program, target);

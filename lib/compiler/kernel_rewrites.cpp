@@ -1,6 +1,7 @@
 #include "compiler/kernel_rewrites.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace gradc::compiler {
 namespace {
@@ -56,29 +57,65 @@ RowKernel sum_of_splits(const ContractionKernel& kernel, BufferId partial_sums, 
   return {space, outer_axes, sum_then(std::move(body), term, epilogue)};
 }
 
-PaddedCopy padded_copy(Access operand, const Shape& space, size_t axis, int lanes, BufferId target) {
-  // The axes that it moves along, with `axis` last.
+PaddedCopy padded_copy(Access operand, const Shape& space, AxisRange group, int lanes, BufferId target) {
+  // The axes that it moves along, with the group last.
   std::vector<size_t> order;
   for (size_t other = 0; other < space.size(); ++other) {
     bool moves = false;
     for_each_affine(operand, [&](const Affine& affine) { moves |= affine.strides[other] != 0; });
-    if (other != axis && moves) order.push_back(other);
+    if (moves && (other < group.first || other >= group.end)) order.push_back(other);
   }
-  order.push_back(axis);
+  const size_t outer_axes = order.size();
+  for (size_t axis = group.first; axis < group.end; ++axis) order.push_back(axis);
   const auto reordered = [&](const std::vector<int64_t>& values) {
     std::vector<int64_t> picked(order.size());
     std::ranges::transform(order, picked.begin(), [&](size_t source) { return values[source]; });
     return picked;
   };
-
-  PaddedCopy copy{{reordered(space), {}}, {target, operand.dtype, Affine::constant(space.size(), 0)}};
-  copy.kernel.space.back() = round_up(space[axis], lanes);
-  const Affine element{0, contiguous_strides(copy.kernel.space)};
+  MapKernel lines{reordered(space), {}};
+  const int64_t length = group.extent_in(space);
+  const int64_t pitch = round_up(length, lanes);
+  const int64_t count = element_count(lines.space) / length;
+  Affine element{0, contiguous_strides(lines.space)};
+  for (size_t axis = 0; axis < outer_axes; ++axis) element.strides[axis] = element.strides[axis] / length * pitch;
+  PaddedCopy copy{
+      {}, count * pitch * size_of(operand.dtype), {target, operand.dtype, Affine::constant(space.size(), 0)}};
   for (size_t i = 0; i < order.size(); ++i) copy.access.element.strides[order[i]] = element.strides[i];
+
   for_each_affine(operand, [&](Affine& affine) { affine.strides = reordered(affine.strides); });
-  operand.guards.push_back({Affine::along(order.size(), order.size() - 1), space[axis]});
-  copy.kernel.body.stores.push_back({{target, operand.dtype, element}, copy.kernel.body.load(operand)});
+  if (order.size() == outer_axes + 1) {
+    lines.space.back() = pitch;
+    operand.guards.push_back({Affine::along(order.size(), outer_axes), length});
+  } else if (pitch > length) {
+    const Body zeros{{{inst::Constant{}, compute_type(operand.dtype)}},
+                     {{{target, operand.dtype, {length, {pitch, 1}}}, ValueId(0)}}};
+    copy.kernels.push_back({{count, pitch - length}, zeros});
+  }
+  lines.body.stores.push_back({{target, operand.dtype, element}, lines.body.load(operand)});
+  copy.kernels.push_back(std::move(lines));
   return copy;
+}
+
+std::optional<Slide> merge_slide(Access& windows, const Shape& space, size_t position, size_t tap) {
+  const std::vector<int64_t>& strides = windows.element.strides;
+  if (strides[position] <= 0 || strides[tap] <= 0) return std::nullopt;
+  const int64_t unit = std::gcd(strides[position], strides[tap]);
+  const Slide slide{strides[position] / unit, strides[tap] / unit, space[tap]};
+  bool is_even = true;
+  for_each_affine(windows, [&](Affine& affine) {
+    int64_t& step = affine.strides[position];
+    is_even &= step % slide.stride == 0 && step / slide.stride * slide.dilation == affine.strides[tap];
+    step /= slide.stride;
+    affine.strides[tap] = 0;
+  });
+  return is_even ? std::optional(slide) : std::nullopt;
+}
+
+bool is_channelwise(const ContractionKernel& kernel) {
+  constexpr int64_t kMostTaps = 1024;
+  return kernel.batch_axes == 1 && kernel.row_axes > 0 && kernel.column_axes == 0 && kernel.depth_axes > 0 &&
+         kernel.depth().extent_in(kernel.space) <= kMostTaps && kernel.b.guards.empty() &&
+         (kernel.a.element.strides[0] == 1 || kernel.depth_axes > 1 || !kernel.a.guards.empty());
 }
 
 }  // namespace gradc::compiler

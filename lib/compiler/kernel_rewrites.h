@@ -15,11 +15,30 @@ RowKernel as_row_kernel(const ContractionKernel& kernel);
 RowKernel sum_of_splits(const ContractionKernel& kernel, BufferId partial_sums, int64_t splits);
 
 struct PaddedCopy {
-  MapKernel kernel;
+  std::vector<MapKernel> kernels;
+  int64_t bytes = 0;
   Access access;  // To the copy, over the contraction's space.
 };
 
-// Copies an operand to `target`, with its lines along `axis` contiguous and padded with zeros to a multiple of `lanes`.
-PaddedCopy padded_copy(Access operand, const Shape& space, size_t axis, int lanes, BufferId target);
+// Copies an operand to `target`, with its lines along `group` contiguous and padded with zeros to a multiple of
+// `lanes`.
+PaddedCopy padded_copy(Access operand, const Shape& space, AxisRange group, int lanes, BufferId target);
+
+// Whether each result is a sum over a small window of one channel, as in a depthwise convolution. The batch is then the
+// channels, `a` the windows and `b` their weights.
+bool is_channelwise(const ContractionKernel& kernel);
+
+// How a window moves along one axis of an image.
+struct Slide {
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t taps = 1;
+
+  int64_t span_of(int64_t windows) const { return (windows - 1) * stride + (taps - 1) * dilation + 1; }
+};
+
+// Has the axis `position` of `windows` count the image's own elements, and `tap` stand still. Gives nothing, and may
+// leave the access half changed, unless the two axes move along one line.
+std::optional<Slide> merge_slide(Access& windows, const Shape& space, size_t position, size_t tap);
 
 }  // namespace gradc::compiler

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compiler/roots.h"
+#include "graph/value.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 
@@ -124,7 +125,8 @@ class Lowering {
     };
     for (size_t side = 0; side < 2 && !stopped_; ++side) {
       const Attempt<Access> operand =
-          resolve_access(context_, space(), product.args[side], joined({0, 1 + side, kDepthGroup}), true);
+          resolve_access(context_, space(), product.args[side], joined({0, 1 + side, kDepthGroup}),
+                         takes_guards(context_.target, product));
       if (operand.result && member(context_.buffers.node_in(operand.result->buffer)) == nullptr) {
         nest_.operands.push_back(*operand.result);
       } else {
@@ -362,7 +364,7 @@ Attempt<Access> resolve_access(const LoweringContext& context, Space& space, Nod
     if (view == nullptr || !own) return {std::nullopt, base};
     const size_t guarded = guards.size();
     index = space.through_view(graph, graph[base], *own, guards);
-    if (guards.size() > guarded && !(may_guard && can_guard(context.target, *view))) return {std::nullopt, base};
+    if (guards.size() > guarded && !(may_guard && view->fill.real == 0)) return {std::nullopt, base};
     id = graph[base].args[0];
   }
 }

@@ -1,7 +1,8 @@
-// Kernels that take whole tensors and have no body: scans, scatters and attention.
+// Kernels that take whole tensors and have no body: scans, scatters, selections and attention.
 #include "compiler/lower.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -24,8 +25,14 @@ class WholeLowering {
         [&](const prim::Scan&) -> Kernel {
           return {ScanKernel{shape[0], shape[1], shape[2], node_.dtype, buffer_of(node_.args[0]), buffer_of(id_)}};
         },
-        [&](const prim::Scatter&) -> Kernel {
-          return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_)}};
+        [&](const prim::Scatter& scatter) -> Kernel {
+          return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_),
+                                scatter.function}};
+        },
+        [&](const prim::Top& top) -> Kernel {
+          const NodeId keys = node_.args[0];
+          return {TopKernel{shape[0], shape[1], shape[2], node_.shape[1], top.largest, graph_[keys].dtype,
+                            buffer_of(keys), buffer_of(id_)}};
         },
         [&](const Attention& forward) -> Kernel {
           return {attention(forward, Attention::kMask, contiguous(buffer_of(id_), node_.dtype, node_.shape),
@@ -54,13 +61,31 @@ class WholeLowering {
     return found == results_.end() ? std::nullopt : std::optional(buffer_of(*found));
   }
 
-  // An argument over its own axes, those of size 1 included.
-  Access strided(size_t argument, bool dense_rows = false) {
+  // How many neighbouring heads of k or v are one head, repeated.
+  int64_t repeats_of(size_t argument) const {
     const NodeId id = node_.args[argument];
     const Shape& shape = graph_[id].shape;
     Space space({shape});
-    const Attempt<Access> attempt =
-        resolve_access(context_, space, id, space.spread(0, shape).value_or(Index{}), false);
+    if (resolve_access(context_, space, id, space.spread(0, shape).value_or(Index{}), false).result) return 1;
+    const Shape whole = space.extents();
+    space.split();
+    const size_t heads = (shape[0] != 1 ? 1 : 0) + (shape[1] != 1 ? 1 : 0);
+    if (shape[2] == 1 || space.extents()[heads] == whole[heads]) return 1;
+    const Attempt<Access> split = resolve_access(context_, space, id, space.spread(0, shape).value_or(Index{}), false);
+    const bool repeats = split.result && space.extents()[heads] * space.extents()[heads + 1] == shape[2] &&
+                         split.result->element.strides[heads + 1] == 0;
+    return repeats ? space.extents()[heads + 1] : 1;
+  }
+
+  // An argument over its own axes, those of size 1 included. Of its third axis, only one in each `step` is taken.
+  Access strided(size_t argument, bool dense_rows = false, int64_t step = 1) {
+    const NodeId id = node_.args[argument];
+    Shape shape = graph_[id].shape;
+    shape[2] /= step;
+    Space space({shape});
+    Index index = space.spread(0, shape).value_or(Index{});
+    index[2].add(Affine(index[2]), step - 1);
+    const Attempt<Access> attempt = resolve_access(context_, space, id, index, false);
     if (!attempt.result) {
       blocker_ = attempt.blocker;
       return {};
@@ -81,8 +106,10 @@ class WholeLowering {
   AttentionKernel attention(const Attention& how, size_t mask, Access output, std::optional<BufferId> totals) {
     const Shape& q = graph_[node_.args[Attention::kQ]].shape;
     const Shape& v = graph_[node_.args[Attention::kV]].shape;
+    const int64_t group = std::gcd(repeats_of(Attention::kK), repeats_of(Attention::kV));
     return {.batch = q[0],
             .heads = q[2],
+            .group = group,
             .queries = q[1],
             .keys = v[1],
             .depth = q[3],
@@ -91,8 +118,8 @@ class WholeLowering {
             .causal = how.causal,
             .softmax = how.softmax,
             .q = strided(Attention::kQ, true),
-            .k = strided(Attention::kK, true),
-            .v = strided(Attention::kV, true),
+            .k = strided(Attention::kK, true, group),
+            .v = strided(Attention::kV, true, group),
             .mask = if_given(mask),
             .keep = if_given(mask + 1),
             .output = std::move(output),

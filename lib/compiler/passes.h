@@ -29,6 +29,19 @@ Program simplify(const Program& program);
 // A result is never larger than the constants that it came from, so a broadcast is not written out.
 void fold_constants(Program& program, const Evaluator& evaluator);
 
+// Gives the values around convolutions the order of axes that products read and write fastest, which is channels last:
+//
+//   conv(relu(transpose(product)))   ->   conv(transpose(relu(product)))
+//
+// Each node takes its order from its arguments, so the transposes cancel or end up in the operands of products. Inputs,
+// params and results keep the user's layout.
+void choose_layouts(Program& program);
+
+// Turns a concat of two slices into a choice between them, so that it needs no kernels of its own:
+//
+//   concat(-x[n:], x[:n]) * s   ->   where(half == 0, -x[n:], x[:n]) * s
+void inline_concats(Program& program);
+
 // Rounds the f32 operands of products to f16:
 //
 //   contract(relu(h), transpose(w))   ->   contract(cast(relu(h)), transpose(cast(w)))

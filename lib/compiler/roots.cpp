@@ -29,7 +29,12 @@ struct InlinedTree {
 class RootChooser {
  public:
   RootChooser(const Program& program, const Target& target)
-      : graph_(program.graph), target_(target), roots_(graph_.size()), users_(graph_.size()), trees_(graph_.size()) {
+      : graph_(program.graph),
+        target_(target),
+        roots_(graph_.size()),
+        is_operand_(graph_.size()),
+        users_(graph_.size()),
+        trees_(graph_.size()) {
     for (const NodeId result : results_of(program)) store(result);
   }
 
@@ -61,7 +66,7 @@ class RootChooser {
     const auto sees_through = [&](const Node& operand) {
       const auto* view = operand.as<prim::View>();
       if (view == nullptr) return shares_memory(operand);
-      return !view_pads(graph_, operand) || (node.is<prim::Contract>() && can_guard(target_, *view));
+      return !view_pads(graph_, operand) || (takes_guards(target_, node) && view->fill.real == 0);
     };
     switch (traits_of(node).reads) {
       case Reads::Values: return;
@@ -71,7 +76,7 @@ class RootChooser {
         return;
       case Reads::Strided:
         for (NodeId arg : node.args) {
-          while (sees_through(graph_[arg])) arg = graph_[arg].args[0];
+          for (; sees_through(graph_[arg]); arg = graph_[arg].args[0]) is_operand_[arg] = true;
           store(arg);
         }
     }
@@ -99,7 +104,7 @@ class RootChooser {
     const bool is_epilogue = operand.is<prim::Map>() && trees_[source].follows_product;
     const bool is_padding = operand.is<prim::View>() && view_pads(graph_, operand);
     if (is_epilogue && (repeats(view) || view_pads(graph_, view))) store(source);
-    if (is_padding && repeats(view) && !target_.guards_in_contractions) store(source);
+    if (is_padding && repeats(view) && !target_.guards_in_contractions && !is_operand_[source]) store(source);
   }
 
   void measure_tree(NodeId id) {
@@ -162,6 +167,7 @@ class RootChooser {
   const Graph& graph_;
   const Target& target_;
   std::vector<bool> roots_;
+  std::vector<bool> is_operand_;  // Of the views that a product or attention reads through.
   std::vector<int> users_;
   std::vector<InlinedTree> trees_;
 };

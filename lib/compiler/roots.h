@@ -15,9 +15,14 @@ namespace gradc::compiler {
 // Without `fusing`, every node that does arithmetic is a root. A reshape never is one.
 std::vector<bool> choose_roots(const Program& program, const Target& target, bool fusing);
 
-// Whether a product can read through this view, which pads.
-inline bool can_guard(const Target& target, const prim::View& view) {
-  return target.guards_in_contractions && view.fill.real == 0;
+// Whether this node is a product that the target lets read through padding of zeros. Every target lets a depthwise
+// convolution, which has a batch and one column.
+inline bool takes_guards(const Target& target, const Node& node) {
+  const auto* product = node.as<prim::Contract>();
+  if (product == nullptr) return false;
+  const bool is_depthwise = product->batch_axes == 1 && product->depth_axes > 1 && node.shape.size() > 3 &&
+                            node.shape.front() > 1 && node.shape.back() == 1;
+  return target.guards_in_contractions || is_depthwise;
 }
 
 }  // namespace gradc::compiler

@@ -33,6 +33,16 @@ std::optional<Scalar> fill_of(Value x) {
 
 bool is_filled_with(Value x, double number) { return fill_of(x) == Scalar::of_real(number); }
 
+bool is_known_below(Value index, int64_t limit) {
+  const auto is_inside = [limit](Scalar number) { return number.integer >= 0 && number.integer < limit; };
+  if (const auto number = fill_of(index)) return is_inside(*number);
+  const auto* constant = index.node().as<prim::Constant>();
+  for (int64_t i = 0; constant != nullptr && i < index.size(); ++i) {
+    if (!is_inside(constant->value.at(i))) return false;
+  }
+  return constant != nullptr;
+}
+
 // The few functions that gradient rules apply to exponents and seeds. In f64 and then rounded, they are exact for f32.
 std::optional<double> fold_reals(Function function, double a, double b) {
   if (function == Function::Neg) return -a;
@@ -102,6 +112,12 @@ class Simplifier {
     if (const auto* reduction = node.as<prim::Reduce>()) {
       if (x.size() == 0) return filled(node, identity_of(reduction->function, node.dtype));
       if (x.size() == node.size()) return x;
+    }
+    if (const auto* check = node.as<prim::CheckIndex>(); check != nullptr && is_known_below(x, check->limit)) return x;
+    if (const auto position = node.is<prim::Gather>() ? fill_of(args[1]) : std::nullopt) {
+      std::vector<Affine> axes = identity_axes(3);
+      axes[1] = Affine::constant(3, position->integer);
+      return add(prim::View{axes, {}}, {x}, node.dtype, node.shape);
     }
     if (node.is<prim::Scan>() && x.dim(1) == 1) return x;
     if (traits_of(node).accumulates && x.size() == 0) return filled(node, {});

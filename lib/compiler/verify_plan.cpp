@@ -157,16 +157,21 @@ class Verifier {
     check_bounds({scatter.output, scatter.updates.dtype, {0, {1}}}, {scatter.outer * scatter.length * scatter.inner});
   }
 
-  void check_bounds(const AttentionKernel& of, const Access& q, const Access& k, const Access& v,
-                    const Access& output) const {
+  void check_bounds(const TopKernel& top) const {
+    check_bounds({top.input, top.dtype, {0, {1}}}, {top.outer * top.length * top.inner});
+    check_bounds({top.output, DType::I64, {0, {1}}}, {top.outer * top.count * top.inner});
+  }
+
+  void check_bounds(const AttentionKernel& of, const Access& q, const Access& k, const Access& v, const Access& output,
+                    int64_t key_heads) const {
     check_bounds(q, {of.batch, of.queries, of.heads, of.depth});
-    check_bounds(k, {of.batch, of.keys, of.heads, of.depth});
-    check_bounds(v, {of.batch, of.keys, of.heads, of.value_depth});
+    check_bounds(k, {of.batch, of.keys, key_heads, of.depth});
+    check_bounds(v, {of.batch, of.keys, key_heads, of.value_depth});
     check_bounds(output, {of.batch, of.queries, of.heads, of.value_depth});
   }
 
   void check_bounds(const AttentionKernel& attention) const {
-    check_bounds(attention, attention.q, attention.k, attention.v, attention.output);
+    check_bounds(attention, attention.q, attention.k, attention.v, attention.output, attention.heads / attention.group);
     const Shape scores = {attention.batch, attention.heads, attention.queries, attention.keys};
     if (attention.mask) check_bounds(*attention.mask, scores);
     if (attention.keep) check_bounds(*attention.keep, scores);
@@ -174,7 +179,7 @@ class Verifier {
 
   void check_bounds(const AttentionBackKernel& back) const {
     check_bounds(back.forward);
-    check_bounds(back.forward, back.dq, back.dk, back.dv, back.output_gradient);
+    check_bounds(back.forward, back.dq, back.dk, back.dv, back.output_gradient, back.forward.heads);
   }
 
   const Plan& plan_;

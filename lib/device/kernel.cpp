@@ -50,7 +50,7 @@ void visit_buffers(Work& work, const Visit& visit) {
     visit(work.a.buffer, false);
     visit(work.b.buffer, false);
     visit_buffers(work.epilogue, visit);
-  } else if constexpr (std::is_same_v<Type, ScanKernel>) {
+  } else if constexpr (std::is_same_v<Type, ScanKernel> || std::is_same_v<Type, TopKernel>) {
     visit(work.input, false);
     visit(work.output, true);
   } else if constexpr (std::is_same_v<Type, ScatterKernel>) {
@@ -153,7 +153,11 @@ struct KernelText {
   }
   std::string operator()(const ScatterKernel& scatter) const {
     return format_operands({{"updates", &scatter.updates}, {"index", &scatter.index}}) +
-           fmt::format("  b{} = sums by index\n", scatter.output);
+           fmt::format("  b{} = {} by index\n", scatter.output, name_of(scatter.function));
+  }
+  std::string operator()(const TopKernel& top) const {
+    return fmt::format("  b{} = the positions of the {} {} in b{}\n", top.output, top.count,
+                       top.largest ? "largest" : "smallest", top.input);
   }
   std::string operator()(const AttentionKernel& attention) const {
     return format_operands({{"q", &attention.q},
@@ -184,6 +188,7 @@ struct KernelSizes {
   }
   Shape operator()(const ScanKernel& scan) const { return {scan.outer, scan.length, scan.inner}; }
   Shape operator()(const ScatterKernel& scatter) const { return {scatter.outer, scatter.count, scatter.inner}; }
+  Shape operator()(const TopKernel& top) const { return {top.outer, top.length, top.inner}; }
   Shape operator()(const AttentionKernel& attention) const {
     return {attention.batch * attention.heads, attention.queries, attention.keys, attention.depth};
   }
@@ -217,6 +222,11 @@ void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&)>& visit
   std::visit([&](auto& work) { visit_buffers(work, visit_either); }, kernel.work);
 }
 
+void for_each_access(Body& body, const std::function<void(Access&)>& visit) {
+  for (Instruction& instruction : body.code) visit_indices(instruction, visit, [](const Affine&) {});
+  for (Store& store : body.stores) visit(store.access);
+}
+
 void for_each_affine(Access& access, const std::function<void(Affine&)>& visit) { visit_affines(access, visit); }
 
 void for_each_affine(Body& body, const std::function<void(Affine&)>& visit) {
@@ -248,7 +258,7 @@ std::vector<bool> varies_in_row(const RowKernel& kernel) {
 }
 
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kKinds = {"map", "row", "contraction", "scan", "scatter", "attention", "attention_back"};
+  constexpr std::array kKinds = {"map", "row", "contraction", "scan", "scatter", "top", "attention", "attention_back"};
   static_assert(kKinds.size() == std::variant_size_v<decltype(kernel.work)>);
   return kernel.is_commit ? "commit" : kKinds[kernel.work.index()];
 }

@@ -109,7 +109,7 @@ struct Instruction {
   std::variant<inst::Constant, inst::Index, inst::Inside, inst::Load, inst::Gather, inst::Accumulator, inst::Apply,
                inst::Convert, inst::Narrow, inst::Reduce, inst::Check>
       operation;
-  DType type = DType::F32;  // Of the result: F64, F32, I64, I32 or Bool.
+  DType type = DType::F32;      // Of the result: F64, F32, I64, I32 or Bool.
   std::vector<ValueId> args{};  // Earlier instructions.
 
   template <class Operation>
@@ -201,7 +201,7 @@ struct ScanKernel {
   BufferId output{};
 };
 
-// output[o, n, i] = the sum, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] == n.
+// output[o, n, i] = the Add, Max or Min, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] == n.
 // The accesses range over [outer, count, inner] with no guards; `index` is I32 or I64 and in range, and for an
 // embedding does not move along `inner`. The output is contiguous [outer, length, inner] of the updates' dtype, a
 // numeric compute type.
@@ -213,6 +213,19 @@ struct ScatterKernel {
   Access updates;
   Access index;
   BufferId output{};
+  Function function = Function::Add;
+};
+
+// prim::Top, from contiguous keys[outer, length, inner] of `dtype` to contiguous I64 [outer, count, inner].
+struct TopKernel {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  int64_t count = 1;
+  bool largest = true;
+  DType dtype = DType::F32;
+  BufferId input{};
+  BufferId output{};
 };
 
 // prim::Attention, without storing the scores. Under `causal`, query i sees keys 0 to i. A row of zero weights has a
@@ -223,6 +236,7 @@ struct ScatterKernel {
 struct AttentionKernel {
   int64_t batch = 1;
   int64_t heads = 1;
+  int64_t group = 1;  // Neighbouring heads that share one of the heads of k and v.
   int64_t queries = 1;
   int64_t keys = 1;
   int64_t depth = 1;
@@ -250,7 +264,8 @@ struct AttentionBackKernel {
 };
 
 struct Kernel {
-  std::variant<MapKernel, RowKernel, ContractionKernel, ScanKernel, ScatterKernel, AttentionKernel, AttentionBackKernel>
+  std::variant<MapKernel, RowKernel, ContractionKernel, ScanKernel, ScatterKernel, TopKernel, AttentionKernel,
+               AttentionBackKernel>
       work;
   std::vector<NodeId> nodes{};  // The graph nodes that it computes, in rising order.
   // A commit is a map that overwrites slots. It does nothing once a Check has failed.
@@ -265,6 +280,7 @@ std::vector<BufferId> buffers_read(const Kernel& kernel);
 std::vector<BufferId> buffers_written(const Kernel& kernel);
 // Calls `visit` on every mention of a buffer.
 void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&)>& visit);
+void for_each_access(Body& body, const std::function<void(Access&)>& visit);
 // Calls `visit` on every Affine: those of addresses, guards and indices.
 void for_each_affine(Access& access, const std::function<void(Affine&)>& visit);
 void for_each_affine(Body& body, const std::function<void(Affine&)>& visit);

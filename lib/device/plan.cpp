@@ -59,6 +59,17 @@ std::string_view name_of(Buffer::Kind kind) {
   return kind == Buffer::Kind::Slot ? "resident" : "constant";
 }
 
+std::vector<bool> Plan::find_weights() const {
+  std::vector<bool> is_updated(program.slots.size());
+  for (const Commit& commit : program.commits) is_updated[commit.slot] = true;
+  std::vector<bool> weights;
+  for (const Buffer& buffer : buffers) {
+    const bool is_param = buffer.kind == Buffer::Kind::Slot && program.slots[buffer.index].is_param;
+    weights.push_back(buffer.kind == Buffer::Kind::Constant || (is_param && !is_updated[buffer.index]));
+  }
+  return weights;
+}
+
 int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), blocks.end(), int64_t{0}); }
 
 std::vector<Origin> origins_of(const Kernel& kernel, const Graph& graph) {

@@ -41,6 +41,8 @@ struct Plan {
 
   std::vector<BufferId> buffer_ids() const { return BufferId::below(buffers.size()); }
   int64_t arena_bytes() const;
+  // For each buffer, whether it seldom changes, and never during a launch. A packed copy of those is worth keeping.
+  std::vector<bool> find_weights() const;
   // The user's nodes that a kernel computes, such as "fc0, relu1".
   std::string label(const Kernel& kernel) const;
   // The name, dtype and shape of what a buffer holds.

@@ -33,8 +33,10 @@ struct Target {
   // So is one that would leave the device idle: with fewer rows than this, and longer than `shortest_split_row`.
   int64_t rows_to_fill = 16;
   int64_t shortest_split_row = int64_t{1} << 13;
+  int64_t columns_side_by_side = 1;  // How many neighbouring sums down columns count as one row.
+  int64_t fewest_columns = 1;        // With fewer, long sums down columns take several rows side by side.
 
-  // Whether a contraction's operands may have guards. Otherwise padding is written out first.
+  // Whether any contraction's operands may have guards. Otherwise only a depthwise convolution's may.
   bool guards_in_contractions = false;
 
   // Whether the device has a kernel for this attention. Otherwise it runs as its decomposition.

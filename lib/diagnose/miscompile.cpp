@@ -39,6 +39,7 @@ CutPoints cut_points_of(const Graph& graph, const UncompiledCall& built) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.args.empty() || node.origin.source < 0) continue;
+    if (graph.sources[node.origin.source].is_reordered) continue;  // Its values no longer line up with the built ones.
     last[key_of(node)] = {id};
     last_by_primitive[{key_of(node), node.primitive.index()}] = id;
   }

@@ -26,7 +26,8 @@ struct Origin {
 
 struct Source {
   std::string name;
-  std::string op;  // Empty for a tensor.
+  std::string op;             // Empty for a tensor.
+  bool is_reordered = false;  // The compiler has given some of its primitives another order of axes.
 };
 
 struct Node {

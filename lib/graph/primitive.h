@@ -178,12 +178,22 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-// The adjoint of Gather: (updates, index), both [outer, count, inner], summed into zeros of [outer, length, inner].
+// (updates, index), both [outer, count, inner] -> [outer, length, inner]. Each element is the Add, Max or Min of the
+// updates that point at it, or with none the function's identity. By Add, it is the adjoint of Gather.
 struct Scatter {
   static constexpr PrimitiveTraits kTraits{
       .name = "scatter", .lowered = Lowered::Whole, .reads = Reads::Strided, .accumulates = true};
-  static int64_t terms(const Shape& updates) { return updates[1]; }
+  Function function = Function::Add;
+  int64_t terms(const Shape& updates) const { return function == Function::Add ? updates[1] : 0; }
   bool operator==(const Scatter&) const = default;
+};
+
+// keys[outer, length, inner] -> i64 [outer, count, inner]: the positions of the largest or the smallest keys, from the
+// most extreme on. NaN is above infinity, and of equal keys the earlier comes first. Keys have a numeric compute type.
+struct Top {
+  static constexpr PrimitiveTraits kTraits{.name = "top", .lowered = Lowered::Whole};
+  bool largest;
+  bool operator==(const Top&) const = default;
 };
 
 // (a[batch..., rows..., depth...], b[batch..., columns..., depth...]) -> [batch..., rows..., columns...], summed over
@@ -258,7 +268,7 @@ struct Alias {
 
 using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
                                prim::Reduce, prim::Scan, prim::Reshape, prim::Materialize, prim::View, prim::Concat,
-                               prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Contract,
+                               prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Top, prim::Contract,
                                prim::Attention, prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias>;
 
 template <class P>

@@ -66,6 +66,9 @@ struct NodeCheck {
   bool operator()(const prim::Scatter& /*scatter*/) const {
     return keeps_dtype() && is_index(arg(1)) && arg(1).shape == arg(0).shape && same_outer_and_inner();
   }
+  bool operator()(const prim::Top& /*top*/) const {
+    return node.dtype == DType::I64 && same_outer_and_inner() && node.shape[1] <= arg(0).shape[1];
+  }
   bool operator()(const prim::Contract& contract) const {
     const Shape& a = arg(0).shape;
     const Shape& b = arg(1).shape;

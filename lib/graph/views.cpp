@@ -168,13 +168,13 @@ Value gather(Value x, Value index, size_t axis) {
                  index.shape());
 }
 
-Value scatter_add(Value updates, Value index, size_t axis, int64_t length) {
+Value scatter(Function function, Value updates, Value index, size_t axis, int64_t length) {
   const Value rows = around_axis(widen(updates), axis);
   Shape shape = updates.shape();
   shape[axis] = length;
-  return reshape(
-      make_node(prim::Scatter{}, {rows, around_axis(index, axis)}, rows.dtype(), {rows.dim(0), length, rows.dim(2)}),
-      shape);
+  return reshape(make_node(prim::Scatter{function}, {rows, around_axis(index, axis)}, rows.dtype(),
+                           {rows.dim(0), length, rows.dim(2)}),
+                 shape);
 }
 
 Value positions_along(Value x, size_t axis) {

@@ -51,8 +51,11 @@ Value concat(const std::vector<Value>& parts, size_t axis);
 Value checked_index(Value index, int64_t limit);
 // x[..., index[...], ...], for an in-range `index` of x's shape except along `axis`.
 Value gather(Value x, Value index, size_t axis);
-// The adjoint: zeros with `length` along `axis`, plus each update at its index. The result has the compute type.
-Value scatter_add(Value updates, Value index, size_t axis, int64_t length);
+// See prim::Scatter. The result has `length` along `axis`, and the compute type. Only Add has a gradient rule.
+Value scatter(Function function, Value updates, Value index, size_t axis, int64_t length);
+inline Value scatter_add(Value updates, Value index, size_t axis, int64_t length) {
+  return scatter(Function::Add, updates, index, axis, length);
+}
 // The position along `axis`, shaped to broadcast against `x`.
 Value positions_along(Value x, size_t axis);
 

@@ -244,12 +244,18 @@ struct Bounder {
       return x.is_exact() ? Array() : applied(prim::Reduce{Function::Add, reduction.axes}, {x.bound});
     }
     if (reduction.function == Function::Add) return linear();
-    if (reduction.function == Function::Mul) return multiplied();
+    return reduction.function == Function::Mul ? multiplied() : extreme();
+  }
+
+  // For a node that takes the largest or the smallest of some elements of its first argument.
+  Array extreme() const {
+    const Estimate& x = args[0];
     if (x.is_exact()) return {};
     const auto end = [&](double side) {
-      return applied({generate(x.value.shape(), [&](int64_t i) {
+      const Array moved = generate(x.value.shape(), [&](int64_t i) {
         return x.bound[i].real == kUnbounded ? NAN : x.value[i].real + side * x.bound[i].real;
-      })});
+      });
+      return applied({moved, values.back()});
     };
     const Array low = end(-1);
     const Array high = end(1);
@@ -278,11 +284,17 @@ struct Bounder {
     return generate(node.shape, [&](int64_t i) { return moved.bound_at(i) + args[1].bound_at(i); });
   }
 
-  Array operator()(const prim::Scatter& /*scatter*/) const {
+  Array operator()(const prim::Scatter& scatter) const {
     for (int64_t i = 0; i < args[1].bound.size(); ++i) {
       if (args[1].bound[i].real > 0) return generate(node.shape, [](int64_t) { return kUnbounded; });
     }
-    return linear();
+    if (scatter.function == Function::Add) return linear();
+    if (is_float(node.dtype)) return extreme();
+    return args[0].is_exact() ? Array() : applied(prim::Scatter{}, {args[0].bound, values[1]});
+  }
+
+  Array operator()(const prim::Top& top) const {
+    return args[0].is_exact() ? Array() : top_bound(top, args[0], node.shape);
   }
 
   Estimate as_operand(const Estimate& x) const {

@@ -59,4 +59,7 @@ reference::Array attention_bound(const prim::Attention& how, const std::vector<r
                                  const reference::Array& result);
 reference::Array attention_back_bound(const prim::Attention& how, const std::vector<reference::Array>& args);
 
+// Unbounded at each position that a prim::Top of `shape` could fill otherwise, and 0 at the rest.
+reference::Array top_bound(const prim::Top& top, const Estimate& keys, const Shape& shape);
+
 }  // namespace gradc::numerics

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "autodiff/rules.h"
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
@@ -33,9 +34,10 @@ Value patches(Value x, const Convolution& how) {
   return move_axis(move_axis(unfolded, 2, x.rank()), 1, 0);
 }
 
+// The filters come last in the product, and the compiler keeps them there for as long as it can.
 Value correlate(Value x, Value w, const Convolution& how) {
-  const Value product = contract(split_groups(w, 0, how.groups), patches(x, how), 1, w.rank() - 1);
-  return merge_groups(move_axis(product, 2, 0), 1);
+  const Value product = contract(patches(x, how), split_groups(w, 0, how.groups), 1, w.rank() - 1);
+  return merge_groups(move_axis(move_axis(product, product.rank() - 1, 2), 0, 1), 1);
 }
 
 Value weight_gradient(Value x, Value dy, const Convolution& how) {
@@ -47,9 +49,43 @@ Value weight_gradient(Value x, Value dy, const Convolution& how) {
   return merge_groups(contract(filters, permute(windows, order), 1, summed), 0);
 }
 
-// A convolution of the dilated gradient with the flipped kernel, whose channels and filters change places.
+// What each window gives back to the elements under it, added up where windows overlap.
+Value folded_windows(Value dy, Value w, const Convolution& how, const Shape& space) {
+  const size_t rank = dy.rank();
+  // As [groups, batch, positions..., filters] and [groups, kernel..., channels, filters].
+  const Value rows = move_axis(move_axis(split_groups(convert(dy, w.dtype()), 1, how.groups), 2, rank), 1, 0);
+  const Value columns = move_axis(move_axis(split_groups(w, 0, how.groups), 2, rank), 1, rank);
+  const Value product = contract(rows, columns, 1, 1);
+  const Value windows = merge_groups(move_axis(move_axis(product, product.rank() - 1, 2), 0, 1), 1);
+  std::vector<Affine> axes = identity_axes(windows.rank());
+  axes.resize(rank);
+  Shape shape = {dy.dim(0), windows.dim(1)};
+  for (size_t i = 0; i < space.size(); ++i) {
+    shape.push_back(space[i]);
+    axes[2 + i] = Affine::along(windows.rank(), 2 + i, how.windows[i].stride, -how.pads[i].before);
+    axes[2 + i].strides[rank + i] = how.windows[i].dilation;
+  }
+  return autodiff::view_adjoint(windows, axes, shape);
+}
+
+// Folding stores a value for each tap of each window, and dilating multiplies by the zeros between the windows.
+// With few filters in a group, a value costs more to store than the zeros of a small stride do.
+bool folds_windows(const Convolution& how, int64_t filters) {
+  constexpr int64_t kMostOverlap = 16;
+  int64_t taps = 1;
+  int64_t strides = 1;
+  for (const Window& window : how.windows) {
+    taps *= window.size;
+    strides *= std::min(window.stride, kMaxElements / strides);
+  }
+  return strides > (filters < 4 * how.groups ? 4 : 1) && taps / strides <= kMostOverlap * strides;
+}
+
+// Failing a fold, a convolution of the dilated gradient with the flipped kernel, whose channels and filters change
+// places.
 Value input_gradient(Value dy, Value w, const Convolution& how, const Shape& space) {
   if (element_count(space) == 0) return {};  // The convolution saw only padding.
+  if (folds_windows(how, w.dim(0))) return folded_windows(dy, w, how, space);
   Value spread = convert(dy, w.dtype());
   Value kernel = merge_groups(move_axis(split_groups(w, 0, how.groups), 2, 1), 0);
   Convolution back = how;

@@ -180,7 +180,7 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
         return from;
       },
       [&](const Concat&) -> Place { return from; },
-      [&](const Scan&) -> Place { return from.axis != 1 ? Place(from) : std::nullopt; },
+      [&](const OneOf<Scan, Top> auto&) -> Place { return from.axis != 1 ? Place(from) : std::nullopt; },
       [&](const Gather&) -> Place {
         if (argument == 1 || from.axis != 1) return from;
         const NodeId index = node.args[1];

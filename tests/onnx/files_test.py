@@ -230,12 +230,11 @@ class Refusing(OnnxTest):
 
     def test_sizes_that_ask_for_endless_work_while_the_graph_is_built(self):
         long = [port("x", [2**30])]
-        stored = [integers("k", 2**20), integers("one", 1), integers("huge", 2**31 - 1)]
+        stored = [integers("one", 1), integers("huge", 2**31 - 1)]
         for nodes, cause in (
             ([node("HannWindow", "huge", "y")], "samples is past the limit"),
             ([node("Resize", "x - - huge", "y")], "positions is past the limit"),
             ([node("Resize", "x - - one", "y", mode="linear", antialias=1)], "taps are past the limit"),
-            ([node("TopK", "x k", "y at")], "passes over the axis are past the limit"),
         ):
             self.assertIn(cause, self.refusal(model(nodes, long, stored=stored)))
 

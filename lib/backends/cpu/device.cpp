@@ -26,17 +26,11 @@ void read_bytes(Location source, std::span<std::byte> bytes) {
 
 std::vector<BufferUse> find_uses(const Plan& plan) {
   constexpr int64_t kLargeBytes = 6 << 20;
-  std::vector<bool> is_updated(plan.program.slots.size());
-  for (const Commit& commit : plan.program.commits) is_updated[commit.slot] = true;
+  const std::vector<bool> is_weight = plan.find_weights();
   std::vector<BufferUse> uses;
-  for (const Buffer& buffer : plan.buffers) {
-    if (buffer.kind == Buffer::Kind::Arena) {
-      uses.push_back(buffer.bytes >= kLargeBytes ? BufferUse::LargeResult : BufferUse::Ordinary);
-    } else {
-      const bool is_weight = buffer.kind == Buffer::Kind::Constant ||
-                             (plan.program.slots[buffer.index].is_param && !is_updated[buffer.index]);
-      uses.push_back(is_weight ? BufferUse::Weight : BufferUse::Ordinary);
-    }
+  for (const BufferId id : plan.buffer_ids()) {
+    const bool is_large = plan.buffers[id].kind == Buffer::Kind::Arena && plan.buffers[id].bytes >= kLargeBytes;
+    uses.push_back(is_weight[id] ? BufferUse::Weight : is_large ? BufferUse::LargeResult : BufferUse::Ordinary);
   }
   for (const Kernel& kernel : plan.kernels) {
     for (const BufferId buffer : buffers_read(kernel)) {
@@ -136,6 +130,7 @@ class CpuDevice final : public Device {
     target_.alignment = kCacheLine;
     target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
     // Queries fill the lanes, so one or two alone are better served by products with a vector.
+    target_.fewest_columns = 128;
     target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64 && shape.queries > 2; };
   }
 

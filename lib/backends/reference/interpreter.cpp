@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backends/reference/attention.h"
 #include "backends/reference/product.h"
@@ -216,11 +217,32 @@ struct NodeEvaluator {
     return generate([&](int64_t i) { return args[0][pointed_at(args[1], i, args[0].shape()[1])]; });
   }
 
-  Array operator()(const prim::Scatter& /*scatter*/) const {
-    Array result(node.dtype, node.shape);
+  Array operator()(const prim::Scatter& scatter) const {
+    Array result = (*this)(prim::Fill{identity_of(scatter.function, node.dtype)});
     for (int64_t i = 0; i < args[0].size(); ++i) {
       Number& total = result[pointed_at(args[1], i, node.shape[1])];
-      total = add(total, args[0][i]);
+      total = apply(scatter.function, node.dtype, total, args[0][i]);
+    }
+    return result;
+  }
+
+  Array operator()(const prim::Top& top) const {
+    const Array& keys = args[0];
+    const auto is_below = [&](Number a, Number b) {
+      return is_float(keys.dtype()) ? a.real < b.real || (std::isnan(b.real) && !std::isnan(a.real))
+                                    : a.integer < b.integer;
+    };
+    Array result(node.dtype, node.shape);
+    const int64_t inner = node.shape[2];
+    std::vector<int64_t> order(keys.shape()[1]);
+    for (int64_t line = 0; line < node.shape[0] * inner; ++line) {
+      const auto key = [&](int64_t at) { return keys[(line / inner * std::ssize(order) + at) * inner + line % inner]; };
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+        return top.largest ? is_below(key(b), key(a)) : is_below(key(a), key(b));
+      });
+      for (int64_t i = 0; i < node.shape[1]; ++i)
+        result[(line / inner * node.shape[1] + i) * inner + line % inner].integer = order[i];
     }
     return result;
   }

@@ -123,6 +123,11 @@ class Probe {
     can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
     can.preserves_special_f64 = v12.shaderSignedZeroInfNanPreserveFloat64;
     can.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    // A software driver drops a conversion that the next one undoes.
+    can.rounds_to_f16 = !can.is_software && features.v12.shaderFloat16 && v12.shaderRoundingModeRTEFloat16 &&
+                        v12.shaderDenormPreserveFloat16 &&
+                        v12.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
+                        v12.denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
     if (!has_vulkan_13(adapter.properties)) return;
 
     const auto v13 =
@@ -251,6 +256,7 @@ VkDevice create_device(const Adapter& adapter) {
   features.v11.storageBuffer16BitAccess = VK_TRUE;
   features.v12.storageBuffer8BitAccess = VK_TRUE;
   features.v12.bufferDeviceAddress = VK_TRUE;
+  features.v12.shaderFloat16 = can.rounds_to_f16;
   features.v12.shaderSubgroupExtendedTypes = features.v13.subgroupSizeControl = features.v13.computeFullSubgroups =
       can.subgroup_size > 1;
 

@@ -22,6 +22,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.max_groups = least.max_groups;
     capabilities.max_allocation = least.max_allocation;
     capabilities.max_buffer = least.max_buffer;
+    capabilities.rounds_to_f16 = false;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
   } else {

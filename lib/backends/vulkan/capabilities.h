@@ -28,6 +28,7 @@ struct Capabilities {
   bool has_f64 = false;
   bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
   bool preserves_special_f64 = false;
+  bool rounds_to_f16 = false;  // It can be told to convert to the nearest even f16, subnormal or not.
   // Matrix units for 16x16x16 products that accumulate in f32.
   bool f16_matrices = false;
   bool bf16_matrices = false;

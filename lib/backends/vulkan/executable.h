@@ -31,6 +31,10 @@ class Executable {
   // Errors name the kernel's node.
   Lowering lower(size_t index) const;
   const std::vector<Step>& steps_of(size_t kernel) const { return steps_[kernel]; }
+  // What makes the packed copies of weights. It must run before any kernel if one of them is stale.
+  const std::vector<Step>& packing_steps() const { return packing_steps_; }
+  bool has_stale_copies() const;
+  void confirm_copies();
 
   // Forgets any failed check. Until `confirm_reset`, `pending_reset` then gives what the device must be sent before it
   // runs a kernel: the status of checks, and the tables of addresses.
@@ -40,14 +44,20 @@ class Executable {
   std::optional<NodeId> failed_check() const;
 
  private:
-  std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings);
-  void add_steps(size_t kernel, const Dispatch& dispatch, VkPipeline pipeline, const std::vector<Range>& arguments);
+  std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings,
+                                                std::span<const Location> buffers);
+  Range keep(const Scratch& copy, Location weight);
+  void add_steps(std::vector<Step>& steps, const Dispatch& dispatch, VkPipeline pipeline,
+                 const std::vector<Range>& arguments, const std::vector<uint64_t>& words);
 
   VulkanDevice& device_;
   const Plan& plan_;
   std::map<int64_t, double> wave_multiply_adds_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
+  std::vector<Step> packing_steps_;
+  std::vector<bool> is_weight_;
+  std::vector<std::shared_ptr<KeptCopy>> copies_;
   std::array<std::unique_ptr<Allocation>, 2> scratch_;
   // Starts with the Status of shaders/status.glsl.
   std::vector<uint64_t> constants_;

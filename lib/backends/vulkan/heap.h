@@ -18,6 +18,7 @@ struct Block {
 };
 
 class Heap;
+struct KeptCopy;
 
 class Allocation : public Storage {
  public:
@@ -31,6 +32,10 @@ class Allocation : public Storage {
   VkDeviceAddress address() const { return block_.address + offset_; }
   std::byte* host() const { return block_.mapped + offset_; }
 
+  uint64_t version = 1;  // Goes up whenever it is written.
+  // Packed copies of it, which recordings share, by the code that makes each.
+  std::map<std::string, std::weak_ptr<KeptCopy>> copies;
+
  private:
   Heap& heap_;
   Block& block_;
@@ -38,7 +43,13 @@ class Allocation : public Storage {
   int64_t bytes_;
 };
 
-inline const Allocation& allocation_of(Location location) { return static_cast<const Allocation&>(*location.storage); }
+struct KeptCopy {
+  std::unique_ptr<Allocation> memory;
+  const Allocation& weight;
+  uint64_t version = 0;  // Of the weight, when it was last copied.
+};
+
+inline Allocation& allocation_of(Location location) { return static_cast<Allocation&>(*location.storage); }
 
 class Heap {
  public:

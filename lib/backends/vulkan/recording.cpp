@@ -65,7 +65,16 @@ class VulkanRecording : public Recording {
   VulkanRecording(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
       : device_(device), context_(device.context), plan_(plan), executable_(device, plan, buffers) {
     for (const BufferId output : plan.outputs) outputs_.push_back(buffers[output]);
+    for (const Kernel& kernel : plan.kernels) {
+      if (!kernel.is_commit) continue;
+      for (const BufferId slot : buffers_written(kernel)) committed_.push_back(&allocation_of(buffers[slot]));
+    }
     replay_ = encode(0, plan.kernels.size());
+    if (executable_.packing_steps().empty()) return;
+    Encoder encoder(device_);
+    encoder.add(executable_.packing_steps());
+    context_.barrier(encoder.commands(), kCompute, kCompute);
+    packing_ = encoder.finish(false);
   }
 
   std::optional<NodeId> launch(const Launch& launch) override {
@@ -163,14 +172,18 @@ class VulkanRecording : public Recording {
     Transfers transfers(context_, device_.staging);
     const bool has_prologue = encode_prologue(launch, transfers);
     const bool has_epilogue = encode_epilogue(launch, transfers);
-    for (size_t i = 0; i < kernels.size(); ++i) {
-      std::array<VkCommandBuffer, 3> commands{};
-      size_t count = 0;
-      if (has_prologue && i == 0) commands[count++] = device_.prologue.get();
-      commands[count++] = kernels[i].get();
-      if (has_epilogue && i + 1 == kernels.size()) commands[count++] = device_.epilogue.get();
-      context_.submit({commands.data(), count}, i > 0);
+    for (Allocation* slot : committed_) ++slot->version;
+    std::vector<VkCommandBuffer> commands;
+    if (has_prologue) commands.push_back(device_.prologue.get());
+    if (executable_.has_stale_copies()) {
+      for (const Owned<VkCommandBuffer>& part : packing_) commands.push_back(part.get());
     }
+    for (size_t i = 0; i < kernels.size(); ++i, commands.clear()) {
+      commands.push_back(kernels[i].get());
+      if (has_epilogue && i + 1 == kernels.size()) commands.push_back(device_.epilogue.get());
+      context_.submit(commands, i > 0);
+    }
+    executable_.confirm_copies();
     executable_.confirm_reset();
     transfers.deliver();
 
@@ -186,6 +199,8 @@ class VulkanRecording : public Recording {
   const Plan& plan_;
   Executable executable_;
   std::vector<Location> outputs_;
+  std::vector<Allocation*> committed_;
+  Submissions packing_;
   Submissions replay_;
 };
 

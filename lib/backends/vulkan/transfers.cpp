@@ -8,7 +8,8 @@ namespace gradc::vulkan {
 void Transfers::copy(VkCommandBuffer commands, const Copy& copy) const {
   if (copy.bytes == 0) return;
   const Allocation& source = allocation_of(copy.source);
-  const Allocation& target = allocation_of(copy.target);
+  Allocation& target = allocation_of(copy.target);
+  ++target.version;
   const VkBufferCopy region{static_cast<VkDeviceSize>(source.offset() + copy.source.offset),
                             static_cast<VkDeviceSize>(target.offset() + copy.target.offset),
                             static_cast<VkDeviceSize>(copy.bytes)};

@@ -1,25 +1,6 @@
 #include "onnx/operators/composites.h"
 
-#include <bit>
-
 namespace gradc::onnx {
-namespace {
-
-// For each place, 1 + the position of the last update to it, or 0. The only scatter is a sum, so this settles the
-// positions a bit at a time: an update drops out when a rival for its place has the bit and it does not.
-Value last_writers(Value index, size_t axis, int64_t length) {
-  const Value position = broadcast(positions_along(index, axis), index.shape());
-  Value is_left = all_true(index.graph(), index.shape());
-  const auto highest = static_cast<uint64_t>(index.shape()[axis] - 1);
-  for (uint64_t bit = std::bit_floor(highest); bit > 0; bit /= 2) {
-    const Value has_bit = not_equal(position & static_cast<double>(bit), 0);
-    const Value rivals = scatter_add(convert(is_left & has_bit, position.dtype()), index, axis, length);
-    is_left = is_left & (has_bit | equal(gather(rivals, index, axis), 0));
-  }
-  return scatter_add(where(is_left, position + 1, 0), index, axis, length);
-}
-
-}  // namespace
 
 Value hard_sigmoid(Value x, double alpha, double beta) {
   const Value line = affine(x, alpha, beta);
@@ -35,8 +16,9 @@ Value pick(Value x, size_t axis, const std::vector<int64_t>& positions) {
 
 Value overwrite(Value base, Value index, Value updates, size_t axis) {
   if (updates.size() == 0) return base;
-  const Value writer = broadcast(last_writers(index, axis, base.shape()[axis]), base.shape());
-  return where(writer > 0, gather(updates, maximum(writer - 1, 0), axis), base);
+  const Value position = broadcast(positions_along(index, axis), index.shape());
+  const Value last_writer = broadcast(scatter(Function::Max, position, index, axis, base.shape()[axis]), base.shape());
+  return where(last_writer >= 0, gather(updates, maximum(last_writer, 0), axis), base);
 }
 
 Value repeat_each(Value x, size_t axis, int64_t count) {

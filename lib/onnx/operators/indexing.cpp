@@ -2,7 +2,6 @@
 #include <array>
 
 #include "onnx/operators/families.h"
-#include "ops/limits.h"
 
 namespace gradc::onnx {
 namespace {
@@ -23,6 +22,13 @@ Value scatter_mean(Value base, Value index, Value updates, size_t axis) {
   return convert(where(total < 0, ~(~total / count), total / count), base.dtype());  // Rounds down.
 }
 
+// Each place looks through all the updates, since only a Reduce keeps its partial products within range.
+Value scatter_product(Value base, Value index, Value updates, size_t axis) {
+  const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
+  const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis), 1);
+  return base * squeeze(reduce(Function::Mul, offered, {axis + 1}), {axis + 1});
+}
+
 // Of the largest or smallest at each place. All that tie for it share its gradient evenly, the base too.
 std::vector<Value> shared_gradients(const GradientRequest& request, size_t axis) {
   const auto [base, updates, index] = std::array{request.inputs[0], request.inputs[1], request.inputs[2]};
@@ -36,23 +42,19 @@ std::vector<Value> shared_gradients(const GradientRequest& request, size_t axis)
 }
 
 // As `overwrite`, or with the updates combined with the base by `reduction`.
-Value scatter(Value base, Value index, Value updates, size_t axis, std::string_view reduction) {
+Value scatter_onto(Value base, Value index, Value updates, size_t axis, std::string_view reduction) {
   if (reduction == "none" || updates.size() == 0) return overwrite(base, index, updates, axis);
   if (base.dtype() == DType::Bool) {
     if (reduction == "mean") fail("bools have no mean");
-    return to_bool(scatter(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
+    return to_bool(scatter_onto(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
   }
   const Value each = broadcast(index, updates.shape());
   if (reduction == "add") return base + scatter_add(updates, each, axis, base.shape()[axis]);
   if (reduction == "mean") return scatter_mean(base, each, updates, axis);
+  if (reduction == "mul") return scatter_product(base, index, updates, axis);
 
-  const Function function = reduction == "mul" ? Function::Mul : (reduction == "max" ? Function::Max : Function::Min);
-  const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
-  const DType dtype = compute_type(base.dtype());
-  const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis),
-                              fill(base.graph(), dtype, {}, identity_of(function, dtype)));
-  const Value combined = apply(function, {base, squeeze(reduce(function, offered, {axis + 1}), {axis + 1})});
-  if (function == Function::Mul) return combined;
+  const Function function = reduction == "max" ? Function::Max : Function::Min;
+  const Value combined = apply(function, {base, scatter(function, updates, each, axis, base.shape()[axis])});
   return with_gradient(combined, {base, updates, each},
                        [axis](const GradientRequest& request) { return shared_gradients(request, axis); });
 }
@@ -78,7 +80,8 @@ Value build_scatter_elements(OpCall& call) {
   const size_t axis = call.axis(x);
   require_shape(call[2], "updates", call[1].shape());
   const Value part = cropped_to(x, call[1].shape(), axis);
-  const Value written = scatter(part, checked_index(call[1], x.shape()[axis]), call[2], axis, call.choice("reduction"));
+  const Value written =
+      scatter_onto(part, checked_index(call[1], x.shape()[axis]), call[2], axis, call.choice("reduction"));
   if (part.shape() == x.shape()) return written;
   std::vector<Padding> rest;
   for (size_t i = 0; i < x.rank(); ++i) rest.push_back({0, x.shape()[i] - part.shape()[i]});
@@ -120,7 +123,7 @@ Value build_scatter_nd(OpCall& call) {
   const Addressing to = address(call[0], call[1], 0);
   require_shape(call[2], "updates", to.picked);
   const Value updates = reshape(call[2], with_size(to.index.shape(), 2, to.rows.dim(2)));
-  return reshape(scatter(to.rows, to.index, updates, 1, call.choice("reduction")), call[0].shape());
+  return reshape(scatter_onto(to.rows, to.index, updates, 1, call.choice("reduction")), call[0].shape());
 }
 
 Value build_tensor_scatter(OpCall& call) {
@@ -190,52 +193,15 @@ Value build_nonzero(OpCall& call) {
                   Tensor::of_integers(DType::I64, {std::ssize(shape), std::ssize(positions)}, coordinates));
 }
 
-// Two ways to the `order` of the k largest of keys[outer, length, inner]. Of equal keys, the lowest order comes first.
-// This one makes a pass for each.
-Value top_by_passes(Value keys, Value order, int64_t k) {
-  require_unrolled(k, "passes over the axis");
-  const Value lowest = fill(keys.graph(), keys.dtype(), {}, identity_of(Function::Max, keys.dtype()));
-  const Value last = fill(keys.graph(), order.dtype(), {}, identity_of(Function::Min, order.dtype()));
-  Value is_left = all_true(keys.graph(), {});
-  std::vector<Value> found;
-  while (std::ssize(found) < k) {
-    const Value peak = reduce(Function::Max, where(is_left, keys, lowest), {1});
-    found.push_back(reduce(Function::Min, where(is_left & equal(keys, peak), order, last), {1}));
-    is_left = (keys < peak) | (equal(keys, peak) & (order > found.back()));
-  }
-  return concat(found, 1);
-}
-
-// This one counts the keys that beat each, in one kernel that stores nothing of their square.
-Value top_by_ranks(Value keys, Value order, int64_t k) {
-  const auto own = [](Value x) { return unsqueeze(x, 3); };
-  const auto other = [](Value x) { return unsqueeze(move_axis(x, 1, 2), 1); };
-  const Value beats = (other(keys) > own(keys)) | (equal(other(keys), own(keys)) & (other(order) < own(order)));
-  const Value rank = squeeze(sum(beats, {3}), {3});
-  return slice(scatter_add(broadcast(order, keys.shape()), rank, 1, keys.dim(1)), 1, 0, k);
-}
-
 Results build_top_k(OpCall& call) {
-  constexpr int64_t kComparisonsPerPass = 256;  // About what a pass and its launches cost, for each key.
   const size_t axis = call.axis(call[0]);
   const Value rows = around_axis(call[0], axis);
   const int64_t k = integer_setting(call, "k");
   if (k < 0 || k > rows.dim(1)) fail("k is {}, but the axis has {} elements", k, rows.dim(1));
-  const bool largest = call.flag("largest");
-  const auto length = static_cast<double>(rows.dim(1));
-  Value order = convert(positions_along(rows, 1), 2 * length > INT32_MAX ? DType::I64 : DType::I32);
-  Value keys = widen(rows);
-  if (is_float(rows.dtype())) {
-    // NaN is above infinity: it has the same key, and the order breaks the tie.
-    order = where(largest ? ~is_nan(rows) : is_nan(rows), order + length, order);
-    keys = where(is_nan(rows), kInfinity, rows);
-  }
-  if (!largest) keys = is_float(rows.dtype()) ? -keys : ~keys;
-  const bool is_few = k > 0 && k * kComparisonsPerPass < rows.dim(1);
-  const Value found = is_few ? top_by_passes(keys, order, k) : top_by_ranks(keys, order, k);
-  const Value index = where(found < length, found, found - length);
+  const Value keys = rows.dtype() == DType::Bool ? convert(rows, DType::I32) : widen(rows);
+  const Value index = make_node(prim::Top{call.flag("largest")}, {keys}, DType::I64, with_size(rows.shape(), 1, k));
   const Shape shape = with_size(call[0].shape(), axis, k);
-  return {reshape(gather(rows, index, 1), shape), reshape(convert(index, DType::I64), shape)};
+  return {reshape(gather(rows, index, 1), shape), reshape(index, shape)};
 }
 
 }  // namespace

@@ -57,6 +57,7 @@ TEST_CASE("a replay allocates nothing") {
                                      {RowKernel{{kSide, kSide}, 1, sums.body}},
                                      {AttentionKernel{1,
                                                       1,
+                                                      1,
                                                       kSide,
                                                       kSide,
                                                       kSide,

@@ -20,6 +20,7 @@ AttentionBackKernel kernels_for(const AttentionShape& shape, bool causal, Attent
   };
   AttentionKernel forward{1,
                           kHeads,
+                          1,
                           shape.queries,
                           shape.keys,
                           shape.depth,
@@ -132,6 +133,8 @@ TEST_CASE("attention at odd sizes, causal and masked") {
     for (const DType dtype : {DType::F32, DType::F16, DType::BF16}) {
       check_attention(*each, {dtype, 515, 515, 64, 64, false, true}, true);
       check_attention(*each, {dtype, 100, 203, 128, 72, true, true}, false);
+      check_attention(*each, {dtype, 144, 200, 64, 64, true, true}, false);
+      check_attention(*each, {dtype, 528, 136, 32, 64, true, true}, true);
       check_attention(*each, {dtype, 65, 300, 33, 32, false, true}, true);
       check_attention(*each, {dtype, 515, 130, 64, 64, true, true}, true, Guarded);
       check_attention(*each, {dtype, 100, 203, 64, 64, false, true}, false, Guarded);
@@ -143,6 +146,7 @@ TEST_CASE("attention at odd sizes, causal and masked") {
 TEST_CASE("attention for matrix units compiles without them") {
   Capabilities device = with_matrix_units();
   for (const AttentionShape& shape : {AttentionShape{DType::F16, 512, 512, 64, 64, false, true},
+                                      AttentionShape{DType::F16, 144, 200, 64, 64, true, true},
                                       AttentionShape{DType::BF16, 33, 77, 5, 128, true, true}}) {
     for (const bool converts : {false, true}) {
       device.converts_matrices = converts;

@@ -261,8 +261,9 @@ class Forward final : public Attention {
         const int64_t batch = unit / parts / kernel_.heads;
         const int64_t head = unit / parts % kernel_.heads;
         const int64_t visible = visible_keys(kernel_.queries);
-        const Matrix keys = compact(k_.at(batch, head), keys_, visible, kernel_.depth, scratch);
-        const Matrix values = compact(v_.at(batch, head), values_, visible, kernel_.value_depth, scratch);
+        const Matrix keys = compact(k_.at(batch, head / kernel_.group), keys_, visible, kernel_.depth, scratch);
+        const Matrix values =
+            compact(v_.at(batch, head / kernel_.group), values_, visible, kernel_.value_depth, scratch);
         for (int64_t query = unit % parts * query_block_; query < kernel_.queries; query += parts * query_block_) {
           attend({batch, head, query, std::min(query_block_, kernel_.queries - query)}, keys, values, scratch);
         }
@@ -345,8 +346,9 @@ class Backward final : public Attention {
 
  private:
   void differentiate_head(int64_t batch, int64_t head, std::byte* scratch) const {
-    const Matrix keys = compact(k_.at(batch, head), keys_, kernel_.keys, kernel_.depth, scratch);
-    const Matrix values = compact(v_.at(batch, head), values_, kernel_.keys, kernel_.value_depth, scratch);
+    const Matrix keys = compact(k_.at(batch, head / kernel_.group), keys_, kernel_.keys, kernel_.depth, scratch);
+    const Matrix values =
+        compact(v_.at(batch, head / kernel_.group), values_, kernel_.keys, kernel_.value_depth, scratch);
     for (const Area& area : {key_gradients_, value_gradients_})
       std::memset(area.in(scratch).data, 0, kernel_.keys * area.pitch * 4);
     for (int64_t query = 0; query < kernel_.queries; query += query_block_) {

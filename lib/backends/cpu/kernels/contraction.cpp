@@ -26,9 +26,7 @@ class Contraction final : public Runner {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
     find_plain_output(plan_.epilogue, binding);
     // Whole cache lines of a transposed `a`, or whole chunks of a transposed result.
-    slab_rows_ = plan_.is_transposed                       ? 384
-                 : plan_.a_feed == Feed::Packed || output_ ? 48
-                                                           : ProductEpilogue::kRowsAtOnce;
+    slab_rows_ = plan_.is_transposed ? 384 : plan_.a_feed == Feed::Packed || output_ ? 48 : epilogue_.rows_at_once();
     slab_rows_ = std::min(slab_rows_, plan_.task_rows);
     lay_out_scratch();
   }
@@ -44,8 +42,8 @@ class Contraction final : public Runner {
   }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 6> kFeeds = {"in place",   "streamed", "as dot products",
-                                                        "as windows", "packed",   "from kept panels"};
+    constexpr std::array<std::string_view, 5> kFeeds = {"in place", "streamed", "as dot products", "packed",
+                                                        "from kept panels"};
     return fmt::format(
         "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
         plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
@@ -59,7 +57,7 @@ class Contraction final : public Runner {
     const Access& store = body.stores.front().access;
     const bool only_stores = body.code.size() == 1 && body.stores.size() == 1 && body.code[0].is<inst::Accumulator>() &&
                              store.dtype == plan_.type;
-    const bool writes_past_end = plan_.columns % plan_.lanes != 0 || plan_.b_feed == Feed::Windowed;
+    const bool writes_past_end = plan_.columns % plan_.lanes != 0;
     if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
     const TileAccess access(store, plan_.grid, binding.address(store.buffer));
     if (access.is_always_in_place()) output_ = access.at(0, 0);
@@ -130,23 +128,17 @@ class Contraction final : public Runner {
         product.c_pitch = sums.pitch / size_;
         product.upcoming = upcoming.first(upcoming.size() * part.rows / (tile.rows - slab));
         upcoming = upcoming.subspan(product.upcoming.size());
-        run_product(product, tile, scratch);
+        run_product(product, scratch);
         if (is_last && plan_.splits == 1 && !output_) epilogue_.run(block.batch, part, sums, scratch);
       }
     }
   }
 
-  void run_product(const Product& product, const Tile& tile, std::byte* scratch) const {
+  void run_product(const Product& product, std::byte* scratch) const {
     const ProductRoutines& routines = machine_.routines.product;
     const int64_t* b_offsets = as<int64_t>(scratch + offsets_.b_offsets);
     if (plan_.b_feed == Feed::Dotted) return routines.multiply_rows(plan_.type, product, b_offsets);
-    if (plan_.b_feed != Feed::Windowed) return routines.multiply(plan_.type, product);
-    std::array<Run, 64> room;
-    for (int64_t done = 0; done < tile.columns;) {
-      const std::span<const Run> runs = plan_.b.lanes.runs(tile.column, done, tile.columns, room);
-      routines.multiply_windows(product, b_offsets, runs);
-      done = runs.back().column + runs.back().length;
-    }
+    routines.multiply(plan_.type, product);
   }
 
   void feed_b(const ProductBlock& block, int64_t depth, int64_t depths, std::byte* scratch, Product& product) const {
@@ -159,9 +151,6 @@ class Contraction final : public Runner {
     } else if (plan_.b_feed == Feed::Dotted) {
       product.b = b.data(block.batch) + depth * size_;
       b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.b_offsets));
-    } else if (plan_.b_feed == Feed::Windowed) {
-      product.b = b.data(block.batch);
-      b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.b_offsets));
     } else if (plan_.b_feed != Feed::Packed) {
       product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
       product.b_pitch = b.depth.stride();
@@ -247,7 +236,9 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
-  if (is_better_as_rows(kernel)) return prepare(compiler::as_row_kernel(kernel), binding);
+  if (auto depthwise = prepare_channelwise(kernel, binding)) return depthwise;
+  if (!kernel.a.guards.empty() || !kernel.b.guards.empty() || is_better_as_rows(kernel))
+    return prepare(compiler::as_row_kernel(kernel), binding);
   if (auto convolution = prepare_convolution(kernel, binding)) return convolution;
   return std::make_unique<Contraction>(kernel, binding);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/kernel_rewrites.h"
 
@@ -23,18 +24,24 @@ bool find_pixels(ConvolutionPlan& plan, const Shape& space, const Affine& elemen
   plan.taps.resize(window.size());
   window.offsets(0, window.size(), plan.taps.data());
   plan.origin = std::ranges::min(plan.taps);
-  for (int64_t& tap : plan.taps) tap -= plan.origin;
+  // With the channels last, neighbouring pixels lie a whole pixel apart, and every row axis counts pixels.
+  const bool has_channels_last = plan.channel_stride == 1;
+  int64_t unit = has_channels_last ? 0 : 1;
+  for (const size_t axis : joined(rows, taps)) unit = std::gcd(unit, element.strides[axis]);
+  if (unit == 0) return false;
+  for (int64_t& tap : plan.taps) tap = (tap - plan.origin) / unit;
   plan.window_pixels = std::ranges::max(plan.taps) + 1;
 
   Affine numbers = element;
   auto axis = rows.rbegin();
   int64_t last_start = 0;
-  for (; axis != rows.rend() && element.strides[*axis] < plan.channel_stride; ++axis) {
-    if (element.strides[*axis] <= last_start) return false;
-    last_start += element.strides[*axis] * (space[*axis] - 1);
+  for (; axis != rows.rend() && (has_channels_last || element.strides[*axis] < plan.channel_stride); ++axis) {
+    numbers.strides[*axis] /= unit;
+    if (numbers.strides[*axis] <= last_start) return false;
+    last_start += numbers.strides[*axis] * (space[*axis] - 1);
   }
   Shape images = {last_start + plan.window_pixels};
-  Affine places{0, {1}};
+  Affine places{0, {unit}};
   for (; axis != rows.rend(); ++axis) {
     numbers.strides[*axis] = element_count(images);
     images.insert(images.begin(), space[*axis]);
@@ -103,8 +110,12 @@ std::optional<ConvolutionPlan> plan_with_windows_in_a(const ContractionKernel& k
 
 }  // namespace
 
-std::optional<ConvolutionPlan> plan_convolution(const ContractionKernel& kernel, const Binding& binding) {
+std::optional<ConvolutionPlan> plan_convolution(ContractionKernel kernel, const Binding& binding) {
   if (kernel.depth_axes < 2 || compute_type(kernel.a.dtype) != DType::F32) return std::nullopt;
+  if (kernel.space.back() > kMostTaps) {  // Too long for a window, so it may be the channels.
+    for (std::vector<int64_t>* values : {&kernel.space, &kernel.a.element.strides, &kernel.b.element.strides})
+      std::rotate(values->end() - static_cast<ptrdiff_t>(kernel.depth_axes), values->end() - 1, values->end());
+  }
   if (kernel.space[kernel.depth().first] < kFewestChannels || taps_of(kernel).extent_in(kernel.space) > kMostTaps)
     return std::nullopt;
   if (auto plan = plan_with_windows_in_a(compiler::with_operands_swapped(kernel), binding)) return plan;

@@ -28,6 +28,6 @@ struct ConvolutionPlan {
 };
 
 // Empty unless small windows overlap, and there are enough channels and filters to repay copying the pixels.
-std::optional<ConvolutionPlan> plan_convolution(const ContractionKernel& kernel, const Binding& binding);
+std::optional<ConvolutionPlan> plan_convolution(ContractionKernel kernel, const Binding& binding);
 
 }  // namespace gradc::cpu

@@ -12,9 +12,12 @@ std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding)
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const ScanKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const TopKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
+// Null unless the kernel is a depthwise convolution in one or two dimensions.
+std::unique_ptr<Runner> prepare_channelwise(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel is a convolution with small windows and many channels.
 std::unique_ptr<Runner> prepare_convolution(const ContractionKernel& kernel, const Binding& binding);
 

@@ -2,9 +2,52 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tiles/choose_grid.h"
+
 namespace gradc::cpu {
 
+ProductEpilogue::ProductEpilogue(const ProductPlan& plan, const Binding& binding)
+    : plan_(plan), routines_(binding.machine.routines), program_(plan.epilogue, plan.grid, binding) {
+  const bool has_whole_rows = !plan.is_transposed && plan.task_columns >= plan.columns && !plan.grid.rows.empty();
+  if (has_whole_rows && plan.type == DType::F32) choose_fold(binding);
+}
+
+void ProductEpilogue::choose_fold(const Binding& binding) {
+  constexpr int64_t kMostFolded = 16;
+  constexpr double kCopyCycles = 0.1;
+  const size_t axis = plan_.grid.rows.back();
+  double least = estimate_cycles(plan_.epilogue, plan_.grid, routines_) - kCopyCycles;
+  for (int64_t fold = 2; fold <= kMostFolded && fold * plan_.columns <= 8 * routines_.chain.chunk; ++fold) {
+    if (plan_.grid.space[axis] % fold != 0) continue;
+    // The rows that are taken together make a new axis, which comes first among the columns.
+    Grid grid = plan_.grid;
+    grid.space[axis] /= fold;
+    grid.columns.insert(grid.columns.begin(), grid.space.size());
+    grid.space.push_back(fold);
+    Body body = plan_.epilogue;
+    for_each_affine(body, [&](Affine& affine) {
+      affine.strides.push_back(affine.strides[axis]);
+      affine.strides[axis] *= fold;
+    });
+    if (const double cycles = estimate_cycles(body, grid, routines_); cycles < least) {
+      least = cycles;
+      fold_ = fold;
+      folded_.emplace(body, grid, binding);
+    }
+  }
+}
+
+void ProductEpilogue::prepare(std::byte* scratch) const {
+  program_.prepare(scratch);
+  if (folded_) folded_->prepare(scratch);
+}
+
 void ProductEpilogue::fit(int64_t rows, ScratchLayout& layout) {
+  if (folded_) {
+    offsets_.runs = layout.add(rows_at_once() * static_cast<int64_t>(sizeof(Run)));
+    offsets_.folded = layout.add(rows_at_once() * plan_.columns * 4 + Memory::kMargin);
+    folded_->fit(rows_at_once() / fold_, fold_ * plan_.columns, layout);
+  }
   if (!plan_.is_transposed) return program_.fit(kRowsAtOnce, plan_.task_columns, layout);
   const int64_t line = kCacheLine / size_of(plan_.type);
   transposed_pitch_ = round_up(rows, line) + line;
@@ -14,13 +57,35 @@ void ProductEpilogue::fit(int64_t rows, ScratchLayout& layout) {
   program_.fit(line, rows, layout);
 }
 
+void ProductEpilogue::run_plain(int64_t first_row, const Tile& slab, const Operand& sums, std::byte* scratch) const {
+  for (int64_t row = 0; row < slab.rows; row += kRowsAtOnce) {
+    program_.run_epilogue(scratch, {first_row + row, std::min(kRowsAtOnce, slab.rows - row), slab.column, slab.columns},
+                          {sums.row(row), sums.pitch});
+  }
+}
+
+void ProductEpilogue::run_folded(int64_t first_row, int64_t rows, const Operand& sums, std::byte* scratch) const {
+  const auto columns = static_cast<int32_t>(plan_.columns);
+  const std::span runs(as<Run>(scratch + offsets_.runs), rows);
+  for (int32_t row = 0; row < rows; ++row) runs[row] = {row * sums.pitch / 4, row * columns, columns};
+  routines_.copy.load_runs(scratch + offsets_.folded, sums.data, runs, 1);
+  folded_.value().run_epilogue(scratch, {first_row / fold_, rows / fold_, 0, fold_ * columns},
+                               {scratch + offsets_.folded, fold_ * columns * 4});
+}
+
 void ProductEpilogue::run(int64_t batch, const Tile& slab, const Operand& sums, std::byte* scratch) const {
   if (!plan_.is_transposed) {
-    for (int64_t row = 0; row < slab.rows; row += kRowsAtOnce) {
-      program_.run_epilogue(
-          scratch,
-          {batch * plan_.rows + slab.row + row, std::min(kRowsAtOnce, slab.rows - row), slab.column, slab.columns},
-          {sums.row(row), sums.pitch});
+    const int64_t first = batch * plan_.rows + slab.row;
+    for (int64_t done = 0, rows = 0; done < slab.rows; done += rows) {
+      const int64_t left = slab.rows - done;
+      const int64_t misaligned = (fold_ - (first + done) % fold_) % fold_;
+      const bool folds = folded_ && misaligned == 0 && left >= fold_;
+      rows = folds            ? std::min(left, rows_at_once()) / fold_ * fold_
+             : misaligned > 0 ? std::min(left, misaligned)
+                              : left;
+      const Operand part{sums.row(done), sums.pitch};
+      folds ? run_folded(first + done, rows, part, scratch)
+            : run_plain(first + done, {0, rows, slab.column, slab.columns}, part, scratch);
     }
     return;
   }
@@ -30,7 +95,7 @@ void ProductEpilogue::run(int64_t batch, const Tile& slab, const Operand& sums, 
   const Operand transposed{scratch + offsets_.transposed, transposed_pitch_ * size};
   for (int64_t column = 0; column < slab.columns; column += line) {
     const auto columns = evenly_spaced(std::min(line, slab.columns - column), 1, scratch + offsets_.columns);
-    routines_.pack(plan_.type, {sums.data + column * size, rows, columns, transposed.data, transposed_pitch_});
+    routines_.product.pack(plan_.type, {sums.data + column * size, rows, columns, transposed.data, transposed_pitch_});
     program_.run_epilogue(
         scratch, {batch * plan_.columns + slab.column + column, std::ssize(columns), slab.row, slab.rows}, transposed);
   }

@@ -8,25 +8,32 @@ namespace gradc::cpu {
 
 class ProductEpilogue {
  public:
-  static constexpr int64_t kRowsAtOnce = 12;
+  ProductEpilogue(const ProductPlan& plan, const Binding& binding);
 
-  ProductEpilogue(const ProductPlan& plan, const Binding& binding)
-      : plan_(plan), routines_(binding.machine.routines.product), program_(plan.epilogue, plan.grid, binding) {}
-
+  int64_t rows_at_once() const { return folded_ ? round_up(std::max<int64_t>(48, 6 * fold_), fold_) : kRowsAtOnce; }
   // Lays out scratch for slabs of at most this many rows, and a task's columns.
   void fit(int64_t rows, ScratchLayout& layout);
   // Once for each task, before its slabs.
-  void prepare(std::byte* scratch) const { program_.prepare(scratch); }
+  void prepare(std::byte* scratch) const;
   void run(int64_t batch, const Tile& slab, const Operand& sums, std::byte* scratch) const;
   std::string describe() const { return program_.describe(); }
 
  private:
+  static constexpr int64_t kRowsAtOnce = 12;
+
+  void choose_fold(const Binding& binding);
+  void run_plain(int64_t first_row, const Tile& slab, const Operand& sums, std::byte* scratch) const;
+  void run_folded(int64_t first_row, int64_t rows, const Operand& sums, std::byte* scratch) const;
+
   const ProductPlan& plan_;
-  const ProductRoutines& routines_;
+  const Routines& routines_;
   TileProgram program_;
+  // Short rows would leave most of a chain's lanes idle. This program takes `fold_` of them as one.
+  std::optional<TileProgram> folded_;
+  int64_t fold_ = 1;
   int64_t transposed_pitch_ = 0;
   struct {
-    int64_t rows, columns, transposed;
+    int64_t rows, columns, transposed, runs, folded;
   } offsets_{};
 };
 

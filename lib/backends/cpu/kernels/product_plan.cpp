@@ -43,8 +43,6 @@ Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
   if (is_weight && is_compact && repays_memory && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
-  const bool has_windows = plan.b.dtype == DType::F32 && plan.b.lanes.stride() == 1 && plan.depth <= kDeepestBlock;
-  if (plan.rows == 1 && has_windows && !has_rows) return Feed::Windowed;
   const bool is_small = std::abs(plan.b.depth.stride()) * plan.depth * size_of(plan.type) <= 16 << 10;
   if (has_rows && (is_small || plan.b.depth.stride() <= 4 * plan.panel_width)) return Feed::InPlace;
   return has_rows && plan.rows <= 3 * ProductRoutines::kPanelRows ? Feed::Streamed : Feed::Packed;
@@ -94,7 +92,7 @@ void cut_result(ProductPlan& plan, int threads) {
   const int64_t panels = ceil_div(plan.columns, plan.panel_width);
   // With few rows, much of the time goes to fetching the next block, which must not push out this one.
   const int64_t block_bytes = plan.b_feed == Feed::Kept && plan.rows <= 64 ? 96 << 10 : kBlockBytes;
-  const int64_t widest = plan.b_feed == Feed::Streamed || plan.b_feed == Feed::Dotted || plan.b_feed == Feed::Windowed
+  const int64_t widest = plan.b_feed == Feed::Streamed || plan.b_feed == Feed::Dotted
                              ? std::max<int64_t>(4096 / plan.rows, kMostTaskColumns)
                              : std::min(block_bytes / (plan.depth_block * size_of(plan.type)), kMostTaskColumns);
   const int64_t fewest_column_parts = ceil_div(panels, std::max<int64_t>(widest / plan.panel_width, 1));

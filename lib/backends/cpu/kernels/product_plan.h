@@ -31,7 +31,6 @@ enum class Feed : uint8_t {
   InPlace,
   Streamed,  // In place, a few long rows at a time, for a `b` whose elements are each used only a few times.
   Dotted,    // In place, as dot products, for such a `b` that is contiguous along the depth.
-  Windowed,  // In place, for the windows of a convolution with one filter, as each group of a depthwise one is.
   Packed,    // By each task, for itself.
   Kept,      // Packed once, and again only when the weight changes.
 };

@@ -1,4 +1,4 @@
-// Moves the rows of a tile into scratch, and converts them from and to 16-bit floats.
+// Moves the rows of a tile into scratch, and converts them from and to 16-bit floats and bools.
 #include "backends/cpu/memory.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
@@ -85,10 +85,30 @@ void narrow_bf16(LoopArguments loop) {
   for (; i < loop.count; ++i) as<uint16_t>(loop.result)[i] = float_to_bf16(source[i]);
 }
 
+GRADC_READS_MARGINS void widen_bools(LoopArguments loop) {
+  const hn::Rebind<uint8_t, IntTag> bytes;
+  for (int64_t i = 0; i < loop.count; i += kLanes) {
+    const Ints wide = hn::PromoteTo(kInts, hn::LoadU(bytes, as<uint8_t>(loop.a) + i));
+    hn::StoreU(hn::VecFromMask(kInts, wide > hn::Zero(kInts)), kInts, as<int32_t>(loop.result) + i);
+  }
+}
+
+void narrow_bools(LoopArguments loop) {
+  const int32_t* source = as<int32_t>(loop.a);
+  const hn::Rebind<uint8_t, IntTag> bytes;
+  int64_t i = 0;
+  for (; i + kLanes <= loop.count; i += kLanes) {
+    hn::StoreU(hn::DemoteTo(bytes, hn::And(hn::LoadU(kInts, source + i), hn::Set(kInts, 1))), bytes,
+               as<uint8_t>(loop.result) + i);
+  }
+  for (; i < loop.count; ++i) as<uint8_t>(loop.result)[i] = source[i] & 1;
+}
+
 }  // namespace
 
 CopyRoutines copy_routines() {
-  return {load_runs, shuffle, widen<hwy::float16_t>, widen<hwy::bfloat16_t>, narrow_f16, narrow_bf16};
+  return {load_runs,  shuffle,     widen<hwy::float16_t>, widen<hwy::bfloat16_t>,
+          narrow_f16, narrow_bf16, widen_bools,           narrow_bools};
 }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE

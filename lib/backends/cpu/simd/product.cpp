@@ -177,24 +177,40 @@ void multiply_rows(DType dtype, const Product& product, const int64_t* column_of
                       : multiply_rows_as<float>(product, column_offsets);
 }
 
-GRADC_READS_MARGINS void multiply_windows(const Product& product, const int64_t* window, std::span<const Run> runs) {
-  const float* a = as<float>(product.a) + product.row_offsets[0];
-  const std::span<const int64_t> depth_offsets = product.depth_offsets;
-  for (const Run run : runs) {
-    float* c = as<float>(product.c) + run.column;
-    for (int64_t j = 0; j < run.length; j += 2 * kLanes) {
-      const float* b = as<float>(product.b) + run.offset + j;
-      Floats first = splat(0);
-      Floats second = splat(0);
-      for (size_t k = 0; k < depth_offsets.size(); ++k) {
-        const Floats weight = splat(a[depth_offsets[k]]);
-        first = hn::MulAdd(weight, hn::LoadU(kFloats, b + window[k]), first);
-        second = hn::MulAdd(weight, hn::LoadU(kFloats, b + window[k] + kLanes), second);
-      }
-      hn::StoreU(first, kFloats, c + j);
-      if (j + kLanes < run.length) hn::StoreU(second, kFloats, c + j + kLanes);
+template <int kPixels>
+GRADC_READS_MARGINS void multiply_pixels(const Product& product, int64_t first_row) {
+  const float* pixels[kPixels];
+#pragma GCC unroll 8
+  for (int i = 0; i < kPixels; ++i) pixels[i] = as<float>(product.a) + product.row_offsets[first_row + i];
+  const int64_t b_pitch = product.b_pitch;
+  const int64_t c_pitch = product.c_pitch;
+  for (int64_t column = 0; column < product.columns; column += kLanes) {
+    const float* b =
+        as<float>(product.b) + column / (kVectors * kLanes) * product.b_panel_stride + column % (kVectors * kLanes);
+    Floats sums[kPixels];
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) sums[i] = splat(0);
+    for (const int64_t tap : product.depth_offsets) {
+      const Floats weight = hn::LoadU(kFloats, b);
+      b += b_pitch;
+#pragma GCC unroll 8
+      for (int i = 0; i < kPixels; ++i)
+        sums[i] = hn::MulAdd(hn::LoadU(kFloats, pixels[i] + (tap + column)), weight, sums[i]);
     }
+    float* c = as<float>(product.c) + first_row * c_pitch + column;
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) hn::StoreU(sums[i], kFloats, c + i * c_pitch);
   }
+}
+
+// Eight sums in flight cover the latency of two multiply-add units. The last eight may overlap those before.
+void multiply_channels(const Product& product) {
+  constexpr int64_t kPixels = 8;
+  const int64_t rows = std::ssize(product.row_offsets);
+  int64_t row = 0;
+  for (; row + kPixels <= rows; row += kPixels) multiply_pixels<kPixels>(product, row);
+  if (row > 0 && rows - row > 1) return multiply_pixels<kPixels>(product, rows - kPixels);
+  for (; row < rows; ++row) multiply_pixels<1>(product, row);
 }
 
 void pack(DType dtype, const Packing& packing) {
@@ -205,7 +221,7 @@ void pack(DType dtype, const Packing& packing) {
 
 }  // namespace
 
-ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows, multiply_windows}; }
+ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows, multiply_channels}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -176,9 +176,8 @@ struct ProductRoutines {
   void (*multiply)(DType dtype, const Product& product);
   // As dot products, where the depth of `a` is contiguous and b(k, j) is b[column_offsets[j] + k].
   void (*multiply_rows)(DType dtype, const Product& product, const int64_t* column_offsets);
-  // For one row of f32, where b(k, j) is b[window[k] + the offset of column j in `runs`], which are contiguous. It may
-  // write a vector past the last column.
-  void (*multiply_windows)(const Product& product, const int64_t* window, std::span<const Run> runs);
+  // For f32, where `a` has a value for each column: c[i, j] sums a[row_offsets[i] + depth_offsets[k] + j] * b(k, j).
+  void (*multiply_channels)(const Product& product);
 };
 
 struct SoftmaxRoutines {
@@ -202,6 +201,7 @@ struct CopyRoutines {
   Loop widen_bf16;
   Loop narrow_f16;
   Loop narrow_bf16;
+  Loop widen_bools, narrow_bools;
 };
 
 struct Routines {

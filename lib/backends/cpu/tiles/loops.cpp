@@ -230,7 +230,7 @@ Loop loop_widening(DType stored, const Routines& routines) {
     case DType::U32: return kCast<uint32_t, int64_t>;
     case DType::U16: return kCast<uint16_t, int32_t>;
     case DType::U8: return kCast<uint8_t, int32_t>;
-    case DType::Bool: return each<uint8_t, int32_t, is_nonzero<uint8_t>>;
+    case DType::Bool: return routines.copy.widen_bools;
     case DType::F64:
     case DType::F32:
     case DType::I64:
@@ -248,7 +248,7 @@ Loop loop_narrowing(DType stored, const Routines& routines) {
     case DType::I8:
     case DType::U8: return kCast<int32_t, uint8_t>;
     case DType::U32: return kCast<int64_t, uint32_t>;
-    case DType::Bool: return each<int32_t, uint8_t, zero_or_one<uint8_t>>;
+    case DType::Bool: return routines.copy.narrow_bools;
     case DType::F64:
     case DType::F32:
     case DType::I64:

@@ -29,12 +29,28 @@ std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, in
   return std::nullopt;
 }
 
-std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
+// What the busiest compute unit does, in the time of a row that has a matrix to itself.
+double rows_per_unit(int own_tile, int part, int64_t heads, int64_t rows, const Capabilities& device) {
+  const int64_t tiles = ceil_div(heads * ceil_div(rows, own_tile), device.compute_units);
+  return static_cast<double>(tiles * own_tile) * (part == 32 ? 0.85 : 1);
+}
+
+// `heads` are counted through the batch, and are 0 where tiles differ in their work.
+std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass pass, int64_t heads,
+                                    const Capabilities& device) {
   const int64_t widest = std::max(shape.depth, shape.value_depth);
   if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
   Layout layout{.uses_matrices = true, .block = 32};
   // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
   layout.part = pass == AttentionPass::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
+  // Tiles of 96 rows may fill the last round of workgroups better.
+  const int usual_tile = layout.threads / device.subgroup_size * layout.part;
+  if (layout.part == 32 && 6 * device.subgroup_size <= device.max_threads &&
+      rows_per_unit(96, 16, heads, shape.queries, device) <
+          rows_per_unit(usual_tile, 32, heads, shape.queries, device)) {
+    layout.threads = 6 * device.subgroup_size;
+    layout.part = 16;
+  }
   const int subgroups = layout.threads / device.subgroup_size;
   layout.own_tile = subgroups * layout.part;
   const int64_t runs = 2 * (ceil_div(shape.depth, 16) + ceil_div(shape.value_depth, 16));
@@ -52,8 +68,9 @@ std::optional<Layout> team_layout(const AttentionShape& shape, AttentionPass pas
   return with_stream_tile(layout, runs, device.is_software ? 8 : 32, device.shared_bytes);
 }
 
-std::optional<Layout> choose_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
-  if (const auto layout = matrix_layout(shape, pass, device)) return layout;
+std::optional<Layout> choose_layout(const AttentionShape& shape, AttentionPass pass, int64_t heads,
+                                    const Capabilities& device) {
+  if (const auto layout = matrix_layout(shape, pass, heads, device)) return layout;
   return team_layout(shape, pass, device);
 }
 
@@ -74,7 +91,7 @@ class AttentionWriter {
         pass_(pass),
         layout_(*choose_layout({kernel.q.dtype, kernel.queries, kernel.keys, kernel.depth, kernel.value_depth,
                                 kernel.mask.has_value(), pass != AttentionPass::Forward},
-                               pass, lowering.device)),
+                               pass, kernel.causal ? 0 : kernel.batch * kernel.heads, lowering.device)),
         shader_(lowering, layout_.threads),
         owned_(pass == AttentionPass::KeyGradient ? kernel.keys : kernel.queries),
         streamed_(pass == AttentionPass::KeyGradient ? kernel.queries : kernel.keys) {}
@@ -114,6 +131,7 @@ class AttentionWriter {
         .block = layout_.block,
         .log_sum_exp = shader_.buffer(kernel_.log_sum_exp),
         .delta = shader_.buffer(delta),
+        .mask_pitch = mask_pitch(),
         .accesses = write_accesses(roles)};
 
     const double products = static_cast<double>(heads * owned_) * static_cast<double>(streamed_) *
@@ -123,6 +141,18 @@ class AttentionWriter {
   }
 
  private:
+  // In quads, if the mask can be read as whole matrices.
+  std::optional<std::string> mask_pitch() const {
+    if (!layout_.uses_matrices || !kernel_.mask || kernel_.keep || pass_ == AttentionPass::KeyGradient ||
+        owned_ % 16 != 0)
+      return std::nullopt;
+    const Shape scores = {kernel_.batch, kernel_.heads, kernel_.queries, kernel_.keys};
+    const int64_t pitch = kernel_.mask->element.strides[2];
+    const bool suits = kernel_.mask->dtype == DType::F32 && pitch >= 0 && pitch < 1 << 24 &&
+                       is_vector(*kernel_.mask, scores, {3, 4}, 4);
+    return suits ? std::optional(std::to_string(pitch / 4)) : std::nullopt;
+  }
+
   std::string write_accesses(const Roles& roles) {
     write_load("own1", roles.own1, owned_, kernel_.depth);
     write_load("own2", roles.own2, owned_, kernel_.value_depth);
@@ -134,19 +164,23 @@ class AttentionWriter {
                          {{"head", {0, 2}}, {"query", {2, 3}}, {"key", {3, 4}}});
     add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
              kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
+    if (mask_pitch()) {
+      add_line(accesses_, "uint64_t mask_address(Index query, Index key) {{ return anchor({}, {}, 4); }}",
+               shader_.buffer(kernel_.mask->buffer), scores.index(kernel_.mask->element));
+    }
     // As a number: a GPU has few registers for bools, and would wait for each load.
     add_line(accesses_, "float keep_of(Index query, Index key) {{ return float({}); }}",
              kernel_.keep ? scores.load({kernel_.keep->buffer, DType::U8, kernel_.keep->element}) : "1");
     return accesses_;
   }
 
-  Indexer indexer_of(int64_t rows, int64_t width, std::string depth) {
+  Indexer indexer_of(int64_t rows, int64_t width, std::string depth, int64_t group = 1) {
     const std::string heads = fmt::format("Index({})", shader_.index(kernel_.heads));
     return {shader_,
-            {kernel_.batch, rows, kernel_.heads, width},
+            {kernel_.batch, rows, kernel_.heads / group, width},
             {{fmt::format("quotient(head, {})", heads), {0, 1}},
              {"row", {1, 2}},
-             {fmt::format("modulo(head, {})", heads), {2, 3}},
+             {fmt::format("quotient(modulo(head, {}), Index({}))", heads, group), {2, 3}},
              {std::move(depth), {3, 4}}}};
   }
 
@@ -154,8 +188,9 @@ class AttentionWriter {
   void write_load(std::string_view role, const Access* access, int64_t rows, int64_t width) {
     if (access == nullptr) return;
     const int lanes = layout_.uses_matrices ? 8 : 4;
-    const Indexer whole = indexer_of(rows, width, "depth");
-    const Indexer single = indexer_of(rows, width, "(depth + i)");
+    const int64_t group = access == &kernel_.k || access == &kernel_.v ? kernel_.group : 1;
+    const Indexer whole = indexer_of(rows, width, "depth", group);
+    const Indexer single = indexer_of(rows, width, "(depth + i)", group);
     const std::string buffer = shader_.buffer(access->buffer);
     add_line(accesses_, "Run load_{}(Index row, Index depth) {{\nRun run = Run(0);", role);
     if (is_vector(*access, whole.space(), whole.lane_group(), lanes)) {
@@ -176,7 +211,7 @@ class AttentionWriter {
     const Indexer whole = indexer_of(owned_, width, "depth");
     add_line(accesses_, "void store{}(Index row, Index depth, vec4 quad) {{", role);
     if (is_narrow(access->dtype))
-      add_line(accesses_, "UNROLLED(i, 4) quad[i] = narrow_{}(quad[i]);", name_of(access->dtype));
+      add_line(accesses_, "UNROLLED(i, 4) quad[i] = storable_{}(quad[i]);", name_of(access->dtype));
     if (is_vector(*access, whole.space(), whole.lane_group(), 4)) {
       add_line(accesses_, "if (depth < {}) {}\n}}", width, whole.store(*access, "quad", 4));
     } else {
@@ -212,8 +247,8 @@ bool has_attention_kernel(const AttentionShape& shape, const Capabilities& devic
   if (device.is_software && std::max(shape.queries, shape.keys) > 32768) return false;
   // A few queries would leave most threads with no row, and have few scores to store.
   if (shape.dtype == DType::F64 || shape.queries < 4) return false;
-  return choose_layout(shape, AttentionPass::Forward, device) &&
-         choose_layout(shape, AttentionPass::KeyGradient, device);
+  return choose_layout(shape, AttentionPass::Forward, 0, device) &&
+         choose_layout(shape, AttentionPass::KeyGradient, 0, device);
 }
 
 void lower(const AttentionKernel& kernel, Lowering& lowering) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "support/overloaded.h"
 #include "support/text.h"
@@ -62,6 +63,32 @@ std::string_view spelling_of(Function function, DType type) {
 
 }  // namespace
 
+BodyWriter::BodyWriter(ShaderWriter& shader, const Body& body, Indexer indexer, int lanes)
+    : shader_(shader), body_(body), indexer_(std::move(indexer)), lanes_(lanes), shortcuts_(find_f16_shortcuts(body)) {
+  std::set<BufferId> buffers;
+  // A driver turns an integer division by a constant that it can see into a multiplication.
+  std::set<ValueId> divisors;
+  for (const Instruction& instruction : body.code) {
+    if (const Access* source = instruction.source()) buffers.insert(source->buffer);
+    const auto* applied = instruction.as<inst::Apply>();
+    const bool divides = applied != nullptr && (applied->function == Function::Div || is_costly(applied->function));
+    if (divides && is_integer(instruction.type) && applied->function != Function::Hash)
+      divisors.insert(instruction.args.back());
+  }
+  const size_t reserved = buffers.size() + body.stores.size() + 3;  // A product's operands, and the status.
+  for (const ValueId id : body.values()) {
+    const Instruction& instruction = body.code[id];
+    if (const auto* constant = instruction.as<inst::Constant>()) {
+      literals_[id] = divisors.contains(id) ? shader.constant(instruction.type, constant->value)
+                                            : shader.literal(instruction.type, constant->value, reserved);
+    } else if (const auto* index = instruction.as<inst::Index>()) {
+      literals_[id] = shader.literal(instruction.type, Scalar::of_integer(index->index.offset), reserved);
+    } else if (const auto* check = instruction.as<inst::Check>()) {
+      literals_[id] = shader.literal(DType::I32, Scalar::of_integer(check->node), reserved);
+    }
+  }
+}
+
 std::string BodyWriter::apply(Function function, DType type, const std::vector<std::string>& operands) const {
   const std::string_view spelling = spelling_of(function, type);
   if (std::isalpha(spelling[0]) != 0) {
@@ -84,12 +111,16 @@ std::string BodyWriter::expression(ValueId id, const Indexer& indexer) const {
   const DType type = instruction.type;
   std::vector<std::string> operands;
   for (const ValueId arg : instruction.args) operands.push_back(variable(arg));
+  if (const auto shortcut = shortcuts_.find(id); shortcut != shortcuts_.end()) {
+    shader_.use_math();
+    return fmt::format("{}({})", shortcut->second.function, variable(shortcut->second.argument));
+  }
   const DType operand_type = operands.empty() ? type : body_.code[instruction.args[0]].type;
   return visit_cases(
-      instruction.operation,
-      [&](const inst::Constant& constant) { return opaque_if_float(type, shader_.constant(type, constant.value)); },
+      instruction.operation, [&](const inst::Constant&) { return literals_.at(id); },
       [&](const inst::Index& index) {
-        return fmt::format("{}({})", type == DType::I64 ? "to_i64" : shader_.type(type), indexer.index(index.index));
+        return fmt::format("{}({}) + {}", type == DType::I64 ? "to_i64" : shader_.type(type),
+                           indexer.index({0, index.index.strides}), literals_.at(id));
       },
       [&](const inst::Inside& inside) { return inside.guards.empty() ? "true" : indexer.holds(inside.guards); },
       [&](const inst::Load& load) { return indexer.load(load.access); },
@@ -107,7 +138,8 @@ std::string BodyWriter::expression(ValueId id, const Indexer& indexer) const {
       [&](const inst::Reduce& reduce) { return shader_.constant(type, identity_of(reduce.function, type)); },
       [&](const inst::Check& check) {
         shader_.use_status();
-        return fmt::format("{}(checked({}, {}l, {}u))", shader_.type(type), operands[0], check.limit, check.node);
+        return fmt::format("{}(checked({}, {}l, uint({})))", shader_.type(type), operands[0], check.limit,
+                           literals_.at(id));
       });
 }
 
@@ -120,7 +152,7 @@ std::string BodyWriter::stored_value(const Store& store) const {
   const DType dtype = store.access.dtype;
   if (!is_float(dtype) || !is_narrow(dtype) || body_.code[store.value].is_rounded_to(dtype))
     return variable(store.value);
-  return fmt::format("narrow_{}({})", name_of(dtype), variable(store.value));
+  return fmt::format("storable_{}({})", name_of(dtype), variable(store.value));
 }
 
 bool BodyWriter::is_quad(const Access& access) const {

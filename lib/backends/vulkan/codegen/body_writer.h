@@ -4,9 +4,11 @@
 // position_of(item) locates. A pass does all its loads first, since a driver will not move a load above a store.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "backends/vulkan/codegen/f16_shortcuts.h"
 #include "backends/vulkan/codegen/indexer.h"
 
 namespace gradc::vulkan {
@@ -22,8 +24,7 @@ struct Pass {
 class BodyWriter {
  public:
   // Runs lie along the indexer's last group. Positions in a pass are fields of `at`.
-  BodyWriter(ShaderWriter& shader, const Body& body, Indexer indexer, int lanes)
-      : shader_(shader), body_(body), indexer_(std::move(indexer)), lanes_(lanes) {}
+  BodyWriter(ShaderWriter& shader, const Body& body, Indexer indexer, int lanes);
 
   // The whole body as one pass.
   std::string write_all() const;
@@ -48,6 +49,8 @@ class BodyWriter {
   const Body& body_;
   Indexer indexer_;
   int lanes_;
+  std::map<ValueId, Shortcut> shortcuts_;
+  std::map<ValueId, std::string> literals_;  // A constant, the offset of an index, or the node of a check.
 };
 
 // Roughly how many machine instructions one run of the body takes.

@@ -8,6 +8,7 @@ namespace {
 
 // The multiply-adds for each compute unit that pay for another dispatch.
 constexpr double kLeastToPack = 4e6;
+constexpr int64_t kLargestKeptCopy = 32 << 20;  // In bytes, of a weight that would not repay a copy in every call.
 
 struct Operand {
   std::string_view name;  // "a" or "b".
@@ -67,25 +68,32 @@ class Product {
     return has_quads(operand.access.dtype) && is_vector(operand.access, kernel_.space, direction(operand), lanes);
   }
 
+  // A filter whose window is walked in another order than it is stored in.
+  bool is_scattered(const Operand& operand) const {
+    return kernel_.depth_axes > 1 && operand.access.guards.empty() && !has_runs(operand, 4) &&
+           plain_stride(operand.access.element, kernel_.space, operand.own.axes).has_value();
+  }
+
   // An operand with odd lines is worth an aligned copy when each element has many `uses`. The ordinary units lose only
-  // a few percent without one.
+  // a few percent without one, unless it is scattered. A copy of a weight costs only memory.
   void choose_lanes(Operand& operand, int64_t uses) {
-    const int lanes = plan_.tiling->uses_matrices ? 8 : 4;
+    const bool uses_matrices = plan_.tiling->uses_matrices;
+    const int lanes = uses_matrices ? 8 : 4;
     if (has_runs(operand, lanes)) {
       operand.lanes = lanes;
       return;
     }
     const AxisRange group = direction(operand);
-    const bool is_reused = plan_.tiling->uses_matrices ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
-    const bool is_worth_it = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
-    if (!is_worth_it || group.end != group.first + 1 || !has_quads(operand.access.dtype)) return;
-    const compiler::PaddedCopy copy =
-        compiler::padded_copy(operand.access, kernel_.space, group.first, lanes, lowering_.next_scratch());
-    const int64_t bytes = element_count(copy.kernel.space) * size_of(operand.access.dtype);
-    if (bytes > lowering_.device.max_allocation / 4) return;
-    lowering_.add_scratch(bytes);
-    lower(copy.kernel, lowering_);
-    operand.access = copy.access;
+    const bool gains_much = uses_matrices || is_scattered(operand);
+    const bool is_reused = gains_much ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
+    const bool repays = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
+    const bool is_weight = lowering_.context.is_weight(operand.access.buffer);
+    const bool is_line = group.end == group.first + 1 || is_scattered(operand);
+    if (!(repays || (is_weight && gains_much)) || !is_line || !has_quads(operand.access.dtype)) return;
+    const std::optional<Access> copy =
+        lowering_.add_padded_copy(operand.access, kernel_.space, group, lanes, repays ? INT64_MAX : kLargestKeptCopy);
+    if (!copy) return;
+    operand.access = *copy;
     operand.lanes = lanes;
   }
 
@@ -193,6 +201,7 @@ class Product {
 }  // namespace
 
 void lower(const ContractionKernel& kernel, Lowering& lowering) {
+  if (compiler::is_channelwise(kernel) && lower_channelwise(kernel, lowering)) return;
   // The results should run along the columns in memory.
   const Affine& result = kernel.epilogue.stores.front().access.element;
   const bool swaps = spread(result, kernel.space, kernel.columns()) > spread(result, kernel.space, kernel.rows());

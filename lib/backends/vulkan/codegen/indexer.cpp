@@ -32,6 +32,17 @@ std::vector<Digit> digits_of(const Affine& affine, const Shape& space, AxisRange
   return digits;
 }
 
+// Whether `affine` counts up by one through each run, from a multiple of `lanes`.
+bool counts_whole_runs(const Affine& affine, const Shape& space, AxisRange group, int lanes) {
+  if (lane_stride(affine, space, group, lanes) != 1 || affine.offset % lanes != 0) return false;
+  for (size_t axis = 0; axis < space.size(); ++axis) {
+    const bool in_group = axis >= group.first && axis < group.end;
+    if (!in_group && space[axis] > 1 && affine.strides[axis] % lanes != 0) return false;
+  }
+  const std::vector<Digit> digits = digits_of(affine, space, group);
+  return std::all_of(digits.begin() + 1, digits.end(), [&](const Digit& digit) { return digit.stride % lanes == 0; });
+}
+
 }  // namespace
 
 std::optional<int64_t> lane_stride(const Affine& affine, const Shape& space, AxisRange group, int lanes) {
@@ -47,15 +58,11 @@ std::optional<int64_t> plain_stride(const Affine& affine, const Shape& space, Ax
 }
 
 bool is_vector(const Access& access, const Shape& space, AxisRange group, int lanes) {
-  if (lane_stride(access.element, space, group, lanes) != 1 || access.element.offset % lanes != 0) return false;
-  for (size_t axis = 0; axis < space.size(); ++axis) {
-    const bool in_group = axis >= group.first && axis < group.end;
-    if (!in_group && space[axis] > 1 && access.element.strides[axis] % lanes != 0) return false;
-  }
-  const std::vector<Digit> digits = digits_of(access.element, space, group);
-  return std::all_of(digits.begin() + 1, digits.end(), [&](const Digit& digit) { return digit.stride % lanes == 0; }) &&
-         std::ranges::all_of(access.guards,
-                             [&](const Guard& guard) { return lane_stride(guard.index, space, group, lanes) == 0; });
+  return counts_whole_runs(access.element, space, group, lanes) &&
+         std::ranges::all_of(access.guards, [&](const Guard& guard) {
+           return lane_stride(guard.index, space, group, lanes) == 0 ||
+                  (guard.limit % lanes == 0 && counts_whole_runs(guard.index, space, group, lanes));
+         });
 }
 
 double spread(const Affine& affine, const Shape& space, AxisRange group) {
@@ -144,6 +151,12 @@ std::string Indexer::place(const Access& access, std::string_view shift) const {
 }
 
 std::string Indexer::load(const Access& access, int lanes, std::string_view shift) const {
+  // Widening under the condition would make a driver wait for each load in turn.
+  if (!access.guards.empty() && is_float(access.dtype) && is_narrow(access.dtype)) {
+    return fmt::format("widen_{}({} ? {}({}) : {}(0))", name_of(access.dtype), holds(access.guards),
+                       lanes == 1 ? "load_bits16" : "load4_bits16", place(access, shift),
+                       lanes == 1 ? "uint" : "uvec2");
+  }
   const std::string value = fmt::format("{}({})", shader_->loader(access.dtype, lanes), place(access, shift));
   if (access.guards.empty()) return value;
   return fmt::format("({} ? {} : {}(0))", holds(access.guards), value, shader_->type(access.dtype, lanes));

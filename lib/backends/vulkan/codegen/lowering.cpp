@@ -2,13 +2,62 @@
 
 #include <algorithm>
 
-namespace gradc::vulkan {
+#include "compiler/kernel_rewrites.h"
 
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const PlanContext& context) {
+namespace gradc::vulkan {
+namespace {
+
+std::vector<Access*> accesses_of(Kernel& kernel) {
+  std::vector<Access*> accesses;
+  const auto collect = [&](Access& access) { accesses.push_back(&access); };
+  if (auto* map = std::get_if<MapKernel>(&kernel.work)) for_each_access(map->body, collect);
+  if (auto* row = std::get_if<RowKernel>(&kernel.work)) for_each_access(row->body, collect);
+  if (auto* product = std::get_if<ContractionKernel>(&kernel.work)) {
+    accesses = {&product->a, &product->b};
+    for_each_access(product->epilogue, collect);
+  }
+  return accesses;
+}
+
+// Moves where the kernel starts in each buffer from its accesses to the buffer's address. What stays behind tells only
+// how the accesses are aligned.
+std::map<BufferId, int64_t> take_offsets(Kernel& kernel) {
+  constexpr int64_t kWidestRun = 8;
+  std::map<BufferId, std::vector<Access*>> by_buffer;
+  for (Access* access : accesses_of(kernel)) by_buffer[access->buffer].push_back(access);
+  std::map<BufferId, int64_t> shifts;
+  for (const auto& [buffer, accesses] : by_buffer) {
+    const auto offset_of = [](const Access* access) { return access->element.offset; };
+    const int64_t first = offset_of(std::ranges::min(accesses, {}, offset_of));
+    if (first <= 0) continue;
+    const bool is_lone_and_odd = accesses.size() == 1 && first % 4 != 0;
+    const int64_t shift = first - (is_lone_and_odd ? 1 : first % kWidestRun);
+    for (Access* access : accesses) access->element.offset -= shift;
+    shifts[buffer] = shift * size_of(accesses[0]->dtype);
+  }
+  return shifts;
+}
+
+}  // namespace
+
+std::optional<Access> Lowering::add_padded_copy(const Access& operand, const Shape& space, AxisRange group, int lanes,
+                                                int64_t most_bytes) {
+  const compiler::PaddedCopy copy = compiler::padded_copy(operand, space, group, lanes, next_scratch());
+  if (copy.bytes > std::min(most_bytes, device.max_allocation / 4)) return std::nullopt;
+  add_scratch(copy.bytes);
+  const bool is_kept = context.is_weight(operand.buffer);
+  Lowering packing{device, context, status};
+  for (const MapKernel& kernel : copy.kernels) lower(kernel, is_kept ? packing : *this);
+  if (is_kept) scratch.back() = {copy.bytes, operand.buffer, std::move(packing.dispatches)};
+  return copy.access;
+}
+
+Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context) {
   BufferId last;
   for (const BufferId buffer : buffers_read(kernel)) last = std::max(last, buffer);
   for (const BufferId buffer : buffers_written(kernel)) last = std::max(last, buffer);
   Lowering lowering{device, context, BufferId(last.number() + 1)};
+  lowering.shifts = take_offsets(kernel);
   if (kernel.is_commit) {
     lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
@@ -33,6 +82,7 @@ Target target_for(const Capabilities& device) {
   target.longest_row = int64_t{1} << 16;
   target.rows_to_fill = int64_t{2} * device.compute_units;
   target.shortest_split_row = int64_t{1} << 13;
+  target.columns_side_by_side = 32;
   target.guards_in_contractions = true;
   target.has_attention = [device](const AttentionShape& shape) { return has_attention_kernel(shape, device); };
   return target;

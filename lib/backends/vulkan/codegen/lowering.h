@@ -2,6 +2,7 @@
 // here touches a device.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -28,9 +29,15 @@ struct Shader {
   bool uses_matrices = false;
 };
 
+// A buffer's address, or else a number. Kernels that differ only in these share a shader.
+struct Argument {
+  BufferId buffer{};
+  uint64_t literal = 0;
+};
+
 struct Dispatch {
   Shader shader;
-  std::vector<BufferId> arguments;
+  std::vector<Argument> arguments;
   int64_t groups = 0;
   double operations = 0;  // A rough count, to keep submissions short.
   int phase = 0;          // A barrier separates it from its kernel's dispatches of lower phases.
@@ -40,17 +47,30 @@ struct Dispatch {
 struct PlanContext {
   bool may_fail = false;           // Whether the plan has checks, whose failure cancels a commit.
   double other_multiply_adds = 0;  // Of the other products in its wave.
+  // Whether a buffer seldom changes, and never during a launch.
+  std::function<bool(BufferId)> is_weight = [](BufferId) { return false; };
+};
+
+struct Scratch {
+  int64_t bytes = 0;
+  // Where it holds a copy of this weight, it lasts from call to call. The packing dispatches then fill it, and run only
+  // when the weight has changed.
+  BufferId weight{};
+  std::vector<Dispatch> packing{};
 };
 
 // A kernel's dispatches. Besides the kernel's own buffers they may name `status` and scratch, whose ids come after
 // those.
 struct Lowering {
-  BufferId next_scratch() const { return BufferId(status.number() + 1 + scratch_bytes.size()); }
+  BufferId next_scratch() const { return BufferId(status.number() + 1 + scratch.size()); }
   BufferId add_scratch(int64_t bytes) {
     const BufferId id = next_scratch();
-    scratch_bytes.push_back(bytes);
+    scratch.push_back({bytes});
     return id;
   }
+  // See compiler::padded_copy. Returns the copy's access, or nothing if it would take more than `most_bytes`.
+  std::optional<Access> add_padded_copy(const Access& operand, const Shape& space, AxisRange group, int lanes,
+                                        int64_t most_bytes);
   // Dispatches added from now on see the results of those before.
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }
 
@@ -58,11 +78,12 @@ struct Lowering {
   PlanContext context;
   BufferId status;  // Of checks.
   std::vector<Dispatch> dispatches{};
-  std::vector<int64_t> scratch_bytes{};
+  std::vector<Scratch> scratch{};
   int phase = 0;
+  std::map<BufferId, int64_t> shifts{};  // In bytes, to add to the address of one of the kernel's buffers.
 };
 
-Lowering lower_kernel(const Kernel& kernel, const Capabilities& device, const PlanContext& context = {});
+Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context = {});
 
 // Of a product, and 0 for any other kernel.
 double multiply_adds(const Kernel& kernel);
@@ -73,8 +94,11 @@ Target target_for(const Capabilities& device);
 void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable = false);
 void lower(const RowKernel& kernel, Lowering& lowering);
 void lower(const ContractionKernel& kernel, Lowering& lowering);
+// False if its windows do not slide evenly. See compiler::is_channelwise.
+bool lower_channelwise(const ContractionKernel& kernel, Lowering& lowering);
 void lower(const ScanKernel& kernel, Lowering& lowering);
 void lower(const ScatterKernel& kernel, Lowering& lowering);
+void lower(const TopKernel& kernel, Lowering& lowering);
 void lower(const AttentionKernel& kernel, Lowering& lowering);
 void lower(const AttentionBackKernel& kernel, Lowering& lowering);
 

@@ -73,6 +73,12 @@ class Scatter {
 
   void add_up(BufferId output, int64_t results, bool sums_blocks) const {
     ShaderWriter shader(lowering_, kThreads);
+    std::optional<std::string> extreme;
+    if (kernel_.function != Function::Add) {
+      shader.use_math();
+      extreme = kernel_.function == Function::Max ? "maximum" : "minimum";
+    }
+    const DType dtype = kernel_.updates.dtype;
     shader.dispatch(ScatterSumParameters{.lists = lists(shader),
                                          .sums_blocks = sums_blocks,
                                          .results = results,
@@ -82,10 +88,12 @@ class Scatter {
                                          .block = block_,
                                          .search_limit = power_of_two_above(kernel_.count),
                                          .lanes = lanes_,
-                                         .load = shader.loader(kernel_.updates.dtype, lanes_),
-                                         .store = shader.storer(kernel_.updates.dtype, lanes_),
+                                         .identity = shader.constant(dtype, identity_of(kernel_.function, dtype)),
+                                         .load = shader.loader(dtype, lanes_),
+                                         .store = shader.storer(dtype, lanes_),
                                          .output = shader.buffer(output),
-                                         .block_sums = shader.buffer(block_sums_)},
+                                         .block_sums = shader.buffer(block_sums_),
+                                         .extreme = extreme},
                     ceil_div(results, int64_t{kThreads} * lanes_),
                     64 * static_cast<double>(results + lines_ * kernel_.count * width_));
   }

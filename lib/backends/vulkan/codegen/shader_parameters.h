@@ -37,9 +37,9 @@ using Code = Parameter<std::string, struct CodeTag>;  // A field `body` replaces
 struct CommonParameters {
   IfGiven status;
   TypeName index;
-  Integer threads, subgroup_size, arguments, arguments_in_table, uses_f64, preserves_f32, is_software;
+  Integer threads, subgroup_size, arguments, arguments_in_table, uses_f64, preserves_f32, rounds_to_f16, is_software;
   GRADC_PARAMETERS("common.glsl", status, index, threads, subgroup_size, arguments, arguments_in_table, uses_f64,
-                   preserves_f32, is_software)
+                   preserves_f32, rounds_to_f16, is_software)
 };
 
 struct MatrixParameters {
@@ -80,6 +80,16 @@ struct ProductParameters {
                    epilogue)
 };
 
+struct ChannelwiseParameters {
+  TypeName run;
+  Size strips, channels, rows, columns;
+  Integer has_channels_last, lines, taps, stride, dilation, lanes, items;
+  Expression load_image, load_weight;
+  Code epilogue;
+  GRADC_PARAMETERS("channelwise.comp", run, strips, channels, rows, columns, has_channels_last, lines, taps, stride,
+                   dilation, lanes, items, load_image, load_weight, epilogue)
+};
+
 struct ScanParameters {
   Size walkers, length, inner, piece;
   TypeName value;
@@ -110,10 +120,19 @@ struct ScatterSumParameters {
   Integer sums_blocks;
   Size results, length, inner, width, block, search_limit;
   Integer lanes;
-  Expression load, store, output;
-  IfGiven block_sums;
+  Expression identity, load, store, output;
+  IfGiven block_sums, extreme;
   GRADC_PARAMETERS("scatter_sum.comp", lists, sums_blocks, results, length, inner, width, block, search_limit, lanes,
-                   load, store, output, block_sums)
+                   identity, load, store, output, block_sums, extreme)
+};
+
+struct TopParameters {
+  Size lines, length, inner, count, run;
+  Integer ways, is_largest, is_float, is_wide;
+  Expression input, output;
+  IfGiven positions, merged_ranks;
+  GRADC_PARAMETERS("top.comp", lines, length, inner, count, run, ways, is_largest, is_float, is_wide, input, output,
+                   positions, merged_ranks)
 };
 
 struct AttentionParameters {
@@ -124,11 +143,11 @@ struct AttentionParameters {
   Integer head_band;
   Size queries, own_count, stream_count;
   Integer depth, value_depth, members, part, own_tile, stream_tile, block;
-  IfGiven log_sum_exp, delta;
+  IfGiven log_sum_exp, delta, mask_pitch;
   Code accesses;
   GRADC_PARAMETERS("attention.comp", is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded, scale,
                    scales_late, heads, head_band, queries, own_count, stream_count, depth, value_depth, members, part,
-                   own_tile, stream_tile, block, log_sum_exp, delta, accesses)
+                   own_tile, stream_tile, block, log_sum_exp, delta, mask_pitch, accesses)
 };
 
 #undef GRADC_PARAMETERS

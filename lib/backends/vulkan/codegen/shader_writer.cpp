@@ -58,9 +58,26 @@ void ShaderWriter::reach(int64_t magnitude) {
 }
 
 std::string ShaderWriter::buffer(BufferId id) {
-  const auto place = std::ranges::find(arguments_, id) - arguments_.begin();
-  if (place == std::ssize(arguments_)) arguments_.push_back(id);
+  const auto place = std::ranges::find(arguments_, id, &Argument::buffer) - arguments_.begin();
+  if (place == std::ssize(arguments_)) arguments_.push_back({id});
   return fmt::format("BUFFER({})", place);
+}
+
+std::string ShaderWriter::literal(DType dtype, Scalar value, size_t reserved) {
+  const Interface needed{.arguments = reserved + literals_ + 1};
+  if (dtype == DType::Bool || std::cmp_greater(needed.push_constant_bytes(), device().push_constant_bytes)) {
+    return is_float(dtype) ? fmt::format("opaque({})", constant(dtype, value)) : constant(dtype, value);
+  }
+  ++literals_;
+  const std::string word = fmt::format("BUFFER({})", arguments_.size());
+  uint64_t& bits = arguments_.emplace_back().literal;
+  if (dtype == DType::F32) {
+    bits = std::bit_cast<uint32_t>(static_cast<float>(value.real));
+    return fmt::format("uintBitsToFloat(uint({}))", word);
+  }
+  bits = dtype == DType::F64 ? std::bit_cast<uint64_t>(value.real) : value.integer;
+  const std::string name = type(dtype);
+  return fmt::format("{}({})", dtype == DType::F64 ? "uint64BitsToDouble" : name, word);
 }
 
 std::string ShaderWriter::index(int64_t value) {
@@ -152,6 +169,7 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
                                .arguments_in_table = interface.uses_table,
                                .uses_f64 = uses_f64_,
                                .preserves_f32 = device().preserves_special_values,
+                               .rounds_to_f16 = device().rounds_to_f16,
                                .is_software = device().is_software});
 
   // A definition may hold a 64-bit literal.

@@ -36,6 +36,8 @@ class ShaderWriter {
   std::optional<std::string> buffer(std::optional<BufferId> id) {
     return id ? std::optional(buffer(*id)) : std::nullopt;
   }
+  // A constant that the shader is given as it runs, while push constants last. `reserved` of them are for buffers.
+  std::string literal(DType type, Scalar value, size_t reserved);
   std::string index(int64_t value);
   std::string constant(DType type, Scalar value);
   // Of a compute type, or a vector of `lanes` of them.
@@ -81,7 +83,8 @@ class ShaderWriter {
   int threads_;
   std::string definitions_;
   std::map<std::string, std::string, std::less<>> slots_;
-  std::vector<BufferId> arguments_;
+  std::vector<Argument> arguments_;
+  size_t literals_ = 0;
   bool wide_indices_ = false;
   bool uses_f64_ = false;
   bool uses_math_ = false;

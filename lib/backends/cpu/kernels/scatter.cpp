@@ -1,0 +1,164 @@
+// A task owns a block of the output's columns, and takes their updates in order. Sums are kept in 64 bits.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "backends/cpu/kernels/typed.h"
+
+namespace gradc::cpu {
+namespace {
+
+template <class T>
+class Scatter final : public Runner {
+ public:
+  Scatter(const ScatterKernel& kernel, const Binding& binding)
+      : kernel_(kernel),
+        pool_(binding.machine.pool),
+        updates_(as<T>(binding.address(kernel.updates.buffer))),
+        indices_(binding.address(kernel.index.buffer)),
+        output_(as<T>(binding.address(kernel.output))),
+        is_sparse_(kernel.function == Function::Add && kernel.count < kernel.length / 4) {
+    const bool moves_rows = kernel.index.element.strides[2] == 0;
+    block_ = ceil_div(kernel.inner, ceil_div(kernel.inner, moves_rows ? 32 : is_sparse_ ? 1 : 16));
+    if (kernel.function != Function::Add) return;
+    ScratchLayout layout;
+    layout.add((is_sparse_ ? kernel.count : kernel.length) * block_ * 8);
+    if (is_sparse_) {
+      ranks_offset_ = layout.add(kernel.length * 8);
+      rows_offset_ = layout.add(kernel.count * 8);
+    }
+    pool_.reserve_scratch(layout.size());
+  }
+
+  void run() override {
+    const int64_t elements = kernel_.outer * kernel_.length * kernel_.inner;
+    if (is_sparse_ || kernel_.function != Function::Add) {
+      const Scalar identity = identity_of(kernel_.function, kernel_.updates.dtype);
+      const T empty = std::is_floating_point_v<T> ? static_cast<T>(identity.real) : static_cast<T>(identity.integer);
+      pool_.run(elements, pool_.tasks_for(static_cast<double>(elements) / 4),
+                [&](int64_t first, int64_t end, std::byte*) { std::fill(output_ + first, output_ + end, empty); });
+    }
+    const int64_t blocks = ceil_div(kernel_.inner, block_);
+    const auto updates = static_cast<double>(kernel_.outer * kernel_.count * kernel_.inner);
+    pool_.run(kernel_.outer * blocks, pool_.tasks_for(2 * updates),
+              [&](int64_t first, int64_t end, std::byte* scratch) {
+                for (int64_t unit = first; unit < end; ++unit) {
+                  const int64_t outer = unit / blocks;
+                  const int64_t column = unit % blocks * block_;
+                  scatter({outer, column, std::min(block_, kernel_.inner - column),
+                           output_ + outer * kernel_.length * kernel_.inner + column},
+                          scratch);
+                }
+              });
+  }
+
+  std::string describe() const override {
+    return fmt::format("{} columns at a time{}\n", block_,
+                       is_sparse_ ? ", with totals for only the rows that are hit" : "");
+  }
+
+ private:
+  struct Block {
+    int64_t outer;
+    int64_t column;
+    int64_t columns;
+    T* output;
+  };
+
+  // Calls `combine(row_at(index)[column], update)`. Everything is passed by value, so that it stays in registers.
+  void for_each_update(Block block, auto row_at, auto combine) const {
+    const auto start = [&](const Affine& element) {
+      return element.offset + block.outer * element.strides[0] + block.column * element.strides[2];
+    };
+    const Affine& index = kernel_.index.element;
+    const Affine& update = kernel_.updates.element;
+    const auto walk = [&](const auto* indices) {
+      const T* updates = updates_ + start(update);
+      const int64_t columns = block.columns;
+      const int64_t index_down = index.strides[1];
+      const int64_t index_across = index.strides[2];
+      const int64_t down = update.strides[1];
+      const int64_t across = update.strides[2];
+      for (int64_t left = kernel_.count; left > 0; --left, indices += index_down, updates += down) {
+        if (columns == 1) {
+          combine(*row_at(*indices), *updates);
+        } else if (index_across != 0) {
+          for (int64_t j = 0; j < columns; ++j) combine(row_at(indices[j * index_across])[j], updates[j * across]);
+        } else if (auto* row = row_at(*indices); across == 1) {
+#pragma omp simd
+          for (int64_t j = 0; j < columns; ++j) combine(row[j], updates[j]);
+        } else {
+          for (int64_t j = 0; j < columns; ++j) combine(row[j], updates[j * across]);
+        }
+      }
+    };
+    if (kernel_.index.dtype == DType::I64) return walk(as<int64_t>(indices_) + start(index));
+    walk(as<int32_t>(indices_) + start(index));
+  }
+
+  void keep_best(Block block, auto beats) const {
+    for_each_update(
+        block, [output = block.output, pitch = kernel_.inner](int64_t row) { return output + row * pitch; },
+        [beats](T& best, T update) { best = std::isnan(update)    ? update
+                                            : beats(update, best) ? update
+                                                                  : best; });
+  }
+
+  void scatter(Block block, std::byte* scratch) const {
+    if (kernel_.function == Function::Max) return keep_best(block, std::greater());
+    if (kernel_.function == Function::Min) return keep_best(block, std::less());
+    Total<T>* totals = as<Total<T>>(scratch);
+    const int64_t columns = block.columns;
+    const int64_t pitch = kernel_.inner;
+    const auto add = [](Total<T>& total, T update) { total += update; };
+    const auto write = [=, output = block.output](int64_t row, int64_t rank) {
+#pragma omp simd
+      for (int64_t j = 0; j < columns; ++j) output[row * pitch + j] = static_cast<T>(totals[rank * columns + j]);
+    };
+    if (!is_sparse_) {
+      const int64_t length = kernel_.length;
+      std::fill_n(totals, length * columns, 0);
+      for_each_update(
+          block, [=](int64_t row) { return totals + row * columns; }, add);
+      if (columns == pitch)
+        return void(std::transform(totals, totals + length * columns, block.output,
+                                   [](Total<T> total) { return static_cast<T>(total); }));
+      for (int64_t row = 0; row < length; ++row) write(row, row);
+      return;
+    }
+    // A sparse set: row r has been hit if rows[ranks[r]] == r, whatever `ranks` held at first.
+    uint64_t* ranks = as<uint64_t>(scratch + ranks_offset_);
+    int64_t* rows = as<int64_t>(scratch + rows_offset_);
+    uint64_t hit = 0;
+    const auto totals_of = [=, &hit](int64_t row) {
+      if (ranks[row] >= hit || rows[ranks[row]] != row) {
+        std::fill_n(totals + hit * columns, columns, 0);
+        rows[hit] = row;
+        ranks[row] = hit++;
+      }
+      return totals + ranks[row] * columns;
+    };
+    for_each_update(block, totals_of, add);
+    for (int64_t rank = 0; rank < static_cast<int64_t>(hit); ++rank) write(rows[rank], rank);
+  }
+
+  ScatterKernel kernel_;
+  Pool& pool_;
+  const T* updates_;
+  const std::byte* indices_;
+  T* output_;
+  bool is_sparse_;  // A large table with few updates should cost little more than its zeros.
+  int64_t block_ = 1;
+  int64_t ranks_offset_ = 0;
+  int64_t rows_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding) {
+  return prepare_for<Scatter>(kernel.updates.dtype, kernel, binding);
+}
+
+}  // namespace gradc::cpu
