@@ -20,7 +20,7 @@ class Row:
 
 
 HEADER = (
-    "| workload | gradc, µs | PyTorch, µs | its best mode | gradc's speed | difference |\n"
+    "| workload | gradc, µs | peer, µs | its best mode | gradc's speed | difference |\n"
     "| --- | ---: | ---: | --- | ---: | ---: |"
 )
 
@@ -34,13 +34,13 @@ def table_line(row: Row) -> str:
     return f"| {row.workload} | {times} | {row.peer_mode} | {row.speed:.2f}× | {row.difference:.0e} |"
 
 
-def mean_line(rows: list[Row]) -> str:
-    return f"| **geometric mean** | | | | **{statistics.geometric_mean(row.speed for row in rows):.2f}×** | |"
+def mean_line(rows: list[Row], label: str = "geometric mean") -> str:
+    return f"| **{label}** | | | | **{statistics.geometric_mean(row.speed for row in rows):.2f}×** | |"
 
 
 def chart(rows: list[Row], title: str) -> str:
-    """A bar for each workload, from PyTorch's speed to gradc's, on a scale of doublings."""
-    left, right, top, step = 120, 590, 44, 24
+    """A bar for each workload, from the peer's speed to gradc's, on a scale of doublings."""
+    left, right, top, step = 170, 590, 44, 24
     bottom = top + step * len(rows)
     doublings = [math.log2(row.speed) for row in rows]
     lowest, highest = min(0, math.floor(min(doublings))), max(1, math.ceil(max(doublings)))
@@ -55,7 +55,7 @@ def chart(rows: list[Row], title: str) -> str:
         f'<text x="12" y="24" font-weight="bold">{html.escape(title)}</text>',
     ]
     for tick in range(lowest, highest + 1):
-        colour, label = ("#222", "PyTorch") if tick == 0 else ("#ddd", f"{2.0**tick:g}×")
+        colour, label = ("#222", "peer") if tick == 0 else ("#ddd", f"{2.0**tick:g}×")
         parts.append(f'<path d="M{x_of(tick)} {top - 4}V{bottom}" stroke="{colour}"/>')
         parts.append(f'<text x="{x_of(tick)}" y="{bottom + 18}" text-anchor="middle">{label}</text>')
     for index, row in enumerate(sorted(rows, key=lambda row: -row.speed)):

@@ -54,7 +54,8 @@ def as_cuda_graph(call: Call) -> Call:
     with torch.cuda.graph(recording):
         results = call()
 
-    def replay() -> dict[str, Tensor]:
+    # The recording has only the addresses of the tensors that `call` holds.
+    def replay(_keeps_alive: Call = call) -> dict[str, Tensor]:
         recording.replay()
         return results
 
