@@ -2,6 +2,7 @@
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
 gradc_library(cpu gradc_compiler Threads::Threads)
 target_include_directories(gradc_cpu SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
+target_compile_definitions(gradc_cpu PRIVATE HWY_IS_DEBUG_BUILD=0)  # Its assertions would need that library.
 # Integers and bools travel through vectors of floats, and nothing reads errno.
 target_compile_options(gradc_cpu PRIVATE -fno-strict-aliasing -fno-math-errno)
 set_source_files_properties(tiles/loops.cpp kernels/scatter.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)  # Links no OpenMP library.
