@@ -1,5 +1,5 @@
-// Adds up the updates of each destination, or takes their EXTREME, in order and without atomics. A thread owns one run
-// of the result.
+// Adds up the updates of each destination, or MULTIPLIES them, or takes their EXTREME, in order and without atomics. A
+// thread owns one run of the result.
 //
 // So that no thread walks a very common destination alone, a first run of this kernel (SUMS_BLOCKS) adds up each BLOCK
 // of sorted keys that has only one destination. A short list is not sorted at all: each thread looks through it.
@@ -12,7 +12,7 @@ Run sum;
 
 void take(Run update) {
 #ifndef EXTREME
-  precise Run added = sum + update;
+  precise Run added = MULTIPLIES != 0 ? sum * update : sum + update;
   sum = added;
 #elif LANES == 1
   sum = EXTREME(sum, update);

@@ -101,12 +101,16 @@ struct Rules {
   Gradients operator()(const prim::Alias& alias) const { return alias.rule ? (*alias.rule)(request) : Gradients{g}; }
   Gradients operator()(const prim::Reshape& /*reshape*/) const { return {reshape(g, x.shape())}; }
   Gradients operator()(const prim::View& view) const { return {view_adjoint(g, view.axes, x.shape())}; }
-  Gradients operator()(const prim::Scan& /*scan*/) const { return {flip(cumsum(flip(g, 1), 1), 1)}; }
+  Gradients operator()(const prim::Captured& /*captured*/) const { return {g}; }
+  Gradients operator()(const prim::Cumulative& totals) const {
+    ensure(totals.function == Function::Add, "an op that takes running products states its gradient");
+    return {flip(cumsum(flip(g, 1), 1), 1)};
+  }
   Gradients operator()(const prim::Gather& /*gather*/) const {
     return {scatter_add(g, request.inputs[1], 1, x.dim(1))};
   }
   Gradients operator()(const prim::Scatter& scatter) const {
-    ensure(scatter.function == Function::Add, "an op that scatters by Max or Min states its gradient");
+    ensure(scatter.function == Function::Add, "an op that scatters by another function than Add states its gradient");
     return {gather(g, request.inputs[1], 1)};
   }
 
@@ -139,10 +143,12 @@ struct Rules {
   }
 
   // No gradient comes to these. They have no arguments, or give integers, or the op that builds them states a rule.
-  template <OneOf<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Top,
-                  prim::Attention, prim::AttentionBack, prim::Result>
-                P>
-  Gradients operator()(const P& /*primitive*/) const {
+  // A loop is differentiated as a whole.
+  template <class P>
+  requires LoweredByLoop<P> ||
+      OneOf<P, prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Top,
+            prim::Eliminate, prim::Attention, prim::AttentionBack, prim::Result>
+          Gradients operator()(const P& /*primitive*/) const {
     fail_system("internal error: {} has no gradient rule", P::kTraits.name);
   }
 };

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "compiler/rewrite.h"
+#include "graph/loops.h"
 
 namespace gradc::compiler {
 namespace {
@@ -26,6 +27,7 @@ class BufferAssigner {
         of_slot_(plan_.program.slots.size()) {}
 
   Plan with_kernels(std::vector<Kernel> kernels) && {
+    place_loop_values(kernels);
     const std::vector<bool> in_place = choose_in_place(kernels);
     std::vector<Kernel> commits;
     for (size_t i = 0; i < kernels.size(); ++i) {
@@ -85,6 +87,57 @@ class BufferAssigner {
     }
     const Buffer::Kind kind = node.is<prim::Constant>() ? Buffer::Kind::Constant : Buffer::Kind::Arena;
     return of_node_[id] = add_buffer({kind, id, node.size() * size_of(node.dtype)});
+  }
+
+  void place_within(NodeId id, Placement placement) {
+    id = behind_reshapes(graph_, id);
+    if (placement.period == 1) placement.loop = {};
+    of_node_[id] = add_buffer({.kind = Buffer::Kind::Part,
+                               .node = id,
+                               .bytes = graph_[id].size() * size_of(graph_[id].dtype),
+                               .placement = placement});
+  }
+
+  void place_as_row(NodeId id, NodeId rows, LoopId loop, bool reversed) {
+    const int64_t steps = graph_[rows].shape[0];
+    const int64_t pitch = graph_[rows].size() / steps * size_of(graph_[rows].dtype);
+    place_within(id, {node_buffer(rows), loop, reversed ? (steps - 1) * pitch : 0, reversed ? -pitch : pitch, steps});
+  }
+
+  // A pass reads a carried value from one half of a buffer, and writes the next to the other.
+  void place_carried(CarriedPair pair, LoopId loop) {
+    constexpr int64_t kCacheLine = 64;
+    const Node& node = graph_[pair.carried];
+    const int64_t half = round_up(node.size() * size_of(node.dtype), kCacheLine);
+    const BufferId both = add_buffer({Buffer::Kind::Arena, pair.carried, 2 * half});
+    place_within(node.args[0], {both});
+    place_within(pair.carried, {both, loop, 0, half, 2});
+    place_within(pair.next, {both, loop, 0, half, 2, 1});
+  }
+
+  void place_loop_values(const std::vector<Kernel>& kernels) {
+    for (const Kernel& kernel : kernels) {
+      const auto* end = std::get_if<LoopEnd>(&kernel.work);
+      if (end == nullptr) continue;
+      for (const CarriedPair pair : carried_by(graph_[kernel.nodes[0]])) place_carried(pair, end->loop);
+      for (const NodeId id : std::span(kernel.nodes).subspan(1)) {
+        const Node& exit = graph_[id];
+        if (exit.is<prim::Last>()) {
+          place_within(id, plan_.buffers[of_node_[exit.args[0]]].placement);
+          continue;
+        }
+        place_as_row(exit.args[0], id, end->loop, exit.as<prim::Stack>()->reversed);
+        if (exit.args.size() > 2) place_within(exit.args[2], {node_buffer(id)});
+      }
+    }
+    // A sequence may itself have been given a place by now.
+    for (const Kernel& kernel : kernels) {
+      const auto* begin = std::get_if<LoopBegin>(&kernel.work);
+      for (const NodeId id : begin != nullptr ? kernel.nodes : std::vector<NodeId>()) {
+        if (const auto* element = graph_[id].as<prim::Element>())
+          place_as_row(id, graph_[id].args[0], begin->loop, element->reversed);
+      }
+    }
   }
 
   Kernel copy_kernel(const Commit& commit) {

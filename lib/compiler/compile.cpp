@@ -16,6 +16,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   if (options.half_products) use_half_products(program, target);
   scale_prod(program);
   split_reductions(program, target);
+  arrange_loops(program);
   isolate_commits(program);
   verify_program(program);
 

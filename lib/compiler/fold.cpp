@@ -19,7 +19,7 @@ std::vector<int64_t> constant_elements(const Graph& graph) {
     }
     // A failure belongs to a call, a constant has one result, and a narrow number keeps its digits until it is stored.
     const auto* conversion = node.as<prim::Convert>();
-    const bool stays = traits_of(node).can_fail || traits_of(node).results > 1 ||
+    const bool stays = traits_of(node).can_fail || is_given_by_loop(node) || traits_of(node).results > 1 ||
                        (conversion != nullptr && !conversion->rounds && is_narrow(node.dtype));
     if (stays || std::ranges::any_of(node.args, [&](NodeId arg) { return elements[arg] == 0; })) continue;
     int64_t behind = 0;

@@ -33,6 +33,7 @@ struct Group {
   std::vector<NodeId> loads{};
   NodeId reader = kNoNode;  // A root of the one other group that reads this one.
   bool has_many_readers = false;
+  int32_t stretch = 0;  // Goes up at each marker of a loop, and after it. No kernel leaves its stretch.
 };
 
 std::unordered_map<NodeId, std::vector<NodeId>> results_by_kernel(Graph& graph) {
@@ -66,7 +67,11 @@ class Fuser {
 
   FusedKernels run() && {
     const std::vector<bool> roots = choose_roots(program_, context_.target, fusing_);
+    int32_t stretch = 0;
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      const bool is_marker = graph_[id].is<prim::Loop>() || graph_[id].is<prim::LoopEnd>();
+      stretches_.push_back(stretch + (is_marker ? 1 : 0));
+      stretch += is_marker ? 2 : 0;
       if (is_resident(graph_[id])) is_stored_[id] = true;
       if (roots[id] && !is_stored_[id] && graph_[id].size() > 0) place(id);
     }
@@ -77,6 +82,8 @@ class Fuser {
       for (const NodeId load : group.loads) is_loaded[load] = true;
     }
     std::vector<Kernel> kernels;
+    // A blocker from before a loop was placed while the loop was.
+    std::ranges::stable_sort(groups_, {}, &Group::stretch);
     for (Group& group : groups_) {
       if (group.whole) kernels.push_back(std::move(*group.whole));
       // A root can end up unread, when a later one that stood for it was stored instead.
@@ -105,11 +112,17 @@ class Fuser {
     }
   }
 
+  Kernel marker_of(NodeId id) {
+    const NodeId header = graph_[id].is<prim::Loop>() ? id : graph_[id].args[0];
+    return lower_marker(context_, id, loops_.try_emplace(header, loops_.size()).first->second);
+  }
+
   Group lower_alone(NodeId id) {
     const Node& node = graph_[id];
-    Group group{.roots = {id}};
-    if (traits_of(node).lowered == Lowered::Whole) {
-      group.whole = unblocked([&] { return lower_whole(context_, id, results_[id]); });
+    Group group{.roots = {id}, .stretch = stretches_[id]};
+    if (traits_of(node).lowered == Lowered::Whole || is_given_by_loop(node)) {
+      group.whole =
+          is_given_by_loop(node) ? marker_of(id) : unblocked([&] { return lower_whole(context_, id, results_[id]); });
       group.roots = group.whole->nodes;
       group.loads = buffers_.nodes_in(buffers_read(*group.whole));
     } else if (const auto* concat = node.as<prim::Concat>()) {
@@ -181,6 +194,7 @@ class Fuser {
   }
 
   bool is_worth_trying(const Group& producer, const Group& reader) const {
+    if (producer.stretch != reader.stretch) return false;
     if (!can_grow(producer) || producer.roots.size() + reader.roots.size() > kMostRoots) return false;
     const LoopNest& first = producer.nests[0];
     const LoopNest& second = reader.nests[0];
@@ -234,6 +248,8 @@ class Fuser {
   std::vector<bool> is_stored_;
   std::vector<GroupId> group_of_;
   std::vector<Group> groups_;
+  std::vector<int32_t> stretches_;
+  std::unordered_map<NodeId, LoopId> loops_;
   VirtualBuffers buffers_;
   LoweringContext context_;
 };

@@ -19,6 +19,10 @@ Value halved(Value x) {
   }
   for (auto step = views.rbegin(); step != views.rend(); ++step) {
     const auto* moved = step->node().as<prim::View>();
+    if (step->node().is<prim::Captured>()) {
+      x = make_node(prim::Captured{}, {x, step->arg(1)}, x.dtype(), x.shape());
+      continue;
+    }
     x = moved != nullptr ? view(x, step->shape(), moved->axes, moved->fill) : reshape(x, step->shape());
   }
   return x;

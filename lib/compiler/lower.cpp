@@ -14,7 +14,8 @@ namespace {
 using Guards = std::vector<Guard>;
 
 template <class P>
-concept OnlyLoaded = LoweredWhole<P> || OneOf<P, prim::Input, prim::Constant, prim::Concat, prim::Result>;
+concept OnlyLoaded =
+    LoweredWhole<P> || LoweredByLoop<P> || OneOf<P, prim::Input, prim::Constant, prim::Concat, prim::Result>;
 
 constexpr size_t kInnerGroup = 1;
 constexpr size_t kDepthGroup = 3;
@@ -210,7 +211,7 @@ class Lowering {
         },
         [&](const prim::Convert&) { return compute_convert(node, argument()); },
         [&](const prim::Reduce&) { return compute_reduce(node, index); },
-        [&](const OneOf<prim::Reshape, prim::Materialize> auto&) {
+        [&](const OneOf<prim::Reshape, prim::Materialize, prim::Captured> auto&) {
           const NodeId base = behind_reshapes(graph_, id);
           const std::optional<Index> inner = space().reshape(index, node.shape, graph_[base].shape);
           return inner ? pull(base, *inner, guards) : stop(base);

@@ -46,6 +46,9 @@ Attempt<Access> resolve_access(const LoweringContext& context, Space& space, Nod
 // `results` are the Result nodes of `id` that anything uses. The kernel writes them too.
 Attempt<Kernel> lower_whole(const LoweringContext& context, NodeId id, const std::vector<NodeId>& results);
 
+// The marker for a Loop or a LoopEnd of an arranged graph. Its nodes are that one and those that it gives.
+Kernel lower_marker(const LoweringContext& context, NodeId id, LoopId loop);
+
 // Turns a loop nest into a kernel, once it is known which of its roots another kernel needs: drops the other stores and
 // the code behind them, and merges axes that every access crosses evenly.
 Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::vector<bool>& is_loaded);

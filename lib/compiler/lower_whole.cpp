@@ -1,4 +1,4 @@
-// Kernels that take whole tensors and have no body: scans, scatters, selections and attention.
+// Kernels that take whole tensors and have no body, such as scatters, selections and attention.
 #include "compiler/lower.h"
 
 #include <algorithm>
@@ -22,8 +22,13 @@ class WholeLowering {
     const Shape& shape = graph_[node_.args[0]].shape;
     Kernel kernel = visit_cases(
         node_.primitive,
-        [&](const prim::Scan&) -> Kernel {
-          return {ScanKernel{shape[0], shape[1], shape[2], node_.dtype, buffer_of(node_.args[0]), buffer_of(id_)}};
+        [&](const prim::Cumulative& totals) -> Kernel {
+          return {CumulativeKernel{shape[0], shape[1], shape[2], node_.dtype, buffer_of(node_.args[0]), buffer_of(id_),
+                                   totals.function}};
+        },
+        [&](const prim::Eliminate& how) -> Kernel {
+          return {EliminationKernel{shape[0], shape[1], shape[2], how.pivots, node_.dtype, buffer_of(node_.args[0]),
+                                    buffer_of(id_), result(1)}};
         },
         [&](const prim::Scatter& scatter) -> Kernel {
           return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_),

@@ -80,16 +80,35 @@ class Arena {
   std::set<std::pair<int64_t, Place>> by_size_;
 };
 
+// A later pass needs what an earlier one read from outside the loop, and keeps what it wrote for afterwards.
+void stretch_over_loops(Plan& plan) {
+  std::vector<LoopId> loop_of(plan.kernels.size() + 1);
+  for (const LoopId loop : LoopId::below(plan.loops.size())) {
+    for (size_t i = plan.loops[loop].begin + 1; i < plan.loops[loop].end; ++i) loop_of[i] = loop;
+  }
+  for (Buffer& buffer : plan.buffers) {
+    size_t& first = buffer.first_use;
+    size_t& last = buffer.last_use;
+    const bool is_resident = buffer.kind == Buffer::Kind::Slot || buffer.kind == Buffer::Kind::Constant;
+    while (!loop_of[first].is_none() && (is_resident || last >= plan.loops[loop_of[first]].end))
+      first = plan.loops[loop_of[first]].begin;
+    while (!loop_of[last].is_none() && first <= plan.loops[loop_of[last]].begin) last = plan.loops[loop_of[last]].end;
+  }
+}
+
 void find_lifetimes(Plan& plan) {
   std::vector<bool> seen(plan.buffers.size());
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
     for_each_buffer(plan.kernels[i], [&](BufferId id) {
-      if (!seen[id]) plan.buffers[id].first_use = i;
-      seen[id] = true;
-      plan.buffers[id].last_use = i;
+      for (; !id.is_none(); id = plan.buffers[id].placement.whole) {
+        if (!seen[id]) plan.buffers[id].first_use = i;
+        seen[id] = true;
+        plan.buffers[id].last_use = i;
+      }
     });
   }
   for (const BufferId output : plan.outputs) plan.buffers[output].last_use = plan.kernels.size();
+  stretch_over_loops(plan);
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ Program decompose(Program program, const Target& target = {});
 // Of an Attention, or of the one that an AttentionBack differentiates.
 AttentionShape attention_shape(const Graph& graph, const Node& kernel);
 
-// Drops dead nodes and aliases, shares common subexpressions, and applies identities that change no bit:
+// Drops dead nodes, dead carried values and aliases, shares common subexpressions, and applies identities that change
+// no bit:
 //
 //   transpose(transpose(x * 1)) + x   ->   x + x
 //
@@ -65,6 +66,11 @@ void scale_prod(Program& program);
 // That gives every core or workgroup a row, keeps a sum from stalling at 2^24, and bounds a shader's loops. The stages
 // depend on the target and the shape alone, so the result does not change with the number of threads.
 void split_reductions(Program& program, const Target& target);
+
+// Makes each loop's nodes contiguous, and joins loops that can make their passes together. Each value that is carried
+// or stacked gets a node of its own, so that its kernel can write it straight into its place. Rows are padded to be
+// aligned.
+void arrange_loops(Program& program);
 
 // Drops commits that change nothing, and copies the results that a commit would overwrite.
 void isolate_commits(Program& program);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/loops.h"
 #include "graph/views.h"
 
 namespace gradc::compiler {
@@ -31,6 +32,7 @@ class RootChooser {
   RootChooser(const Program& program, const Target& target)
       : graph_(program.graph),
         target_(target),
+        scopes_(graph_),
         roots_(graph_.size()),
         is_operand_(graph_.size()),
         users_(graph_.size()),
@@ -43,6 +45,7 @@ class RootChooser {
       const Node& node = graph_[id];
       if (!can_inline(node) || (!fusing && !node.args.empty() && !is_view(node))) store(id);
       store_operands(node);
+      store_invariants(id);
       for (const NodeId arg : node.args) ++users_[arg];
     }
     for (NodeId id = 0; id < graph_.size(); ++id) measure_tree(id);
@@ -79,6 +82,14 @@ class RootChooser {
           for (; sees_through(graph_[arg]); arg = graph_[arg].args[0]) is_operand_[arg] = true;
           store(arg);
         }
+    }
+  }
+
+  // What a loop reads from outside is computed once, and not in each pass.
+  void store_invariants(NodeId id) {
+    for (const NodeId arg : graph_[id].args) {
+      const NodeId source = beneath_views(graph_, arg);
+      if (scopes_.of(source) != scopes_.of(id) && !is_view(graph_[id]) && !graph_[source].args.empty()) store(source);
     }
   }
 
@@ -166,6 +177,7 @@ class RootChooser {
 
   const Graph& graph_;
   const Target& target_;
+  LoopScopes scopes_;
   std::vector<bool> roots_;
   std::vector<bool> is_operand_;  // Of the views that a product or attention reads through.
   std::vector<int> users_;

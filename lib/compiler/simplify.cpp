@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "compiler/rewrite.h"
+#include "graph/loops.h"
 #include "graph/views.h"
 
 namespace gradc::compiler {
@@ -68,6 +70,9 @@ class Simplifier {
     Node node{primitive, ids_of(args), dtype, shape};
     if (node.size() == 0) return filled(node, {});
     if (const Value simpler = simpler_node(node, args)) return simpler;
+    // What a loop carries depends on its end too, so equal arguments do not make equal values.
+    if (node.is<prim::Loop>() || node.is<prim::Carried>())
+      return {graph_, graph_.add(primitive, node.args, dtype, shape)};
     return shared(std::move(node));
   }
 
@@ -104,6 +109,7 @@ class Simplifier {
     const Value x = args[0];
     if (is_identity(node)) return x;
     if (node.is<prim::Materialize>()) return x.node().args.empty() && !x.node().is<prim::Input>() ? x : Value();
+    if (is_given_by_loop(node)) return simpler_in_loop(node, args);
     if (node.is<prim::Reshape>()) return simpler_reshape(node, x);
     if (node.is<prim::View>()) return simpler_view(node, x);
     if (node.is<prim::Convert>()) return simpler_convert(node, x);
@@ -119,8 +125,18 @@ class Simplifier {
       axes[1] = Affine::constant(3, position->integer);
       return add(prim::View{axes, {}}, {x}, node.dtype, node.shape);
     }
-    if (node.is<prim::Scan>() && x.dim(1) == 1) return x;
+    if (node.is<prim::Cumulative>() && x.dim(1) == 1) return x;
+    if (const auto* scatter = node.as<prim::Scatter>(); scatter != nullptr && x.size() == 0)
+      return filled(node, identity_of(scatter->function, node.dtype));
     if (traits_of(node).accumulates && x.size() == 0) return filled(node, {});
+    return {};
+  }
+
+  Value simpler_in_loop(const Node& node, const std::vector<Value>& args) {
+    const std::optional<Scalar> number = fill_of(args[0]);
+    if (node.is<prim::Element>() && number) return filled(node, *number);
+    if (node.is<prim::Stack>() && number == Scalar{}) return filled(node, {});
+    if (node.is<prim::Last>() && loop_ended_by(graph_, args[1].node()).steps == 0) return args[0].arg(0);
     return {};
   }
 
@@ -206,6 +222,27 @@ class Simplifier {
   std::unordered_multimap<uint64_t, NodeId> known_;
 };
 
+Program without_dead_nodes(const Program& program) {
+  const Graph& built = program.graph;
+  std::unordered_map<const Node*, std::vector<NodeId>> loop_ends;  // With only the carried values that are needed.
+  std::vector<bool> is_needed;
+  for (NodeId id = 0; id < built.size(); ++id) {
+    const auto* end = built[id].as<prim::LoopEnd>();
+    if (end == nullptr) continue;
+    if (is_needed.empty()) is_needed = ancestors_through_loops(built, results_of(program), data_args);
+    std::vector<NodeId>& args = loop_ends[&built[id]] = built[id].args;
+    args.resize(end->first_carried());
+    for (const auto [carried, next] : carried_by(built[id])) {
+      if (is_needed[carried] && built[carried].is<prim::Carried>()) args.insert(args.end(), {carried, next});
+    }
+  }
+  return rewrite(
+      program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) { return rebuild(graph, built[id], args); },
+      [&](const Node& node) {
+        return node.is<prim::LoopEnd>() ? std::span<const NodeId>(loop_ends.at(&node)) : data_args(node);
+      });
+}
+
 }  // namespace
 
 Program simplify(const Program& program) {
@@ -215,9 +252,7 @@ Program simplify(const Program& program) {
     return simplifier->replace(program.graph[id], args);
   });
   // An identity leaves the nodes that it skipped without a user.
-  return rewrite(simplified, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
-    return rebuild(graph, simplified.graph[id], args);
-  });
+  return without_dead_nodes(simplified);
 }
 
 }  // namespace gradc::compiler

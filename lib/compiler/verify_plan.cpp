@@ -1,6 +1,7 @@
 // Proves a plan safe from its kernels' accesses and its offsets alone. It shares no logic with the scheduler or the
 // memory planner and ignores the lifetimes that they recorded: it plays the kernels in order, and tracks which value
-// holds each byte of the arena.
+// holds each byte of the arena. It plays one pass of a loop, and then checks that the next would find all that this
+// did.
 #include "compiler/passes.h"
 
 #include <algorithm>
@@ -33,10 +34,12 @@ class Verifier {
       const std::vector<BufferId> reads = buffers_read(kernel);
       const std::vector<BufferId> writes = buffers_written(kernel);
       for (const BufferId id : reads) check_read(id);
+      if (kernel.is_loop_marker()) pass_marker(kernel);
       for (const BufferId id : writes) write(id, kernel);
       for (const BufferId id : reads) {
         check_held(id, "read");  // This kernel's own stores may have taken its place.
-        states_[id].read_in = wave_;
+        states_[id].read_in = states_[plan_.whole_of(id)].used_in = wave_;
+        if (!open_.empty()) open_.back().reads.push_back(plan_.whole_of(id));
       }
       ++kernel_;
     }
@@ -44,6 +47,7 @@ class Verifier {
       if (plan_.buffers[id].kind == Buffer::Kind::Slot && states_[id].written_in != kNever) {
         refuse(fmt::format("a commit overwrites the output {}", name(id)));
       }
+      if (plan_.buffers[id].kind == Buffer::Kind::Part) refuse(fmt::format("the output {} moves", name(id)));
       if (plan_.buffers[id].bytes > 0) check_held(id, "returned");
     }
   }
@@ -52,7 +56,15 @@ class Verifier {
   struct State {
     int32_t read_in = kNever;  // The latest waves.
     int32_t written_in = kNever;
+    int32_t used_in = kNever;  // Whether read or written, as a whole or in a part.
+    int32_t held_from = kNever;
     BufferId evicted_by{};
+  };
+
+  struct OpenLoop {
+    LoopId id;
+    int32_t wave;
+    std::vector<BufferId> reads{};
   };
 
   [[noreturn]] static void refuse(const std::string& problem) {
@@ -68,18 +80,61 @@ class Verifier {
   }
 
   void check_held(BufferId id, std::string_view use) const {
-    if (plan_.buffers[id].kind != Buffer::Kind::Arena) return;
-    const State& state = states_[id];
-    if (state.written_in == kNever) refuse(fmt::format("{} is {} before it is written", name(id), use));
-    if (!state.evicted_by.is_none()) {
-      refuse(fmt::format("{} overlaps {}, which has yet to be {}", name(state.evicted_by), name(id), use));
+    if (is_resident(id)) return;
+    if (states_[id].written_in == kNever) refuse(fmt::format("{} is {} before it is written", name(id), use));
+    check_not_evicted(plan_.whole_of(id), use);
+  }
+
+  void check_not_evicted(BufferId id, std::string_view use) const {
+    if (const BufferId other = states_[id].evicted_by; !other.is_none())
+      refuse(fmt::format("{} overlaps {}, which has yet to be {}", name(other), name(id), use));
+  }
+
+  bool is_resident(BufferId id) const {
+    return plan_.buffers[id].kind == Buffer::Kind::Slot || plan_.buffers[id].kind == Buffer::Kind::Constant;
+  }
+
+  void pass_marker(const Kernel& kernel) {
+    for (const size_t neighbour : {kernel_ - 1, kernel_ + 1}) {
+      if (neighbour < plan_.kernels.size() && plan_.kernels[neighbour].wave == wave_)
+        refuse(fmt::format("kernel {} shares its wave with the edge of a loop", neighbour));
     }
+    if (const auto* begin = std::get_if<LoopBegin>(&kernel.work)) {
+      open_.push_back({begin->loop, wave_});
+      // The rows of earlier passes are in a stack from the start of each later one.
+      for (const BufferId id : plan_.end_of(begin->loop).results) occupy(plan_.whole_of(id));
+      return;
+    }
+    if (open_.empty() || open_.back().id != std::get<LoopEnd>(kernel.work).loop) refuse("its loops are not nested");
+    const OpenLoop loop = std::move(open_.back());
+    open_.pop_back();
+    for (const BufferId id : loop.reads) {
+      if (states_[id].held_from > loop.wave) continue;
+      check_not_evicted(id, "read in the next pass");
+      if (!open_.empty()) open_.back().reads.push_back(id);
+    }
+  }
+
+  void write_part(BufferId id, const Kernel& kernel) {
+    const Buffer& buffer = plan_.buffers[id];
+    const Placement& at = buffer.placement;
+    const auto [low, high] = std::minmax({at.first, at.first + (at.period - 1) * at.stride});
+    if (low < 0 || high + buffer.bytes > plan_.buffers[at.whole].bytes ||
+        (at.period > 1 && std::abs(at.stride) < buffer.bytes) || low % kLeastAlignment != 0 ||
+        high % kLeastAlignment != 0 || (at.period > 1 && at.stride % kLeastAlignment != 0)) {
+      refuse(fmt::format("{} is misaligned or outside {}", name(id), name(at.whole)));
+    }
+    const BufferId whole = plan_.whole_of(id);
+    if (is_resident(whole) && !kernel.is_loop_marker())
+      refuse(fmt::format("kernel {} may not write {}", kernel_, name(whole)));
+    if (!is_resident(whole)) occupy(whole);
+    check_not_evicted(whole, "completed");
   }
 
   void check_read(BufferId id) const {
     check_held(id, "read");
     if (states_[id].written_in == wave_) lacks_barrier("reads", id, "its write");
-    if (plan_.buffers[id].kind != Buffer::Kind::Arena && states_[id].written_in != kNever) {
+    if (is_resident(id) && states_[id].written_in != kNever) {
       refuse(fmt::format("kernel {} reads {} after its commit", kernel_, name(id)));
     }
   }
@@ -87,7 +142,7 @@ class Verifier {
   void write(BufferId id, const Kernel& kernel) {
     const Buffer& buffer = plan_.buffers[id];
     State& state = states_[id];
-    if (buffer.kind != (kernel.is_commit ? Buffer::Kind::Slot : Buffer::Kind::Arena)) {
+    if (kernel.is_commit ? buffer.kind != Buffer::Kind::Slot : is_resident(id)) {
       refuse(fmt::format("kernel {} may not write {}", kernel_, name(id)));
     }
     if (state.read_in == wave_) lacks_barrier("writes", id, "a read of it");
@@ -97,12 +152,16 @@ class Verifier {
       check_held(id, "completed");
     } else if (buffer.kind == Buffer::Kind::Arena) {
       occupy(id);
+      check_not_evicted(id, "completed");
     }
-    state.written_in = wave_;
+    if (buffer.kind == Buffer::Kind::Part) write_part(id, kernel);
+    state.written_in = states_[plan_.whole_of(id)].used_in = wave_;
   }
 
   // Evicts every value that shares a byte with this one. Each is evicted once, so all calls together are near linear.
   void occupy(BufferId id) {
+    if (states_[id].held_from != kNever) return;
+    states_[id].held_from = wave_;
     const Buffer& buffer = plan_.buffers[id];
     const int64_t end = buffer.offset + buffer.bytes;
     if (buffer.index >= plan_.blocks.size() || buffer.offset < 0 || end > plan_.blocks[buffer.index] ||
@@ -113,7 +172,7 @@ class Verifier {
     while (occupant != occupants_.end() && occupant->first.first == buffer.index &&
            plan_.buffers[occupant->second].offset < end) {
       State& old = states_[occupant->second];
-      if (std::max(old.read_in, old.written_in) == wave_) {
+      if (old.used_in == wave_) {
         lacks_barrier("writes", id, fmt::format("a use of {}, which it overlaps", name(occupant->second)));
       }
       old.evicted_by = id;
@@ -145,10 +204,18 @@ class Verifier {
     check_bounds(product.epilogue, product.space);
   }
 
-  void check_bounds(const ScanKernel& scan) const {
-    for (const BufferId id : {scan.input, scan.output}) {
-      check_bounds({id, scan.dtype, {0, {1}}}, {scan.outer * scan.length * scan.inner});
+  void check_bounds(const LoopMarker auto& /*marker*/) const {}
+
+  void check_bounds(const CumulativeKernel& totals) const {
+    for (const BufferId id : {totals.input, totals.output}) {
+      check_bounds({id, totals.dtype, {0, {1}}}, {totals.outer * totals.length * totals.inner});
     }
+  }
+
+  void check_bounds(const EliminationKernel& of) const {
+    for (const BufferId id : {of.input, of.output})
+      check_bounds({id, of.dtype, {0, {1}}}, {of.batch * of.rows * of.columns});
+    if (of.order) check_bounds({*of.order, DType::I32, {0, {1}}}, {of.batch * of.rows});
   }
 
   void check_bounds(const ScatterKernel& scatter) const {
@@ -186,6 +253,7 @@ class Verifier {
   const Target& target_;
   std::vector<State> states_;
   std::map<std::pair<size_t, int64_t>, BufferId> occupants_;  // By block, and by where each ends.
+  std::vector<OpenLoop> open_;
   size_t kernel_ = 0;
   int32_t wave_ = 0;
 };

@@ -46,6 +46,9 @@ struct Launch {
   size_t end_kernel = std::numeric_limits<size_t>::max();
   // Where each of the plan's outputs goes, or nothing to leave them on the device.
   std::span<const std::span<std::byte>> downloads{};
+  // Without these, the kernels include only whole loops. With them, the caller follows the loops, as a PlanCursor does:
+  // each kernel runs once, after this many passes of each loop, and a marker does nothing.
+  std::span<const int64_t> passes_made{};
 };
 
 // Totals since the device was opened, counted where the work happens. A device that computes in host memory counts no
@@ -70,8 +73,10 @@ class Recording {
 
   // Returns the lowest Check that has failed since a launch began at kernel 0.
   virtual std::optional<NodeId> launch(const Launch& launch) = 0;
-  // Runs every kernel, commits too, and times each on the device.
-  virtual std::vector<KernelTime> profile() = 0;
+  // Runs the launch's kernels, of which none begins a loop, and times each on the device.
+  virtual std::vector<KernelTime> profile(const Launch& kernels) = 0;
+  // For a device with no kernels: the pass in which the latest launch's check failed.
+  virtual std::vector<int64_t> passes_of_failure() const { return {}; }
   // What the device runs for a kernel: its GLSL, or its list of routines.
   virtual std::string source_of(size_t kernel) const = 0;
 };
@@ -121,7 +126,8 @@ class Device {
   virtual void read(Location source, std::span<std::byte> bytes) = 0;
   virtual void write(Location target, std::span<const std::byte> bytes) = 0;
 
-  // `buffers` has the location of each of the plan's. The plan and the storage outlive the recording.
+  // `buffers` has the location of each of the plan's, or for a part, that of its whole. The plan and the storage
+  // outlive the recording.
   virtual std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) = 0;
 };
 

@@ -50,9 +50,22 @@ void visit_buffers(Work& work, const Visit& visit) {
     visit(work.a.buffer, false);
     visit(work.b.buffer, false);
     visit_buffers(work.epilogue, visit);
-  } else if constexpr (std::is_same_v<Type, ScanKernel> || std::is_same_v<Type, TopKernel>) {
+  } else if constexpr (std::is_same_v<Type, CumulativeKernel> || std::is_same_v<Type, TopKernel>) {
     visit(work.input, false);
     visit(work.output, true);
+  } else if constexpr (std::is_same_v<Type, EliminationKernel>) {
+    visit(work.input, false);
+    visit(work.output, true);
+    if (work.order) visit(*work.order, true);
+  } else if constexpr (LoopMarker<Type>) {
+    for (auto& source : work.sources) visit(source, false);
+    for (auto& result : work.results) visit(result, true);
+    if constexpr (std::is_same_v<Type, LoopBegin>) {
+      if (work.count) visit(*work.count, false);
+    } else {
+      if (work.go_on) visit(*work.go_on, false);
+      if (work.passes) visit(*work.passes, true);
+    }
   } else if constexpr (std::is_same_v<Type, ScatterKernel>) {
     visit(work.updates.buffer, false);
     visit(work.index.buffer, false);
@@ -148,8 +161,19 @@ struct KernelText {
                        product.column_axes, product.depth_axes) +
            format_operands({{"a", &product.a}, {"b", &product.b}}) + format_body(product.epilogue);
   }
-  std::string operator()(const ScanKernel& scan) const {
-    return fmt::format("  b{} = running sums of b{}\n", scan.output, scan.input);
+  std::string operator()(const CumulativeKernel& totals) const {
+    return fmt::format("  b{} = the running {} of b{}\n", totals.output, name_of(totals.function), totals.input);
+  }
+  std::string operator()(const EliminationKernel& elimination) const {
+    return fmt::format("  b{} = the elimination of b{}{}\n", elimination.output, elimination.input,
+                       elimination.pivots ? ", with pivots" : "");
+  }
+  std::string operator()(const LoopBegin& begin) const {
+    return fmt::format("  repeat {} times{}\n", begin.settings.steps,
+                       begin.count ? fmt::format(", or b{} if that is fewer", *begin.count) : "");
+  }
+  std::string operator()(const LoopEnd& end) const {
+    return end.go_on ? fmt::format("  go on if b{}\n", *end.go_on) : "  go on\n";
   }
   std::string operator()(const ScatterKernel& scatter) const {
     return format_operands({{"updates", &scatter.updates}, {"index", &scatter.index}}) +
@@ -186,7 +210,10 @@ struct KernelSizes {
     if (sizes[0] == 1) sizes.erase(sizes.begin());
     return sizes;
   }
-  Shape operator()(const ScanKernel& scan) const { return {scan.outer, scan.length, scan.inner}; }
+  Shape operator()(const CumulativeKernel& totals) const { return {totals.outer, totals.length, totals.inner}; }
+  Shape operator()(const EliminationKernel& of) const { return {of.batch, of.rows, of.columns}; }
+  Shape operator()(const LoopBegin& begin) const { return {begin.settings.steps}; }
+  Shape operator()(const LoopEnd& /*end*/) const { return {}; }
   Shape operator()(const ScatterKernel& scatter) const { return {scatter.outer, scatter.count, scatter.inner}; }
   Shape operator()(const TopKernel& top) const { return {top.outer, top.length, top.inner}; }
   Shape operator()(const AttentionKernel& attention) const {
@@ -258,7 +285,8 @@ std::vector<bool> varies_in_row(const RowKernel& kernel) {
 }
 
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kKinds = {"map", "row", "contraction", "scan", "scatter", "top", "attention", "attention_back"};
+  constexpr std::array kKinds = {"map",         "row",       "contraction",    "scan", "scatter", "top",
+                                 "elimination", "attention", "attention_back", "loop", "loop_end"};
   static_assert(kKinds.size() == std::variant_size_v<decltype(kernel.work)>);
   return kernel.is_commit ? "commit" : kKinds[kernel.work.index()];
 }

@@ -19,6 +19,7 @@ namespace gradc {
 
 using BufferId = Id<struct BufferTag>;  // Into a plan's buffers.
 using ValueId = Id<struct ValueTag>;    // Into a body's code.
+using LoopId = Id<struct LoopTag>;      // Into a plan's loops.
 
 // Holds where 0 <= index < limit.
 struct Guard {
@@ -191,18 +192,19 @@ struct ContractionKernel {
   AxisRange depth() const { return {columns().end, space.size()}; }
 };
 
-// Running sums along the middle axis. Both buffers are contiguous [outer, length, inner] of a numeric compute type.
-struct ScanKernel {
+// prim::Cumulative. Both buffers are contiguous [outer, length, inner] of a numeric compute type.
+struct CumulativeKernel {
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
   DType dtype = DType::F32;
   BufferId input{};
   BufferId output{};
+  Function function = Function::Add;
 };
 
-// output[o, n, i] = the Add, Max or Min, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] == n.
-// The accesses range over [outer, count, inner] with no guards; `index` is I32 or I64 and in range, and for an
+// output[o, n, i] = the Add, Mul, Max or Min, in a fixed order, of updates[o, c, i] over each c with index[o, c, i] ==
+// n. The accesses range over [outer, count, inner] with no guards; `index` is I32 or I64 and in range, and for an
 // embedding does not move along `inner`. The output is contiguous [outer, length, inner] of the updates' dtype, a
 // numeric compute type.
 struct ScatterKernel {
@@ -226,6 +228,18 @@ struct TopKernel {
   DType dtype = DType::F32;
   BufferId input{};
   BufferId output{};
+};
+
+// prim::Eliminate, between contiguous buffers. `order` is the further result.
+struct EliminationKernel {
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  bool pivots = false;
+  DType dtype = DType::F32;
+  BufferId input{};
+  BufferId output{};
+  std::optional<BufferId> order{};
 };
 
 // prim::Attention, without storing the scores. Under `causal`, query i sees keys 0 to i. A row of zero weights has a
@@ -263,9 +277,30 @@ struct AttentionBackKernel {
   Access dv;
 };
 
+// The kernels between a LoopBegin and its LoopEnd run once for each pass. Each of the two has a wave to itself. They
+// move no data: `results` lie in the same memory as `sources`, and are listed to show what depends on what.
+struct LoopBegin {
+  LoopId loop{};
+  prim::Loop settings{};
+  std::optional<BufferId> count{};  // An i32, in the arena.
+  std::vector<BufferId> sources{};  // First values and sequences.
+  std::vector<BufferId> results{};  // Carried values and elements.
+};
+
+struct LoopEnd {
+  LoopId loop{};
+  std::optional<BufferId> go_on{};   // A bool, in the arena.
+  std::optional<BufferId> passes{};  // Of a counted loop, which writes their number here as an i32.
+  std::vector<BufferId> sources{};   // Next values and rows.
+  std::vector<BufferId> results{};   // Last values and stacks.
+};
+
+template <class Work>
+concept LoopMarker = std::same_as<Work, LoopBegin> || std::same_as<Work, LoopEnd>;
+
 struct Kernel {
-  std::variant<MapKernel, RowKernel, ContractionKernel, ScanKernel, ScatterKernel, TopKernel, AttentionKernel,
-               AttentionBackKernel>
+  std::variant<MapKernel, RowKernel, ContractionKernel, CumulativeKernel, ScatterKernel, TopKernel, EliminationKernel,
+               AttentionKernel, AttentionBackKernel, LoopBegin, LoopEnd>
       work;
   std::vector<NodeId> nodes{};  // The graph nodes that it computes, in rising order.
   // A commit is a map that overwrites slots. It does nothing once a Check has failed.
@@ -273,6 +308,10 @@ struct Kernel {
   // Kernels of one wave are next to each other in the plan and touch no common byte that either writes, so they need
   // no barrier between them.
   int32_t wave = 0;
+
+  bool is_loop_marker() const {
+    return std::holds_alternative<LoopBegin>(work) || std::holds_alternative<LoopEnd>(work);
+  }
 };
 
 // Sorted, without repeats.

@@ -44,6 +44,8 @@ std::string format_values(const Plan& plan) {
       row.insert(row.end(), {plan.blocks.size() > 1 ? fmt::format("arena {}", buffer.index) : "arena",
                              std::to_string(buffer.offset), std::to_string(buffer.bytes),
                              fmt::format("{} to {}", buffer.first_use, last)});
+    } else if (buffer.kind == Buffer::Kind::Part) {
+      row.insert(row.end(), {fmt::format("in b{}", buffer.placement.whole), "", std::to_string(buffer.bytes)});
     } else {
       row.insert(row.end(), {std::string(name_of(buffer.kind)), "", std::to_string(buffer.bytes)});
     }
@@ -56,7 +58,22 @@ std::string format_values(const Plan& plan) {
 
 std::string_view name_of(Buffer::Kind kind) {
   if (kind == Buffer::Kind::Arena) return "arena";
+  if (kind == Buffer::Kind::Part) return "part";
   return kind == Buffer::Kind::Slot ? "resident" : "constant";
+}
+
+BufferId Plan::whole_of(BufferId buffer) const {
+  while (buffers[buffer].kind == Buffer::Kind::Part) buffer = buffers[buffer].placement.whole;
+  return buffer;
+}
+
+int64_t Plan::offset_of(BufferId buffer, std::span<const int64_t> passes) const {
+  int64_t offset = 0;
+  for (; buffers[buffer].kind == Buffer::Kind::Part; buffer = buffers[buffer].placement.whole) {
+    const Placement& placement = buffers[buffer].placement;
+    offset += placement.offset_in(placement.loop.is_none() ? 0 : passes[placement.loop]);
+  }
+  return offset;
 }
 
 std::vector<bool> Plan::find_weights() const {
@@ -68,6 +85,13 @@ std::vector<bool> Plan::find_weights() const {
     weights.push_back(buffer.kind == Buffer::Kind::Constant || (is_param && !is_updated[buffer.index]));
   }
   return weights;
+}
+
+int64_t Plan::count_kernels(size_t first, size_t end) const {
+  int64_t count = first < end ? static_cast<int64_t>(end - first) : 0;
+  for (const PlanLoop& loop : loops)
+    count -= (loop.begin >= first && loop.begin < end) + (loop.end >= first && loop.end < end);
+  return count;
 }
 
 int64_t Plan::arena_bytes() const { return std::accumulate(blocks.begin(), blocks.end(), int64_t{0}); }
@@ -99,9 +123,10 @@ Slot Plan::value_in(const Buffer& buffer) const {
 }
 
 std::string format_plan(const Plan& plan, bool bodies) {
+  const int64_t kernels = plan.count_kernels(0, plan.kernels.size());
   return fmt::format("{}\n{}\n{} kernel{}; arena {}, or {} with no reuse\n", format_kernels(plan, bodies),
-                     format_values(plan), plan.kernels.size(), plan.kernels.size() == 1 ? "" : "s",
-                     format_bytes(plan.arena_bytes()), format_bytes(plan.unplanned_bytes));
+                     format_values(plan), kernels, kernels == 1 ? "" : "s", format_bytes(plan.arena_bytes()),
+                     format_bytes(plan.unplanned_bytes));
 }
 
 }  // namespace gradc

@@ -86,7 +86,9 @@ std::string Fault::signature() const {
   return fmt::format("{} on {} at {}", name_of(kind), device, subject.empty() ? "no node" : subject);
 }
 
-std::string Fault::headline() const { return subject.empty() ? detail : subject + " " + detail; }
+std::string Fault::headline() const {
+  return subject.empty() ? detail : subject + describe_passes(passes) + " " + detail;
+}
 
 std::string summary_of(const Plan& plan, size_t kernel) {
   const Kernel& at = plan.kernels[kernel];
@@ -130,6 +132,7 @@ Json fault_json(const Fault& fault) {
   Json json = Json::Object{{"kind", name_of(fault.kind)}, {"device", fault.device}, {"call", fault.call},
                            {"node", fault.node.name},     {"op", fault.node.op},    {"pass", pass_of(fault)},
                            {"message", fault.headline()}};
+  if (!fault.passes.empty()) json.set("loop_passes", Json::Array(fault.passes.begin(), fault.passes.end()));
   if (fault.kernel) json.set("kernel", Json::Object{{"index", *fault.kernel}, {"summary", fault.kernel_summary}});
   if (const auto& element = fault.element) {
     const Shape position = element->position();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/plan.h"
+#include "graph/loops.h"
 #include "numerics/compare.h"
 #include "support/json.h"
 
@@ -75,6 +76,7 @@ struct Fault {
   std::string kernel_summary{};  // "contraction 64x32x16: fc, h"
   std::optional<WrongElement> element{};
   std::vector<Retry> retries{};
+  Passes passes{};  // Of the loops that the node is in.
 
   // The retry that explains the fault best, or else what its kind points to. None where retries are yet to tell.
   std::optional<Cause> cause() const;

@@ -1,13 +1,15 @@
 #include "diagnose/finite_differences.h"
 
 #include <algorithm>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 
 #include "autodiff/gradients.h"
-#include "graph/evaluate.h"
+#include "backends/reference/evaluate.h"
 #include "graph/views.h"
 #include "numerics/simulated_rounding.h"
+#include "support/hashes.h"
 
 namespace gradc::diagnose {
 namespace {
@@ -19,23 +21,17 @@ Array smoothly(const Node& node, const std::vector<Array>& args) {
   return is_float_cast ? args[0].relabelled(node.dtype, node.shape) : reference::evaluate_node(node, args);
 }
 
-std::vector<Array> args_of(const Node& node, const std::vector<Array>& values) {
-  std::vector<Array> args;
-  for (const NodeId arg : data_args(node)) args.push_back(values[arg]);
-  return args;
-}
-
 bool is_held(const Graph& graph, const Node& node) {
   return node.origin.source >= 0 && graph.sources[node.origin.source].op == "stop_gradient";
 }
 
 // Which piece of a piecewise function an element is in.
-double piece_of(const Node& node, NodeId id, const std::vector<Array>& values, int64_t i) {
-  if (!is_float(node.dtype)) return static_cast<double>(values[id][i].integer);
+double piece_of(const Node& node, const Array& value, const std::vector<Array>& args, int64_t i) {
+  if (!is_float(node.dtype)) return static_cast<double>(value[i].integer);
   const Function function = node.as<prim::Map>()->function;
-  if (function != Function::Abs && function != Function::Max && function != Function::Min) return values[id][i].real;
-  const double a = values[node.args[0]][i].real;
-  const double b = function == Function::Abs ? 0 : values[node.args[1]][i].real;
+  if (function != Function::Abs && function != Function::Max && function != Function::Min) return value[i].real + 0.0;
+  const double a = args[0][i].real;
+  const double b = function == Function::Abs ? 0 : args[1][i].real;
   return a > b ? 1 : (a < b ? -1 : 0);
 }
 
@@ -69,16 +65,42 @@ std::pair<Tensor, double> weigh(const Array& high, const Array& low, double step
 }  // namespace
 
 FiniteDifferences::FiniteDifferences(const Graph& graph, NodeId loss, std::vector<Array> inputs)
-    : graph_(graph), loss_(loss), needed_(ancestors_of(graph, {loss})), base_(std::move(inputs)) {
+    : graph_(graph), loss_(loss), scopes_(graph), needed_(ancestors_through_loops(graph, {loss}, data_args)) {
   constexpr double kCostOfANode = 100;
   constexpr double kProductsPerOperation = 8;
+  std::vector<bool> is_computed(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!needed_[id] || node.is<prim::Input>()) continue;
-    base_[id] = smoothly(node, args_of(node, base_));
+    is_computed[id] = true;
     const int64_t depth = node.is<prim::Contract>() ? terms_of(node, graph[node.args[0]].shape) : 0;
-    work_ += kCostOfANode + static_cast<double>(node.size()) * (1 + static_cast<double>(depth) / kProductsPerOperation);
+    double work =
+        kCostOfANode + static_cast<double>(node.size()) * (1 + static_cast<double>(depth) / kProductsPerOperation);
+    for (NodeId loop = scopes_.of(id); loop != kNoNode; loop = scopes_.around(loop))
+      work *= static_cast<double>(graph[loop].as<prim::Loop>()->steps);
+    work_ += work;
   }
+  Run base = run(std::move(inputs), is_computed);
+  base_ = std::move(base.values);
+  base_pieces_ = std::move(base.pieces);
+}
+
+FiniteDifferences::Run FiniteDifferences::run(std::vector<Array> known, const std::vector<bool>& changed) const {
+  const bool is_base = base_.empty();
+  Run result{std::move(known), std::vector<uint64_t>(graph_.size())};
+  std::unordered_map<NodeId, size_t> passes;
+  const auto given = [&](NodeId id) { return changed[id] ? std::nullopt : std::optional(result.values[id]); };
+  reference::evaluate_each<Array>(graph_, {loss_}, given, [&](NodeId id, const std::vector<Array>& args) {
+    const Node& node = graph_[id];
+    Array value = smoothly(node, args);
+    if (is_held(graph_, node) && is_base) held_[id].push_back(value);
+    if (is_held(graph_, node) && passes[id] < held_[id].size()) value = held_[id][passes[id]++];
+    for (int64_t i = 0; has_pieces(node) && i < value.size(); ++i)
+      result.pieces[id] = splitmix64(std::bit_cast<uint64_t>(piece_of(node, value, args, i)), result.pieces[id]);
+    if (scopes_.of(id) == kNoNode) result.values[id] = value;
+    return value;
+  });
+  return result;
 }
 
 std::vector<Array> FiniteDifferences::moved(NodeId param, int64_t index, double step, bool& branches) const {
@@ -87,19 +109,16 @@ std::vector<Array> FiniteDifferences::moved(NodeId param, int64_t index, double 
   std::copy_n(&base_[param][0], base_[param].size(), &values[param][0]);
   values[param][index].real += step;
   std::vector<bool> changed(graph_.size());
-  changed[param] = true;
-  for (NodeId id = param + 1; id <= loss_; ++id) {
+  for (NodeId id = 0; id <= loss_; ++id) {
     const Node& node = graph_[id];
-    if (!needed_[id] || is_held(graph_, node)) continue;
-    if (std::ranges::none_of(data_args(node), [&](NodeId arg) -> bool { return changed[arg]; })) continue;
-    changed[id] = true;
-    values[id] = smoothly(node, args_of(node, values));
-    if (branches || !has_pieces(node)) continue;
-    for (int64_t i = 0; i < values[id].size() && !branches; ++i) {
-      branches = piece_of(node, id, values, i) != piece_of(node, id, base_, i);
-    }
+    const auto has_changed = [&](NodeId arg) { return arg == param || changed[arg]; };
+    const bool repeats = scopes_.of(id) != kNoNode || is_given_by_loop(node);
+    changed[id] =
+        needed_[id] && (repeats || (!is_held(graph_, node) && std::ranges::any_of(data_args(node), has_changed)));
   }
-  return values;
+  Run moved = run(std::move(values), changed);
+  for (NodeId id = 0; id <= loss_; ++id) branches |= changed[id] && moved.pieces[id] != base_pieces_[id];
+  return std::move(moved.values);
 }
 
 CentralDifference FiniteDifferences::at(NodeId param, int64_t index, double step) const {
@@ -114,9 +133,9 @@ CentralDifference FiniteDifferences::at(NodeId param, int64_t index, double step
 
 std::vector<Array> FiniteDifferences::evaluate(const std::vector<NodeId>& wanted, bool as_f32) const {
   const auto known = [&](NodeId id) {
-    return graph_[id].is<prim::Input>() || (needed_[id] && !as_f32) ? std::optional(base_[id]) : std::nullopt;
+    return graph_[id].is<prim::Input>() || (is_kept(id) && !as_f32) ? std::optional(base_[id]) : std::nullopt;
   };
-  return evaluate_in_order<Array>(graph_, wanted, known, [&](NodeId id, const std::vector<Array>& args) {
+  return reference::evaluate_each<Array>(graph_, wanted, known, [&](NodeId id, const std::vector<Array>& args) {
     const Array value = smoothly(graph_[id], args);
     return as_f32 ? numerics::in_device_precision(value) : value;
   });
@@ -142,7 +161,9 @@ NodeId FiniteDifferences::first_wrong_rule(const CentralDifference& difference) 
   Graph graph = graph_;
   std::vector<Prefix> prefixes;
   for (NodeId id = difference.param + 1; id <= loss_; ++id) {
-    if (!is_end[id] || !is_float(graph[id].dtype) || high[id].size() == 0 || &high[id][0] == &base_[id][0]) continue;
+    if (!is_end[id] || !is_kept(id) || !is_float(graph[id].dtype) || high[id].size() == 0 ||
+        &high[id][0] == &base_[id][0])
+      continue;
     const auto [weights, change] = weigh(high[id], low[id], difference.step);
     const Value weighted = Value(graph, id) * constant(graph, weights);
     const Value own = convert(reshape(sum(weighted, all_axes(weighted)), {}), DType::F64);
@@ -150,13 +171,13 @@ NodeId FiniteDifferences::first_wrong_rule(const CentralDifference& difference) 
                                         : Prefix{id, prefixes.back().sum + own, prefixes.back().change + change});
   }
   const auto known = [&](NodeId id) {
-    return id < graph_.size() && needed_[id] ? std::optional(base_[id]) : std::nullopt;
+    return id < graph_.size() && is_kept(id) ? std::optional(base_[id]) : std::nullopt;
   };
   const auto compute = [&](NodeId id, const std::vector<Array>& args) { return smoothly(graph[id], args); };
   const auto first = std::ranges::partition_point(prefixes, [&](const Prefix& prefix) {
     const Value slope =
         autodiff::gradients(prefix.sum, number_like(prefix.sum, 1), {{graph, difference.param}}, false)[0];
-    const double got = evaluate_in_order<Array>(graph, {slope.id()}, known, compute)[0][difference.index].real;
+    const double got = reference::evaluate_each<Array>(graph, {slope.id()}, known, compute)[0][difference.index].real;
     return std::abs(got - prefix.change) <= 1e-4 + 1e-6 * std::abs(prefix.change);
   });
   return first == prefixes.end() ? kNoNode : first->last;

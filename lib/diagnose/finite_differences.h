@@ -2,6 +2,7 @@
 // staircase has no useful slope, and what stop_gradient holds stays at its unperturbed value.
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "backends/reference/interpreter.h"
@@ -35,13 +36,25 @@ class FiniteDifferences {
   NodeId first_wrong_rule(const CentralDifference& difference) const;
 
  private:
+  struct Run {
+    std::vector<reference::Array> values;  // Of the nodes that are in no loop.
+    // For each node, a digest of the pieces that its elements are in, over all its passes.
+    std::vector<uint64_t> pieces;
+  };
+
+  bool is_kept(NodeId id) const { return needed_[id] && scopes_.of(id) == kNoNode && !graph_[id].is<prim::LoopEnd>(); }
+  // Computes the nodes that are `changed`, and takes the rest from `known`.
+  Run run(std::vector<reference::Array> known, const std::vector<bool>& changed) const;
   // Each node's value with the element moved. Those that do not change share the base's.
   std::vector<reference::Array> moved(NodeId param, int64_t index, double step, bool& branches) const;
 
   const Graph& graph_;
   NodeId loss_;
+  LoopScopes scopes_;
   std::vector<bool> needed_;
   std::vector<reference::Array> base_;
+  std::vector<uint64_t> base_pieces_;
+  mutable std::unordered_map<NodeId, std::vector<reference::Array>> held_;  // By stop_gradient, in each pass.
   double work_ = 0;
 };
 

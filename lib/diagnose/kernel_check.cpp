@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "diagnose/loop_values.h"
 #include "numerics/scales.h"
 
 namespace gradc::diagnose {
@@ -59,6 +60,7 @@ struct WrongResult {
   NodeValues inputs{};
   NodeId node = kNoNode;
   WrongElement element{};
+  Passes passes{};
 };
 
 // Runs the kernel again, still fused, for each value inside it that ends a user's node, until one is wrong.
@@ -108,6 +110,7 @@ class KernelChecker {
       checked_.fault = fault_at(Fault::Kind::WrongKernel, plan_, wrong_->node, wrong_->kernel,
                                 "is the first to go wrong: the error is made here, from good inputs");
       checked_.fault->element = wrong_->element;
+      checked_.fault->passes = wrong_->passes;
     } else if (overwritten_) {
       checked_.fault->detail += overwriter_of(*overwritten_, trial, call);
     }
@@ -119,7 +122,14 @@ class KernelChecker {
 
   void observe(const Inspector& inspector, size_t next_kernel) {
     if (has_found() && !every_kernel_) return;
-    next_kernel == 0 ? begin(inspector) : check_results(inspector, next_kernel - 1);
+    passes_ = inspector.passes();
+    if (next_kernel == 0) {
+      begin(inspector);
+    } else if (plan_.kernels[next_kernel - 1].is_loop_marker()) {
+      check_marker(inspector, next_kernel - 1);
+    } else {
+      check_results(inspector, next_kernel - 1);
+    }
     if (next_kernel == plan_.kernels.size()) {
       for (const BufferId output : plan_.outputs) check_unchanged(output, inspector.read(output), std::nullopt);
       return;
@@ -127,6 +137,31 @@ class KernelChecker {
     inputs_ = read_inputs(inspector, next_kernel);
     for (const BufferId id : buffers_read(plan_.kernels[next_kernel]))
       check_unchanged(id, inputs_[plan_.buffers[id].node], next_kernel);
+    const Kernel& kernel = plan_.kernels[next_kernel];
+    if (!kernel.is_loop_marker()) return;
+    stored_in_loops_.take(plan_.program.graph, kernel, [&](NodeId id) { return reference::Array(inputs_.at(id)); });
+    if (every_kernel_) exact_in_loops_.take(plan_.program.graph, kernel, [&](NodeId id) { return exact_value(id); });
+  }
+
+  // No kernel moves what a loop carries, slices or stacks, so this is the only check of where those lie.
+  void check_marker(const Inspector& inspector, size_t kernel) {
+    const Graph& graph = plan_.program.graph;
+    const auto [loop, results] = results_of_marker(plan_.kernels[kernel]);
+    for (const BufferId id : results) {
+      const NodeId node = plan_.buffers[id].node;
+      const Tensor got = live_[id] = inspector.read(id);
+      const Tensor want = stored_in_loops_.give(graph, node, inspector.passes_made(loop)).rounded();
+      if (every_kernel_) exact_[node] = exact_in_loops_.give(graph, node, inspector.passes_made(loop));
+      const auto element = wrong_element(numerics::compare_tensors(got, want, {}));
+      if (!element || has_found()) continue;
+      checked_.fault =
+          fault_at(Fault::Kind::Overwritten, plan_, node, kernel, "does not hold what its loop should pass on");
+      checked_.fault->element = element;
+      checked_.fault->passes = passes_;
+    }
+    const auto* end = std::get_if<LoopEnd>(&plan_.kernels[kernel].work);
+    if (end != nullptr && end->passes)
+      exact_[plan_.buffers[*end->passes].node] = reference::Array(inspector.read(*end->passes));
   }
 
   void begin(const Inspector& inspector) {
@@ -168,7 +203,8 @@ class KernelChecker {
                               reader ? first_user(graph, plan_.kernels[*reader], value) : value, reader, detail);
     checked_.fault->element =
         is_stale ? changed_element(written->second, given.mapped()) : changed_element(now, written->second);
-    if (!is_stale) overwritten_ = buffer;
+    checked_.fault->passes = passes_;
+    if (!is_stale && plan_.loops.empty()) overwritten_ = buffer;
   }
 
   void check_results(const Inspector& inspector, size_t kernel) {
@@ -182,10 +218,9 @@ class KernelChecker {
       const Tensor got = stored.extract(graph, whole);
       const numerics::Comparison comparison = numerics::compare_with_bounds(got, wanted.values[i++]);
       const numerics::ElementError worst = comparison.worst.value_or(numerics::ElementError{});
-      checked_.errors.push_back(
-          {stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
+      note_error({stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
       if (const auto element = wrong_element(comparison); element && !has_found())
-        wrong_ = {kernel, inputs_, stored.node, *element};
+        wrong_ = {kernel, inputs_, stored.node, *element, passes_};
       const auto [entry, is_first] = live_.emplace(stored.buffer, whole);
       if (!is_first && !plan_.kernels[kernel].is_commit) stored.insert(got, entry->second);
     }
@@ -196,12 +231,28 @@ class KernelChecker {
     }
   }
 
-  double drift_of(NodeId node, const Tensor& got) {
+  // A kernel in a loop keeps the worst of its passes.
+  void note_error(const ValueError& error) {
+    const auto [place, is_new] = error_places_.try_emplace({error.kernel, error.node}, checked_.errors.size());
+    if (is_new) return checked_.errors.push_back(error);
+    ValueError& worst = checked_.errors[place->second];
+    const double drift = std::max(worst.drift, error.drift);
+    if (error.excess > worst.excess) worst = error;
+    worst.drift = drift;
+  }
+
+  reference::Array exact_value(NodeId node) const {
     const auto known = [&, slots = given_by(checked_.slots)](NodeId id) {
       const auto found = exact_.find(id);
       return found != exact_.end() ? found->second : slots(id);
     };
-    const Tensor want = (exact_[node] = reference::evaluate(plan_.program.graph, {node}, known).values[0]).rounded();
+    return reference::evaluate(plan_.program.graph, {node}, known).values[0];
+  }
+
+  double drift_of(NodeId node, const Tensor& got) {
+    exact_.erase(node);  // From the pass before.
+    const reference::Array exact = exact_value(node);
+    const Tensor want = (exact_[node] = exact).rounded();
     const numerics::Comparison comparison = numerics::compare_tensors(got, want, {});
     if (!comparison.worst) return 0;
     const double scale = is_float(want.dtype()) ? numerics::Scales(want, want.dtype()).whole() : 1;
@@ -219,6 +270,10 @@ class KernelChecker {
   std::unordered_map<BufferId, Tensor> live_;           // As they were written.
   std::unordered_map<BufferId, Tensor> given_;          // The slots and constants that the host has a value for.
   std::unordered_map<NodeId, reference::Array> exact_;  // From an f64 run of the whole program.
+  std::map<std::pair<size_t, NodeId>, size_t> error_places_;
+  LoopValues stored_in_loops_;
+  LoopValues exact_in_loops_;
+  Passes passes_;
 };
 
 }  // namespace

@@ -39,6 +39,11 @@ NodeValues read_inputs(const Inspector& inspector, size_t kernel) {
   return values;
 }
 
+std::pair<LoopId, std::span<const BufferId>> results_of_marker(const Kernel& marker) {
+  if (const auto* begin = std::get_if<LoopBegin>(&marker.work)) return {begin->loop, begin->results};
+  return {std::get<LoopEnd>(marker.work).loop, std::get<LoopEnd>(marker.work).results};
+}
+
 NodeValues read_slots(const Inspector& inspector) {
   NodeValues values;
   for (const BufferId id : inspector.plan().buffer_ids()) {
@@ -75,6 +80,7 @@ std::vector<std::vector<StoredValue>> values_stored(const Plan& plan) {
   for (const Kernel& kernel : plan.kernels) {
     std::vector<StoredValue>& values = all.emplace_back();
     for (const BufferId id : buffers_written(kernel)) {
+      if (kernel.is_loop_marker()) break;
       const Buffer& buffer = plan.buffers[id];
       StoredValue& value =
           values.emplace_back(StoredValue{id, kernel.is_commit ? committed[buffer.index] : buffer.node});
@@ -101,7 +107,15 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     const auto scope = program.graph.with_origin(graph[like].origin);
     return program.graph.add(std::move(primitive), std::move(args), graph[like].dtype, graph[like].shape);
   };
+  // Nodes from inside one pass are taken out of their loop.
+  bool has_whole_loops = false;
+  const auto is_edge = [&](NodeId id) {
+    return inputs.contains(id) || graph[id].is<prim::Loop>() ? std::optional(true) : std::nullopt;
+  };
+  evaluate_in_order<bool>(graph, nodes, is_edge,
+                          [&](NodeId id, const auto&) { return has_whole_loops |= graph[id].is<prim::LoopEnd>(); });
   const auto as_slot = [&](NodeId id) -> std::optional<NodeId> {
+    if (graph[id].is<prim::Loop>() && !has_whole_loops) return kNoNode;
     const auto found = inputs.find(id);
     if (found == inputs.end()) return std::nullopt;
     slots.push_back(found->second);
@@ -109,6 +123,8 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     return add(id, prim::Input{slots.size() - 1}, {});
   };
   program.outputs = evaluate_in_order<NodeId>(graph, nodes, as_slot, [&](NodeId id, std::vector<NodeId> args) {
+    if (graph[id].is<prim::Captured>() && !has_whole_loops) return args[0];
+    if (is_given_by_loop(graph[id]) && !has_whole_loops) fail("the node has a value for each pass of a loop");
     return add(id, graph[id].primitive, std::move(args));
   });
   options.half_products = false;  // The casts are in the graph already.

@@ -17,6 +17,8 @@ reference::Given given_by(const NodeValues& values);
 
 // What the kernel's inputs hold now.
 NodeValues read_inputs(const Inspector& inspector, size_t kernel);
+// The loop that a marker belongs to, and the buffers of its nodes but the first.
+std::pair<LoopId, std::span<const BufferId>> results_of_marker(const Kernel& marker);
 // What the slots hold now, for the Input nodes that the plan reads.
 NodeValues read_slots(const Inspector& inspector);
 
@@ -32,7 +34,7 @@ struct StoredValue {
   void insert(const Tensor& value, Tensor& whole) const;
 };
 
-// For each kernel.
+// For each kernel. A marker stores none.
 std::vector<std::vector<StoredValue>> values_stored(const Plan& plan);
 
 template <class Item>

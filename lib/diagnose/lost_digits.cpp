@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/reference/evaluate.h"
 #include "diagnose/uncompiled_call.h"
-#include "graph/evaluate.h"
 #include "numerics/error_growth.h"
 #include "numerics/scales.h"
 #include "numerics/simulated_rounding.h"
@@ -92,11 +92,15 @@ Array with_rounded_masks(const Array& exact, const Array& rounded) {
 void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResult>& doubts) {
   const Graph& graph = call.program.graph;
   const std::vector<bool> is_scores = find_scores(graph);
+  struct Both {
+    Array value;
+    Array rounded = value;
+  };
   const auto given = [inputs = call.inputs()](NodeId id) {
     const std::optional<Array> value = inputs(id);
-    return value ? std::optional(std::pair(*value, *value)) : std::nullopt;
+    return value ? std::optional(Both{*value}) : std::nullopt;
   };
-  const auto compute = [&](NodeId id, const std::vector<std::pair<Array, Array>>& args) {
+  const auto compute = [&](NodeId id, const std::vector<Both>& args) {
     const Node& node = graph[id];
     std::vector<Array> exact_args;
     std::vector<Array> rounded_args;
@@ -110,11 +114,11 @@ void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResul
     const Array exact = reference::evaluate_node(node, exact_args);
     const Array rounded(
         reference::evaluate_node(node, numerics::as_operands(node, rounded_args, call.half_products)).rounded());
-    return std::pair(is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded);
+    return Both{is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded};
   };
-  const auto moved = evaluate_in_order<std::pair<Array, Array>>(graph, nodes_of(doubts), given, compute);
+  const auto moved = reference::evaluate_each<Both>(graph, nodes_of(doubts), given, compute);
   for (size_t i = 0; DoubtedResult & doubt : doubts) {
-    const double explained = numerics::rms_error(moved[i++].first, doubt.want).error;
+    const double explained = numerics::rms_error(moved[i++].value, doubt.want).error;
     doubt.is_excused = !(doubt.is_inherited || 4 * explained < doubt.error);
   }
 }
@@ -128,11 +132,12 @@ std::vector<Array> evaluate_with_noise(const UncompiledCall& call, const std::ve
     const DType dtype = call.half_products && value->dtype() == DType::F32 ? DType::F16 : value->dtype();
     return std::optional(numerics::perturbed(*value, input_ulps * numerics::precision_of(dtype).epsilon, 0));
   };
-  return evaluate_in_order<Array>(call.program.graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
-    Node node = call.program.graph[id];
-    if (node.is<prim::Convert>() && is_float(node.dtype)) node.primitive = prim::Convert{.rounds = false};
-    return format ? numerics::evaluate_perturbed(node, args, id, format) : reference::evaluate_node(node, args);
-  });
+  return reference::evaluate_each<Array>(
+      call.program.graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
+        Node node = call.program.graph[id];
+        if (node.is<prim::Convert>() && is_float(node.dtype)) node.primitive = prim::Convert{.rounds = false};
+        return format ? numerics::evaluate_perturbed(node, args, id, format) : reference::evaluate_node(node, args);
+      });
 }
 
 // A zero is as small as the errors that go into it, and grows when they do. A chaotic value is as large as its error

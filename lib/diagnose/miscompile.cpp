@@ -43,6 +43,13 @@ CutPoints cut_points_of(const Graph& graph, const UncompiledCall& built) {
     last[key_of(node)] = {id};
     last_by_primitive[{key_of(node), node.primitive.index()}] = id;
   }
+  // A node in a loop has a value for each pass.
+  const LoopScopes scopes(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (scopes.of(id) == kNoNode && !is_given_by_loop(graph[id])) continue;
+    last.erase(key_of(graph[id]));
+    last_by_primitive.erase({key_of(graph[id]), graph[id].primitive.index()});
+  }
   CutPoints cuts;
   for (const auto& [fused, value] : built.decomposed) {
     const Node& kernel = built.with_fused_kernels[built.with_fused_kernels[fused].args[prim::Decomposable::kKernel]];
@@ -123,10 +130,14 @@ class CompilerCheck {
     const Graph& graph = built_.program.graph;
     const std::vector<bool> needed = ancestors_of(graph, wanted);
     int64_t elements = 0;
+    int64_t passes = 1;
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (!needed[id]) continue;
-      elements += node.size();
+      elements += node.size() * passes;
+      if (const auto* loop = node.as<prim::Loop>()) passes *= std::max<int64_t>(loop->steps, 1);
+      if (node.is<prim::LoopEnd>()) passes /= std::max<int64_t>(loop_ended_by(graph, node).steps, 1);
+      if (passes > kLargestWholeCheck) return false;
       if (elements > kLargestWholeCheck) return false;
       for (CutPoint* cut : cut_points_for(id)) cut->last_built = id;
       if (node.is<prim::Input>() && built_.inputs()(id)->shape() != node.shape) return false;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/reference/evaluate.h"
 #include "diagnose/kernel_values.h"
 #include "diagnose/searches.h"
-#include "graph/evaluate.h"
 #include "numerics/simulated_rounding.h"
 
 namespace gradc::diagnose {
@@ -62,9 +62,11 @@ class NonFiniteSearch {
 
   void operator()(const Inspector& inspector, size_t next_kernel) {
     if (fault) return;
+    passes_ = inspector.passes();
     next_kernel == 0 ? begin(inspector) : finish_kernel(inspector, next_kernel - 1);
     const std::vector<Kernel>& kernels = plan_->kernels;
     if (fault || next_kernel == kernels.size()) return;
+    if (kernels[next_kernel].is_loop_marker()) return carry_taints(plan_->program.graph[kernels[next_kernel].nodes[0]]);
     inputs_ = read_inputs(inspector, next_kernel);
     // Commits cannot be undone, so all are evaluated before the first one runs.
     if (!kernels[next_kernel].is_commit || (next_kernel > 0 && kernels[next_kernel - 1].is_commit)) return;
@@ -84,6 +86,7 @@ class NonFiniteSearch {
     std::optional<size_t> kernel{};
     int64_t index = 0;
     double value = 0;
+    Passes passes{};
   };
 
   void begin(const Inspector& inspector) {
@@ -100,6 +103,9 @@ class NonFiniteSearch {
     is_visible_ = is_result_;
     const std::vector<bool> needed = ancestors_of(graph, results);
     for (NodeId id = 0; id < graph.size(); ++id) {
+      for (const auto [carried, next] :
+           graph[id].is<prim::LoopEnd>() ? carried_by(graph[id]) : std::vector<CarriedPair>())
+        next_of_[carried] = next;
       for (const NodeId arg : data_args(graph[id])) {
         if (needed[id] && graph[arg].origin.source != graph[id].origin.source) is_visible_[arg] = true;
       }
@@ -114,13 +120,32 @@ class NonFiniteSearch {
 
   void scan(const std::vector<NodeId>& wanted, const NodeValues& inputs, std::optional<size_t> kernel) {
     const Graph& graph = plan_->program.graph;
-    evaluate_in_order<Array>(graph, wanted, given_by(inputs), [&](NodeId id, const std::vector<Array>& args) {
-      if (fault) return Array();
-      Array value = reference::evaluate_node(graph[id], args);
+    const auto compute = [&](NodeId id, const std::vector<Array>& args) {
+      const Node& node = graph[id];
+      if (fault) return Array(node.dtype, node.shape);
+      if (node.is<prim::Carried>() || node.is<prim::Last>()) carry_taint(node.is<prim::Last>() ? node.args[0] : id);
+      Array value = reference::evaluate_node(node, args);
       if (kernel) value = numerics::in_device_precision(value);
       note(id, is_result_[id] ? numerics::rounded_to(value.dtype(), value) : value, args, kernel);
       return value;
-    });
+    };
+    reference::evaluate_each<Array>(graph, wanted, given_by(inputs), compute, &passes_);
+  }
+
+  const Taint& taint_of(NodeId id) const {
+    const Graph& graph = plan_->program.graph;
+    while (taints_[id].source == kNoNode && shares_memory(graph[id])) id = graph[id].args[0];
+    return taints_[id];
+  }
+
+  void carry_taint(NodeId carried) {
+    const Taint& next = taint_of(next_of_.at(carried));
+    if (next.source != kNoNode) taints_[carried] = next;
+  }
+
+  void carry_taints(const Node& marker) {
+    if (!marker.is<prim::LoopEnd>()) return;
+    for (const CarriedPair pair : carried_by(marker)) carry_taint(pair.carried);
   }
 
   void note(NodeId id, const Array& value, const std::vector<Array>& args, std::optional<size_t> kernel) {
@@ -129,9 +154,8 @@ class NonFiniteSearch {
     const Graph& graph = plan_->program.graph;
     const Node& node = graph[id];
     Taint& taint = taints_[id];
-    for (NodeId arg : data_args(node)) {
-      while (taints_[arg].source == kNoNode && graph[arg].is<prim::Reshape>()) arg = graph[arg].args[0];
-      const Taint& passed = taints_[arg];
+    for (const NodeId arg : data_args(node)) {
+      const Taint& passed = taint_of(arg);
       if (passed.source != kNoNode && (taint.source == kNoNode || taint.is_deliberate)) taint = passed;
     }
     const std::optional<int64_t> produced = first_produced(node, value, args);
@@ -139,13 +163,18 @@ class NonFiniteSearch {
       const auto nan = first_index(value, [&](int64_t i) { return std::isnan(value[i].real); });
       const bool is_bad_input = node.is<prim::Input>() && nan;
       const int64_t index = is_bad_input ? *nan : produced.value_or(*first);
-      taint = {id, is_deliberate(node) && !is_bad_input, kernel, index, value[index].real};
+      taint = {id, is_deliberate(node) && !is_bad_input, kernel, index, value[index].real, passes_};
     }
     if (is_result_[id] || (is_visible_[id] && !taint.is_deliberate)) report(taint);
   }
 
   void finish_kernel(const Inspector& inspector, size_t kernel) {
     if (plan_->kernels[kernel].is_commit) return;
+    if (plan_->kernels[kernel].is_loop_marker()) {
+      for (const BufferId id : results_of_marker(plan_->kernels[kernel]).second)
+        note(plan_->buffers[id].node, Array(inspector.read(id)), {}, kernel);
+      return;
+    }
     std::vector<Tensor> values;
     for (const StoredValue& stored : stored_[kernel])
       values.push_back(stored.extract(plan_->program.graph, inspector.read(stored.buffer)));
@@ -169,6 +198,7 @@ class NonFiniteSearch {
                      fmt::format("{} {}{}", node.args.empty() ? "holds" : "is the first to produce",
                                  std::isnan(taint.value) ? "NaN" : (taint.value > 0 ? "infinity" : "-infinity"),
                                  node.shape.empty() ? "" : ", at " + format_shape(element.position())));
+    fault->passes = taint.passes;
   }
 
   Search search_;
@@ -178,7 +208,9 @@ class NonFiniteSearch {
   std::vector<bool> is_result_;
   std::vector<bool> is_visible_;  // Whether another of the user's nodes, or the caller, gets the value.
   std::vector<Taint> taints_;
+  std::unordered_map<NodeId, NodeId> next_of_;  // Each carried value.
   NodeValues inputs_;
+  Passes passes_;
 };
 
 }  // namespace
@@ -221,6 +253,7 @@ Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> re
   if (!watch.fault) return {.kind = Fault::Kind::NonFinite, .detail = "a value is not finite"};
 
   Fault fault = *watch.fault;
+  if (LoopScopes(graph).of(watch.culprit) != kNoNode) return fault;
   WrongElement& element = fault.element.emplace(watch.element);
   const double exact = reference::evaluate(graph, {watch.culprit}, given_by(slots)).values[0][element.index].real;
   element.reference = Scalar::of_real(exact);

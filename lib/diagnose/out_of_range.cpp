@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/evaluate.h"
+#include "backends/reference/evaluate.h"
 #include "numerics/simulated_rounding.h"
 
 namespace gradc::diagnose {
@@ -24,7 +24,7 @@ std::vector<Array> results_overflowing(const CheckedCall& checked, NodeId narrow
     return numerics::with_reals(value,
                                 [&](int64_t i) { return (std::isfinite(stored[i].real) ? value : stored)[i].real; });
   };
-  return evaluate_in_order<Array>(program.graph, results_of(program), given_by(checked.slots), compute);
+  return reference::evaluate_each<Array>(program.graph, results_of(program), given_by(checked.slots), compute);
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ std::optional<NodeId> find_underflow(const Graph& graph, const NodeValues& slots
       return numerics::with_reals(value,
                                   [&](int64_t i) { return value[i].real * (std::abs(value[i].real) < tiny ? 0 : 1); });
     };
-    return !std::isfinite(evaluate_in_order<Array>(graph, {node}, given_by(slots), compute)[0][index].real);
+    return !std::isfinite(reference::evaluate_each<Array>(graph, {node}, given_by(slots), compute)[0][index].real);
   };
   if (!is_spoilt(node)) return std::nullopt;
   NodeId sound = 0;

@@ -18,9 +18,14 @@ std::optional<Fault> first_unsteady_kernel(Inspector& inspector, int tries) {
     return std::hash<std::string_view>{}({reinterpret_cast<const char*>(value.bytes().data()), value.bytes().size()});
   };
   std::map<BufferId, std::pair<size_t, size_t>> serial;  // The last kernel to write each, and what it left.
+  // A loop goes with all that follows it, which may read its last values where it left them.
+  const size_t straight = plan.loops.empty() ? work : plan.loops[0].begin;
   for (size_t kernel = 0; kernel < work; ++kernel) {
-    inspector.launch(kernel, kernel + 1);
-    for (const BufferId buffer : buffers_written(plan.kernels[kernel])) serial[buffer] = {kernel, digest(buffer)};
+    if (kernel <= straight) inspector.launch(kernel, kernel < straight ? kernel + 1 : work);
+    for (const BufferId buffer : buffers_written(plan.kernels[kernel])) {
+      const bool lasts = kernel < straight || plan.buffers[buffer].last_use >= work;
+      if (lasts && plan.buffers[buffer].kind == Buffer::Kind::Arena) serial[buffer] = {kernel, digest(buffer)};
+    }
   }
   std::optional<Fault> fault;
   const auto is_steady = [&](size_t end) {
@@ -36,7 +41,7 @@ std::optional<Fault> first_unsteady_kernel(Inspector& inspector, int tries) {
     return true;
   };
   if (is_steady(work)) return std::nullopt;
-  for (size_t steady = 0, unsteady = work; steady + 1 < unsteady;) {
+  for (size_t steady = 0, unsteady = std::min(work, straight + 1); steady + 1 < unsteady;) {
     const size_t middle = (steady + unsteady) / 2;
     (is_steady(middle) ? steady : unsteady) = middle;
   }

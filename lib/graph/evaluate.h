@@ -1,5 +1,5 @@
-// Computes something for each node from the same for its arguments: a value, a bound on its error, a copy in another
-// graph. It takes time in proportion to the nodes reached, and drops each result after its last use.
+// Computes something for each node from the same for its arguments, such as a copy in another graph. It meets a loop's
+// nodes once. To follow their values from pass to pass, see backends/reference/evaluate.h.
 #pragma once
 
 #include <algorithm>

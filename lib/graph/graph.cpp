@@ -83,11 +83,17 @@ std::vector<NodeId> results_of(const Program& program) {
   return results;
 }
 
+std::string describe_failure(const Graph& graph, NodeId check) {
+  const auto& [limit, failure] = *graph[check].as<prim::CheckIndex>();
+  return failure.empty() ? fmt::format("an index or label is out of range for an axis of size {}", limit) : failure;
+}
+
 std::string name_of(const Primitive& primitive) {
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return std::string(name_of(map->function));
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) {
     return fmt::format("reduce_{}", name_of(reduce->function));
   }
+  if (const auto* loop = std::get_if<prim::Loop>(&primitive)) return fmt::format("loop_of_{}", loop->steps);
   return std::visit([]<class P>(const P&) { return std::string(P::kTraits.name); }, primitive);
 }
 

@@ -12,6 +12,8 @@
 
 namespace gradc {
 
+class LoopBuilder;
+
 using NodeId = int32_t;
 constexpr NodeId kNoNode = -1;
 
@@ -56,6 +58,8 @@ inline bool is_resident(const Node& node) { return traits_of(node).category == C
 inline bool is_identity(const Node& node) { return traits_of(node).category == Category::Identity; }
 inline bool is_elementwise(const Node& node) { return traits_of(node).category == Category::Elementwise; }
 inline bool shares_memory(const Node& node) { return traits_of(node).category == Category::Reshape; }
+inline bool is_given_by_loop(const Node& node) { return traits_of(node).lowered == Lowered::ByLoop; }
+inline bool leaves_loop(const Node& node) { return node.is<prim::Last>() || node.is<prim::Stack>(); }
 // Whether it only moves its argument's elements, and so needs no kernel.
 inline bool is_view(const Node& node) { return shares_memory(node) || traits_of(node).category == Category::View; }
 
@@ -103,6 +107,7 @@ class Graph {
   std::string label(Origin of) const;
 
   std::vector<Source> sources;
+  LoopBuilder* open_loop = nullptr;  // The innermost whose body is being built.
 
  private:
   Origin origin_;
@@ -142,6 +147,7 @@ std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& re
 // The outputs, then the committed values.
 std::vector<NodeId> results_of(const Program& program);
 
+std::string describe_failure(const Graph& graph, NodeId check);  // Of a prim::CheckIndex.
 std::string name_of(const Primitive& primitive);
 std::string format_program(const Program& program);
 // Throws on a node whose arguments, shape or dtype do not fit its primitive.

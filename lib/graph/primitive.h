@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -37,6 +38,7 @@ enum class Lowered : uint8_t {
   Root,    // Once, in a kernel with a body, which others may join.
   Inline,  // In the body of each kernel that uses it, unless it is better stored.
   Whole,   // As a kernel of its own kind, with no body.
+  ByLoop,  // By no kernel. A loop's control gives it, or it lies in memory that moves from pass to pass.
 };
 
 // How a kernel comes by a node's arguments.
@@ -121,11 +123,12 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// Running sums along the middle axis of [outer, length, inner].
-struct Scan {
-  static constexpr PrimitiveTraits kTraits{.name = "scan", .lowered = Lowered::Whole, .accumulates = true};
+// Running totals, by Add or Mul, along the middle axis of [outer, length, inner].
+struct Cumulative {
+  static constexpr PrimitiveTraits kTraits{.name = "cumulative", .lowered = Lowered::Whole, .accumulates = true};
+  Function function = Function::Add;
   static int64_t terms(const Shape& x) { return x[1]; }
-  bool operator==(const Scan&) const = default;
+  bool operator==(const Cumulative&) const = default;
 };
 
 struct Reshape {
@@ -160,6 +163,7 @@ struct CheckIndex {
   static constexpr PrimitiveTraits kTraits{
       .name = "check_index", .category = Category::Elementwise, .reads = Reads::Values, .can_fail = true};
   int64_t limit;
+  std::string failure{};  // What to tell the user, where the integer is no index.
   bool operator==(const CheckIndex&) const = default;
 };
 
@@ -178,13 +182,13 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-// (updates, index), both [outer, count, inner] -> [outer, length, inner]. Each element is the Add, Max or Min of the
-// updates that point at it, or with none the function's identity. By Add, it is the adjoint of Gather.
+// (updates, index), both [outer, count, inner] -> [outer, length, inner]. Each element is the Add, Mul, Max or Min of
+// the updates that point at it, or with none the function's identity. By Add, it is the adjoint of Gather.
 struct Scatter {
   static constexpr PrimitiveTraits kTraits{
       .name = "scatter", .lowered = Lowered::Whole, .reads = Reads::Strided, .accumulates = true};
   Function function = Function::Add;
-  int64_t terms(const Shape& updates) const { return function == Function::Add ? updates[1] : 0; }
+  int64_t terms(const Shape& updates) const { return is_piecewise(function) ? 0 : updates[1]; }
   bool operator==(const Scatter&) const = default;
 };
 
@@ -194,6 +198,16 @@ struct Top {
   static constexpr PrimitiveTraits kTraits{.name = "top", .lowered = Lowered::Whole};
   bool largest;
   bool operator==(const Top&) const = default;
+};
+
+// Gaussian elimination of each matrix in x[batch, rows, columns], of f32 or f64. The multipliers end up below the
+// diagonal, and the eliminated rows on and above it. With `pivots`, each step first swaps in the row with the largest
+// magnitude, the earliest of equals. Under a pivot of 0 the multipliers are 0.
+// The further result, i32 [batch, rows], is where each row came from.
+struct Eliminate {
+  static constexpr PrimitiveTraits kTraits{.name = "eliminate", .lowered = Lowered::Whole, .results = 2};
+  bool pivots;
+  bool operator==(const Eliminate&) const = default;
 };
 
 // (a[batch..., rows..., depth...], b[batch..., columns..., depth...]) -> [batch..., rows..., columns...], summed over
@@ -253,6 +267,63 @@ struct Decomposable {
   bool operator==(const Decomposable&) const = default;
 };
 
+// A loop lies flat in its graph. Its body is the nodes that depend on its Loop node, up to its LoopEnd, and they have a
+// value in each pass. So work that is the same in every pass is outside the loop by construction. Values leave by a
+// Last or a Stack, which may be added at any time. graph/loops.h builds these.
+
+// (i32 count?, the enclosing Loop?). It makes `steps` passes, or if it is counted and the count is lower, that many.
+// A branch is a counted loop of one step.
+struct Loop {
+  static constexpr PrimitiveTraits kTraits{.name = "loop", .lowered = Lowered::ByLoop};
+  int64_t steps;
+  bool is_counted;
+  bool counts_down;  // It retraces another loop, so messages number its passes from the last.
+  bool is_branch() const { return is_counted && steps == 1; }
+  bool operator==(const Loop&) const = default;
+};
+
+// (first value, loop). In each later pass, it is what the LoopEnd paired it with in the pass before.
+struct Carried {
+  static constexpr PrimitiveTraits kTraits{.name = "carried", .lowered = Lowered::ByLoop, .copies = true};
+  bool operator==(const Carried&) const = default;
+};
+
+// (sequence[steps, ...], loop) -> the pass's row. The compiler may pad the rows, and then this is the start of one.
+struct Element {
+  static constexpr PrimitiveTraits kTraits{.name = "element", .lowered = Lowered::ByLoop, .copies = true};
+  bool reversed;
+  bool operator==(const Element&) const = default;
+};
+
+// (x, loop) -> x. Work on it is done only in a pass that is made.
+struct Captured {
+  static constexpr PrimitiveTraits kTraits{"captured", Category::Reshape, Lowered::Inline, Reads::Values};
+  bool operator==(const Captured&) const = default;
+};
+
+// (loop, bool go_on?, carried, its next value, carried, its next value, ...) -> i32: how many passes a counted loop
+// made. Only a counted loop has a go_on, and it stops after a pass in which that is false.
+struct LoopEnd {
+  static constexpr PrimitiveTraits kTraits{.name = "loop_end", .lowered = Lowered::ByLoop};
+  bool has_condition;
+  size_t first_carried() const { return has_condition ? 2 : 1; }
+  bool operator==(const LoopEnd&) const = default;
+};
+
+// (carried, loop end) -> its value after the last pass.
+struct Last {
+  static constexpr PrimitiveTraits kTraits{.name = "last", .lowered = Lowered::ByLoop, .copies = true};
+  bool operator==(const Last&) const = default;
+};
+
+// (value, loop end) -> [steps, ...], with a row for each pass, and zeros for one that was not made. The compiler may
+// pad the rows with zeros, and adds as a third argument the node that writes the zeros.
+struct Stack {
+  static constexpr PrimitiveTraits kTraits{.name = "stack", .lowered = Lowered::ByLoop, .copies = true};
+  bool reversed;
+  bool operator==(const Stack&) const = default;
+};
+
 // Gives the gradient of each input, or an empty Value for none.
 using GradientRule = std::function<std::vector<Value>(const GradientRequest&)>;
 
@@ -266,11 +337,15 @@ struct Alias {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
-                               prim::Reduce, prim::Scan, prim::Reshape, prim::Materialize, prim::View, prim::Concat,
-                               prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Top, prim::Contract,
-                               prim::Attention, prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reduce,
+                 prim::Cumulative, prim::Reshape, prim::Materialize, prim::View, prim::Concat, prim::CheckIndex,
+                 prim::Cancel, prim::Gather, prim::Scatter, prim::Top, prim::Contract, prim::Attention,
+                 prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias, prim::Eliminate, prim::Loop,
+                 prim::Carried, prim::Element, prim::Captured, prim::LoopEnd, prim::Last, prim::Stack>;
 
+template <class P>
+concept LoweredByLoop = P::kTraits.lowered == Lowered::ByLoop;
 template <class P>
 concept LoweredWhole = P::kTraits.lowered == Lowered::Whole;
 

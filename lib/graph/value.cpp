@@ -103,9 +103,9 @@ int64_t count_along(Value x, const Axes& axes) {
   return count;
 }
 
-Value cumsum(Value x, size_t axis) {
+Value cumulative(Function function, Value x, size_t axis) {
   const Value rows = around_axis(widen_to_number(x), axis);
-  return reshape(make_node(prim::Scan{}, {rows}, rows.dtype(), rows.shape()), x.shape());
+  return reshape(make_node(prim::Cumulative{function}, {rows}, rows.dtype(), rows.shape()), x.shape());
 }
 
 Value contract(Value a, Value b, size_t batch_axes, size_t depth_axes) {
@@ -136,6 +136,12 @@ Value with_gradient(Value value, const std::vector<Value>& inputs, prim::Gradien
 
 Value stop_gradient(Value x) {
   return with_gradient(x, {}, [](const GradientRequest&) { return std::vector<Value>{}; });
+}
+
+Value unless(Value fails, std::string failure, Value x) {
+  const Value count = reshape(sum(fails, all_axes(fails)), {});
+  const Value checked = make_node(prim::CheckIndex{1, std::move(failure)}, {count}, DType::I32, {});
+  return convert(where(equal(checked, 0), x, 0), x.dtype());
 }
 
 Value materialize(Value x) { return make_node(prim::Materialize{}, {x}, x.dtype(), x.shape()); }

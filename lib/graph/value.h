@@ -102,7 +102,8 @@ inline Value sum(Value x, Axes axes) { return reduce(Function::Add, x, std::move
 Value mean(Value x, const Axes& axes);
 Axes all_axes(Value x);
 int64_t count_along(Value x, const Axes& axes);
-Value cumsum(Value x, size_t axis);
+Value cumulative(Function function, Value x, size_t axis);  // Only Add has a gradient rule.
+inline Value cumsum(Value x, size_t axis) { return cumulative(Function::Add, x, axis); }
 
 // See prim::Contract. Narrow floats stay narrow as operands.
 Value contract(Value a, Value b, size_t batch_axes, size_t depth_axes);
@@ -122,6 +123,8 @@ Value with_gradient(Value value, const std::vector<Value>& inputs, prim::Gradien
 Value stop_gradient(Value x);
 // A new node with the same value, so that a gradient can be taken with respect to this use alone.
 Value alias(Value x);
+// `x`, unless an element of the bool `fails` is true. Then the call fails with this message.
+Value unless(Value fails, std::string failure, Value x);
 // See prim::Materialize.
 Value materialize(Value x);
 

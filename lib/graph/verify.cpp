@@ -1,7 +1,7 @@
 // The rules that each primitive places on its arguments, shape and dtype.
 #include <algorithm>
 
-#include "graph/graph.h"
+#include "graph/loops.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -42,7 +42,7 @@ struct NodeCheck {
     return keeps_dtype() && shape == node.shape && !is_narrow(node.dtype) && node.dtype != DType::Bool &&
            std::ranges::is_sorted(reduce.axes);
   }
-  bool operator()(const prim::Scan& /*scan*/) const { return keeps_type() && node.shape.size() == 3; }
+  bool operator()(const prim::Cumulative& /*totals*/) const { return keeps_type() && node.shape.size() == 3; }
   bool operator()(const prim::Reshape& /*reshape*/) const { return keeps_dtype() && arg(0).size() == node.size(); }
   bool operator()(const prim::Materialize& /*materialize*/) const { return keeps_type(); }
   bool operator()(const prim::View& view) const {
@@ -69,6 +69,9 @@ struct NodeCheck {
   bool operator()(const prim::Top& /*top*/) const {
     return node.dtype == DType::I64 && same_outer_and_inner() && node.shape[1] <= arg(0).shape[1];
   }
+  bool operator()(const prim::Eliminate& /*elimination*/) const {
+    return keeps_type() && node.shape.size() == 3 && is_float(node.dtype) && !is_narrow(node.dtype);
+  }
   bool operator()(const prim::Contract& contract) const {
     const Shape& a = arg(0).shape;
     const Shape& b = arg(1).shape;
@@ -85,7 +88,33 @@ struct NodeCheck {
   }
   bool operator()(const prim::Decomposable& /*fused*/) const { return keeps_type(); }
   bool operator()(const prim::Alias& /*alias*/) const { return keeps_type(); }
+  bool operator()(const prim::Loop& loop) const {
+    return !loop.is_counted || (arg(0).dtype == DType::I32 && arg(0).size() == 1);
+  }
+  bool operator()(const prim::Carried& /*carried*/) const { return keeps_type() && arg(1).is<prim::Loop>(); }
+  bool operator()(const prim::Captured& /*captured*/) const { return keeps_type() && arg(1).is<prim::Loop>(); }
+  bool operator()(const prim::Element& /*element*/) const { return keeps_dtype() && has_rows(arg(0), node, arg(1)); }
+  bool operator()(const prim::LoopEnd& end) const {
+    const auto fits = [&](CarriedPair pair) {
+      const Node& carried = program.graph[pair.carried];
+      const Node& next = program.graph[pair.next];
+      return carried.is<prim::Carried>() && carried.dtype == next.dtype && carried.shape == next.shape;
+    };
+    const auto* loop = arg(0).as<prim::Loop>();
+    return loop != nullptr && std::ranges::all_of(carried_by(node), fits) &&
+           (!end.has_condition || (loop->is_counted && arg(1).dtype == DType::Bool && arg(1).size() == 1));
+  }
+  bool operator()(const prim::Last& /*last*/) const {
+    return keeps_type() && arg(0).is<prim::Carried>() && arg(1).is<prim::LoopEnd>();
+  }
+  bool operator()(const prim::Stack& /*stack*/) const {
+    return keeps_dtype() && arg(1).is<prim::LoopEnd>() && has_rows(node, arg(0), program.graph[arg(1).args[0]]);
+  }
 
+  static bool has_rows(const Node& all, const Node& row, const Node& loop) {
+    return loop.is<prim::Loop>() && !all.shape.empty() && all.shape[0] == loop.as<prim::Loop>()->steps &&
+           all.size() >= all.shape[0] * row.size();
+  }
   bool same_outer_and_inner() const {
     const Shape& other = arg(0).shape;
     return other.size() == 3 && node.shape.size() == 3 && other[0] == node.shape[0] && other[2] == node.shape[2];

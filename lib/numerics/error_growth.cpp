@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/evaluate.h"
+#include "backends/reference/evaluate.h"
 #include "numerics/estimate.h"
 #include "numerics/scales.h"
 #include "numerics/simulated_rounding.h"
@@ -17,8 +17,8 @@ constexpr double kSoundError = 1.0 / 16;  // Relative. A value with less still h
 
 // A value with and without rounding, and the story of its error.
 struct Traced {
-  Array exact{};
-  Array rounded{};
+  Array value{};
+  Array rounded = value;
   // The greatest relative error on the way here, up to 1. Adding a large number hides an error without curing it.
   double peak = 0;
   ErrorGrowth latest{};  // The run of primitives that belong to the same user's node.
@@ -35,14 +35,14 @@ size_t dominant_argument(const Node& node, const std::vector<Traced>& args, std:
                          const Array& value) {
   const auto is_noisy = [](const Traced& arg) { return arg.peak > 0; };
   const auto worst = static_cast<size_t>(std::ranges::max_element(args, {}, &Traced::peak) - args.begin());
-  if (std::ranges::count_if(args, is_noisy) < 2 || node.is<prim::Concat>()) return worst;
+  if (std::ranges::count_if(args, is_noisy) < 2 || node.is<prim::Concat>() || node.is<prim::Stack>()) return worst;
   std::pair<double, size_t> dominant = {0, worst};
   for (size_t i = 0; i < args.size(); ++i) {
     if (!is_noisy(args[i])) continue;
     exact[i] = args[i].rounded;
     const double error = rms_error(reference::evaluate_node(node, exact), value).error;
     if (error > dominant.first) dominant = {error, i};
-    exact[i] = args[i].exact;
+    exact[i] = args[i].value;
   }
   return dominant.second;
 }
@@ -52,26 +52,28 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
   std::vector<Array> exact;
   std::vector<Array> rounded;
   for (const Traced& arg : args) {
-    exact.push_back(arg.exact);
+    exact.push_back(arg.value);
     rounded.push_back(arg.rounded);
   }
   Traced traced{reference::evaluate_node(node, exact),
                 evaluate_perturbed(node, as_operands(node, rounded, half_products), id)};
   if (args.empty()) return traced;
 
-  const size_t dominant = dominant_argument(node, args, exact, traced.exact);
+  const size_t dominant = dominant_argument(node, args, exact, traced.value);
   const Traced& from = args[dominant];
-  traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.exact));
+  traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.value));
   const DType precision = half_products && node.is<prim::Contract>() ? DType::F16 : node.dtype;
   const double own_rounding = is_float(precision) ? precision_of(precision).epsilon : 0;
   const double before = std::max(from.peak, own_rounding);
   const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;
   const bool goes_on = from.latest.node != kNoNode && graph[from.latest.node].origin == node.origin;
   traced.latest =
-      goes_on ? from.latest : ErrorGrowth{.operand = from.peak > 0 ? node.args[dominant] : kNoNode, .gain = 1};
+      goes_on ? from.latest
+              : ErrorGrowth{.operand = from.peak > 0 ? node.args[node.is<prim::Stack>() ? 0 : dominant] : kNoNode,
+                            .gain = 1};
   traced.latest.node = id;
   traced.latest.gain *= gain;
-  const bool chooses = !is_float(node.dtype) && is_float(from.exact.dtype());
+  const bool chooses = !is_float(node.dtype) && is_float(from.value.dtype());
   traced.latest.breaks_ties |= chooses && from.peak < kSoundError && traced.peak > from.peak;
   traced.greatest = traced.latest.gain > from.greatest.gain ? traced.latest : from.greatest;
   traced.greatest.total_gain = from.greatest.total_gain * gain;
@@ -101,17 +103,17 @@ std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vecto
                                             const reference::Given& given, bool half_products) {
   const auto leaf = [&](NodeId id) {
     const std::optional<Array> value = given(id);
-    return value ? std::optional(Traced{*value, *value}) : std::nullopt;
+    return value ? std::optional(Traced{*value}) : std::nullopt;
   };
   const auto compute = [&](NodeId id, const std::vector<Traced>& args) {
     return trace_node(graph, id, args, half_products);
   };
   std::vector<ErrorGrowth> found;
-  for (const Traced& traced : evaluate_in_order<Traced>(graph, results, leaf, compute)) {
+  for (const Traced& traced : reference::evaluate_each<Traced>(graph, results, leaf, compute)) {
     ErrorGrowth& greatest = found.emplace_back(traced.greatest);
     if (greatest.node == kNoNode) greatest.node = results[found.size() - 1];
     // Integers that come from sound values can differ by ties alone, though this run broke none.
-    greatest.breaks_ties |= !is_float(traced.exact.dtype()) && traced.peak < kSoundError;
+    greatest.breaks_ties |= !is_float(traced.value.dtype()) && traced.peak < kSoundError;
   }
   return found;
 }

@@ -4,8 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "backends/reference/evaluate.h"
 #include "backends/reference/scalar.h"
-#include "graph/evaluate.h"
 #include "numerics/compare.h"
 #include "support/overloaded.h"
 #include "support/threads.h"
@@ -153,7 +153,9 @@ struct Bounder {
   Array operator()(const P& /*leaf*/) const {
     return of_stored(value).bound;
   }
-  template <OneOf<prim::Reshape, prim::Materialize, prim::Concat, prim::Decomposable, prim::Alias> P>
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Concat, prim::Decomposable, prim::Alias, prim::Carried,
+                  prim::Captured, prim::Last, prim::Stack>
+                P>
   Array operator()(const P& primitive) const {
     return moved(primitive);
   }
@@ -163,7 +165,23 @@ struct Bounder {
   }
   Array operator()(const prim::Fill& /*fill*/) const { return of_number(value).bound; }
   Array operator()(const prim::View& view) const { return moved(prim::View{view.axes, {}}); }
-  Array operator()(const prim::Scan& /*scan*/) const { return linear(); }
+  Array operator()(const prim::Cumulative& totals) const {
+    return totals.function == Function::Mul && is_float(node.dtype) ? multiplied() : counted(prim::Cumulative{});
+  }
+  template <OneOf<prim::Loop, prim::LoopEnd> P>
+  Array operator()(const P& /*control*/) const {
+    return {};
+  }
+  Array operator()(const prim::Element& /*element*/) const {
+    return args[0].is_exact() ? Array() : applied({args[0].bound, values[1]});
+  }
+  Array operator()(const prim::Eliminate& how) const { return with_rounding(elimination_bound(how, args[0])); }
+
+  // For a sum, or any total of integers, whose bounds `by_adding` adds up.
+  Array counted(const Primitive& by_adding) const {
+    if (is_float(node.dtype)) return linear();
+    return args[0].is_exact() ? Array() : applied(by_adding, {args[0].bound, values.back()});
+  }
 
   Array operator()(const prim::Map& map) const {
     const Function function = map.function;
@@ -269,8 +287,9 @@ struct Bounder {
   Array multiplied() const {
     const Precision precision = precision_of(node.dtype);
     const Array factors = magnitudes(args[0]);
-    const Array most = applied({factors});
-    const Array peak = applied({generate(factors.shape(), [&](int64_t i) { return std::max(factors[i].real, 1.0); })});
+    const Array most = applied({factors, values.back()});
+    const Array peak =
+        applied({generate(factors.shape(), [&](int64_t i) { return std::max(factors[i].real, 1.0); }), values.back()});
     return rounded(static_cast<double>(terms_of(node, factors.shape())), [&](int64_t i) {
       const double size = std::abs(value[i].real);
       if (peak[i].real > precision.largest && size <= precision.largest) return kUnbounded;
@@ -288,9 +307,8 @@ struct Bounder {
     for (int64_t i = 0; i < args[1].bound.size(); ++i) {
       if (args[1].bound[i].real > 0) return generate(node.shape, [](int64_t) { return kUnbounded; });
     }
-    if (scatter.function == Function::Add) return linear();
-    if (is_float(node.dtype)) return extreme();
-    return args[0].is_exact() ? Array() : applied(prim::Scatter{}, {args[0].bound, values[1]});
+    if (scatter.function == Function::Add || !is_float(node.dtype)) return counted(prim::Scatter{});
+    return scatter.function == Function::Mul ? multiplied() : extreme();
   }
 
   Array operator()(const prim::Top& top) const {
@@ -325,7 +343,8 @@ struct Bounder {
     return with_rounding(attention_back_bound(back.forward, values));
   }
   Array operator()(const prim::Result& result) const {
-    return with_rounding(args[0].bound.further_results.at(result.index - 1));
+    const Array& bound = args[0].bound.further_results.at(result.index - 1);
+    return is_float(node.dtype) ? with_rounding(bound) : bound;
   }
 
   Array with_rounding(const Array& inherited) const {
@@ -367,16 +386,17 @@ Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const 
     std::optional<Array> value = given(id);
     return value ? std::optional(of_stored(std::move(*value))) : std::nullopt;
   };
-  result.values = evaluate_in_order<Estimate>(graph, wanted, stored, [&](NodeId id, const std::vector<Estimate>& args) {
-    std::vector<Array> values;
-    std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
-    const Node& node = graph[id];
-    const Array value = reference::evaluate_node(node, values);
-    const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
-    Estimate bounded{value, std::visit(bounder, node.primitive)};
-    if (revise && !args.empty()) revise(id, bounded);
-    return bounded;
-  });
+  result.values =
+      reference::evaluate_each<Estimate>(graph, wanted, stored, [&](NodeId id, const std::vector<Estimate>& args) {
+        std::vector<Array> values;
+        std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
+        const Node& node = graph[id];
+        const Array value = reference::evaluate_node(node, values);
+        const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
+        Estimate bounded{value, std::visit(bounder, node.primitive)};
+        if (revise && !args.empty()) revise(id, bounded);
+        return bounded;
+      });
   return result;
 }
 

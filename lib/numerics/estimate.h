@@ -59,6 +59,9 @@ reference::Array attention_bound(const prim::Attention& how, const std::vector<r
                                  const reference::Array& result);
 reference::Array attention_back_bound(const prim::Attention& how, const std::vector<reference::Array>& args);
 
+// For both results. A matrix in which rounding could pick another pivot is unbounded.
+reference::Array elimination_bound(const prim::Eliminate& how, const Estimate& x);
+
 // Unbounded at each position that a prim::Top of `shape` could fill otherwise, and 0 at the rest.
 reference::Array top_bound(const prim::Top& top, const Estimate& keys, const Shape& shape);
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "graph/loops.h"
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
@@ -64,7 +65,6 @@ States next_states(const Cell& cell, Value input, const States& last) {
 }
 
 Results build_recurrent(OpCall& call, CellType type) {
-  constexpr int64_t kMostSteps = 1 << 14;  // Each adds about a hundred primitives, with its gradient.
   const Sequence sequence{call[0], call.flag("batch_first") ? 1U : 0U, call.flag("reverse")};
   require_rank(call[0], "x", 3, 3);
   require_rank(call[2], "w_hh", 2, 2);
@@ -75,37 +75,41 @@ Results build_recurrent(OpCall& call, CellType type) {
   if (call[3]) require_shape(call[3], "b_ih", {stacked});
   if (call[4]) require_shape(call[4], "b_hh", {stacked});
   const int64_t steps = call[0].shape()[sequence.time_axis];
-  if (steps < 1 || steps > kMostSteps) fail("x has {} steps, but the op takes 1 to {}", steps, kMostSteps);
+  if (steps < 1) fail("x has no steps");
   const Shape state = {call[0].shape()[1 - sequence.time_axis], hidden};
   if (call[5]) require_shape(call[5], "h0", state);
   if (call[6]) require_shape(call[6], "c0", state);
 
   Cell cell{type, Convention::PyTorch, call[1], call[2], call[3], call[4]};
-  if (type == CellType::Gru) return unroll(cell, sequence, {call[5]});
+  if (type == CellType::Gru) return recur(cell, sequence, {call[5]});
   // Nothing stands between an LSTM's two biases, so they are added once and not at each step.
   if (call[4]) cell.input_bias = call[3] ? call[3] + call[4] : call[4];
   cell.hidden_bias = {};
-  return unroll(cell, sequence, {call[5], call[6]});
+  return recur(cell, sequence, {call[5], call[6]});
 }
 
 }  // namespace
 
-std::vector<Value> unroll(const Cell& cell, const Sequence& sequence, std::vector<Value> states) {
+std::vector<Value> recur(const Cell& cell, const Sequence& sequence, std::vector<Value> states) {
   const auto [x, time_axis, reverse, lengths] = sequence;
   const Shape shape = {x.shape()[1 - time_axis], cell.hidden_weights.dim(1)};
   for (Value& state : states) state = state ? widen(state) : fill(x.graph(), compute_type(x.dtype()), shape, {});
   // The inputs of all steps go through one product, so a step has only the state's.
-  const Value inputs = linear(x, cell.input_weights, cell.input_bias);
+  const Value inputs = linear(move_axis(x, time_axis, 0), cell.input_weights, cell.input_bias);
   const int64_t steps = x.shape()[time_axis];
-  std::vector<Value> outputs(steps);
-  for (int64_t done = 0; done < steps; ++done) {
-    const int64_t step = reverse ? steps - 1 - done : done;
-    const States next = next_states(cell, squeeze(slice(inputs, time_axis, step, 1), {time_axis}), states);
-    const Value is_live = lengths ? lengths > static_cast<double>(step) : Value();
-    for (size_t i = 0; i < states.size(); ++i) states[i] = is_live ? where(is_live, next[i], states[i]) : next[i];
-    outputs[step] = unsqueeze(is_live ? where(is_live, next[0], 0) : next[0], time_axis);
-  }
-  states.insert(states.begin(), concat(outputs, time_axis));
+  LoopBuilder loop(x.graph(), {steps});
+  for (Value& state : states) state = loop.carry(state);
+  const States next = next_states(cell, loop.element(inputs, reverse), states);
+  const Value is_live =
+      lengths
+          ? lengths > loop.element(convert(iota(x.graph(), DType::I32, steps), compute_type(lengths.dtype())), reverse)
+          : Value();
+  for (size_t i = 0; i < states.size(); ++i)
+    loop.set_next(states[i], is_live ? where(is_live, next[i], states[i]) : next[i]);
+  const Value output = is_live ? where(is_live, next[0], 0) : next[0];
+  loop.finish();
+  for (Value& state : states) state = loop.last(state);
+  states.insert(states.begin(), move_axis(loop.stack(output, reverse), 0, time_axis));
   return states;
 }
 

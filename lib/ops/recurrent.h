@@ -1,4 +1,4 @@
-// Recurrent layers, unrolled: the one RNN, GRU and LSTM, for the native ops and for ONNX's.
+// Recurrent layers: the one RNN, GRU and LSTM, for the native ops and for ONNX's.
 #pragma once
 
 #include <functional>
@@ -43,6 +43,6 @@ struct Sequence {
 
 // `states` are h, and for an LSTM c, each [batch, hidden] or empty for zeros. The caller has checked all shapes. Gives
 // each step's h, laid out as x is, and then the last states.
-std::vector<Value> unroll(const Cell& cell, const Sequence& sequence, std::vector<Value> states);
+std::vector<Value> recur(const Cell& cell, const Sequence& sequence, std::vector<Value> states);
 
 }  // namespace gradc

@@ -18,19 +18,6 @@ using enum Setting;
 constexpr Origin kShared{.phase = Phase::Backward};  // What all params share belongs to none.
 constexpr double kNormMargin = 1e-6;                 // As in PyTorch's clip_grad_norm_.
 
-// For each node, whether the loss's gradient comes to it, if only as the zero slope of a step such as floor.
-std::vector<bool> reached_from(Value loss) {
-  const Graph& graph = loss.graph();
-  std::vector<bool> reached(graph.size());
-  reached[loss.id()] = true;
-  for (NodeId id = loss.id(); id >= 0; --id) {
-    const Node& node = graph[id];
-    if (!reached[id] || !is_float(node.dtype)) continue;
-    for (const NodeId arg : gradient_args(node)) reached[arg] = true;
-  }
-  return reached;
-}
-
 class UpdateWriter {
  public:
   UpdateWriter(const Update& update, Value loss, std::vector<Trained> params, UpdateBuilder& builder)
@@ -229,7 +216,7 @@ void differentiate(Value loss, const Update* update, std::vector<Trained>& param
   const Value seed = scales ? builder.setting(LossScale, compute_type(loss.dtype())) : number_like(loss, 1);
   std::vector<Value> inputs(params.size());
   std::ranges::transform(params, inputs.begin(), &Trained::param);
-  const std::vector<bool> reached = reached_from(loss);
+  const std::vector<bool> reached = autodiff::reached_by_gradients(graph, {loss.id()});
   const std::vector<Value> slopes = autodiff::gradients(loss, seed, inputs, false);
   for (size_t i = 0; i < params.size(); ++i) {
     params[i].gradient = slopes[i];

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "backends/reference/evaluate.h"
 #include "diagnose/kernel_values.h"
-#include "graph/evaluate.h"
 #include "numerics/compare.h"
 #include "numerics/simulated_rounding.h"
 #include "support/error.h"
@@ -64,7 +64,7 @@ void RoundingNoise::measure(const Json& json) {
       return found != carried.end() && found->second.shape() == graph[id].shape ? found->second : Array(slots.at(id));
     };
     const std::vector<Array> values =
-        evaluate_in_order<Array>(graph, results_of(program), given, [&](NodeId id, std::vector<Array> args) {
+        reference::evaluate_each<Array>(graph, results_of(program), given, [&](NodeId id, std::vector<Array> args) {
           args = numerics::as_operands(graph[id], std::move(args), step.call.options.half_products);
           return numerics::evaluate_perturbed(graph[id], std::move(args), id * kNoiseSamples + sample);
         });

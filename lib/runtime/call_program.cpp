@@ -99,16 +99,18 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
   void compute_products_behind(Value x) {
     constexpr int64_t kLargeProduct = 1 << 22;  // In multiply-adds.
     std::vector<NodeId> products;
+    bool has_loops = false;  // A product may then have a value for each pass.
     const auto stops = [&](NodeId id) -> std::optional<bool> {
       if (known_.contains(id)) return true;
       const Node& node = graph_[id];
+      has_loops |= node.is<prim::Loop>();
       if (!node.is<prim::Contract>() || terms_of(node, graph_[node.args[0]].shape) <= kLargeProduct / (node.size() + 1))
         return std::nullopt;
       products.push_back(id);
       return true;
     };
     evaluate_in_order<bool>(graph_, {x.id()}, stops, [](NodeId, const std::vector<bool>&) { return true; });
-    if (products.empty()) return;
+    if (products.empty() || has_loops) return;
     const auto with_inputs = [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
       return graph_[id].is<prim::Input>() ? constant(graph, assumed(id)) : compiler::rebuild(graph, graph_[id], args);
     };
@@ -126,7 +128,8 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     };
     const reference::Evaluation evaluation = reference::evaluate(graph_, {x.id()}, given, true);
     if (evaluation.failed_check) {
-      fail("an index is out of range in {}", graph_.describe(graph_[*evaluation.failed_check].origin));
+      const NodeId check = *evaluation.failed_check;
+      fail("node {}: {}", graph_.describe(graph_[check].origin), describe_failure(graph_, check));
     }
     return (known_[x.id()] = evaluation.values[0]).rounded();
   }
@@ -143,6 +146,8 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
   }
 
   void print(const std::string& name, Value x) override {
+    if (graph_.open_loop != nullptr)
+      fail("it cannot print from inside a loop or a branch: give the value as an output of the body");
     if (!call_.eager)
       fail("a recording would skip it: show the value outside the graph{}",
            hint(" with {}, or use {}", Option::Dump, Option::Eager));

@@ -1,5 +1,7 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 namespace gradc {
 
 Executable::Executable(std::shared_ptr<Device> device, Plan plan, const std::vector<Storage*>& slots)
@@ -10,6 +12,8 @@ Executable::Executable(std::shared_ptr<Device> device, Plan plan, const std::vec
       locations_.push_back({slots[buffer.index]});
     } else if (buffer.kind == Buffer::Kind::Arena && buffer.bytes > 0) {
       locations_.push_back({owned_[buffer.index].get(), buffer.offset});
+    } else if (buffer.kind == Buffer::Kind::Part) {
+      locations_.push_back(locations_[buffer.placement.whole]);
     } else {
       locations_.push_back({owned_.emplace_back(device_->allocate(buffer.bytes)).get()});
     }
@@ -23,15 +27,52 @@ Executable::Executable(std::shared_ptr<Device> device, Plan plan, const std::vec
 Tensor Executable::read(BufferId buffer) const {
   const Slot value = plan_.value_in(plan_.buffers[buffer]);
   Tensor tensor(value.dtype, value.shape);
-  if (tensor.size() > 0) device_->read(locations_[buffer], tensor.mutable_bytes());
+  if (tensor.size() > 0) device_->read(location_of(buffer), tensor.mutable_bytes());
   return tensor;
 }
 
+Location Executable::location_of(BufferId buffer) const {
+  return {locations_[buffer].storage, locations_[buffer].offset + plan_.offset_of(buffer, cursor_.made())};
+}
+
+// A loop is never cut, and neither is what reads its last values, which stay where it left them.
 size_t Executable::end_of_op(size_t first) const {
   const auto origin = [&](size_t kernel) { return plan_.program.graph[plan_.kernels[kernel].nodes.back()].origin; };
+  if (!plan_.loops.empty() && first >= plan_.loops[0].begin) return plan_.kernels.size();
   size_t end = first + 1;
-  while (end < plan_.kernels.size() && origin(end) == origin(first)) ++end;
+  while (end < plan_.kernels.size() && origin(end) == origin(first) && !plan_.kernels[end].is_loop_marker()) ++end;
   return end;
+}
+
+void Executable::for_each_stretch(size_t end, const std::function<bool(const Launch&)>& work) {
+  for (cursor_.restart(); cursor_.kernel() < end;) {
+    const size_t first = cursor_.kernel();
+    size_t next = first;
+    while (next < end && !plan_.kernels[next].is_loop_marker()) ++next;
+    if ((next > first || first == 0) &&
+        !work({.first_kernel = first, .end_kernel = next, .passes_made = cursor_.made()}))
+      return;
+    cursor_.move_to(next);
+    if (next < end) cursor_.advance(*this);
+  }
+}
+
+Passes Executable::passes_of_failure(NodeId check) {
+  if (plan_.loops.empty()) return recording_->passes_of_failure();
+  const auto work = static_cast<size_t>(std::ranges::count(plan_.kernels, false, &Kernel::is_commit));
+  for_each_stretch(work, [&](const Launch& kernels) { return recording_->launch(kernels) != check; });
+  return cursor_.passes();
+}
+
+std::vector<KernelTime> Executable::profile() {
+  std::vector<KernelTime> totals(device().is_reference() ? 0 : plan_.kernels.size());
+  for_each_stretch(totals.size(), [&](const Launch& kernels) {
+    for (size_t next = kernels.first_kernel; const KernelTime time : recording_->profile(kernels))
+      totals[next++].duration_us += time.duration_us;
+    return true;
+  });
+  for (size_t i = 1; i < totals.size(); ++i) totals[i].start_us = totals[i - 1].start_us + totals[i - 1].duration_us;
+  return totals;
 }
 
 RunResult Executable::run(const RunRequest& request) {
@@ -57,10 +98,14 @@ RunResult Executable::run(const RunRequest& request) {
 
   const size_t kernels = plan_.kernels.size();
   if (request.observer != nullptr) {
-    for (size_t kernel = 0; kernel <= kernels; ++kernel) {
-      launch_up_to(kernel);
-      (*request.observer)(*this, kernel);
+    cursor_.restart();
+    launch_up_to(0);
+    for ((*request.observer)(*this, 0); cursor_.kernel() < kernels; (*request.observer)(*this, cursor_.kernel())) {
+      next = {.first_kernel = cursor_.kernel(), .passes_made = cursor_.made()};
+      launch_up_to(cursor_.kernel() + 1);
+      cursor_.advance(*this);
     }
+    next.first_kernel = kernels;
   } else if (request.launch_each_op && kernels > 0) {
     for (size_t end = end_of_op(0); end < kernels; end = end_of_op(end)) launch_up_to(end);
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "device/cursor.h"
 #include "device/device.h"
 #include "runtime/inspector.h"
 
@@ -23,7 +24,7 @@ struct RunResult {
   std::optional<NodeId> failed_check;
 };
 
-class Executable final : public Inspector {
+class Executable final : public Inspector, private LoopControls {
  public:
   // `slots` has the storage of each slot that the plan uses. It outlives this object.
   Executable(std::shared_ptr<Device> device, Plan plan, const std::vector<Storage*>& slots);
@@ -31,23 +32,33 @@ class Executable final : public Inspector {
   Executable& operator=(const Executable&) = delete;
 
   RunResult run(const RunRequest& request);
+  // Runs the kernels again, short of the commits, to find the pass in which a check fails.
+  Passes passes_of_failure(NodeId check);
 
   const Plan& plan() const override { return plan_; }
   const DeviceInfo& device() const override { return device_->info(); }
   Tensor read(BufferId buffer) const override;
   std::string source_of(size_t kernel) const override { return recording_->source_of(kernel); }
+  Passes passes() const override { return cursor_.passes(); }
+  int64_t passes_made(LoopId loop) const override { return cursor_.made()[loop]; }
   void launch(size_t first, size_t end) override { recording_->launch({.first_kernel = first, .end_kernel = end}); }
-  std::vector<KernelTime> profile() override { return recording_->profile(); }
+  std::vector<KernelTime> profile() override;
 
-  Location location_of(BufferId buffer) const { return locations_[buffer]; }
+  Location location_of(BufferId buffer) const;
   // The constants that the next run will send.
   const std::vector<Upload>& unsent_constants() const { return unsent_; }
 
  private:
+  void read(BufferId buffer, std::span<std::byte> bytes) override { device_->read(location_of(buffer), bytes); }
+  void write(BufferId buffer, std::span<const std::byte> bytes) override { device_->write(location_of(buffer), bytes); }
+
   size_t end_of_op(size_t first) const;
+  // Calls `work` on each run of kernels between two markers, in each pass, for as long as it returns true.
+  void for_each_stretch(size_t end, const std::function<bool(const Launch&)>& work);
 
   std::shared_ptr<Device> device_;
   Plan plan_;
+  PlanCursor cursor_{plan_};
   std::vector<std::unique_ptr<Storage>> owned_;
   std::vector<Location> locations_;
   std::vector<Upload> unsent_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "compiler/passes.h"
 #include "support/error.h"
@@ -27,9 +28,9 @@ class GuardedRecording : public Recording {
     }
     std::vector<Upload> uploads;
     for (const Upload& upload : asked.uploads) uploads.push_back({moved(upload.target, margin_), upload.bytes});
-    return inner_->launch({copies, uploads, asked.first_kernel, asked.end_kernel, asked.downloads});
+    return inner_->launch({copies, uploads, asked.first_kernel, asked.end_kernel, asked.downloads, asked.passes_made});
   }
-  std::vector<KernelTime> profile() override { return inner_->profile(); }
+  std::vector<KernelTime> profile(const Launch& kernels) override { return inner_->profile(kernels); }
   std::string source_of(size_t kernel) const override { return inner_->source_of(kernel); }
 
  private:
@@ -82,15 +83,15 @@ std::string name_in(const Plan& plan, const Buffer& buffer) {
                                            : graph.describe(graph[buffer.node].origin);
 }
 
-void check_guards(Device& device, const Executable& executable, BufferId id, size_t kernel) {
+void check_guards(Device& device, const Executable& executable, BufferId id, size_t kernel, const Passes& passes) {
   const Plan& plan = executable.plan();
   for (const int64_t start : {-compiler::kMarginBytes, plan.buffers[id].bytes}) {
     std::array<std::byte, compiler::kMarginBytes> guard{};
     device.read(moved(executable.location_of(id), start), guard);
     if (std::ranges::count(guard, kPoison) == compiler::kMarginBytes) continue;
-    throw Error(ErrorKind::Mismatch,
-                fmt::format("memory {} of {} was overwritten, by kernel {} at the latest",
-                            start < 0 ? "before the start" : "past the end", name_in(plan, plan.buffers[id]), kernel));
+    throw Error(ErrorKind::Mismatch, fmt::format("memory {} of {} was overwritten, by kernel {}{} at the latest",
+                                                 start < 0 ? "before the start" : "past the end",
+                                                 name_in(plan, plan.buffers[id]), kernel, describe_passes(passes)));
   }
 }
 
@@ -98,6 +99,7 @@ void check_guards(Device& device, const Executable& executable, BufferId id, siz
 std::vector<BufferId> guarded_buffers(const Device& device, const Plan& plan, size_t kernel) {
   std::vector<BufferId> ids = buffers_written(plan.kernels[kernel]);
   std::ranges::copy(buffers_read(plan.kernels[kernel]), std::back_inserter(ids));
+  for (BufferId& id : ids) id = plan.whole_of(id);
   if (dynamic_cast<const GuardedDevice*>(&device) == nullptr) {
     std::erase_if(ids, [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Arena; });
   }
@@ -111,22 +113,29 @@ std::shared_ptr<Device> with_guards(std::shared_ptr<Device> device) {
 }
 
 Observer with_poison(Device& device, const Executable& executable, const Observer& inner) {
-  return [&](Inspector& inspector, size_t next_kernel) {
-    const Plan& plan = executable.plan();
-    const std::vector<BufferId> used =
-        next_kernel > 0 ? guarded_buffers(device, plan, next_kernel - 1) : std::vector<BufferId>{};
-    for (const BufferId id : used) check_guards(device, executable, id, next_kernel - 1);
-    if (inner) inner(inspector, next_kernel);
-    for (const BufferId id : used) {
-      const Buffer& buffer = plan.buffers[id];
-      if (buffer.kind == Buffer::Kind::Arena && buffer.last_use < next_kernel) {
-        fill(device, executable.location_of(id), buffer.bytes);
-      }
+  const Plan& plan = executable.plan();
+  std::vector<std::vector<BufferId>> born(plan.kernels.size() + 1);
+  std::vector<std::vector<BufferId>> dying(plan.kernels.size() + 1);
+  std::set<BufferId> guarded;
+  for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
+    for (const BufferId id : guarded_buffers(device, plan, kernel)) guarded.insert(id);
+  }
+  for (const BufferId id : guarded) {
+    born[plan.buffers[id].first_use].push_back(id);
+    if (plan.buffers[id].kind == Buffer::Kind::Arena) dying[plan.buffers[id].last_use].push_back(id);
+  }
+  return [&, born, dying, previous = size_t{0}](Inspector& inspector, size_t next_kernel) mutable {
+    // In a later pass, the loop's beginning has not run again.
+    const bool has_run = next_kernel > std::exchange(previous, next_kernel);
+    for (const BufferId id : has_run ? guarded_buffers(device, plan, next_kernel - 1) : std::vector<BufferId>()) {
+      if (!plan.kernels[next_kernel - 1].is_loop_marker())
+        check_guards(device, executable, id, next_kernel - 1, inspector.passes());
     }
-    if (next_kernel == plan.kernels.size()) return;
-    for (const BufferId id : guarded_buffers(device, plan, next_kernel)) {
+    if (inner) inner(inspector, next_kernel);
+    for (const BufferId id : has_run ? dying[next_kernel - 1] : std::vector<BufferId>())
+      fill(device, executable.location_of(id), plan.buffers[id].bytes);
+    for (const BufferId id : born[next_kernel]) {
       const Buffer& buffer = plan.buffers[id];
-      if (buffer.first_use != next_kernel) continue;
       const Location start = executable.location_of(id);
       for (const int64_t edge : {-compiler::kMarginBytes, buffer.bytes})
         fill(device, moved(start, edge), compiler::kMarginBytes);

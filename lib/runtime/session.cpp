@@ -46,9 +46,8 @@ Stats stats_since(const Counters& before, const Counters& after) {
           .download_bytes = after.download_bytes - before.download_bytes};
 }
 
-[[noreturn]] void fail_check(const Graph& graph, NodeId check) {
-  fail("node {}: an index or label is out of range for an axis of size {}", graph.describe(graph[check].origin),
-       graph[check].as<prim::CheckIndex>()->limit);
+[[noreturn]] void fail_check(const Graph& graph, NodeId check, const Passes& passes) {
+  fail("node {}{}: {}", graph.describe(graph[check].origin), describe_passes(passes), describe_failure(graph, check));
 }
 
 }  // namespace
@@ -267,12 +266,13 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   RunResult ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
   const bool skipped = ran.failed_check && executable.plan().program.graph[*ran.failed_check].is<prim::Cancel>();
   if (ran.failed_check && !skipped) {
+    const Passes passes = executable.passes_of_failure(*ran.failed_check);
     for (const Backup& backup : backups) {
       Tensor bytes(DType::U8, {backup.original->bytes});
       device().read({backup.copy.get()}, bytes.mutable_bytes());
       device().write({backup.original->storage.get()}, bytes.bytes());
     }
-    fail_check(executable.plan().program.graph, *ran.failed_check);
+    fail_check(executable.plan().program.graph, *ran.failed_check, passes);
   }
   for (const auto& [variable, tensor, is_committed] : recorded->bindings) {
     Variable& held = state.variables[variable];

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/reference/interpreter.h"
+#include "graph/loops.h"
 #include "runtime/intermediate.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -13,8 +14,9 @@ namespace {
 
 // Its category says where its rows go, or it is gone once attention is decomposed.
 template <class P>
-concept NeedsNoRule = (P::kTraits.category != Category::Opaque && P::kTraits.category != Category::View) ||
-                      OneOf<P, prim::Attention, prim::AttentionBack, prim::Result>;
+concept NeedsNoRule =
+    (P::kTraits.category != Category::Opaque && P::kTraits.category != Category::View) ||
+    OneOf<P, prim::Attention, prim::AttentionBack, prim::Loop, prim::LoopEnd, prim::Carried, prim::Last>;
 
 using RowKind = RowUse::Kind;
 using RowAxis = RowFlow::RowAxis;
@@ -23,7 +25,7 @@ int64_t stride_of(const Shape& shape, size_t axis) { return element_count(std::s
 
 bool keeps_order(const Node& node) {
   return node.is<prim::Map>() || node.is<prim::Convert>() || node.is<prim::Alias>() || node.is<prim::CheckIndex>() ||
-         node.is<prim::Reshape>();
+         node.is<prim::Reshape>() || node.is<prim::Captured>() || node.is<prim::Carried>() || node.is<prim::Last>();
 }
 
 bool has_one_value(const Tensor& tensor) {
@@ -52,9 +54,18 @@ std::optional<RowAxis> through_view(const Affine& index, const Shape& shape, int
 
 RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_rows)
     : probes_(std::move(probes)), slots_(std::move(slots)), written_rows_(written_rows) {
+  const LoopScopes scopes(graph());
+  std::unordered_map<NodeId, RowUse> carried;  // What later passes have shown of these.
   for (NodeId id = 0; id < graph().size(); ++id) {
     const Node& node = graph()[id];
-    RowUse use = classify(id);
+    if (node.is<prim::LoopEnd>() && carries_more(node, carried)) {
+      uses_.resize(id = node.args[0] + 1);
+      --id;
+      continue;
+    }
+    RowUse use = carried.contains(id) ? carried[id] : node.is<prim::LoopEnd>() ? of_loop_end(id) : classify(id);
+    // A total in each pass cannot be taken over several batches.
+    if (use.kind == RowKind::Reduced && scopes.of(id) != kNoNode) use = {RowKind::Mixed, 0, id};
     if (const auto* input = node.as<prim::Input>()) {
       use.reads_slots = true;
       use.has_gradient = probes_.program().slots[input->slot].is_param;
@@ -71,6 +82,39 @@ RowFlow::RowFlow(Probes probes, std::vector<SlotRows> slots, int64_t written_row
     if (picks && use.kind == RowKind::Count && probes_.computes_same_values(id)) use.kind = RowKind::None;
     uses_.push_back(use);
   }
+}
+
+bool RowFlow::carries_more(const Node& end, std::unordered_map<NodeId, RowUse>& carried) const {
+  bool grows = false;
+  for (const auto [id, next_id] : carried_by(end)) {
+    const RowUse& was = uses_[id];
+    const RowUse& next = uses_[next_id];
+    RowUse both = next.kind > was.kind ? next : was;
+    if (was.kind == RowKind::PerRow && next.kind == RowKind::PerRow) {
+      both.step = std::max(was.step, next.step);
+      if (both.cause == kNoNode) both.cause = next.cause;
+      if (was.step != next.step && was.step > 0 && next.step > 0) both = {RowKind::Mixed, 0, id};
+    }
+    if (both.kind == RowKind::Reduced) both.kind = RowKind::Combined;
+    both.reads_slots = was.reads_slots || next.reads_slots;
+    both.has_gradient = was.has_gradient || next.has_gradient;
+    const auto traits = [](const RowUse& use) {
+      return std::tuple(use.kind, use.step, use.cause, use.reads_slots, use.has_gradient);
+    };
+    if (traits(both) == traits(was)) continue;
+    carried[id] = both;
+    grows = true;
+  }
+  return grows;
+}
+
+// How many passes a loop makes is the same for all rows, so it may not depend on any.
+RowUse RowFlow::of_loop_end(NodeId id) const {
+  const Node& node = graph()[id];
+  RowUse use = uses_[node.args[0]];
+  if (node.as<prim::LoopEnd>()->has_condition && uses_[node.args[1]].kind > use.kind) use = uses_[node.args[1]];
+  if (use.kind == RowKind::PerRow && rows() == 1) return {};
+  return use.kind < RowKind::Reduced || use.kind == RowKind::Mixed ? use : RowUse{RowKind::Mixed, 0, id};
 }
 
 bool RowFlow::may_hold_positions(const Node& node) const {
@@ -180,7 +224,14 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
         return from;
       },
       [&](const Concat&) -> Place { return from; },
-      [&](const OneOf<Scan, Top> auto&) -> Place { return from.axis != 1 ? Place(from) : std::nullopt; },
+      [&](const OneOf<Eliminate, Result> auto&) -> Place { return from.axis == 0 ? Place(from) : std::nullopt; },
+      [&](const Element&) -> Place {
+        return from.axis != 0 ? Place({from.axis - 1, from.step}) : std::nullopt;
+      },
+      [&](const Stack&) -> Place {
+        return RowAxis{from.axis + 1, from.step};
+      },
+      [&](const OneOf<Cumulative, Top> auto&) -> Place { return from.axis != 1 ? Place(from) : std::nullopt; },
       [&](const Gather&) -> Place {
         if (argument == 1 || from.axis != 1) return from;
         const NodeId index = node.args[1];

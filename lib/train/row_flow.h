@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "train/probes.h"
@@ -60,6 +61,9 @@ class RowFlow {
 
  private:
   RowUse classify(NodeId id) const;
+  // Adds to `carried` what their next values show. If that is anything new, the body must be classified again.
+  bool carries_more(const Node& end, std::unordered_map<NodeId, RowUse>& carried) const;
+  RowUse of_loop_end(NodeId id) const;
   RowUse without_rows(NodeId id, RowUse::Kind kind) const;
   RowUse with_rows(NodeId id) const;
   std::optional<RowAxis> passed_on(NodeId id, size_t argument, RowAxis from) const;

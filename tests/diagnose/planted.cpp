@@ -27,7 +27,7 @@ class PlantedRecording : public Recording {
     if (plant_.after) plant_.after(device_, launch, plan_, buffers_);
     return inner_->launch({.first_kernel = plan_.kernels.size(), .downloads = downloads});
   }
-  std::vector<KernelTime> profile() override { return inner_->profile(); }
+  std::vector<KernelTime> profile(const Launch& kernels) override { return inner_->profile(kernels); }
   std::string source_of(size_t kernel) const override { return inner_->source_of(kernel); }
 
  private:

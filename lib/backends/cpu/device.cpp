@@ -9,6 +9,8 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/machine.h"
+#include "device/cursor.h"
+#include "support/overloaded.h"
 #include "support/threads.h"
 
 namespace gradc::cpu {
@@ -40,53 +42,70 @@ std::vector<BufferUse> find_uses(const Plan& plan) {
   return uses;
 }
 
-class CpuRecording final : public Recording {
+class CpuRecording final : public Recording, private LoopControls {
  public:
   CpuRecording(const Plan& plan, std::span<const Location> locations, Machine& machine, Counters& counters)
-      : counters_(counters) {
+      : plan_(plan),
+        counters_(counters),
+        locations_(locations.begin(), locations.end()),
+        moving_(plan.loops.size()),
+        cursor_(plan) {
+    for (const BufferId id : plan.buffer_ids()) {
+      addresses_.push_back(HostStorage::address(locations[id]) + plan.offset_of(id, cursor_.made()));
+      for (BufferId part = id; !part.is_none(); part = plan.buffers[part].placement.whole) {
+        if (const LoopId loop = plan.buffers[part].placement.loop; !loop.is_none()) moving_[loop].push_back(id);
+      }
+    }
     const std::vector<BufferUse> uses = find_uses(plan);
-    const Binding binding{machine, locations, uses, failed_check_};
+    const Binding binding{machine, locations, addresses_, uses, failed_check_};
     for (const Kernel& kernel : plan.kernels) {
       Entry& entry = entries_.emplace_back();
-      entry.runner = std::visit([&](const auto& work) { return prepare(work, binding); }, kernel.work);
+      entry.runner = visit_cases(
+          kernel.work, [](const LoopMarker auto&) { return std::unique_ptr<Runner>(); },
+          [&](const auto& work) { return prepare(work, binding); });
       if (!kernel.is_commit) continue;
       for (const Store& store : std::get<MapKernel>(kernel.work).body.stores) {
         entry.commits_to.push_back(&HostStorage::at(locations[store.access.buffer]));
       }
     }
-    for (const BufferId output : plan.outputs) outputs_.push_back(locations[output]);
   }
 
   std::optional<NodeId> launch(const Launch& launch) override {
-    ++counters_.launches;
+    const size_t end = begin(launch);
     for (const Copy& copy : launch.copies) write_bytes(copy.target, HostStorage::address(copy.source), copy.bytes);
     for (const Upload& upload : launch.uploads) write_bytes(upload.target, upload.bytes.data(), upload.bytes.size());
-    if (launch.first_kernel == 0) failed_check_ = kNoFailedCheck;
-    for (size_t kernel = launch.first_kernel; kernel < std::min(launch.end_kernel, entries_.size()); ++kernel) {
-      run(entries_[kernel]);
+    const bool follows_loops = launch.passes_made.empty();
+    for (cursor_.move_to(launch.first_kernel); cursor_.kernel() < end;) {
+      run(entries_[cursor_.kernel()]);
+      if (!follows_loops) {
+        cursor_.move_to(cursor_.kernel() + 1);
+      } else if (const LoopId loop = cursor_.advance(*this); !loop.is_none()) {
+        move_parts(loop, cursor_.made());
+      }
     }
     for (size_t output = 0; output < launch.downloads.size(); ++output)
-      read_bytes(outputs_[output], launch.downloads[output]);
+      read_bytes(locations_[plan_.outputs[output]], launch.downloads[output]);
     if (failed_check_ == kNoFailedCheck) return std::nullopt;
     return static_cast<NodeId>(failed_check_);
   }
 
-  std::vector<KernelTime> profile() override {
-    ++counters_.launches;
-    failed_check_ = kNoFailedCheck;
-    std::vector<KernelTime> times(entries_.size());
+  std::vector<KernelTime> profile(const Launch& kernels) override {
+    const size_t end = begin(kernels);
+    std::vector<KernelTime> times;
     const auto began = std::chrono::steady_clock::now();
     double start_us = 0;
-    for (size_t kernel = 0; kernel < entries_.size(); ++kernel) {
+    for (size_t kernel = kernels.first_kernel; kernel < end; ++kernel) {
       run(entries_[kernel]);
       const double end_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
-      times[kernel] = {start_us, end_us - start_us};
+      times.push_back({start_us, end_us - start_us});
       start_us = end_us;
     }
     return times;
   }
 
-  std::string source_of(size_t kernel) const override { return entries_[kernel].runner->describe(); }
+  std::string source_of(size_t kernel) const override {
+    return entries_[kernel].runner ? entries_[kernel].runner->describe() : "";
+  }
 
  private:
   struct Entry {
@@ -94,17 +113,42 @@ class CpuRecording final : public Recording {
     std::vector<HostStorage*> commits_to;
   };
 
+  void read(BufferId buffer, std::span<std::byte> bytes) override {
+    std::copy_n(addresses_[buffer], bytes.size(), bytes.data());
+  }
+  void write(BufferId buffer, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, addresses_[buffer]);
+  }
+
+  // Returns the end of the launch's kernels.
+  size_t begin(const Launch& launch) {
+    const size_t end = std::min(launch.end_kernel, entries_.size());
+    ++counters_.launches;
+    counters_.kernels += plan_.count_kernels(launch.first_kernel, end);
+    if (launch.first_kernel == 0) failed_check_ = kNoFailedCheck;
+    for (size_t loop = 0; loop < launch.passes_made.size(); ++loop) move_parts(LoopId(loop), launch.passes_made);
+    return end;
+  }
+
+  void move_parts(LoopId loop, std::span<const int64_t> passes_made) {
+    for (const BufferId id : moving_[loop])
+      addresses_[id] = HostStorage::address(locations_[id]) + plan_.offset_of(id, passes_made);
+  }
+
   void run(const Entry& entry) {
-    ++counters_.kernels;
-    if (!entry.commits_to.empty() && failed_check_ != kNoFailedCheck) return;
+    if (!entry.runner || (!entry.commits_to.empty() && failed_check_ != kNoFailedCheck)) return;
     entry.runner->run();
     for (HostStorage* storage : entry.commits_to) ++storage->version;
   }
 
+  const Plan& plan_;
   Counters& counters_;
+  std::vector<Location> locations_;
+  std::vector<std::byte*> addresses_;
+  std::vector<std::vector<BufferId>> moving_;  // With each loop.
+  PlanCursor cursor_;
   std::atomic<uint32_t> failed_check_ = kNoFailedCheck;
   std::vector<Entry> entries_;
-  std::vector<Location> outputs_;
 };
 
 std::string processor_name() {

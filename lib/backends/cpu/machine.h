@@ -51,10 +51,14 @@ enum class BufferUse : uint8_t {
 struct Binding {
   Machine& machine;
   std::span<const Location> locations;
+  std::span<std::byte* const> addresses;
   std::span<const BufferUse> uses;
   std::atomic<uint32_t>& failed_check;
 
-  std::byte* address(BufferId buffer) const { return HostStorage::address(locations[buffer]); }
+  template <class T = std::byte>
+  Address<T> address(BufferId buffer) const {
+    return Address<T>(&addresses[buffer]);
+  }
 };
 
 // A kernel that is ready to run. It has reserved all the memory that it needs.

@@ -31,6 +31,19 @@ class Memory {
   int64_t size_ = 0;
 };
 
+// Where a buffer is now. A kernel keeps one of these and no pointer, since a loop moves its buffers from pass to pass.
+template <class T = std::byte>
+class Address {
+ public:
+  Address() = default;
+  explicit Address(std::byte* const* cell) : cell_(cell) {}
+  operator T*() const { return reinterpret_cast<T*>(*cell_); }
+
+ private:
+  static constexpr std::byte* kNowhere = nullptr;
+  std::byte* const* cell_ = &kNowhere;
+};
+
 // Hands out the offsets of the parts of a scratch area.
 class ScratchLayout {
  public:

@@ -5,9 +5,10 @@
 #include <numeric>
 
 #include "backends/reference/attention.h"
+#include "backends/reference/elimination.h"
+#include "backends/reference/evaluate.h"
 #include "backends/reference/product.h"
 #include "backends/reference/scalar.h"
-#include "graph/evaluate.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/threads.h"
@@ -93,15 +94,20 @@ struct NodeEvaluator {
   }
 
   Array same_numbers() const { return args[0].relabelled(node.dtype, node.shape); }
-  Number add(Number a, Number b) const { return apply(Function::Add, node.dtype, a, b); }
 
   Array operator()(const prim::Input& /*input*/) const { fail_system("internal error: an input has no value"); }
   Array operator()(const prim::Constant& constant) const { return Array(constant.value); }
-  template <OneOf<prim::Reshape, prim::Materialize, prim::Decomposable, prim::Alias> P>
+  template <OneOf<prim::Reshape, prim::Materialize, prim::Decomposable, prim::Alias, prim::Carried, prim::Captured,
+                  prim::Last>
+                P>
   Array operator()(const P& /*primitive*/) const {
     return same_numbers();
   }
-  Array operator()(const prim::Cancel& /*cancel*/) const { return {node.dtype, node.shape}; }
+  template <OneOf<prim::Cancel, prim::Loop, prim::LoopEnd> P>
+  Array operator()(const P& /*primitive*/) const {
+    return {node.dtype, node.shape};
+  }
+  Array operator()(const prim::Eliminate& how) const { return eliminate(args[0], how.pivots); }
   Array operator()(const prim::Result& result) const { return args[0].further_results.at(result.index - 1); }
   Array operator()(const prim::Attention& how) const { return attention(how, args); }
   Array operator()(const prim::AttentionBack& back) const { return attention_back(back.forward, args); }
@@ -149,11 +155,12 @@ struct NodeEvaluator {
     return generate([&](int64_t i) { return Number{.real = std::scalbln(result[i].real, exponents[i])}; });
   }
 
-  Array operator()(const prim::Scan& /*scan*/) const {
+  Array operator()(const prim::Cumulative& totals) const {
     Array result(node.dtype, node.shape);
     const int64_t inner = node.shape[2];
     for (int64_t i = 0; i < result.size(); ++i) {
-      result[i] = i / inner % node.shape[1] == 0 ? args[0][i] : add(result[i - inner], args[0][i]);
+      result[i] = i / inner % node.shape[1] == 0 ? args[0][i]
+                                                 : apply(totals.function, node.dtype, result[i - inner], args[0][i]);
     }
     return result;
   }
@@ -197,6 +204,24 @@ struct NodeEvaluator {
       const int64_t own = element_count(std::span(part.shape()).subspan(concat.axis));
       for (int64_t i = 0; i < part.size(); ++i) result[i / own * run + start + i % own] = part[i];
       start += own;
+    }
+    return result;
+  }
+
+  static int64_t start_of_row(const Shape& rows, int64_t pass, bool reversed) {
+    return (reversed ? rows[0] - 1 - pass : pass) * (element_count(rows) / rows[0]);
+  }
+
+  Array operator()(const prim::Element& element) const {
+    const int64_t start = start_of_row(args[0].shape(), args[1][0].integer, element.reversed);
+    return generate([&](int64_t i) { return args[0][start + i]; });
+  }
+
+  Array operator()(const prim::Stack& stack) const {
+    Array result(node.dtype, node.shape);
+    for (int64_t pass = 0; pass < std::ssize(args); ++pass) {
+      const int64_t start = start_of_row(node.shape, pass, stack.reversed);
+      for (int64_t i = 0; i < args[pass].size(); ++i) result[start + i] = args[pass][i];
     }
     return result;
   }
@@ -270,14 +295,18 @@ Array evaluate_node(const Node& node, const std::vector<Array>& args) {
 
 Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given, bool rounds_each) {
   Evaluation evaluation;
-  evaluation.values = evaluate_in_order<Array>(graph, wanted, given, [&](NodeId id, const std::vector<Array>& args) {
+  Passes passes;
+  const auto compute = [&](NodeId id, const std::vector<Array>& args) {
     Array value = evaluate_node(graph[id], args);
     if (rounds_each && value.further_results.empty()) value = Array(value.rounded());
     ++evaluation.nodes;
-    if (traits_of(graph[id]).can_fail && !evaluation.failed_check && fails(graph[id], args[0], value))
+    if (traits_of(graph[id]).can_fail && !evaluation.failed_check && fails(graph[id], args[0], value)) {
       evaluation.failed_check = id;
+      evaluation.failed_passes = passes;
+    }
     return value;
-  });
+  };
+  evaluation.values = evaluate_each<Array>(graph, wanted, given, compute, &passes);
   return evaluation;
 }
 

@@ -7,14 +7,15 @@
 #include <vector>
 
 #include "backends/reference/array.h"
-#include "graph/graph.h"
+#include "graph/loops.h"
 
 namespace gradc::reference {
 
 struct Evaluation {
   std::vector<Array> values;
   std::optional<NodeId> failed_check;  // The first.
-  int64_t nodes = 0;                   // How many were computed.
+  Passes failed_passes;
+  int64_t nodes = 0;  // How many were computed.
 };
 
 // Supplies a node's value, so that nothing behind it is computed. It must supply every Input that is reached.
@@ -25,7 +26,8 @@ using Given = std::function<std::optional<Array>(NodeId)>;
 Evaluation evaluate(const Graph& graph, const std::vector<NodeId>& wanted, const Given& given,
                     bool rounds_each = false);
 
-// One node from its data arguments. A CheckIndex gives 0 where it fails.
+// One node from its data arguments, or for one of a loop's, those that evaluate_each passes. A CheckIndex gives 0 where
+// it fails.
 Array evaluate_node(const Node& node, const std::vector<Array>& args);
 
 }  // namespace gradc::reference

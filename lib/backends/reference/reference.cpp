@@ -33,6 +33,7 @@ class Interpretation : public Recording {
 
     const Evaluation result = evaluate(program_.graph, results_of(program_), [&](NodeId id) { return input(id); });
     counters_.kernels += result.nodes;
+    failed_passes_ = result.failed_passes;
     if (result.failed_check) return result.failed_check;
     for (size_t i = 0; i < launch.downloads.size(); ++i) store(result.values[i], launch.downloads[i].data());
     for (size_t i = 0; i < program_.commits.size(); ++i) {
@@ -41,7 +42,8 @@ class Interpretation : public Recording {
     return std::nullopt;
   }
 
-  std::vector<KernelTime> profile() override { return {}; }
+  std::vector<KernelTime> profile(const Launch& /*kernels*/) override { return {}; }
+  Passes passes_of_failure() const override { return failed_passes_; }
   std::string source_of(size_t /*kernel*/) const override { return format_program(program_); }
 
  private:
@@ -60,6 +62,7 @@ class Interpretation : public Recording {
   const Program& program_;
   std::vector<std::byte*> slots_;
   Counters& counters_;
+  Passes failed_passes_;
 };
 
 class ReferenceDevice : public Device {

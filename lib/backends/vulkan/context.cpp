@@ -43,10 +43,11 @@ Owned<VkDeviceMemory> Context::allocate_memory(const VkMemoryAllocateInfo& info,
           }};
 }
 
-void Context::begin(VkCommandBuffer commands) const {
+void Context::begin(VkCommandBuffer commands, bool repeats) const {
   // Beginning resets only a buffer that was ended, and a call that failed may have left this one open.
   check(vk.vkResetCommandBuffer(commands, 0), "recording");
-  const auto info = structure<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+  auto info = structure<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+  if (repeats) info.flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT;
   check(vk.vkBeginCommandBuffer(commands, &info), "recording");
 }
 
@@ -58,6 +59,7 @@ void Context::barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPip
   if ((from & kTransfer) != 0) memory.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
   if ((to & kCompute) != 0) memory.dstAccessMask |= VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
   if ((to & kTransfer) != 0) memory.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+  if ((to & kIndirect) != 0) memory.dstAccessMask |= VK_ACCESS_INDIRECT_COMMAND_READ_BIT;
   if ((to & kHost) != 0) memory.dstAccessMask |= VK_ACCESS_HOST_READ_BIT;
   vk.vkCmdPipelineBarrier(commands, from, to, 0, 1, &memory, 0, nullptr, 0, nullptr);
 }

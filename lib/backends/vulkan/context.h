@@ -39,10 +39,10 @@ class Context {
 
   Owned<VkDeviceMemory> allocate_memory(const VkMemoryAllocateInfo& info, std::string_view doing) const;
   Owned<VkCommandBuffer> allocate_commands() const;
-  // Discards what `commands` held.
-  void begin(VkCommandBuffer commands) const;
+  // Discards what `commands` held. One that `repeats` may stand several times in a submission.
+  void begin(VkCommandBuffer commands, bool repeats = false) const;
   void end(VkCommandBuffer commands) const;
-  // Everything written by the stages `from` is visible to the stages `to`: compute, transfer or host.
+  // Everything written by the stages `from` is visible to the stages `to`: compute, indirect, transfer or host.
   void barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStageFlags to) const;
 
   // One vkQueueSubmit. Returns when it is complete. A continuation finishes what the one before began, so if it fails,
@@ -67,6 +67,7 @@ class Context {
 };
 
 constexpr VkPipelineStageFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+constexpr VkPipelineStageFlags kIndirect = VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT;
 constexpr VkPipelineStageFlags kTransfer = VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkPipelineStageFlags kHost = VK_PIPELINE_STAGE_HOST_BIT;
 

@@ -10,7 +10,8 @@ namespace gradc::vulkan {
 namespace {
 
 constexpr uint32_t kNoFailure = ~0U;
-constexpr size_t kStatusWords = 2;
+// Recording this many kernels takes less time than finding one shader in the cache.
+constexpr int64_t kMostUnrolledKernels = 1024;
 
 template <class Visit>
 void for_each_dispatch(const Lowering& lowering, const Visit& visit) {
@@ -26,8 +27,9 @@ Lowering Executable::lower(size_t index) const {
   const Kernel& kernel = plan_.kernels[index];
   try {
     const double others = wave_multiply_adds_.at(kernel.wave) - multiply_adds(kernel);
-    return lower_kernel(kernel, device_.context.capabilities(),
-                        {plan_.has_checks, others, [this](BufferId id) -> bool { return is_weight_[id]; }});
+    return lower_kernel(
+        kernel, device_.context.capabilities(),
+        {plan_.has_checks, others, [this](BufferId id) -> bool { return is_weight_[id]; }, moves_on_device(kernel)});
   } catch (const Error& error) {
     if (kernel.nodes.empty()) throw;
     const Graph& graph = plan_.program.graph;
@@ -38,23 +40,25 @@ Lowering Executable::lower(size_t index) const {
 Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
     : device_(device), plan_(plan), steps_(plan.kernels.size()), is_weight_(plan.find_weights()) {
   for (const Kernel& kernel : plan.kernels) wave_multiply_adds_[kernel.wave] += multiply_adds(kernel);
+  for (const Location buffer : buffers) addresses_.push_back(allocation_of(buffer).address() + buffer.offset);
+  choose_unrolling();
   std::vector<Lowering> lowerings;
   lowerings.reserve(plan.kernels.size());
   std::vector<const Shader*> shaders;
-  size_t words = kStatusWords;
   for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
-    for_each_dispatch(lowerings.emplace_back(lower(kernel)), [&](const Dispatch& dispatch, bool /*packs*/) {
-      shaders.push_back(&dispatch.shader);
-      if (dispatch.shader.interface.uses_table) words += dispatch.arguments.size();
-    });
+    for_each_dispatch(lowerings.emplace_back(lower(kernel)),
+                      [&](const Dispatch& dispatch, bool /*packs*/) { shaders.push_back(&dispatch.shader); });
   }
+  std::optional<Shader> steering;
+  if (std::ranges::any_of(LoopId::below(plan.loops.size()), [&](LoopId loop) { return is_steered(loop); }))
+    shaders.push_back(&steering.emplace(loop_shader(device.context.capabilities())));
   pipelines_ = device.pipelines.get(shaders);
   const std::vector<std::vector<Range>> scratch = place_scratch(lowerings, buffers);
 
-  if (plan.has_checks || words > kStatusWords) {
-    constants_on_device_ = device.memory.allocate(static_cast<int64_t>(words * sizeof(uint64_t)));
+  if (plan.has_checks) {
+    status_on_device_ = device.memory.allocate(sizeof status_);
     host_status_ = device.staging.allocate(sizeof kNoFailure);
-    constants_ = {host_status_->address(), kNoFailure};
+    status_ = {host_status_->address(), kNoFailure};
     std::memcpy(host_status_->host(), &kNoFailure, sizeof kNoFailure);
   }
 
@@ -62,29 +66,58 @@ Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const L
   for (size_t kernel = 0; kernel < lowerings.size(); ++kernel) {
     const BufferId status = lowerings[kernel].status;
     for_each_dispatch(lowerings[kernel], [&](const Dispatch& dispatch, bool packs) {
-      std::vector<Range> arguments;
-      std::vector<uint64_t> words_given;
+      Step step{.pipeline = (*pipeline++)->get(),
+                .uses_table = dispatch.shader.interface.uses_table,
+                .phase = dispatch.phase};
       for (const auto [id, literal] : dispatch.arguments) {
         if (id.is_none()) {
-          words_given.push_back(literal);
+          step.arguments.push_back(literal);
           continue;
         }
         if (id < status) {
-          const uint64_t start = allocation_of(buffers[id]).address() + buffers[id].offset;
-          ensure(start % 16 == 0, "a buffer is aligned");
-          arguments.push_back({start, start + plan.buffers[id].bytes});
+          ensure(addresses_[id] % kLeastAlignment == 0, "a buffer is aligned");
+          step.ranges.push_back({addresses_[id], addresses_[id] + plan.buffers[plan.whole_of(id)].bytes});
+          if (plan.buffers[id].kind == Buffer::Kind::Part) step.parts.emplace_back(step.arguments.size(), id);
         } else if (id == status) {
           ensure(plan.has_checks, "a plan with checks says so");
-          const uint64_t start = constants_on_device_->address();
-          arguments.push_back({start, start + kStatusWords * sizeof(uint64_t)});
+          step.ranges.push_back({status_on_device_->address(), status_on_device_->address() + sizeof status_});
         } else {
-          arguments.push_back(scratch[kernel][id.number() - status.number() - 1]);
+          step.ranges.push_back(scratch[kernel][id.number() - status.number() - 1]);
         }
-        words_given.push_back(arguments.back().start + lowerings[kernel].shifts[id]);
+        step.arguments.push_back(step.ranges.back().start + lowerings[kernel].shifts[id]);
       }
-      add_steps(packs ? packing_steps_ : steps_[kernel], dispatch, (*pipeline++)->get(), arguments, words_given);
+      add_steps(packs ? packing_steps_ : steps_[kernel], dispatch, std::move(step));
     });
   }
+}
+
+// From the inner loops outwards.
+void Executable::choose_unrolling() {
+  unrolled_.resize(plan_.loops.size());
+  std::vector<int64_t> repeated(plan_.loops.size());  // The kernels that unrolling adds to each body.
+  for (size_t index = plan_.loops.size(); index-- > 0;) {
+    const PlanLoop& loop = plan_.loops[index];
+    const int64_t kernels = static_cast<int64_t>(loop.end - loop.begin) + repeated[index];
+    const int64_t steps = plan_.begin_of(LoopId(index)).settings.steps;
+    unrolled_[index] = std::clamp<int64_t>(kMostUnrolledKernels / kernels, 1, steps);
+    if (!loop.around.is_none()) repeated[loop.around] += repeated[index] + (unrolled_[index] - 1) * kernels;
+  }
+}
+
+bool Executable::is_steered(LoopId loop) const {
+  const prim::Loop& settings = plan_.begin_of(loop).settings;
+  return settings.is_counted || unrolled_[loop] < settings.steps;
+}
+
+bool Executable::moves_on_device(const Kernel& kernel) const {
+  const auto moves = [&](BufferId id) {
+    for (; !id.is_none(); id = plan_.buffers[id].placement.whole) {
+      if (const LoopId loop = plan_.buffers[id].placement.loop; !loop.is_none() && is_steered(loop)) return true;
+    }
+    return false;
+  };
+  return !plan_.loops.empty() &&
+         (std::ranges::any_of(buffers_read(kernel), moves) || std::ranges::any_of(buffers_written(kernel), moves));
 }
 
 // The kernels of a wave lie side by side. Waves take turns in two areas, since the end of one may run beside the next.
@@ -140,28 +173,20 @@ void Executable::confirm_copies() {
   for (const std::shared_ptr<KeptCopy>& copy : copies_) copy->version = copy->weight.version;
 }
 
-void Executable::add_steps(std::vector<Step>& steps, const Dispatch& dispatch, VkPipeline pipeline,
-                           const std::vector<Range>& arguments, const std::vector<uint64_t>& words) {
+void Executable::add_steps(std::vector<Step>& steps, const Dispatch& dispatch, Step step) const {
   const Capabilities& capabilities = device_.context.capabilities();
-  std::vector<uint64_t> push_constants = {0};  // The first workgroup.
-  const bool uses_table = dispatch.shader.interface.uses_table;
-  if (uses_table) push_constants.push_back(constants_on_device_->address() + constants_.size() * sizeof(uint64_t));
-  std::ranges::copy(words, std::back_inserter(uses_table ? constants_ : push_constants));
-
   const auto pieces = static_cast<int64_t>(std::ceil(dispatch.operations / capabilities.operations_per_submission));
   const int64_t longest = std::min(ceil_div(dispatch.groups, std::max<int64_t>(pieces, 1)), capabilities.max_groups);
-  for (int64_t first = 0; first < dispatch.groups; first += longest) {
-    const int64_t groups = std::min(longest, dispatch.groups - first);
-    push_constants[0] = first;
-    steps.push_back({pipeline, push_constants, static_cast<uint32_t>(groups),
-                     dispatch.operations * static_cast<double>(groups) / static_cast<double>(dispatch.groups),
-                     dispatch.phase, arguments});
+  for (; step.first_group < dispatch.groups; step.first_group += longest) {
+    step.groups = static_cast<uint32_t>(std::min(longest, dispatch.groups - step.first_group));
+    step.operations = dispatch.operations * static_cast<double>(step.groups) / static_cast<double>(dispatch.groups);
+    steps.push_back(step);
   }
 }
 
 std::optional<Upload> Executable::pending_reset() const {
-  if (!constants_on_device_ || !needs_reset_) return std::nullopt;
-  return Upload{{constants_on_device_.get()}, std::as_bytes(std::span(constants_))};
+  if (!status_on_device_ || !needs_reset_) return std::nullopt;
+  return Upload{{status_on_device_.get()}, std::as_bytes(std::span(status_))};
 }
 
 void Executable::reset_checks() {

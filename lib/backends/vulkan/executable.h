@@ -19,17 +19,27 @@ class Executable {
   // One vkCmdDispatch: a dispatch, or a piece of one whose grid or work is too long.
   struct Step {
     VkPipeline pipeline = VK_NULL_HANDLE;
-    std::vector<uint64_t> push_constants;
+    int64_t first_group = 0;
     uint32_t groups = 0;
+    std::vector<uint64_t> arguments{};                 // For a part of a buffer, the address is that of the whole.
+    std::vector<std::pair<size_t, BufferId>> parts{};  // Which arguments those are.
+    bool uses_table = false;
     double operations = 0;
     int phase = 0;
-    std::vector<Range> ranges{};  // Its arguments.
+    std::vector<Range> ranges{};  // Of its arguments.
   };
 
   Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers);
 
   // Errors name the kernel's node.
   Lowering lower(size_t index) const;
+  const Plan& plan() const { return plan_; }
+  uint64_t address_of(BufferId buffer) const { return addresses_[buffer]; }  // Of its whole.
+  // How many of a loop's passes are recorded one after another. A longer loop repeats that recording.
+  int64_t unrolled_passes(LoopId loop) const { return unrolled_[loop]; }
+  // Whether shaders/loop.comp runs between its passes. Otherwise each pass is recorded with its own addresses.
+  bool is_steered(LoopId loop) const;
+  VkPipeline steering() const { return pipelines_.back()->get(); }
   const std::vector<Step>& steps_of(size_t kernel) const { return steps_[kernel]; }
   // What makes the packed copies of weights. It must run before any kernel if one of them is stale.
   const std::vector<Step>& packing_steps() const { return packing_steps_; }
@@ -37,7 +47,7 @@ class Executable {
   void confirm_copies();
 
   // Forgets any failed check. Until `confirm_reset`, `pending_reset` then gives what the device must be sent before it
-  // runs a kernel: the status of checks, and the tables of addresses.
+  // runs a kernel.
   void reset_checks();
   std::optional<Upload> pending_reset() const;
   void confirm_reset() { needs_reset_ = false; }
@@ -47,11 +57,14 @@ class Executable {
   std::vector<std::vector<Range>> place_scratch(const std::vector<Lowering>& lowerings,
                                                 std::span<const Location> buffers);
   Range keep(const Scratch& copy, Location weight);
-  void add_steps(std::vector<Step>& steps, const Dispatch& dispatch, VkPipeline pipeline,
-                 const std::vector<Range>& arguments, const std::vector<uint64_t>& words);
+  void choose_unrolling();
+  bool moves_on_device(const Kernel& kernel) const;
+  void add_steps(std::vector<Step>& steps, const Dispatch& dispatch, Step step) const;
 
   VulkanDevice& device_;
   const Plan& plan_;
+  std::vector<uint64_t> addresses_;
+  std::vector<int64_t> unrolled_;
   std::map<int64_t, double> wave_multiply_adds_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
@@ -59,9 +72,8 @@ class Executable {
   std::vector<bool> is_weight_;
   std::vector<std::shared_ptr<KeptCopy>> copies_;
   std::array<std::unique_ptr<Allocation>, 2> scratch_;
-  // Starts with the Status of shaders/status.glsl.
-  std::vector<uint64_t> constants_;
-  std::unique_ptr<Allocation> constants_on_device_;
+  std::array<uint64_t, 2> status_{};  // As in shaders/status.glsl.
+  std::unique_ptr<Allocation> status_on_device_;
   std::unique_ptr<Allocation> host_status_;
   bool needs_reset_ = true;
 };
@@ -69,9 +81,9 @@ class Executable {
 // Steps with no barrier between them.
 using Batch = std::vector<Executable::Step>;
 
-// For the kernels from `first` to `end`. Those of a wave share their barriers, unless `every_kernel_waits`: all their
-// first phases go together, then all their second phases. A last phase that the next wave does not depend on joins that
-// wave's first.
+// For the kernels from `first` to `end`, none of which is a marker. Those of a wave share their barriers, unless
+// `every_kernel_waits`: all their first phases go together, then all their second phases. A last phase that the next
+// wave does not depend on joins that wave's first.
 std::vector<Batch> batches_of(const Plan& plan, const Executable& executable, size_t first, size_t end,
                               bool every_kernel_waits);
 

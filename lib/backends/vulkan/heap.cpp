@@ -82,7 +82,8 @@ Block Heap::create_block(int64_t bytes) const {
   auto buffer = structure<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
   buffer.size = bytes;
   buffer.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT |
+                 VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   block.buffer = context_.create(vk.vkCreateBuffer, vk.vkDestroyBuffer, buffer, doing);
   VkMemoryRequirements requirements{};
   vk.vkGetBufferMemoryRequirements(context_.device(), block.buffer.get(), &requirements);

@@ -101,7 +101,7 @@ std::vector<Value> run_direction(OpCall& call, CellType type, Value x, int64_t d
     if (first) require_shape(first, "the initial state", {call[1].dim(0), x.dim(1), call[2].dim(2)});
     states[i] = of_direction(first, direction);
   }
-  std::vector<Value> results = unroll(cell, {x, 0, reverse, lengths}, states);
+  std::vector<Value> results = recur(cell, {x, 0, reverse, lengths}, states);
   for (size_t i = 1; lengths && i < results.size(); ++i) results[i] = where(lengths > 0, results[i], 0);
   return results;
 }

@@ -240,7 +240,7 @@ TEST_CASE("scans and scatters add in order") {
     const BufferId sums = rig.add_output(F32, element_count(space));
     const BufferId table = rig.add_output(F32, 3 * 12 * inner);
     const Access index = rig.access(rig.add(I32, indices), {50 * inner, inner, inner == 7 ? 1 : 0});
-    rig.record({{ScanKernel{3, 50, inner, F32, input, sums}},
+    rig.record({{CumulativeKernel{3, 50, inner, F32, input, sums}},
                 {ScatterKernel{3, 50, inner, 12, rig.access(input, contiguous_strides(space)), index, table}}})
         .launch({});
 

@@ -65,7 +65,7 @@ TEST_CASE("a failed check is reported, cancels commits, and is forgotten by the 
   step(3, std::nullopt, 3);
   step(-1, 5, 3);
   step(2, std::nullopt, 2);
-  CHECK(loaded->recording->profile().size() == 3);
+  CHECK(loaded->recording->profile({}).size() == 3);
 }
 
 TEST_CASE("a lost device is a system failure, and stays one") {

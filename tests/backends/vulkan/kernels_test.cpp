@@ -51,7 +51,7 @@ TEST_CASE("scans of short and long lines") {
     for (int64_t i = 0; i < std::ssize(want); ++i) {
       if (i / shape[2] % shape[1] != 0) want[i] += want[i - shape[2]];
     }
-    rig.run({{ScanKernel{shape[0], shape[1], shape[2], DType::I64, BufferId(0), BufferId(1)}}}, tensors);
+    rig.run({{CumulativeKernel{shape[0], shape[1], shape[2], DType::I64, BufferId(0), BufferId(1)}}}, tensors);
     CHECK(tensors[1].integers() == want);
   }
 }

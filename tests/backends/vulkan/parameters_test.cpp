@@ -31,9 +31,9 @@ TEST_CASE("the shaders use every parameter, and test no macro that nothing defin
   Words parameters;
   for (const std::string_view names :
        {CommonParameters::kNames, MatrixParameters::kNames, MapParameters::kNames, RowParameters::kNames,
-        ProductParameters::kNames, ScanParameters::kNames, ScatterKeyParameters::kNames, ScatterSortParameters::kNames,
-        ScatterSumParameters::kNames, AttentionParameters::kNames, ChannelwiseParameters::kNames,
-        TopParameters::kNames}) {
+        ProductParameters::kNames, CumulativeParameters::kNames, ScatterKeyParameters::kNames,
+        ScatterSortParameters::kNames, ScatterSumParameters::kNames, AttentionParameters::kNames,
+        ChannelwiseParameters::kNames, TopParameters::kNames}) {
     add_words(names, parameters);
   }
   for (const char* operand : {"a_", "b_"}) add_words(OperandParameters::kNames, parameters, operand);

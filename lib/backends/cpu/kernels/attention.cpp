@@ -40,7 +40,7 @@ class Heads {
 
  private:
   Access access_;
-  std::byte* buffer_;
+  Address<> buffer_;
 };
 
 struct LogSumExp {
@@ -65,9 +65,9 @@ class Attention : public Runner {
         k_(kernel.k, binding),
         v_(kernel.v, binding),
         output_(kernel.output, binding),
-        mask_(kernel.mask ? as<float>(binding.address(kernel.mask->buffer)) : nullptr),
-        keep_(kernel.keep ? binding.address(kernel.keep->buffer) : nullptr),
-        log_sum_exp_(kernel.log_sum_exp ? as<LogSumExp>(binding.address(*kernel.log_sum_exp)) : nullptr),
+        mask_(kernel.mask ? binding.address<float>(kernel.mask->buffer) : Address<float>()),
+        keep_(kernel.keep ? binding.address(kernel.keep->buffer) : Address<>()),
+        log_sum_exp_(kernel.log_sum_exp ? binding.address<LogSumExp>(*kernel.log_sum_exp) : Address<LogSumExp>()),
         lanes_(routines_.lanes()),
         panel_(lanes_ * routines_.product.panel_vectors),
         query_block_(std::max<int64_t>(panel_, 32)),
@@ -228,9 +228,9 @@ class Attention : public Runner {
   const Routines& routines_;
   Pool& pool_;
   Heads q_, k_, v_, output_;
-  float* mask_;
-  std::byte* keep_;
-  LogSumExp* log_sum_exp_;
+  Address<float> mask_;
+  Address<> keep_;
+  Address<LogSumExp> log_sum_exp_;
   int64_t lanes_;
   int64_t panel_;
   int64_t query_block_;

@@ -220,7 +220,7 @@ class Channelwise final : public Runner {
 
   Machine& machine_;
   Images images_;
-  const std::byte* buffer_;
+  Address<> buffer_;
   ProductPlan plan_;
   ProductEpilogue epilogue_;
   PanelPacker packer_;

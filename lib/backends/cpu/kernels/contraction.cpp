@@ -60,7 +60,7 @@ class Contraction final : public Runner {
     const bool writes_past_end = plan_.columns % plan_.lanes != 0;
     if (!only_stores || plan_.is_transposed || plan_.splits > 1 || writes_past_end) return;
     const TileAccess access(store, plan_.grid, binding.address(store.buffer));
-    if (access.is_always_in_place()) output_ = access.at(0, 0);
+    if (access.is_always_in_place()) output_ = access;
   }
 
   void lay_out_scratch() {
@@ -98,8 +98,7 @@ class Contraction final : public Runner {
   Operand sums_of(const ProductBlock& block, int64_t slab, std::byte* scratch) const {
     const Tile& tile = block.tile;
     if (plan_.splits > 1) return split_sums(block.split, block.batch, tile.row + slab, tile.column);
-    if (output_)
-      return {output_->row(block.batch * plan_.rows + tile.row + slab) + tile.column * size_, output_->pitch};
+    if (output_) return output_->at(block.batch * plan_.rows + tile.row + slab, tile.column);
     return {scratch + offsets_.sums + (depth_blocks_ > 1 ? slab : 0) * sums_pitch_ * size_, sums_pitch_ * size_};
   }
 
@@ -215,7 +214,7 @@ class Contraction final : public Runner {
   int64_t slab_rows_ = 1;
   int64_t sums_pitch_ = 0;
   std::shared_ptr<KeptPanels> kept_;
-  std::optional<Operand> output_;
+  std::optional<TileAccess> output_;
   struct {
     int64_t a_depth, packed_depth, lanes, b_offsets, a, b, sums;
   } offsets_{};

@@ -10,9 +10,10 @@ namespace gradc::cpu {
 std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const RowKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding);
-std::unique_ptr<Runner> prepare(const ScanKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const CumulativeKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const TopKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const EliminationKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 

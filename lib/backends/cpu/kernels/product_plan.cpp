@@ -143,6 +143,7 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
   const Axes depth = axes_in(kernel.depth());
   const auto factor = [&](const Access& access, const Axes& lanes) {
     return Factor{binding.locations[access.buffer],
+                  binding.address(access.buffer),
                   access.dtype,
                   access.element.offset,
                   Walk(kernel.space, batch, access.element),

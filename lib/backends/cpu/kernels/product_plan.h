@@ -11,7 +11,8 @@
 namespace gradc::cpu {
 
 struct Factor {
-  Location location;
+  Location location;  // Of the whole buffer, where the operand is a part of one.
+  Address<> buffer;
   DType dtype = DType::F32;
   int64_t offset = 0;
   Walk batch;
@@ -19,7 +20,7 @@ struct Factor {
   Walk depth;
 
   const std::byte* data(int64_t batch_index) const {
-    return HostStorage::address(location) + (offset + batch.at(batch_index)) * size_of(dtype);
+    return buffer + (offset + batch.at(batch_index)) * size_of(dtype);
   }
   bool reads_as(const Factor& other) const {
     return location.offset == other.location.offset && dtype == other.dtype && offset == other.offset &&

@@ -16,9 +16,9 @@ class Scatter final : public Runner {
   Scatter(const ScatterKernel& kernel, const Binding& binding)
       : kernel_(kernel),
         pool_(binding.machine.pool),
-        updates_(as<T>(binding.address(kernel.updates.buffer))),
+        updates_(binding.address<T>(kernel.updates.buffer)),
         indices_(binding.address(kernel.index.buffer)),
-        output_(as<T>(binding.address(kernel.output))),
+        output_(binding.address<T>(kernel.output)),
         is_sparse_(kernel.function == Function::Add && kernel.count < kernel.length / 4) {
     const bool moves_rows = kernel.index.element.strides[2] == 0;
     block_ = ceil_div(kernel.inner, ceil_div(kernel.inner, moves_rows ? 32 : is_sparse_ ? 1 : 16));
@@ -109,6 +109,11 @@ class Scatter final : public Runner {
   void scatter(Block block, std::byte* scratch) const {
     if (kernel_.function == Function::Max) return keep_best(block, std::greater());
     if (kernel_.function == Function::Min) return keep_best(block, std::less());
+    if (kernel_.function == Function::Mul) {
+      return for_each_update(
+          block, [output = block.output, pitch = kernel_.inner](int64_t row) { return output + row * pitch; },
+          [](T& product, T update) { product = static_cast<T>(static_cast<Total<T>>(product) * update); });
+    }
     Total<T>* totals = as<Total<T>>(scratch);
     const int64_t columns = block.columns;
     const int64_t pitch = kernel_.inner;
@@ -146,9 +151,9 @@ class Scatter final : public Runner {
 
   ScatterKernel kernel_;
   Pool& pool_;
-  const T* updates_;
-  const std::byte* indices_;
-  T* output_;
+  Address<T> updates_;
+  Address<> indices_;
+  Address<T> output_;
   bool is_sparse_;  // A large table with few updates should cost little more than its zeros.
   int64_t block_ = 1;
   int64_t ranks_offset_ = 0;

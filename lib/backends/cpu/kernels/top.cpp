@@ -28,8 +28,8 @@ class Top final : public Runner {
   Top(const TopKernel& kernel, const Binding& binding)
       : kernel_(kernel),
         pool_(binding.machine.pool),
-        keys_(as<T>(binding.address(kernel.input))),
-        positions_(as<int64_t>(binding.address(kernel.output))),
+        keys_(binding.address<T>(kernel.input)),
+        positions_(binding.address<int64_t>(kernel.output)),
         room_(std::min(kernel.length, 2 * kernel.count + 16)) {
     pool_.reserve_scratch(room_ * int64_t{sizeof(Candidate)});
   }
@@ -80,8 +80,8 @@ class Top final : public Runner {
 
   TopKernel kernel_;
   Pool& pool_;
-  const T* keys_;
-  int64_t* positions_;
+  Address<T> keys_;
+  Address<int64_t> positions_;
   int64_t room_;
 };
 

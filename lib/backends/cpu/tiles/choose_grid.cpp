@@ -46,7 +46,7 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
     const auto* index = instruction.as<inst::Index>();
     if (index != nullptr || instruction.source() != nullptr) {
       const Access access = index != nullptr ? Access{.element = index->index} : *instruction.source();
-      double cost = TileAccess(access, grid, nullptr).load_cost(routines.lanes());
+      double cost = TileAccess(access, grid, {}).load_cost(routines.lanes());
       if (index != nullptr && !are_small_integers(access.element, grid.space) && moves_along(access, grid.columns))
         cost += 2;
       // The rows of a tile share one that does not move along them.
@@ -57,7 +57,7 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
     const auto* apply = instruction.as<inst::Apply>();
     if (apply != nullptr && is_costly(apply->function)) cycles += 10 * op_cycles;
   }
-  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, nullptr).store_cost();
+  for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, {}).store_cost();
   return cycles;
 }
 

@@ -66,7 +66,7 @@ class Lowering {
 
   int32_t add_scratch(Spread spread, DType type) { return add_place(Place::Kind::Scratch, spread, size_in_tile(type)); }
 
-  size_t add_access(const Access& access, Spread spread, std::byte* buffer) {
+  size_t add_access(const Access& access, Spread spread, Address<> buffer) {
     code_.accesses.emplace_back(access, spread == Spread::PerRow ? grid_.transposed() : grid_, buffer);
     return code_.accesses.size() - 1;
   }
@@ -214,7 +214,7 @@ class Lowering {
     return place;
   }
 
-  int32_t lower_load(const Access& load, Spread spread, std::byte* buffer) {
+  int32_t lower_load(const Access& load, Spread spread, Address<> buffer) {
     const size_t access = add_access(load, spread, buffer);
     code_.accesses[access].consider_shuffles(routines_.lanes());
     // A commit must copy the old value before any of its stores replaces it.
@@ -231,7 +231,7 @@ class Lowering {
       return converted(lower_load({.dtype = DType::I32, .element = index}, spread, small_integers()), DType::I32, type);
     }
     const int32_t place = add_scratch(spread, DType::I64);
-    add_step({Step::Kind::Indices, spread, "index", place, {}, add_access({.element = index}, spread, nullptr)});
+    add_step({Step::Kind::Indices, spread, "index", place, {}, add_access({.element = index}, spread, {})});
     return converted(place, DType::I64, type);
   }
 
@@ -345,7 +345,7 @@ class Lowering {
     for (const ValueId value : body_.values()) {
       if (!body_.code[value].is<inst::Load>() || schedule_.spreads[value] != Spread::Full) continue;
       Access load = *body_.code[value].source();
-      if (size_of(load.dtype) != 4 || !TileAccess(load, grid_, nullptr).is_always_in_place()) continue;
+      if (size_of(load.dtype) != 4 || !TileAccess(load, grid_, {}).is_always_in_place()) continue;
       load.element.offset += grid_.width() * part / schedule_.prefetch_parts;
       const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
       const int32_t place = add_view(access, Spread::Full, load.dtype);

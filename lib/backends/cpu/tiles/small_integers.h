@@ -16,13 +16,14 @@ inline bool are_small_integers(const Affine& index, const Shape& space) {
   return index.stays_below(kSmallIntegers, space);
 }
 
-inline std::byte* small_integers() {
+inline Address<> small_integers() {
   static const auto table = [] {
     auto memory = std::make_unique<Memory>(kCacheLine + 4 * kSmallIntegers);
     std::iota(as<int32_t>(memory->data()), as<int32_t>(memory->data() + memory->size()), -kCacheLine / 4);
     return memory;
   }();
-  return table->data() + kCacheLine;
+  static std::byte* const zero = table->data() + kCacheLine;
+  return Address<>(&zero);
 }
 
 }  // namespace gradc::cpu

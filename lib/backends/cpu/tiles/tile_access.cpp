@@ -45,7 +45,7 @@ bool moves_along(const Access& access, const Axes& axes) {
   });
 }
 
-TileAccess::TileAccess(const Access& access, const Grid& grid, std::byte* buffer)
+TileAccess::TileAccess(const Access& access, const Grid& grid, Address<> buffer)
     : buffer_(buffer),
       element_size_(size_of(access.dtype)),
       offset_(access.element.offset),

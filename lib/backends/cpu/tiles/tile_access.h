@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/memory.h"
 #include "backends/cpu/tiles/shuffle_table.h"
 #include "backends/cpu/tiles/walk.h"
 #include "device/kernel.h"
@@ -36,7 +37,7 @@ bool moves_along(const Access& access, const Axes& axes);
 
 class TileAccess {
  public:
-  TileAccess(const Access& access, const Grid& grid, std::byte* buffer);
+  TileAccess(const Access& access, const Grid& grid, Address<> buffer);
 
   // The tile where it lies, if its rows are contiguous and evenly spaced.
   std::optional<Operand> in_place(const Tile& tile) const;
@@ -89,7 +90,7 @@ class TileAccess {
   void load_runs(const Routines& routines, std::byte* target, int64_t element, std::span<const Run> runs) const;
   void load_transposed(const Routines& routines, const Tile& tile, const Operand& target) const;
 
-  std::byte* buffer_;
+  Address<> buffer_;
   int64_t element_size_;
   int64_t offset_;
   Walk rows_;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/codegen/shader_writer.h"
 #include "compiler/kernel_rewrites.h"
+#include "support/overloaded.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -61,9 +63,18 @@ Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanConte
   if (kernel.is_commit) {
     lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
-    std::visit([&](const auto& work) { lower(work, lowering); }, kernel.work);
+    visit_cases(
+        kernel.work, [](const LoopMarker auto&) {}, [&](const auto& work) { lower(work, lowering); });
   }
   return lowering;
+}
+
+Shader loop_shader(const Capabilities& device) {
+  constexpr int kThreads = 128;
+  Lowering lowering{device, {}, {}};
+  ShaderWriter shader(lowering, kThreads);
+  shader.dispatch(LoopParameters{.loop = shader.buffer(BufferId(0)), .advance = shader.buffer(BufferId(1))}, 1, 1);
+  return lowering.dispatches[0].shader;
 }
 
 double multiply_adds(const Kernel& kernel) {

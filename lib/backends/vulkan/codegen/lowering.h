@@ -49,6 +49,7 @@ struct PlanContext {
   double other_multiply_adds = 0;  // Of the other products in its wave.
   // Whether a buffer seldom changes, and never during a launch.
   std::function<bool(BufferId)> is_weight = [](BufferId) { return false; };
+  bool addresses_move = false;  // On the device, from one pass of a loop to the next. They are then in a table.
 };
 
 struct Scratch {
@@ -96,11 +97,15 @@ void lower(const RowKernel& kernel, Lowering& lowering);
 void lower(const ContractionKernel& kernel, Lowering& lowering);
 // False if its windows do not slide evenly. See compiler::is_channelwise.
 bool lower_channelwise(const ContractionKernel& kernel, Lowering& lowering);
-void lower(const ScanKernel& kernel, Lowering& lowering);
+void lower(const CumulativeKernel& kernel, Lowering& lowering);
 void lower(const ScatterKernel& kernel, Lowering& lowering);
 void lower(const TopKernel& kernel, Lowering& lowering);
+void lower(const EliminationKernel& kernel, Lowering& lowering);
 void lower(const AttentionKernel& kernel, Lowering& lowering);
 void lower(const AttentionBackKernel& kernel, Lowering& lowering);
+
+// See shaders/loop.comp.
+Shader loop_shader(const Capabilities& device);
 
 bool has_attention_kernel(const AttentionShape& shape, const Capabilities& device);
 

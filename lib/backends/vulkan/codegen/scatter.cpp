@@ -74,7 +74,7 @@ class Scatter {
   void add_up(BufferId output, int64_t results, bool sums_blocks) const {
     ShaderWriter shader(lowering_, kThreads);
     std::optional<std::string> extreme;
-    if (kernel_.function != Function::Add) {
+    if (is_piecewise(kernel_.function)) {
       shader.use_math();
       extreme = kernel_.function == Function::Max ? "maximum" : "minimum";
     }
@@ -88,6 +88,7 @@ class Scatter {
                                          .block = block_,
                                          .search_limit = power_of_two_above(kernel_.count),
                                          .lanes = lanes_,
+                                         .multiplies = kernel_.function == Function::Mul,
                                          .identity = shader.constant(dtype, identity_of(kernel_.function, dtype)),
                                          .load = shader.loader(dtype, lanes_),
                                          .store = shader.storer(dtype, lanes_),

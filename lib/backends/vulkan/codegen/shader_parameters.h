@@ -90,12 +90,29 @@ struct ChannelwiseParameters {
                    dilation, lanes, items, load_image, load_weight, epilogue)
 };
 
-struct ScanParameters {
+struct CumulativeParameters {
   Size walkers, length, inner, piece;
   TypeName value;
+  Integer multiplies;
   Expression load, store, input;
   IfGiven totals, carries, output;
-  GRADC_PARAMETERS("scan.comp", walkers, length, inner, piece, value, load, store, input, totals, carries, output)
+  GRADC_PARAMETERS("cumulative.comp", walkers, length, inner, piece, value, multiplies, load, store, input, totals,
+                   carries, output)
+};
+
+struct EliminationParameters {
+  Size rows, columns;
+  Integer pivots, is_shared, value_bytes;
+  TypeName value;
+  Expression load, store, input, output;
+  IfGiven order;
+  GRADC_PARAMETERS("elimination.comp", rows, columns, pivots, is_shared, value_bytes, value, load, store, input, output,
+                   order)
+};
+
+struct LoopParameters {
+  Expression loop, advance;
+  GRADC_PARAMETERS("loop.comp", loop, advance)
 };
 
 struct ScatterKeyParameters {
@@ -119,11 +136,11 @@ struct ScatterSumParameters {
   ScatterKeyParameters lists;
   Integer sums_blocks;
   Size results, length, inner, width, block, search_limit;
-  Integer lanes;
+  Integer lanes, multiplies;
   Expression identity, load, store, output;
   IfGiven block_sums, extreme;
   GRADC_PARAMETERS("scatter_sum.comp", lists, sums_blocks, results, length, inner, width, block, search_limit, lanes,
-                   identity, load, store, output, block_sums, extreme)
+                   multiplies, identity, load, store, output, block_sums, extreme)
 };
 
 struct TopParameters {

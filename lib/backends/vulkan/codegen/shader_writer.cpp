@@ -160,7 +160,8 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
   reach(groups);
   const std::optional<std::string> status = buffer(uses_status_ ? std::optional(lowering_.status) : std::nullopt);
   Interface interface = {threads_, arguments_.size()};
-  interface.uses_table = interface.push_constant_bytes() > static_cast<size_t>(device().push_constant_bytes);
+  interface.uses_table = lowering_.context.addresses_move ||
+                         interface.push_constant_bytes() > static_cast<size_t>(device().push_constant_bytes);
   bind_fields(CommonParameters{.status = status,
                                .index = wide_indices_ ? "int64_t" : "int",
                                .threads = threads_,

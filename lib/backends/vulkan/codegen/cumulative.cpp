@@ -2,7 +2,7 @@
 
 namespace gradc::vulkan {
 
-void lower(const ScanKernel& kernel, Lowering& lowering) {
+void lower(const CumulativeKernel& kernel, Lowering& lowering) {
   constexpr int kThreads = 128;
   constexpr int64_t kShortPiece = 32;
   const int64_t lines = kernel.outer * kernel.inner;
@@ -16,17 +16,18 @@ void lower(const ScanKernel& kernel, Lowering& lowering) {
                         std::optional<BufferId> output) {
     ShaderWriter shader(lowering, kThreads);
     shader.reach(lines * kernel.length);
-    shader.dispatch(ScanParameters{.walkers = lines * pieces,
-                                   .length = kernel.length,
-                                   .inner = kernel.inner,
-                                   .piece = piece,
-                                   .value = shader.type(kernel.dtype),
-                                   .load = shader.loader(kernel.dtype),
-                                   .store = shader.storer(kernel.dtype),
-                                   .input = shader.buffer(kernel.input),
-                                   .totals = shader.buffer(totals),
-                                   .carries = shader.buffer(carries),
-                                   .output = shader.buffer(output)},
+    shader.dispatch(CumulativeParameters{.walkers = lines * pieces,
+                                         .length = kernel.length,
+                                         .inner = kernel.inner,
+                                         .piece = piece,
+                                         .value = shader.type(kernel.dtype),
+                                         .multiplies = kernel.function == Function::Mul,
+                                         .load = shader.loader(kernel.dtype),
+                                         .store = shader.storer(kernel.dtype),
+                                         .input = shader.buffer(kernel.input),
+                                         .totals = shader.buffer(totals),
+                                         .carries = shader.buffer(carries),
+                                         .output = shader.buffer(output)},
                     ceil_div(lines * pieces, kThreads), 64 * static_cast<double>(lines * kernel.length));
   };
   if (is_whole) return walk({}, {}, kernel.output);
@@ -35,7 +36,7 @@ void lower(const ScanKernel& kernel, Lowering& lowering) {
   walk(totals, {}, {});
   lowering.barrier();
   // Each element is read before it is written, so the totals are scanned in place.
-  lower(ScanKernel{kernel.outer, pieces, kernel.inner, kernel.dtype, totals, totals}, lowering);
+  lower(CumulativeKernel{kernel.outer, pieces, kernel.inner, kernel.dtype, totals, totals, kernel.function}, lowering);
   lowering.barrier();
   walk({}, totals, kernel.output);
 }

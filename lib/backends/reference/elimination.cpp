@@ -1,0 +1,37 @@
+#include "backends/reference/elimination.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gradc::reference {
+
+Array eliminate(const Array& x, bool pivots, const EliminationWatcher& watch) {
+  const int64_t rows = x.shape()[1];
+  const int64_t columns = x.shape()[2];
+  Array result(x.dtype(), x.shape());
+  const Array order(DType::I32, {x.shape()[0], rows});
+  for (int64_t i = 0; i < x.size(); ++i) result[i] = x[i];
+  for (int64_t i = 0; i < order.size(); ++i) order[i].integer = i % rows;
+  for (int64_t matrix = 0; matrix < x.shape()[0]; ++matrix) {
+    const auto at = [&](int64_t row, int64_t column) -> double& {
+      return result[(matrix * rows + row) * columns + column].real;
+    };
+    for (int64_t step = 0; step < std::min(rows, columns); ++step) {
+      int64_t best = step;
+      for (int64_t row = step + 1; pivots && row < rows; ++row) {
+        if (std::abs(at(row, step)) > std::abs(at(best, step))) best = row;
+      }
+      if (watch) watch(result, matrix, step, best);
+      for (int64_t column = 0; column < columns; ++column) std::swap(at(step, column), at(best, column));
+      std::swap(order[matrix * rows + step], order[matrix * rows + best]);
+      for (int64_t row = step + 1; row < rows; ++row) {
+        at(row, step) = at(step, step) == 0 ? 0 : at(row, step) / at(step, step);
+        for (int64_t column = step + 1; column < columns; ++column) at(row, column) -= at(row, step) * at(step, column);
+      }
+    }
+  }
+  result.further_results = {order};
+  return result;
+}
+
+}  // namespace gradc::reference

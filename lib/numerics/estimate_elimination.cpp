@@ -1,0 +1,58 @@
+// Follows a Gaussian elimination step by step, with a bound for each entry.
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/elimination.h"
+#include "numerics/estimate.h"
+
+namespace gradc::numerics {
+
+using reference::Array;
+
+Array elimination_bound(const prim::Eliminate& how, const Estimate& x) {
+  const Shape& shape = x.value.shape();
+  const int64_t rows = shape[1];
+  const int64_t columns = shape[2];
+  const Precision precision = precision_of(x.value.dtype());
+  Array bound(DType::F64, shape);
+  for (int64_t i = 0; i < bound.size(); ++i) bound[i].real = x.bound_at(i);
+  std::vector<bool> is_lost(shape[0]);
+
+  reference::eliminate(x.value, how.pivots, [&](const Array& values, int64_t matrix, int64_t step, int64_t pivot_row) {
+    const auto size = [&](int64_t row, int64_t column) {
+      return std::abs(values[(matrix * rows + row) * columns + column].real);
+    };
+    const auto error = [&](int64_t row, int64_t column) -> double& {
+      return bound[(matrix * rows + row) * columns + column].real;
+    };
+    const double pivot = size(pivot_row, step);
+    const double doubt = error(pivot_row, step);
+    for (int64_t row = step; row < rows; ++row) {
+      if (row == pivot_row) continue;
+      const double both = doubt + error(row, step);
+      const bool may_win = how.pivots && both > 0 && size(row, step) + both >= pivot;
+      if (may_win || (doubt > 0 && !(pivot > doubt))) is_lost[matrix] = true;
+      const double multiplier = pivot == 0 ? 0 : size(row, step) / pivot;
+      const double slip = error(row, step) =
+          pivot == 0 ? 0
+                     : (error(row, step) + multiplier * doubt) / (pivot - doubt) +
+                           (multiplier > 0 ? 4 * precision.epsilon * multiplier + precision.tiny : 0);
+      for (int64_t column = step + 1; column < columns; ++column) {
+        const double term = (multiplier + slip) * (size(pivot_row, column) + error(pivot_row, column));
+        if (term == 0) continue;
+        error(row, column) += term - multiplier * size(pivot_row, column) +
+                              precision.epsilon * (2 * term + size(row, column)) + precision.tiny;
+      }
+    }
+    for (int64_t column = 0; column < columns; ++column) std::swap(error(step, column), error(pivot_row, column));
+  });
+
+  const Array order(DType::F64, {shape[0], rows});
+  for (int64_t i = 0; i < bound.size(); ++i) {
+    if (is_lost[i / columns / rows]) bound[i].real = order[i / columns].real = kUnbounded;
+  }
+  bound.further_results = {order};
+  return bound;
+}
+
+}  // namespace gradc::numerics
