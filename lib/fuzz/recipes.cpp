@@ -301,6 +301,7 @@ const std::vector<Recipe>& recipes() {
       std::istringstream names(group.op);
       for (std::string name; names >> name;) each.push_back({name, group.lowest_rank, group.highest_rank, group.apply});
     }
+    for (const auto part : {numerical_recipes, control_recipes}) std::ranges::move(part(), std::back_inserter(each));
     return each;
   }();
   return table;

@@ -19,4 +19,8 @@ struct Recipe {
 
 const std::vector<Recipe>& recipes();
 
+// Parts of the above.
+std::vector<Recipe> numerical_recipes();
+std::vector<Recipe> control_recipes();
+
 }  // namespace gradc::fuzz

@@ -331,8 +331,11 @@ class Expander {
 
 }  // namespace
 
-GraphBody expand_blocks(GraphBody body, const Json& blocks, const std::filesystem::path& folder) {
-  return Expander(blocks, folder).expand(std::move(body));
+GraphBody read_body(const Json& graph, const std::filesystem::path& path) {
+  const Json no_blocks = Json::Object{};
+  const Json* blocks = graph.find("blocks");
+  GraphBody body = parse_body(graph, path.parent_path());
+  return Expander(blocks != nullptr ? *blocks : no_blocks, path.parent_path()).expand(std::move(body));
 }
 
 }  // namespace gradc

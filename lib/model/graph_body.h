@@ -44,8 +44,8 @@ struct GraphBody {
 // Reads the keys of `json` that a graph and a block share. Files are relative to `folder`.
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder);
 
-// `body` with every use replaced by the tensors and nodes of its block. `blocks` is the graph's object of that name.
-GraphBody expand_blocks(GraphBody body, const Json& blocks, const std::filesystem::path& folder);
+// The body of the graph in the file at `path`, with every use replaced by the tensors and nodes of its block.
+GraphBody read_body(const Json& graph, const std::filesystem::path& path);
 
 std::vector<std::string> parse_names(const Json& json);  // A list, or one name.
 std::vector<std::string> parse_device_kinds(const Json& json);

@@ -52,7 +52,7 @@ TensorDecl declare(BodyTensor tensor) {
     if (!has_source || random != nullptr) fail("it needs a \"shape\"");
     Shape shape = data != nullptr ? data->values.shape() : Shape();
     if (const auto* file = std::get_if<source::File>(&spec.source)) {
-      const Tensor values = read_table(*file, tensor.name, {spec.header}).values;
+      const Tensor values = read_table(*file, tensor.name, {spec.table.header}).values;
       const bool has_dtype = open_tensor_file(file->path, file->key.value_or(tensor.name)).has_dtype();
       spec.dtype = spec.dtype.value_or(has_dtype ? values.dtype() : DType::F32);
       shape = values.shape();
@@ -67,8 +67,8 @@ TensorDecl declare(BodyTensor tensor) {
   }
   const DType dtype = spec.dtype.value_or(DType::F32);
   if (random != nullptr) check_random(*random, dtype, spec.shape->size());
-  return {std::move(tensor.name), tensor.role, dtype, std::move(*spec.shape), std::move(spec.source),
-          std::move(tensor.next), spec.header};
+  return {std::move(tensor.name), tensor.role,          dtype, std::move(*spec.shape), std::move(spec.source),
+          std::move(tensor.next), std::move(spec.table)};
 }
 
 // Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is
@@ -76,9 +76,7 @@ TensorDecl declare(BodyTensor tensor) {
 void bind_dims_from_data(Model& model) {
   DimBinder binder{model.dims};
   for (const auto& dim : model.dims) binder.fixed_by[dim.first] = "its default";
-  const auto is_unbound = [&](const Extent& extent) {
-    return is_named(extent) && !binder.dims.contains(std::get<std::string>(extent));
-  };
+  const auto is_unbound = [&](const Extent& extent) { return !is_bound(extent, binder.dims); };
   // Nested lists go first, because they leave less for a flat one to decide.
   for (const Fit fit : {Fit::Exact, Fit::Flat}) {
     for (const TensorDecl& tensor : model.tensors) {
@@ -158,7 +156,7 @@ void give_inputs(const Json& inputs, Model& model) {
 Case parse_graph(const Json& json, const std::filesystem::path& path) {
   if (!json.is_object()) fail("a graph is a JSON object, with keys such as \"inputs\", \"nodes\" and \"outputs\"");
   read_key(json, "version", check_version);  // First, since a newer version may have other keys.
-  json.allow_keys({"version", "about", "$schema", "imported", "dims", "blocks", "inputs", "params", "state",
+  json.allow_keys({"version", "about", "$schema", "imported", "dims", "include", "blocks", "inputs", "params", "state",
                    "constants", "nodes", "outputs", "loss", "steps", "devices"});
   Case model;
   model.path = path;
@@ -167,10 +165,7 @@ Case parse_graph(const Json& json, const std::filesystem::path& path) {
     if (!loss.is_null()) model.loss = loss.as_string();
   });
 
-  const Json no_blocks = Json::Object{};
-  const Json* blocks = json.find("blocks");
-  GraphBody body =
-      expand_blocks(parse_body(json, path.parent_path()), blocks != nullptr ? *blocks : no_blocks, path.parent_path());
+  GraphBody body = read_body(json, path);
   for (BodyTensor& tensor : body.tensors) {
     within(place(tensor.line, name_of(tensor.role), tensor.name), [&] {
       check_raw_file(tensor.spec.source, path);

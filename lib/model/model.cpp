@@ -164,6 +164,10 @@ std::string format_extents(const std::vector<Extent>& shape) {
   return "[" + join(parts, ", ") + "]";
 }
 
+bool is_bound(const Extent& extent, const Dims& dims) {
+  return !is_named(extent) || dims.contains(std::get<std::string>(extent));
+}
+
 Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims) {
   Shape sizes;
   for (const Extent& extent : shape) {

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "model/table_layout.h"
 #include "support/json.h"
 #include "tensor/shape.h"
 #include "tensor/tensor.h"
@@ -58,7 +59,7 @@ struct TensorSpec {
   std::optional<DType> dtype{};
   std::optional<std::vector<Extent>> shape{};
   TensorSource source{};
-  std::optional<bool> header{};  // Whether a table's first row is a heading.
+  TableLayout table{};
 };
 
 enum class Role : uint8_t { Input, Param, State, Constant };
@@ -69,8 +70,8 @@ struct TensorDecl {
   DType dtype = DType::F32;
   std::vector<Extent> shape{};
   TensorSource source{};
-  std::string next{};            // For state.
-  std::optional<bool> header{};  // For any table that gives its values.
+  std::string next{};  // For state.
+  TableLayout table{};
   bool names_are_hints = false;  // A value may differ from other inputs on a named dimension.
 };
 
@@ -130,6 +131,7 @@ inline std::string place_of(const NodeDecl& node) { return place(node.attributes
 bool is_reserved_name(std::string_view name);
 std::string_view name_of(Role role);                           // "input"
 std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"
+bool is_bound(const Extent& extent, const Dims& dims);
 // Fails on a dimension that has no value.
 Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims);
 // Fails if the sizes that are numbers are already past the limit.

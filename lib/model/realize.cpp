@@ -97,7 +97,7 @@ struct Realizer {
   static Tensor load(const source::Data& data) { return data.values; }
   HeadedTensor load(const source::File& file) const {
     if (file.offset) return {read_bare_array(file.path, *file.offset, {dtype(), current_shape()})};
-    const std::optional<bool> said = given.header ? given.header : declared.header;
+    const std::optional<bool> said = given.table.header ? given.table.header : declared.table.header;
     return read_table(file, declared.name, {said ? said : tables.header, is_column()});
   }
   Tensor load(const source::Random& random) const {

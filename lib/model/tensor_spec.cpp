@@ -207,7 +207,7 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     within(key, [&] {
       if (key == "dtype") spec.dtype = parse_dtype(value.as_string());
       if (key == "shape") spec.shape = parse_shape(value);
-      if (key == "header") spec.header = value.as_bool();
+      if (key == "header") spec.table.header = value.as_bool();
       if (key == "data") spec.source = parse_data(value);
       if (key == "file") spec.source = parse_file(value, folder);
       if (random != kRandomKeys.end())
@@ -255,7 +255,7 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
     if (file->key) json.set("key", *file->key);
     if (file->offset) json.set("offset", *file->offset);
   }
-  if (tensor.header) json.set("header", *tensor.header);
+  if (tensor.table.header) json.set("header", *tensor.table.header);
   if (tensor.role == Role::State) json.set("next", tensor.next);
   return json;
 }

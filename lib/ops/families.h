@@ -23,6 +23,11 @@ std::vector<Op> encoding_ops();
 std::vector<Op> recurrent_ops();
 std::vector<Op> dropout_ops();
 std::vector<Op> loss_ops();
+std::vector<Op> random_ops();
+std::vector<Op> linear_algebra_ops();
+std::vector<Op> fourier_ops();
+std::vector<Op> alignment_ops();
+std::vector<Op> control_ops();
 std::vector<Op> gradient_ops();
 std::vector<Op> host_ops();
 

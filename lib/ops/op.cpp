@@ -20,12 +20,29 @@ bool strip_suffix(std::string_view& text, std::string_view suffix) {
 
 const std::vector<OpFamily>& op_families() {
   static const std::vector<OpFamily> families = {
-      {"unary", unary_ops()},         {"activation", activation_ops()},     {"binary", binary_ops()},
-      {"reduction", reduction_ops()}, {"movement", movement_ops()},         {"index", index_ops()},
-      {"product", product_ops()},     {"convolution", convolution_ops()},   {"pooling", pooling_ops()},
-      {"normalise", normalise_ops()}, {"channel norm", channel_norm_ops()}, {"attention", attention_ops()},
-      {"encoding", encoding_ops()},   {"recurrent", recurrent_ops()},       {"dropout", dropout_ops()},
-      {"loss", loss_ops()},           {"gradient", gradient_ops()},         {"host", host_ops()},
+      {"unary", unary_ops()},
+      {"activation", activation_ops()},
+      {"binary", binary_ops()},
+      {"reduction", reduction_ops()},
+      {"movement", movement_ops()},
+      {"index", index_ops()},
+      {"product", product_ops()},
+      {"convolution", convolution_ops()},
+      {"pooling", pooling_ops()},
+      {"normalise", normalise_ops()},
+      {"channel norm", channel_norm_ops()},
+      {"attention", attention_ops()},
+      {"encoding", encoding_ops()},
+      {"recurrent", recurrent_ops()},
+      {"dropout", dropout_ops()},
+      {"loss", loss_ops()},
+      {"alignment", alignment_ops()},
+      {"random", random_ops()},
+      {"linear algebra", linear_algebra_ops()},
+      {"fourier", fourier_ops()},
+      {"control", control_ops()},
+      {"gradient", gradient_ops()},
+      {"host", host_ops()},
   };
   return families;
 }

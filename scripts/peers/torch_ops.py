@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch_numerical_ops import NUMERICAL_OPS
 
 Op = Callable[..., Tensor]
 
@@ -191,4 +192,5 @@ OPS: dict[str, Op] = {
     "cross_entropy": cross_entropy,
     "bce_with_logits": functional.binary_cross_entropy_with_logits,
     "grad": gradient,
+    **NUMERICAL_OPS,
 }

@@ -30,6 +30,10 @@ std::vector<Operator> attention_rows();
 std::vector<Operator> resample_rows();
 std::vector<Operator> recurrent_rows();
 std::vector<Operator> quantise_rows();
+std::vector<Operator> random_rows();
+std::vector<Operator> signal_rows();
+std::vector<Operator> linear_algebra_rows();
+std::vector<Operator> control_rows();
 std::vector<Operator> withdrawn_rows();
 
 // A setting is the argument or the attribute of its name. Either may give it, which serves both older opsets and

@@ -1,0 +1,7 @@
+#include "fuzz/recipes.h"
+
+namespace gradc::fuzz {
+
+std::vector<Recipe> control_recipes() { return {}; }
+
+}  // namespace gradc::fuzz

@@ -1,0 +1,7 @@
+#include "ops/families.h"
+
+namespace gradc {
+
+std::vector<Op> control_ops() { return {}; }
+
+}  // namespace gradc
