@@ -271,7 +271,7 @@ const std::vector<Recipe>& recipes() {
   static const std::vector<Recipe> table = [] {
     const std::vector<Recipe> groups = {
         {"neg abs sign square exp expm1 sin cos tanh erf floor ceil round not stop_gradient cast clamp", 0, 5, unary},
-        {"relu sigmoid silu softplus gelu leaky_relu elu dropout", 0, 5, unary},
+        {"identity relu sigmoid silu softplus gelu leaky_relu elu dropout", 0, 5, unary},
         {"sqrt rsqrt reciprocal log log1p", 0, 5, positive_unary},
         {"add sub mul div pow maximum minimum eq ne lt le gt ge and or where", 0, 5, binary},
         {"sum mean max min prod logsumexp var", 0, 5, reduction},

@@ -92,6 +92,7 @@ std::vector<Op> unary_ops() {
       rounding_op(Ceil, "Rounds up."),
       rounding_op(Round, "Rounds to the nearest integer, and halves to even."),
       {"not", "x", {}, Counts, "Whether x is zero.", [](OpCall& call) { return ~to_bool(call[0]); }},
+      {"identity", "x", {}, Same, "x itself.", [](OpCall& call) { return call[0]; }},
       {"stop_gradient", "x", {}, Same, "x, with no gradient.", [](OpCall& call) { return stop_gradient(call[0]); }},
       {"cast",
        "x",
