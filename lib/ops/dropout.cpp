@@ -1,7 +1,6 @@
 // Dropout. The mask is a hash of integers, so it is the same on every device and under any fusion.
 #include <cmath>
 
-#include "graph/views.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
 #include "ops/random.h"
@@ -25,7 +24,7 @@ Value build_dropout(OpCall& call) {
   if (p == 0 || !environment.training()) return x;
   const Value key =
       hash_halves(hash_halves(environment.random_counter(), environment.seed()), fingerprint(call.name()));
-  const Value bits = reshape(hash_positions(key_for_pass(key), x.size()), x.shape());
+  const Value bits = hash_positions(key_for_pass(key), x.shape());
   const Value is_kept = (bits & (kLevels - 1)) >= std::round(p * kLevels);
   return where(is_kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }

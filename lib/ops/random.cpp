@@ -19,21 +19,22 @@ constexpr int64_t kFractionLevels = 1 << 24;  // As many as f32 has digits for.
 
 Value rounded(Value x) { return cast(x, x.dtype()); }
 
+Value numbered(Graph& graph, const Shape& shape) {
+  const int64_t count = element_count(shape);
+  return reshape(iota(graph, count > INT32_MAX ? DType::I64 : DType::I32, count), shape);
+}
+
 // Independent i32 words, of one shape.
 class RandomWords {
  public:
-  RandomWords(OpCall& call, Shape shape)
+  RandomWords(OpCall& call, const Shape& shape)
       : counter_(call.environment().random_counter()),
         stream_(splitmix64(call.environment().seed(), fingerprint(call.name()))),
-        shape_(std::move(shape)),
-        scrambled_(hash_positions(next_key(), element_count(shape_))) {}
+        positions_(convert(numbered(call.graph(), shape), DType::I32)),
+        scrambled_(hash_positions(next_key(), shape)) {}
 
   // One key of 32 bits would come round again within a long run, so each word depends on two.
-  Value next() {
-    const int64_t count = scrambled_.size();
-    const Value positions = iota(counter_.graph(), count > INT32_MAX ? DType::I64 : DType::I32, count);
-    return reshape(hash(scrambled_, next_key() + convert(positions, DType::I32)), shape_);
-  }
+  Value next() { return hash(scrambled_, next_key() + positions_); }
 
   // In [0, 1), from the low 24 bits of `word`, and for f64 a further word.
   Value fraction(Value word, DType dtype) {
@@ -49,7 +50,7 @@ class RandomWords {
   Value counter_;
   uint64_t stream_;
   uint64_t keys_ = 0;
-  Shape shape_;
+  Value positions_;
   Value scrambled_;
 };
 
@@ -74,19 +75,19 @@ class QuantileTable {
   }
 
   Value draw(OpCall& call, const Shape& shape, DType dtype) const {
-    RandomWords words(call, {element_count(shape)});
+    RandomWords words(call, shape);
     // The lowest bit that is set is the octave. Its logarithm is nearly whole, so every device rounds it alike.
     const Value bits = words.next() | (1 << (kOctaves - 1));
     const Value octave = apply(Function::Round, {log(convert(bits & -bits, DType::F32)) * std::numbers::log2e});
     const Value word = words.next();
     const Value piece = convert(word & ((2 * kPieces - 1) * kFractionLevels), DType::F32) * (1.0 / kFractionLevels);
-    const Value entry = convert(octave * (2 * kPieces) + piece, DType::I32);
+    const Value entry = reshape(convert(octave * (2 * kPieces) + piece, DType::I32), {word.size()});
     const auto coefficient = [&](size_t power) {
-      return convert(gather(constant(call.graph(), coefficients_[power]), entry, 0), dtype);
+      return convert(reshape(gather(constant(call.graph(), coefficients_[power]), entry, 0), shape), dtype);
     };
     const Value t = words.fraction(word, dtype);
     const Value slope = rounded(coefficient(1) + rounded(t * coefficient(2)));
-    return reshape(rounded(coefficient(0) + rounded(t * slope)), shape);
+    return rounded(coefficient(0) + rounded(t * slope));
   }
 
  private:
@@ -160,9 +161,9 @@ Value key_for_pass(Value key) {
   return key;
 }
 
-Value hash_positions(Value key, int64_t count) {
-  if (count <= INT32_MAX) return hash(key, iota(key.graph(), DType::I32, count));
-  const Value positions = iota(key.graph(), DType::I64, count);
+Value hash_positions(Value key, const Shape& shape) {
+  const Value positions = numbered(key.graph(), shape);
+  if (positions.dtype() == DType::I32) return hash(key, positions);
   return hash(hash(key, convert(positions / 0x1p32, DType::I32)), convert(positions, DType::I32));
 }
 

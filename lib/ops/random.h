@@ -9,8 +9,7 @@ namespace gradc {
 inline Value hash(Operand a, Operand b) { return apply(Function::Hash, {a, b}); }
 // From an i32 scalar, one that differs in each pass of the loops that are being built.
 Value key_for_pass(Value key);
-// i32 [count]
-Value hash_positions(Value key, int64_t count);
+Value hash_positions(Value key, const Shape& shape);  // An i32 for each row-major position.
 
 // A node makes at most one of these draws, since a second would repeat the first's bits.
 Value random_uniform(OpCall& call, const Shape& shape, DType dtype, double low, double high);
