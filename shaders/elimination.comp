@@ -7,10 +7,10 @@ Index first;
 #if IS_SHARED
 #define PITCH (COLUMNS | 1)
 shared Value matrix[int(ROWS * PITCH)];
-#define AT(row, column) matrix[(row) * PITCH + (column)]
+#define ENTRY(row, column) matrix[(row) * PITCH + (column)]
 #else
 layout(buffer_reference, buffer_reference_align = VALUE_BYTES) coherent buffer Matrices { Value values[]; };
-#define AT(row, column) Matrices(OUTPUT + uint64_t(first) * uint64_t(VALUE_BYTES)).values[(row) * COLUMNS + (column)]
+#define ENTRY(row, column) Matrices(OUTPUT + uint64_t(first) * uint64_t(VALUE_BYTES)).values[(row) * COLUMNS + (column)]
 #endif
 
 #ifdef ORDER
@@ -30,10 +30,10 @@ void meet() {
 
 Index pivot_row(Index step) {
   if (thread_index() < SEARCHERS) {
-    Value largest = abs(AT(step, step));
+    Value largest = abs(ENTRY(step, step));
     Index best = step;
     for (Index row = step + 1 + thread_index(); row < ROWS; row += SEARCHERS) {
-      const Value size = abs(AT(row, step));
+      const Value size = abs(ENTRY(row, step));
       best = size > largest ? row : best;
       largest = size > largest ? size : largest;
     }
@@ -53,9 +53,9 @@ Index pivot_row(Index step) {
 
 void swap_rows(Index step, Index other) {
   EACH(column, COLUMNS) {
-    const Value held = AT(step, column);
-    AT(step, column) = AT(other, column);
-    AT(other, column) = held;
+    const Value held = ENTRY(step, column);
+    ENTRY(step, column) = ENTRY(other, column);
+    ENTRY(other, column) = held;
   }
 #ifdef ORDER
   if (thread_index() == 0) {
@@ -69,7 +69,7 @@ void swap_rows(Index step, Index other) {
 
 void main() {
   first = group_index() * ROWS * COLUMNS;
-  EACH(i, ROWS * COLUMNS) AT(quotient(i, COLUMNS), modulo(i, COLUMNS)) = LOAD(INPUT, first + i);
+  EACH(i, ROWS * COLUMNS) ENTRY(quotient(i, COLUMNS), modulo(i, COLUMNS)) = LOAD(INPUT, first + i);
 #ifdef ORDER
   EACH(row, ROWS) SOURCE_OF(row) = int(row);
   memoryBarrierBuffer();
@@ -77,22 +77,22 @@ void main() {
   meet();
   for (Index step = 0; step < min(ROWS - 1, COLUMNS); ++step) {
     if (PIVOTS != 0) swap_rows(step, pivot_row(step));
-    const Value pivot = AT(step, step);
+    const Value pivot = ENTRY(step, step);
     EACH(below, ROWS - step - 1) {
       const Index row = step + 1 + below;
-      AT(row, step) = pivot == Value(0) ? Value(0) : divide(AT(row, step), pivot);
+      ENTRY(row, step) = pivot == Value(0) ? Value(0) : divide(ENTRY(row, step), pivot);
     }
     meet();
     EACH(i, (ROWS - step - 1) * COLUMNS) {
       const Index row = step + 1 + quotient(i, COLUMNS);
       const Index column = modulo(i, COLUMNS);
       if (column <= step) continue;
-      precise Value left = AT(row, column) - AT(row, step) * AT(step, column);
-      AT(row, column) = left;
+      precise Value left = ENTRY(row, column) - ENTRY(row, step) * ENTRY(step, column);
+      ENTRY(row, column) = left;
     }
     meet();
   }
 #if IS_SHARED
-  EACH(i, ROWS * COLUMNS) STORE(OUTPUT, first + i, AT(quotient(i, COLUMNS), modulo(i, COLUMNS)));
+  EACH(i, ROWS * COLUMNS) STORE(OUTPUT, first + i, ENTRY(quotient(i, COLUMNS), modulo(i, COLUMNS)));
 #endif
 }

@@ -1,9 +1,13 @@
-// Gaussian elimination. A thread takes a matrix at a time, and holds it by columns, down which the vectors run.
+// Gaussian elimination. A thread holds a matrix by columns, down which the vectors run. Or it holds several small ones
+// side by side, with a lane of the vectors for each. Both ways give the same numbers.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include <array>
+#include <numeric>
+#include <utility>
 #include "backends/cpu/kernels/kernels.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__) && \
@@ -16,29 +20,83 @@
 namespace gradc::cpu {
 namespace {
 
-// `matrix` is by columns.
-template <class T>
-GRADC_EACH_VECTOR_WIDTH void eliminate(T* matrix, int32_t* order, int64_t rows, int64_t columns, bool pivots) {
-  for (int64_t step = 0; step < std::min(rows, columns); ++step) {
-    T* multipliers = matrix + step * rows;
-    int64_t best = step;
-    T largest = std::abs(multipliers[step]);
-    for (int64_t row = step + 1; pivots && row < rows; ++row) {
-      if (std::abs(multipliers[row]) > largest) largest = std::abs(multipliers[best = row]);
-    }
-    for (int64_t column = 0; best != step && column < columns; ++column)
-      std::swap(matrix[column * rows + step], matrix[column * rows + best]);
-    std::swap(order[step], order[best]);
-    const T pivot = multipliers[step];
-    if (pivot == 0) std::fill(multipliers + step + 1, multipliers + rows, 0);
-#pragma omp simd
-    for (int64_t row = step + 1; row < (pivot == 0 ? 0 : rows); ++row) multipliers[row] /= pivot;
-    for (T* column = multipliers + rows; column != matrix + columns * rows; column += rows) {
-      const T factor = column[step];
-#pragma omp simd
-      for (int64_t row = step + 1; row < rows; ++row) column[row] -= multipliers[row] * factor;
+// Matrices in a thread's scratch, as [columns, pitch, kLanes].
+template <class T, int64_t kLanes>
+struct HeldMatrices {
+  T* column(int64_t index) const { return numbers + index * pitch * kLanes; }
+  T* at(int64_t row, int64_t index) const { return column(index) + row * kLanes; }
+
+  T* numbers;
+  int32_t* order;  // [kLanes, rows]
+  int64_t rows;
+  int64_t columns;
+  int64_t pitch;
+};
+
+template <class T, int64_t kLanes>
+GRADC_EACH_VECTOR_WIDTH void swap_in_pivots(HeldMatrices<T, kLanes> held, int64_t step) {
+  std::array<T, kLanes> largest;
+  std::array<int32_t, kLanes> best;
+  for (int64_t lane = 0; lane < kLanes; ++lane) largest[lane] = std::abs(held.at(step, step)[lane]);
+  best.fill(static_cast<int32_t>(step));
+  for (int64_t row = step + 1; row < held.rows; ++row) {
+    const T* candidates = held.at(row, step);
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      const bool wins = std::abs(candidates[lane]) > largest[lane];
+      best[lane] = wins ? static_cast<int32_t>(row) : best[lane];
+      largest[lane] = wins ? std::abs(candidates[lane]) : largest[lane];
     }
   }
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    for (int64_t column = 0; best[lane] != step && column < held.columns; ++column)
+      std::swap(held.at(step, column)[lane], held.at(best[lane], column)[lane]);
+    std::swap(held.order[lane * held.rows + step], held.order[lane * held.rows + best[lane]]);
+  }
+}
+
+// The rows below the pivot that a step changes. Inverting a triangle leaves most as they are.
+template <class T, int64_t kLanes>
+std::pair<int64_t, int64_t> changed_rows(HeldMatrices<T, kLanes> held, int64_t step) {
+  const auto is_zero = [&](int64_t row) {
+    int others = 0;
+    for (int64_t lane = 0; lane < kLanes; ++lane) others |= held.at(row, step)[lane] != 0 ? 1 : 0;
+    return others == 0;
+  };
+  int64_t first = step + 1;
+  int64_t end = held.rows;
+  while (first < end && is_zero(first)) ++first;
+  while (first < end && is_zero(end - 1)) --end;
+  if (first == step + 1 && end == held.rows) return {first, end};
+  int unbounded = 0;  // Even a multiplier of 0 makes NaN of these.
+  for (int64_t column = step; column < held.columns; ++column) {
+    for (int64_t lane = 0; lane < kLanes; ++lane) unbounded |= held.at(step, column)[lane] * 0 != 0 ? 1 : 0;
+  }
+  return unbounded == 0 ? std::pair(first, end) : std::pair(step + 1, held.rows);
+}
+
+template <class T, int64_t kLanes>
+GRADC_EACH_VECTOR_WIDTH void clear_column(HeldMatrices<T, kLanes> held, int64_t step, int64_t first, int64_t end) {
+  // Updates column[i] from itself, i, and the pivot row's number in that column.
+  const auto update = [&](T * column, const auto& updated) __attribute__((always_inline)) {
+    std::array<T, kLanes> top;
+    std::copy_n(column + step * kLanes, kLanes, top.begin());
+    if constexpr (kLanes == 1) {
+#pragma omp simd
+      for (int64_t row = first; row < end; ++row) column[row] = updated(column[row], row, top[0]);
+    } else {
+      for (int64_t i = first * kLanes; i < end * kLanes; i += kLanes) {
+#pragma omp simd
+        for (int64_t lane = 0; lane < kLanes; ++lane) column[i + lane] = updated(column[i + lane], i + lane, top[lane]);
+      }
+    }
+  };
+  T* multipliers = held.column(step);
+  update(multipliers, [](T x, int64_t /*i*/, T pivot) { return x / pivot; });
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    for (int64_t row = first; held.at(step, step)[lane] == 0 && row < end; ++row) held.at(row, step)[lane] = 0;
+  }
+  for (int64_t column = step + 1; column < held.columns; ++column)
+    update(held.column(column), [&](T x, int64_t i, T factor) { return x - multipliers[i] * factor; });
 }
 
 template <class T>
@@ -49,35 +107,62 @@ class Elimination final : public Runner {
         pool_(binding.machine.pool),
         input_(binding.address<T>(kernel.input)),
         output_(binding.address<T>(kernel.output)),
-        order_(kernel.order ? binding.address<int32_t>(*kernel.order) : Address<int32_t>()) {
-    pool_.reserve_scratch(kernel.rows * (kernel.columns + 1) * int64_t{sizeof(T)});
+        order_(kernel.order ? binding.address<int32_t>(*kernel.order) : Address<int32_t>()),
+        groups_(kernel.rows * kernel.columns <= kLargestGrouped ? kernel.batch / kGroup : 0) {
+    pool_.reserve_scratch(std::max(groups_ > 0 ? pitch(kGroup) * kGroup : 0, pitch(1)) * (kernel.columns + 1) *
+                          int64_t{sizeof(T)});
   }
 
   void run() override {
     const auto elements = static_cast<double>(kernel_.batch * kernel_.rows * kernel_.columns);
-    pool_.run(kernel_.batch, pool_.tasks_for(elements * static_cast<double>(std::min(kernel_.rows, kernel_.columns))),
+    const int64_t grouped = groups_ * kGroup;
+    pool_.run(groups_ + kernel_.batch - grouped,
+              pool_.tasks_for(elements * (2 + static_cast<double>(std::min(kernel_.rows, kernel_.columns)) / 8)),
               [&](int64_t first, int64_t end, std::byte* scratch) {
-                for (int64_t matrix = first; matrix < end; ++matrix) run_one(matrix, as<T>(scratch));
+                for (int64_t unit = first; unit < end; ++unit) {
+                  unit < groups_ ? eliminate<kGroup>(unit * kGroup, as<T>(scratch))
+                                 : eliminate<1>(grouped + unit - groups_, as<T>(scratch));
+                }
               });
   }
 
-  std::string describe() const override { return "elimination of one matrix at a time\n"; }
+  std::string describe() const override {
+    return fmt::format("elimination of {} groups of {} matrices, and {} alone\n", groups_, kGroup,
+                       kernel_.batch - groups_ * kGroup);
+  }
 
  private:
-  void run_one(int64_t matrix, T* by_columns) const {
+  static constexpr int64_t kGroup = kCacheLine / sizeof(T);
+  static constexpr int64_t kLargestGrouped = 64 * 64;  // A group of these fits a second-level cache.
+
+  // An odd number of cache lines, which keeps a row's elements in different sets.
+  int64_t pitch(int64_t lanes) const { return (ceil_div(kernel_.rows * lanes, kGroup) | 1) * kGroup / lanes; }
+
+  template <int64_t kLanes>
+  void eliminate(int64_t matrix, T* scratch) const {
     const int64_t rows = kernel_.rows;
     const int64_t columns = kernel_.columns;
-    const T* input = input_ + matrix * rows * columns;
-    T* output = output_ + matrix * rows * columns;
-    int32_t* order = kernel_.order ? order_ + matrix * rows : reinterpret_cast<int32_t*>(by_columns + rows * columns);
-    for (int64_t row = 0; row < rows; ++row) {
-      order[row] = static_cast<int32_t>(row);
-      for (int64_t column = 0; column < columns; ++column) by_columns[column * rows + row] = *input++;
+    HeldMatrices<T, kLanes> held{scratch, nullptr, rows, columns, pitch(kLanes)};
+    held.order = kernel_.order ? order_ + matrix * rows : reinterpret_cast<int32_t*>(held.column(columns));
+    const T* input = input_;
+    T* output = output_;
+    const auto for_each_element = [&](const auto& visit) {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t lane = 0; lane < kLanes; ++lane) {
+          const int64_t start = ((matrix + lane) * rows + row) * columns;
+          for (int64_t column = 0; column < columns; ++column) visit(held.at(row, column)[lane], start + column);
+        }
+      }
+    };
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      std::iota(held.order + lane * rows, held.order + (lane + 1) * rows, 0);
+    for_each_element([&](T& number, int64_t index) { number = input[index]; });
+    for (int64_t step = 0; step < std::min(rows, columns); ++step) {
+      if (kernel_.pivots) swap_in_pivots(held, step);
+      const auto [first, end] = changed_rows(held, step);
+      clear_column(held, step, first, end);
     }
-    eliminate(by_columns, order, rows, columns, kernel_.pivots);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) *output++ = by_columns[column * rows + row];
-    }
+    for_each_element([&](T number, int64_t index) { output[index] = number; });
   }
 
   EliminationKernel kernel_;
@@ -85,6 +170,7 @@ class Elimination final : public Runner {
   Address<T> input_;
   Address<T> output_;
   Address<int32_t> order_;
+  int64_t groups_;
 };
 
 }  // namespace
