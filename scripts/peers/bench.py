@@ -11,7 +11,6 @@ import report
 import torch
 import torch_peer
 from gradc_peer import Gradc, difference
-from op_cases import CASES
 from torch_graph import make_leaves
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     options.graphs = options.graphs or [path for folder in folders for path in sorted(folder.glob("*.json"))]
     if options.networks == []:
         options.networks = (networks.CPU_ROWS if on_cpu else networks.GPU_ROWS).split()
-    if unknown := set(options.ops or []) - {case.op for case in CASES}:
+    if unknown := set(options.ops or []) - {case.op for case in op_sweep.ALL_CASES}:
         parser.error(f"the sweep has no case for {', '.join(sorted(unknown))}")
     if options.matmul_precision == "f16" and (options.networks or options.ops is not None):
         parser.error("--matmul-precision is for graphs: networks and ops have f16 rows of their own")

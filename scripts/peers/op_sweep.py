@@ -1,23 +1,38 @@
 """Times single ops, forward and backward, beside eager PyTorch, and lists those that are much slower."""
 
+import functools
 import json
 import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import report
 import torch
 import torch_peer
 from gradc_peer import Gradc
-from op_cases import CASES, ONNX_OPS, Case
+from numerical_cases import NUMERICAL_CASES
+from op_cases import CASES, ONNX_OPS, Case, Spec
 from torch import Tensor
 from torch_graph import Graph, make_tensor
+from torch_numerical_ops import RANDOM_OPS
 from torch_ops import OPS
 
+ALL_CASES = CASES + NUMERICAL_CASES
 BAR = 0.5
 SECONDS = 0.03
 DTYPE_NAMES = {torch.float64: "f64", torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+
+
+def operand(name: str, spec: Spec, folder: Path) -> tuple[Tensor, Spec]:
+    """Values that a spec cannot describe reach gradc in a file."""
+    value = make_tensor(name, spec, {})
+    if "shaped_by" not in spec:
+        return value, spec
+    value = spec["shaped_by"](value).contiguous()
+    np.save(folder / f"{name}.npy", value.numpy())
+    return value, {"dtype": spec["dtype"], "shape": spec["shape"], "file": f"{name}.npy"}
 
 
 def graph_of(case: Case, slope: Tensor | None) -> Graph:
@@ -34,8 +49,12 @@ def graph_of(case: Case, slope: Tensor | None) -> Graph:
 
 
 def measure(gradc: Gradc, case: Case, device: str, path: Path) -> list[report.Row]:
-    args = [make_tensor(f"a{index}", spec, {}).to(device) for index, spec in enumerate(case.args)]
-    function = (OPS | ONNX_OPS)[case.op]
+    operands = [operand(f"a{index}", spec, path.parent) for index, spec in enumerate(case.args)]
+    args = [value.to(device) for value, _ in operands]
+    case = Case(case.op, [spec for _, spec in operands], case.attributes)
+    function = (OPS | ONNX_OPS | RANDOM_OPS)[case.op]
+    if not args:
+        function = functools.partial(function, device=device)
 
     def written_out(value: Tensor) -> Tensor:
         return value.clone(memory_format=torch.contiguous_format) if case.is_view else value
@@ -69,7 +88,7 @@ def run(gradc: Gradc, ops: list[str], device: str) -> None:
     print("| op | gradc, µs | PyTorch, µs | gradc's speed |\n| --- | ---: | ---: | ---: |")
     speeds = []
     with tempfile.TemporaryDirectory() as folder:
-        for case in (case for case in CASES if not ops or case.op in ops):
+        for case in (case for case in ALL_CASES if not ops or case.op in ops):
             for row in measure(gradc, case, device, Path(folder) / "op.json"):
                 speeds.append(row.speed)
                 if ops or row.speed < BAR:

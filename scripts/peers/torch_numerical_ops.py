@@ -30,7 +30,7 @@ NUMERICAL_OPS: dict[str, Callable[..., Tensor]] = {
 
 # These draw other numbers than gradc's, so only their speed can be compared.
 RANDOM_OPS: dict[str, Callable[..., Tensor]] = {
-    "random_uniform": lambda shape: torch.rand(shape),
-    "random_normal": lambda shape: torch.randn(shape),
+    "random_uniform": lambda shape, device: torch.rand(shape, device=device),
+    "random_normal": lambda shape, device: torch.randn(shape, device=device),
     "categorical": lambda logits: torch.multinomial(logits.softmax(-1), 1)[:, 0],
 }
