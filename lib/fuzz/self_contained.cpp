@@ -1,10 +1,12 @@
 // A command's graph, flags and steps as one model, which can be edited and saved alone.
 #include "fuzz/shrink.h"
 
+#include <functional>
 #include <unordered_set>
 
 #include "fuzz/model_edits.h"
 #include "model/tensor_spec.h"
+#include "support/error.h"
 
 namespace gradc::fuzz {
 namespace {
@@ -24,6 +26,34 @@ Json with_flags(Json step, const Call& call) {
   return step;
 }
 
+std::vector<std::string> values_used_by(const Model& model, const Call& call) {
+  std::vector<std::string> names = requested_outputs(model, call);
+  if (call.loss) names.push_back(*call.loss);
+  for (const auto& fed : call.feed) names.push_back(fed.second);
+  return names;
+}
+
+// Each step with its files where they can be read, and what it resumes as a `set`. The calls are made as far as the
+// last one that writes a file, since a later step may read that.
+void for_each_located(const Case& model, SessionOptions options, const std::vector<Step>& steps,
+                      const std::function<void(size_t index, Step located)>& visit) {
+  size_t calls = 0;
+  for (size_t i = 0; i + 1 < steps.size(); ++i) calls = steps[i].writes_files() ? i + 1 : calls;
+  options.device = "cpu";
+  options.print = nullptr;
+  Session session(std::make_shared<const Model>(model), std::make_shared<DevicePool>(), std::move(options));
+  for (size_t i = 0; i < steps.size(); ++i) {
+    visit(i, session.with_resumed_values(steps[i]));
+    Step step = steps[i];
+    step.device.reset();
+    try {
+      if (i < calls) session.call(step);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::SystemFailure) throw;  // Any other may be the failure that is to be shrunk.
+    }
+  }
+}
+
 }  // namespace
 
 Case self_contained(const Case& model, const SessionOptions& session, const Call& call,
@@ -36,14 +66,16 @@ Case self_contained(const Case& model, const SessionOptions& session, const Call
   result.devices.clear();
   result.steps.clear();
   std::unordered_set<std::string> outputs;
+  std::vector<Step> parsed;
   for (const auto& [step, folder] : steps) {
     result.steps.push_back(with_flags(step, call));
-    for (std::string& name : requested_outputs(model, parse_step(step, folder, call).call)) {
+    for (std::string& name : values_used_by(model, parsed.emplace_back(parse_step(step, folder, call)).call)) {
       if (outputs.empty()) result.outputs.clear();
       if (outputs.insert(name).second) result.outputs.push_back(std::move(name));
     }
   }
-  erase_from_steps(result, {"about", "device", "outputs", "expect", "rtol", "atol"});
+  erase_from_steps(result, {"about", "device", "outputs", "expect", "rtol", "atol", "out", "save", "checkpoint",
+                            "resume", "set", "rebind"});
   prune(result);
 
   for (TensorDecl& tensor : result.tensors) {
@@ -52,16 +84,19 @@ Case self_contained(const Case& model, const SessionOptions& session, const Call
                          (std::holds_alternative<source::Random>(tensor.source) && session.seed == 0);
     if (values.host_value(tensor.name) || !is_made) tensor.source = source::Data{values.read(tensor.name)};
   }
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const Step step = parse_step(result.steps[i], steps[i].second, {});
+  const auto is_pruned = [&](const auto& supply) { return !result.symbols.contains(supply.first); };
+  for_each_located(model, session, parsed, [&](size_t index, Step step) {
+    std::erase_if(step.set, is_pruned);
+    std::erase_if(step.rebind, is_pruned);
     NamedSpecs supplies = step.set;
     supplies.insert(supplies.end(), step.rebind.begin(), step.rebind.end());
     values.bind(supplies);
-    for (auto& [key, supply] : result.steps[i].as_object()) {
-      if (!is_supply_key(key)) continue;
-      for (auto& [name, value] : supply.as_object()) value = tensor_to_json(values.read(name));
+    for (const auto& [key, given] : {std::pair{"set", &step.set}, {"rebind", &step.rebind}}) {
+      Json::Object members;
+      for (const auto& supply : *given) members.emplace_back(supply.first, tensor_to_json(values.read(supply.first)));
+      if (!members.empty()) result.steps[index].set(key, std::move(members));
     }
-  }
+  });
   return result;
 }
 

@@ -56,7 +56,7 @@ Graph Graph::load(const std::string& path, const std::string& device, uint64_t s
   return guarded([&] {
     return Graph(std::make_unique<State>(State{{std::make_shared<const Model>(load_model(path)),
                                                 std::make_shared<DevicePool>(),
-                                                {.device = device, .seed = seed}}}));
+                                                {.device = device, .seed = seed, .writing = Writing::InPlace}}}));
   });
 }
 

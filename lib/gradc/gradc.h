@@ -44,6 +44,7 @@ class Graph {
   void set(const std::string& name, const Tensor<T>& tensor);
 
   // `step` is as a line of a steps file, such as {"grad": true} or {"update": {"optimizer": "sgd", "lr": 0.1}}.
+  // Paths are relative to the working directory. A checkpoint replaces only one that this graph wrote or resumed from.
   // A call that fails changes nothing, and forgets what was set for it.
   void call(const std::string& step = "{}");
 

@@ -11,6 +11,8 @@
 namespace gradc {
 namespace {
 
+constexpr int64_t kMostCallsInLine = 1'000'000;  // diff and shrink hold every step.
+
 bool holds_a_step(std::string_view line) {
   if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   while (true) {
@@ -19,6 +21,18 @@ bool holds_a_step(std::string_view line) {
     if (comment_end == std::string_view::npos) return !line.empty() && line[0] != '#' && !line.starts_with("//");
     line.remove_prefix(comment_end + 2);
   }
+}
+
+int64_t calls_in_loop(const Json& loop) {
+  if (loop.find("repeat") == nullptr || loop.find("steps") == nullptr)
+    fail(R"(a line that repeats is {{"repeat": N, "steps": [...]}})");
+  loop.allow_keys({"repeat", "steps", "about"});
+  const int64_t rounds = within("repeat", [&] { return loop.at("repeat").as_integer(); });
+  const int64_t steps = within("steps", [&] { return std::ssize(loop.at("steps").as_array()); });
+  if (rounds < 0) fail("repeat: expected 0 or more, not {}", rounds);
+  if (steps > 0 && rounds > kMostCallsInLine / steps)
+    fail("{} rounds of {} step(s) are past the limit of {} calls for a line", rounds, steps, kMostCallsInLine);
+  return rounds * steps;
 }
 
 }  // namespace
@@ -67,14 +81,41 @@ void StepLines::decode_rest_of_input() {
 }
 
 bool StepLines::next() {
-  while (read_line()) {
+  ++made_;
+  while (made_ >= end_) {
+    if (!read_line()) return false;
     ++number_;
-    if (holds_a_step(line_)) return true;
+    if (holds_a_step(line_)) take_line();
   }
-  return false;
+  return true;
 }
 
-Json StepLines::json() const {
+void StepLines::take_line() {
+  steps_.clear();
+  error_.reset();
+  repeats_ = false;
+  made_ = 0;
+  end_ = 1;
+  try {
+    Json line = parse_line();
+    if (!line.is_object() || (line.find("repeat") == nullptr && line.find("steps") == nullptr)) {
+      steps_.push_back(std::move(line));
+      return;
+    }
+    end_ = calls_in_loop(line);
+    steps_ = line.at("steps").as_array();
+    repeats_ = true;
+  } catch (const Error& error) {
+    error_ = error;
+  }
+}
+
+const Json& StepLines::json() const {
+  if (error_) throw Error(*error_);
+  return steps_[made_ % std::ssize(steps_)];
+}
+
+Json StepLines::parse_line() const {
   const std::string_view start = std::string_view(line_).substr(line_.find_first_not_of(" \t"));
   if (start.starts_with('[') || start == "{") {
     fail("a step is a JSON object on one line, with no list around the steps: 'jq -c' writes them so");
@@ -88,6 +129,10 @@ Json StepLines::json() const {
   }
 }
 
-std::string StepLines::place() const { return fmt::format("{}: line {}", name_, number_); }
+std::string StepLines::place() const {
+  if (!repeats_) return fmt::format("{}: line {}", name_, number_);
+  return fmt::format("{}: line {}, round {}, step {}", name_, number_, made_ / std::ssize(steps_),
+                     made_ % std::ssize(steps_));
+}
 
 }  // namespace gradc

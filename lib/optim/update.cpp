@@ -133,6 +133,8 @@ bool Update::is_frozen(const std::string& param) const {
 
 std::string_view name_of(Optimizer optimizer) { return row_of(optimizer).name; }
 
+bool is_optimizer(std::string_view name) { return std::ranges::count(optimizers(), name, &OptimizerRow::name) > 0; }
+
 Optimizer parse_optimizer(std::string_view name) {
   Names names;
   for (const OptimizerRow& row : optimizers()) {

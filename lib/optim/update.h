@@ -72,6 +72,7 @@ struct Update {
 };
 
 std::string_view name_of(Optimizer optimizer);
+bool is_optimizer(std::string_view name);
 Optimizer parse_optimizer(std::string_view name);
 Update default_update(Optimizer optimizer);
 void check_has_setting(Optimizer optimizer, std::string_view key);  // Fails on a key that only others have.

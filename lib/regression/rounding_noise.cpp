@@ -7,6 +7,7 @@
 #include "numerics/compare.h"
 #include "numerics/simulated_rounding.h"
 #include "support/error.h"
+#include "support/file_set.h"
 
 namespace gradc::regression {
 namespace {
@@ -49,6 +50,10 @@ void RoundingNoise::measure(const Json& json) {
     program = inspector.plan().program;
     slots = diagnose::read_slots(inspector);
   });
+  if (!step.resume.empty()) {
+    samples_ = checkpoints_[destination_of(step.resume)];
+    samples_.resize(kNoiseSamples);
+  }
   const Graph& graph = program.graph;
   const NamedTensors results = exact.tensors();
   for (uint64_t sample = 0; sample < samples_.size(); ++sample) {
@@ -81,6 +86,7 @@ void RoundingNoise::measure(const Json& json) {
       }
     }
   }
+  if (!step.checkpoint.empty()) checkpoints_[destination_of(step.checkpoint)] = samples_;
 }
 
 }  // namespace gradc::regression

@@ -1,6 +1,7 @@
 // How far rounding moves the results of a case's steps, measured by making them in f64 with random rounding errors.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -31,6 +32,7 @@ class RoundingNoise {
   std::optional<Session> session_;
   size_t next_step_ = 0;
   std::vector<Carried> samples_;  // What each perturbed run has left in params and state.
+  std::map<std::filesystem::path, std::vector<Carried>> checkpoints_;  // The samples, when a step wrote each.
   std::map<std::string, Tensor> noise_;
 };
 

@@ -19,6 +19,19 @@ NamedSpecs parse_supplies(const Json& json, const std::filesystem::path& folder)
   return supplies;
 }
 
+Feeds parse_feeds(const Json& json) {
+  Feeds feeds;
+  for (const auto& member : json.as_object()) {
+    feeds[member.first] = within(in_quotes(member.first), [&] { return member.second.as_string(); });
+  }
+  return feeds;
+}
+
+std::filesystem::path parse_path(const Json& json, const std::filesystem::path& folder) {
+  if (json.as_string().empty()) fail("the path is empty");
+  return folder / json.as_string();
+}
+
 void parse_key(const std::string& key, const Json& value, const std::filesystem::path& folder, Step& step) {
   Call& call = step.call;
   if (key == "device") step.device = value.as_string();
@@ -26,6 +39,13 @@ void parse_key(const std::string& key, const Json& value, const std::filesystem:
   if (key == "rebind") step.rebind = parse_supplies(value, folder);
   if (key == "release") step.release = value.as_bool();
   if (key == "update") step.update = optim::parse_update(value);
+  if (key == "resume") step.resume = parse_path(value, folder);
+  if (key == "out") step.out = parse_path(value, folder);
+  if (key == "save") step.save = parse_path(value, folder);
+  if (key == "checkpoint") step.checkpoint = parse_path(value, folder);
+  if (key == "loss") call.loss = value.as_string();
+  if (key == "advance") call.advances_state = value.as_bool();
+  if (key == "feed") call.feed = parse_feeds(value);
   if (key == "grad") call.grad = value.as_bool();
   if (key == "training") call.training = value.as_bool();
   if (key == "eager") call.eager = value.as_bool();
@@ -74,8 +94,9 @@ std::vector<std::string> requested_outputs(const Model& model, const Call& call)
 }
 
 Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults) {
-  json.allow_keys({"about", "device", "set", "rebind", "release", "outputs", "grad", "training", "eager", "fuse",
-                   "reuse", "matmul_precision", "update", "expect", "rtol", "atol"});
+  json.allow_keys({"about", "device", "set",        "rebind",           "release", "outputs", "grad",    "training",
+                   "eager", "fuse",   "reuse",      "matmul_precision", "update",  "loss",    "advance", "feed",
+                   "out",   "save",   "checkpoint", "resume",           "expect",  "rtol",    "atol"});
   Step step{.call = defaults};
   for (const auto& member : json.as_object()) {
     within(member.first, [&] { parse_key(member.first, member.second, folder, step); });

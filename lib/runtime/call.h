@@ -1,6 +1,8 @@
 // What is asked of a session, and what comes back.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +14,9 @@
 
 namespace gradc {
 
+// Each input that takes a new value after the call, and the name of that value.
+using Feeds = std::map<std::string, std::string>;
+
 // What a call computes, and how. With the dimensions and the kind of update, it is the key of a recording.
 struct Call {
   std::optional<std::vector<std::string>> outputs{};  // Replaces the graph's list.
@@ -20,7 +25,9 @@ struct Call {
   std::optional<bool> training{};  // By default, whether the step has an update.
   bool eager = false;
   compiler::CompileOptions options{};
-  bool advances_state = true;                 // False leaves state as it is, as an evaluation should.
+  bool advances_state = true;         // False leaves state as it is, as an evaluation should.
+  std::optional<std::string> loss{};  // Replaces the graph's.
+  Feeds feed{};
   std::vector<Intermediate> intermediates{};  // Further results.
   // If there are any, the sum of these times their slopes is differentiated in place of the loss.
   std::vector<Intermediate> objective{};
@@ -29,9 +36,10 @@ struct Call {
 
 using NamedSpecs = std::vector<std::pair<std::string, TensorSpec>>;
 
-// Applied in this order, and all or nothing.
+// Applied in this order, and all or nothing. An empty path is none.
 struct Step {
   std::optional<std::string> device{};
+  std::filesystem::path resume{};
   NamedSpecs set{};
   NamedSpecs rebind{};
   bool release = false;
@@ -39,6 +47,20 @@ struct Step {
   std::optional<optim::Update> update{};
   std::vector<Tensor> slopes{};  // One for each of call.objective.
   bool download = true;          // False leaves the results on the device.
+  std::filesystem::path out{};
+  std::filesystem::path save{};
+  std::filesystem::path checkpoint{};
+
+  bool saves_state() const { return !save.empty() || !checkpoint.empty(); }
+  bool writes_files() const { return saves_state() || !out.empty(); }
+};
+
+// Where the files of steps go.
+enum class Writing : uint8_t {
+  ToScratch,  // To a folder that goes with the session, and in which later steps find them. For steps that are
+              // replayed.
+  InPlace,
+  Overwriting,  // In place, even over another run's checkpoint.
 };
 
 struct Stats {
@@ -74,6 +96,7 @@ struct CallResult {
 struct Signature {
   std::vector<size_t> variables;  // The session's number for each slot.
   std::vector<size_t> settings;   // The variables that hold the update's settings.
+  std::vector<size_t> unread;     // The inputs that the call feeds and does not read, which need no value yet.
   // The program's outputs are the outputs, the gradients, the call's intermediates and the prints, and then the check
   // of an update that may be skipped.
   std::vector<std::string> outputs;

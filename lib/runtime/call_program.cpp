@@ -37,9 +37,11 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     std::vector<NodeId> intermediates;
     for (const Intermediate& intermediate : call_.intermediates) intermediates.push_back(value_at(intermediate).id());
     if (call_.advances_state) advance_state();
+    if (call_.loss) within("loss", [&] { model_.symbol(*call_.loss); });
     Value loss = call_.grad || update_ ? checked_loss() : Value();
     if (loss && !call_.objective.empty()) loss = objective(loss);
     const std::vector<optim::Trained> trained = loss ? with_gradients(loss) : std::vector<optim::Trained>{};
+    within("feed", [&] { feed_inputs(); });
     for (size_t i = 0; call_.grad && i < trained.size(); ++i) {
       const auto scope = graph_.with_origin(autodiff::gradient_origin(trained[i].param.node()));
       signature_.gradients.push_back(trained[i].name);
@@ -190,11 +192,28 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     }
   }
 
+  // It comes after all else that reads an input.
+  void feed_inputs() {
+    std::vector<Value> values;
+    for (const auto& fed : call_.feed) values.push_back(elaborator_.value(fed.second));
+    for (auto next = values.begin(); const auto& [name, source] : call_.feed) {
+      const size_t variable = variables_.index_of(name);
+      if (const Role role = variables_[variable].declared->role; role != Role::Input)
+        fail("only an input can be fed, and {} {} is not one", name_of(role), in_quotes(name));
+      if (!slots_.contains(variable)) signature_.unread.push_back(variable);
+      const Value input = elaborator_.value(name);
+      if (next->dtype() != input.dtype() || next->shape() != input.shape())
+        fail("input {} is {}, but {} is {}", in_quotes(name), input.type(), in_quotes(source), next->type());
+      commit(input, *next++);
+    }
+  }
+
   Value checked_loss() {
-    if (!model_.loss) fail("the graph has no loss to differentiate: name a one-element value under \"loss\"");
-    const Value loss = elaborator_.value(*model_.loss);
+    const std::optional<std::string>& name = call_.loss ? call_.loss : model_.loss;
+    if (!name) fail("the graph has no loss to differentiate: name a one-element value under \"loss\"");
+    const Value loss = elaborator_.value(*name);
     if (loss.size() != 1 || !is_float(loss.dtype())) {
-      fail("the loss {} is {}, but must be floating-point with one element", in_quotes(*model_.loss), loss.type());
+      fail("the loss {} is {}, but must be floating-point with one element", in_quotes(*name), loss.type());
     }
     return loss;
   }

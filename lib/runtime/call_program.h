@@ -1,4 +1,5 @@
-// Builds the program for one call: its outputs, the gradients, the next state and the optimizer's update.
+// Builds the program for one call: its outputs, the gradients, the next state, the fed inputs and the optimizer's
+// update.
 #pragma once
 
 #include <optional>
@@ -8,8 +9,6 @@
 
 namespace gradc {
 
-// Starts the names of the hidden variables that each call fills anew.
-constexpr std::string_view kSettingsPrefix = "settings/";
 // The hidden variable that counts the calls which drew random numbers.
 constexpr const char* kRandomCounter = "random_counter";
 

@@ -102,6 +102,12 @@ void add_headings_of_params(const Model& model, SessionOptions& options) {
   }
 }
 
+NamedSpecs as_supplies(const NamedTensors& tensors) {
+  NamedSpecs supplies;
+  for (const auto& [name, value] : tensors) supplies.push_back({name, {.source = source::Data{value}}});
+  return supplies;
+}
+
 Metadata headings_metadata(const Headings& headings) {
   if (headings.empty()) return {};
   Json::Object saved;

@@ -18,6 +18,8 @@ void load_params(const std::vector<std::string>& paths, const Model& model, bool
 // From the files that give params in other ways: their own "file", or a supply. Headings that are known stay.
 void add_headings_of_params(const Model& model, SessionOptions& options);
 
+NamedSpecs as_supplies(const NamedTensors& tensors);
+
 Metadata headings_metadata(const Headings& headings);
 void add_saved_headings(const std::filesystem::path& path, Headings& headings);
 

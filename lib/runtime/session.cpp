@@ -9,6 +9,8 @@
 #include "runtime/executable.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
+#include "runtime/step_checkpoint.h"
+#include "runtime/step_files.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -19,6 +21,7 @@ struct Recorded {
     size_t variable;
     std::shared_ptr<DeviceTensor> tensor;
     bool is_committed = false;
+    bool is_read = true;
   };
 
   Call call;
@@ -56,23 +59,28 @@ struct Session::Snapshot {
   std::shared_ptr<Device> device;
   Variables variables;
   std::vector<std::shared_ptr<Recorded>> recordings{};  // The most recently used last.
+  Lineage lineage{};
 };
 
 struct Session::Impl {
   Device& device() const { return *state.device; }
   CallResult call(const Step& step, const Observer& observer);
   void apply_changes(const Step& step);
+  void write_files(const Step& step, const CallResult& result);
   Plan compile_call(const Step& step, Signature& signature);
   std::shared_ptr<Recorded> find_recording(const Step& step);
   std::shared_ptr<Recorded> record(const Step& step);
   std::shared_ptr<DeviceTensor> device_tensor(size_t variable, const Slot& slot);
-  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before);
+  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool may_stop);
+  void back_up(const Recorded::Binding& binding, const Snapshot* before);
+  void restore_backups();
   CallResult run(const Step& step, const Observer& observer, const Snapshot* before);
   void trace(const Recorded& recorded, const Step& step) const;
 
   std::shared_ptr<const Model> model;
   std::shared_ptr<DevicePool> devices;
   SessionOptions options;
+  std::unique_ptr<StepFiles> files;
   std::string file = printable(model->path.string());
   Snapshot state{nullptr, Variables(model, options.seed, options.tables)};
   // For the call in progress. They keep their capacity, so that a replay allocates nothing.
@@ -83,7 +91,14 @@ struct Session::Impl {
 
 CallResult Session::Impl::call(const Step& step, const Observer& observer) {
   std::optional<Snapshot> before;
-  if (step.device || step.release || !step.set.empty() || !step.rebind.empty()) before = state;
+  files->admit(step);
+  if (step.device || step.release || !step.resume.empty() || !step.set.empty() || !step.rebind.empty() ||
+      step.writes_files()) {
+    before = state;
+  }
+  // A write may fail after the call. Saving is about to need as much host memory, and the device may have none to
+  // spare.
+  if (before && step.saves_state()) before->variables.copy_to_host();
   backups.clear();
   const auto attempt = [&] { return run(step, observer, before ? &*before : nullptr); };
   const auto attempt_making_room = [&] {
@@ -102,9 +117,28 @@ CallResult Session::Impl::call(const Step& step, const Observer& observer) {
     return attempt();
   };
   try {
-    return within(file, attempt_making_room);
+    CallResult result = within(file, attempt_making_room);
+    state.lineage.note(step);
+    if (step.writes_files()) write_files(step, result);
+    files->note_checkpoint(step.resume);
+    backups.clear();
+    return result;
   } catch (...) {
     if (before) state = std::move(*before);
+    throw;
+  }
+}
+
+void Session::Impl::write_files(const Step& step, const CallResult& result) {
+  try {
+    SavedRun saved = within(file, [&] {
+      if (!step.checkpoint.empty()) return checkpoint_of(*model, options.seed, state.variables, state.lineage);
+      if (step.save.empty()) return SavedRun{};
+      return SavedRun{.learned = learned_values(*model, state.variables), .headings = state.variables.headings()};
+    });
+    files->write(step, result.tensors(), std::move(saved));
+  } catch (...) {
+    restore_backups();
     throw;
   }
 }
@@ -117,6 +151,11 @@ void Session::Impl::apply_changes(const Step& step) {
     state.device = wanted;
   }
   if (step.release) state.recordings.clear();
+  if (!step.resume.empty()) {
+    const SavedRun saved = read_step_checkpoint(step.resume, *model, options.seed, options.dims);
+    if (!within(printable(step.resume.native()), [&] { return resume_steps(saved, variables, state.lineage); }))
+      state.recordings.clear();
+  }
   for (size_t i = 0; i < step.slopes.size(); ++i) {
     variables.set_hidden(slope_name(i), step.slopes[i].reshaped({step.slopes[i].size()}));
   }
@@ -193,15 +232,16 @@ std::shared_ptr<Recorded> Session::Impl::record(const Step& step) {
     if (buffer.kind != Buffer::Kind::Slot) continue;
     const Slot& slot = plan.program.slots[buffer.index];
     const size_t variable = recorded->signature.variables[buffer.index];
-    state.variables.prepare(variable, slot.shape);
-    recorded->bindings.push_back({variable, device_tensor(variable, slot), is_committed[buffer.index]});
+    const bool is_read = std::ranges::count(recorded->signature.unread, variable) == 0;
+    if (is_read) state.variables.prepare(variable, slot.shape);
+    recorded->bindings.push_back({variable, device_tensor(variable, slot), is_committed[buffer.index], is_read});
     slots[buffer.index] = recorded->bindings.back().tensor->storage.get();
   }
   recorded->executable = std::make_unique<Executable>(state.device, std::move(plan), slots);
   return recorded;
 }
 
-void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before) {
+void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool may_stop) {
   Variables& variables = state.variables;
   for (const size_t variable : recorded.signature.settings) {
     const std::vector<double> settings = step.update.value().settings();
@@ -210,19 +250,35 @@ void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, 
   }
   uploads.clear();
   copies.clear();
-  for (const Recorded::Binding& binding : recorded.bindings) variables.prepare(binding.variable, binding.tensor->shape);
-  for (const auto& [variable, tensor, is_committed] : recorded.bindings) {
-    const std::shared_ptr<const Tensor>& host = variables[variable].host;
-    if (!host || tensor->bytes == 0 || (tensor->contents && tensor->contents->same_bits(*host))) continue;
-    const Location target{tensor->storage.get()};
-    const bool was_only_here = before != nullptr && variable < before->variables.size() &&
-                               !before->variables[variable].host && before->variables[variable].on_device == tensor;
-    if (was_only_here && recorded.executable->plan().has_checks) {
-      const Backup& backup = backups.emplace_back(Backup{tensor, device().allocate(tensor->bytes)});
-      copies.push_back({target, {backup.copy.get()}, tensor->bytes});
-    }
-    tensor->contents.reset();
-    uploads.push_back({target, host->bytes()});
+  for (const Recorded::Binding& binding : recorded.bindings) {
+    if (binding.is_read) variables.prepare(binding.variable, binding.tensor->shape);
+  }
+  for (const Recorded::Binding& binding : recorded.bindings) {
+    DeviceTensor& tensor = *binding.tensor;
+    const std::shared_ptr<const Tensor>& host = variables[binding.variable].host;
+    if (tensor.bytes == 0) continue;
+    const bool is_sent = binding.is_read && host && !(tensor.contents && tensor.contents->same_bits(*host));
+    if (step.writes_files() ? is_sent || binding.is_committed : is_sent && may_stop) back_up(binding, before);
+    if (!is_sent) continue;
+    tensor.contents.reset();
+    uploads.push_back({{tensor.storage.get()}, host->bytes()});
+  }
+}
+
+void Session::Impl::back_up(const Recorded::Binding& binding, const Snapshot* before) {
+  if (before == nullptr || binding.variable >= before->variables.size()) return;
+  const Variable& was = before->variables[binding.variable];
+  if (was.host || was.on_device != binding.tensor) return;
+  const Backup& backup = backups.emplace_back(Backup{binding.tensor, device().allocate(binding.tensor->bytes)});
+  copies.push_back({{binding.tensor->storage.get()}, {backup.copy.get()}, binding.tensor->bytes});
+}
+
+void Session::Impl::restore_backups() {
+  for (const Backup& backup : std::exchange(backups, {})) {
+    Tensor bytes(DType::U8, {backup.original->bytes});
+    device().read({backup.copy.get()}, bytes.mutable_bytes());
+    device().write({backup.original->storage.get()}, bytes.bytes());
+    backup.original->contents.reset();
   }
 }
 
@@ -258,30 +314,40 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   const bool is_new = recorded == nullptr;
   if (is_new) recorded = record(step);
   Executable& executable = *recorded->executable;
-  collect_uploads(*recorded, step, before);
+  collect_uploads(*recorded, step, before, executable.plan().has_checks || observer != nullptr);
   if (options.trace) trace(*recorded, step);
 
   const Observer poisoned = step.call.options.poison ? with_poison(device(), executable, observer) : Observer();
   const Observer& watcher = poisoned ? poisoned : observer;
-  RunResult ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
+  RunResult ran;
+  try {
+    ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
+  } catch (...) {
+    // The copies are the start of the first launch.
+    if (observer && device().counters().launches != counters.launches) restore_backups();
+    throw;
+  }
   const bool skipped = ran.failed_check && executable.plan().program.graph[*ran.failed_check].is<prim::Cancel>();
   if (ran.failed_check && !skipped) {
     const Passes passes = executable.passes_of_failure(*ran.failed_check);
-    for (const Backup& backup : backups) {
-      Tensor bytes(DType::U8, {backup.original->bytes});
-      device().read({backup.copy.get()}, bytes.mutable_bytes());
-      device().write({backup.original->storage.get()}, bytes.bytes());
-    }
+    restore_backups();
     fail_check(executable.plan().program.graph, *ran.failed_check, passes);
   }
-  for (const auto& [variable, tensor, is_committed] : recorded->bindings) {
+  bool is_kept = !step.call.eager;
+  for (const auto& [variable, tensor, is_committed, is_read] : recorded->bindings) {
     Variable& held = state.variables[variable];
+    if (skipped && !is_read) {
+      // Its storage holds nothing, and later recordings would not know to share it.
+      is_kept &= !is_new;
+      continue;
+    }
     if (is_committed) held.host.reset();
+    if (is_committed && !skipped) held.note_written();
     if (tensor->contents != held.host) tensor->contents = held.host;
     if (held.on_device != tensor) held.on_device = tensor;
   }
   auto& recordings = state.recordings;
-  if (!step.call.eager && (is_new || recordings.back() != recorded)) {
+  if (is_kept && (is_new || recordings.back() != recorded)) {
     std::erase(recordings, recorded);
     if (recordings.size() == kMostRecordings) recordings.erase(recordings.begin());
     recordings.push_back(recorded);
@@ -306,7 +372,8 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
 Session::Session(std::shared_ptr<const Model> model, std::shared_ptr<DevicePool> devices, SessionOptions options) {
   add_headings_of_params(*model, options);
   const NamedSpecs supplied = std::exchange(options.supplied, {});
-  impl_ = std::make_unique<Impl>(Impl{std::move(model), std::move(devices), std::move(options)});
+  auto files = std::make_unique<StepFiles>(model, options.writing, supplied);
+  impl_ = std::make_unique<Impl>(Impl{std::move(model), std::move(devices), std::move(options), std::move(files)});
   within(impl_->file, [&] {
     check_ops(*impl_->model, find_op);
     impl_->state.variables.start(impl_->options.dims, supplied);
@@ -322,7 +389,21 @@ const Model& Session::model() const { return *impl_->model; }
 const Device& Session::device() const { return impl_->device(); }
 const Dims& Session::dims() const { return impl_->state.variables.dims(); }
 
-CallResult Session::call(const Step& step, const Observer& observer) { return impl_->call(step, observer); }
+CallResult Session::call(const Step& step, const Observer& observer) {
+  if (impl_->files->may_move(step)) return impl_->call(impl_->files->located(step), observer);
+  return impl_->call(step, observer);
+}
+
+Step Session::with_resumed_values(const Step& step) {
+  Step located = impl_->files->located(step);
+  if (located.resume.empty()) return located;
+  const SessionOptions& options = impl_->options;
+  for (auto& supply : supplies_in(read_step_checkpoint(located.resume, model(), options.seed, options.dims))) {
+    if (std::ranges::count(step.set, supply.first, &NamedSpecs::value_type::first) == 0)
+      located.set.push_back(std::move(supply));
+  }
+  return located;
+}
 
 Plan Session::plan(const Step& step) {
   Signature signature;
@@ -374,15 +455,7 @@ std::optional<Tensor> Session::host_value(const std::string& name) const {
 
 const TensorDecl& Session::declaration(const std::string& name) const { return *impl_->state.variables[name].declared; }
 
-NamedTensors Session::read_hidden_state() {
-  Variables& variables = impl_->state.variables;
-  NamedTensors state;
-  for (size_t index = model().tensors.size(); index < variables.size(); ++index) {
-    const std::string& name = variables[index].declared->name;
-    if (!name.starts_with(kSettingsPrefix)) state.emplace_back(name, variables.read(index));
-  }
-  return state;
-}
+NamedTensors Session::read_hidden_state() { return impl_->state.variables.read_hidden(); }
 
 void Session::bind_hidden_state(const NamedTensors& state) {
   for (const auto& [name, value] : state) impl_->state.variables.set_hidden(name, value);

@@ -24,6 +24,7 @@ struct SessionOptions {
   std::function<void(const std::string& line)> trace{};                       // Hears of each kernel and transfer.
   std::function<void(const std::string& name, const Tensor& value)> print{};  // For the print op.
   TableRules tables{};
+  Writing writing = Writing::ToScratch;
 };
 
 class Session {
@@ -46,6 +47,8 @@ class Session {
   // What the step's call would run, after and before it is compiled. They apply nothing else in the step.
   Plan plan(const Step& step);
   CallProgram program(const Step& step);
+  // The step with its files where this session finds them, and the params, state and fed inputs of `resume` in `set`.
+  Step with_resumed_values(const Step& step);
   // The recording that the latest call replayed, or null if there is none.
   Inspector* inspect() const;
 

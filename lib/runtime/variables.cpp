@@ -1,6 +1,7 @@
 #include "runtime/variables.h"
 
 #include <algorithm>
+#include <span>
 
 #include "model/shape_fit.h"
 #include "support/error.h"
@@ -13,13 +14,22 @@ std::string describe(const TensorDecl& declared) {
   return fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name));
 }
 
+}  // namespace
+
 Tensor own_copy(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape());
   std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
   return copy;
 }
 
-}  // namespace
+void Variable::note_written() {
+  // A fed input must not be made anew from its source when a dimension changes.
+  static const auto no_source = std::make_shared<const TensorSource>(source::None{});
+  has_been_written = true;
+  if (declared->role != Role::Input) return;
+  source = no_source;
+  read_from.reset();
+}
 
 Variables::Variables(const std::shared_ptr<const Model>& model, uint64_t seed, TableRules tables)
     : model_(model),
@@ -54,6 +64,39 @@ size_t Variables::set_hidden(const std::string& name, const Tensor& value) {
   return index;
 }
 
+bool Variables::replace_hidden(const NamedTensors& values) {
+  std::vector<std::shared_ptr<const TensorDecl>> before;
+  for (size_t index = model_->tensors.size(); index < size(); ++index) {
+    const TensorDecl& declared = *before.emplace_back(variables_[index].declared);
+    variables_[index].host =
+        std::make_shared<const Tensor>(Tensor::filled(declared.dtype, resolve_extents(declared.shape, {}), {}));
+  }
+  for (const auto& [name, value] : values) set_hidden(name, value);
+  return !std::ranges::equal(before, std::span(variables_).subspan(model_->tensors.size(), before.size()), {}, {},
+                             &Variable::declared);
+}
+
+NamedTensors Variables::read_hidden() {
+  NamedTensors values;
+  for (size_t index = model_->tensors.size(); index < size(); ++index) {
+    const std::string& name = variables_[index].declared->name;
+    if (!name.starts_with(kSettingsPrefix)) values.emplace_back(name, read(index));
+  }
+  return values;
+}
+
+void Variables::adopt_headings(const Headings& headings) {
+  TableRules rules = *tables_;
+  for (const auto& [name, columns] : headings) rules.headings[name] = columns;
+  tables_ = std::make_shared<const TableRules>(std::move(rules));
+  NamedSpecs again;
+  for (const Variable& variable : variables_) {
+    if (variable.read_from && headings.contains(variable.declared->name))
+      again.emplace_back(variable.declared->name, *variable.read_from);
+  }
+  supply(again);
+}
+
 void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder) {
   Variable& variable = variables_[index];
   // Any shape stays open to each value that has one.
@@ -68,7 +111,10 @@ void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder)
     variable.declared = std::make_shared<const TensorDecl>(std::move(declared));
   }
   // A mapped file may be rewritten between calls, and the old bytes are needed to tell that it changed.
-  if (std::holds_alternative<source::File>(given.source)) value = own_copy(value);
+  const bool is_file = std::holds_alternative<source::File>(given.source);
+  if (is_file) value = own_copy(value);
+  const bool may_be_table = is_file && variable.declared->role == Role::Input;
+  variable.read_from = may_be_table ? std::make_shared<const TensorSpec>(given) : nullptr;
   variable.host = std::make_shared<const Tensor>(std::move(value));
 }
 
@@ -156,19 +202,24 @@ void Variables::generate() {
     return std::holds_alternative<int64_t>(extent) || dims_.contains(std::get<std::string>(extent));
   };
   for (size_t index = 0; index < size(); ++index) {
-    const auto& [declared, source, host, on_device] = variables_[index];
-    if (!host && !on_device && fills_any_shape(declared->source) && std::ranges::all_of(declared->shape, is_bound)) {
+    const Variable& variable = variables_[index];
+    if (!variable.host && !variable.on_device && fills_any_shape(variable.declared->source) &&
+        std::ranges::all_of(variable.declared->shape, is_bound)) {
       read(index);
     }
   }
 }
 
-void Variables::move_to_host() {
+void Variables::copy_to_host() {
   for (size_t index = 0; index < size(); ++index) {
     Variable& variable = variables_[index];
     if (variable.on_device && !variable.host) variable.host = std::make_shared<const Tensor>(read(index));
-    variable.on_device.reset();
   }
+}
+
+void Variables::move_to_host() {
+  copy_to_host();
+  for (Variable& variable : variables_) variable.on_device.reset();
 }
 
 }  // namespace gradc

@@ -12,6 +12,11 @@
 
 namespace gradc {
 
+// Starts the names of the hidden variables that each call fills anew.
+constexpr std::string_view kSettingsPrefix = "settings/";
+
+Tensor own_copy(const Tensor& tensor);  // Of one that may lie in a mapped file.
+
 // Device memory for one variable at one shape.
 struct DeviceTensor {
   DeviceTensor(std::shared_ptr<Device> on, DType dtype, Shape sized)
@@ -34,6 +39,10 @@ struct Variable {
   // With neither of these, the value has yet to be made from its source. With no `host`, it is only on the device.
   std::shared_ptr<const Tensor> host{};
   std::shared_ptr<DeviceTensor> on_device{};
+  std::shared_ptr<const TensorSpec> read_from{};  // The file of an input, while the value is that file's.
+  bool has_been_written = false;                  // By a call.
+
+  void note_written();
 };
 
 class Variables {
@@ -52,6 +61,13 @@ class Variables {
   size_t hidden(const std::string& name, DType dtype, const Shape& shape);
   size_t set_hidden(const std::string& name, const Tensor& value);
 
+  // Sets those of `values` and zeroes the others. Returns whether any has changed its type.
+  bool replace_hidden(const NamedTensors& values);
+  NamedTensors read_hidden();  // Those that last from call to call.
+
+  const Headings& headings() const { return tables_->headings; }
+  void adopt_headings(const Headings& headings);  // Inputs that came from tables are read again, in that order.
+
   // The first supplies, which must agree with `fixed`. Afterwards the graph's own files bind any other dimension.
   void start(const Dims& fixed, const NamedSpecs& supplies);
   // Tensors given together, which must agree with each other.
@@ -61,6 +77,7 @@ class Variables {
   void prepare(size_t index, const Shape& shape);
   Tensor read(size_t index);  // The current value, from the device if need be.
   void generate();            // Makes each random or one-number tensor whose dimensions are bound.
+  void copy_to_host();
   void move_to_host();
 
  private:

@@ -1,9 +1,9 @@
-// Writing a checkpoint, and resuming from one. docs/training.md states the format.
+// What training adds to a checkpoint, and what it checks as it resumes from one.
 #pragma once
 
-#include <array>
 #include <filesystem>
 
+#include "runtime/graph_fingerprint.h"
 #include "runtime/session.h"
 #include "train/dataset.h"
 #include "train/progress.h"
@@ -14,11 +14,11 @@ constexpr const char* kRowsKey = "training_rows";
 
 // What a run was asked to do.
 struct RunIdentity {
-  std::array<std::string, 2> graph;  // From graph_fingerprints.
-  Json::Object layout;               // A position in the data means nothing if one of these changes.
-  Json::Object tuning;               // These may change on purpose, which gets a note.
-  Json::Object options;              // These may change freely.
-  Json::Object data{};               // The fingerprint of each input's training data.
+  GraphFingerprints graph;
+  Json::Object layout;   // A position in the data means nothing if one of these changes.
+  Json::Object tuning;   // These may change on purpose, which gets a note.
+  Json::Object options;  // These may change freely.
+  Json::Object data{};   // The fingerprint of each input's training data.
   Json::Object validation{};
   Headings headings{};
   std::vector<Intermediate> taps{};  // Those of Progress::totals.
@@ -29,16 +29,12 @@ struct Checkpoint {
   NamedTensors best;  // The params and state of progress.best.
 };
 
-// Of the loss, the state, and what they are computed from: one for each version of the format.
-std::array<std::string, 2> graph_fingerprints(const Model& model);
-
 // The params and state, as they are now.
 NamedTensors learned_tensors(Session& session);
 
 void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run, const Checkpoint& checkpoint,
                       const PartialMetrics& so_far, Session& session);
 
-bool is_checkpoint(const std::filesystem::path& path);
 // The layout, tuning and options of the run that wrote it, in one object.
 Json saved_settings(const std::filesystem::path& path);
 // Puts the file's tensors into `variables`. Fails if it is of another graph, layout or data.

@@ -126,14 +126,15 @@ Json stats_json(const Stats& stats) {
 }
 
 void show_result(const CallResult& result, const DeviceInfo& device, const GraphFlags& flags,
-                 const std::filesystem::path& out) {
+                 const std::filesystem::path& out, bool is_written) {
   if (!out.empty()) write_tensors(out, result.tensors());
+  const bool with_data = out.empty() && !is_written;
   if (flags.json) {
     return write_output(fmt::format(R"({{"device": "{}"{}, "outputs": {}, "gradients": {}, "stats": {}{}}}{})",
                                     result.device, device.is_software() ? R"(, "software": true)" : "",
-                                    tensors_json(result.outputs, out.empty()),
-                                    tensors_json(result.gradients, out.empty()), stats_json(result.stats).dump(),
-                                    result.skipped ? R"(, "skipped": true)" : "", '\n'));
+                                    tensors_json(result.outputs, with_data), tensors_json(result.gradients, with_data),
+                                    stats_json(result.stats).dump(), result.skipped ? R"(, "skipped": true)" : "",
+                                    '\n'));
   }
   std::string text = result.skipped ? "skipped: the loss or a gradient is not finite\n" : "";
   for (const auto& [name, tensor] : result.tensors()) text += format_tensor(name, tensor);

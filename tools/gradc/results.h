@@ -11,8 +11,8 @@ namespace gradc::cli {
 std::string format_tensor(const std::string& name, const Tensor& tensor);
 std::string format_stats(const Stats& stats);
 Json stats_json(const Stats& stats);
-// Prints it as --json and --stats ask. JSON leaves out the values that are written to `out`, which may be empty.
+// Prints it as --json and --stats ask. JSON leaves out the values that are written, already or to `out`.
 void show_result(const CallResult& result, const DeviceInfo& device, const GraphFlags& flags,
-                 const std::filesystem::path& out);
+                 const std::filesystem::path& out, bool is_written = false);
 
 }  // namespace gradc::cli

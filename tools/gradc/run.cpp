@@ -22,6 +22,7 @@ class Run : public Command {
     const std::vector<Flag> own = {
         {"--steps", &steps_, "FILE", "Make a call for each JSON line; '-' answers standard input"},
         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
+        Flag{"--overwrite", &overwrite_, "", "Let a step replace another run's checkpoint"}.needs("--steps"),
         {"--check-finite", &check_finite_, "", "Fail at the first node to produce NaN or infinity"},
         {"--profile", &profile_, "FILE", "Write a Chrome trace of the last call's kernels"}};
     return graph_.flags() + own;
@@ -32,18 +33,27 @@ class Run : public Command {
     check_output("--profile", profile_);
     // With steps, the files are numbered, and each is checked as it is written.
     if (steps_.empty() || !names_one_tensor_file(out_)) check_tensor_output("--out", out_);
-    Session session = graph_.open();
+    Session session = open();
     if (!profile_.empty()) report::check_can_profile(session.device(), call);
     const ExitStatus status = make_calls(session, call);
+    check_holds_no_work("--profile", profile_);  // A step may have put a checkpoint there.
     if (!profile_.empty()) write_file(profile_, report::profile_as_trace(session));
     return status;
   }
 
  private:
+  Session open() const {
+    std::shared_ptr<DevicePool> devices = graph_.device_pool();
+    const std::shared_ptr<const Model> model = graph_.model();
+    SessionOptions options = graph_.session_options(*model);
+    options.writing = overwrite_ ? Writing::Overwriting : Writing::InPlace;
+    return {model, std::move(devices), std::move(options)};
+  }
+
   ExitStatus make_calls(Session& session, const Call& call) const {
     if (steps_.empty()) {
       const CallResult result = call_once(session, {.call = call});
-      show(result, session.device().info(), out_);
+      show(result, session.device().info(), out_, false);
       return ExitStatus::Success;
     }
     ExitStatus worst = ExitStatus::Success;
@@ -54,6 +64,7 @@ class Run : public Command {
       } catch (...) {
         worst = std::max(worst, report_error(current_error(), graph_.json));
         if (std::ferror(stdout) != 0) break;
+        lines.leave_loop();
       }
     }
     return worst;
@@ -64,15 +75,16 @@ class Run : public Command {
   }
 
   void serve(Session& session, const StepLines& lines, const Call& call, int64_t number) const {
+    Step step;
     const CallResult result = within(lines.place(), [&] {
-      const Step step = parse_step(lines.json(), lines.folder(), call);
+      step = parse_step(lines.json(), lines.folder(), call);
       for (const auto& given : step.set) {
         if (const auto* file = std::get_if<source::File>(&given.second.source)) forget_named_pipe(file->path);
       }
       return call_once(session, step);
     });
     if (!graph_.json) write_output(styled(Style::Dim, fmt::format("call {}", number)) + "\n");
-    show(result, session.device().info(), out_.empty() ? "" : path_for_call(number));
+    show(result, session.device().info(), out_.empty() ? "" : path_for_call(number), !step.out.empty());
   }
 
   // DIR/N, or NAME.N.safetensors beside NAME.safetensors.
@@ -82,14 +94,16 @@ class Run : public Command {
     return path.replace_extension(fmt::format(".{}{}", number, path.extension().native()));
   }
 
-  void show(const CallResult& result, const DeviceInfo& device, const std::filesystem::path& out) const {
+  void show(const CallResult& result, const DeviceInfo& device, const std::filesystem::path& out,
+            bool is_written) const {
     check_holds_no_work("--out", out);
-    show_result(result, device, graph_, out);
+    show_result(result, device, graph_, out, is_written);
   }
 
   GraphFlags graph_;
   std::string steps_;
   std::string out_;
+  bool overwrite_ = false;
   bool check_finite_ = false;
   std::string profile_;
 };
