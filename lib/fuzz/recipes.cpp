@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <sstream>
+#include <utility>
 
 namespace gradc::fuzz {
 namespace {
@@ -53,10 +54,22 @@ Made binary(GraphMaker& maker, Name op, const Made& x) {
   Json::Array args = {x.name, partner(maker, x)};
   if (maker.dice.one_in(2)) std::swap(args[0], args[1]);
   if (op == "div" && args[1].is_string()) args[1] = above_one(maker, args[1]);
+  // Away from the origin, and from the cut where the angle jumps.
+  if (op == "atan2") args[1] = args[1].is_string() ? above_one(maker, args[1]) : Json(2);
   // Whether a negative base has a power at all would depend on how the exponent was rounded.
   if (op == "pow" && args[1].is_string()) args[0] = args[0].is_string() ? above_one(maker, args[0]) : Json(2);
   if (op == "where") args.insert(args.begin(), maker.operand(DType::Bool, maker.broadcastable(x.shape())).name);
   return maker.node(op, args);
+}
+
+// Between the poles.
+Made tangent(GraphMaker& maker, Name op, const Made& x) { return maker.node(op, {maker.node("sin", {x.name}).name}); }
+
+// Whole numbers would lie on the steps, so the divisor of floats is no round number.
+Made floored(GraphMaker& maker, Name op, const Made& x) {
+  Json divisor = above_one(maker, like(maker, x, maker.broadcastable(x.shape())));
+  if (is_float(x.dtype())) divisor = maker.node("mul", {divisor, maker.dice.one_in(2) ? 0.37 : -0.73}).name;
+  return maker.node(op, {x.name, divisor});
 }
 
 Made reduction(GraphMaker& maker, Name op, const Made& x) {
@@ -138,6 +151,92 @@ Made take(GraphMaker& maker, Name op, const Made& x) {
   for (int64_t& extent : shape) extent = maker.dice.one_in(5) ? 1 : extent;
   const Made indices = maker.indices(op == "take" ? maker.shape(0, 2) : shape, -size, size);
   return maker.node(op, {x.name, indices.name}, {{"axis", axis}});
+}
+
+Made stack(GraphMaker& maker, Name op, const Made& x) {
+  Json::Array args = {x.name};
+  for (int64_t parts = maker.dice.between(0, 2); parts > 0; --parts) args.push_back(like(maker, x, x.shape()));
+  return maker.node(op, args, {{"axis", maker.dice.between(-x.rank() - 1, x.rank())}});
+}
+
+Made split(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t axis = any_axis(maker, x);
+  const int64_t size = x.shape()[resolve_axis(axis, x.rank())];
+  const int64_t first = maker.dice.between(1, size + 1);
+  return maker.node(op, {x.name},
+                    {{"sizes", first < size / 2 ? list_of({first, size - first}) : Json(first)}, {"axis", axis}});
+}
+
+Made roll(GraphMaker& maker, Name op, const Made& x) {
+  if (maker.dice.one_in(4)) return maker.node(op, {x.name}, {{"shifts", maker.dice.between(-9, 9)}});
+  return maker.node(op, {x.name},
+                    {{"shifts", small_list(maker, 2, -9, 9)}, {"axis", small_list(maker, 2, -1, x.rank() - 1)}});
+}
+
+Made triangle(GraphMaker& maker, Name op, const Made& x) {
+  return maker.node(op, {x.name}, {{"diagonal", maker.dice.between(-3, 3)}});
+}
+
+Made ranking(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t axis = any_axis(maker, x);
+  Json::Object attributes = {{"axis", axis}, {op == "top_k" ? "largest" : "descending", maker.dice.one_in(2)}};
+  if (op == "top_k")
+    attributes.emplace_back("k", ceil_div(x.shape()[resolve_axis(axis, x.rank())], maker.dice.between(1, 4)));
+  return maker.node(op, {x.name}, attributes);
+}
+
+Made scatter(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t axis = any_axis(maker, x);
+  Shape shape = x.shape();
+  const int64_t size = std::exchange(along(shape, axis), maker.dice.between(1, 9));
+  const Made indices = maker.indices(maker.dice.one_in(3) ? shape : Shape{along(shape, axis)}, -size, size);
+  // Updates of their own cannot tie with x.
+  const Made updates = maker.node("add", {like(maker, x, shape), 1});
+  return maker.node(op, {x.name, indices.name, updates.name},
+                    {{"axis", axis}, {"reduce", maker.dice.pick<std::string>({"none", "add", "mul", "max", "min"})}});
+}
+
+Made update_slice(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t axis = maker.dice.between(0, x.rank() - 1);
+  Shape shape = x.shape();
+  shape[axis] = ceil_div(shape[axis], maker.dice.between(1, 4));
+  const Shape starts = axis > 0 && maker.dice.one_in(2) ? Shape{shape[0]} : Shape{};
+  const Made start = maker.indices(starts, 0, x.shape()[axis] - shape[axis] + 1);
+  return maker.node(op, {x.name, like(maker, x, shape), start.name}, {{"axis", axis}});
+}
+
+Made arange(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t start = maker.dice.between(0, 3);
+  const double step = is_float(x.dtype()) ? maker.dice.pick<double>({0.25, -0.5, 1}) : 1;
+  const double end = static_cast<double>(start) + step * static_cast<double>(x.shape().back());
+  return maker.node("mul",
+                    {x.name, maker.node(op, {start, end}, {{"step", step}, {"dtype", name_of(x.dtype())}}).name});
+}
+
+Made einsum(GraphMaker& maker, Name op, const Made& x) {
+  const int64_t depth = x.shape().back();
+  const int64_t columns = maker.size();
+  const auto apply = [&](const char* equation, const Json::Array& args) {
+    return maker.node(op, args, {{"equation", equation}});
+  };
+  switch (maker.dice.between(0, 3)) {
+    case 0: return apply("...i,ji->j...", {x.name, like(maker, x, {columns, depth})});
+    case 1: return apply("...i,ii", {x.name, like(maker, x, {depth, depth})});
+    case 2: return apply("...i,...i,j->...j", {x.name, like(maker, x, x.shape()), like(maker, x, {columns})});
+    default: return apply("...i,jij->...ij", {x.name, like(maker, x, {2, depth, 2})});
+  }
+}
+
+Made resize(GraphMaker& maker, Name op, const Made& x) {
+  const auto mode = maker.dice.pick<std::string>({"nearest", "nearest-exact", "linear", "cubic"});
+  Json::Object attributes = {{"mode", is_float(x.dtype()) ? mode : "nearest"}};
+  if (maker.dice.one_in(2)) {
+    attributes.emplace_back("size", small_list(maker, x.rank() - 2, 1, 9));
+  } else {
+    attributes.emplace_back("scale_factor", maker.dice.pick<double>({0.5, 1.5, 2, 2.3}));
+  }
+  if (maker.dice.one_in(2)) attributes.emplace_back(maker.dice.one_in(2) ? "align_corners" : "antialias", true);
+  return maker.node(op, {x.name}, attributes);
 }
 
 Made product(GraphMaker& maker, Name op, const Made& x) {
@@ -237,7 +336,8 @@ Made attention(GraphMaker& maker, Name op, const Made& q) {
   const int64_t queries = q.shape()[q.rank() - 2];
   const int64_t depth = q.shape().back();
   const int64_t keys = maker.dice.one_in(2) ? queries : maker.size();
-  const Shape batch = maker.dice.one_in(4) ? maker.broadcastable(leading(q, 2)) : leading(q, 2);
+  Shape batch = maker.dice.one_in(4) ? maker.broadcastable(leading(q, 2)) : leading(q, 2);
+  if (!batch.empty() && maker.dice.one_in(2)) batch.back() /= std::gcd(batch.back(), maker.dice.between(2, 3));
   Json::Array args = {q.name, like(maker, q, with(batch, {keys, depth})),
                       like(maker, q, with(batch, {keys, maker.dice.one_in(3) ? maker.size() : depth}))};
   const bool masked = maker.dice.one_in(3);
@@ -246,6 +346,11 @@ Made attention(GraphMaker& maker, Name op, const Made& q) {
     args.emplace_back(maker.operand(maker.dice.one_in(2) ? DType::Bool : q.dtype(), shape).name);
     if (maker.dice.one_in(3)) args.emplace_back(maker.operand(DType::Bool, {queries, keys}).name);
   }
+  if (maker.dice.one_in(4)) {
+    args.resize(5);
+    args.emplace_back(
+        maker.indices(q.rank() > 2 && maker.dice.one_in(2) ? Shape{q.shape()[0]} : Shape{}, 0, keys + 1).name);
+  }
   return maker.node(op, args,
                     {{"causal", !masked && maker.dice.one_in(2)},
                      {"scale", maker.dice.one_in(3) ? Json(0.3) : Json()},
@@ -253,6 +358,7 @@ Made attention(GraphMaker& maker, Name op, const Made& q) {
 }
 
 Made loss(GraphMaker& maker, Name op, const Made& x) {
+  if (op == "huber") return maker.node(op, {x.name, like(maker, x, x.shape())}, {{"delta", 0.7}});
   if (op != "cross_entropy") return maker.node(op, {x.name, like(maker, x, x.shape())});
   const bool ignores = maker.dice.one_in(2);
   return maker.node(op, {x.name, maker.indices(leading(x, 1), ignores ? -1 : 0, x.shape().back()).name},
@@ -272,10 +378,12 @@ const std::vector<Recipe>& recipes() {
     const std::vector<Recipe> groups = {
         {"neg abs sign square exp expm1 sin cos tanh erf floor ceil round not stop_gradient cast clamp", 0, 5, unary},
         {"identity relu sigmoid silu softplus gelu leaky_relu elu dropout", 0, 5, unary},
-        {"sqrt rsqrt reciprocal log log1p", 0, 5, positive_unary},
-        {"add sub mul div pow maximum minimum eq ne lt le gt ge and or where", 0, 5, binary},
+        {"sqrt rsqrt reciprocal log log1p lgamma", 0, 5, positive_unary},
+        {"tan", 0, 5, tangent},
+        {"mod floor_div", 0, 5, floored},
+        {"add sub mul div pow atan2 maximum minimum eq ne lt le gt ge and or where", 0, 5, binary},
         {"sum mean max min prod logsumexp var", 0, 5, reduction},
-        {"argmax argmin cumsum softmax log_softmax", 1, 5, along_axis},
+        {"argmax argmin cumsum cumprod softmax log_softmax squeeze unsqueeze", 1, 5, along_axis},
         {"reshape", 0, 5, reshape},
         {"transpose", 2, 5, transpose},
         {"broadcast", 0, 4, broadcast},
@@ -283,6 +391,17 @@ const std::vector<Recipe>& recipes() {
         {"concat", 1, 5, concat},
         {"pad", 1, 4, pad},
         {"take take_along", 1, 3, take},
+        {"stack", 0, 4, stack},
+        {"split", 1, 5, split},
+        {"roll", 1, 5, roll},
+        {"tril triu", 2, 5, triangle},
+        {"top_k sort argsort", 1, 4, ranking},
+        {"scatter", 1, 3, scatter},
+        {"update_slice", 1, 4, update_slice},
+        {"arange", 1, 3, arange},
+        {"einsum", 1, 3, einsum},
+        {"resize", 3, 5, resize},
+        {"conv3d", 5, 5, convolution},
         {"matmul linear", 1, 4, product},
         {"conv1d conv_transpose1d", 3, 3, convolution},
         {"conv2d conv_transpose2d", 4, 4, convolution},
@@ -293,7 +412,7 @@ const std::vector<Recipe>& recipes() {
         {"rope", 2, 4, rope},
         {"one_hot", 1, 3, one_hot},
         {"lstm gru", 3, 3, recurrent},
-        {"mse cross_entropy bce_with_logits", 1, 3, loss},
+        {"mse huber cross_entropy bce_with_logits", 1, 3, loss},
         {"grad", 0, 5, gradient},
     };
     std::vector<Recipe> each;

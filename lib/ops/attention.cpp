@@ -196,6 +196,44 @@ Value additive(Value mask, Value q) {
   return is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype())) : where(mask, number_like(q, 0), -kInfinity);
 }
 
+// How many of q's heads share each head of x. It is 1 too where x has a single head, which broadcasts.
+int64_t heads_sharing(Value q, Value x) {
+  if (q.rank() < 3 || x.rank() < 3 || q.dim(-3) <= 1 || x.dim(-3) <= 1) return 1;
+  if (q.dim(-3) % x.dim(-3) != 0) fail("{} heads of queries do not divide among {} of keys", q.dim(-3), x.dim(-3));
+  return q.dim(-3) / x.dim(-3);
+}
+
+// Shaped to broadcast against the scores.
+Value checked_key_length(Value length, const Shape& scores) {
+  const Shape& given = length.shape();
+  const auto fits = [](int64_t own, int64_t size) { return own == 1 || own == size; };
+  if (length.size() != 1 &&
+      (given.size() > scores.size() - 2 || !std::equal(given.begin(), given.end(), scores.begin(), fits))) {
+    fail("key_length has shape {}, but must be a scalar, or fit the first of the leading axes {}", format_shape(given),
+         format_shape(leading_axes(scores)));
+  }
+  const std::string failure = fmt::format("key_length must be from 0 to the number of keys, {}", scores.back());
+  length =
+      make_node(prim::CheckIndex{scores.back() + 1, failure}, {widen(length)}, compute_type(length.dtype()), given);
+  Shape shape = given;
+  shape.resize(scores.size(), 1);
+  return reshape(convert(length, scores.back() > INT32_MAX ? DType::I64 : DType::I32), shape);
+}
+
+Value sees_key(Value length, const Shape& scores, bool causal) {
+  const Value key = iota(length.graph(), length.dtype(), scores.back());
+  if (!causal) return key < length;
+  const int64_t queries = scores[scores.size() - 2];
+  const Value query = reshape(iota(length.graph(), length.dtype(), queries), {queries, 1});
+  return key < minimum(query + maximum(length - static_cast<double>(queries), 0) + 1, length);
+}
+
+// A weight of zero would not hide a NaN.
+Value without_unused_rows(Value x, Value length) {
+  const Value row = reshape(iota(x.graph(), length.dtype(), x.dim(-2)), {x.dim(-2), 1});
+  return convert(where(row < length, x, 0), x.dtype());
+}
+
 AttentionSoftmax softmax_named(std::string_view name) {
   if (name == "safe") return AttentionSoftmax::Safe;
   return name == "plain" ? AttentionSoftmax::Plain : AttentionSoftmax::Guarded;
@@ -209,25 +247,38 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   require_rank(v, "v", 2);
   const Value keep = options.keep;
   if (keep && keep.dtype() != DType::Bool) fail("keep is {}: cast it to bool", name_of(keep.dtype()));
-  const Shape scores = shape_of_scores(q, k, v, mask, options);
+  const auto for_each_head = [&](Value x) { return repeat_each(x, x.rank() - 3, heads_sharing(q, x)); };
+  const bool shares_heads = heads_sharing(q, k) > 1 || heads_sharing(q, v) > 1;
+  const Shape scores = shape_of_scores(q, for_each_head(k), for_each_head(v), mask, options);
   const Shape leading = leading_axes(scores);
   q = with_rows(q, scores[leading.size()]);
   k = with_rows(k, scores.back());
+  if (options.key_length) {
+    const Value length = checked_key_length(options.key_length, scores);
+    mask = where(sees_key(length, scores, options.causal), additive(mask, q), -kInfinity);
+    if (length.rank() > 2 && length.dim(-3) > 1) k = for_each_head(k), v = for_each_head(v);
+    k = without_unused_rows(k, length);
+    v = without_unused_rows(v, length);
+  }
+  k = for_each_head(k);
+  v = for_each_head(v);
 
   std::vector<Value> inputs = {q, k, v};
   if (mask || keep) inputs.push_back(additive(mask, q));
   if (keep) inputs.push_back(keep);
   const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
-  const Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax, decomposition};
+  const Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal && !options.key_length,
+                      options.softmax, decomposition};
   const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
   if (is_empty || q.dtype() == DType::F64) return decomposition(how, inputs);
-  return fused(inputs, how, {leading, count_head_axes(leading, inputs)});
+  // The kernel reads a shared head in place only if it is among its heads.
+  return fused(inputs, how, {leading, shares_heads ? 1 : count_head_axes(leading, inputs)});
 }
 
 std::vector<Op> attention_ops() {
   return {
       {"attention",
-       "q, k, v, mask?:other, keep?:other",
+       "q, k, v, mask?:other, keep?:other, key_length?:index",
        {{"causal", AttributeType::Flag, "false"},
         {"scale", AttributeType::Number},
         one_of("softmax", R"("safe")", {"safe", "plain", "guarded"}),
@@ -235,10 +286,12 @@ std::vector<Op> attention_ops() {
        Typing::Float,
        "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
        "1 / sqrt(depth). A row of -inf has zero weights under softmax safe, and NaN under plain; guarded turns all NaN "
-       "weights to zero. With broadcast, mask and keep may widen the scores.",
+       "weights to zero. With broadcast, mask and keep may widen the scores. k and v may have fewer heads than q. Only "
+       "the first key_length keys count.",
        [](OpCall& call) {
          AttentionOptions options{.causal = call.flag("causal"),
                                   .keep = call[4],
+                                  .key_length = call[5],
                                   .softmax = softmax_named(call.choice("softmax")),
                                   .broadcasts = call.flag("broadcast")};
          if (call.has("scale")) options.scale = call.number("scale");

@@ -11,11 +11,15 @@ struct AttentionOptions {
   std::optional<double> scale{};  // 1 / sqrt(depth) when absent.
   bool causal = false;
   Value keep{};  // Empty or bool. Where it is false, a score is the mask alone.
+  // Empty, or how many keys count: integers that line up with the first leading axes. The causal queries are the last
+  // of those keys.
+  Value key_length{};
   AttentionSoftmax softmax = AttentionSoftmax::Safe;
   bool broadcasts = false;  // Whether the mask and keep may widen the scores, along any axis.
 };
 // q[..., queries, depth], k[..., keys, depth], v[..., keys, value_depth]. `mask` is empty, bool (true attends) or
-// added. It and `keep` broadcast to [..., queries, keys].
+// added. It and `keep` broadcast to [..., queries, keys]. The last leading axis holds heads, of which
+// k and v may have fewer than q. Each of theirs then serves several of its neighbouring ones.
 Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& options);
 
 }  // namespace gradc

@@ -193,6 +193,8 @@ std::vector<Op> convolution_ops() {
                      "x[batch, channels, length] with w[filters, channels / groups, kernel]."),
       convolution_op("conv2d", 2, build_convolution,
                      R"(x in NCHW with w[filters, channels / groups, height, width]. Padding may be "same".)"),
+      convolution_op("conv3d", 3, build_convolution,
+                     "x[batch, channels, depth, height, width] with w[filters, channels / groups, kernel...]."),
       convolution_op("conv_transpose1d", 1, build_transposed,
                      "The adjoint of conv1d, with w[channels, filters / groups, kernel].", {extra}),
       convolution_op("conv_transpose2d", 2, build_transposed,

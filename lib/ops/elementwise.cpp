@@ -45,7 +45,33 @@ Value build_clamp(OpCall& call) {
   return clamp(x, bound("min"), bound("max"));
 }
 
+// Whether a division that truncates, and leaves `rest`, has rounded up.
+Value has_rounded_up(Value rest, Value divisor) { return not_equal(rest, 0) & not_equal(rest < 0, divisor < 0); }
+
+Value floored_quotient(Value a, Value b) {
+  const Value rest = apply(Function::Rem, {a, b});
+  const Value quotient = is_float(a.dtype()) ? apply(Function::Round, {(a - rest) / b}) : a / b;
+  const Value floored = where(has_rounded_up(rest, b), quotient - 1, quotient);
+  return is_float(a.dtype()) ? stop_gradient(where(equal(b, 0), a / b, floored)) : floored;
+}
+
+// An integer has no value that could stand for the result, so the call fails.
+template <Value (*kDivide)(Value, Value)>
+Value build_floored(OpCall& call) {
+  const Value divisor = not_bool(call[1]);
+  const auto* fixed = divisor.node().as<prim::Fill>();
+  if (is_float(divisor.dtype()) || (fixed != nullptr && fixed->value.integer != 0)) return kDivide(call[0], divisor);
+  return kDivide(call[0], unless(equal(divisor, 0), "an integer is divided by zero", divisor));
+}
+
 }  // namespace
+
+Value floored_remainder(Value a, Value b) {
+  const Value rest = apply(Function::Rem, {a, b});
+  return with_gradient(where(has_rounded_up(rest, b), rest + b, rest), {a, b}, [](const GradientRequest& request) {
+    return std::vector{request.gradient, -request.gradient * floored_quotient(request.inputs[0], request.inputs[1])};
+  });
+}
 
 Value to_bool(Value x) { return convert(x, DType::Bool); }
 
@@ -86,8 +112,10 @@ std::vector<Op> unary_ops() {
       scalar_op(Log1p, Promote, "log(1 + x), accurate near 0."),
       scalar_op(Sin, Promote, "The sine, of radians."),
       scalar_op(Cos, Promote, "The cosine, of radians."),
+      {"tan", "x", {}, Promote, "The tangent, of radians.", [](OpCall& call) { return tan(call[0]); }},
       scalar_op(Tanh, Promote, "The hyperbolic tangent."),
       scalar_op(Erf, Promote, "The error function."),
+      {"lgamma", "x", {}, Promote, "log(abs(gamma(x)))", [](OpCall& call) { return lgamma(call[0]); }},
       rounding_op(Floor, "Rounds down."),
       rounding_op(Ceil, "Rounds up."),
       rounding_op(Round, "Rounds to the nearest integer, and halves to even."),
@@ -118,6 +146,19 @@ std::vector<Op> binary_ops() {
       scalar_op(Mul, Same, "a * b"),
       scalar_op(Div, Promote, "a / b; integers give f32."),
       {"pow", "a, b", {}, Same, "a to the power b.", [](OpCall& call) { return pow(not_bool(call[0]), call[1]); }},
+      {"floor_div",
+       "a, b",
+       {},
+       Same,
+       "a / b, rounded down. An integer b of 0 fails the call.",
+       build_floored<floored_quotient>},
+      {"mod", "a, b", {}, Same, "What floor_div leaves, which has the sign of b.", build_floored<floored_remainder>},
+      {"atan2",
+       "y, x",
+       {},
+       Promote,
+       "The angle of the point (x, y), from -pi to pi.",
+       [](OpCall& call) { return atan2(call[0], call[1]); }},
       scalar_op(Max, Same, "The larger; NaN if either is. A tie shares the gradient.", "maximum"),
       scalar_op(Min, Same, "The smaller; NaN if either is. A tie shares the gradient.", "minimum"),
       scalar_op(Eq, Compare, "a == b"),

@@ -11,13 +11,26 @@ namespace {
 
 Value total_mean(Value x) { return reshape(mean(x, all_axes(x)), {}); }
 
-Value mean_squared_error(OpCall& call) {
+Value prediction_error(OpCall& call) {
   const Value error = call[0] - call[1];
   if (error.size() > call[0].size() && error.size() > call[1].size()) {
     fail("y is {} and target is {}, which would broadcast each other to {}: reshape one to the other's shape",
          format_shape(call[0].shape()), format_shape(call[1].shape()), format_shape(error.shape()));
   }
-  return total_mean(square(error));
+  return error;
+}
+
+Value mean_squared_error(OpCall& call) { return total_mean(square(prediction_error(call))); }
+
+Value huber_loss(OpCall& call) {
+  const double delta = call.number("delta");
+  if (!(delta > 0)) fail("attribute 'delta' must be positive, not {}", delta);
+  const Value error = prediction_error(call);
+  const Value inner = minimum(abs(error), delta);
+  return total_mean(with_gradient(inner * (abs(error) - 0.5 * inner), {error}, [delta](const GradientRequest& request) {
+    const Value at = request.inputs[0];
+    return std::vector{request.gradient * clamp(at, number_like(at, -delta), number_like(at, delta))};
+  }));
 }
 
 // Comparing positions, where a gather would do, keeps the whole loss and its gradient in one row kernel.
@@ -77,6 +90,12 @@ std::vector<Op> loss_ops() {
        Float,
        "The mean of (y - target)^2. At most one of the two may broadcast.",
        mean_squared_error},
+      {"huber",
+       "y, target",
+       {{"delta", AttributeType::Number, "1"}},
+       Float,
+       "The mean of a loss that is (y - target)^2 / 2 up to an error of delta, and goes on in a straight line.",
+       huber_loss},
       {"cross_entropy",
        "logits, labels:index",
        {{"ignore_index", AttributeType::Integer, "-100"}},

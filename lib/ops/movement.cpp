@@ -1,6 +1,7 @@
-// Ops that rearrange or pick elements.
+// Ops that rearrange elements.
 #include <algorithm>
 
+#include <numeric>
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
@@ -52,6 +53,69 @@ Value build_pad(OpCall& call) {
   return pad(x, pads, call.scalar("value", x.dtype()));
 }
 
+Value build_stack(OpCall& call) {
+  const size_t axis = resolve_axis(call.integer("axis"), call[0].rank() + 1);
+  std::vector<Value> parts;
+  for (const Value part : call.args()) {
+    if (part.shape() != call[0].shape()) fail("cannot stack {} on {}", part.type(), call[0].type());
+    parts.push_back(unsqueeze(part, axis));
+  }
+  return concat(parts, axis);
+}
+
+Results build_split(OpCall& call) {
+  const size_t axis = call.axis(call[0]);
+  const int64_t length = call[0].shape()[axis];
+  const size_t count = call.wanted_results();
+  if (call.attribute("sizes").is_array()) return split(call[0], axis, call.integers("sizes"), count);
+  if (!call.has("sizes")) {
+    if (count == 1) fail("it needs 'sizes', or names for its further parts in 'results'");
+    return split(call[0], axis, even_parts(length, count), count);
+  }
+  const int64_t each = call.integers("sizes", 1, 1)[0];
+  Results parts;
+  for (int64_t start = 0; parts.size() < count && start < std::max<int64_t>(length, 1); start += each) {
+    parts.push_back(slice(call[0], axis, start, std::min(each, length - start)));
+  }
+  return parts;
+}
+
+Value build_squeeze(OpCall& call) {
+  const Value x = call[0];
+  if (x.rank() == 0) return x;
+  Axes axes = resolve_axes(call.has("axis") ? call.integers("axis") : std::vector<int64_t>{}, x.rank());
+  std::erase_if(axes, [&](size_t axis) { return x.shape()[axis] != 1; });
+  return squeeze(x, axes);
+}
+
+Value rolled(Value x, size_t axis, int64_t shift) {
+  const int64_t length = x.shape()[axis];
+  if (length == 0 || shift % length == 0) return x;
+  const int64_t wrapped = (shift % length + length) % length;
+  return concat({slice(x, axis, length - wrapped, wrapped), slice(x, axis, 0, length - wrapped)}, axis);
+}
+
+Value build_roll(OpCall& call) {
+  const std::vector<int64_t> shifts = call.integers("shifts");
+  const std::vector<int64_t> axes = call.has("axis") ? call.integers("axis") : std::vector<int64_t>{0};
+  if (shifts.size() != axes.size()) fail("it needs one shift for each axis, not {} for {}", shifts.size(), axes.size());
+  Value x = call.has("axis") ? call[0] : reshape(call[0], {call[0].size()});
+  for (size_t i = 0; i < axes.size(); ++i) x = rolled(x, resolve_axis(axes[i], x.rank()), shifts[i]);
+  return reshape(x, call[0].shape());
+}
+
+Op triangle_op(std::string name, bool is_upper, std::string_view summary) {
+  return {std::move(name), "x", {{"diagonal", Integer, "0"}}, Typing::Same, summary, [is_upper](OpCall& call) {
+            const Value x = call[0];
+            require_rank(x, "x", 2);
+            const DType dtype = x.dim(-2) + x.dim(-1) > INT32_MAX ? DType::I64 : DType::I32;
+            const auto diagonal = static_cast<double>(std::clamp(call.integer("diagonal"), -x.dim(-2), x.dim(-1)));
+            const Value edge = convert(positions_along(x, x.rank() - 2), dtype) + diagonal;
+            const Value column = convert(positions_along(x, x.rank() - 1), dtype);
+            return where(is_upper ? column >= edge : column <= edge, x, 0);
+          }};
+}
+
 }  // namespace
 
 Value reshape_inferring(Value x, Shape shape) {
@@ -81,18 +145,33 @@ Value python_slice(Value x, size_t axis, std::optional<int64_t> start, std::opti
   return slice(x, axis, first, ceil_div(distance, std::abs(step)), step);
 }
 
-Value take(Value x, Value indices, size_t axis) {
-  const Value rows = around_axis(x, axis);
-  const Value flat = reshape(checked_index(indices, rows.dim(1)), {1, indices.size(), 1});
-  const Shape shape = joined({part_of(x.shape(), 0, axis), indices.shape(), part_of(x.shape(), axis + 1)});
-  return reshape(gather(rows, broadcast(flat, {rows.dim(0), indices.size(), rows.dim(2)}), 1), shape);
+std::vector<Value> split(Value x, size_t axis, const Shape& sizes, size_t count) {
+  const int64_t length = x.shape()[axis];
+  const auto fits = [&](int64_t size) { return size >= 0 && size <= length; };
+  if (!std::ranges::all_of(sizes, fits) || std::reduce(sizes.begin(), sizes.end()) != length || sizes.empty()) {
+    fail("parts of {} do not make up an axis of {}", format_shape(sizes), length);
+  }
+  std::vector<Value> parts;
+  int64_t start = 0;
+  for (const int64_t size : part_of(sizes, 0, count)) {
+    parts.push_back(slice(x, axis, start, size));
+    start += size;
+  }
+  return parts;
 }
 
-Value take_along(Value x, Value indices, size_t axis) {
-  require_rank(indices, "indices", x.rank(), x.rank());
-  const Shape picked = broadcast_shapes(with_size(x.shape(), axis, indices.shape()[axis]), indices.shape());
-  const int64_t length = x.shape()[axis];
-  return gather(broadcast(x, with_size(picked, axis, length)), broadcast(checked_index(indices, length), picked), axis);
+Shape even_parts(int64_t length, size_t count) {
+  const int64_t each = ceil_div(length, static_cast<int64_t>(count));
+  Shape sizes;
+  for (int64_t left = length; sizes.size() < count; left -= sizes.back()) sizes.push_back(std::min(each, left));
+  return sizes;
+}
+
+Value repeat_each(Value x, size_t axis, int64_t count) {
+  if (count == 1) return x;
+  const Value spaced = unsqueeze(x, axis + 1);
+  const Value repeated = broadcast(spaced, with_size(spaced.shape(), axis + 1, count));
+  return reshape(repeated, with_size(x.shape(), axis, x.shape()[axis] * count));
 }
 
 std::vector<Op> movement_ops() {
@@ -134,24 +213,34 @@ std::vector<Op> movement_ops() {
        Same,
        "Adds [before, after] elements to each axis; negative amounts crop.",
        build_pad},
-  };
-}
-
-std::vector<Op> index_ops() {
-  using enum Typing;
-  return {
-      {"take",
-       "x, indices:index",
+      {"stack", "x...", {{"axis", Integer, "0"}}, Same, "Joins tensors of one shape along a new axis.", build_stack},
+      {"split",
+       "x",
+       {{"sizes", Integers}, {"axis", Integer, "0"}},
+       Same,
+       "Cuts an axis into parts of one size, or of a list of sizes. With none, there are as many parts as named "
+       "results. Further results: the parts after the first.",
+       build_split},
+      {"squeeze",
+       "x",
+       {{"axis", Integers}},
+       Same,
+       "Drops those of the axes, by default all, that have size 1.",
+       build_squeeze},
+      {"unsqueeze",
+       "x",
        {{"axis", Integer, "0"}},
        Same,
-       "NumPy's take. An index out of range fails the call.",
-       [](OpCall& call) { return take(call[0], call[1], call.axis(call[0])); }},
-      {"take_along",
-       "x, indices:index",
-       {{"axis", Integer, "-1"}},
+       "Adds an axis of size 1.",
+       [](OpCall& call) { return unsqueeze(call[0], resolve_axis(call.integer("axis"), call[0].rank() + 1)); }},
+      {"roll",
+       "x",
+       {{"shifts", Integers, "", true}, {"axis", Integers}},
        Same,
-       "NumPy's take_along_axis.",
-       [](OpCall& call) { return take_along(call[0], call[1], call.axis(call[0])); }},
+       "Moves elements to later positions, and the last ones to the front. With no axis, x counts as flat.",
+       build_roll},
+      triangle_op("tril", false, "Zeroes what lies above a diagonal of the last two axes."),
+      triangle_op("triu", true, "Zeroes what lies below a diagonal of the last two axes."),
   };
 }
 

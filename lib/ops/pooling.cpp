@@ -8,6 +8,7 @@
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
+#include "ops/resize.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -86,6 +87,7 @@ std::vector<Op> pooling_ops() {
          const auto count = static_cast<double>(pooling.windows[0].size * pooling.windows[1].size);
          return sum_pool(call[0], pooling) / count;
        }},
+      resize_op(),
   };
 }
 

@@ -1,6 +1,8 @@
-// Ops that encode a position or a class in a vector.
+// Ops that count positions, or encode a position or a class in a vector.
 #include <cmath>
 
+#include <algorithm>
+#include <array>
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/limits.h"
@@ -58,6 +60,59 @@ Value build_one_hot(OpCall& call) {
               parse_dtype(call.text("dtype")));
 }
 
+// A number that is written as an argument arrives as an f32, whose shortest digits are what was written.
+double range_argument(OpCall& call, Value given) {
+  constexpr double kExactBelow = 0x1p24;
+  if (given.size() != 1) fail("an argument has shape {}, but needs one element", format_shape(given.shape()));
+  const double number = call.environment().known(given).at(0).real;
+  if (given.dtype() != DType::F32 || !given.node().is<prim::Fill>() || !std::isfinite(number)) return number;
+  if (std::abs(number) >= kExactBelow) fail("an argument from 2^24 on may have been rounded: give it as an attribute");
+  return parse_json(format_scalar(DType::F32, Scalar::of_real(number))).as_number();
+}
+
+// Start, end and step. As in Python, a lone argument is the end, unless an attribute gives that.
+std::array<double, 3> range_settings(OpCall& call) {
+  constexpr std::array<std::string_view, 3> kNames = {"start", "end", "step"};
+  const bool is_end_alone = call.args().size() == 1 && !call.has("end");
+  std::array<double, 3> settings = {0, 0, 1};
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    const Value given = !is_end_alone ? call[i] : (i == 1 ? call[0] : Value());
+    if (given && call.has(kNames[i])) fail("'{}' is given both as an argument and as an attribute", kNames[i]);
+    if (given || call.has(kNames[i])) {
+      settings[i] = given ? range_argument(call, given) : call.number(kNames[i]);
+    } else if (i == 1) {
+      fail("it needs an end");
+    }
+    if (!std::isfinite(settings[i])) fail("'{}' must be finite, not {}", kNames[i], settings[i]);
+  }
+  return settings;
+}
+
+DType range_dtype(OpCall& call, const std::array<double, 3>& settings) {
+  if (call.has("dtype")) return parse_dtype(call.text("dtype"));
+  for (const Value given : call.args()) {
+    if (given && is_float(given.dtype()) && !given.node().is<prim::Fill>()) return given.dtype();
+  }
+  return std::ranges::all_of(settings, [](double x) { return x == std::floor(x); }) ? DType::I64 : DType::F32;
+}
+
+Value build_arange(OpCall& call) {
+  constexpr double kWholeBelow = 0x1p53;
+  const std::array<double, 3> settings = range_settings(call);
+  const auto [start, end, step] = settings;
+  const DType dtype = range_dtype(call, settings);
+  if (step == 0) fail("the step cannot be 0");
+  const double count = std::max(std::ceil((end - start) / step), 0.0);
+  if (count > kMaxElements) fail("a range of {} steps is past the limit of 2^40", count);
+  if (count == 0) return fill(call.graph(), dtype, {0}, {});
+  for (const double element : {start, start + std::min(count - 1, 1.0) * step, start + (count - 1) * step}) {
+    if (!fits_exactly(Scalar::of_real(element), dtype)) fail("{} does not fit {}", element, name_of(dtype));
+    if (!is_float(dtype) && std::abs(element) >= kWholeBelow) fail("{} is past the limit of 2^53", element);
+  }
+  const Value steps = iota(call.graph(), count > INT32_MAX ? DType::I64 : DType::I32, std::llround(count));
+  return convert(start + convert(steps, is_float(dtype) ? compute_type(dtype) : DType::I64) * step, dtype);
+}
+
 }  // namespace
 
 Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
@@ -87,6 +142,13 @@ std::vector<Op> encoding_ops() {
        Typing::AsBuilt,
        "A new last axis, with 1 at each index and 0 elsewhere. An index out of range fails the call.",
        build_one_hot},
+      {"arange",
+       "start?:other, end?:other, step?:other",
+       {{"start", Number}, {"end", Number}, {"step", Number}, {"dtype", Text}},
+       Typing::AsBuilt,
+       "From start (0) up to but not including end, step (1) apart. Each is an argument or an attribute, and a lone "
+       "argument is the end. Whole numbers give i64, and others f32.",
+       build_arange},
   };
 }
 

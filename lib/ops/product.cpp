@@ -87,6 +87,12 @@ std::vector<Op> product_ops() {
        Typing::Same,
        "x w^T + b, for w[out, in], over any leading axes of x.",
        [](OpCall& call) { return linear(call[0], call[1], call[2]); }},
+      {"einsum",
+       "x...",
+       {{"equation", AttributeType::Text, "", true}},
+       Typing::Same,
+       R"(Sums of products in Einstein's notation, such as "bij,bjk->bik". It multiplies from left to right.)",
+       [](OpCall& call) { return einsum(call.text("equation"), call.args()); }},
   };
 }
 

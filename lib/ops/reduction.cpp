@@ -1,4 +1,4 @@
-// Reductions and running sums.
+// Reductions and running totals.
 #include <algorithm>
 #include <limits>
 
@@ -11,9 +11,6 @@ namespace gradc {
 namespace {
 
 using enum AttributeType;
-
-// As in PyTorch, a scalar has an axis 0 to reduce over.
-Value at_least_vector(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
 // Sums and products of integers are i64.
 Value summable(Value x) { return is_float(x.dtype()) ? x : convert(x, DType::I64); }
@@ -54,7 +51,43 @@ Op position_op(std::string name, Function function, std::string_view summary) {
           }};
 }
 
+Op running_op(std::string name, Value (*totals)(Value, size_t), std::string_view summary) {
+  return {std::move(name), "x", {{"axis", Integer, "-1"}}, Typing::Counts, summary, [totals](OpCall& call) {
+            const Value x = at_least_vector(summable(call[0]));
+            return reshape(totals(x, call.axis(x)), call[0].shape());
+          }};
+}
+
+// It divides by no zero: no gradient gets past the first, and the first itself counts as a 1.
+Value cumprod_gradient(Value x, Value gradient, size_t axis) {
+  const Value position = positions_along(x, axis);
+  const Value first_zero = position_of(equal(x, 0), fill(x.graph(), DType::Bool, {}, Scalar::of_integer(1)), {axis});
+  const Value is_before = position < first_zero;
+  const Value is_first = equal(position, first_zero);
+  const Value terms = gradient * cumulative(Function::Mul, where(is_first, 1, x), axis);
+  const Value later_terms = flip(cumsum(flip(where(is_before, terms, 0), axis), axis), axis);
+  return where(is_before, later_terms / x, where(is_first, sum(where(is_before, 0, terms), {axis}), 0));
+}
+
+// The same as a polynomial, whose own derivatives are right at zeros too. It doubles its reach in each round.
+Value smooth_cumprod_gradient(Value x, Value gradient, size_t axis) {
+  const int64_t length = x.shape()[axis];
+  Value factors = slice(x, axis, 1, length);
+  for (int64_t reach = 1; reach < length; reach *= 2) {
+    gradient = gradient + factors * slice(gradient, axis, reach, length);
+    factors = factors * slice(factors, axis, reach, length);
+  }
+  return gradient * slice(cumprod(x, axis), axis, -1, length, 1, Scalar::of_integer(1));
+}
+
 }  // namespace
+
+Value cumprod(Value x, size_t axis) {
+  return with_gradient(cumulative(Function::Mul, x, axis), {x}, [axis](const GradientRequest& request) {
+    const auto rule = request.differentiable ? smooth_cumprod_gradient : cumprod_gradient;
+    return std::vector{rule(widen(request.inputs[0]), request.gradient, axis)};
+  });
+}
 
 Value logsumexp(Value x, const Axes& axes) {
   const Value peak = stop_gradient(reduce(Function::Max, x, axes));
@@ -98,15 +131,8 @@ std::vector<Op> reduction_ops() {
                    {{"correction", Number, "0"}}),
       position_op("argmax", Function::Max, "The i64 position of the first largest element."),
       position_op("argmin", Function::Min, "The i64 position of the first smallest element."),
-      {"cumsum",
-       "x",
-       {{"axis", Integer, "-1"}},
-       Counts,
-       "Running sums. Integers give i64.",
-       [](OpCall& call) {
-         const Value x = at_least_vector(summable(call[0]));
-         return reshape(cumsum(x, call.axis(x)), call[0].shape());
-       }},
+      running_op("cumsum", cumsum, "Running sums. Integers give i64."),
+      running_op("cumprod", cumprod, "Running products. Integers give i64."),
   };
 }
 

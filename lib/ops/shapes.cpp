@@ -44,6 +44,8 @@ Value along(Value x, size_t axis, Value numbers) {
   return reshape(numbers, with_size(Shape(x.rank(), 1), axis, numbers.size()));
 }
 
+Value at_least_vector(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
 Value all_true(Graph& graph, Shape shape) { return fill(graph, DType::Bool, std::move(shape), Scalar::of_integer(1)); }
 
 }  // namespace gradc

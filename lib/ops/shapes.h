@@ -27,6 +27,8 @@ Axes resolve_axes(const std::vector<int64_t>& given, size_t rank);
 
 // One number for each position along an axis of `x`, shaped to broadcast against it.
 Value along(Value x, size_t axis, Value numbers);
+// As in PyTorch, a scalar has an axis 0 to work along.
+Value at_least_vector(Value x);
 Value all_true(Graph& graph, Shape shape);
 
 }  // namespace gradc

@@ -51,6 +51,42 @@ def edge_cases() -> dict[str, Graph]:
                 ("attention", [ROWS[:2], ROWS[1:], ROWS[:3], masked], {"scale": 0.1}),
             ],
         ),
+        "special": graph_of(
+            "PyTorch's values and gradients for tan, lgamma, atan2 and floored division, on each of their branches.",
+            [
+                ("tan", [FINITE], {}),
+                ("lgamma", [[-7.3, -2.5, -0.7, -0.3, 1e-6, 0.4, 1, 1.4, 2, 2.6, 4.2, 5.6, 10.4, 10.6, 300]], {}),
+                *((op, [left, right], {}) for op in ("atan2", "huber")),
+                *((op, [left, [x or 0.75 for x in right]], {}) for op in ("mod", "floor_div")),
+            ],
+        ),
+        "arranging": graph_of(
+            "PyTorch's values and gradients for the ops that rank, rearrange and resample, at ties and zeros.",
+            [
+                ("top_k", [ROWS], {"k": 2}),
+                ("top_k", [ROWS], {"k": 1, "axis": 0, "largest": False}),
+                ("sort", [SPECIAL[::-1]], {}),
+                ("cumprod", [ROWS], {}),
+                ("stack", [ROWS[0], ROWS[1]], {"axis": 1}),
+                ("split", [ROWS], {"sizes": [3, 1], "axis": 1}),
+                ("roll", [ROWS], {"shifts": 5}),
+                ("tril", [ROWS], {"diagonal": -1}),
+                ("triu", [ROWS], {}),
+                ("einsum", [ROWS, ROWS[:2]], {"equation": "ii,ji"}),
+                ("conv3d", [[[ROWS[:2], ROWS[2:]]], [[[[ROWS[0][:2]], [ROWS[1][:2]]]]]], {}),
+                *(
+                    ("resize", [[[ROWS]]], {"mode": mode, "size": [3, 5]} | options)
+                    for mode, options in [
+                        ("nearest", {}),
+                        ("nearest-exact", {}),
+                        ("bilinear", {}),
+                        ("bilinear", {"align_corners": True}),
+                        ("bicubic", {}),
+                        ("bicubic", {"antialias": True}),
+                    ]
+                ),
+            ],
+        ),
         "unbounded": graph_of(
             "PyTorch's values and gradients for products and pooling, where an operand is not finite.",
             [

@@ -27,7 +27,11 @@ class Call:
 def graph_of(use: Use, dtype: str) -> Graph:
     """With a loss that weighs each element of y."""
     names = [f"x{i}" if shape is not None or i in use.fixed else None for i, shape in enumerate(use.shapes)]
-    types = {torch.bool: "bool", torch.int64: dtype if use.op == "pow" else "i64", torch.float32: dtype}
+    types = {
+        torch.bool: "bool",
+        torch.int64: dtype if use.op in ("pow", "mod", "floor_div") else "i64",
+        torch.float32: dtype,
+    }
     fixed = {f"x{i}": {"dtype": types[torch.tensor(data).dtype], "data": data} for i, data in use.fixed.items()}
     free = {f"x{i}": {"dtype": dtype, "shape": shape, "data": 0} for i, shape in enumerate(use.shapes) if shape}
     nodes = {
@@ -70,6 +74,8 @@ def documented(use: Use, call: Call, name: str, got: Tensor) -> Tensor:
         return got == 0
     if use.op == "max_pool2d" and name != "y" and x is not None:
         return x.isnan()
+    if use.op in ("cumprod", "scatter") and name != "y" and not all(x.isfinite().all() for x in call.operands.values()):
+        return expected.isnan() | got.isnan() & (use.op == "cumprod")
     if use.attributes.get("causal"):
         return expected.isnan() | (~got.isfinite() & ~expected.isfinite())
     if use.op.startswith("conv") and not call.operands["x1"].isfinite().all():

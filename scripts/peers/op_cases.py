@@ -4,13 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch.nn import functional
-from torch_ops import Op
+from torch_ops import OPS, Op
 
 Spec = dict[str, Any]
 
-# What has no op of gradc's own.
+# What has no op of gradc's own, and what PyTorch does faster than the checks' version, which also settles ties.
 ONNX_OPS: dict[str, Op] = {
-    "onnx.TopK": lambda x, k: x.topk(k)[0],
+    "top_k": lambda x, k: x.topk(k)[0],
+    "scatter": lambda x, index, updates, reduce: (
+        x.index_copy(0, index, updates) if reduce == "none" else OPS["scatter"](x, index, updates, reduce=reduce)
+    ),
     "onnx.Pad": lambda x, mode, pads: functional.pad(x, [pads[3], pads[7], pads[2], pads[6]], mode),
     "onnx.Resize": lambda x, mode, scales: functional.interpolate(
         x, None, scales[2:], mode.replace("linear", "bilinear")
@@ -21,6 +24,7 @@ ONNX_OPS: dict[str, Op] = {
         else x.scatter_reduce(0, index, updates, {"add": "sum", "max": "amax"}[reduction])
     ),
 }
+VIEWS = ("reshape", "transpose", "broadcast", "slice", "split", "squeeze", "unsqueeze", "stop_gradient")
 
 
 @dataclass
@@ -32,7 +36,7 @@ class Case:
     @property
     def is_view(self) -> bool:
         """Whether PyTorch would move no data, where gradc must write a result."""
-        return self.op in ("reshape", "transpose", "broadcast", "slice", "stop_gradient")
+        return self.op in VIEWS
 
     def __str__(self) -> str:
         args = [f"{arg['dtype']}{arg['shape']}" for arg in self.args[:3]] + ["…"] * (len(self.args) > 3)
@@ -66,6 +70,10 @@ ELEMENTWISE = [
     *cases("neg abs sign square sqrt rsqrt reciprocal exp log expm1 log1p sin cos tanh erf floor ceil round", SQUARE),
     *cases("relu leaky_relu sigmoid silu softplus gelu elu dropout stop_gradient", SQUARE | {"uniform": [-3, 3]}),
     *cases("add sub mul div pow maximum minimum eq ne lt le gt ge mse bce_with_logits", SQUARE, SQUARE),
+    *cases("tan lgamma identity", SQUARE),
+    *cases("mod floor_div atan2 huber", SQUARE | {"uniform": [-9, 9]}, SQUARE),
+    *cases("mod floor_div", index(1024, 1024, below=10000), index(1024, 1024, below=99) | {"uniform": [1, 99]}),
+    *cases("arange", end=1 << 20),
     *cases("and or", flags(1024, 1024), flags(1024, 1024)),
     *cases("not", flags(1024, 1024)),
     *cases("where", flags(1024, 1024), SQUARE, SQUARE),
@@ -79,14 +87,16 @@ ALONG_AXES = [
     *(case for x in ROW_SHAPES for case in cases("sum max", x, axes=[0])),
     *(case for x in ROW_SHAPES[1:] + OTHER_FLOATS for case in cases("sum", x, axes=[1])),
     *(case for x in ROW_SHAPES for case in cases("argmax cumsum softmax layer_norm", x)),
+    *(case for x in ROW_SHAPES for case in cases("sort", x) + cases("cumprod", x | {"uniform": [0.99, 1.01]})),
+    *cases("argsort", SQUARE, axis=0),
     *cases("argmin log_softmax rms_norm", SQUARE),
     *cases("norm_back", SQUARE, SQUARE),
     *cases("batch_norm", IMAGES),
     *cases("group_norm", IMAGES, groups=8),
     *cases("cross_entropy", real(256, 10000), index(256, below=10000)),
-    *cases("onnx.TopK", real(1, 25200), k=1000),
-    *cases("onnx.TopK", real(64, 32000), k=50),
-    *cases("onnx.TopK", real(16384, 8), k=2),
+    *cases("top_k", real(1, 25200), k=1000),
+    *cases("top_k", real(64, 32000), k=50),
+    *cases("top_k", real(16384, 8), k=2),
 ]
 MOVEMENT = [
     *(case for x in ROW_SHAPES + OTHER_FLOATS for case in cases("transpose", x)),
@@ -96,6 +106,19 @@ MOVEMENT = [
     *cases("slice", SQUARE, axis=1, step=2),
     *cases("concat", SQUARE, SQUARE, axis=1),
     *cases("concat", *[real(1024, 4)] * 256, axis=1),
+    *cases("stack", SQUARE, SQUARE, axis=1),
+    *cases("split", SQUARE, sizes=512, axis=1),
+    *cases("squeeze unsqueeze tril triu", SQUARE),
+    *cases("roll", SQUARE, shifts=5, axis=1),
+    *cases("roll", IMAGES, shifts=[3, 3], axis=[2, 3]),
+    *cases("update_slice", HEADS, real(4, 8, 1, 64), index(below=255), axis=2),
+    *cases("update_slice", HEADS, real(4, 8, 100, 64), index(below=155), axis=2),
+    *(
+        Case("scatter", [real(8000, 128), index(4000, below=8000), real(4000, 128)], {"reduce": how})
+        for how in ("none", "add", "mul", "max")
+    ),
+    *(Case("resize", [real(2, 64, 56, 56)], {"mode": mode, "size": 100}) for mode in ("nearest", "linear", "cubic")),
+    *cases("resize", real(2, 3, 512, 512), mode="linear", size=224, antialias=True),
     *cases("pad", IMAGES, pads=[[0, 0], [0, 0], [1, 1], [1, 1]]),
     *cases("onnx.Pad", IMAGES, mode="reflect", pads=[0, 0, 3, 3, 0, 0, 3, 3]),
     *(
@@ -121,6 +144,11 @@ PRODUCTS = [
     *cases("linear", real(65536, 3), real(16, 3)),
     *cases("attention", HEADS, HEADS, HEADS, causal=True),
     *cases("attention", real(1, 8, 1, 64), real(1, 8, 2048, 64), real(1, 8, 2048, 64)),
+    *cases("attention", HEADS, *[real(4, 2, 255, 64)] * 2, causal=True),
+    *cases("attention", real(1, 8, 1, 64), *[real(1, 2, 2048, 64)] * 2),
+    *cases("einsum", HEADS, HEADS, equation="bhqd,bhkd->bhqk"),
+    *cases("einsum", real(256, 256), real(256, 256), real(256, 256), equation="ij,jk,lk->il"),
+    *cases("einsum", SQUARE, SQUARE, equation="ij,ij->i"),
     *cases("rope", HEADS),
     *cases("lstm", real(16, 50, 128), real(512, 128), real(512, 128)),
     *cases("gru", real(16, 50, 128), real(384, 128), real(384, 128)),
@@ -132,6 +160,7 @@ WINDOWS = [
     *cases("conv2d", IMAGES, real(64, 1, 3, 3), padding=1, stride=2, groups=64),
     *cases("conv2d", real(8, 512, 7, 7), real(512, 1, 3, 3), padding=1, groups=512),
     *cases("conv2d", real(2, 3, 224, 224), real(384, 3, 16, 16), stride=16),
+    *cases("conv3d", real(2, 16, 16, 28, 28), real(32, 16, 3, 3, 3), padding=1),
     *cases("conv1d", real(2, 1, 160000), real(128, 1, 400), stride=160),
     *cases("conv_transpose1d", real(1, 128, 512), real(128, 64, 16), stride=8),
     *cases("conv_transpose2d", real(2, 64, 28, 28), real(64, 32, 4, 4), stride=2, padding=1),

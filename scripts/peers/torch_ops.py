@@ -70,6 +70,54 @@ def slice_axis(x: Tensor, axis: int = 0, start: int | None = None, stop: int | N
     return take(x, torch.tensor(range(x.shape[axis])[start:stop:step]), axis)
 
 
+def scatter(x: Tensor, index: Tensor, updates: Tensor, axis: int = 0, reduce: str = "none") -> Tensor:
+    index = index.long().where(index >= 0, index + x.shape[axis])
+    how = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+    if index.ndim > 1:
+        if reduce == "none":
+            return x.scatter(axis, index, last_writes(updates, index, axis, x.shape[axis]))
+        return x.scatter_reduce(axis, index, updates, how[reduce])
+    if reduce == "none":
+        return x.index_copy(axis, index, last_writes(updates, index, axis, x.shape[axis]))
+    return x.index_add(axis, index, updates) if reduce == "add" else x.index_reduce(axis, index, updates, how[reduce])
+
+
+def last_writes(updates: Tensor, index: Tensor, axis: int, length: int) -> Tensor:
+    """PyTorch also gives a gradient to an update that a later one overwrites."""
+    if not updates.requires_grad:
+        return updates
+    index = index.movedim(axis, -1) if index.ndim > 1 else index
+    order = torch.arange(index.shape[-1], device=index.device).expand_as(index)
+    is_last = order.new_zeros([*index.shape[:-1], length]).scatter_reduce(-1, index, order, "amax").gather(-1, index)
+    if (is_last := is_last == order).all():
+        return updates
+    rows = updates.movedim(axis, -1)
+    return rows.where(is_last, rows.detach()).movedim(-1, axis)
+
+
+def update_slice(x: Tensor, update: Tensor, start: Tensor, axis: int = 0) -> Tensor:
+    if start.numel() != 1:
+        return torch.cat([update_slice(x[[i]], update[[i]], first, axis) for i, first in enumerate(start)] or [x])
+    first = int(start) + x.shape[axis] * (int(start) < 0)
+    return x.slice_scatter(update, axis, first, first + update.shape[axis])
+
+
+def top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> Tensor:
+    """Of equal elements, PyTorch's topk may take any."""
+    return x.sort(dim=axis, descending=largest, stable=True)[0].narrow(axis, 0, k)
+
+
+def arange(start: float = 0, end: float | None = None, step: float = 1, dtype: str | None = None) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    return torch.arange(start, end, step, dtype=DTYPES[dtype] if dtype else None)
+
+
+def resize(x: Tensor, mode: str = "nearest", **options: Any) -> Tensor:
+    if mode in ("linear", "cubic"):
+        mode = ["", "bi", "tri"][x.ndim - 3] + mode
+    return torch.as_tensor(functional.interpolate(x, mode=mode.replace("tricubic", "bicubic"), **options))
+
+
 def gradient(y: Tensor, x: Tensor) -> Tensor:
     if not (y.requires_grad and x.requires_grad):
         return torch.zeros_like(x)
@@ -79,9 +127,19 @@ def gradient(y: Tensor, x: Tensor) -> Tensor:
 def attention(
     q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None, causal: bool = False, softmax: str = "safe", **scale: Any
 ) -> Tensor:
-    mask, keep = padded(masks, 2)
+    mask, keep, length = padded(masks, 3)
+    shares = min(q.ndim, k.ndim) > 2 and 1 < k.shape[-3] < q.shape[-3]
+    if shares and (keep is not None or length is not None or softmax != "safe"):
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    if length is not None:
+        length = length.reshape(*length.shape, *[1] * (q.ndim - length.ndim))
+        key, query = (torch.arange(x.shape[-2], device=q.device) for x in (k, q))
+        seen = (key < length) & (key <= query[:, None] + (length - len(query)).clamp(min=0) if causal else True)
+        mask = seen if mask is None else mask & seen if mask.dtype == torch.bool else mask.where(seen, -torch.inf)
+        k, v = (x.where(key[:, None] < length, 0) for x in (k, v))
+        causal = False
     if keep is None and softmax == "safe":
-        return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, **scale)
+        return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=shares, **scale)
     scores = q @ k.mT * scale.get("scale", q.shape[-1] ** -0.5)
     scores = scores if keep is None else torch.where(keep, scores, 0)
     if mask is not None:
@@ -140,14 +198,17 @@ def named(module: Any, names: str) -> dict[str, Op]:
 
 OPS: dict[str, Op] = {
     **named(torch, "neg abs sign square sqrt rsqrt reciprocal exp log expm1 log1p sin cos tanh erf floor ceil round"),
-    **named(torch, "relu sigmoid matmul"),
-    **named(functional, "silu softplus gelu elu linear conv1d conv2d conv_transpose1d conv_transpose2d"),
-    **{name: with_numbers(op) for name, op in named(torch, "maximum minimum eq ne lt le gt ge where").items()},
+    **named(torch, "relu sigmoid matmul tan lgamma tril triu"),
+    **named(functional, "silu softplus gelu elu linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d"),
+    **{name: with_numbers(op) for name, op in named(torch, "maximum minimum eq ne lt le gt ge where atan2").items()},
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
     "pow": lambda a, b: a**b,
+    "mod": lambda a, b: a % b,
+    "floor_div": lambda a, b: torch.div(a, b, rounding_mode="floor"),
+    "identity": torch.clone,
     "not": torch.logical_not,
     "and": with_numbers(torch.logical_and),
     "or": with_numbers(torch.logical_or),
@@ -165,12 +226,26 @@ OPS: dict[str, Op] = {
     "argmax": lambda x, axis=-1: x.argmax(axis),
     "argmin": lambda x, axis=-1: x.argmin(axis),
     "cumsum": lambda x, axis=-1: x.cumsum(axis),
+    "cumprod": lambda x, axis=-1: x.cumprod(axis),
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm=None: x.mT if perm is None else x.permute(perm),
     "broadcast": lambda x, shape: x.expand(shape),
     "slice": slice_axis,
     "concat": lambda *parts, axis=0: torch.cat(parts, axis),
     "pad": lambda x, pads, value=0: functional.pad(x, [n for pair in reversed(pads) for n in pair], value=value),
+    "stack": lambda *parts, axis=0: torch.stack(parts, axis),
+    "split": lambda x, sizes, axis=0: x.split(sizes, axis)[0],
+    "squeeze": lambda x, axis=None: x.squeeze() if axis is None else x.squeeze(axis),
+    "unsqueeze": lambda x, axis=0: x.unsqueeze(axis),
+    "roll": lambda x, shifts, axis=(): x.roll(shifts, axis),
+    "scatter": scatter,
+    "update_slice": update_slice,
+    "top_k": top_k,
+    "sort": lambda x, axis=-1, descending=False: x.sort(dim=axis, descending=descending, stable=True)[0],
+    "argsort": lambda x, axis=-1, descending=False: x.argsort(dim=axis, descending=descending, stable=True),
+    "arange": arange,
+    "einsum": lambda *operands, equation: torch.einsum(equation, *operands),
+    "resize": resize,
     "take": take,
     "take_along": lambda x, index, axis=-1: torch.take_along_dim(x, index.long() % x.shape[axis], axis),
     "max_pool2d": lambda x, kernel, **options: functional.max_pool2d(x, kernel, **options),
@@ -189,6 +264,7 @@ OPS: dict[str, Op] = {
     "gru": recurrent(torch.gru, 1),
     "dropout": lambda x, p=0.5: functional.dropout(x, p, training=False).clone(),
     "mse": functional.mse_loss,
+    "huber": functional.huber_loss,
     "cross_entropy": cross_entropy,
     "bce_with_logits": functional.binary_cross_entropy_with_logits,
     "grad": gradient,

@@ -83,23 +83,23 @@ Results build_attention(OpCall& call) {
   if (present_k.dim(1) == 0 || q.dim(1) % present_k.dim(1) != 0) {
     fail("{} heads of queries do not divide among {} of keys", q.dim(1), present_k.dim(1));
   }
-  const Value k = repeat_each(present_k, 1, q.dim(1) / present_k.dim(1));
-  const Value v = repeat_each(present_v, 1, q.dim(1) / present_k.dim(1));
-  if (!is_float(q.dtype()) || !is_float(v.dtype()))
-    fail("q is {} and v is {}, but both must be floats", q.type(), v.type());
+  if (!is_float(q.dtype()) || !is_float(present_v.dtype()))
+    fail("q is {} and v is {}, but both must be floats", q.type(), present_v.type());
 
   const double scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(static_cast<double>(q.dim(3)));
   const double cap = call.number("softcap");
   const bool is_causal = call.flag("is_causal");
-  const Value bias = attention_bias(call, q, k.dim(2), is_causal);
+  const Value bias = attention_bias(call, q, present_k.dim(2), is_causal);
   const Value keep = call[3] || call[6] ? sees_a_key(bias) : Value();
-  if (cap <= 0 && call.wanted_results() < 4 && v.dtype() == q.dtype()) {
+  if (cap <= 0 && call.wanted_results() < 4 && present_v.dtype() == q.dtype()) {
     const AttentionOptions options{.scale = scale, .causal = is_causal && !call[4] && !call[6], .keep = keep};
-    const Value rest = options.causal ? attention_bias(call, q, k.dim(2), false) : bias;
-    const Value y = attention(q, k, v, rest, options);
+    const Value rest = options.causal ? attention_bias(call, q, present_k.dim(2), false) : bias;
+    const Value y = attention(q, present_k, present_v, rest, options);
     return {with_heads_like(call[0], convert(y, q.dtype())), present_k, present_v};
   }
 
+  const Value k = repeat_each(present_k, 1, q.dim(1) / present_k.dim(1));
+  const Value v = repeat_each(present_v, 1, q.dim(1) / present_k.dim(1));
   const Value products = matmul(q, swap_last_axes(k)) * scale;
   const Value capped = cap > 0 ? cap * tanh(products / cap) : products;
   const Value scores = bias ? capped + broadcast(bias, capped.shape()) : capped;

@@ -17,13 +17,6 @@ inline Value scaled_tanh(Value x, double alpha, double beta) { return alpha * ta
 // alpha * x + beta within 0 and 1. As in PyTorch, there is no gradient at either knee.
 Value hard_sigmoid(Value x, double alpha, double beta);
 
-// The elements at these positions of an axis, which are in range.
-Value pick(Value x, size_t axis, const std::vector<int64_t>& positions);
-// `base`, with `updates` put at the in-range `index` along an axis. The last of several updates to one place wins.
-// `index` may have size 1 on other axes.
-Value overwrite(Value base, Value index, Value updates, size_t axis);
-// Each element of an axis `count` times in a row.
-Value repeat_each(Value x, size_t axis, int64_t count);
 // `function` along an axis, or with `flattens`, along all the axes from that one on as one.
 Value along_rows(Value (*function)(Value, size_t), Value x, size_t axis, bool flattens);
 // The p-th root of a sum of powers. Where that is 0, so is the gradient, as in PyTorch.

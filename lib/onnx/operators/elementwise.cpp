@@ -7,18 +7,8 @@
 namespace gradc::onnx {
 namespace {
 
-// A rational guess within 5e-3, then Newton steps on sin(y) - t cos(y), each of which cubes the error.
 Value atan(Value x) {
-  const Value is_steep = abs(x) > 1;
-  const Value t = where(is_steep, 1 / x, x);
-  Value y = t / (1 + 0.28 * square(t));
-  for (int step = x.dtype() == DType::F64 ? 2 : 1; step > 0; --step) {
-    const Value sine = sin(y);
-    const Value cosine = cos(y);
-    y = y - (sine - t * cosine) / (cosine + t * sine);
-  }
-  return with_slope(where(is_steep, sign(x) * (std::numbers::pi / 2) - y, y), x,
-                    [](Value at) { return 1 / (1 + square(at)); });
+  return with_slope(atan2(x, number_like(x, 1)), x, [](Value at) { return 1 / (1 + square(at)); });
 }
 
 Value one_less_square(Value x) { return (1 - x) * (1 + x); }
@@ -66,10 +56,7 @@ Value build_pow(OpCall& call) {
 }
 
 Value build_mod(OpCall& call) {
-  const Value divisor = call[1];
-  const Value rest = apply(Function::Rem, {call[0], divisor});
-  if (call.flag("fmod")) return rest;
-  return where(((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0)), rest + divisor, rest);
+  return call.flag("fmod") ? apply(Function::Rem, {call[0], call[1]}) : floored_remainder(call[0], call[1]);
 }
 
 Value integers_only(Value x) {
@@ -202,7 +189,7 @@ std::vector<Operator> elementwise_rows() {
       row("Tanh").imports_as("tanh").infers(same_shape),
       row("Sign", "x", {}, Same,
           [](OpCall& call) { return where(is_nan(call[0]), stop_gradient(call[0]), sign(call[0])); }),
-      row("Tan", "x", {}, Float, [](OpCall& call) { return sin(call[0]) / cos(call[0]); }),
+      row("Tan", "x", {}, Float, build_unary<tan>).imports_as("tan"),
       row("Asin", "x", {}, Float, build_unary<asin>),
       row("Acos", "x", {}, Float, build_unary<acos>),
       row("Atan", "x", {}, Float, build_unary<atan>),

@@ -1,6 +1,4 @@
 // ONNX's operators that read or write at computed positions.
-#include <array>
-
 #include "onnx/operators/families.h"
 
 namespace gradc::onnx {
@@ -10,53 +8,6 @@ void infer_gather(const Translation& t, ValueInfo& y) {
   const ValueInfo& x = t.input(0);
   if (x.rank > 0 && t.input(1).rank) y.rank = *x.rank + *t.input(1).rank - 1;
   if (x.rank >= 2 && t.integer("axis") == 0) y.width = x.width;
-}
-
-Value scatter_mean(Value base, Value index, Value updates, size_t axis) {
-  const int64_t length = base.shape()[axis];
-  const DType dtype = is_float(base.dtype()) ? compute_type(base.dtype()) : DType::I64;
-  const Value count =
-      1 + scatter_add(fill(base.graph(), dtype, index.shape(), Scalar::of_integer(1)), index, axis, length);
-  const Value total = convert(base, dtype) + scatter_add(convert(updates, dtype), index, axis, length);
-  if (is_float(dtype)) return total / count;
-  return convert(where(total < 0, ~(~total / count), total / count), base.dtype());  // Rounds down.
-}
-
-// Each place looks through all the updates, since only a Reduce keeps its partial products within range.
-Value scatter_product(Value base, Value index, Value updates, size_t axis) {
-  const Value place = unsqueeze(convert(positions_along(base, axis), index.dtype()), axis + 1);
-  const Value offered = where(equal(place, unsqueeze(index, axis)), unsqueeze(updates, axis), 1);
-  return base * squeeze(reduce(Function::Mul, offered, {axis + 1}), {axis + 1});
-}
-
-// Of the largest or smallest at each place. All that tie for it share its gradient evenly, the base too.
-std::vector<Value> shared_gradients(const GradientRequest& request, size_t axis) {
-  const auto [base, updates, index] = std::array{request.inputs[0], request.inputs[1], request.inputs[2]};
-  const Value base_wins = equal(base, request.output);
-  const Value update_wins = equal(updates, gather(request.output, index, axis));
-  const DType dtype = request.gradient.dtype();
-  const Value winners =
-      convert(base_wins, dtype) + scatter_add(convert(update_wins, dtype), index, axis, base.shape()[axis]);
-  const Value share = request.gradient / maximum(winners, 1);
-  return {where(base_wins, share, 0), where(update_wins, gather(share, index, axis), 0)};
-}
-
-// As `overwrite`, or with the updates combined with the base by `reduction`.
-Value scatter_onto(Value base, Value index, Value updates, size_t axis, std::string_view reduction) {
-  if (reduction == "none" || updates.size() == 0) return overwrite(base, index, updates, axis);
-  if (base.dtype() == DType::Bool) {
-    if (reduction == "mean") fail("bools have no mean");
-    return to_bool(scatter_onto(convert(base, DType::I32), index, convert(updates, DType::I32), axis, reduction));
-  }
-  const Value each = broadcast(index, updates.shape());
-  if (reduction == "add") return base + scatter_add(updates, each, axis, base.shape()[axis]);
-  if (reduction == "mean") return scatter_mean(base, each, updates, axis);
-  if (reduction == "mul") return scatter_product(base, index, updates, axis);
-
-  const Function function = reduction == "max" ? Function::Max : Function::Min;
-  const Value combined = apply(function, {base, scatter(function, updates, each, axis, base.shape()[axis])});
-  return with_gradient(combined, {base, updates, each},
-                       [axis](const GradientRequest& request) { return shared_gradients(request, axis); });
 }
 
 // The elements of `x` that lie within `shape`, on every axis but one.
@@ -130,27 +81,17 @@ Value build_tensor_scatter(OpCall& call) {
   const Value cache = call[0];
   const Value update = call[1];
   const size_t axis = call.axis(cache);
+  if (axis == 0) fail("the axis cannot be that of the batch");
+  if (call[2]) require_shape(call[2], "write_indices", {cache.dim(0)});
+  const Value start = along(cache, 0, call[2] ? convert(call[2], DType::I64) : fill(call.graph(), DType::I64, {}, {}));
+  if (call.choice("mode") == "linear") return update_slice(cache, update, start, axis);
+
   require_rank(update, "update", cache.rank(), cache.rank());
   require_shape(update, "update", with_size(cache.shape(), axis, update.shape()[axis]));
   const int64_t length = cache.shape()[axis];
-  const int64_t count = update.shape()[axis];
-  if (axis == 0 || count > length) fail("{} does not fit into {} along axis {}", update.type(), cache.type(), axis);
-  if (count == 0) return cache;
-
-  Value start = fill(call.graph(), DType::I64, {}, {});
-  if (call[2]) {
-    require_shape(call[2], "write_indices", {cache.dim(0)});
-    start = along(cache, 0, convert(call[2], DType::I64));
-  }
-  Value offset = convert(positions_along(cache, axis), DType::I64);
-  if (call.choice("mode") == "circular") {
-    const auto period = static_cast<double>(length);
-    offset = apply(Function::Rem, {offset + period - apply(Function::Rem, {start, period}), period});
-  } else {
-    offset = offset - make_node(prim::CheckIndex{length - count + 1}, {start}, DType::I64, start.shape());
-  }
-  const Value is_written = (offset >= 0) & (offset < static_cast<double>(count));
-  return where(is_written, gather(update, broadcast(where(is_written, offset, 0), cache.shape()), axis), cache);
+  if (update.shape()[axis] > length) fail("{} does not fit into {} along axis {}", update.type(), cache.type(), axis);
+  const Value places = start + convert(positions_along(update, axis), DType::I64);
+  return overwrite(cache, floored_remainder(places, number_like(start, static_cast<double>(length))), update, axis);
 }
 
 Value build_reverse_sequence(OpCall& call) {
@@ -163,45 +104,15 @@ Value build_reverse_sequence(OpCall& call) {
   return gather(x, broadcast(where(step < length, length - 1 - step, step), x.shape()), time);
 }
 
-// These decide the result's shape, so they are found while the graph is built.
-std::vector<int64_t> nonzero_positions(OpCall& call, Value x) {
-  const Tensor flags = call.environment().known(to_bool(x));
-  std::vector<int64_t> positions;
-  for (int64_t i = 0; i < flags.size(); ++i) {
-    if (flags.at(i).integer != 0) positions.push_back(i);
-  }
-  return positions;
-}
-
-Value build_compress(OpCall& call) {
-  const Value x = call.has("axis") ? call[0] : reshape(call[0], {call[0].size()});
-  const size_t axis = call.has("axis") ? call.axis(x) : 0;
-  const std::vector<int64_t> kept = nonzero_positions(call, call[1]);
-  if (!kept.empty() && kept.back() >= x.shape()[axis]) fail("the condition is longer than the axis");
-  return pick(x, axis, kept);
-}
-
-Value build_nonzero(OpCall& call) {
-  const Shape shape = call[0].rank() == 0 ? Shape{1} : call[0].shape();
-  const std::vector<int64_t> strides = contiguous_strides(shape);
-  const std::vector<int64_t> positions = nonzero_positions(call, call[0]);
-  std::vector<int64_t> coordinates;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const int64_t position : positions) coordinates.push_back(position / strides[axis] % shape[axis]);
-  }
-  return constant(call.graph(),
-                  Tensor::of_integers(DType::I64, {std::ssize(shape), std::ssize(positions)}, coordinates));
-}
-
 Results build_top_k(OpCall& call) {
-  const size_t axis = call.axis(call[0]);
-  const Value rows = around_axis(call[0], axis);
-  const int64_t k = integer_setting(call, "k");
-  if (k < 0 || k > rows.dim(1)) fail("k is {}, but the axis has {} elements", k, rows.dim(1));
-  const Value keys = rows.dtype() == DType::Bool ? convert(rows, DType::I32) : widen(rows);
-  const Value index = make_node(prim::Top{call.flag("largest")}, {keys}, DType::I64, with_size(rows.shape(), 1, k));
-  const Shape shape = with_size(call[0].shape(), axis, k);
-  return {reshape(gather(rows, index, 1), shape), reshape(index, shape)};
+  return top_k(call[0], call.axis(call[0]), integer_setting(call, "k"), call.flag("largest"));
+}
+
+void translate_top_k(Translation& t) {
+  if (!t.has("k")) return;
+  t.drop("sorted");
+  t.set("largest", t.integer("largest") != 0);
+  t.become_target();
 }
 
 }  // namespace
@@ -220,11 +131,10 @@ std::vector<Operator> index_rows() {
           {{"axis", Integer, "-2"}, one_of("mode", R"("linear")", {"linear", "circular"})}, Same, build_tensor_scatter),
       row("ReverseSequence", "x, sequence_lens:index", {{"batch_axis", Integer, "1"}, {"time_axis", Integer, "0"}},
           Same, build_reverse_sequence),
-      row("Compress", "x, condition:other", {{"axis", Integer}}, Same, build_compress),
-      row("NonZero", "x", {}, AsBuilt, build_nonzero).gives(DType::I64),
       row("TopK", "x, k?:index",
           {{"k", Integer}, {"axis", Integer, "-1"}, {"largest", Flag, "1"}, {"sorted", Flag, "1"}}, AsBuilt,
           build_top_k)
+          .imports_as("top_k", translate_top_k)
           .gives_dtype_of(0),
   };
 }

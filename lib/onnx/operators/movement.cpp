@@ -1,7 +1,6 @@
 // ONNX's operators that rearrange a tensor.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "onnx/operators/families.h"
 
@@ -188,21 +187,9 @@ Results build_split(OpCall& call) {
   const size_t count = call.wanted_results();
   if (call.has("num_outputs")) require_count("num_outputs", count, call.integer("num_outputs"));
   std::vector<int64_t> sizes = integer_settings(call, "split");
-  if (sizes.empty()) {
-    const int64_t each = ceil_div(length, static_cast<int64_t>(count));
-    for (int64_t left = length; sizes.size() < count; left -= sizes.back()) sizes.push_back(std::min(each, left));
-  }
+  if (sizes.empty()) sizes = even_parts(length, count);
   require_count("split", sizes.size(), count);
-  if (std::ranges::min(sizes) < 0 || std::reduce(sizes.begin(), sizes.end()) != length) {
-    fail("parts of {} do not make up an axis of {}", format_shape(sizes), length);
-  }
-  Results parts;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
-    parts.push_back(slice(x, axis, start, size));
-    start += size;
-  }
-  return parts;
+  return split(x, axis, sizes, count);
 }
 
 Value pad_from_inside(Value x, size_t axis, Padding padding, std::string_view mode) {

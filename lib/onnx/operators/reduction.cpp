@@ -83,13 +83,6 @@ Value build_position(OpCall& call) {
   return call.flag("keepdims") ? position : squeeze(position, {axis});
 }
 
-// By doubling, since the only scan is a sum.
-Value cumprod(Value x, size_t axis) {
-  const int64_t length = x.shape()[axis];
-  for (int64_t reach = 1; reach < length; reach *= 2) x = x * slice(x, axis, -reach, length, 1, Scalar::of_integer(1));
-  return x;
-}
-
 Value build_log_cumsum_exp(OpCall& call) {
   Value x = widen(call[0]);
   const size_t axis = call.axis(x);

@@ -1,22 +1,13 @@
-// Resize, whose positions are known as the graph is built, and GridSample, whose positions are data.
+// Resize, whose positions are known as the graph is built.
 #include <algorithm>
 #include <cmath>
 
 #include "onnx/operators/families.h"
 #include "ops/limits.h"
+#include "ops/resize.h"
 
 namespace gradc::onnx {
 namespace {
-
-// Keys' cubic kernel, for a distance within 1 and for one from 1 to 2.
-template <class Real>
-Real cubic_near(Real d, double a) {
-  return ((a + 2) * d - (a + 3)) * d * d + 1;
-}
-template <class Real>
-Real cubic_far(Real d, double a) {
-  return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
-}
 
 struct ResizedAxis {
   size_t axis;
@@ -80,63 +71,26 @@ double source_position(const ResizedAxis& resized, std::string_view mode, double
   return resized.roi_start * (from - 1) + (to > 1 ? position * span / (to - 1) : span / 2);
 }
 
-int64_t inside(const ResizedAxis& resized, double position) {
-  return std::clamp<int64_t>(Scalar::of_real(position).integer, 0, resized.from - 1);
-}
-
 Value resize_nearest(OpCall& call, Value x, const ResizedAxis& resized, const std::vector<double>& sources) {
   std::string rule = call.choice("nearest_mode");
   if (rule == "simple")
     rule = resized.scale < 1 ? "ceil" : "floor";  // Opset 10 does not say, and ONNX Runtime does this.
-  std::vector<int64_t> positions;
+  std::vector<double> positions;
   for (const double exact : sources) {
     // In f32, as the scale is, so that a position that is meant to be whole or a half is.
     const double source = static_cast<float>(exact);
     const double nearest = rule == "round_prefer_floor" ? std::ceil(source - 0.5) : std::floor(source + 0.5);
-    positions.push_back(inside(resized, rule == "floor"  ? std::floor(source)
-                                        : rule == "ceil" ? std::ceil(source)
-                                                         : nearest));
+    positions.push_back(rule == "floor" ? std::floor(source) : rule == "ceil" ? std::ceil(source) : nearest);
   }
-  const int64_t copies = resized.from > 0 && resized.to % resized.from == 0 ? resized.to / resized.from : 0;
-  bool only_repeats = copies > 0;
-  for (int64_t i = 0; only_repeats && i < resized.to; ++i) only_repeats = positions[i] == i / copies;
-  return only_repeats ? repeat_each(x, resized.axis, copies) : pick(x, resized.axis, positions);
+  return resample_nearest(x, resized.axis, positions);
 }
 
-// A sum of taps, each a gather times its weights.
 Value resize_smoothly(OpCall& call, Value x, const ResizedAxis& resized, const std::vector<double>& sources) {
-  const bool is_cubic = call.choice("mode") == "cubic";
-  const double a = call.number("cubic_coeff_a");
-  const double sharpness = call.flag("antialias") ? std::min(resized.scale, 1.0) : 1;
-  const bool excludes = call.flag("exclude_outside");
-  const auto reach = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / sharpness));
-  require_unrolled(2 * reach, "taps");
-  require_table(2 * reach * resized.to, "weights");
-  const auto weight_at = [&](double source, double position) {
-    const double d = std::abs(position - source) * sharpness;
-    if (excludes && (position < 0 || position >= static_cast<double>(resized.from))) return 0.0;
-    return !is_cubic ? std::max(1 - d, 0.0) : (d <= 1 ? cubic_near(d, a) : (d < 2 ? cubic_far(d, a) : 0));
-  };
-  std::vector<double> totals(sources.size());
-  for (size_t i = 0; i < sources.size(); ++i) {
-    for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-      totals[i] += weight_at(sources[i], std::floor(sources[i]) + static_cast<double>(tap));
-    }
-  }
-  Value total;
-  for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-    std::vector<int64_t> positions;
-    std::vector<double> weights;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const double position = std::floor(sources[i]) + static_cast<double>(tap);
-      positions.push_back(inside(resized, position));
-      weights.push_back(totals[i] == 0 ? 0 : weight_at(sources[i], position) / totals[i]);
-    }
-    const Value factors = constant(x.graph(), Tensor::of_reals(compute_type(x.dtype()), {resized.to}, weights));
-    const Value term = pick(x, resized.axis, positions) * along(x, resized.axis, factors);
-    total = total ? total + term : term;
-  }
-  return total;
+  return resample_smoothly(x, resized.axis, sources,
+                           {.is_cubic = call.choice("mode") == "cubic",
+                            .cubic_a = call.number("cubic_coeff_a"),
+                            .sharpness = call.flag("antialias") ? std::min(resized.scale, 1.0) : 1,
+                            .excludes_outside = call.flag("exclude_outside")});
 }
 
 Value build_resize(OpCall& call) {
@@ -183,90 +137,9 @@ void translate_resize(Translation& t) {
   t.set("nearest_mode", "simple");
 }
 
-struct Tap {
-  Value index;
-  Value weight;
-  Value is_inside;
-};
-
-// The samples along one axis of `size` that make up each point of `grid`, which runs from -1 to 1.
-std::vector<Tap> grid_taps(OpCall& call, Value grid, int64_t size) {
-  constexpr double kCubicA = -0.75;
-  const std::string mode = call.choice("mode");
-  const std::string padding = call.choice("padding_mode");
-  const auto last = static_cast<double>(size - 1);
-  const double low = call.flag("align_corners") ? 0 : -0.5;
-  const double span = last - 2 * low;
-  const auto reflected = [&](Value position) {
-    if (padding != "reflection" || span == 0) return position;
-    return low + span - abs(apply(Function::Rem, {abs(position - low), 2 * span}) - span);
-  };
-  const auto tap = [&](Value position, Value weight) -> Tap {
-    const Value held = where(position > 0, minimum(position, last), 0);
-    return {convert(held, DType::I64), weight, equal(padding == "zeros" ? position : held, held)};
-  };
-  const Value position = (grid + 1) / 2 * span + low;
-  if (mode == "nearest") return {tap(apply(Function::Round, {reflected(position)}), number_like(grid, 1))};
-  const Value base = floor(position);
-  const Value t = position - base;
-  if (mode.ends_with("linear")) return {tap(reflected(base), 1 - t), tap(reflected(base + 1), t)};
-  return {tap(reflected(base - 1), cubic_far(t + 1, kCubicA)), tap(reflected(base), cubic_near(t, kCubicA)),
-          tap(reflected(base + 1), cubic_near(1 - t, kCubicA)), tap(reflected(base + 2), cubic_far(2 - t, kCubicA))};
-}
-
-Value build_grid_sample(OpCall& call) {
-  const Value x = call[0];
-  require_rank(x, "x", 3, 5);
-  require_rank(call[1], "grid", x.rank(), x.rank());
-  const Shape space = part_of(x.shape(), 2);
-  const Shape points = part_of(call[1].shape(), 1, x.rank() - 1);
-  require_shape(call[1], "grid", joined({{x.dim(0)}, points, {std::ssize(space)}}));
-  const Value grid =
-      reshape(convert(call[1], compute_type(x.dtype())), {x.dim(0), 1, element_count(points), std::ssize(space)});
-
-  std::vector<Tap> taps;
-  for (size_t axis = 0; axis < space.size(); ++axis) {
-    const Value coordinate = squeeze(slice(grid, 3, static_cast<int64_t>(space.size() - 1 - axis), 1), {3});
-    const std::vector<Tap> own = grid_taps(call, coordinate, space[axis]);
-    std::vector<Tap> product;
-    for (const Tap& outer : taps) {
-      for (const Tap& inner : own) {
-        product.push_back({outer.index * static_cast<double>(space[axis]) + inner.index, outer.weight * inner.weight,
-                           outer.is_inside & inner.is_inside});
-      }
-    }
-    taps = axis == 0 ? own : product;
-  }
-  const Value rows = reshape(x, {x.dim(0), x.dim(1), element_count(space)});
-  Value total = number_like(x, 0);
-  for (const Tap& tap : taps) {
-    const Value sample = gather(rows, broadcast(tap.index, {x.dim(0), x.dim(1), grid.dim(2)}), 2);
-    total = total + where(tap.is_inside, sample * tap.weight, 0);
-  }
-  return reshape(total, joined({part_of(x.shape(), 0, 2), points}));
-}
-
-Value build_affine_grid(OpCall& call) {
-  const Shape space = part_of(integer_settings(call, "size"), 2);
-  const auto rank = std::ssize(space);
-  require_rank(call[0], "theta", 3, 3);
-  require_shape(call[0], "theta", {call[0].dim(0), rank, rank + 1});
-  const Shape spread = joined({{call[0].dim(0)}, Shape(rank, 1), {rank}});
-  const auto column = [&](int64_t index) { return reshape(slice(call[0], 2, index, 1), spread); };
-  Value grid = widen(column(rank));
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const auto size = static_cast<double>(space[axis]);
-    const Value step = along(grid, 1 + axis, convert(iota(call.graph(), DType::I32, space[axis]), grid.dtype()));
-    const Value doubled = call.flag("align_corners") ? 2 * step / std::max(size - 1, 1.0) : (2 * step + 1) / size;
-    grid = grid + (doubled - 1) * column(rank - 1 - axis);
-  }
-  return grid;
-}
-
 }  // namespace
 
 std::vector<Operator> resample_rows() {
-  const Attribute aligned = {"align_corners", Flag, "0"};
   return {
       row("Resize", "x, roi?:other, scales?:other, sizes?:index",
           {{"roi", Numbers},
@@ -288,11 +161,6 @@ std::vector<Operator> resample_rows() {
           .translated_by(translate_resize)
           .constants_from(1),
       row("Upsample").imports_as("onnx.Resize", translate_upsample).since(7).constants_from(1),
-      row("GridSample", "x, grid:other",
-          {one_of("mode", R"("linear")", {"nearest", "linear", "bilinear", "cubic", "bicubic"}),
-           one_of("padding_mode", R"("zeros")", {"zeros", "border", "reflection"}), aligned},
-          Float, build_grid_sample),
-      row("AffineGrid", "theta, size?:index", {{"size", Integers}, aligned}, Float, build_affine_grid),
   };
 }
 

@@ -7,6 +7,7 @@ from ..node import Value
 from . import (
     attention,
     chains,
+    detection,
     elementwise,
     indexing,
     movement,
@@ -61,6 +62,10 @@ FAMILIES: dict[Family, float] = {
     windows.unpool: 0.3,
     windows.resize: 4,
     windows.grid_sample: 1,
+    detection.non_max_suppression: 0.5,
+    detection.roi_align: 0.5,
+    detection.deform_conv: 0.5,
+    detection.unique: 0.5,
     recurrent.recurrent: 4,
     quantise.quantise: 2,
     quantise.integer_product: 1,

@@ -74,6 +74,7 @@ HWY_INLINE auto on_floats([[maybe_unused]] Floats a, [[maybe_unused]] Floats b) 
   if constexpr (kFunction == Sub) return a - b;
   if constexpr (kFunction == Mul) return a * b;
   if constexpr (kFunction == Div) return a / b;
+  if constexpr (kFunction == Rem) return remainder(a, b);
   if constexpr (kFunction == Max) return hn::Or(at_least(a, b), as_bools(hn::IsNaN(b)));
   if constexpr (kFunction == Min) return hn::Or(at_most(a, b), as_bools(hn::IsNaN(b)));
   if constexpr (kFunction == Eq) return as_bools(a == b);

@@ -200,6 +200,25 @@ HWY_NOINLINE Floats sine_or_cosine(Floats x) {
   return hn::AllFalse(kFloats, size > splat(kLimit)) ? result : correct_large_angles<kIsCosine>(x, result, kLimit);
 }
 
+HWY_NOINLINE inline Floats remainder_by_lanes(Floats a, Floats b) {
+  float dividends[kLanes];
+  float divisors[kLanes];
+  hn::StoreU(a, kFloats, dividends);
+  hn::StoreU(b, kFloats, divisors);
+  for (int64_t i = 0; i < kLanes; ++i) dividends[i] = std::fmod(dividends[i], divisors[i]);
+  return hn::LoadU(kFloats, dividends);
+}
+
+// Exact. A small quotient is at most one too large once rounded, and a fused multiply-add then loses nothing.
+HWY_INLINE Floats remainder(Floats a, Floats b) {
+  const Floats divisor = hn::Abs(b);
+  const Floats quotient = hn::Abs(a) / divisor;
+  const auto is_plain = hn::And(quotient < splat(0x1p22F), divisor < splat(kInfinity));
+  if (!HWY_NATIVE_FMA || !hn::AllTrue(kFloats, is_plain)) return remainder_by_lanes(a, b);
+  const Floats rest = hn::NegMulAdd(hn::Floor(quotient), divisor, hn::Abs(a));
+  return hn::CopySign(rest + hn::IfThenElseZero(rest < splat(0), divisor), a);
+}
+
 HWY_INLINE Floats erf(Floats x) {
   const Floats size = at_most(hn::Abs(x), splat(4));
   // erf(x) / x - 1 in x^2 on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
