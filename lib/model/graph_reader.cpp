@@ -6,7 +6,9 @@
 #include "model/raw_files.h"
 #include "model/realize.h"
 #include "model/shape_fit.h"
+#include "model/standardise.h"
 #include "model/table_file.h"
+#include "model/table_keys.h"
 #include "model/tensor_spec.h"
 #include "support/error.h"
 #include "support/file_guard.h"
@@ -52,7 +54,8 @@ TensorDecl declare(BodyTensor tensor) {
     if (!has_source || random != nullptr) fail("it needs a \"shape\"");
     Shape shape = data != nullptr ? data->values.shape() : Shape();
     if (const auto* file = std::get_if<source::File>(&spec.source)) {
-      const Tensor values = read_table(*file, tensor.name, {spec.table.header}).values;
+      const Tensor values =
+          read_table(*file, tensor.name, {spec.table.header, false, merged_columns({}, spec.table)}).values;
       const bool has_dtype = open_tensor_file(file->path, file->key.value_or(tensor.name)).has_dtype();
       spec.dtype = spec.dtype.value_or(has_dtype ? values.dtype() : DType::F32);
       shape = values.shape();
@@ -177,6 +180,7 @@ Case parse_graph(const Json& json, const std::filesystem::path& path) {
   for (BodyNode& node : body.nodes) model.nodes.push_back(std::move(node.declaration));
   model.outputs = std::move(body.outputs);
   bind_dims_from_data(model);
+  expand_standardising(model);
   model.link();
   return model;
 }

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include <numeric>
+#include <set>
 #include "model/random.h"
 #include "model/shape_fit.h"
+#include "model/table_keys.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor_io/bytes.h"
@@ -52,6 +55,7 @@ struct Realizer {
     const std::string owner = fmt::format("{} {}", name_of(declared.role), in_quotes(declared.name));
     const auto* file = std::get_if<source::File>(&given.source);
     HeadedTensor table = within(owner, [&] {
+      if (given.table.standardise) fail("\"standardise\" belongs on an input of the graph, not on a value for one");
       return std::visit([&](const auto& source) { return HeadedTensor{load(source)}; }, given.source);
     });
     within(file != nullptr ? fmt::format("{}: {}", owner, printable(file->path.native())) : owner, [&] {
@@ -69,6 +73,9 @@ struct Realizer {
             fit_shape(values.shape(), file != nullptr ? of_file : fit_of_list(values.shape()), shape, trial, owner));
       }
       if (given.shape) fit_shape(values.shape(), Fit::Exact, wanted, trial, owner);
+      for (const DType narrow : std::set{dtype(), declared.dtype}) {
+        if (may_not_convert(values.dtype(), narrow)) check_cells_fit(table, narrow);
+      }
       if (converts) values = convert_values(convert_values(values, dtype()), declared.dtype);
       for (const auto& [name, size] : trial.dims) binder.dims[name] = size;
       binder.fixed_by.merge(trial.fixed_by);
@@ -98,7 +105,18 @@ struct Realizer {
   HeadedTensor load(const source::File& file) const {
     if (file.offset) return {read_bare_array(file.path, *file.offset, {dtype(), current_shape()})};
     const std::optional<bool> said = given.table.header ? given.table.header : declared.table.header;
-    return read_table(file, declared.name, {said ? said : tables.header, is_column()});
+    const ColumnChoice columns = merged_columns(given.table, declared.table);
+    HeadedTensor table = read_table(file, declared.name, {said ? said : tables.header, is_column(), columns});
+    if (given.table.columns && given.table.columns->names_columns() && table.lines.empty()) {
+      fail("{}: it is not a CSV table, so it has no headings to pick columns by", printable(file.path.native()));
+    }
+    if (columns.picked.empty() && declared.table.columns) {
+      const std::vector<std::string>& order = declared.table.columns->picked;
+      if (std::multiset(order.begin(), order.end()) == std::multiset(table.headings.begin(), table.headings.end())) {
+        match_headings(table, order);
+      }
+    }
+    return table;
   }
   Tensor load(const source::Random& random) const {
     Tensor values = draw_random(random, dtype(), current_shape(), seed, declared.name);
@@ -126,6 +144,18 @@ bool fills_any_shape(const TensorSource& source) {
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                const TableRules& tables) {
   return Realizer{given, declared, binder, seed, tables}.run(true).values;
+}
+
+TracedTensor realize_traced(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+                            const TableRules& tables) {
+  const HeadedTensor table = Realizer{given, declared, binder, seed, tables}.run(true);
+  if (table.lines.empty()) return {table.values};
+  std::vector<int64_t> rows(table.lines.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  auto found = find_non_finite_value(table, rows, allows_missing(given.table) || allows_missing(declared.table));
+  if (!found) return {table.values};
+  found->text = fmt::format("{} has {}", printable(std::get<source::File>(given.source).path.native()), found->text);
+  return {table.values, std::make_shared<const NonFiniteValue>(std::move(*found))};
 }
 
 HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,

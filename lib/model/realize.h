@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include <memory>
 #include "model/model.h"
 #include "model/table_file.h"
 
@@ -32,6 +33,14 @@ bool fills_any_shape(const TensorSource& source);
 // and leave the binder as it was.
 Tensor realize(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
                const TableRules& tables = {});
+
+// The same, with the place of any value of a table from text that is not finite.
+struct TracedTensor {
+  Tensor values;
+  std::shared_ptr<const NonFiniteValue> non_finite{};
+};
+TracedTensor realize_traced(const TensorSpec& given, const TensorDecl& declared, DimBinder& binder, uint64_t seed,
+                            const TableRules& tables = {});
 
 // The same with its headings, if it has any, and in the source's own dtype, so that a mapped file is neither read nor
 // copied. A data set larger than memory streams as `convert_values(rows(first, count), declared.dtype)` of this.

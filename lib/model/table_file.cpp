@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include <cmath>
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor_io/csv_heading.h"
@@ -25,7 +26,8 @@ std::vector<std::string> unmarked(std::vector<std::string> headings) {
 
 // Words that may be a remark are a heading where the other side has the same ones.
 void match_remark(HeadedTensor& table, const std::vector<std::string>& wanted) {
-  HeadedTensor plain{table.values, unmarked(table.headings)};
+  HeadedTensor plain = table;
+  plain.headings = unmarked(table.headings);
   const std::vector<std::string> names = unmarked(wanted);
   const std::set words(names.begin(), names.end());
   if (plain.headings.size() != names.size() || words.size() != names.size() ||
@@ -33,7 +35,8 @@ void match_remark(HeadedTensor& table, const std::vector<std::string>& wanted) {
     return;
   }
   match_headings(plain, names);
-  table = {plain.values, wanted};
+  table = std::move(plain);
+  table.headings = wanted;
 }
 
 }  // namespace
@@ -42,6 +45,41 @@ HeadedTensor read_table(const source::File& file, const std::string& name, const
   const TensorFile opened = open_tensor_file(file.path, file.key.value_or(name));
   if (!opened.text()) return {opened.pick(name, file.key)};
   return within(printable(file.path.native()), [&] { return decode_table(*opened.text(), options); });
+}
+
+void check_cells_fit(const HeadedTensor& table, DType dtype) {
+  for (int64_t i = 0; !table.lines.empty() && i < table.values.size(); ++i) {
+    const Scalar value = table.values.at(i);
+    if (fits_exactly(value, dtype) && !(std::isfinite(value.real) && std::isinf(value.cast_to(dtype).real))) continue;
+    fail("{}: {} cannot hold {}", table.place_of(i), name_of(dtype),
+         std::isnan(value.real) ? "a missing value" : format_scalar(table.values.dtype(), value));
+  }
+}
+
+std::optional<NonFiniteValue> find_non_finite_value(const HeadedTensor& table, std::span<const int64_t> rows,
+                                                    bool allows_missing) {
+  const Tensor& values = table.values;
+  if (!is_float(values.dtype()) || values.size() == 0) return std::nullopt;
+  const int64_t width = values.size() / (table.lines.empty() ? values.shape()[0] : std::ssize(table.lines));
+  std::optional<int64_t> nan;
+  std::optional<int64_t> infinity;
+  for (const int64_t row : rows) {
+    for (int64_t i = row * width; i < (row + 1) * width; ++i) {
+      const double value = values.at(i).real;
+      if (std::isfinite(value)) continue;
+      std::optional<int64_t>& first = std::isnan(value) ? nan : infinity;
+      first = std::min(first.value_or(i), i);
+    }
+  }
+  const bool takes_nan = nan && !(allows_missing && infinity);
+  const std::optional<int64_t> found = takes_nan ? nan : infinity;
+  if (!found) return std::nullopt;
+  const bool is_missing = takes_nan && allows_missing;
+  return NonFiniteValue{
+      fmt::format("{} at {}", is_missing ? "a missing value" : format_scalar(values.dtype(), values.at(*found)),
+                  table.lines.empty() ? fmt::format("row {}, element {}", *found / width, *found % width)
+                                      : table.place_of(*found)),
+      is_missing};
 }
 
 void match_headings(HeadedTensor& table, const std::vector<std::string>& wanted) {
@@ -73,7 +111,9 @@ void match_headings(HeadedTensor& table, const std::vector<std::string>& wanted)
                   size);
     }
   }
-  table = {ordered, wanted};
+  std::vector<HeadedTensor::Column> columns;
+  for (size_t i = 0; i < table.columns.size(); ++i) columns.push_back(table.columns[order[i]]);
+  table = {ordered, wanted, std::move(columns), std::move(table.lines)};
 }
 
 }  // namespace gradc

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "model/table_keys.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -189,12 +190,13 @@ Scalar parse_scalar(const Json& json) {
 TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
                              const std::vector<std::string_view>& other_keys) {
   if (!json.is_object()) return {.source = parse_data(json)};
-  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "header", "about"};
+  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "about"};
+  keys.insert(keys.end(), kTableKeys.begin(), kTableKeys.end());
   keys.insert(keys.end(), kRandomKeys.begin(), kRandomKeys.end());
   keys.insert(keys.end(), other_keys.begin(), other_keys.end());
   json.allow_keys(keys);
 
-  TensorSpec spec;
+  TensorSpec spec{.table = parse_table_keys(json)};
   std::string_view source_key;
   for (const auto& member : json.as_object()) {
     const std::string& key = member.first;
@@ -207,7 +209,6 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     within(key, [&] {
       if (key == "dtype") spec.dtype = parse_dtype(value.as_string());
       if (key == "shape") spec.shape = parse_shape(value);
-      if (key == "header") spec.table.header = value.as_bool();
       if (key == "data") spec.source = parse_data(value);
       if (key == "file") spec.source = parse_file(value, folder);
       if (random != kRandomKeys.end())
@@ -255,7 +256,7 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
     if (file->key) json.set("key", *file->key);
     if (file->offset) json.set("offset", *file->offset);
   }
-  if (tensor.table.header) json.set("header", *tensor.table.header);
+  add_table_keys(tensor.table, json);
   if (tensor.role == Role::State) json.set("next", tensor.next);
   return json;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <unordered_set>
 #include <utility>
@@ -13,7 +14,6 @@ namespace gradc {
 namespace {
 
 constexpr size_t kMostHeadingCells = size_t{1} << 24;  // A file with more is text throughout.
-constexpr std::array<std::string_view, 9> kMissing = {"NA", "N/A", "n/a", "NULL", "null", "None", "?", "-", "<NA>"};
 // These may head a column, but are no units below a heading.
 constexpr std::array<std::string_view, 7> kMissingWords = {"missing", "Missing", "MISSING", "unknown",
                                                            "Unknown", "na",      "."};
@@ -21,9 +21,7 @@ constexpr std::string_view kDigits = "0123456789";
 
 bool is_number(std::string_view cell) { return parse_csv_number(cell).has_value(); }
 bool is_digits(std::string_view cell) { return !cell.empty() && cell.find_first_not_of(kDigits) == cell.npos; }
-bool is_missing(std::string_view cell) {
-  return cell.starts_with('#') || cell.starts_with("Err:") || std::ranges::count(kMissing, cell) > 0;
-}
+bool is_missing(std::string_view cell) { return cell.starts_with('#') || marks_missing_value(cell); }
 
 // One column's "", which among the titles is a blank row.
 bool is_empty_cell(const CsvRecord& record) { return record.cells.size() == 1 && record.cells[0].empty(); }
@@ -64,14 +62,6 @@ bool may_be_data(const CsvRecord& record, size_t data_columns) {
   return CsvSpan(record).count() >= data_columns && std::ranges::any_of(cells, is_number);
 }
 
-// pandas and R leave the cell above a row index empty, and name it so when they read the file and save it again.
-size_t count_unnamed(const CsvRecord& heading) {
-  const auto named = std::ranges::find_if(heading.cells, [](std::string_view cell) {
-    return !cell.empty() && !cell.starts_with("Unnamed: ") && cell != "...1";
-  });
-  return named == heading.cells.end() ? 0 : named - heading.cells.begin();
-}
-
 bool counts_from(const CsvRecord& record, int64_t first) {
   const CsvSpan used(record);
   return std::ranges::all_of(std::span(record.cells).subspan(used.first, used.count()),
@@ -102,7 +92,7 @@ class StartFinder {
     }
     // With no header, the text above a gap is a title, and a gap below a comment belongs to that.
     const bool is_gap_above_table = above_ ? options_.header == false || !is_headed : !row_.comment_above.empty();
-    if (!is_gap_above_table) check_no_gap(row_, row_.cells.size());
+    if (!is_gap_above_table && !options_.columns.allows_missing) check_no_gap(row_, row_.cells.size());
     if (!is_headed) return has_quoted_names() ? TableStart{.first_row = row_, .index_columns = 1} : below_comment();
     if (upper_ && upper_->cells.size() != row_.cells.size()) upper_.reset();
     return {row_, above_, count_unnamed(*above_), upper_};
@@ -373,6 +363,22 @@ class StartFinder {
 
 TableStart find_table_start(CsvReader& reader, const TableOptions& options) {
   return StartFinder(reader, options).find();
+}
+
+size_t count_unnamed(const CsvRecord& heading) {
+  const auto named = std::ranges::find_if(heading.cells, [](std::string_view cell) {
+    return !cell.empty() && !cell.starts_with("Unnamed: ") && cell != "...1";
+  });
+  return named == heading.cells.end() ? 0 : named - heading.cells.begin();
+}
+
+void check_row_index(const CsvRecord& row, size_t index_columns) {
+  for (size_t column = 0; column < index_columns && !row.starts_quoted; ++column) {
+    const std::optional<CsvNumber> number = parse_csv_number(row.cells[column]);
+    if (!number || number->value.real == std::trunc(number->value.real)) continue;
+    fail("row {}, column {}: the column has no heading, and {} is no row index; name the column or remove it", row.line,
+         column + 1, in_quotes(row.cells[column]));
+  }
 }
 
 void check_no_gap(const CsvRecord& row, size_t width) {

@@ -26,6 +26,12 @@ struct TableStart {
 // Reads up to the first row of numbers. Fails where it cannot tell data from heading, and says what settles it.
 TableStart find_table_start(CsvReader& reader, const TableOptions& options);
 
+// pandas and R leave the cell above a row index empty, and name it so when they read the file and save it again.
+size_t count_unnamed(const CsvRecord& heading);
+
+// Integers, dates and names label rows. It fails on a fraction, which is more likely a feature whose heading was lost.
+void check_row_index(const CsvRecord& row, size_t index_columns);
+
 // Fails on a row of empty cells above `row`, or on a blank line where that is a missing value.
 void check_no_gap(const CsvRecord& row, size_t width);
 

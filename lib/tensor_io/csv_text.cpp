@@ -4,6 +4,7 @@
 #include <array>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc {
 namespace {
@@ -84,20 +85,29 @@ bool CsvReader::next(CsvRecord& record) {
   record.blank_line_above = record.empty_row_above = 0;
   record.comment_above = {};
   while (!rest_.empty()) {
-    const bool has_cells = read_line(record);
-    cells_ += std::ssize(record.cells);
-    if (cells_ > kMaxCells) fail("it is past the limit of {} cells: save it as .npy", kMaxCells);
-    if (has_cells) return true;
+    if (read_line(record) == Line::Cells) return true;
   }
   return false;
 }
 
-// Returns false for a row to skip.
-bool CsvReader::read_line(CsvRecord& record) {
+bool CsvReader::next_line(CsvRecord& record) {
+  while (!rest_.empty()) {
+    if (read_line(record) != Line::Comment) return true;
+  }
+  return false;
+}
+
+bool CsvReader::is_at_comment() const {
+  if (rest_.starts_with("sep=")) return comments_ == Comments::All || line_ == 1;
+  if (!rest_.starts_with('#') || comments_ == Comments::None) return false;
+  return comments_ == Comments::All ? !starts_with_error_value(rest_) : rest_.starts_with("# ");
+}
+
+CsvReader::Line CsvReader::read_line(CsvRecord& record) {
   record.line = line_;
   record.cells.clear();
   skip_blanks();
-  const bool is_comment = (rest_.starts_with('#') && !starts_with_error_value(rest_)) || rest_.starts_with("sep=");
+  const bool is_comment = is_at_comment();
   if (is_comment) {
     record.comment_above = rest_.substr(0, rest_.find_first_of("\r\n"));
     rest_.remove_prefix(record.comment_above.size());
@@ -109,6 +119,7 @@ bool CsvReader::read_line(CsvRecord& record) {
     if (record.cells.size() == kMaxColumns) fail("row {} is past the limit of {} columns", record.line, kMaxColumns);
     record.quoted_cells += rest_.starts_with('"') ? 1 : 0;
     record.cells.push_back(trim(rest_.starts_with('"') ? quoted_cell() : plain_cell()));
+    if (reads_missing_as_nan_ && marks_missing_value(record.cells.back())) record.cells.back() = "nan";
     has_text |= !record.cells.back().empty();
     skip_blanks();
     if (rest_.empty() || is_line_end(rest_[0])) break;
@@ -116,11 +127,13 @@ bool CsvReader::read_line(CsvRecord& record) {
     skip_blanks();
   }
   end_line();
+  cells_ += std::ssize(record.cells);
+  check_cell_count(cells_);
   // In one column, "" is how writers tell a missing value from a blank row.
-  if (has_text || (record.starts_quoted && record.cells.size() == 1)) return true;
+  if (has_text || (record.starts_quoted && record.cells.size() == 1)) return Line::Cells;
   int64_t& first_of_kind = record.cells.size() > 1 ? record.empty_row_above : record.blank_line_above;
   if (first_of_kind == 0 && !is_comment) first_of_kind = record.line;
-  return false;
+  return is_comment ? Line::Comment : Line::Empty;
 }
 
 std::string_view CsvReader::quoted_cell() {
@@ -153,6 +166,26 @@ void CsvReader::end_line() {
   if (rest_.starts_with("\r\r\n")) rest_.remove_prefix(1);
   rest_.remove_prefix(std::min<size_t>(rest_.starts_with("\r\n") ? 2 : 1, rest_.size()));
   ++line_;
+}
+
+void check_cell_count(int64_t cells) {
+  if (cells > kMaxCells) fail("it is past the limit of {} cells: save it as .npy", kMaxCells);
+}
+
+std::string unescaped(std::string_view cell) {
+  std::string text;
+  for (size_t i = 0; i < cell.size(); i += cell.substr(i).starts_with("\"\"") ? 2 : 1) text += cell[i];
+  return text;
+}
+
+bool marks_missing_value(std::string_view cell) {
+  constexpr std::array<std::string_view, 9> kMarks = {"NA", "N/A", "n/a", "NULL", "null", "None", "?", "-", "<NA>"};
+  return (cell.starts_with('#') && starts_with_error_value(cell)) || cell.starts_with("Err:") ||
+         std::ranges::count(kMarks, cell) > 0;
+}
+
+std::string place_of_cell(int64_t line, size_t column, std::string_view heading) {
+  return fmt::format("line {}, column {}{}", line, column + 1, heading.empty() ? "" : " (" + in_quotes(heading) + ")");
 }
 
 char detect_delimiter(std::string_view text) {

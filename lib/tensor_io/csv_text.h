@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <string>
 #include "tensor/dtype.h"
 
 namespace gradc {
@@ -36,12 +37,21 @@ class CsvReader {
   CsvReader(std::string_view text, char delimiter)
       : rest_(text), delimiter_(delimiter), is_named_(text.starts_with("sep=")) {}
 
-  bool next(CsvRecord& record);  // Fails past the limit on cells.
+  // Which of the lines that start with '#' are comments.
+  enum class Comments : uint8_t { All, WithSpace, None };
+
+  bool next(CsvRecord& record);       // Fails past the limit on cells.
+  bool next_line(CsvRecord& record);  // As `next`, but it skips only comments.
+  void set_comments(Comments comments) { comments_ = comments; }
+  void read_missing_as_nan() { reads_missing_as_nan_ = true; }  // NA and its like, but not an empty cell.
   char delimiter() const { return delimiter_; }
   bool has_guessed_commas() const { return delimiter_ == ',' && !is_named_; }
 
  private:
-  bool read_line(CsvRecord& record);
+  enum class Line : uint8_t { Cells, Empty, Comment };
+
+  Line read_line(CsvRecord& record);
+  bool is_at_comment() const;
   std::string_view quoted_cell();
   std::string_view plain_cell();
   void skip_blanks();
@@ -50,9 +60,21 @@ class CsvReader {
   std::string_view rest_;
   char delimiter_;
   bool is_named_;
+  Comments comments_ = Comments::All;
+  bool reads_missing_as_nan_ = false;
   int64_t line_ = 1;
   int64_t cells_ = 0;  // Those of skipped rows too, since they also take time.
 };
+
+void check_cell_count(int64_t cells);
+
+std::string unescaped(std::string_view cell);  // With one quote for each pair.
+
+// NA, null and their like, or a spreadsheet's error value.
+bool marks_missing_value(std::string_view cell);
+
+// "line 7, column 2 ('age')". The heading may be empty.
+std::string place_of_cell(int64_t line, size_t column, std::string_view heading);
 
 // The delimiter that the first rows use, or that a "sep=" line names.
 char detect_delimiter(std::string_view text);

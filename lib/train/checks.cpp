@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "model/standardise.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -58,9 +59,11 @@ void check_range(const Column& column, int64_t first_row, const Tensor& piece, c
   const std::vector<int64_t> values = piece.integers();
   for (int64_t i = 0; i < piece.size(); ++i) {
     if ((values[i] >= range.low && values[i] < range.limit) || values[i] == range.ignored) continue;
-    fail("row {} of {} holds {}, which is out of range: node {} ({}) takes 0 to {}",
-         first_row + i / (piece.size() / piece.shape()[0]), column.place, values[i], in_quotes(range.node->name),
-         range.node->op, range.limit - 1);
+    const int64_t width = piece.size() / piece.shape()[0];
+    fail("{} of {} holds {}, which is out of range: node {} ({}) takes 0 to {}",
+         column.table->lines.empty() ? fmt::format("row {}", first_row + i / width)
+                                     : column.table->place_of(first_row * width + i),
+         column.place, values[i], in_quotes(range.node->name), range.node->op, range.limit - 1);
   }
 }
 
@@ -105,7 +108,9 @@ void check_broadcasts(const RowFlow& flow, NodeId loss, const Dataset& set) {
   const int64_t rows = flow.rows();
   const auto is_data = [&](NodeId id) {
     const Source* source = source_of(graph, id);
-    return source != nullptr && std::ranges::count(set.columns, source->name, &Column::input) > 0;
+    return source != nullptr && std::ranges::any_of(set.columns, [&](const Column& column) {
+             return source->name == column.input || source->name == standardised_name(column.input);
+           });
   };
   const std::vector<bool> is_needed = ancestors_of(graph, {loss});
   for (NodeId id = 0; id < graph.size() && rows > 1; ++id) {

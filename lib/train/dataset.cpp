@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include <map>
+#include "model/standardise.h"
+#include "model/table_keys.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/mapped_pages.h"
@@ -21,7 +24,7 @@ Column load_column(Batching& batching, const TensorDecl& declared, const TensorS
     binder.dims[name] = size;
     binder.fixed_by[name] = hint("{} or ", Option::Dim) + "other data";
   }
-  const HeadedTensor table = realize_table(given, declared, binder, batching.session.seed, batching.session.tables);
+  HeadedTensor table = realize_table(given, declared, binder, batching.session.seed, batching.session.tables);
   if (auto taken = binder.taken_shapes.extract(declared.name)) {
     if (taken.mapped().empty()) fail("input {} is one number, which has no rows", in_quotes(declared.name));
     binder.fixed_by.erase(std::get<std::string>(std::exchange(taken.mapped()[0], batching.dimension)));
@@ -35,7 +38,9 @@ Column load_column(Batching& batching, const TensorDecl& declared, const TensorS
   }
   std::string place = "input " + in_quotes(declared.name);
   if (const auto* file = std::get_if<source::File>(&given.source)) place += " (" + printable(file->path.native()) + ")";
-  return {declared.name, place, declared.dtype, table.values};
+  const auto kept = std::make_shared<const HeadedTensor>(std::move(table));
+  return {declared.name, place, declared.dtype,
+          kept->values,  kept,  allows_missing(given.table) || allows_missing(declared.table)};
 }
 
 Dataset of_equal_length(std::vector<Column> columns) {
@@ -127,6 +132,28 @@ Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Da
     columns.push_back(load_column(batching, batching.model.tensor(column.input), *given));
   }
   return of_equal_length(std::move(columns));
+}
+
+void supply_statistics(Batching& batching, const Dataset& set, const std::vector<bool>& is_held_out) {
+  std::map<std::string, Statistics> by_input;
+  for (const TensorDecl& state : batching.model.tensors) {
+    const TensorDecl* input = input_of_statistic(batching.model, state);
+    if (input == nullptr || find_supply(batching.session.supplied, state.name) != nullptr) continue;
+    const auto column = std::ranges::find(set.columns, input->name, &Column::input);
+    if (column == set.columns.end()) {
+      fail("input {} cannot be standardised, since it is not part of the training data", in_quotes(input->name));
+    }
+    const auto entry = by_input.try_emplace(input->name, *input, *column->table);
+    Statistics& statistics = entry.first->second;
+    if (entry.second) {
+      column->for_each_piece(column->dtype, [&](int64_t first_row, const Tensor& piece) {
+        for (int64_t row = 0; row < piece.shape()[0]; ++row) {
+          if (!is_held_out[first_row + row]) statistics.add(piece.rows(row, 1));
+        }
+      });
+    }
+    batching.session.supplied.push_back({state.name, {.source = source::Data{statistics.value_of(state)}}});
+  }
 }
 
 TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <memory>
 #include "train/batching.h"
 
 namespace gradc::train {
@@ -19,6 +20,8 @@ struct Column {
   std::string place;  // "input 'x' (x.npy)"
   DType dtype;        // The input's. `values` may have another.
   Tensor values;
+  std::shared_ptr<const HeadedTensor> table{};  // The same values, with what else their file tells.
+  bool allows_missing = false;
 
   int64_t row_bytes() const;
   Tensor gather(std::span<const int64_t> rows) const;
@@ -39,6 +42,9 @@ struct Dataset {
 Dataset load_dataset(Batching& batching, const std::set<std::string>& needed);
 // A second set, with the same columns as `like`.
 Dataset load_validation(Batching& batching, const NamedSpecs& supplies, const Dataset& like);
+
+// Adds the means and standard deviations that batching.session lacks, from the rows that are not held out.
+void supply_statistics(Batching& batching, const Dataset& set, const std::vector<bool>& is_held_out);
 
 // A file's bytes, cut into as many whole rows of `declared` as they fill.
 TensorSpec bytes_as_rows(const std::filesystem::path& path, const TensorDecl& declared, const Dims& dims);

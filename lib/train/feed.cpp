@@ -151,6 +151,17 @@ std::optional<diagnose::Fault> Feed::find_non_finite(const Call& call) {
   return diagnose::find_non_finite(streamed, step);
 }
 
+std::string Feed::trace_to_data(const diagnose::Fault& fault) const {
+  std::string text;
+  for (const Column& column : sets_[latest_set_].columns) {
+    const auto found = find_non_finite_value(*column.table, latest_rows_, column.allows_missing);
+    if (found && (!found->is_missing || fault.node.name == column.input)) {
+      text += fmt::format("; {} has {}", column.place, found->text);
+    }
+  }
+  return text;
+}
+
 void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
   for (const Column& column : set.columns) mapped_bytes_ += rows * (column.row_bytes() + kFaultBytes);
   if (mapped_bytes_ < kStreamingWindow) return;

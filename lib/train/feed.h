@@ -25,6 +25,9 @@ class Feed {
   NamedSpecs batch(size_t set, std::span<const int64_t> rows);
   // The first node to produce NaN or infinity in the call on the latest batch. It changes nothing.
   std::optional<diagnose::Fault> find_non_finite(const Call& call);
+  // "; input 'x' (x.csv) has inf at line 7, column 2", for each such value in the latest batch that may be behind
+  // `fault`.
+  std::string trace_to_data(const diagnose::Fault& fault) const;
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
   CallProgram program(const Call& call, int64_t rows);
   bool accepts(const Call& call, int64_t rows);

@@ -62,6 +62,19 @@ void check_params_are_given(const Model& model, const std::set<std::string>& nee
   }
 }
 
+std::vector<std::string> outputs_with_rows(const std::vector<std::string>& names, const RowFlow& flow) {
+  std::vector<std::string> chosen;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const NodeId id = flow.output(i);
+    const Shape& shape = flow.graph()[id].shape;
+    if (shape.empty() || shape[0] != flow.rows()) continue;
+    const bool is_per_row = flow[id].kind == RowUse::Kind::PerRow &&
+                            (flow.rows() == 1 || flow.row_axis(id).value_or(RowFlow::RowAxis{1, 0}).axis == 0);
+    if (is_per_row || flow.probes().growing_axis(id) == 0U) chosen.push_back(names[i]);
+  }
+  return chosen;
+}
+
 }  // namespace
 
 CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& devices, const SessionOptions& session,
@@ -98,6 +111,7 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
       feed.check_batch_size(call, last, "give a whole number of batches");
     }
     check_data(set, model, feed.program(call, batch_size).program, feed.session().dims());
+    if (options.with_rows) options.with_rows(outputs_with_rows(names, feed.row_flow(call, batch_size)));
     if (batch_size == set.rows()) return Joiner(names);
     return Joiner(names, feed.row_flow(call, batch_size), set.rows());
   });

@@ -16,6 +16,8 @@ struct PredictOptions {
   Note note;
   bool allows_random_params = false;
   std::function<void(const std::vector<std::string>& outputs)> before_batches{};  // And before any data is read.
+  // Hears which outputs have the rows as their first axis, before the first batch.
+  std::function<void(const std::vector<std::string>& outputs)> with_rows{};
 };
 
 // The results are those of one batch of all rows. An output that batches cannot give is refused by name.

@@ -204,9 +204,9 @@ void Trainer::fail_not_finite(const Step& step, const std::string& when) {
   call.grad = step.update.has_value();
   const std::optional<diagnose::Fault> fault = feed_->find_non_finite(call);
   // The search sees one batch's gradients, and not their sum or their norm.
-  throw Error(ErrorKind::Mismatch,
-              fmt::format("{}: {}: the loss or a gradient is not finite: {}", model_path_, when,
-                          fault ? fault->headline() : "the gradients overflow when they are summed"));
+  throw Error(ErrorKind::Mismatch, fmt::format("{}: {}: the loss or a gradient is not finite: {}", model_path_, when,
+                                               fault ? fault->headline() + feed_->trace_to_data(*fault)
+                                                     : "the gradients overflow when they are summed"));
 }
 
 }  // namespace gradc::train

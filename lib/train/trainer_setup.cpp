@@ -82,6 +82,10 @@ std::vector<Dataset> Trainer::load(Batching& batching) {
     validation_ = {0, training_.count, held};
   }
 
+  std::vector<bool> is_held_out(sets[0].rows());
+  for (int64_t row = training_.count; row < sets[0].rows(); ++row) is_held_out[split_[row]] = true;
+  supply_statistics(batching, sets[0], is_held_out);
+
   batch_size_ = std::max<int64_t>(options_.batch_size.value_or(batching.own_size.value_or(kTrainingBatchSize)), 1);
   if (options_.drop_last && batch_size_ > training_.count) {
     fail("{} leaves none of {} rows in batches of {}", Option::DropLast, training_.count, batch_size_);

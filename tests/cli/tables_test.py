@@ -136,7 +136,7 @@ class Reading(CommandTest):
     def test_a_number_that_overflows_is_refused(self):
         for dtype, number in (("f16", "70000"), ("f32", "-1e39"), ("bf16", "1e39")):
             graph = ANY | {"inputs": {"x": {"shape": ["n"], "dtype": dtype}}}
-            self.assertRegex(self.refusal(f"y\n1\n{number}\n", graph=graph), f"element 1 .* {dtype} cannot hold")
+            self.assertRegex(self.refusal(f"y\n1\n{number}\n", graph=graph), f"line 3, column 1 .* {dtype} cannot hold")
             self.assertEqual(self.run_on("inf\n", graph=graph)["outputs"]["x"]["data"], ["inf"])
             self.write("x.csv", f"y\n1\n{number}\n")
             self.assertIn("cannot hold", self.gradc("predict", "g.json", "--input=x=x.csv", status=2).stderr)

@@ -46,6 +46,9 @@ TABLES = [
     "sep=;\n;x;y\n0;1,5;1.234,5\n1;TRUE;1e-400;\n",
     "# note\n1 2\n9007199254740993  \u22124\n",
     "1\t2,5\n3\t1\u202f000\n",
+    '# name,x,pet,y\n"a,\nb",1.5,cat,\n,,,\n#2,NA,"d""g",3\n',
+    '"x" "y"\n"r1" 1 2\n',
+    "pet\ncat\n\n#1\n",
 ]
 
 MAGIC = [b"\x1f\x8b\x08", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"\xff" * 4, b"\xff" * 7 + b"\x7f"]

@@ -5,6 +5,7 @@
 #include "report/report.h"
 #include "results.h"
 #include "runtime/benchmark.h"
+#include "runtime/made_up_inputs.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -34,6 +35,7 @@ class Bench : public Command {
     if (!update_.empty()) step.update = within("--update", [&] { return optim::parse_update(parse_json(update_)); });
     check_output("--profile", profile_);
     Session session = graph_.open();
+    make_up_inputs(session, step, show_note);
     const DeviceInfo& device = session.device().info();
     dims_ = session.dims();
     if (!profile_.empty()) report::check_can_profile(session.device(), step.call);

@@ -16,7 +16,7 @@ struct DataFlags {
 
   std::vector<Flag> flags(const std::string& default_batch_size);
   SessionOptions session_options(const Model& model) const;
-  // The files of NAME=FILE assignments, read as text where --text names the same input.
+  // The files of a flag like --input, read as text where --text names the same input.
   NamedSpecs supplies(const std::string& flag, const std::vector<std::string>& assignments, const Model& model,
                       const Dims& dims) const;
   // The files of --input, --text and `others`.

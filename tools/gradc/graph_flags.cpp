@@ -4,9 +4,11 @@
 #include <charconv>
 #include <set>
 
+#include "input_files.h"
 #include "load/load.h"
 #include "output.h"
 #include "results.h"
+#include "runtime/first_statistics.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/text.h"
@@ -71,16 +73,7 @@ std::string_view qualified_by(std::string_view flag) {
 
 }  // namespace
 
-std::pair<std::string, std::string> split_assignment(const std::string& flag, const std::string& text,
-                                                     const Model& model) {
-  const size_t first = text.find('=');
-  if (first == std::string::npos) fail("{} takes NAME=FILE, not {}", flag, in_quotes(text));
-  size_t equals = first;
-  while (equals != std::string::npos && !model.symbols.contains(text.substr(0, equals)))
-    equals = text.find('=', equals + 1);
-  if (equals == std::string::npos) equals = first;
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
+void show_note(const std::string& line) { write_note("gradc: " + line); }
 
 std::vector<Flag> tolerance_flags(numerics::GivenTolerance& tolerance, const std::string& rtol_help,
                                   const std::string& atol_help) {
@@ -91,7 +84,8 @@ std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted
   std::vector<Flag> all = {
       {"GRAPH", &graph, "", "The graph file, or an ONNX model"},
       {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
-      {"--input", &inputs, "NAME=FILE", "Give an input or a param from a tensor file"},
+      {"--input", &inputs, "NAME=FILE",
+       "Give an input or a param. FILE:a,b picks columns, and FILE alone gives all its inputs"},
       {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file, or an index of shards"},
       {"--partial-params", &partial_params, "", "Params that --params lacks keep the graph's values"},
       {"--dim", &dims, "NAME=N", "Bind a named dimension"},
@@ -131,15 +125,19 @@ std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
 
 std::shared_ptr<const Case> GraphFlags::model() const { return std::make_shared<const Case>(load_model(graph)); }
 
+Dims GraphFlags::dimensions(const Model& model) const { return parse_dims(dims, model); }
+
 SessionOptions GraphFlags::session_options(const Model& model) const {
-  SessionOptions options{.device = device, .seed = seed, .dims = parse_dims(dims, model)};
-  for (const std::string& text : inputs) {
-    auto [name, file] = split_assignment("--input", text, model);
-    if (std::ranges::count(options.supplied, name, &NamedSpecs::value_type::first) > 0) {
-      fail("--input gives {} twice", in_quotes(name));
-    }
-    options.supplied.push_back({std::move(name), {.source = source::File{file}}});
-  }
+  SessionOptions options = given_options(model);
+  supply_first_statistics(model, options, show_note);
+  return options;
+}
+
+SessionOptions GraphFlags::given_options(const Model& model, const NamedSpecs& given_otherwise) const {
+  SessionOptions options{.device = device,
+                         .seed = seed,
+                         .dims = dimensions(model),
+                         .supplied = parse_input_files("--input", inputs, model, given_otherwise)};
   options.tables.header = header.value();
   load_params(params, model, partial_params, options);
   if (trace) options.trace = write_note;

@@ -60,13 +60,14 @@ struct GraphFlags {
 
   std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
   std::shared_ptr<const Case> model() const;
+  Dims dimensions(const Model& model) const;
   SessionOptions session_options(const Model& model) const;
+  // The same without the statistics that stand in for those of training.
+  SessionOptions given_options(const Model& model, const NamedSpecs& given_otherwise = {}) const;
   Call call() const;
   Session open() const;
 };
 
-// Splits NAME=VALUE at the first '=' that leaves one of the model's names before it, since a name may hold one.
-std::pair<std::string, std::string> split_assignment(const std::string& flag, const std::string& text,
-                                                     const Model& model);
+void show_note(const std::string& line);
 
 }  // namespace gradc::cli

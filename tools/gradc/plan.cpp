@@ -2,6 +2,7 @@
 #include "graph_flags.h"
 #include "output.h"
 #include "report/report.h"
+#include "runtime/made_up_inputs.h"
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
 #include "support/files.h"
@@ -66,6 +67,7 @@ class PlanCommand : public Command {
     check_output("--report", report_);
     Session session = graph_.open();
     const Step step{.call = graph_.call()};
+    make_up_inputs(session, step, show_note);
     const Plan plan = session.plan(step);
     if (!report_.empty()) write_file(report_, report::format_plan_report(session, step));
     const bool interprets = session.device().info().is_reference();

@@ -4,11 +4,15 @@
 #include <algorithm>
 
 #include "data_flags.h"
-#include "output.h"
+#include "kept_work.h"
 #include "progress_bar.h"
 #include "results.h"
+#include "runtime/first_statistics.h"
 #include "support/file_guard.h"
+#include "support/file_set.h"
+#include "support/files.h"
 #include "tensor_io/tensor_file.h"
+#include "train/prediction_table.h"
 
 namespace gradc::cli {
 namespace {
@@ -18,7 +22,8 @@ class Predict : public Command {
   std::vector<Flag> flags() override {
     const std::vector<Flag> own = {
         {"--output", &outputs_, "NAME", "Compute this, and not the graph's outputs that the data is enough for"},
-        {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"}};
+        {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
+        {"--csv", &csv_, "FILE", "Write a table with a line for each row"}};
     return data_.flags("the graph's if it is a number, or 256") + own;
   }
 
@@ -26,7 +31,8 @@ class Predict : public Command {
     const GraphFlags& graph = data_.graph;
     const std::shared_ptr<DevicePool> devices = graph.device_pool();
     const std::shared_ptr<const Model> model = graph.model();
-    const SessionOptions session = data_.session_options(*model);
+    SessionOptions session = data_.session_options(*model);
+    supply_first_statistics(*model, session, show_note);
     std::ranges::for_each(data_.data_files(*model), protect_input);
     ProgressBar bar;
     int64_t shown = 0;
@@ -35,22 +41,46 @@ class Predict : public Command {
       bar.advance(done - shown, part, [&] { return ProgressBar::Text{"predict", part}; });
       shown = done;
     };
-    train::PredictOptions options{data_.batch_size, graph.call(), after_batch,
-                                  [](const std::string& line) { write_note("gradc: " + line); }};
+    train::PredictOptions options{data_.batch_size, graph.call(), after_batch, show_note};
     if (!outputs_.empty()) options.call.outputs = outputs_;
     options.allows_random_params = graph.partial_params;
-    options.before_batches = [&](const std::vector<std::string>& names) { check_tensor_output("--out", out_, names); };
-    const CallResult result = train::predict(*model, devices, session, options);
+    options.before_batches = [&](const std::vector<std::string>& names) {
+      check_tensor_output("--out", out_, names);
+      check_output("--csv", csv_);
+      check_holds_no_work("--csv", csv_);
+    };
+    if (!csv_.empty()) options.with_rows = [&](const std::vector<std::string>& names) { choose_columns(names); };
+    CallResult result = train::predict(*model, devices, session, options);
     bar.clear();
 
+    if (!csv_.empty()) write_table(*model, result.outputs);
+    if (!csv_.empty() && out_.empty() && !graph.json) {
+      // What is piped on is the table alone.
+      if (is_appended_to(csv_)) return ExitStatus::Success;
+      std::erase_if(result.outputs, [&](const auto& output) { return is_in_table(output.first); });
+    }
     show_result(result, devices->get(session.device)->info(), graph, out_);
     return ExitStatus::Success;
   }
 
  private:
+  void choose_columns(const std::vector<std::string>& with_rows) {
+    if (with_rows.empty()) fail("--csv needs an output whose first axis is the rows: name one with --output");
+    in_table_ = with_rows;
+  }
+
+  bool is_in_table(const std::string& output) const { return std::ranges::count(in_table_, output) > 0; }
+
+  void write_table(const Model& model, NamedTensors outputs) const {
+    std::erase_if(outputs, [&](const auto& output) { return !is_in_table(output.first); });
+    write_file(csv_, train::format_predictions(model, outputs));
+  }
+
   DataFlags data_;
   std::vector<std::string> outputs_;
   std::string out_;
+  std::string csv_;
+  std::vector<std::string> in_table_;
 };
 
 }  // namespace
@@ -60,6 +90,7 @@ const CommandRow kPredict{
     make_command<Predict>,
     "Run a data set through a graph in batches, and join the outputs",
     {"gradc predict model.json --params p.safetensors --input x=test.npy --out results",
+     "gradc predict model.json --params p.safetensors --input new.csv --csv predictions.csv",
      "gradc predict model.json --params p.safetensors --input x=test.npy --input labels=y.npy --output accuracy"}};
 
 }  // namespace gradc::cli
