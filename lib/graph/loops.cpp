@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/evaluate.h"
 #include "support/error.h"
 
 namespace gradc {
@@ -57,6 +58,25 @@ Value stack_of(Value x, Value end, bool reversed) {
   Shape shape = x.shape();
   shape.insert(shape.begin(), loop_ended_by(end.graph(), end.node()).steps);
   return make_node(prim::Stack{reversed}, {x, end}, x.dtype(), std::move(shape));
+}
+
+Value outside_open_loops(Value x) {
+  Graph& graph = x.graph();
+  const LoopBuilder* outermost = graph.open_loop;
+  if (outermost == nullptr) return x;
+  while (outermost->outer() != nullptr) outermost = outermost->outer();
+  const auto given = [&](NodeId id) -> std::optional<Value> {
+    if (id < outermost->header().id()) return Value(graph, id);
+    return graph[id].is<prim::Loop>() ? std::optional(Value()) : std::nullopt;
+  };
+  return evaluate_in_order<Value>(graph, {x.id()}, given, [&](NodeId id, const std::vector<Value>& args) {
+    const Node node = graph[id];
+    if (node.is<prim::Captured>()) return args[0];
+    if (!std::ranges::all_of(args, &Value::operator bool)) return Value();
+    return std::ranges::equal(args, node.args, {}, &Value::id)
+               ? Value(graph, id)
+               : make_node(node.primitive, args, node.dtype, node.shape);
+  })[0];
 }
 
 std::vector<CarriedPair> carried_by(const Node& end) {

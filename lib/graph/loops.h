@@ -57,6 +57,9 @@ class LoopBuilder {
 
 Value stack_of(Value x, Value end, bool reversed);
 
+// The value of `x`, computed outside the loops that are open. Empty if it may differ from pass to pass.
+Value outside_open_loops(Value x);
+
 struct CarriedPair {
   NodeId carried;
   NodeId next;

@@ -4,15 +4,20 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "graph/loops.h"
+#include "model/tensor_spec.h"
 #include "ops/composites.h"
 #include "support/error.h"
+#include "support/expression.h"
+#include "support/hashes.h"
 #include "support/text.h"
 
 namespace gradc {
 namespace {
 
 std::string describe(const NodeDecl& node) {
-  return fmt::format("node {} ({})", in_quotes(node.name), printable(node.op));
+  return fmt::format("node {} ({}){}", in_quotes(node.name), printable(node.op),
+                     node.column > 0 ? ": " + place_of_column(node.column) : "");
 }
 
 const Parameter& parameter_at(const std::vector<Parameter>& parameters, size_t index) {
@@ -23,13 +28,15 @@ void check_node(const NodeDecl& node, const Op& op) {
   const std::vector<Parameter> parameters = op.parameters();
   const auto fewest = std::ranges::count(parameters, false, &Parameter::optional);
   const bool unlimited = !parameters.empty() && parameters.back().variadic;
-  if (std::ssize(node.args) < fewest || (!unlimited && node.args.size() > parameters.size())) {
-    fail("{} argument{} given, but the op is {}({})", node.args.size(), node.args.size() == 1 ? " is" : "s are",
-         op.name, format_signature(op));
+  const std::span<const Argument> args = node.own_args();
+  if (node.bodies.size() != op.bodies.size()) fail("it needs a block as its body");
+  if (std::ssize(args) < fewest || (!unlimited && args.size() > parameters.size())) {
+    fail("{} argument{} given, but the op is {}({}){}", args.size(), args.size() == 1 ? " is" : "s are", op.name,
+         format_signature(op), node.column > 0 && !op.attributes.empty() ? ", with those after ';' by keyword" : "");
   }
-  for (size_t i = 0; i < node.args.size(); ++i) {
+  for (size_t i = 0; i < args.size(); ++i) {
     const Parameter& parameter = parameter_at(parameters, i);
-    if (node.args[i].kind == Argument::Kind::Absent && !parameter.optional) {
+    if (node.args[i].kind == Argument::Kind::Absent && (!parameter.optional || parameter.variadic)) {
       fail("argument '{}' cannot be null", parameter.name);
     }
   }
@@ -47,17 +54,52 @@ void check_node(const NodeDecl& node, const Op& op) {
   }
 }
 
-Value number_argument(Graph& graph, Scalar number, DType dtype, bool compared) {
+void check_number(Scalar number, DType dtype, DType held, bool compared) {
   if (!fits_exactly(number, dtype)) {
     fail("the number {} does not fit its partner's dtype, {}: cast the tensor", number.real, name_of(dtype));
   }
-  // As in PyTorch, arithmetic with a narrow float uses the number's f32 value.
-  const DType held = is_float(dtype) && !compared ? compute_type(dtype) : dtype;
   if (is_float(held) && !compared && std::isfinite(number.real) && std::isinf(number.cast_to(held).real)) {
     fail("the number {} overflows {}", number.real, name_of(held));
   }
+}
+
+Value number_argument(Graph& graph, Scalar number, DType dtype, bool compared) {
+  // As in PyTorch, arithmetic with a narrow float uses the number's f32 value.
+  const DType held = is_float(dtype) && !compared ? compute_type(dtype) : dtype;
+  check_number(number, dtype, held, compared);
   return convert(fill(graph, held, {}, number.cast_to(held)), dtype);
 }
+
+Value list_argument(Graph& graph, const Tensor& list, DType dtype, bool compared) {
+  const DType held = is_float(dtype) && !compared ? compute_type(dtype) : dtype;
+  for (int64_t i = 0; i < list.size(); ++i) check_number(list.at(i), dtype, held, compared);
+  return convert(constant(graph, list.converted(held)), dtype);
+}
+
+// While a body is built, only what is the same in every pass can be known.
+class BodyEnvironment : public ModelEnvironment {
+ public:
+  BodyEnvironment(ModelEnvironment& outer, uint64_t copy) : outer_(outer), copy_(copy) {}
+
+  const Dims& dims() const override { return outer_.dims(); }
+  bool training() const override { return outer_.training(); }
+  uint64_t seed() const override { return copy_ == 0 ? outer_.seed() : mix64(mix64(outer_.seed()) + copy_); }
+  Value random_counter() override { return outer_.random_counter(); }
+  Value tensor(const TensorDecl& declared) override { return outer_.tensor(declared); }
+  Value load(const std::filesystem::path& path, const std::string& name) override { return outer_.load(path, name); }
+  void print(const std::string& /*name*/, Value /*x*/) override {
+    fail("a body cannot print; make the value one of its outputs");
+  }
+  Tensor known(Value x) override {
+    const Value outside = outside_open_loops(x);
+    if (!outside) fail("a shape or a setting depends on a value that changes from pass to pass");
+    return outer_.known(outside);
+  }
+
+ private:
+  ModelEnvironment& outer_;
+  uint64_t copy_;
+};
 
 Value in_result_dtype(Value result, DType operands, Typing typing) {
   const DType computed = operands == DType::Bool ? DType::I32 : compute_type(operands);
@@ -69,7 +111,8 @@ Value in_result_dtype(Value result, DType operands, Typing typing) {
 }  // namespace
 
 void check_ops(const Model& model, FindOp find_op) {
-  for (const NodeDecl& node : model.nodes) within(describe(node), [&] { check_node(node, find_op(node.op)); });
+  for_each_node(model,
+                [&](const NodeDecl& node) { within(describe(node), [&] { check_node(node, find_op(node.op)); }); });
 }
 
 Elaborator::Elaborator(const Model& model, FindOp find_op, Graph& graph, ModelEnvironment& environment)
@@ -78,9 +121,43 @@ Elaborator::Elaborator(const Model& model, FindOp find_op, Graph& graph, ModelEn
       graph_(graph),
       environment_(environment),
       tensors_(model.tensors.size()),
-      nodes_(model.nodes.size()) {
+      nodes_(model.nodes.size()),
+      first_sources_(std::make_shared<std::map<const Model*, size_t>>()) {
   for (const TensorDecl& tensor : model.tensors) graph.sources.push_back({tensor.name, ""});
-  for (const NodeDecl& node : model.nodes) graph.sources.push_back({node.name, node.op});
+  add_sources();
+}
+
+Elaborator::Elaborator(const Model& body, const Elaborator& outer, ModelEnvironment& environment,
+                       std::vector<Value> tensors)
+    : model_(body),
+      find_op_(outer.find_op_),
+      graph_(outer.graph_),
+      environment_(environment),
+      tensors_(std::move(tensors)),
+      nodes_(body.nodes.size()),
+      first_sources_(outer.first_sources_) {
+  add_sources();
+}
+
+void Elaborator::add_sources() {
+  if (!first_sources_->emplace(&model_, graph_.sources.size()).second) return;
+  for (const NodeDecl& node : model_.nodes) graph_.sources.push_back({node.name, node.op});
+}
+
+std::vector<Body> Elaborator::bodies_of(const NodeDecl& node) {
+  std::vector<Value> captured;
+  for (const Argument& outer : std::span(node.args).last(node.captures))
+    captured.push_back(built(model_.symbol(outer.name)));
+  std::vector<Body> bodies;
+  for (const auto& body : node.bodies) {
+    const auto build = [this, body, captured](std::vector<Value> args, uint64_t copy) {
+      for (const Value x : captured) args.push_back(graph_.open_loop != nullptr ? graph_.open_loop->capture(x) : x);
+      BodyEnvironment environment(environment_, copy);
+      return Elaborator(*body, *this, environment, std::move(args)).values(body->outputs);
+    };
+    bodies.push_back({body->tensors.size() - node.captures, body->outputs, build});
+  }
+  return bodies;
 }
 
 // Last first. What lies behind a branch is left out, since its condition is not known yet.
@@ -143,7 +220,7 @@ Value Elaborator::built(const Symbol& symbol) {
 std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype) {
   const std::vector<Parameter> parameters = op.parameters();
   const auto kind_at = [&](size_t index) { return parameter_at(parameters, index).kind; };
-  std::vector<Value> args(node.args.size());
+  std::vector<Value> args(node.own_args().size());
   std::string_view last_operand;
   for (size_t i = 0; i < args.size(); ++i) {
     const std::string& name = node.args[i].name;
@@ -160,11 +237,17 @@ std::vector<Value> Elaborator::arguments(const Op& op, const NodeDecl& node, std
   for (size_t i = 0; i < args.size(); ++i) {
     const Argument& argument = node.args[i];
     if (argument.kind == Argument::Kind::Name || argument.kind == Argument::Kind::Absent) continue;
+    DType dtype = kind_at(i) == Parameter::Kind::Index ? DType::I64 : DType::F32;
+    if (kind_at(i) == Parameter::Kind::Operand) operand_dtype = dtype = operand_dtype.value_or(DType::F32);
+    if (argument.kind == Argument::Kind::List) {
+      const Tensor list = std::get<source::Data>(parse_tensor_spec(parse_json(argument.name), {}).source).values;
+      if (list.dtype() == DType::Bool && kind_at(i) == Parameter::Kind::Other) dtype = DType::Bool;
+      args[i] = list_argument(graph_, list, dtype, op.typing == Typing::Compare);
+      continue;
+    }
     const Scalar number = argument.kind == Argument::Kind::Number
                               ? argument.number
                               : Scalar::of_integer(size_of_dim(argument.name, environment_.dims()));
-    DType dtype = kind_at(i) == Parameter::Kind::Index ? DType::I64 : DType::F32;
-    if (kind_at(i) == Parameter::Kind::Operand) operand_dtype = dtype = operand_dtype.value_or(DType::F32);
     args[i] = number_argument(graph_, number, dtype, op.typing == Typing::Compare);
   }
   for (size_t i = 0; i < args.size(); ++i) {
@@ -199,12 +282,13 @@ NodeDecl Elaborator::taken_branch(NodeDecl node) {
 
 void Elaborator::build_node(size_t index, const NodeDecl& node) {
   const Op& op = find_op_(node.op);
-  const auto scope = graph_.with_origin({static_cast<int32_t>(model_.tensors.size() + index), Phase::Forward});
+  const auto scope = graph_.with_origin({static_cast<int32_t>(first_sources_->at(&model_) + index), Phase::Forward});
   std::optional<DType> operand_dtype;
   const CallSite site{node.name, node.attributes, node.results.size() + 1};
   OpCall call(op, site, arguments(op, node, operand_dtype), graph_, environment_);
+  const std::vector<Body> bodies = bodies_of(node);
   const NodeId first_own = graph_.size();
-  Results results = op.build(call);
+  Results results = bodies.empty() ? op.build(call) : op.build_with_bodies(call, bodies);
   if (results.size() < site.results) {
     fail("{} further results are named, but the op has {}", node.results.size(), results.size() - 1);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/expressions.h"
 #include "model/tensor_spec.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -13,22 +14,39 @@ Argument parse_argument(const Json& json) {
   if (json.is_null()) return {Argument::Kind::Absent};
   if (json.is_number() || json.is_bool()) return {.kind = Argument::Kind::Number, .number = parse_scalar(json)};
   if (json.is_string()) return {Argument::Kind::Name, json.as_string()};
-  if (json.is_array()) fail("an argument is a name or a number, not a list; declare a list under \"constants\"");
-  if (json.find("op") != nullptr) fail("an argument is a name or a number; give the inner node a name of its own");
+  if (json.is_array()) {
+    parse_tensor_spec(json, {});
+    return {Argument::Kind::List, json.dump()};
+  }
+  if (json.find("op") != nullptr)
+    fail("an argument is a name or a number; name the inner node, or write an expression");
   json.allow_keys({"dim"});
   return {Argument::Kind::Dim, json.at("dim").as_string()};
 }
 
-BlockUse parse_use(const Json& json) {
-  json.allow_keys({"block", "args", "dims", "repeat", "results", "about"});
-  BlockUse use{within("block", [&] { return json.at("block").as_string(); })};
+std::vector<Argument> parse_arguments(const Json& json) {
+  if (!json.is_array()) return {parse_argument(json)};
+  std::vector<Argument> args;
+  for (const Json& argument : json.as_array()) args.push_back(parse_argument(argument));
+  return args;
+}
+
+BlockUse parse_use(const Json& json, const std::vector<std::string_view>& block_keys) {
+  BlockUse use;
+  for (const std::string_view key : block_keys) {
+    if (json.find(key) == nullptr) fail("it needs \"{}\": the name of a block", key);
+    if (json.at(key).is_object()) fail("{}: expected the name of a block; declare it under \"blocks\"", key);
+    use.blocks.push_back(within(key, [&] { return json.at(key).as_string(); }));
+  }
+  if (const Json* with = json.find("with")) use.with = within("with", [&] { return parse_arguments(*with); });
   if (const Json* dims = json.find("dims")) {
     within("dims", [&] {
       for (const auto& [name, value] : dims->as_object())
         use.dims[name] = value.is_string() ? parse_extent(value) : value.as_integer();
     });
   }
-  if (const Json* repeat = json.find("repeat")) use.repeat = within("repeat", [&] { return parse_extent(*repeat); });
+  if (const Json* repeat = json.find("repeat"); repeat != nullptr && json.find("op") == nullptr)
+    use.repeat = within("repeat", [&] { return parse_extent(*repeat); });
   return use;
 }
 
@@ -39,33 +57,6 @@ BlockUse parse_use(const Json& json) {
     if (!hint.empty()) fail("it has no \"op\", but the unknown key {}{}", in_quotes(member.first), hint);
   }
   fail("it needs an \"op\", or a \"block\" to use");
-}
-
-BodyNode parse_node(const std::string& name, const Json& json) {
-  BodyNode node{{.name = name, .op = ""}};
-  NodeDecl& declaration = node.declaration;
-  declaration.attributes.place = json.place;
-  if (json.find("op") == nullptr) {
-    if (json.find("block") == nullptr) fail_without_op(json);
-    node.use = parse_use(json);
-  }
-  for (const auto& member : json.as_object()) {
-    const std::string& key = member.first;
-    const Json& value = member.second;
-    within(key, [&] {
-      if (key == "op") {
-        declaration.op = value.as_string();
-      } else if (key == "args") {
-        if (!value.is_array()) return declaration.args.push_back(parse_argument(value));
-        for (const Json& argument : value.as_array()) declaration.args.push_back(parse_argument(argument));
-      } else if (key == "results") {
-        declaration.results = parse_names(value);
-      } else if (key != "about" && !node.use) {
-        declaration.attributes.as_object().push_back(member);
-      }
-    });
-  }
-  return node;
 }
 
 BodyTensor parse_tensor(const std::string& name, Role role, const Json& json, const std::filesystem::path& folder) {
@@ -91,6 +82,45 @@ void parse_members(const Json& json, std::string_view key, std::string_view kind
 }
 
 }  // namespace
+
+std::vector<std::string_view> body_keys(std::string_view op) {
+  if (op == "if" || op == "onnx.IfInLoop") return {"then", "else"};
+  if (op == "scan" || op == "while" || op == "onnx.Loop" || op == "onnx.Scan") return {"body"};
+  return {};
+}
+
+BodyNode parse_node(const std::string& name, const Json& json) {
+  BodyNode node{{.name = name, .op = ""}};
+  NodeDecl& declaration = node.declaration;
+  declaration.attributes.place = json.place;
+  if (json.is_string()) {
+    node.text = json.as_string();
+    node.expression = parse_expression(node.text);
+    declaration.results = results_named_in(node.expression);
+    return node;
+  }
+  if (!json.is_object()) fail("a node is an expression in a string, or an object with an \"op\"");
+  std::vector<std::string_view> own_keys = {"op", "args", "results", "about"};
+  if (const Json* op = json.find("op")) {
+    declaration.op = within("op", [&] { return op->as_string(); });
+    if (const std::vector<std::string_view> keys = body_keys(declaration.op); !keys.empty()) {
+      node.use = parse_use(json, keys);
+      own_keys.insert(own_keys.end(), keys.begin(), keys.end());
+      own_keys.insert(own_keys.end(), {"dims", "with"});
+    }
+    for (const auto& member : json.as_object()) {
+      if (std::ranges::count(own_keys, member.first) == 0) declaration.attributes.as_object().push_back(member);
+    }
+  } else {
+    if (json.find("block") == nullptr) fail_without_op(json);
+    json.allow_keys({"block", "args", "dims", "repeat", "results", "about"});
+    node.use = parse_use(json, {"block"});
+  }
+  if (const Json* args = json.find("args")) declaration.args = within("args", [&] { return parse_arguments(*args); });
+  if (const Json* more = json.find("results"))
+    declaration.results = within("results", [&] { return parse_names(*more); });
+  return node;
+}
 
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder) {
   GraphBody body;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/model.h"
+#include "support/expression.h"
 
 namespace gradc {
 
@@ -23,16 +24,21 @@ struct BodyTensor {
   int line = 0;
 };
 
-// What makes a node a use of a block.
+using BlockDims = std::map<std::string, Extent>;
+
+// What makes a node a use of a block, or a loop or a branch that runs blocks.
 struct BlockUse {
-  std::string block;
-  std::map<std::string, Extent> dims{};
+  std::vector<std::string> blocks;
+  BlockDims dims{};
   std::optional<Extent> repeat{};
+  std::vector<Argument> with{};  // A body's last arguments, which are the same in every pass.
 };
 
 struct BodyNode {
-  NodeDecl declaration;  // With no op when it is a use.
+  NodeDecl declaration;  // With no op when it is a plain use.
   std::optional<BlockUse> use{};
+  Expression expression{};  // All that it has but a name and a line, until expand_expressions.
+  std::string text{};       // Of the expression.
 };
 
 struct GraphBody {
@@ -43,6 +49,11 @@ struct GraphBody {
 
 // Reads the keys of `json` that a graph and a block share. Files are relative to `folder`.
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder);
+
+// The keys that name the blocks of a loop or a branch. Empty for any other op.
+std::vector<std::string_view> body_keys(std::string_view op);
+
+BodyNode parse_node(const std::string& name, const Json& json);
 
 // The body of the graph in the file at `path`, with every use replaced by the tensors and nodes of its block.
 GraphBody read_body(const Json& graph, const std::filesystem::path& path);

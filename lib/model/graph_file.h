@@ -19,8 +19,10 @@ Case parse_case_for(Model named, const Json& json, const std::filesystem::path& 
 // Keeps the command from writing over any file that the model's tensors come from.
 void protect_files_of(const Model& model);
 
+enum class NodeStyle : uint8_t { Objects, Readable };  // Readable has expressions where they say it better.
+
 // A graph file that reads back as `model`, with one tensor, node or step on each line. File sources are written
 // relative to `folder`.
-std::string format_model(const Case& model, const std::filesystem::path& folder);
+std::string format_model(const Case& model, const std::filesystem::path& folder, NodeStyle style = NodeStyle::Objects);
 
 }  // namespace gradc

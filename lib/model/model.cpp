@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include <unordered_set>
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 
 namespace gradc {
 namespace {
@@ -14,7 +16,19 @@ constexpr size_t kSuggestionEffort = 200'000'000;  // In pairs of characters com
 
 std::string line_prefix(int line) { return line > 0 ? fmt::format("line {}: ", line) : ""; }
 
+bool is_in_body(const Model& model, const std::string& name) {
+  bool found = false;
+  for_each_node(model, [&](const NodeDecl& node) {
+    for (const auto& body : node.bodies) {
+      const auto entry = body->symbols.find(name);
+      found |= entry != body->symbols.end() && !entry->second.is_tensor;
+    }
+  });
+  return found;
+}
+
 std::string nearest_name(const Model& model, const std::string& name, bool tensors_only) {
+  if (is_in_body(model, name)) return " (a value leaves a loop or a branch only as an output of its block)";
   std::vector<std::string_view> names;
   size_t effort = 0;
   const auto offer = [&](const std::string& candidate) {
@@ -127,6 +141,37 @@ void Model::link() {
   if (loss) within("loss", [&] { symbol(*loss); });
 }
 
+void NodeDecl::close_over(std::vector<Model> open) {
+  std::vector<std::string> captured;
+  std::unordered_set<std::string> seen;
+  for (Model& body : open) {
+    declare_all(body);
+    const auto use = [&](const std::string& used) {
+      if (!body.symbols.contains(used) && seen.insert(used).second) captured.push_back(used);
+    };
+    for (const NodeDecl& node : body.nodes) {
+      for (const Argument& argument : node.args) {
+        if (argument.kind == Argument::Kind::Name) use(argument.name);
+      }
+    }
+    std::ranges::for_each(body.outputs, use);
+  }
+  for (Model& body : open) {
+    for (const std::string& outer : captured) body.tensors.push_back({outer});
+    body.link();
+    bodies.push_back(std::make_shared<const Model>(std::move(body)));
+  }
+  for (const std::string& outer : captured) args.push_back({.name = outer});
+  captures = captured.size();
+}
+
+void for_each_node(const Model& model, const std::function<void(const NodeDecl&)>& visit) {
+  for (const NodeDecl& node : model.nodes) {
+    visit(node);
+    for (const auto& body : node.bodies) for_each_node(*body, visit);
+  }
+}
+
 const Symbol& Model::symbol(const std::string& name) const {
   const auto entry = symbols.find(name);
   if (entry == symbols.end()) fail("unknown name {}{}", in_quotes(name), nearest_name(*this, name, false));
@@ -155,6 +200,11 @@ std::string place(int line, std::string_view kind, std::string_view name) {
 
 std::string place(const Json& value, std::string_view key) { return line_prefix(value.line()) + std::string(key); }
 
+std::string place_of(const NodeDecl& node) {
+  return place(node.attributes.line(), "node", node.name) +
+         (node.column > 0 ? ": " + place_of_column(node.column) : "");
+}
+
 std::string format_extents(const std::vector<Extent>& shape) {
   std::vector<std::string> parts;
   for (const Extent& extent : shape) {
@@ -165,7 +215,10 @@ std::string format_extents(const std::vector<Extent>& shape) {
 }
 
 bool is_bound(const Extent& extent, const Dims& dims) {
-  return !is_named(extent) || dims.contains(std::get<std::string>(extent));
+  const auto* text = std::get_if<std::string>(&extent);
+  if (text == nullptr || dims.contains(*text)) return true;
+  const std::optional<Formula> formula = Formula::parse(*text, dims);
+  return formula && std::ranges::all_of(formula->names(), [&](const std::string& name) { return dims.contains(name); });
 }
 
 Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims) {
@@ -173,6 +226,8 @@ Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims) {
   for (const Extent& extent : shape) {
     const auto* name = std::get_if<std::string>(&extent);
     sizes.push_back(name != nullptr ? size_of_dim(*name, dims) : std::get<int64_t>(extent));
+    if (name != nullptr && sizes.back() < 0)
+      fail("the size {} is {}, which is negative", in_quotes(*name), sizes.back());
   }
   return sizes;
 }

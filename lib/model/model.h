@@ -8,6 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include <functional>
+#include <memory>
+#include <span>
 #include "model/table_layout.h"
 #include "support/json.h"
 #include "tensor/shape.h"
@@ -15,7 +18,7 @@
 
 namespace gradc {
 
-// A size, or the name of a dimension.
+// A size, the name of a dimension, or a Formula.
 using Extent = std::variant<int64_t, std::string>;
 inline bool is_named(const Extent& extent) { return std::holds_alternative<std::string>(extent); }
 
@@ -76,11 +79,13 @@ struct TensorDecl {
 };
 
 struct Argument {
-  enum class Kind : uint8_t { Name, Number, Dim, Absent };  // Absent is null, for an optional argument.
+  enum class Kind : uint8_t { Name, Number, List, Dim, Absent };  // Absent is null, for an optional argument.
   Kind kind = Kind::Name;
-  std::string name{};  // Of a value, or of a dimension.
+  std::string name{};  // Of a value or of a dimension, or a list of numbers as JSON.
   Scalar number{};
 };
+
+struct Model;
 
 struct NodeDecl {
   std::string name;
@@ -88,6 +93,16 @@ struct NodeDecl {
   std::vector<Argument> args{};
   Json attributes = Json::Object{};    // Its line is the node's.
   std::vector<std::string> results{};  // Names for the op's further results.
+  int column = 0;                      // In the expression that it came from.
+
+  // Of a loop or a branch. A body's tensors are its own arguments, and then the values that it captures from outside.
+  // Those are the last `captures` of `args`, so whatever follows arguments needs to know nothing of bodies.
+  std::vector<std::shared_ptr<const Model>> bodies{};
+  size_t captures = 0;
+
+  std::span<const Argument> own_args() const { return std::span(args).first(args.size() - captures); }
+  // Makes `open` the node's bodies. Each has only its own arguments as tensors, and captures any name that it lacks.
+  void close_over(std::vector<Model> open);
 };
 
 // What a name stands for.
@@ -126,7 +141,10 @@ struct Case : Model {
 std::string place(int line, std::string_view kind, std::string_view name);
 // "line 7: dims".
 std::string place(const Json& value, std::string_view key);
-inline std::string place_of(const NodeDecl& node) { return place(node.attributes.line(), "node", node.name); }
+std::string place_of(const NodeDecl& node);
+
+// Those of the bodies too, each after its node.
+void for_each_node(const Model& model, const std::function<void(const NodeDecl&)>& visit);
 
 bool is_reserved_name(std::string_view name);
 std::string_view name_of(Role role);                           // "input"

@@ -1,35 +1,106 @@
 #include "model/shape_fit.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 
 namespace gradc {
 namespace {
 
 using Extents = std::vector<Extent>;
 
+// Adds the dimensions of a formula that is to come to `size`. One that has no value, or else one that is free to
+// change, is solved for. Where several have none, the text is the name of a dimension, as "batch-size" is.
+bool match_formula(const std::string& text, const Formula& formula, int64_t size, const DimBinder& binder, Dims& dims) {
+  Dims tried = dims;
+  std::vector<std::string> unknown;
+  std::vector<std::string> changeable;
+  for (const std::string& name : formula.names()) {
+    const auto current = binder.dims.find(name);
+    if (dims.contains(name)) continue;
+    if (current == binder.dims.end()) {
+      unknown.push_back(name);
+    } else if (tried.insert(*current); !binder.fixed_by.contains(name)) {
+      changeable.push_back(name);
+    }
+  }
+  if (!unknown.empty() || formula.evaluate(tried) != size) {
+    const std::vector<std::string>& open = unknown.empty() ? changeable : unknown;
+    const std::optional<int64_t> solved = open.size() == 1 ? formula.solve(open[0], size, tried) : std::nullopt;
+    if (!solved) return unknown.size() > 1 && dims.emplace(text, size).first->second == size;
+    tried[open[0]] = *solved;
+  }
+  dims = std::move(tried);
+  return true;
+}
+
 // The values that `sizes` gives the dimensions of `declared`, or nothing where they do not match axis for axis.
-std::optional<Dims> match(const Shape& sizes, const Extents& declared) {
+std::optional<Dims> match(const Shape& sizes, const Extents& declared, const DimBinder& binder) {
   if (sizes.size() != declared.size()) return std::nullopt;
   Dims dims;
+  std::vector<std::pair<size_t, Formula>> formulas;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     const auto* name = std::get_if<std::string>(&declared[axis]);
+    if (std::optional<Formula> formula = name != nullptr ? Formula::parse(*name, binder.dims) : std::nullopt) {
+      formulas.emplace_back(axis, std::move(*formula));
+      continue;
+    }
     const int64_t wanted =
         name != nullptr ? dims.emplace(*name, sizes[axis]).first->second : std::get<int64_t>(declared[axis]);
     if (wanted != sizes[axis]) return std::nullopt;
   }
+  for (const auto& [axis, formula] : formulas) {
+    if (!match_formula(std::get<std::string>(declared[axis]), formula, sizes[axis], binder, dims)) return std::nullopt;
+  }
   return dims;
+}
+
+// The dimensions that a shape depends on, each as often as it appears.
+std::vector<std::string> dimensions_of(const Extents& declared, const Dims& known) {
+  std::vector<std::string> found;
+  for (const Extent& extent : declared) {
+    const auto* text = std::get_if<std::string>(&extent);
+    if (text == nullptr) continue;
+    const std::optional<Formula> formula = Formula::parse(*text, known);
+    const std::set<std::string> names = formula ? formula->names() : std::set{*text};
+    if (std::ranges::count_if(names, [&](const std::string& name) { return !known.contains(name); }) > 1) {
+      found.push_back(*text);
+    } else {
+      found.insert(found.end(), names.begin(), names.end());
+    }
+  }
+  return found;
+}
+
+// "[batch, 3] with batch = 4 from input 'x'".
+std::string describe(const Extents& declared, const Dims& dims, const DimBinder& binder) {
+  std::vector<std::string> values;
+  for (const auto& [name, size] : dims) {
+    const auto owner = binder.fixed_by.find(name);
+    values.push_back(fmt::format("{} = {}{}", printable(name), size,
+                                 owner != binder.fixed_by.end() ? " from " + owner->second : ""));
+  }
+  return format_extents(declared) + (values.empty() ? "" : " with " + join(values, ", "));
+}
+
+// The same, with the values that its formulas use.
+std::string describe_formulas(const Extents& declared, const DimBinder& binder) {
+  Dims used;
+  for (const std::string& name : dimensions_of(declared, binder.dims)) {
+    if (binder.dims.contains(name) && std::ranges::count(declared, Extent(name)) == 0)
+      used[name] = binder.dims.at(name);
+  }
+  return describe(declared, used, binder);
 }
 
 // Tries every way to deal a file's axes out, in order, to the declared ones. An axis dealt none has size 1.
 class MergeSearch {
  public:
-  MergeSearch(const Shape& given, Fit fit, const Extents& declared, const Dims& current)
-      : given_(given), sizes_(given), fit_(fit), declared_(declared), current_(current) {
+  MergeSearch(const Shape& given, Fit fit, const Extents& declared, const DimBinder& binder)
+      : given_(given), sizes_(given), fit_(fit), declared_(declared), binder_(binder) {
     std::erase(sizes_, 1);
     deal(0);
   }
@@ -39,7 +110,8 @@ class MergeSearch {
  private:
   void deal(size_t first) {
     if (merged_.size() == declared_.size()) {
-      if (const auto dims = first == sizes_.size() ? match(merged_, declared_) : std::nullopt) matches.insert(*dims);
+      if (const auto dims = first == sizes_.size() ? match(merged_, declared_, binder_) : std::nullopt)
+        matches.insert(*dims);
       return;
     }
     for (size_t count = 0; first + count <= sizes_.size(); ++count) {
@@ -61,14 +133,14 @@ class MergeSearch {
     if (first == 0 && given_[0] != 1) return false;
     const auto* name = std::get_if<std::string>(&declared_[merged_.size() - 1]);
     if (name == nullptr || (declared_.size() == 2 && merged_.size() == 2)) return true;
-    return current_.contains(*name) && current_.at(*name) == merged_.back();
+    return is_bound(*name, binder_.dims) && size_of_dim(*name, binder_.dims) == merged_.back();
   }
 
   const Shape& given_;
   Shape sizes_;
   Fit fit_;
   const Extents& declared_;
-  const Dims& current_;
+  const DimBinder& binder_;
   Shape merged_;
 };
 
@@ -83,17 +155,17 @@ Dims::const_iterator find_conflict(const Dims& dims, const DimBinder& binder) {
 }
 
 Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBinder& binder) {
-  const std::optional<Dims> direct = match(given, declared);
+  const std::optional<Dims> direct = match(given, declared, binder);
   if (direct && find_conflict(*direct, binder) == direct->end()) return *direct;
   std::set<Dims> matches;
   if (fit != Fit::Exact && given.size() <= kMaxRank && declared.size() <= kMaxRank) {
-    matches = MergeSearch(given, fit, declared, binder.dims).matches;
+    matches = MergeSearch(given, fit, declared, binder).matches;
   }
   if (!direct && matches.empty()) {
     const char* rule = std::ranges::any_of(declared, is_named)
                            ? "; rows are never merged or split to fit a named dimension"
                            : "; only adjacent axes may merge, and axes of size 1 come or go";
-    fail("shape {} does not fit the declared {}{}", format_shape(given), format_extents(declared),
+    fail("shape {} does not fit the declared {}{}", format_shape(given), describe_formulas(declared, binder),
          fit == Fit::Exact ? "" : rule);
   }
 
@@ -117,29 +189,29 @@ Dims fit_axes(const Shape& given, Fit fit, const Extents& declared, const DimBin
   return *best->second;
 }
 
-// "[batch, 3] with batch = 4 from input 'x'".
-std::string describe(const Extents& declared, const Dims& dims, const DimBinder& binder) {
-  std::vector<std::string> values;
-  for (const auto& [name, size] : dims) {
-    const auto owner = binder.fixed_by.find(name);
-    values.push_back(fmt::format("{} = {}{}", printable(name), size,
-                                 owner != binder.fixed_by.end() ? " from " + owner->second : ""));
+std::optional<int64_t> size_for_count(int64_t count, const Extents& declared, const std::string& name,
+                                      const Dims& dims) {
+  Dims with_name = dims;
+  with_name[name] = 0;
+  std::string product = "1";
+  for (const Extent& extent : declared) {
+    const auto* text = std::get_if<std::string>(&extent);
+    product += " * " + (text != nullptr ? as_factor(*text, with_name) : std::to_string(std::get<int64_t>(extent)));
   }
-  return format_extents(declared) + (values.empty() ? "" : " with " + join(values, ", "));
+  const std::optional<Formula> formula = Formula::parse(product, {});
+  return formula ? formula->solve(name, count, dims) : std::nullopt;
 }
 
 Dims fit_count(int64_t count, const Extents& declared, const DimBinder& binder) {
   Dims dims;
   std::set<std::string> unknown;
   std::set<std::string> changeable;
-  for (const Extent& extent : declared) {
-    const auto* name = std::get_if<std::string>(&extent);
-    if (name == nullptr) continue;
-    if (const auto current = binder.dims.find(*name); current == binder.dims.end()) {
-      unknown.insert(*name);
+  for (const std::string& name : dimensions_of(declared, binder.dims)) {
+    if (const auto current = binder.dims.find(name); current == binder.dims.end()) {
+      unknown.insert(name);
     } else {
       dims.insert(*current);
-      if (!binder.fixed_by.contains(*name)) changeable.insert(*name);
+      if (!binder.fixed_by.contains(name)) changeable.insert(name);
     }
   }
   if (unknown.empty() && element_count(resolve_extents(declared, dims)) == count) return dims;
@@ -151,12 +223,10 @@ Dims fit_count(int64_t count, const Extents& declared, const DimBinder& binder) 
   }
   if (open.size() == 1) {
     const std::string& name = *open.begin();
-    dims[name] = 1;
-    const int64_t others = element_count(resolve_extents(declared, dims));
-    const auto uses = static_cast<double>(std::ranges::count(declared, Extent(name)));
-    const int64_t quotient = others > 0 ? count / others : 0;
-    dims[name] = std::llround(std::pow(static_cast<double>(quotient), 1 / uses));
-    if (others > 0 && element_count(resolve_extents(declared, dims)) == count) return dims;
+    if (const std::optional<int64_t> size = size_for_count(count, declared, name, dims)) {
+      dims[name] = *size;
+      return dims;
+    }
     dims.erase(name);
   }
   fail("{} value{} not fit the declared shape {}", count, count == 1 ? " does" : "s do",

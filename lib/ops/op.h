@@ -57,6 +57,16 @@ struct Results : std::vector<Value> {
   Results(std::vector<Value> values) : std::vector<Value>(std::move(values)) {}
 };
 
+// The block that a loop or a branch runs.
+struct Body {
+  size_t arguments;
+  std::vector<std::string> outputs;  // Their names, for messages.
+  // Each `copy` of an unrolled body draws its own random numbers.
+  std::function<std::vector<Value>(std::vector<Value> args, uint64_t copy)> build_copy;
+
+  std::vector<Value> build(std::vector<Value> args) const { return build_copy(std::move(args), 0); }
+};
+
 struct Op {
   std::string name;
   // Such as "x, indices:index", "q, k, v, mask?:other" or "x...".
@@ -68,6 +78,9 @@ struct Op {
   // The first argument, known as the graph is built, picks the first or the second half of the rest. The other half is
   // never built, and `build` is given the picked half alone.
   bool branches = false;
+  // Of a loop or a branch: the keys that name its blocks, and what stands in for `build`.
+  std::vector<std::string_view> bodies{};
+  std::function<Results(OpCall&, const std::vector<Body>&)> build_with_bodies{};
 
   std::vector<Parameter> parameters() const;
   const Attribute* find_attribute(std::string_view attribute) const;  // Null when it takes none of that name.

@@ -4,6 +4,7 @@
 
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 
 namespace gradc {
 
@@ -50,6 +51,7 @@ std::string format_shape(std::span<const int64_t> shape) { return fmt::format("[
 
 int64_t size_of_dim(std::string_view name, const Dims& dims) {
   if (const auto entry = dims.find(name); entry != dims.end()) return entry->second;
+  if (const std::optional<Formula> formula = Formula::parse(name, dims)) return formula->evaluate(dims);
   std::vector<std::string_view> known;
   for (const auto& dim : dims) known.push_back(dim.first);
   fail("dimension {} has no value{}: give it under \"dims\"{}", in_quotes(name), suggestion(name, known),

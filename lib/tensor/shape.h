@@ -29,7 +29,7 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 // Named dimensions, such as the batch, and their sizes.
 using Dims = std::map<std::string, int64_t, std::less<>>;
 
-// Fails on a dimension that has no value, and suggests the nearest.
+// Of a name, or of arithmetic on names. Fails on a dimension that has no value, and suggests the nearest.
 int64_t size_of_dim(std::string_view name, const Dims& dims);
 
 }  // namespace gradc

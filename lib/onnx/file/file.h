@@ -1,5 +1,6 @@
 // What an ONNX file holds, as plain data with no protobuf in it. The graph is flat: local functions are inlined, and
 // the nodes of an If's branches stand before it, which then reads (condition, then's outputs..., else's outputs...).
+// Only a Loop, a Scan and an If inside one of those keep their bodies.
 #pragma once
 
 #include <filesystem>
@@ -40,6 +41,15 @@ struct Condition {
   bool holds;
 };
 
+struct FileNode;
+
+// Its names are unique in the whole graph, and it may use those from outside.
+struct FileBody {
+  std::vector<Port> inputs{};
+  std::vector<FileNode> nodes{};
+  std::vector<std::string> outputs{};
+};
+
 struct FileNode {
   std::string name;
   std::string op;  // After its domain and a dot, unless that is ONNX's own.
@@ -50,6 +60,7 @@ struct FileNode {
   std::optional<StoredTensor> value{};        // Of a Constant or a ConstantOfShape.
   std::vector<Condition> conditions{};        // Of the branches that it is in, the outermost first.
   std::vector<std::string> module_tensors{};  // The parameters and buffers that PyTorch notes it as reading.
+  std::vector<FileBody> bodies{};
 };
 
 struct FileGraph {

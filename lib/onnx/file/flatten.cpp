@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include <utility>
 #include "model/tensor_spec.h"
 #include "onnx/file/protos.h"
 #include "support/error.h"
@@ -13,6 +14,7 @@ namespace {
 
 // Functions may call each other, so a small file could otherwise expand without end.
 constexpr int kDeepestScope = 200;
+constexpr int kDeepestLoop = 12;  // A loop may be built twice, so the cost can double with each level.
 constexpr size_t kMostNodes = 2'000'000;
 constexpr size_t kMostGrowth = size_t{512} << 20;  // In bytes of names, attributes and constants.
 
@@ -214,7 +216,11 @@ class Flattener {
     Attributes attributes = attributes_of(node, scope);
     const auto function = functions_.find(function_key(node, node.op_type(), kNodeOverload));
     if (function != functions_.end()) return inline_call(*function->second, flat, *named, attributes, scope);
+    const bool is_loop = flat.op == "Loop" || flat.op == "Scan";
+    if (is_loop) add_body("body", *named + ".", flat, attributes, scope);
     for (const std::string side : {"then", "else"}) {
+      if (flat.op == "If" && open_bodies_ > 0)
+        add_body(side + "_branch", fmt::format("{}.{}.", *named, side), flat, attributes, scope);
       const auto branch = attributes.find(side + "_branch");
       if (flat.op != "If" || flat.inputs.empty() || branch == attributes.end()) continue;
       Scope inner = scope.nested(fmt::format("{}/{}/", *named, side), scope.arguments);
@@ -237,6 +243,27 @@ class Flattener {
       }
     }
     graph_.nodes.push_back(std::move(flat));
+  }
+
+  void add_body(const std::string& key, std::string prefix, FileNode& node, Attributes& attributes,
+                const Scope& scope) {
+    const auto attribute = attributes.find(key);
+    if (attribute == attributes.end()) fail("node {} ({}): it has no {}", in_quotes(node.name), node.op, key);
+    if (++open_bodies_ > kDeepestLoop) fail("its loops nest past the limit of {}", kDeepestLoop);
+    const pb::GraphProto& graph = attribute->second->g();
+    Scope inner = scope.nested(std::move(prefix), scope.arguments);
+    inner.outer = &scope;
+    FileBody& body = node.bodies.emplace_back();
+    for (const pb::ValueInfoProto& input : graph.input()) {
+      body.inputs.push_back(read_port(input));
+      body.inputs.back().name = counted(define(input.name(), inner));
+    }
+    std::vector<FileNode> outside = std::exchange(graph_.nodes, {});
+    add_graph(graph, inner);
+    body.nodes = std::exchange(graph_.nodes, std::move(outside));
+    for (const pb::ValueInfoProto& output : graph.output()) body.outputs.push_back(counted(inner.find(output.name())));
+    --open_bodies_;
+    attributes.erase(attribute);
   }
 
   void inline_call(const pb::FunctionProto& function, const FileNode& call, const std::string& name,
@@ -268,6 +295,7 @@ class Flattener {
   FileGraph& graph_;
   std::map<std::string, const pb::FunctionProto*> functions_;
   std::unordered_set<std::string> taken_;
+  int open_bodies_ = 0;
   size_t clashes_ = 0;
   size_t visited_ = 0;
   size_t allowance_;

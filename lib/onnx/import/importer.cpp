@@ -6,6 +6,7 @@
 
 #include "onnx/import/rewrites.h"
 #include "onnx/import/translation.h"
+#include "onnx/operators/control.h"
 #include "onnx/operators/table.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -39,15 +40,26 @@ class Refusals {
   std::map<std::string, std::vector<std::string>> places_;
 };
 
+void for_each_file_node(std::vector<FileNode>& nodes, const std::function<void(FileNode&)>& visit) {
+  for (FileNode& node : nodes) {
+    visit(node);
+    for (FileBody& body : node.bodies) for_each_file_node(body.nodes, visit);
+  }
+}
+
 void for_each_name(FileGraph& graph, const std::function<void(std::string&)>& visit) {
   for (Port& port : graph.inputs) visit(port.name);
   for (Port& port : graph.outputs) visit(port.name);
   for (StoredTensor& tensor : graph.initialisers) visit(tensor.name);
-  for (FileNode& node : graph.nodes) {
+  for_each_file_node(graph.nodes, [&](FileNode& node) {
     std::ranges::for_each(node.inputs, visit);
     std::ranges::for_each(node.outputs, visit);
     for (Condition& condition : node.conditions) visit(condition.name);
-  }
+    for (FileBody& body : node.bodies) {
+      for (Port& port : body.inputs) visit(port.name);
+      std::ranges::for_each(body.outputs, visit);
+    }
+  });
 }
 
 class Importer {
@@ -60,9 +72,7 @@ class Importer {
     settle_names();
     separate_equal_weights(graph_, builder_);
     add_tensors();
-    for (const FileNode& node : graph_.nodes) {
-      within(fmt::format("node {} ({})", in_quotes(node.name), printable(node.op)), [&] { add_node(node); });
-    }
+    add_nodes(graph_.nodes);
     for (const Port& output : graph_.outputs) {
       if (output.type != 0 || !output.container.empty()) dtype_or_refuse(output, "output");
       model_.outputs.push_back(output.name);
@@ -121,12 +131,12 @@ class Importer {
       }
     }
     std::unordered_map<std::string, Role> roles;
-    for (const FileNode& node : graph_.nodes) {
+    for_each_file_node(graph_.nodes, [&](const FileNode& node) {
       const Operator* row = find_operator(node.op);
-      if (row == nullptr) continue;
+      if (row == nullptr) return;
       for (size_t i = row->first_non_weight; i < node.inputs.size(); ++i)
         roles.emplace(node.inputs[i], row->non_weight_role);
-    }
+    });
     for (const StoredTensor& tensor : graph_.initialisers) {
       const std::optional<DType> dtype = dtype_of(tensor.type);
       Role role = tensor.may_be_weight() ? Role::Param : Role::Constant;
@@ -165,6 +175,25 @@ class Importer {
                  is_literal);
   }
 
+  void add_nodes(const std::vector<FileNode>& nodes) {
+    for (const FileNode& node : nodes)
+      within(fmt::format("node {} ({})", in_quotes(node.name), printable(node.op)), [&] { add_node(node); });
+  }
+
+  Model import_body(const FileBody& file) {
+    Model body;
+    for (const Port& input : file.inputs) {
+      if (!input.container.empty()) dtype_or_refuse(input, "input");
+      body.tensors.push_back({input.name});
+      builder_.describe(input.name, {.dtype = dtype_of(input.type)});
+    }
+    const size_t first = builder_.node_count();
+    add_nodes(file.nodes);
+    body.nodes = builder_.take_nodes_from(first);
+    body.outputs = file.outputs;
+    return body;
+  }
+
   void add_node(const FileNode& node) {
     if (node.op == "Constant") {
       for (const auto& attribute : node.attributes.as_object()) {
@@ -184,6 +213,12 @@ class Importer {
     for (const std::string& what : translation.unsupported) refusals_.add(what, "node", node.name);
     if (!translation.unsupported.empty()) return;
     recognise(translation.node, builder_);
+    if (!node.bodies.empty()) {
+      if (node.op == "If") translation.become(kBranchInLoop);
+      std::vector<Model> bodies;
+      for (const FileBody& body : node.bodies) bodies.push_back(import_body(body));
+      translation.node.close_over(std::move(bodies));
+    }
     builder_.add(std::move(translation.node), results);
   }
 

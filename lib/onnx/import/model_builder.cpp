@@ -57,6 +57,16 @@ void ModelBuilder::add(NodeDecl node, const std::vector<ValueInfo>& results) {
   }
 }
 
+std::vector<NodeDecl> ModelBuilder::take_nodes_from(size_t first) {
+  std::vector<NodeDecl> taken;
+  for (size_t i = first; i < nodes_.size(); ++i) {
+    entries_[nodes_[i].name].producer = nullptr;
+    taken.push_back(std::move(nodes_[i]));
+  }
+  nodes_.resize(first);
+  return taken;
+}
+
 Model ModelBuilder::finish(Model model, bool keeps_dead_nodes) && {
   std::ranges::move(tensors_, std::back_inserter(model.tensors));
   std::ranges::move(nodes_, std::back_inserter(model.nodes));

@@ -26,6 +26,10 @@ class ModelBuilder {
 
   void add(TensorDecl declared, bool is_literal);
   void add(NodeDecl node, const std::vector<ValueInfo>& results = {});
+  // For a body: its inputs are no tensors of the model, and its nodes are added and then taken.
+  void describe(const std::string& name, ValueInfo info) { entries_[name].info = std::move(info); }
+  size_t node_count() const { return nodes_.size(); }
+  std::vector<NodeDecl> take_nodes_from(size_t first);
   // Without `keeps_dead_nodes`, drops the nodes and literals that no output or state needs.
   Model finish(Model model, bool keeps_dead_nodes) &&;
 
