@@ -114,14 +114,15 @@ Made GraphMaker::operand(DType dtype, const Shape& shape) {
   }
 }
 
-std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
+NamedTensors GraphMaker::evaluate(const NodeDecl& node) const {
   auto alone = std::make_shared<Case>();
   for (const Made& made : values_) {
     if (std::ranges::count(node.args, made.name, &Argument::name) == 0) continue;
     alone->tensors.push_back(declaration_of(made.name, Role::Input, made.value));
   }
   alone->nodes = {node};
-  alone->outputs = {node.name};
+  alone->outputs = node.results;
+  alone->outputs.insert(alone->outputs.begin(), node.name);
   alone->link();
   try {
     Session session(alone, devices_, {.device = "ref", .seed = seed_});
@@ -129,23 +130,63 @@ std::optional<Tensor> GraphMaker::evaluate(const NodeDecl& node) const {
     const Graph& graph = plan.program.graph;
     // Windows and scores may be larger than the result, within reason.
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (graph[id].size() > largest_ * (id == plan.program.outputs[0] ? 1 : 16)) return std::nullopt;
+      if (graph[id].size() > largest_ * (id == plan.program.outputs[0] ? 1 : 16)) return {};
     }
-    return session.call({}).outputs[0].second;
+    return session.call({}).outputs;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::BadInput) throw;
-    return std::nullopt;
+    return {};
   }
 }
 
-Made GraphMaker::node(const std::string& op, const Json::Array& args, Json::Object attributes) {
-  NodeDecl declared{fmt::format("{}_{}", op, model_.nodes.size()), op, {}, std::move(attributes)};
+NodeDecl GraphMaker::declare(const std::string& op, const Json::Array& args, Json::Object attributes) {
+  NodeDecl declared{fmt::format("{}_{}", op, model_.nodes.size() + nodes_in_bodies_), op, {}, std::move(attributes)};
   std::ranges::transform(args, std::back_inserter(declared.args), argument_of);
-  const std::optional<Tensor> value = evaluate(declared);
-  if (!value || !is_tame(*value)) throw Refused{};
-  values_.push_back({declared.name, *value});
+  return declared;
+}
+
+Made GraphMaker::node(const std::string& op, const Json::Array& args, Json::Object attributes) {
+  return node(declare(op, args, std::move(attributes)));
+}
+
+Made GraphMaker::node(NodeDecl declared) {
+  const NamedTensors results = evaluate(declared);
+  if (results.empty() || !std::ranges::all_of(results, is_tame, &NamedTensors::value_type::second)) throw Refused{};
+  for (const auto& [name, value] : results) values_.push_back({name, value});
   model_.nodes.push_back(std::move(declared));
   return values_.back();
+}
+
+Model GraphMaker::body(const std::vector<Tensor>& args,
+                       const std::function<std::vector<Made>(const std::vector<Made>&)>& make) {
+  Model made;
+  std::vector<Made> given;
+  for (const Tensor& value : args) {
+    given.push_back({fmt::format("arg_{}", model_.nodes.size() + nodes_in_bodies_++), value});
+    made.tensors.push_back({given.back().name});
+  }
+  const auto first_node = std::ssize(model_.nodes);
+  const auto first_value = std::ssize(values_);
+  values_.insert(values_.end(), given.begin(), given.end());
+  const auto close = [&] {
+    --open_bodies_;
+    made.nodes.assign(model_.nodes.begin() + first_node, model_.nodes.end());
+    model_.nodes.erase(model_.nodes.begin() + first_node, model_.nodes.end());
+    nodes_in_bodies_ += made.nodes.size();
+    const auto is_local = [&](const Made& value) {
+      return std::ranges::count(model_.tensors, value.name, &TensorDecl::name) == 0;
+    };
+    values_.erase(std::remove_if(values_.begin() + first_value, values_.end(), is_local), values_.end());
+  };
+  ++open_bodies_;
+  try {
+    for (const Made& output : make(given)) made.outputs.push_back(output.name);
+  } catch (const Refused&) {
+    close();
+    throw;
+  }
+  close();
+  return made;
 }
 
 }  // namespace gradc::fuzz

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "model/model.h"
 #include "runtime/device_pool.h"
 #include "support/hashes.h"
@@ -61,16 +62,23 @@ class GraphMaker {
   Made operand(DType dtype, const Shape& shape);
   // `args` are names, numbers or nulls.
   Made node(const std::string& op, const Json::Array& args, Json::Object attributes = {});
+  Made node(NodeDecl declared);  // Gives its last result.
+  NodeDecl declare(const std::string& op, const Json::Array& args, Json::Object attributes);
+  // The nodes that `make` adds become a body, whose arguments stand for values like `args`. It returns the outputs.
+  Model body(const std::vector<Tensor>& args, const std::function<std::vector<Made>(const std::vector<Made>&)>& make);
+  int open_bodies() const { return open_bodies_; }
 
   const std::vector<Made>& values() const { return values_; }
   Case& model() { return model_; }
 
  private:
   Made fresh(DType dtype, const Shape& shape);
-  std::optional<Tensor> evaluate(const NodeDecl& node) const;
+  NamedTensors evaluate(const NodeDecl& node) const;
 
   uint64_t seed_;
   int64_t largest_;
+  int open_bodies_ = 0;
+  size_t nodes_in_bodies_ = 0;  // And their arguments, so that names are never reused.
   Case model_;
   std::vector<Made> values_;
   std::shared_ptr<DevicePool> devices_ = std::make_shared<DevicePool>();

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "diagnose/trial.h"
+#include "fuzz/body_edits.h"
 #include "fuzz/model_edits.h"
 #include "model/tensor_spec.h"
 #include "numerics/compare.h"
@@ -33,7 +34,13 @@ auto size_of(const Case& model) {
   }
   size_t keys = 0;
   for (const Json& step : model.steps) keys += step.as_object().size();
-  return std::tuple(model.nodes.size(), model.steps.size(), model.loss.has_value(), elements, extents, roles,
+  size_t nodes = 0;
+  int64_t passes = 0;
+  for_each_node(model, [&](const NodeDecl& node) {
+    ++nodes;
+    passes += std::min<int64_t>(stated_passes(node), INT32_MAX);
+  });
+  return std::tuple(nodes, model.steps.size(), model.loss.has_value(), elements, extents, passes, roles,
                     model.outputs.size(), keys, model.dims.size());
 }
 
@@ -57,6 +64,7 @@ class Shrinker {
       while (cut_end()) continue;
       edit_chunks(freeze);
       edit_chunks(bypass);
+      cut_bodies();
       drop_roles();
       while (shorten_axes()) continue;
       if (before != kept_) seed_tensors();
@@ -68,6 +76,8 @@ class Shrinker {
 
  private:
   ShrunkFault result() const { return {best_, signature_, with_data_}; }
+
+  std::string suspect() const { return outermost_node(best_, options_.suspect); }
 
   bool has_time() const {
     return std::chrono::duration<double>(Clock::now() - began_).count() < options_.seconds &&
@@ -185,7 +195,7 @@ class Shrinker {
   std::vector<std::string> ends_to_try() const {
     std::vector<std::string> names;
     const std::vector<NodeDecl>& nodes = best_.nodes;
-    for (auto node = std::ranges::find(nodes, options_.suspect, &NodeDecl::name);
+    for (auto node = std::ranges::find(nodes, suspect(), &NodeDecl::name);
          node != nodes.end() && names.size() < kEndsAfterSuspect; ++node) {
       names.push_back(node->name);
     }
@@ -223,7 +233,7 @@ class Shrinker {
   void edit_chunks(void (*edit)(Case&, std::span<const NodeDecl>, const NamedValues&)) {
     for (size_t chunk = best_.nodes.size(); chunk > 0; chunk /= 2) {
       std::vector<NodeDecl> nodes = best_.nodes;
-      std::erase_if(nodes, [&](const NodeDecl& node) { return node.name == options_.suspect; });
+      std::erase_if(nodes, [spared = suspect()](const NodeDecl& node) { return node.name == spared; });
       // From the end, since freezing a late node takes the earlier ones with it.
       while (!nodes.empty() && has_time()) {
         const size_t count = std::min(chunk, nodes.size());
@@ -236,6 +246,20 @@ class Shrinker {
           });
           for (NodeDecl& node : nodes) node = best_.nodes[best_.symbol(node.name).index];
         }
+      }
+    }
+  }
+
+  void cut_bodies() {
+    std::vector<NodeDecl> nodes;
+    for_each_node(best_, [&](const NodeDecl& node) {
+      if (!node.bodies.empty() || !best_.symbols.contains(node.name)) nodes.push_back(node);
+    });
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      while (stated_passes(*node) > 1 && keep([&](Case& model) { halve_passes(model, node->name); })) continue;
+      if (best_.symbols.contains(node->name) || node->name == options_.suspect) continue;
+      for (size_t i = 0; i < node->args.size(); ++i) {
+        if (keep([&](Case& model) { bypass_in_body(model, node->name, i); })) break;
       }
     }
   }

@@ -83,7 +83,7 @@ class BodyEnvironment : public ModelEnvironment {
 
   const Dims& dims() const override { return outer_.dims(); }
   bool training() const override { return outer_.training(); }
-  uint64_t seed() const override { return copy_ == 0 ? outer_.seed() : mix64(mix64(outer_.seed()) + copy_); }
+  uint64_t seed() const override { return copy_ == 0 ? outer_.seed() : splitmix64(outer_.seed(), copy_); }
   Value random_counter() override { return outer_.random_counter(); }
   Value tensor(const TensorDecl& declared) override { return outer_.tensor(declared); }
   Value load(const std::filesystem::path& path, const std::string& name) override { return outer_.load(path, name); }
@@ -144,11 +144,11 @@ void Elaborator::add_sources() {
   for (const NodeDecl& node : model_.nodes) graph_.sources.push_back({node.name, node.op});
 }
 
-std::vector<Body> Elaborator::bodies_of(const NodeDecl& node) {
+std::vector<Subgraph> Elaborator::bodies_of(const NodeDecl& node) {
   std::vector<Value> captured;
   for (const Argument& outer : std::span(node.args).last(node.captures))
     captured.push_back(built(model_.symbol(outer.name)));
-  std::vector<Body> bodies;
+  std::vector<Subgraph> bodies;
   for (const auto& body : node.bodies) {
     const auto build = [this, body, captured](std::vector<Value> args, uint64_t copy) {
       for (const Value x : captured) args.push_back(graph_.open_loop != nullptr ? graph_.open_loop->capture(x) : x);
@@ -286,7 +286,7 @@ void Elaborator::build_node(size_t index, const NodeDecl& node) {
   std::optional<DType> operand_dtype;
   const CallSite site{node.name, node.attributes, node.results.size() + 1};
   OpCall call(op, site, arguments(op, node, operand_dtype), graph_, environment_);
-  const std::vector<Body> bodies = bodies_of(node);
+  const std::vector<Subgraph> bodies = bodies_of(node);
   const NodeId first_own = graph_.size();
   Results results = bodies.empty() ? op.build(call) : op.build_with_bodies(call, bodies);
   if (results.size() < site.results) {

@@ -36,7 +36,7 @@ class Elaborator {
   Elaborator(const Model& body, const Elaborator& outer, ModelEnvironment& environment, std::vector<Value> tensors);
 
   void add_sources();
-  std::vector<Body> bodies_of(const NodeDecl& node);
+  std::vector<Subgraph> bodies_of(const NodeDecl& node);
   std::vector<size_t> unbuilt_nodes(const std::vector<std::string>& names) const;
   Value built(const Symbol& symbol);
   std::vector<Value> arguments(const Op& op, const NodeDecl& node, std::optional<DType>& operand_dtype);

@@ -14,7 +14,7 @@ namespace {
 
 std::string type_of(Value x) { return fmt::format("{}{}", name_of(x.dtype()), format_shape(x.shape())); }
 
-void require_arguments(const Body& body, std::string_view key, size_t given, std::string_view what) {
+void require_arguments(const Subgraph& body, std::string_view key, size_t given, std::string_view what) {
   if (body.arguments != given)
     fail("the block under \"{}\" takes {} arguments, but it is given {}: {}", key, body.arguments, given, what);
 }
@@ -31,8 +31,8 @@ int64_t count_steps(OpCall& call, const std::vector<Value>& sequences) {
   return steps;
 }
 
-Results build_scan(OpCall& call, const std::vector<Body>& bodies) {
-  const Body& body = bodies[0];
+Results build_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
+  const Subgraph& body = bodies[0];
   const std::vector<Value>& args = call.args();
   const int64_t count = call.integer("carry");
   if (count < 0 || count > std::ssize(args)) fail("\"carry\" is {}, but it has {} arguments", count, args.size());
@@ -62,8 +62,8 @@ Results build_scan(OpCall& call, const std::vector<Body>& bodies) {
   return outputs;
 }
 
-Results build_while(OpCall& call, const std::vector<Body>& bodies) {
-  const Body& body = bodies[0];
+Results build_while(OpCall& call, const std::vector<Subgraph>& bodies) {
+  const Subgraph& body = bodies[0];
   const size_t carries = call.args().size();
   require_arguments(body, "body", carries, "the carried values");
   if (body.outputs.size() != carries + 1) {
@@ -94,7 +94,7 @@ Results build_while(OpCall& call, const std::vector<Body>& bodies) {
   return carried;
 }
 
-Results build_if(OpCall& call, const std::vector<Body>& bodies) {
+Results build_if(OpCall& call, const std::vector<Subgraph>& bodies) {
   const std::vector<Value> values(call.args().begin() + 1, call.args().end());
   for (size_t i = 0; i < bodies.size(); ++i)
     require_arguments(bodies[i], call.op().bodies[i], values.size(), "the values after the condition");
@@ -102,7 +102,7 @@ Results build_if(OpCall& call, const std::vector<Body>& bodies) {
 }
 
 // A loop of one pass or none.
-std::vector<Value> run_if(Value condition, const Body& body, std::vector<Value> args) {
+std::vector<Value> run_if(Value condition, const Subgraph& body, std::vector<Value> args) {
   LoopBuilder loop(condition.graph(), {.steps = 1, .count = cast(condition, DType::I32)});
   for (Value& argument : args) argument = loop.capture(argument);
   std::vector<Value> outputs = body.build(std::move(args));
@@ -113,8 +113,8 @@ std::vector<Value> run_if(Value condition, const Body& body, std::vector<Value> 
 
 }  // namespace
 
-void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Body& body, const std::vector<Value>& outputs,
-              size_t first_output) {
+void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Subgraph& body,
+              const std::vector<Value>& outputs, size_t first_output) {
   for (size_t i = 0; i < carried.size(); ++i) {
     const Value next = outputs[first_output + i];
     if (next.dtype() != carried[i].dtype() || next.shape() != carried[i].shape()) {
@@ -130,7 +130,7 @@ Value with_axis_moved(Value x, size_t from, size_t to) {
   std::iota(order.begin(), order.end(), 0);
   order.erase(order.begin() + static_cast<int64_t>(from));
   order.insert(order.begin() + static_cast<int64_t>(to), from);
-  return transpose(x, order);
+  return permute(x, order);
 }
 
 Value as_condition(Value x, std::string_view role) {
@@ -138,7 +138,7 @@ Value as_condition(Value x, std::string_view role) {
   return reshape(to_bool(x), {});
 }
 
-std::vector<Value> branch(Value condition, const std::vector<Body>& bodies, const std::vector<Value>& args) {
+std::vector<Value> branch(Value condition, const std::vector<Subgraph>& bodies, const std::vector<Value>& args) {
   if (bodies[0].outputs.size() != bodies[1].outputs.size())
     fail("one branch has {} outputs, and the other {}", bodies[0].outputs.size(), bodies[1].outputs.size());
   std::vector<Value> results = run_if(condition, bodies[0], args);

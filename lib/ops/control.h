@@ -9,8 +9,8 @@
 namespace gradc {
 
 // Has each carried value take on the output of `body` that is `first_output` places further on.
-void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Body& body, const std::vector<Value>& outputs,
-              size_t first_output = 0);
+void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Subgraph& body,
+              const std::vector<Value>& outputs, size_t first_output = 0);
 
 Value with_axis_moved(Value x, size_t from, size_t to);
 
@@ -18,6 +18,6 @@ Value with_axis_moved(Value x, size_t from, size_t to);
 Value as_condition(Value x, std::string_view role);
 
 // Only the branch that `condition` picks is run.
-std::vector<Value> branch(Value condition, const std::vector<Body>& bodies, const std::vector<Value>& args);
+std::vector<Value> branch(Value condition, const std::vector<Subgraph>& bodies, const std::vector<Value>& args);
 
 }  // namespace gradc

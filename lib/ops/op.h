@@ -58,7 +58,7 @@ struct Results : std::vector<Value> {
 };
 
 // The block that a loop or a branch runs.
-struct Body {
+struct Subgraph {
   size_t arguments;
   std::vector<std::string> outputs;  // Their names, for messages.
   // Each `copy` of an unrolled body draws its own random numbers.
@@ -80,7 +80,7 @@ struct Op {
   bool branches = false;
   // Of a loop or a branch: the keys that name its blocks, and what stands in for `build`.
   std::vector<std::string_view> bodies{};
-  std::function<Results(OpCall&, const std::vector<Body>&)> build_with_bodies{};
+  std::function<Results(OpCall&, const std::vector<Subgraph>&)> build_with_bodies{};
 
   std::vector<Parameter> parameters() const;
   const Attribute* find_attribute(std::string_view attribute) const;  // Null when it takes none of that name.

@@ -1,6 +1,8 @@
 """Runs a gradc graph on PyTorch, with the function that a PyTorch user would call for each op."""
 
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,17 +47,58 @@ def result_name(graph: Graph) -> str:
     return str(graph.get("loss", graph["outputs"][0]))
 
 
-def evaluate(graph: Graph, leaves: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Every value. Nodes must be listed after their arguments."""
+def run_loop(node: Graph, arguments: list[Any], run: Callable[[str, list[Any]], list[Tensor]]) -> list[Tensor]:
+    """A loop or a branch as Python's own, where `run` runs the block under a key."""
+    if node["op"] == "if":
+        return run("then" if arguments[0] else "else", arguments[1:])
+    if node["op"] == "while":
+        for _ in range(node["max_steps"]):
+            *arguments, go_on = run("body", arguments)
+            if not go_on:
+                return arguments
+        raise RuntimeError("the loop has not ended")
+    count, axis, order = node.get("carry", 1), node.get("axis", 0), -1 if node.get("reverse") else 1
+    carried, sequences, stacks = arguments[:count], arguments[count:], []
+    for step in range(node.get("steps") or sequences[0].shape[axis])[::order]:
+        outputs = run("body", carried + [sequence.select(axis, step) for sequence in sequences])
+        carried = outputs[:count]
+        stacks.append(outputs[count:])
+    if not stacks:
+        raise RuntimeError("PyTorch cannot stack nothing")
+    return carried + [torch.stack(values, axis) for values in zip(*stacks[::order], strict=True)]
+
+
+def evaluate(graph: Graph, leaves: dict[str, Tensor], nodes: Graph | None = None) -> dict[str, Tensor]:
+    """Every value. Nodes must be listed after their arguments. Python itself reads those that are expressions."""
     values = dict(leaves)
-    for name, node in graph["nodes"].items():
-        arguments = [values[argument] if isinstance(argument, str) else argument for argument in node["args"]]
+
+    def value_of(argument: Any) -> Any:
+        return values[argument] if isinstance(argument, str) else argument
+
+    def run_block(node: Graph, key: str, arguments: list[Any]) -> list[Tensor]:
+        block = graph["blocks"][node[key]]
+        given = dict(zip(block["args"], [*arguments, *map(value_of, node.get("with", []))], strict=True))
+        inner = evaluate(graph, values | given, block.get("nodes", {}))
+        return [inner[name] for name in block["outputs"]]
+
+    for name, node in (graph["nodes"] if nodes is None else nodes).items():
+        if isinstance(node, str):
+            values[name] = eval(node, OPS | graph.get("dims", {}) | values)
+            continue
+        arguments = [value_of(argument) for argument in node["args"]]
         attributes = {
-            key: value for key, value in node.items() if key not in ("op", "args", "about") and value is not None
+            key: value
+            for key, value in node.items()
+            if key not in ("op", "args", "about", "results") and value is not None
         }
         if "shape" in attributes:
             attributes["shape"] = sizes(attributes["shape"], graph)
-        values[name] = OPS[node["op"]](*arguments, **attributes)
+        if node["op"] in ("scan", "while", "if"):
+            results: Any = run_loop(node, arguments, partial(run_block, node))
+        else:
+            results = OPS[node["op"]](*arguments, **attributes)
+        several = [results] if isinstance(results, Tensor) else results
+        values.update(zip([name, *node.get("results", [])], several, strict=False))
     return values
 
 

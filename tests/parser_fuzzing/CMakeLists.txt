@@ -7,6 +7,7 @@ endif()
 # Its kernels read no file, and Clang takes over ten minutes to instrument them for fuzzing.
 target_compile_options(gradc_cpu PRIVATE -fno-sanitize=all)
 
+set(needs_expression gradc_reference)
 set(needs_graph gradc_reference)
 set(needs_onnx gradc_reference)
 set(needs_steps gradc_runtime)

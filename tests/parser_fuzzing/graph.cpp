@@ -13,7 +13,7 @@ namespace {
 bool names_a_file(const Json& json) {
   if (json.is_array()) return std::any_of(json.as_array().begin(), json.as_array().end(), names_a_file);
   return json.is_object() && std::any_of(json.as_object().begin(), json.as_object().end(), [](const auto& member) {
-           return member.first == "file" || names_a_file(member.second);
+           return member.first == "file" || member.first == "include" || names_a_file(member.second);
          });
 }
 

@@ -31,6 +31,16 @@ BLOCKS = """{"dims": {"d": 2}, "inputs": {"x": {"shape": ["n", "d"], "data": [1,
   "nodes": {"p": {"block": "dense", "args": ["a"], "dims": {"in": "d"}}, "q": {"op": "add", "args": ["p.w", "b"]}}}},
 "nodes": {"h": {"block": "pair", "args": ["x", true], "repeat": 2, "results": ["c"]}}, "outputs": ["c"], "loss": "h"}"""
 
+EXPRESSIONS = [
+    "tanh(x @ w + [1, 2, 3]) ** -0.5 >= 1e-3 / (n * d)",
+    "concat([x, `x`], axis=-1) % 2 // sum(x, axes=[0, 1], keepdims=true)",
+    "cell(cast(take(x, i), dtype='f32'), x=x, k=d, results=[again])",
+    "scan(sum(x, axes=0), x, body=cell, reverse=true)",
+    "while(x, body=cell, with=[x], max_steps=4 * n)",
+    "if(sum(x) > 0, x, x, then=cell, else=cell)",
+    "(4 * d - n) // 2 ** n",
+]
+
 STEPS = [
     {"set": {"x": [[1, 2]], "i": [-1], "s": 3}, "grad": True, "update": {"optimizer": "sgd", "lr": 0.1}},
     {"rebind": {"w": {"uniform": [0, 1]}}, "set": {"x": {"shape": [3, 2], "data": 1}}, "outputs": ["all"]},
@@ -129,6 +139,7 @@ def corpora(gradc: str) -> dict[str, list[bytes]]:
     return {
         "onnx": small_files(ONNX_TESTS, "model.onnx") + onnx_structures(),
         "graph": [BLOCKS.encode(), BLOCKS.encode("utf-16"), *small_files(ROOT / "graphs", "*.json"), *random_graphs],
+        "expression": [text.encode() for text in EXPRESSIONS],
         "steps": [*lines, b"\n".join(lines[:3]), b"\n".join(lines[3:])],
         "npy": [*ARRAYS, gzip.compress(ARRAYS[0])],
         "npz": [npz(zipfile.ZIP_STORED), npz(zipfile.ZIP_DEFLATED), *own_npz],
@@ -148,15 +159,16 @@ def dictionaries() -> dict[str, list[bytes]]:
     dtypes = words_in("tensor/dtype.cpp")
     syntax = [b"/*", b"*/", b"//", b"\\u0000", b"\\ud800", b"null", b"true", *NUMBERS]
     return {
-        "onnx": words_in("formats/onnx/*.cpp", "ops/onnx/*.cpp"),
-        "graph": words_in("formats/graph_*.cpp", "formats/blocks.cpp", "formats/tensor_spec.cpp", "ops/*.cpp")
+        "onnx": words_in("onnx/*/*.cpp"),
+        "graph": words_in("model/graph_*.cpp", "model/block*.cpp", "model/tensor_spec.cpp", "ops/*.cpp")
         + dtypes
         + syntax,
-        "steps": words_in("runtime/call.cpp", "runtime/update.cpp", "formats/tensor_spec.cpp") + dtypes + syntax,
-        "npy": words_in("formats/npy.cpp") + NUMBERS,
-        "npz": [b"PK\1\2", b"PK\3\4", b"PK\5\6", b"PK\6\6", b"PK\6\7", *words_in("formats/contents.cpp")],
-        "safetensors": words_in("formats/safetensors.cpp") + [dtype.upper() for dtype in dtypes] + syntax,
-        "csv": words_in("formats/csv*.cpp") + [mark.encode() for mark in "\u2212\u00a0\u202f\u2019"] + NUMBERS,
+        "expression": words_in("model/expressions.cpp", "ops/*.cpp") + dtypes + NUMBERS,
+        "steps": words_in("runtime/call.cpp", "optim/update.cpp", "model/tensor_spec.cpp") + dtypes + syntax,
+        "npy": words_in("tensor_io/npy.cpp") + NUMBERS,
+        "npz": [b"PK\1\2", b"PK\3\4", b"PK\5\6", b"PK\6\6", b"PK\6\7", *words_in("tensor_io/format.cpp")],
+        "safetensors": words_in("tensor_io/safetensors.cpp") + [dtype.upper() for dtype in dtypes] + syntax,
+        "csv": words_in("tensor_io/csv*.cpp") + [mark.encode() for mark in "\u2212\u00a0\u202f\u2019"] + NUMBERS,
         "idx": [bytes([0, 0, kind]) for kind in range(8, 15)],
     }
 

@@ -45,9 +45,9 @@ struct FileNode;
 
 // Its names are unique in the whole graph, and it may use those from outside.
 struct FileBody {
-  std::vector<Port> inputs{};
-  std::vector<FileNode> nodes{};
-  std::vector<std::string> outputs{};
+  std::vector<Port> inputs;
+  std::vector<FileNode> nodes;
+  std::vector<std::string> outputs;
 };
 
 struct FileNode {

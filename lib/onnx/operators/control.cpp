@@ -17,7 +17,7 @@ bool is_known_true(OpCall& call, Value condition) { return call.environment().kn
 // The body takes (pass, condition, carried...), and gives (condition, carried..., values to stack...).
 class LoopImport {
  public:
-  LoopImport(OpCall& call, const Body& body)
+  LoopImport(OpCall& call, const Subgraph& body)
       : call_(call), graph_(call.graph()), body_(body), most_(call.integer("max_steps")) {
     for (size_t i = 2; i < call.args().size(); ++i) first_.push_back(call[i]);
     require_count("inputs of its body", body.arguments, first_.size() + 2);
@@ -116,7 +116,7 @@ class LoopImport {
 
   OpCall& call_;
   Graph& graph_;
-  const Body& body_;
+  const Subgraph& body_;
   int64_t most_;
   int64_t trips_ = INT64_MAX;
   Value begins_;
@@ -124,10 +124,12 @@ class LoopImport {
   bool never_stops_ = false;
 };
 
-Results build_onnx_loop(OpCall& call, const std::vector<Body>& bodies) { return LoopImport(call, bodies[0]).build(); }
+Results build_onnx_loop(OpCall& call, const std::vector<Subgraph>& bodies) {
+  return LoopImport(call, bodies[0]).build();
+}
 
-Results build_onnx_scan(OpCall& call, const std::vector<Body>& bodies) {
-  const Body& body = bodies[0];
+Results build_onnx_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
+  const Subgraph& body = bodies[0];
   const int64_t sequences = call.integer("num_scan_inputs");
   if (sequences < 1 || sequences > std::ssize(call.args()))
     fail("num_scan_inputs is {}, but it has {} inputs", sequences, call.args().size());
@@ -165,15 +167,15 @@ Results build_onnx_scan(OpCall& call, const std::vector<Body>& bodies) {
 }
 
 // A condition that is the same in every pass picks its branch now, and so the two may differ in shape.
-Results build_if_in_loop(OpCall& call, const std::vector<Body>& bodies) {
-  for (const Body& body : bodies) require_count("inputs of a branch", body.arguments, 0);
+Results build_if_in_loop(OpCall& call, const std::vector<Subgraph>& bodies) {
+  for (const Subgraph& body : bodies) require_count("inputs of a branch", body.arguments, 0);
   const Value condition = as_condition(call[0], "the condition");
   if (!outside_open_loops(condition)) return branch(condition, bodies, {});
   return bodies[is_known_true(call, condition) ? 0 : 1].build({});
 }
 
 Operator row_with_bodies(std::string_view name, std::string_view signature, std::vector<Attribute> attributes,
-                         std::vector<std::string_view> keys, Results (*build)(OpCall&, const std::vector<Body>&)) {
+                         std::vector<std::string_view> keys, Results (*build)(OpCall&, const std::vector<Subgraph>&)) {
   Operator made = row(name, signature, std::move(attributes), AsBuilt, static_cast<Results (*)(OpCall&)>(nullptr));
   made.op->bodies = std::move(keys);
   made.op->build_with_bodies = build;
