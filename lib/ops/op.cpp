@@ -84,7 +84,7 @@ std::string format_signature(const Op& op) {
   for (const Parameter& parameter : op.parameters()) {
     arguments.push_back(parameter.name + (parameter.variadic ? "..." : "") + (parameter.optional ? "?" : ""));
   }
-  std::vector<std::string> attributes;
+  std::vector<std::string> attributes(op.bodies.begin(), op.bodies.end());
   for (const Attribute& attribute : op.attributes) {
     attributes.push_back(attribute.fallback.empty() ? fmt::format("{}{}", attribute.name, attribute.required ? "" : "?")
                                                     : fmt::format("{}={}", attribute.name, attribute.fallback));

@@ -34,7 +34,7 @@ def branches(condition: str, args: str, then: str, otherwise: str) -> Graph:
 CELL = block("h x", "next seen", next="tanh(h @ w + x)", seen="next * x")
 RECURRENT = {"h0": wave(2, 3), "xs": wave(5, 2, 3), "w": wave(3, 3, phase=1)}
 HALVE = block("x n", "y m more", y="x * sigmoid(w * x)", m="n + 1", more="max(abs(y)) > 0.05")
-ROOT, SQUARE = block("x", "y", y="sqrt(x) * w"), block("x", "y", y="x * x * w")
+SQRT, SQUARE = block("x", "y", y="sqrt(x) * w"), block("x", "y", y="x * x * w")
 GUARD = block("x", "y", positive="x > 0", y=branches("positive", "x", "root", "square"))
 
 
@@ -47,7 +47,7 @@ def loop_cases() -> dict[str, Graph]:
             powers="-c ** 2 + 2 ** -c + c ** c ** 0.5 + (-a) ** 2",
             chains="a - b - c + a / c / c * b",
             products="a * b @ a * c + -a @ b",
-            remainders="a * 7 % c + b * 7 // c + -7 // 2 + -7 % 3 + 1 / 4",
+            remainders="a * 7 % c + stop_gradient(b * 7 // c) * a + -7 // 2 + -7 % 3 + 1 / 4",
             choice="where(a + 1 > b * 2, a, b) + sum(a, axes=[0]) * 1e-1",
             loss="sum(powers * chains + products * remainders + choice)",
         ),
@@ -77,7 +77,7 @@ def loop_cases() -> dict[str, Graph]:
         "guarded": case(
             "The branch that is not taken would give NaN, and leaks none into a gradient.",
             {"xs": {"data": [4, -9, 0, 0.25]}, "w": {"data": 1.5}, "minus": {"data": -4}},
-            {"root": ROOT, "square": SQUARE, "guard": GUARD},
+            {"root": SQRT, "square": SQUARE, "guard": GUARD},
             ys=node("scan", "xs", body="guard", carry=0),
             positive="minus > 0",
             y=branches("positive", "minus", "root", "square"),
@@ -103,7 +103,7 @@ def loop_cases() -> dict[str, Graph]:
         "loop_second_derivatives": case(
             "The gradients of a scan, a while and an if are differentiated again.",
             RECURRENT | {"zero": {"data": 0}, "v": {"data": [4, -3, 0.25]}},
-            {"cell": CELL, "root": ROOT, "square": SQUARE, "guard": GUARD}
+            {"cell": CELL, "root": SQRT, "square": SQUARE, "guard": GUARD}
             | {"shrink": block("x n", "y m more", y="x * sigmoid(x @ w)", m="n + 1", more="max(abs(y)) > 0.2")},
             h=node("scan", "h0 xs", "hs", body="cell"),
             y=node("while", "h zero", body="shrink", max_steps=40),

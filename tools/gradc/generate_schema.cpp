@@ -42,6 +42,12 @@ Json op_schema(const Op& op) {
     if (!attribute.fallback.empty()) schema.set("default", parse_json(attribute.fallback));
     if (attribute.required) required.emplace_back(attribute.name);
   }
+  for (const std::string_view key : op.bodies) {
+    properties.set(key, Json::Object{{"description", "The name of a block."}, {"type", "string"}});
+    properties.set("with", reference("arguments"));
+    properties.set("dims", reference("block_dims"));
+    required.emplace_back(key);
+  }
   Json names_op = parse_json(R"({"required": ["op"]})");
   names_op.set("properties", Json()).set("op", Json()).set("const", op.name);
   return Json::Object{
