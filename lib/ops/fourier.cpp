@@ -9,9 +9,12 @@
 #include <complex>
 #include <numbers>
 
+#include <utility>
+#include <vector>
 #include "ops/families.h"
 #include "ops/limits.h"
 #include "ops/op_call.h"
+#include "ops/permutation.h"
 #include "ops/shapes.h"
 #include "support/error.h"
 
@@ -20,10 +23,9 @@ namespace {
 
 using Complex = std::complex<double>;
 
-constexpr int64_t kLongestDirect = 64;       // Up to this length, one product beats two and a transposition.
-constexpr int64_t kUsualRadix = 32;          // Smaller products would wait for memory.
-constexpr int64_t kLargestRadix = 256;       // Past this, a prime is cheaper as a convolution.
-constexpr int64_t kLargestMerged = 1 << 18;  // Numbers in a stage's tables, if they are to hold its twiddle factors.
+constexpr int64_t kMostDirectWork = 80;  // Multiply-adds for each point, up to which one product beats several.
+constexpr int64_t kUsualRadix = 16;      // Smaller products wait for memory, and larger ones for arithmetic.
+constexpr int64_t kLargestRadix = 127;   // Past this, a prime is cheaper as a convolution.
 
 // exp(2 pi i turns / period). Whole quarter turns are exact.
 Complex root_of_unity(int64_t turns, int64_t period) {
@@ -56,7 +58,6 @@ Value complex_product(Value a, Value b) {
 
 // Factors of about equal size, the largest last, as few as leave them no larger than they need be.
 std::vector<int64_t> radices_of(int64_t length) {
-  if (length <= kLongestDirect) return {length};
   std::vector<int64_t> primes;
   for (int64_t factor = 2; factor * factor <= length; ++factor) {
     for (; length % factor == 0; length /= factor) primes.push_back(factor);
@@ -71,50 +72,79 @@ std::vector<int64_t> radices_of(int64_t length) {
   }
 }
 
-// y[span, rows..., samples, parts] -> [span, rows..., results, parts]. It transforms the samples, which lie `span`
-// apart in a signal of how.length, and turns each result by the twiddle factor for its place in the span.
-Value fourier_stage(Value y, const Fourier& how) {
-  const int64_t span = y.dim(0);
-  const int64_t samples = y.dim(-2);
-  const int64_t parts = y.dim(-1);
-  const int64_t sign = how.is_inverse ? 1 : -1;
-  const bool merges = span == 1 || span * samples * parts * how.results * 2 <= kLargestMerged;
-  // For each place and sample, what its real part and its imaginary part add to each result.
-  const Shape sizes = {merges ? span : 1, samples, parts, how.results};
-  const Value table = complex_table(y, sizes, [&](int64_t i) {
-    const int64_t row = i / how.results;
-    const int64_t position = row / parts % samples * span + row / parts / samples;
-    const Complex unit = row % parts == 0 ? Complex(how.scale, 0) : Complex(0, how.scale);
-    return unit * root_of_unity(sign * position * (i % how.results), how.length);
-  });
-  const Value weights = permute(slice(table, 4, 0, how.parts), {0, 3, 4, 1, 2});
-  if (merges) return contract(y, weights, 1, 2);
-  const Shape places = joined({{span}, Shape(y.rank() - 3, 1), {how.results}});
-  return complex_product(contract(y, squeeze(weights, {0}), 0, 2), complex_table(y, places, [&](int64_t i) {
-                           return root_of_unity(sign * (i / how.results) * (i % how.results), how.length);
-                         }));
-}
+// The positions of samples and of results are both written with one digit for each radix. A sample's first digit is its
+// most significant, and a result's its least. Each stage turns one digit of a sample into that of a result.
+class Stages {
+ public:
+  Stages(const Fourier& how, std::vector<int64_t> radices) : how_(how), radices_(std::move(radices)) {}
 
-// x[batch, samples, parts]. The first stage skips the samples that are padding, and the last the results that are not
-// wanted, so a real signal takes about half the work of a complex one.
-Value transform_by_stages(Value x, const Fourier& how, const std::vector<int64_t>& radices) {
-  const int64_t batch = x.dim(0);
-  int64_t span = how.length / radices[0];
-  const int64_t samples = ceil_div(x.dim(1), span);
-  Value y = permute(reshape(slice(x, 1, 0, samples * span), {batch, samples, span, x.dim(2)}), {2, 0, 1, 3});
-  // Each stage adds an axis for one more digit of the results' positions, from the least significant on.
-  for (size_t stage = 0; stage + 1 < radices.size(); ++stage) {
-    y = fourier_stage(y, {span * radices[stage], radices[stage], how.is_inverse});
-    span /= radices[stage + 1];
-    y = move_axis(reshape(y, joined({{radices[stage + 1], span}, part_of(y.shape(), 1)})), 0, y.rank() - 1);
+  // x[batch, samples, parts]. The first stage skips samples that are padding, and the last skips unwanted results.
+  Value transform(Value x) const {
+    const int64_t batch = x.dim(0);
+    const int64_t first_digits = ceil_div(x.dim(1), sample_place(0));
+    Value y = reshape(slice(x, 1, 0, first_digits * sample_place(0)),
+                      joined({{batch, first_digits}, part_of(radices_, 1), {x.dim(2)}}));
+    for (size_t digit = 0; digit < radices_.size(); ++digit) y = stage(y, digit);
+    Axes order = all_axes(y);
+    std::reverse(order.begin() + 1, order.end() - 1);
+    const int64_t computed = y.dim(-2) * result_place(radices_.size() - 1);
+    return slice(reshape(permute(y, order), {batch, computed, how_.parts}), 1, 0, how_.results);
   }
-  const int64_t place_value = how.length / radices.back();
-  const int64_t digits = ceil_div(how.results, place_value);
-  y = squeeze(fourier_stage(y, {radices.back(), digits, how.is_inverse, how.scale, how.parts}), {0});
-  Axes order = all_axes(y);
-  std::reverse(order.begin() + 1, order.end() - 1);
-  return slice(reshape(permute(y, order), {batch, digits * place_value, how.parts}), 1, 0, how.results);
-}
+
+ private:
+  int64_t sample_place(size_t digit) const { return element_count(part_of(radices_, digit + 1)); }
+  int64_t result_place(size_t digit) const { return element_count(part_of(radices_, 0, digit)); }
+
+  // [picking digits..., samples, parts, results, 2]: what each part of a sample adds to each result.
+  Value tables(Value y, size_t digit, const Axes& picking, int64_t results, double scale) const {
+    Shape sizes;
+    for (const size_t axis : picking) sizes.push_back(y.shape()[axis]);
+    const int64_t samples = y.shape()[digit + 1];
+    const int64_t parts = y.dim(-1);
+    return complex_table(y, joined({sizes, {samples, parts, results}}), [&](int64_t index) {
+      const auto next_digit = [&](int64_t radix) { return std::exchange(index, index / radix) % radix; };
+      const int64_t result = next_digit(results) * result_place(digit);
+      const Complex unit = next_digit(parts) == 0 ? Complex(scale, 0) : Complex(0, scale);
+      const int64_t sample = next_digit(samples) * sample_place(digit);
+      int64_t turns = sample * result;
+      for (auto axis = picking.rbegin(); axis != picking.rend(); ++axis) {
+        const size_t other = *axis - 1;
+        turns +=
+            next_digit(radices_[other]) * (other > digit ? sample_place(other) * result : result_place(other) * sample);
+      }
+      return unit * root_of_unity(how_.is_inverse ? turns : -turns, how_.length);
+    });
+  }
+
+  // Of y[batch, digits..., parts].
+  Value stage(Value y, size_t digit) const {
+    const size_t count = radices_.size();
+    const bool is_last = digit + 1 == count;
+    // The twiddle factors are in the tables, so a stage has a table for each value of some other digits: the next, and
+    // all the finished ones but the latest. That one lies innermost in memory, and so is left to the rows.
+    Axes picking;
+    Axes rows = {0};
+    for (size_t other = 0; other < count; ++other) {
+      if (other + 1 < digit || other == digit + 1) picking.push_back(other + 1);
+      if (other > digit + 1) rows.push_back(other + 1);
+    }
+    if (digit > 0) rows.push_back(digit);
+    const Axes order = joined({picking, rows, {digit + 1, count + 1}});
+    const int64_t results = is_last ? ceil_div(how_.results, result_place(digit)) : radices_[digit];
+    const size_t first = picking.size();
+    Value weights =
+        slice(tables(y, digit, picking, results, is_last ? how_.scale : 1), first + 3, 0, is_last ? how_.parts : 2);
+    weights = move_axis(move_axis(weights, first, first + 3), first, first + 3);
+    if (count == 1) return contract(y, weights, 0, 2);
+    // A product is fastest if it is stored as it comes, and the reversal of digits if it reads the parts in two runs.
+    const auto product = [&](Value by) { return materialize(contract(permute(y, order), by, first, 2)); };
+    return undo_permute(is_last ? swap_last_axes(product(move_axis(weights, first, first + 1))) : product(weights),
+                        order);
+  }
+
+  Fourier how_;
+  std::vector<int64_t> radices_;
+};
 
 // Since 2 j k = j^2 + k^2 - (k - j)^2, the transform is a convolution between two products with a chirp.
 Value transform_by_convolution(Value x, const Fourier& how) {
@@ -127,17 +157,20 @@ Value transform_by_convolution(Value x, const Fourier& how) {
     return std::conj(chirp(j < how.results ? j : length - j)) * (how.scale / static_cast<double>(length));
   });
   const std::vector<int64_t> radices = radices_of(length);
-  const auto spectrum = [&](Value signal) { return transform_by_stages(signal, {length, length}, radices); };
+  const auto spectrum = [&](Value signal) { return Stages({length, length}, radices).transform(signal); };
   const Value product = complex_product(spectrum(complex_product(x, chirps(x.dim(1)))), spectrum(filter));
-  const Value convolved = transform_by_stages(product, {length, how.results, true}, radices);
+  const Value convolved = Stages({length, how.results, true}, radices).transform(product);
   return slice(complex_product(convolved, chirps(how.results)), 2, 0, how.parts);
 }
 
 // The gradient is the opposite transform, with samples and results exchanged.
 Value transform_rows(Value x, const Fourier& how) {
+  const bool is_small =
+      how.length <= kLargestRadix && x.dim(1) * x.dim(2) * how.results * how.parts <= kMostDirectWork * how.length;
   const std::vector<int64_t> radices = radices_of(how.length);
-  const Value y =
-      radices.back() > kLargestRadix ? transform_by_convolution(x, how) : transform_by_stages(x, how, radices);
+  const Value y = is_small                         ? Stages(how, {how.length}).transform(x)
+                  : radices.back() > kLargestRadix ? transform_by_convolution(x, how)
+                                                   : Stages(how, radices).transform(x);
   const Fourier adjoint{how.length, x.dim(1), !how.is_inverse, how.scale, x.dim(2)};
   return with_gradient(y, {x}, [adjoint](const GradientRequest& request) {
     return std::vector{transform_rows(request.gradient, adjoint)};
