@@ -67,6 +67,25 @@ void swap_rows(Index step, Index other) {
   meet();
 }
 
+void make_multipliers(Index step, Value pivot) {
+  EACH(below, ROWS - step - 1) {
+    const Index row = step + 1 + below;
+    ENTRY(row, step) = pivot == Value(0) ? Value(0) : divide(ENTRY(row, step), pivot);
+  }
+  meet();
+}
+
+void subtract_pivot_row(Index step, Value column_scale, Value row_scale) {
+  EACH(i, (ROWS - step - 1) * COLUMNS) {
+    const Index row = step + 1 + quotient(i, COLUMNS);
+    const Index column = modulo(i, COLUMNS);
+    if (column <= step) continue;
+    precise Value left = ENTRY(row, column) - (ENTRY(row, step) * column_scale) * (ENTRY(step, column) * row_scale);
+    ENTRY(row, column) = left;
+  }
+  meet();
+}
+
 void main() {
   first = group_index() * ROWS * COLUMNS;
   EACH(i, ROWS * COLUMNS) ENTRY(quotient(i, COLUMNS), modulo(i, COLUMNS)) = LOAD(INPUT, first + i);
@@ -78,19 +97,15 @@ void main() {
   for (Index step = 0; step < min(ROWS - 1, COLUMNS); ++step) {
     if (PIVOTS != 0) swap_rows(step, pivot_row(step));
     const Value pivot = ENTRY(step, step);
-    EACH(below, ROWS - step - 1) {
-      const Index row = step + 1 + below;
-      ENTRY(row, step) = pivot == Value(0) ? Value(0) : divide(ENTRY(row, step), pivot);
+    if (PIVOTS == 0 && ROWS == COLUMNS) {
+      // With the pivot shared between its row and its column, a symmetric matrix stays so, as Cholesky needs.
+      const Value scale = pivot == Value(0) ? Value(0) : divide(Value(1), square_root(abs(pivot)));
+      subtract_pivot_row(step, scale, pivot < Value(0) ? -scale : scale);
+      make_multipliers(step, pivot);
+    } else {
+      make_multipliers(step, pivot);
+      subtract_pivot_row(step, Value(1), Value(1));
     }
-    meet();
-    EACH(i, (ROWS - step - 1) * COLUMNS) {
-      const Index row = step + 1 + quotient(i, COLUMNS);
-      const Index column = modulo(i, COLUMNS);
-      if (column <= step) continue;
-      precise Value left = ENTRY(row, column) - ENTRY(row, step) * ENTRY(step, column);
-      ENTRY(row, column) = left;
-    }
-    meet();
   }
 #if IS_SHARED
   EACH(i, ROWS * COLUMNS) STORE(OUTPUT, first + i, ENTRY(quotient(i, COLUMNS), modulo(i, COLUMNS)));

@@ -14,6 +14,8 @@ Array elimination_bound(const prim::Eliminate& how, const Estimate& x) {
   const int64_t rows = shape[1];
   const int64_t columns = shape[2];
   const Precision precision = precision_of(x.value.dtype());
+  // To keep a square symmetric, a term takes a root and a quotient for each of its factors.
+  const double roundings = !how.pivots && rows == columns ? 20 : 2;
   Array bound(DType::F64, shape);
   for (int64_t i = 0; i < bound.size(); ++i) bound[i].real = x.bound_at(i);
   std::vector<bool> is_lost(shape[0]);
@@ -41,7 +43,7 @@ Array elimination_bound(const prim::Eliminate& how, const Estimate& x) {
         const double term = (multiplier + slip) * (size(pivot_row, column) + error(pivot_row, column));
         if (term == 0) continue;
         error(row, column) += term - multiplier * size(pivot_row, column) +
-                              precision.epsilon * (2 * term + size(row, column)) + precision.tiny;
+                              precision.epsilon * (roundings * term + size(row, column)) + precision.tiny;
       }
     }
     for (int64_t column = 0; column < columns; ++column) std::swap(error(step, column), error(pivot_row, column));

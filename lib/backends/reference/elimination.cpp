@@ -24,9 +24,16 @@ Array eliminate(const Array& x, bool pivots, const EliminationWatcher& watch) {
       if (watch) watch(result, matrix, step, best);
       for (int64_t column = 0; column < columns; ++column) std::swap(at(step, column), at(best, column));
       std::swap(order[matrix * rows + step], order[matrix * rows + best]);
+      const double pivot = at(step, step);
+      const double root = std::sqrt(std::abs(pivot));
+      const bool keeps_symmetry = !pivots && rows == columns && pivot != 0;  // As Cholesky's factor needs.
       for (int64_t row = step + 1; row < rows; ++row) {
-        at(row, step) = at(step, step) == 0 ? 0 : at(row, step) / at(step, step);
-        for (int64_t column = step + 1; column < columns; ++column) at(row, column) -= at(row, step) * at(step, column);
+        const double multiplier = pivot == 0 ? 0 : at(row, step) / pivot;
+        for (int64_t column = step + 1; column < columns; ++column) {
+          at(row, column) -= keeps_symmetry ? at(row, step) / root * (at(step, column) / std::copysign(root, pivot))
+                                            : multiplier * at(step, column);
+        }
+        at(row, step) = multiplier;
       }
     }
   }

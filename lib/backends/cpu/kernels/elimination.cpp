@@ -20,7 +20,7 @@
 namespace gradc::cpu {
 namespace {
 
-// Matrices in a thread's scratch, as [columns, pitch, kLanes].
+// Matrices in a thread's scratch, as [columns, pitch, kLanes], and then a spare column.
 template <class T, int64_t kLanes>
 struct HeldMatrices {
   T* column(int64_t index) const { return numbers + index * pitch * kLanes; }
@@ -74,29 +74,47 @@ std::pair<int64_t, int64_t> changed_rows(HeldMatrices<T, kLanes> held, int64_t s
   return unbounded == 0 ? std::pair(first, end) : std::pair(step + 1, held.rows);
 }
 
-template <class T, int64_t kLanes>
-GRADC_EACH_VECTOR_WIDTH void clear_column(HeldMatrices<T, kLanes> held, int64_t step, int64_t first, int64_t end) {
-  // Updates column[i] from itself, i, and the pivot row's number in that column.
-  const auto update = [&](T * column, const auto& updated) __attribute__((always_inline)) {
-    std::array<T, kLanes> top;
-    std::copy_n(column + step * kLanes, kLanes, top.begin());
-    if constexpr (kLanes == 1) {
+// Calls visit(i, lane) for each index into a column within these rows.
+template <int64_t kLanes, class Visit>
+[[gnu::always_inline]] inline void for_each_in_rows(int64_t first, int64_t end, const Visit& visit) {
+  if constexpr (kLanes == 1) {
 #pragma omp simd
-      for (int64_t row = first; row < end; ++row) column[row] = updated(column[row], row, top[0]);
-    } else {
-      for (int64_t i = first * kLanes; i < end * kLanes; i += kLanes) {
+    for (int64_t row = first; row < end; ++row) visit(row, 0);
+  } else {
+    for (int64_t row = first; row < end; ++row) {
 #pragma omp simd
-        for (int64_t lane = 0; lane < kLanes; ++lane) column[i + lane] = updated(column[i + lane], i + lane, top[lane]);
-      }
+      for (int64_t lane = 0; lane < kLanes; ++lane) visit(row * kLanes + lane, lane);
     }
-  };
-  T* multipliers = held.column(step);
-  update(multipliers, [](T x, int64_t /*i*/, T pivot) { return x / pivot; });
-  for (int64_t lane = 0; lane < kLanes; ++lane) {
-    for (int64_t row = first; held.at(step, step)[lane] == 0 && row < end; ++row) held.at(row, step)[lane] = 0;
   }
-  for (int64_t column = step + 1; column < held.columns; ++column)
-    update(held.column(column), [&](T x, int64_t i, T factor) { return x - multipliers[i] * factor; });
+}
+
+// To keep a matrix symmetric, the pivot's row and its column are each divided by its root. Cholesky's factor needs
+// that.
+template <class T, int64_t kLanes>
+GRADC_EACH_VECTOR_WIDTH void clear_column(HeldMatrices<T, kLanes> held, int64_t step, bool keeps_symmetry) {
+  const auto [first, end] = changed_rows(held, step);
+  std::array<T, kLanes> pivot;
+  std::array<T, kLanes> scale;
+  std::copy_n(held.at(step, step), kLanes, pivot.begin());
+  scale.fill(1);
+  T* multipliers = held.column(step);
+  T* weights = keeps_symmetry ? held.column(held.columns) : multipliers;
+  if (keeps_symmetry) {
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      scale[lane] = pivot[lane] == 0 ? 0 : 1 / std::sqrt(std::abs(pivot[lane]));
+    for_each_in_rows<kLanes>(first, end, [&](int64_t i, int64_t lane) { weights[i] = multipliers[i] * scale[lane]; });
+    for (int64_t lane = 0; lane < kLanes; ++lane) scale[lane] = std::copysign(scale[lane], pivot[lane]);
+  }
+  for_each_in_rows<kLanes>(first, end, [&](int64_t i, int64_t lane) { multipliers[i] /= pivot[lane]; });
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    for (int64_t row = first; pivot[lane] == 0 && row < end; ++row) held.at(row, step)[lane] = 0;
+  }
+  for (int64_t index = step + 1; index < held.columns; ++index) {
+    T* column = held.column(index);
+    std::array<T, kLanes> top;
+    for (int64_t lane = 0; lane < kLanes; ++lane) top[lane] = column[step * kLanes + lane] * scale[lane];
+    for_each_in_rows<kLanes>(first, end, [&](int64_t i, int64_t lane) { column[i] -= weights[i] * top[lane]; });
+  }
 }
 
 template <class T>
@@ -109,7 +127,7 @@ class Elimination final : public Runner {
         output_(binding.address<T>(kernel.output)),
         order_(kernel.order ? binding.address<int32_t>(*kernel.order) : Address<int32_t>()),
         groups_(kernel.rows * kernel.columns <= kLargestGrouped ? kernel.batch / kGroup : 0) {
-    pool_.reserve_scratch(std::max(groups_ > 0 ? pitch(kGroup) * kGroup : 0, pitch(1)) * (kernel.columns + 1) *
+    pool_.reserve_scratch(std::max(groups_ > 0 ? pitch(kGroup) * kGroup : 0, pitch(1)) * (kernel.columns + 2) *
                           int64_t{sizeof(T)});
   }
 
@@ -143,7 +161,7 @@ class Elimination final : public Runner {
     const int64_t rows = kernel_.rows;
     const int64_t columns = kernel_.columns;
     HeldMatrices<T, kLanes> held{scratch, nullptr, rows, columns, pitch(kLanes)};
-    held.order = kernel_.order ? order_ + matrix * rows : reinterpret_cast<int32_t*>(held.column(columns));
+    held.order = kernel_.order ? order_ + matrix * rows : reinterpret_cast<int32_t*>(held.column(columns + 1));
     const T* input = input_;
     T* output = output_;
     const auto for_each_element = [&](const auto& visit) {
@@ -159,8 +177,7 @@ class Elimination final : public Runner {
     for_each_element([&](T& number, int64_t index) { number = input[index]; });
     for (int64_t step = 0; step < std::min(rows, columns); ++step) {
       if (kernel_.pivots) swap_in_pivots(held, step);
-      const auto [first, end] = changed_rows(held, step);
-      clear_column(held, step, first, end);
+      clear_column(held, step, !kernel_.pivots && rows == columns);
     }
     for_each_element([&](T number, int64_t index) { output[index] = number; });
   }
