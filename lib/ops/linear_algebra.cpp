@@ -4,6 +4,8 @@
 #include "ops/factorise.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
+#include "ops/permutation.h"
+#include "ops/row_check.h"
 #include "ops/shapes.h"
 #include "support/error.h"
 
@@ -56,8 +58,11 @@ Value solve_factorised(Value a, const LowerUpper& lu, bool transposed, Value b) 
   });
 }
 
+// Of flags[batch, n], as [batch, 1, 1].
+Value any_in_matrix(Value flags) { return unsqueeze(sum(flags, {1}) > 0, 2); }
+
 Value unless_singular(Value triangular, Value x) {
-  return unless(equal(diagonal_of(triangular), 0), "the matrix is singular", x);
+  return unless_row(any_in_matrix(equal(diagonal_of(triangular), 0)), "the matrix is singular", x);
 }
 
 // Solves for b[..., rows, columns]. Right-hand sides that share a matrix become further columns, so that it is
@@ -72,9 +77,7 @@ Value solve_broadcasting(Value a, Value b, const Solve& solve) {
   const Axes order = joined({kept, {batch.size()}, shared, {batch.size() + 1}});
   const Value sides = permute(broadcast(widen(b), joined({batch, {b.dim(-2), b.dim(-1)}})), order);
   const Value x = solve(square_matrices(a), around_axis(sides, kept.size()));
-  Axes back(order.size());
-  for (size_t i = 0; i < order.size(); ++i) back[order[i]] = i;
-  return permute(reshape(x, sides.shape()), back);
+  return undo_permute(reshape(x, sides.shape()), order);
 }
 
 // `solve` is given a and b of a x = b.
@@ -121,7 +124,7 @@ Value build_cholesky(OpCall& call) {
   const auto as_upper = [&](Value x) { return call.flag("upper") ? x : swap_last_axes(x); };
   const Value a = as_upper(square_matrices(call[0]));
   const Value u = factorise_cholesky(a);
-  const Value checked = unless(~(diagonal_of(u) > 0), "the matrix is not positive-definite", u);
+  const Value checked = unless_row(any_in_matrix(~(diagonal_of(u) > 0)), "the matrix is not positive-definite", u);
   return reshape(as_upper(with_gradient(checked, {a}, cholesky_gradient)), call[0].shape());
 }
 

@@ -9,6 +9,7 @@
 #include "graph/loops.h"
 #include "ops/composites.h"
 #include "ops/families.h"
+#include "ops/row_check.h"
 #include "support/error.h"
 #include "support/hashes.h"
 
@@ -196,8 +197,9 @@ Value categorical(OpCall& call, Value logits) {
   const Value peak = reduce(Function::Max, logits, classes);
   const Value noisy = rounded(rounded(logits - peak) + table.draw(call, logits.shape(), peak.dtype()));
   const Value drawn = position_of(noisy, reduce(Function::Max, noisy, classes), classes);
-  return unless(~(abs(peak) < INFINITY), "a row of logits holds NaN or +infinity, or nothing but -infinity",
-                squeeze(convert(drawn, DType::I64), classes));
+  const Value checked =
+      unless_row(~(abs(peak) < INFINITY), "a row of logits holds NaN or +infinity, or nothing but -infinity", drawn);
+  return squeeze(convert(checked, DType::I64), classes);
 }
 
 std::vector<Op> random_ops() {

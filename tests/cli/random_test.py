@@ -115,6 +115,14 @@ class Random(CommandTest):
         self.gradc(*train, "--epochs=4", "--resume=half.safetensors", "--save=resumed.npz")
         self.assertEqual((self.folder / "whole.npz").read_bytes(), (self.folder / "resumed.npz").read_bytes())
 
+    def test_predict_draws_anew_for_each_batch(self):
+        self.write("x.csv", "0.5,0.5,0.5\n" * 8)
+        nodes = NOISY_FIT["nodes"] | {"class": {"op": "categorical", "args": ["x"]}}
+        graph = self.write("g.json", NOISY_FIT | {"nodes": nodes, "outputs": ["noise", "class"]})
+        reply = self.json("predict", graph, "--device=cpu", "--input=x=x.csv", "--batch-size=3", "--partial-params")
+        self.assertEqual(len(set(reply["outputs"]["noise"]["data"])), 24)
+        self.assertEqual(reply["outputs"]["class"]["shape"], [8])
+
     def test_bad_settings_are_refused(self):
         for node, message in (
             ({"op": "random_uniform", "shape": [2], "low": 2}, "low is 2, which is above high, 1"),
