@@ -33,13 +33,15 @@ class Verifier {
       std::visit([&](const auto& work) { check_bounds(work); }, kernel.work);
       const std::vector<BufferId> reads = buffers_read(kernel);
       const std::vector<BufferId> writes = buffers_written(kernel);
-      for (const BufferId id : reads) check_read(id);
+      for (const BufferId id : reads) {
+        check_read(id);
+        if (!open_.empty()) open_.back().reads.push_back(plan_.whole_of(id));
+      }
       if (kernel.is_loop_marker()) pass_marker(kernel);
       for (const BufferId id : writes) write(id, kernel);
       for (const BufferId id : reads) {
         check_held(id, "read");  // This kernel's own stores may have taken its place.
         states_[id].read_in = states_[plan_.whole_of(id)].used_in = wave_;
-        if (!open_.empty()) open_.back().reads.push_back(plan_.whole_of(id));
       }
       ++kernel_;
     }

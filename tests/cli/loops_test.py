@@ -122,7 +122,7 @@ class LoopTest(CommandTest):
     def test_shrink_cuts_a_body_down(self):
         body = block("h", "n", a="sin(h) * w", b="log(a - 9)", n="tanh(b) + cos(h)")
         graph = self.graph(body, "scan(w * 2, body=b, steps=64)")
-        self.gradc("shrink", graph, "--check-finite", "--device", "cpu", "--out", "small.json")
+        self.gradc("shrink", graph, "--check-finite", "--out", "small.json")
         small = json.loads((self.folder / "small.json").read_text())
         self.assertEqual([node["steps"] for node in small["nodes"].values()], [1])
         self.assertLessEqual(len(small["blocks"]["y.body"]["nodes"]), 2)
