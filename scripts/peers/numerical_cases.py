@@ -81,7 +81,7 @@ def numerical_edge_cases() -> dict[str, Graph]:
     aligned = [log_probs, [[1, 1, 2], [2, 2, 1], [1, 1, 1], [2, -1, 9]], [5, 3, 4, 2], [3, 3, 0, 1]]
     return {
         "linear_algebra": curved_graph_of(
-            "PyTorch's values and gradients for linear systems, with pivots, broadcasts and triangles that are not read.",
+            "PyTorch's values and gradients for linear systems, with pivots, broadcasts and unread triangles.",
             [
                 ("cholesky", [lopsided], {}),
                 ("cholesky", [lopsided], {"upper": True}),
@@ -94,7 +94,7 @@ def numerical_edge_cases() -> dict[str, Graph]:
             ],
         ),
         "fourier": curved_graph_of(
-            "PyTorch's values and gradients for Fourier transforms: cut, padded, in stages and of a large prime length.",
+            "PyTorch's values and gradients for Fourier transforms: cut, padded, in stages and of a prime length.",
             [
                 ("fft", [pairs], {}),
                 ("fft", [[pairs, pairs[::-1]]], {"axis": 0, "n": 3, "norm": "forward"}),

@@ -102,6 +102,42 @@ class Random(CommandTest):
         for device, flags in (("cpu", ["--training"]), ("cpu", ["--eager"]), ("vulkan", [])):
             self.assertTrue(self.calls(nodes, *flags, count=2, device=device, inputs=inputs) == wanted, device)
 
+    def test_each_pass_of_nested_loops_draws_anew_and_the_gradient_sees_the_same(self):
+        inner = {
+            "args": ["total", "w"],
+            "nodes": {
+                "u": {"op": "random_uniform", "shape": [], "dtype": "f64"},
+                "term": {"op": "mul", "args": ["u", "w"]},
+                "next": {"op": "add", "args": ["total", "term"]},
+                "kept": {"op": "dropout", "args": ["ones"]},
+            },
+            "constants": {"ones": {"shape": [40], "data": 1}},
+            "outputs": ["next", "w", "u", "kept"],
+        }
+        scan = {"op": "scan", "carry": 2, "steps": 3, "results": ["same", "us", "masks"]}
+        outer = {
+            "args": ["total", "w"],
+            "nodes": {"sum": scan | {"body": "inner", "args": ["total", "w"]}},
+            "outputs": ["sum", "same", "us", "masks"],
+        }
+        graph = {
+            "blocks": {"inner": inner, "outer": outer},
+            "inputs": {"zero": {"dtype": "f64", "shape": [], "data": 0}},
+            "params": {"w": {"dtype": "f64", "shape": [], "data": 2}},
+            "outputs": ["us", "masks", "slope"],
+        }
+        nodes = {
+            "sum": scan | {"body": "outer", "args": ["zero", "w"]},
+            "slope": {"op": "grad", "args": ["sum", "w"]},
+        }
+        wanted = self.calls(nodes, "--training", count=2, device="ref", **graph)
+        self.assertEqual(len({u for call in wanted for u in call["us"]}), 18)
+        self.assertEqual(len({tuple(call["masks"][i : i + 40]) for call in wanted for i in range(0, 360, 40)}), 18)
+        for device in ("cpu", "vulkan"):
+            for got, want in zip(self.calls(nodes, "--training", count=2, device=device, **graph), wanted, strict=True):
+                self.assertEqual((got["us"], got["masks"]), (want["us"], want["masks"]))
+                self.assertAlmostEqual(got["slope"][0], sum(want["us"]), delta=1e-12)
+
     def test_gradcheck_and_diff_hold_the_draw_fixed(self):
         graph = self.write("g.json", NOISY_FIT | {"inputs": {"x": {"shape": ["batch", 3], "data": 1}}})
         self.gradc("gradcheck", graph, "--device=cpu")
