@@ -35,13 +35,28 @@ Grid with_cheapest_columns(const Body& body, const Grid& grid, const Routines& r
   return best;
 }
 
+// Those whose position changes along a row, so that they cannot copy it whole.
+int64_t count_scattered_gathers(const Body& body, const Grid& grid) {
+  std::vector<bool> moves(body.code.size());
+  int64_t count = 0;
+  for (const ValueId value : body.values()) {
+    const Instruction& instruction = body.code[value];
+    const bool args_move = std::ranges::any_of(instruction.args, [&](ValueId arg) { return moves[arg]; });
+    const auto* index = instruction.as<inst::Index>();
+    moves[value] = args_move || (index != nullptr && moves_along({.element = index->index}, grid.columns)) ||
+                   (instruction.source() != nullptr && moves_along(*instruction.source(), grid.columns));
+    if (args_move && instruction.is<inst::Gather>()) ++count;
+  }
+  return count;
+}
+
 }  // namespace
 
 double estimate_cycles(const Body& body, const Grid& grid, const Routines& routines) {
   const auto width = static_cast<double>(grid.width());
   const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
   const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
-  double cycles = 10 / width;
+  double cycles = 10 / width + 2 * static_cast<double>(count_scattered_gathers(body, grid));
   for (const Instruction& instruction : body.code) {
     const auto* index = instruction.as<inst::Index>();
     if (index != nullptr || instruction.source() != nullptr) {

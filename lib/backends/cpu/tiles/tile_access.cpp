@@ -36,6 +36,17 @@ int64_t first_reaching(int64_t start, int64_t step, int64_t level) {
   return step == 1 ? level - start : ceil_div(level - start, step);
 }
 
+// Everything is passed by value, so that it stays in registers.
+template <class T>
+void copy_shifted(T* to, const T* from, int64_t stride, const int64_t* shifts, int64_t extent, int64_t count) {
+  if (stride == 0 && extent == 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[i] = from[shifts[i]];
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride + shifts[i] * extent];
+  }
+}
+
 }  // namespace
 
 bool moves_along(const Access& access, const Axes& axes) {
@@ -248,13 +259,13 @@ void TileAccess::gather(const Routines& routines, const Tile& tile, const Operan
     const int64_t* shift = as<int64_t>(shifts.row(row));
     if (!shifts_vary) return load_runs(routines, target.row(row), element + *shift * extent, runs);
     with_element(element_size_, [&]<class T>(T zero) {
-      T* to = as<T>(target.row(row));
-      const T* from = as<T>(buffer_);
-      for (const Run& run : runs) {
-        for (int64_t i = 0, column = run.column; i < run.length; ++i, ++column) {
-          to[column] = run.offset == Run::kOutside
-                           ? zero
-                           : from[element + run.offset + i * columns_.stride() + shift[column] * extent];
+      for (const Run run : runs) {
+        T* to = as<T>(target.row(row)) + run.column;
+        if (run.offset == Run::kOutside) {
+          std::fill_n(to, run.length, zero);
+        } else {
+          copy_shifted(to, as<T>(address(element + run.offset)), columns_.stride(), shift + run.column, extent,
+                       run.length);
         }
       }
     });
