@@ -46,7 +46,7 @@ Value build_clamp(OpCall& call) {
 }
 
 // Whether a division that truncates, and leaves `rest`, has rounded up.
-Value has_rounded_up(Value rest, Value divisor) { return not_equal(rest, 0) & not_equal(rest < 0, divisor < 0); }
+Value has_rounded_up(Value rest, Value divisor) { return rest * sign(divisor) < 0; }
 
 Value floored_quotient(Value a, Value b) {
   const Value rest = apply(Function::Rem, {a, b});
@@ -61,7 +61,10 @@ Value build_floored(OpCall& call) {
   const Value divisor = not_bool(call[1]);
   const auto* fixed = divisor.node().as<prim::Fill>();
   if (is_float(divisor.dtype()) || (fixed != nullptr && fixed->value.integer != 0)) return kDivide(call[0], divisor);
-  return kDivide(call[0], unless(equal(divisor, 0), "an integer is divided by zero", divisor));
+  const Value is_zero = convert(equal(divisor, 0), DType::I32);
+  const Value checked =
+      make_node(prim::CheckIndex{1, "an integer is divided by zero"}, {is_zero}, DType::I32, is_zero.shape());
+  return kDivide(call[0], divisor) + convert(checked, compute_type(divisor.dtype()));
 }
 
 }  // namespace

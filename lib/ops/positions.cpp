@@ -109,8 +109,10 @@ Value build_arange(OpCall& call) {
     if (!fits_exactly(Scalar::of_real(element), dtype)) fail("{} does not fit {}", element, name_of(dtype));
     if (!is_float(dtype) && std::abs(element) >= kWholeBelow) fail("{} is past the limit of 2^53", element);
   }
-  const Value steps = iota(call.graph(), count > INT32_MAX ? DType::I64 : DType::I32, std::llround(count));
-  return convert(start + convert(steps, is_float(dtype) ? compute_type(dtype) : DType::I64) * step, dtype);
+  const DType counter = count > INT32_MAX || dtype == DType::I64 ? DType::I64 : DType::I32;
+  const Value steps =
+      convert(iota(call.graph(), counter, std::llround(count)), is_float(dtype) ? compute_type(dtype) : DType::I64);
+  return convert(start == 0 ? steps * step : steps * step + start, dtype);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <utility>
 #include "ops/composites.h"
 #include "ops/limits.h"
 #include "ops/op_call.h"
@@ -16,6 +17,60 @@ using enum AttributeType;
 int64_t clamped_position(double position, int64_t length) {
   if (length == 0) fail("an empty axis has nothing to resample");
   return std::clamp<int64_t>(Scalar::of_real(position).integer, 0, length - 1);
+}
+
+// For each new position along an axis, the old ones that it adds up.
+struct WeightedSource {
+  int64_t position;
+  double weight;
+};
+using Sources = std::vector<std::vector<WeightedSource>>;
+
+size_t most_taps(const Sources& sources) {
+  size_t most = 0;
+  for (const auto& own : sources) most = std::max(most, own.size());
+  return most;
+}
+
+Sources transposed(const Sources& sources, int64_t length) {
+  Sources users(length);
+  for (int64_t i = 0; i < std::ssize(sources); ++i) {
+    for (const auto [position, weight] : sources[i]) users[position].push_back({i, weight});
+  }
+  return users;
+}
+
+// A sum of taps, each a gather times its weights.
+Value weighted_sums(Value x, size_t axis, const Sources& sources) {
+  const int64_t count = std::ssize(sources);
+  Value total = fill(x.graph(), compute_type(x.dtype()), with_size(x.shape(), axis, count), {});
+  for (size_t tap = 0, taps = most_taps(sources); tap < taps; ++tap) {
+    std::vector<int64_t> positions;
+    std::vector<double> weights;
+    bool has_gaps = false;
+    for (const auto& own : sources) {
+      // One that has run out repeats its last source, with no weight.
+      positions.push_back(own.empty() ? 0 : own[std::min(tap, own.size() - 1)].position);
+      weights.push_back(tap < own.size() ? own[tap].weight : 0);
+      has_gaps |= tap >= own.size();
+    }
+    const Value factors = along(x, axis, constant(x.graph(), Tensor::of_reals(total.dtype(), {count}, weights)));
+    Value term = pick(x, axis, positions) * factors;
+    if (has_gaps) term = where(equal(factors, 0), 0, term);
+    total = tap == 0 ? term : total + term;
+  }
+  return total;
+}
+
+// `y`, which is those sums of `x`. Its gradient gathers too, where the derived one would scatter once for each tap.
+Value as_sums_of(Value y, Value x, size_t axis, const Sources& sources) {
+  constexpr size_t kMostTaps = 32;
+  if (!is_float(x.dtype()) || x.shape()[axis] > static_cast<int64_t>(kMostTaps * sources.size())) return y;
+  Sources users = transposed(sources, x.shape()[axis]);
+  if (most_taps(users) > kMostTaps) return y;
+  return with_gradient(y, {x}, [axis, users = std::move(users)](const GradientRequest& request) {
+    return std::vector{weighted_sums(request.gradient, axis, users)};
+  });
 }
 
 struct Stretch {
@@ -77,8 +132,12 @@ Value build_resize(OpCall& call) {
   }
   if (!is_nearest && !is_float(x.dtype())) fail("mode '{}' needs floats, not {}: cast x", mode, name_of(x.dtype()));
   const std::vector<Stretch> stretches = read_stretches(call, space_of(x));
-  // The last axis goes first, while there are the fewest rows to gather from one element at a time.
-  for (size_t axis = x.rank(); axis-- > 2;) {
+  // The last axis is gathered an element at a time, so it goes when x is smallest: after those that shrink.
+  Axes order = axes_from(x, 2);
+  std::ranges::reverse(order);
+  std::stable_partition(order.begin(), order.end(),
+                        [&](size_t axis) { return axis + 1 < x.rank() && stretches[axis - 2].step > 1; });
+  for (const size_t axis : order) {
     const Stretch stretch = stretches[axis - 2];
     require_table(stretch.size, "positions");
     if (stretch.size == x.shape()[axis] && stretch.step == 1) continue;
@@ -98,10 +157,12 @@ Value resample_nearest(Value x, size_t axis, const std::vector<double>& sources)
   const int64_t copies = length > 0 && count % length == 0 ? count / length : 0;
   bool only_repeats = copies > 0;
   for (int64_t i = 0; only_repeats && i < count; ++i) only_repeats = positions[i] == i / copies;
-  return only_repeats ? repeat_each(x, axis, copies) : pick(x, axis, positions);
+  if (only_repeats) return repeat_each(x, axis, copies);
+  Sources each;
+  for (const int64_t position : positions) each.push_back({{position, 1}});
+  return as_sums_of(pick(x, axis, positions), x, axis, each);
 }
 
-// A sum of taps, each a gather times its weights.
 Value resample_smoothly(Value x, size_t axis, const std::vector<double>& sources, const Interpolation& how) {
   const int64_t count = std::ssize(sources);
   const auto reach = static_cast<int64_t>(std::ceil((how.is_cubic ? 2 : 1) / how.sharpness));
@@ -113,26 +174,20 @@ Value resample_smoothly(Value x, size_t axis, const std::vector<double>& sources
     return !how.is_cubic ? std::max(1 - d, 0.0)
                          : (d <= 1 ? cubic_near(d, how.cubic_a) : (d < 2 ? cubic_far(d, how.cubic_a) : 0));
   };
-  std::vector<double> totals(sources.size());
-  for (size_t i = 0; i < sources.size(); ++i) {
+  Sources each;
+  for (const double source : sources) {
+    std::vector<WeightedSource>& own = each.emplace_back();
+    double total = 0;
     for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-      totals[i] += weight_at(sources[i], std::floor(sources[i]) + static_cast<double>(tap));
+      const double position = std::floor(source) + static_cast<double>(tap);
+      const double weight = weight_at(source, position);
+      total += weight;
+      // A widened kernel is rounded up to whole taps, of which the outermost are often idle.
+      if (weight != 0 || how.sharpness == 1) own.push_back({clamped_position(position, x.shape()[axis]), weight});
     }
+    for (WeightedSource& one : own) one.weight = total == 0 ? 0 : one.weight / total;
   }
-  Value total;
-  for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-    std::vector<int64_t> positions;
-    std::vector<double> weights;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const double position = std::floor(sources[i]) + static_cast<double>(tap);
-      positions.push_back(clamped_position(position, x.shape()[axis]));
-      weights.push_back(totals[i] == 0 ? 0 : weight_at(sources[i], position) / totals[i]);
-    }
-    const Value factors = constant(x.graph(), Tensor::of_reals(compute_type(x.dtype()), {count}, weights));
-    const Value term = pick(x, axis, positions) * along(x, axis, factors);
-    total = total ? total + term : term;
-  }
-  return total;
+  return as_sums_of(weighted_sums(x, axis, each), x, axis, each);
 }
 
 Op resize_op() {
