@@ -1,6 +1,7 @@
 """Steps that choose a loss, hold state, feed inputs, write files, and save or resume."""
 
 import json
+import math
 import resource
 
 from fault_test import node
@@ -136,6 +137,19 @@ class Calls(StepsTest):
         self.refuses("past the limit", [loop | {"repeat": 2**62}])
         self.refuses("0 or more", [loop | {"repeat": -1}])
         self.refuses('"steps": [...]', [{"repeat": 2}])
+
+
+class Gan(StepsTest):
+    def test_the_example_learns_what_the_manual_says(self):
+        graph = json.loads((ROOT / "graphs/gan.json").read_text())
+        steps = [json.loads(line) for line in (ROOT / "graphs/gan.jsonl").read_text().splitlines() if line[0] != "#"]
+        for device in ["cpu", "vulkan"]:
+            batches = self.values(steps + [{}] * 20, graph=graph, device=device)[-20:]
+            for name, wanted, within in [("fake_mean", 2, 0.1), ("fake_std", 0.5, 0.1), ("d_loss", math.log(4), 0.02)]:
+                self.assertAlmostEqual(sum(batch[name][0] for batch in batches) / 20, wanted, delta=within)
+
+    def test_the_devices_agree_on_it(self):
+        self.gradc("diff", ROOT / "graphs/gan.json", "--grad")
 
 
 class Failures(StepsTest):

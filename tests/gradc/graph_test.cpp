@@ -1,5 +1,8 @@
 #include <doctest/doctest.h>
 #include <gradc/gradc.h>
+#include <unistd.h>
+
+#include <filesystem>
 
 namespace {
 
@@ -40,4 +43,15 @@ TEST_CASE("the library's errors can be caught, and leave the graph as it was") {
   CHECK_THROWS_AS(graph.call(), Error);
   graph.call();
   CHECK(graph.read<float>("y").values == Floats{4.5, 9});
+}
+
+TEST_CASE("the library's steps feed inputs, write checkpoints and resume") {
+  const std::string path = std::filesystem::temp_directory_path() / ("gradc-library-" + std::to_string(::getpid()));
+  const std::string checkpoint = R"({"feed": {"target": "y"}, "checkpoint": ")" + path + "\"}";
+  load_regression("cpu").call(checkpoint);
+  Graph graph = Graph::load(GRADC_SOURCE_DIR "/graphs/linear_regression.json", "cpu");
+  CHECK_THROWS_WITH(graph.call(checkpoint), doctest::Contains("checkpoint would replace"));
+  graph.call(R"({"outputs": [], "resume": ")" + path + "\"}");
+  CHECK(graph.read<float>("target").values == Floats{4.5, 9});
+  std::filesystem::remove(path);
 }
