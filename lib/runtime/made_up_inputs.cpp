@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include <set>
 #include "model/shape_fit.h"
 #include "model/standardise.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 
 namespace gradc {
 namespace {
@@ -55,8 +57,13 @@ std::vector<std::string> bind_open_dimensions(Session& session) {
     if (declared.role != Role::Input || !lacks_value(session, declared) || has_any_shape(declared)) continue;
     for (const Extent& extent : declared.shape) {
       if (is_bound(extent, session.dims())) continue;
-      session.bind(std::get<std::string>(extent), 1);
-      bound.push_back(in_quotes(std::get<std::string>(extent)));
+      const auto& text = std::get<std::string>(extent);
+      const std::optional<Formula> formula = Formula::parse(text, session.dims());
+      for (const std::string& name : formula ? formula->names() : std::set{text}) {
+        if (session.dims().contains(name)) continue;
+        session.bind(name, 1);
+        bound.push_back(in_quotes(name));
+      }
     }
   }
   return bound;

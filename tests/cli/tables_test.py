@@ -1,6 +1,8 @@
 """Tables as pandas, R and spreadsheets save them, and columns that are matched by heading."""
 
-from harness import CommandTest
+import json
+
+from harness import ROOT, CommandTest
 
 ANY = {"inputs": {"x": {"shape": ["rows", "columns"]}}, "outputs": ["x"]}
 LINE = {
@@ -214,3 +216,13 @@ class Matching(CommandTest):
             for x in ("x", "swapped"):
                 self.gradc(*self.TRAIN, f"--input=x={x}.csv", start, "--epochs=2", f"--save={x}.safetensors")
             self.assertEqual(*((self.folder / f"{x}.safetensors").read_bytes() for x in ("x", "swapped")))
+
+
+class Example(CommandTest):
+    def test_it_learns_and_the_devices_agree(self):
+        graph = ROOT / "graphs/table.json"
+        for device in ("cpu", "vulkan"):
+            flags = ("--epochs=20", "--lr=0.05", "--validation-split=0.2", "--json", "--device", device)
+            last = json.loads(self.gradc("train", graph, *flags).stdout.splitlines()[-1])
+            self.assertAlmostEqual(last["val_metrics"]["accuracy"], 29 / 30, 6)
+        self.assertTrue(self.json("diff", graph, "--grad")["passed"])
