@@ -15,15 +15,16 @@ Index chunk;
 
 struct Position {
   Index element;
+  bool is_term;  // For a team past the end too, since an index that is made from its totals may be checked.
   bool inside;
 };
 
 Position position_of(int item) {
   const Index element = chunk * CHUNK + (item * MEMBERS + member) * LANES;
   if (LENGTH % CHUNK == 0 || (LENGTH < CHUNK && (item + 1) * MEMBERS * LANES <= LENGTH)) {
-    return Position(element, has_row);
+    return Position(element, true, has_row);
   }
-  return Position(min(element, LENGTH - LANES), has_row && element < LENGTH);
+  return Position(min(element, LENGTH - LANES), element < LENGTH, has_row && element < LENGTH);
 }
 
 // How many members of a team lie in one subgroup.

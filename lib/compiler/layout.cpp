@@ -71,8 +71,11 @@ std::vector<std::pair<Axes, Axes>> matching_runs(const Shape& from, const Shape&
 
 class LayoutChooser {
  public:
-  explicit LayoutChooser(const Graph& graph) : graph_(graph), feeds_product_(graph.size()) {
+  explicit LayoutChooser(const Graph& graph)
+      : graph_(graph), feeds_product_(graph.size()), is_stored_as_built_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
+      if (graph[id].is<prim::Materialize>())
+        is_stored_as_built_[graph[id].args[0]] = is_convolution(graph, graph[graph[id].args[0]]);
       if (!graph[id].is<prim::Contract>()) continue;
       for (const NodeId arg : graph[id].args) feeds_product_[beneath_views(graph, arg)] = true;
     }
@@ -83,7 +86,7 @@ class LayoutChooser {
   Value rebuild(Graph& graph, NodeId id, std::vector<Value> args) {
     const Node& node = graph_[id];
     Layout& layout = layouts_[id] = {axes_between(0, node.shape.size())};
-    if (node.size() == 0 || node.args.empty()) return compiler::rebuild(graph, node, args);
+    if (node.size() == 0 || node.args.empty() || is_stored_as_built_[id]) return compiler::rebuild(graph, node, args);
     const Layout& heaviest =
         layouts_[std::ranges::max(node.args, {}, [&](NodeId arg) { return layouts_[arg].weight; })];
     if (node.is<prim::Contract>() && (is_convolution(graph_, node) || heaviest.weight > 0)) return product(id, args);
@@ -199,6 +202,7 @@ class LayoutChooser {
 
   const Graph& graph_;
   std::vector<bool> feeds_product_;
+  std::vector<bool> is_stored_as_built_;  // Of a product whose op has materialised it, and so chosen its order.
   std::vector<Layout> layouts_;
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "backends/reference/evaluate.h"
 #include "diagnose/kernel_values.h"
 #include "diagnose/searches.h"
+#include "model/table_keys.h"
 #include "numerics/simulated_rounding.h"
 
 namespace gradc::diagnose {
@@ -57,8 +59,12 @@ bool is_deliberate(const Node& node) {
 class NonFiniteSearch {
  public:
   // With `result`, it looks only for the cause of that one of the program's outputs and commits.
-  explicit NonFiniteSearch(Search search, std::optional<size_t> result = std::nullopt)
-      : search_(search), result_(result) {}
+  NonFiniteSearch(const Model& model, Search search, std::optional<size_t> result = std::nullopt)
+      : search_(search), result_(result) {
+    for (const TensorDecl& declared : model.tensors) {
+      if (allows_missing(declared.table)) with_missing_values_.insert(declared.name);
+    }
+  }
 
   void operator()(const Inspector& inspector, size_t next_kernel) {
     if (fault) return;
@@ -161,7 +167,9 @@ class NonFiniteSearch {
     const std::optional<int64_t> produced = first_produced(node, value, args);
     if (taint.source == kNoNode || (produced && taint.is_deliberate && !args.empty())) {
       const auto nan = first_index(value, [&](int64_t i) { return std::isnan(value[i].real); });
-      const bool is_bad_input = node.is<prim::Input>() && nan;
+      const auto* input = node.as<prim::Input>();
+      const bool is_bad_input =
+          input != nullptr && nan && !with_missing_values_.contains(plan_->program.slots[input->slot].name);
       const int64_t index = is_bad_input ? *nan : produced.value_or(*first);
       taint = {id, is_deliberate(node) && !is_bad_input, kernel, index, value[index].real, passes_};
     }
@@ -203,6 +211,7 @@ class NonFiniteSearch {
 
   Search search_;
   std::optional<size_t> result_;
+  std::set<std::string> with_missing_values_;
   const Plan* plan_ = nullptr;
   std::vector<std::vector<StoredValue>> stored_;
   std::vector<bool> is_result_;
@@ -213,14 +222,27 @@ class NonFiniteSearch {
   Passes passes_;
 };
 
+// "; t.csv has inf at line 7, column 2", for each such value that may be behind the fault.
+std::string trace_to_tables(const Session& session, const Program& program, const Fault& fault) {
+  std::string text;
+  for (const Slot& slot : program.slots) {
+    const NonFiniteValue* found = session.non_finite_in_table(slot.name);
+    if (found != nullptr && (!found->is_missing || fault.node.name == slot.name)) text += "; " + found->text;
+  }
+  return text;
+}
+
 }  // namespace
 
 std::optional<Fault> find_non_finite(Session& session, const Step& step, Search search) {
-  NonFiniteSearch watch(search);
+  NonFiniteSearch watch(session.model(), search);
   try {
     session.call(step, [&](Inspector& inspector, size_t next_kernel) {
       watch(inspector, next_kernel);
-      if (watch.fault) watch.fault->device = inspector.device().id;
+      if (watch.fault) {
+        watch.fault->device = inspector.device().id;
+        watch.fault->detail += trace_to_tables(session, inspector.plan().program, *watch.fault);
+      }
       const std::vector<Kernel>& kernels = inspector.plan().kernels;
       if (watch.fault || next_kernel == kernels.size() || kernels[next_kernel].is_commit) throw Stopped{};
     });
@@ -231,16 +253,18 @@ std::optional<Fault> find_non_finite(Session& session, const Step& step, Search 
 }
 
 CallResult call_checking_finite(Session& session, const Step& step) {
-  NonFiniteSearch watch(Search::EveryNode);
+  NonFiniteSearch watch(session.model(), Search::EveryNode);
   return session.call(step, [&](Inspector& inspector, size_t next_kernel) {
     watch(inspector, next_kernel);
-    if (watch.fault) throw Error(ErrorKind::Mismatch, watch.fault->headline());
+    if (!watch.fault) return;
+    throw Error(ErrorKind::Mismatch,
+                watch.fault->headline() + trace_to_tables(session, inspector.plan().program, *watch.fault));
   });
 }
 
 Fault trace_non_finite(const Trial& trial, size_t call, std::optional<size_t> result,
                        const std::shared_ptr<Device>& other) {
-  NonFiniteSearch watch(Search::StoredValues, result);
+  NonFiniteSearch watch(*trial.model, Search::StoredValues, result);
   Graph graph;
   NodeValues slots;
   Runner(trial).run(call, [&](Inspector& inspector, size_t next_kernel) {

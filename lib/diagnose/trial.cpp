@@ -38,7 +38,8 @@ Outcome Runner::next(const Observer& observer) {
     return {.error = error};
   }
   for (const TensorDecl& tensor : trial_.model->tensors) {
-    if (tensor.role == Role::State || (tensor.role == Role::Param && step.update && is_float(tensor.dtype)))
+    if (tensor.role == Role::State || (outcome.committed && step.call.feed.contains(tensor.name)) ||
+        (tensor.role == Role::Param && step.update && is_float(tensor.dtype)))
       outcome.results.emplace_back("next." + tensor.name, session_.read(tensor.name));
   }
   return outcome;

@@ -24,7 +24,7 @@ struct Trial {
 std::vector<Step> steps_of(const Case& model, const Call& defaults = {});
 
 struct Outcome {
-  // The outputs, the gradients as "grad.NAME", and as "next.NAME" the params and state that the call changed.
+  // The outputs, the gradients as "grad.NAME", and as "next.NAME" the tensors that the call changed.
   NamedTensors results{};
   std::optional<Error> error{};  // Never a system failure, which is thrown.
   bool committed = false;        // False after an error, or an update that was skipped.

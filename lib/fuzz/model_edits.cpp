@@ -15,6 +15,18 @@ void erase_members(Json& object, Test test) {
   std::erase_if(object.as_object(), [&](const auto& member) { return test(member.first); });
 }
 
+// Calls `visit` with each name of a value that a step differentiates or feeds.
+template <class Visit>
+void for_each_step_root(Case& model, Visit visit) {
+  for (Json& step : model.steps) {
+    for (auto& [key, value] : step.as_object()) {
+      if (key == "loss") visit(value);
+      if (key != "feed") continue;
+      for (auto& fed : value.as_object()) visit(fed.second);
+    }
+  }
+}
+
 std::string unused_name(const Case& model, std::string name) {
   while (model.symbols.contains(name)) name += '_';
   return name;
@@ -62,6 +74,12 @@ void prune(Case& model) {
   model.link();
   std::vector<std::string> pending = model.outputs;
   if (model.loss) pending.push_back(*model.loss);
+  for_each_step_root(model, [&](const Json& name) { pending.push_back(name.as_string()); });
+  for (const Json& step : model.steps) {
+    const Json* feed = step.find("feed");
+    if (feed == nullptr) continue;
+    for (const auto& fed : feed->as_object()) pending.push_back(fed.first);
+  }
   std::unordered_set<std::string> needed;
   while (!pending.empty()) {
     const Symbol symbol = model.symbol(pending.back());
@@ -92,7 +110,7 @@ void prune(Case& model) {
 void end_at(Case& model, const std::string& name) {
   model.outputs = {name};
   model.loss.reset();
-  erase_from_steps(model, {"grad", "update"});
+  erase_from_steps(model, {"grad", "update", "loss"});
 }
 
 void put_loss_at(Case& model, const std::string& name, std::optional<TensorDecl> weights) {
@@ -106,6 +124,7 @@ void put_loss_at(Case& model, const std::string& name, std::optional<TensorDecl>
   model.loss = unused_name(model, "total");
   model.nodes.push_back({*model.loss, "sum", {{.name = summed}}});
   model.outputs = {*model.loss};
+  erase_from_steps(model, {"loss"});
 }
 
 void freeze(Case& model, std::span<const NodeDecl> nodes, const NamedValues& values) {
@@ -154,6 +173,9 @@ void bypass(Case& model, std::span<const NodeDecl> nodes, const NamedValues& val
   for (TensorDecl& tensor : model.tensors) replace(tensor.next);
   std::ranges::for_each(model.outputs, replace);
   if (model.loss) replace(*model.loss);
+  for_each_step_root(model, [&](Json& name) {
+    if (const auto found = stand_ins.find(name.as_string()); found != stand_ins.end()) name = found->second;
+  });
 }
 
 void resize(Case& model, const AxisGroup& group, int64_t size, bool keep_last) {

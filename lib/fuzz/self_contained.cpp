@@ -26,13 +26,6 @@ Json with_flags(Json step, const Call& call) {
   return step;
 }
 
-std::vector<std::string> values_used_by(const Model& model, const Call& call) {
-  std::vector<std::string> names = requested_outputs(model, call);
-  if (call.loss) names.push_back(*call.loss);
-  for (const auto& fed : call.feed) names.push_back(fed.second);
-  return names;
-}
-
 // Each step with its files where they can be read, and what it resumes as a `set`. The calls are made as far as the
 // last one that writes a file, since a later step may read that.
 void for_each_located(const Case& model, SessionOptions options, const std::vector<Step>& steps,
@@ -69,7 +62,7 @@ Case self_contained(const Case& model, const SessionOptions& session, const Call
   std::vector<Step> parsed;
   for (const auto& [step, folder] : steps) {
     result.steps.push_back(with_flags(step, call));
-    for (std::string& name : values_used_by(model, parsed.emplace_back(parse_step(step, folder, call)).call)) {
+    for (std::string& name : requested_outputs(model, parsed.emplace_back(parse_step(step, folder, call)).call)) {
       if (outputs.empty()) result.outputs.clear();
       if (outputs.insert(name).second) result.outputs.push_back(std::move(name));
     }

@@ -61,6 +61,7 @@ class Shrinker {
     for (int64_t before = -1; before != kept_ && has_time();) {
       before = kept_;
       drop_steps();
+      keep([](Case& model) { erase_from_steps(model, {"feed"}); });
       while (cut_end()) continue;
       edit_chunks(freeze);
       edit_chunks(bypass);

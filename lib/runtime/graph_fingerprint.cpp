@@ -30,6 +30,10 @@ std::string describe_node(const NodeDecl& node, int64_t version) {
     const double number = argument.number.real;
     parts.push_back(argument.name + ":" + (version == 1 ? fmt::to_string(number) : canonical(number)));
   }
+  for (const auto& body : node.bodies) {
+    for (const TensorDecl& argument : body->tensors) parts.push_back(argument.name);
+    parts.push_back("{" + graph_fingerprint(*body, body->outputs, version) + "}");
+  }
   return fmt::format("{}({}){}", node.op, join(parts, ","), join(node.results, ","));
 }
 

@@ -17,10 +17,10 @@ constexpr size_t kMissingListed = 8;
 // Other state, such as a cache, is meant to start from the graph's own value.
 std::set<std::string_view> running_statistics(const Model& model) {
   std::set<std::string_view> names;
-  for (const NodeDecl& node : model.nodes) {
-    if (node.op != "batch_norm" && node.op != "onnx.BatchNormalization") continue;
+  for_each_node(model, [&](const NodeDecl& node) {
+    if (node.op != "batch_norm" && node.op != "onnx.BatchNormalization") return;
     for (const Argument& argument : node.args) names.insert(argument.name);
-  }
+  });
   return names;
 }
 

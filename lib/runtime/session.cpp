@@ -453,6 +453,12 @@ std::optional<Tensor> Session::host_value(const std::string& name) const {
   return host ? std::optional(*host) : std::nullopt;
 }
 
+const NonFiniteValue* Session::non_finite_in_table(const std::string& name) const {
+  if (!model().symbols.contains(name) || !model().symbol(name).is_tensor) return nullptr;
+  const Variable& variable = impl_->state.variables[name];
+  return variable.host ? variable.non_finite.get() : nullptr;
+}
+
 const TensorDecl& Session::declaration(const std::string& name) const { return *impl_->state.variables[name].declared; }
 
 NamedTensors Session::read_hidden_state() { return impl_->state.variables.read_hidden(); }

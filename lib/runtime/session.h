@@ -67,6 +67,8 @@ class Session {
   Tensor read(const CallProgram& built, size_t slot);
   // Nothing if the value has yet to be made, or only the device has it.
   std::optional<Tensor> host_value(const std::string& name) const;
+  // Where the table that a tensor was read from has NaN or infinity, or null. Any name may be given.
+  const NonFiniteValue* non_finite_in_table(const std::string& name) const;
   // As the model has it, but with the axes that a tensor of any shape has taken on.
   const TensorDecl& declaration(const std::string& name) const;
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "model/shape_fit.h"
+#include "model/standardise.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -102,7 +103,9 @@ void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder)
   // Any shape stays open to each value that has one.
   const bool reopens = index < model_->tensors.size() && has_any_shape(model_->tensors[index]) &&
                        (given.shape || !fills_any_shape(given.source));
-  Tensor value = realize(given, reopens ? model_->tensors[index] : *variable.declared, binder, seed_, *tables_);
+  auto [value, non_finite] =
+      realize_traced(given, reopens ? model_->tensors[index] : *variable.declared, binder, seed_, *tables_);
+  variable.non_finite = std::move(non_finite);
   if (auto taken = binder.taken_shapes.extract(variable.declared->name)) {
     TensorDecl declared = *variable.declared;
     declared.shape = std::move(taken.mapped());
@@ -174,7 +177,12 @@ void Variables::prepare(size_t index, const Shape& shape) {
            format_shape(held), format_extents(declared.shape), format_shape(shape));
     }
   }
-  if (std::holds_alternative<source::None>(source)) {
+  const bool has_source = !std::holds_alternative<source::None>(source);
+  if (const TensorDecl* input = has_source ? nullptr : input_of_statistic(*model_, declared)) {
+    fail("{} has no value: training sets it, to standardise {}{}", describe(declared), in_quotes(input->name),
+         hint("; give what training saved with {}", Option::Params));
+  }
+  if (!has_source) {
     fail("{} has no value: {}give it a source in the graph", describe(declared),
          hint("give it with {} {}=FILE, or ", Option::Input, printable(declared.name)));
   }

@@ -39,8 +39,9 @@ struct Variable {
   // With neither of these, the value has yet to be made from its source. With no `host`, it is only on the device.
   std::shared_ptr<const Tensor> host{};
   std::shared_ptr<DeviceTensor> on_device{};
-  std::shared_ptr<const TensorSpec> read_from{};  // The file of an input, while the value is that file's.
-  bool has_been_written = false;                  // By a call.
+  std::shared_ptr<const TensorSpec> read_from{};       // The file of an input, while the value is that file's.
+  std::shared_ptr<const NonFiniteValue> non_finite{};  // In the table that `host` was read from.
+  bool has_been_written = false;                       // By a call.
 
   void note_written();
 };

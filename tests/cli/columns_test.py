@@ -269,6 +269,23 @@ class DataSets(FileTest):
                 cause = "input 'target' (t.csv) has nan at line 12, column 5 ('target')"
                 self.assert_refused(cause, "train", "g.json", "--device", device, "--batch-size=4", *data, status=1)
 
+    def test_a_check_traces_a_value_to_its_line(self):
+        self.gradc("train", "g.json", *CPU, "--input=t.csv", "--save=p.safetensors")
+        self.write("bad.csv", table([row[::-1] for row in [*DATA[:3], ["r", 1, 1, "inf", 0]]], NAMES[::-1]))
+        for device in ("cpu", "ref", "vulkan"):
+            run = ("run", "g.json", "--device", device, "--params=p.safetensors", "--check-finite")
+            self.gradc(*run, "--input=t.csv")
+            self.assert_refused("bad.csv has inf at line 5, column 2 ('c')", *run, "--input=bad.csv", status=1)
+            cause = "t.csv has a missing value at line 3, column 3 ('b')"
+            self.assert_refused(cause, *run, "--input=t.csv", "--dump=x.standardised", status=1)
+
+    def test_missing_values_are_not_blamed_for_an_overflow(self):
+        done = self.gradc(
+            "train", "g.json", *CPU, "--input=t.csv", "--optimizer=sgd", "--lr=1e30", "--epochs=3", status=1
+        )
+        self.assertIn("is the first to produce", done.stderr)
+        self.assertNotIn("missing", done.stderr)
+
     def test_one_file_gives_every_input(self):
         graph = {"inputs": {name: {"shape": ["batch"]} for name in "ab"}, "nodes": {"y": node("sub", "a", "b")}}
         self.write("g.json", graph | {"outputs": ["y"]})

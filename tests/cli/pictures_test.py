@@ -133,7 +133,8 @@ class Report(CommandTest):
         self.assertNotRegex((self.folder / "page.html").read_text(), r"<[^>]*\b(src|href)=|url\(|@import")
 
     def test_a_graph_with_no_values_still_has_a_page(self):
-        data = self.report("plan", self.write("g.json", chain(["y"]) | {"inputs": {"x": {"shape": [4]}}}), *CPU)
+        graph = chain(["y"]) | {"inputs": {}, "params": {"x": {"shape": [4]}}}
+        data = self.report("plan", self.write("g.json", graph), *CPU)
         self.assertIn("has no value", data["note"])
         self.assertIn("Kernel 0: map", self.browse('return find("#details").textContent'))
 

@@ -356,6 +356,19 @@ class Replays(StepsTest):
         self.assert_leaves_files("diff", "case.json", "--graph-steps", "--repeat=2", "--every-kernel", "--check-finite")
         self.assert_leaves_files("diff", "case.json", "--steps=-", "--devices=ref,cpu", input=lines(self.STEPS))
 
+    def test_diff_compares_what_is_fed(self):
+        report = self.gradc("diff", self.write("g.json", WALK), "--devices=ref,cpu", "--steps=-", input=lines([LEARN]))
+        self.assertIn("next.x", report.stdout)
+
+    def test_shrink_keeps_the_feed_that_a_fault_needs(self):
+        nodes = WALK["nodes"] | {"grown": node("mul", "x", 1e15), "small": node("log", "grown")}
+        graph = WALK | {"nodes": nodes, "outputs": ["small"]}
+        steps = lines([{"repeat": 4, "steps": [{"loss": "cost", "grad": True, "feed": {"x": "grown"}}]}])
+        flags = ["--devices=ref,cpu", "--steps=-", "--out=s.json"]
+        self.assertEqual(self.json("shrink", self.write("g.json", graph), *flags, input=steps)["nodes"], 2)
+        self.assertEqual([step["feed"] for step in self.read("s.json")["steps"]], [{"x": "grown"}] * 3)
+        self.gradc("diff", "s.json", "--devices=ref,cpu", "--graph-steps", status=1)
+
     def test_shrink_writes_a_case_that_needs_no_file(self):
         self.write("case.json", WALK | {"steps": [*self.STEPS, {"set": {"i": [9]}}]})
         command = (

@@ -188,8 +188,8 @@ class ExternalData(OnnxTest):
 class Refusing(OnnxTest):
     def test_one_message_lists_everything_unsupported(self):
         nodes = [
-            node("Det", "x", "a"),
-            node("Det", "a", "b"),
+            node("ImageDecoder", "x", "a"),
+            node("ImageDecoder", "a", "b"),
             node("com.example.Magic", "b", "c"),
             node("Relu", "c", "d", shine=1),
             node("Cast", "d", "e", to=FLOAT8),
@@ -198,7 +198,7 @@ class Refusing(OnnxTest):
         text = self.refusal(model(nodes, [*X, port("words", [1], STRING)], stored=[tensor("w", [1], [0], FLOAT8)]))
         self.assertEqual(text.count("error"), 1)
         for line in (
-            "op Det: node 'a', node 'b'",
+            "op ImageDecoder: node 'a', node 'b'",
             "op com.example.Magic: node 'c'",
             "attribute 'shine' of Relu: node 'd'",
             "type float8e4m3fn: initialiser 'w', node 'e'",

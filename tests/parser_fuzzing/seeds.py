@@ -44,6 +44,9 @@ EXPRESSIONS = [
 STEPS = [
     {"set": {"x": [[1, 2]], "i": [-1], "s": 3}, "grad": True, "update": {"optimizer": "sgd", "lr": 0.1}},
     {"rebind": {"w": {"uniform": [0, 1]}}, "set": {"x": {"shape": [3, 2], "data": 1}}, "outputs": ["all"]},
+    {"loss": "loss", "grad": True, "advance": False, "feed": {"x": "y"}, "out": "o.npz", "save": "p.npz"},
+    {"update": {"optimizer": "adam"}, "checkpoint": "c"},
+    {"resume": "c", "checkpoint": "c"},
     {"device": "ref", "release": True, "fuse": False, "reuse": False, "training": True, "matmul_precision": "f16"},
     {"set": {"i": {"dtype": "i64", "data": [7]}, "w": {"xavier_normal": 1}}, "eager": True, "device": "cpu"},
     {"update": {"optimizer": "adamw", "betas": [0.9, 0.99], "amsgrad": True, "clip_norm": 1, "freeze": ["v*"]}},

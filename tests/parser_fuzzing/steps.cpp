@@ -23,7 +23,8 @@ bool is_harmless(const Step& step) {
     return !sized && !std::holds_alternative<source::File>(given.source);
   };
   return kind_of_device(step.device.value_or("cpu")) != "vulkan" && step.device != "" &&
-         std::ranges::all_of(step.set, is_small) && std::ranges::all_of(step.rebind, is_small);
+         (step.resume.empty() || step.resume == "c") && std::ranges::all_of(step.set, is_small) &&
+         std::ranges::all_of(step.rebind, is_small);
 }
 
 void fuzz_steps(std::string_view text) {

@@ -188,7 +188,7 @@ std::string BodyWriter::write(const Pass& pass) const {
   }
   for (const ValueId id : pass.reduced) {
     const Instruction& reduce = body_.code[id];
-    add_line(work, "if (at.inside) v{} = {};", id,
+    add_line(work, "if (at.is_term) v{} = {};", id,
              apply(reduce.as<inst::Reduce>()->function, reduce.type, {variable(id), variable(reduce.args[0])}));
   }
   std::string quads;
