@@ -58,7 +58,7 @@ NUMERICAL_CASES = [
 def curved_graph_of(about: str, uses: list[tuple[str, list[Any], dict[str, Any]]]) -> Graph:
     """The loss sums sines, since a plain sum of a spectrum has hardly any gradient."""
     graph = graph_of(about, uses)
-    nodes = {}
+    nodes: dict[str, Any] = {}
     for name, node in graph["nodes"].items():
         if node["op"] == "ctc_loss":
             nodes |= {f"{arg}.whole": {"op": "cast", "args": [arg], "dtype": "i64"} for arg in node["args"][1:]}
