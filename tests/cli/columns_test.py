@@ -197,8 +197,7 @@ class DataSets(FileTest):
         return [value for (value,) in struct.iter_unpack("<f", data[start + first : start + end])]
 
     def assert_close(self, got, wanted):
-        self.assertEqual(len(got), len(wanted))
-        for one, other in zip(got, wanted):
+        for one, other in zip(got, wanted, strict=True):
             self.assertTrue(math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-5), (got, wanted))
 
     def assert_statistics_of(self, rows, file="p.safetensors"):
