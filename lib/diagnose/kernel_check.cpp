@@ -135,12 +135,23 @@ class KernelChecker {
       return;
     }
     inputs_ = read_inputs(inspector, next_kernel);
-    for (const BufferId id : buffers_read(plan_.kernels[next_kernel]))
-      check_unchanged(id, inputs_[plan_.buffers[id].node], next_kernel);
     const Kernel& kernel = plan_.kernels[next_kernel];
+    for (const BufferId id : buffers_read(kernel)) {
+      const NodeId node = plan_.buffers[id].node;
+      if (!is_under_stack(kernel, node)) check_unchanged(id, inputs_[node], next_kernel);
+    }
     if (!kernel.is_loop_marker()) return;
     stored_in_loops_.take(plan_.program.graph, kernel, [&](NodeId id) { return reference::Array(inputs_.at(id)); });
     if (every_kernel_) exact_in_loops_.take(plan_.program.graph, kernel, [&](NodeId id) { return exact_value(id); });
+  }
+
+  // Whether `zeros` is what the passes write a stack's rows over.
+  bool is_under_stack(const Kernel& kernel, NodeId zeros) const {
+    const Graph& graph = plan_.program.graph;
+    return std::ranges::any_of(kernel.nodes, [&](NodeId id) {
+      const Node& node = graph[id];
+      return node.is<prim::Stack>() && node.args.size() > 2 && behind_reshapes(graph, node.args[2]) == zeros;
+    });
   }
 
   // No kernel moves what a loop carries, slices or stacks, so this is the only check of where those lie.

@@ -13,6 +13,7 @@
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/tensor_file.h"
 
@@ -35,6 +36,7 @@ void check_version(const Json& json) {
 
 void read_dims(const Json& json, Dims& dims) {
   for (const auto& member : json.as_object()) {
+    if (member.second.is_string() && Formula::parse(member.second.as_string(), {})) continue;  // See read_body.
     const int64_t size = within(in_quotes(member.first), [&] { return member.second.as_integer(); });
     if (size < 0) fail("{} is {}, but a dimension cannot be negative", in_quotes(member.first), size);
     dims[member.first] = size;

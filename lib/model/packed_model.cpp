@@ -92,7 +92,7 @@ std::optional<fs::path> write_packed_model(Case model, const fs::path& path, boo
   const fs::path weights_path = fs::path(path).replace_extension(".safetensors");
   const NamedTensors weights = take_weights(model, weights_path);
   const uint32_t sum = weights_checksum(weights);
-  const std::string text = format_model(model, path.parent_path());
+  const std::string text = format_model(model, path.parent_path(), NodeStyle::Readable);
   if (!weights.empty()) refuse_replacing_input(weights_path);
 
   const OldImport old(path, weights_path);

@@ -10,6 +10,7 @@
 #include "model/table_keys.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 #include "tensor_io/bytes.h"
 
 namespace gradc {
@@ -35,10 +36,11 @@ DimBinder binder_for(const DimBinder& binder, std::initializer_list<const std::v
   DimBinder part;
   for (const std::vector<Extent>* shape : shapes) {
     for (const Extent& extent : *shape) {
-      const auto* name = std::get_if<std::string>(&extent);
-      if (name == nullptr) continue;
-      if (const auto size = binder.dims.find(*name); size != binder.dims.end()) part.dims.insert(*size);
-      if (const auto owner = binder.fixed_by.find(*name); owner != binder.fixed_by.end()) part.fixed_by.insert(*owner);
+      if (!is_named(extent)) continue;
+      for (const std::string& name : dimensions_in(std::get<std::string>(extent))) {
+        if (const auto size = binder.dims.find(name); size != binder.dims.end()) part.dims.insert(*size);
+        if (const auto owner = binder.fixed_by.find(name); owner != binder.fixed_by.end()) part.fixed_by.insert(*owner);
+      }
     }
   }
   return part;

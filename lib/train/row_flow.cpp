@@ -25,7 +25,7 @@ int64_t stride_of(const Shape& shape, size_t axis) { return element_count(std::s
 
 bool keeps_order(const Node& node) {
   return node.is<prim::Map>() || node.is<prim::Convert>() || node.is<prim::Alias>() || node.is<prim::CheckIndex>() ||
-         node.is<prim::Reshape>() || node.is<prim::Captured>() || node.is<prim::Carried>() || node.is<prim::Last>();
+         shares_memory(node) || node.is<prim::Carried>() || node.is<prim::Last>();
 }
 
 bool has_one_value(const Tensor& tensor) {
@@ -156,6 +156,11 @@ RowUse RowFlow::classify(NodeId id) const {
     has_rows |= uses_[arg].kind == RowKind::PerRow && graph()[arg].size() > 0;
   }
   if (!probes_.is_in_all(id)) return mixed;
+  // Random bits are drawn by place, but no place gets other odds than the next.
+  if (const auto* map = node.as<prim::Map>(); map != nullptr && map->function == Function::Hash) {
+    if (const std::optional<size_t> axis = probes_.growing_axis(id))
+      return {RowKind::PerRow, element_count(std::span(node.shape).subspan(*axis)) / rows()};
+  }
   if (!has_rows && scales_by_written_rows(id)) return mixed;
   if (!has_rows) return without_rows(id, kind == RowKind::Reduced ? RowKind::Combined : kind);
 

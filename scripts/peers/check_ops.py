@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from edge_cases import edge_cases
 from edge_sweep import sweep
+from numerical_cases import numerical_edge_cases
 from torch import Tensor
 from torch_graph import Graph, evaluate, tensor_of
 from torch_ops import gradient
@@ -90,7 +91,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         cases = ROOT / "graphs/cases/pytorch" if options.write_cases else Path(scratch, "cases")
-        for name, graph in edge_cases().items():
+        for name, graph in (edge_cases() | numerical_edge_cases()).items():
             write_case(cases / f"{name}.json", graph)
         edges = subprocess.run([options.gradc, "test", str(cases)], check=False)
         swept = [sweep(options.gradc, device, Path(scratch)) for device in options.device or ["ref", "cpu"]]

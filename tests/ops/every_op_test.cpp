@@ -78,6 +78,7 @@ void check_slope(const Case& model, uint64_t seed) {
       std::vector<double> moved = start.reals();
       for (size_t i = 0; i < moved.size(); ++i) moved[i] += distance * direction[i];
       const TensorSpec value{.source = source::Data{Tensor::of_reals(DType::F64, start.shape(), moved)}};
+      session.set_random_counter(0);
       return session.call({.set = {{name, value}}, .call = {.outputs = {{*model.loss}}}}).outputs[0].second.at(0).real;
     };
     const double measured = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
@@ -144,6 +145,7 @@ TEST_CASE("random graphs agree fused and unfused, with and without reuse") {
       INFO(device, "\n", format_model(model, "."));
       Session session = open_model(model, device, seed);
       const auto results = [&](bool fuse, bool reuse) {
+        session.set_random_counter(0);
         return session.call({.call = {.grad = model.loss.has_value(), .options = {.fuse = fuse, .reuse = reuse}}})
             .tensors();
       };

@@ -12,6 +12,7 @@
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/text.h"
+#include "tensor/formula.h"
 
 namespace gradc::cli {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 constexpr int kMostThreads = 1024;
 
 void collect_strings(const Json& json, std::set<std::string>& found) {
-  if (json.is_string()) found.insert(json.as_string());
+  if (json.is_string()) found.merge(dimensions_in(json.as_string()));
   if (json.is_array()) {
     for (const Json& element : json.as_array()) collect_strings(element, found);
   }
@@ -34,15 +35,15 @@ std::set<std::string> dimension_names(const Model& model) {
   for (const auto& dim : model.dims) names.insert(dim.first);
   for (const TensorDecl& tensor : model.tensors) {
     for (const Extent& extent : tensor.shape) {
-      if (const auto* name = std::get_if<std::string>(&extent)) names.insert(*name);
+      if (const auto* name = std::get_if<std::string>(&extent)) names.merge(dimensions_in(*name));
     }
   }
-  for (const NodeDecl& node : model.nodes) {
+  for_each_node(model, [&](const NodeDecl& node) {
     collect_strings(node.attributes, names);
     for (const Argument& argument : node.args) {
-      if (argument.kind == Argument::Kind::Dim) names.insert(argument.name);
+      if (argument.kind == Argument::Kind::Dim) names.merge(dimensions_in(argument.name));
     }
-  }
+  });
   return names;
 }
 
