@@ -165,6 +165,22 @@ void NodeDecl::close_over(std::vector<Model> open) {
   captures = captured.size();
 }
 
+std::set<std::string> needed_for(const Model& model, std::vector<std::string> names) {
+  std::set<std::string> needed;
+  while (!names.empty()) {
+    const std::string name = std::move(names.back());
+    names.pop_back();
+    const Symbol& symbol = model.symbol(name);
+    if (!needed.insert(name).second || symbol.is_tensor) continue;
+    const NodeDecl& node = model.nodes[symbol.index];
+    if (symbol.result > 0) names.push_back(node.name);
+    for (const Argument& argument : node.args) {
+      if (argument.kind == Argument::Kind::Name) names.push_back(argument.name);
+    }
+  }
+  return needed;
+}
+
 void for_each_node(const Model& model, const std::function<void(const NodeDecl&)>& visit) {
   for (const NodeDecl& node : model.nodes) {
     visit(node);

@@ -10,6 +10,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include "model/table_layout.h"
 #include "support/json.h"
@@ -143,6 +144,8 @@ std::string place(int line, std::string_view kind, std::string_view name);
 std::string place(const Json& value, std::string_view key);
 std::string place_of(const NodeDecl& node);
 
+// The tensors and nodes that `names` are computed from, and those names too.
+std::set<std::string> needed_for(const Model& model, std::vector<std::string> names);
 // Those of the bodies too, each after its node.
 void for_each_node(const Model& model, const std::function<void(const NodeDecl&)>& visit);
 

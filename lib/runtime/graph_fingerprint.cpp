@@ -37,27 +37,11 @@ std::string describe_node(const NodeDecl& node, int64_t version) {
   return fmt::format("{}({}){}", node.op, join(parts, ","), join(node.results, ","));
 }
 
-std::set<std::string> with_ancestors(const Model& model, std::vector<std::string> names) {
-  std::set<std::string> found;
-  while (!names.empty()) {
-    const std::string name = std::move(names.back());
-    names.pop_back();
-    const Symbol& symbol = model.symbol(name);
-    if (!found.insert(name).second || symbol.is_tensor) continue;
-    const NodeDecl& node = model.nodes[symbol.index];
-    if (symbol.result > 0) names.push_back(node.name);
-    for (const Argument& argument : node.args) {
-      if (argument.kind == Argument::Kind::Name) names.push_back(argument.name);
-    }
-  }
-  return found;
-}
-
 }  // namespace
 
 std::string graph_fingerprint(const Model& model, const std::vector<std::string>& roots, int64_t version) {
   std::string text = join(roots, ",");
-  for (const std::string& name : with_ancestors(model, roots)) {
+  for (const std::string& name : needed_for(model, roots)) {
     const Symbol& symbol = model.symbol(name);
     text += ";" + name + "=";
     text += symbol.is_tensor ? name_of(model.tensors[symbol.index].role)

@@ -206,13 +206,11 @@ Tensor Variables::read(size_t index) {
 }
 
 void Variables::generate() {
-  const auto is_bound = [&](const Extent& extent) {
-    return std::holds_alternative<int64_t>(extent) || dims_.contains(std::get<std::string>(extent));
-  };
+  const auto has_size = [&](const Extent& extent) { return is_bound(extent, dims_); };
   for (size_t index = 0; index < size(); ++index) {
     const Variable& variable = variables_[index];
     if (!variable.host && !variable.on_device && fills_any_shape(variable.declared->source) &&
-        std::ranges::all_of(variable.declared->shape, is_bound)) {
+        std::ranges::all_of(variable.declared->shape, has_size)) {
       read(index);
     }
   }

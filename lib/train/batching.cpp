@@ -61,20 +61,4 @@ std::vector<std::string> training_roots(const Model& model) {
   return roots;
 }
 
-std::set<std::string> needed_for(const Model& model, std::vector<std::string> names) {
-  std::set<std::string> needed;
-  while (!names.empty()) {
-    const std::string name = std::move(names.back());
-    names.pop_back();
-    const Symbol& symbol = model.symbol(name);
-    if (!needed.insert(name).second || symbol.is_tensor) continue;
-    const NodeDecl& node = model.nodes[symbol.index];
-    if (symbol.result > 0) names.push_back(node.name);
-    for (const Argument& argument : node.args) {
-      if (argument.kind == Argument::Kind::Name) names.push_back(argument.name);
-    }
-  }
-  return needed;
-}
-
 }  // namespace gradc::train

@@ -29,7 +29,5 @@ Batching find_batching(const Model& model, SessionOptions options);
 
 // The loss, then the next value of each state.
 std::vector<std::string> training_roots(const Model& model);
-// The tensors and nodes that `names` are computed from, and those names too.
-std::set<std::string> needed_for(const Model& model, std::vector<std::string> names);
 
 }  // namespace gradc::train

@@ -12,7 +12,7 @@ Value build_conv(OpCall& call) { return convolve(call[0], call[1], call[2], read
 
 void translate_conv(Translation& t) {
   const std::optional<Shape>& weights = t.input(1).shape;
-  if (!weights || weights->size() < 3 || weights->size() > 5) return;
+  if (!weights || weights->size() < 3 || weights->size() > 4) return;
   const Shape kernel = part_of(*weights, 2);
   if (t.integers("kernel_shape", kernel) != kernel || !take_even_sliding(t, kernel.size())) return;
   t.set_compactly("dilation", t.integers("dilations", {1}));

@@ -189,7 +189,7 @@ std::vector<Operator> elementwise_rows() {
       row("Tanh").imports_as("tanh").infers(same_shape),
       row("Sign", "x", {}, Same,
           [](OpCall& call) { return where(is_nan(call[0]), stop_gradient(call[0]), sign(call[0])); }),
-      row("Tan", "x", {}, Float, build_unary<tan>).imports_as("tan"),
+      row("Tan", "x", {}, Float, build_unary<tan>),
       row("Asin", "x", {}, Float, build_unary<asin>),
       row("Acos", "x", {}, Float, build_unary<acos>),
       row("Atan", "x", {}, Float, build_unary<atan>),

@@ -108,13 +108,6 @@ Results build_top_k(OpCall& call) {
   return top_k(call[0], call.axis(call[0]), integer_setting(call, "k"), call.flag("largest"));
 }
 
-void translate_top_k(Translation& t) {
-  if (!t.has("k")) return;
-  t.drop("sorted");
-  t.set("largest", t.integer("largest") != 0);
-  t.become_target();
-}
-
 }  // namespace
 
 std::vector<Operator> index_rows() {
@@ -134,7 +127,6 @@ std::vector<Operator> index_rows() {
       row("TopK", "x, k?:index",
           {{"k", Integer}, {"axis", Integer, "-1"}, {"largest", Flag, "1"}, {"sorted", Flag, "1"}}, AsBuilt,
           build_top_k)
-          .imports_as("top_k", translate_top_k)
           .gives_dtype_of(0),
   };
 }

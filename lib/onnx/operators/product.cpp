@@ -42,8 +42,7 @@ std::vector<Operator> product_rows() {
           .imports_as("linear", translate_gemm)
           .infers(same_rank),
       row("Einsum", "x...", {{"equation", Text, "", true}}, Same,
-          [](OpCall& call) { return einsum(call.text("equation"), call.args()); })
-          .imports_as("einsum"),
+          [](OpCall& call) { return einsum(call.text("equation"), call.args()); }),
   };
 }
 
