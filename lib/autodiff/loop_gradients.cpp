@@ -131,6 +131,17 @@ class BackwardLoop {
     return found != copies_.end() ? found->second : Value(graph_, id);
   }
 
+  // The gradient of a sum needs no values, so where the sum is kept, the product in it seldom is.
+  bool is_product_or_its_sum(const Node& node) const {
+    const auto is_product = [&](NodeId id) {
+      id = behind_reshapes(graph_, id);
+      return is_inside(id) && graph_[id].is<prim::Contract>();
+    };
+    const auto* map = node.as<prim::Map>();
+    return node.is<prim::Contract>() ||
+           (map != nullptr && map->function == Function::Add && std::ranges::any_of(node.args, is_product));
+  }
+
   // The inputs come first, and each is a node of its own.
   void copy_body() {
     copies_[header_] = loop_->header();
@@ -152,7 +163,7 @@ class BackwardLoop {
       for (const NodeId arg : node.args) args.push_back(copy_of(arg).id());
       const Value copy(graph_, graph_.add_copy(node, std::move(args)));
       inner_loops += node.is<prim::Loop>() ? 1 : node.is<prim::LoopEnd>() ? -1 : 0;
-      const bool keeps = node.is<prim::Contract>() && inner_loops == 0;
+      const bool keeps = inner_loops == 0 && is_product_or_its_sum(node);
       copies_[id] = keeps ? with_gradient(saved(id), {copy}, pass_gradient) : copy;
     }
   }

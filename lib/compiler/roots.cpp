@@ -15,6 +15,10 @@ constexpr int kRecomputedSteps = 3;
 // Below this, repeating a costly function under a broadcast is cheaper than another kernel.
 constexpr int64_t kSmallBroadcast = int64_t{1} << 14;
 
+// A pass over tensors this small waits on its barriers, so work is done again if that spares a wave.
+constexpr int64_t kSmallInLoop = int64_t{1} << 15;
+constexpr int kLargestTreeInLoop = 192;
+
 bool can_inline(const Node& node) { return traits_of(node).lowered == Lowered::Inline; }
 
 // A node, and all that is inlined along with it.
@@ -60,6 +64,10 @@ class RootChooser {
   }
 
   bool is_stored(NodeId id) const { return roots_[id] || is_resident(graph_[id]); }
+
+  bool waits_on_barriers(NodeId id) const {
+    return target_.overlaps_kernels && scopes_.of(id) != kNoNode && graph_[id].size() <= kSmallInLoop;
+  }
 
   bool repeats(const Node& node) const {
     return node.is<prim::View>() && node.size() >= 2 * graph_[node.args[0]].size() && !view_pads(graph_, node);
@@ -146,7 +154,7 @@ class RootChooser {
       tree.steps_from_stored = tree_seen_by_user(full_operand).steps_from_stored + (map != nullptr ? 1 : 0);
     }
     trees_[id] = tree;
-    if (tree.size > kLargestTree) store(id);
+    if (tree.size > (waits_on_barriers(id) ? kLargestTreeInLoop : kLargestTree)) store(id);
   }
 
   bool is_free(NodeId id) const {
@@ -162,7 +170,7 @@ class RootChooser {
     std::vector<int> recomputed(graph_.size());
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
-      if (owner[id] == kShared && !is_stored(id) && !is_free(id)) {
+      if (owner[id] == kShared && !is_stored(id) && !is_free(id) && !waits_on_barriers(id)) {
         const bool is_cheap = node.is<prim::Map>() && recomputed[id] + trees_[id].steps_from_stored <= kRecomputedSteps;
         if (!is_cheap) store(id);
         ++recomputed[id];

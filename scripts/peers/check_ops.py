@@ -92,7 +92,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         cases = ROOT / "graphs/cases/pytorch" if options.write_cases else Path(scratch, "cases")
-        for name, graph in (edge_cases() | numerical_edge_cases()).items():
+        for name, graph in (edge_cases() | numerical_edge_cases() | loop_cases()).items():
             write_case(cases / f"{name}.json", graph)
         edges = subprocess.run([options.gradc, "test", str(cases)], check=False)
         swept = [sweep(options.gradc, device, Path(scratch)) for device in options.device or ["ref", "cpu"]]

@@ -107,9 +107,11 @@ def top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> Tensor:
     return x.sort(dim=axis, descending=largest, stable=True)[0].narrow(axis, 0, k)
 
 
-def arange(start: float = 0, end: float | None = None, step: float = 1, dtype: str | None = None) -> Tensor:
+def arange(
+    start: float = 0, end: float | None = None, step: float = 1, dtype: str | None = None, device: str = "cpu"
+) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
-    return torch.arange(start, end, step, dtype=DTYPES[dtype] if dtype else None)
+    return torch.arange(start, end, step, dtype=DTYPES[dtype] if dtype else None, device=device)
 
 
 def resize(x: Tensor, mode: str = "nearest", **options: Any) -> Tensor:

@@ -119,6 +119,21 @@ class LoopTest(CommandTest):
             self.gradc("plan", graph, "--grad", "--report", "report.html")
         self.gradc("gradcheck", ROOT / "graphs/cases/pytorch/scan_variants.json")
 
+    def test_the_examples_train_to_what_the_manual_says(self):
+        for name, metric, low, high in [
+            ("custom_cell", "accuracy", 1, 1),
+            ("neural_ode", "loss", 0, 0.001),
+            ("vae", "error", 0, 0.01),
+        ]:
+            graph = ROOT / f"graphs/{name}.json"
+            last = (
+                self.gradc("train", graph, "--batch-size=64", "--epochs=20", "--lr=0.01", "--device=cpu")
+                .stdout.splitlines()[-1]
+                .split()
+            )
+            self.assertTrue(low <= float(last[last.index(metric) + 1]) <= high, last)
+            self.gradc("diff", graph, "--grad", "--dim", "batch=64")
+
     def test_shrink_cuts_a_body_down(self):
         body = block("h", "n", a="sin(h) * w", b="log(a - 9)", n="tanh(b) + cos(h)")
         graph = self.graph(body, "scan(w * 2, body=b, steps=64)")

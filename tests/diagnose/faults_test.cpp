@@ -80,27 +80,21 @@ std::vector<diagnose::Cause> cures_of(const diagnose::Fault& fault) {
 }
 
 TEST_CASE("a fault inside a loop is named with its pass, and shrinks") {
-  const Case model = model_of(R"({
+  const Case model = model_of(R"json({
     "inputs": {"xs": {"shape": [6, 5], "normal": [0, 1]}}, "params": {"w": {"shape": [5], "normal": [0, 1]}},
-    "blocks": {"late": {"args": ["h"], "nodes": {"y": "sin(h * w)"}, "outputs": ["y"]
-}
-, "early" : {"args" : ["h"], "outputs" : ["h"]}, "cell" : {
-  "args" : [ "h", "x", "t" ], "outputs" : ["next"], "nodes" : {
-    "next" : "if(t > 2, tanh(h + x), then=late, else=early)"
-  }
-}
-}
-, "nodes" : {"last" : "scan(w, xs, [0, 1, 2, 3, 4, 5], body=cell)", "loss" : "sum(last)"},
-            "outputs" : ["loss"],
-                        "loss" : "loss"
-})");
+    "blocks": {"late": {"args": ["h"], "nodes": {"y": "sin(h * w)"}, "outputs": ["y"]},
+               "early": {"args": ["h"], "outputs": ["h"]},
+               "cell": {"args": ["h", "x", "t"], "outputs": ["next"],
+                        "nodes": {"next": "if(t > 2, tanh(h + x), then=late, else=early)"}}},
+    "nodes": {"last": "scan(w, xs, [0, 1, 2, 3, 4, 5], body=cell)", "loss": "sum(last)"},
+    "outputs": ["loss"], "loss": "loss"})json");
   const Plant plant = swapping("last.next.then.y", Function::Sin, Function::Cos);
-for (const Plant& on_device : {plant, on_vulkan(plant)}) {
-  const diagnose::Fault fault = fault_in(model, on_device);
-  CHECK(fault.node.name == "last.next.then.y");
-  CHECK(fault.passes == Passes{3});
-}
-check_shrinks(model, plant, fault_in(model, plant));
+  for (const Plant& on_device : {plant, on_vulkan(plant)}) {
+    const diagnose::Fault fault = fault_in(model, on_device);
+    CHECK(fault.node.name == "last.next.then.y");
+    CHECK(fault.passes == Passes{3});
+  }
+  check_shrinks(model, plant, fault_in(model, plant));
 }
 
 TEST_CASE("a right device holds at every kernel of the tower") {

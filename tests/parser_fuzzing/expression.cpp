@@ -5,17 +5,11 @@
 namespace gradc {
 namespace {
 
-constexpr std::string_view kGraph = R"({"dims": {"n": 2, "d": 3},
+constexpr std::string_view kGraph = R"json({"dims": {"n": 2, "d": 3},
   "inputs": {"x": {"shape": ["n", "d"]}, "i": {"dtype": "i32", "shape": ["n"]}}, "params": {"w": {"shape": ["d", "d"]}},
   "blocks": {"cell": {"args": ["h", "x"], "dims": {"k": "d", "m": "2 * k"}, "params": {"v": {"shape": ["m // 2"]}},
-                      "nodes": {"y": "tanh(h + x * v)",
-                           "more" : "sum(y) < k"
-}
-, "outputs" : [ "y", "more" ]
-}
-}
-, "outputs" : ["y"], "loss" : "loss"
-})";
+                      "nodes": {"y": "tanh(h + x * v)", "more": "sum(y) < k"}, "outputs": ["y", "more"]}},
+  "outputs": ["y"], "loss": "loss"})json";
 
 void fuzz_expression(std::string_view text) {
   allow_bad_input([&] { size_of_dim(text, {{"n", 2}, {"d", 3}}); });
