@@ -86,6 +86,10 @@ void stretch_over_loops(Plan& plan) {
   for (const LoopId loop : LoopId::below(plan.loops.size())) {
     for (size_t i = plan.loops[loop].begin + 1; i < plan.loops[loop].end; ++i) loop_of[i] = loop;
   }
+  for (const LoopId loop : LoopId::below(plan.loops.size())) {
+    // It is written as the loop begins, in case no pass is made.
+    if (const auto& passes = plan.end_of(loop).passes) plan.buffers[*passes].first_use = plan.loops[loop].begin;
+  }
   for (Buffer& buffer : plan.buffers) {
     size_t& first = buffer.first_use;
     size_t& last = buffer.last_use;

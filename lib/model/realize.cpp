@@ -107,12 +107,12 @@ struct Realizer {
   HeadedTensor load(const source::File& file) const {
     if (file.offset) return {read_bare_array(file.path, *file.offset, {dtype(), current_shape()})};
     const std::optional<bool> said = given.table.header ? given.table.header : declared.table.header;
-    const ColumnChoice columns = merged_columns(given.table, declared.table);
-    HeadedTensor table = read_table(file, declared.name, {said ? said : tables.header, is_column(), columns});
+    const TableOptions options{said ? said : tables.header, is_column(), merged_columns(given.table, declared.table)};
+    HeadedTensor table = read_table(file, declared.name, options);
     if (given.table.columns && given.table.columns->names_columns() && table.lines.empty()) {
       fail("{}: it is not a CSV table, so it has no headings to pick columns by", printable(file.path.native()));
     }
-    if (columns.picked.empty() && declared.table.columns) {
+    if (options.columns.picked.empty() && declared.table.columns) {
       const std::vector<std::string>& order = declared.table.columns->picked;
       if (std::multiset(order.begin(), order.end()) == std::multiset(table.headings.begin(), table.headings.end())) {
         match_headings(table, order);

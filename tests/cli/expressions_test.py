@@ -58,7 +58,7 @@ class ExpressionTest(GraphTest):
     def test_errors_give_the_column(self):
         for text, want in {
             "x + xx": "column 5: unknown name 'xx' (did you mean 'x'?)",
-            "1 + tahn(x)": "column 5: unknown op or block 'tahn' (did you mean 'tanh'?)",
+            "1 + sigmod(x)": "column 5: unknown op or block 'sigmod' (did you mean 'sigmoid'?)",
             "(x + 1": "column 7: expected the ')' for column 1, but the expression ends",
             "`é` $ x": "column 5: expected an operator, not '$'",
             "x[0]": "column 2: expected an operator, not '['; take part",

@@ -1,6 +1,22 @@
 import json
+import re
 
 from harness import CommandTest
+
+
+INFIX = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "@": "matmul", "==": "eq", "<": "lt", ">": "gt"}
+
+
+def as_object(node):
+    """An imported expression is one call or one operator."""
+    if not isinstance(node, str):
+        return node
+    if node.endswith(")"):
+        op, *args = re.split(r"\(|, ", node[:-1])
+    else:
+        left, symbol, right = node.split()
+        op, args = INFIX[symbol], [left, right]
+    return {"op": op, "args": [json.loads(word) if re.match(r"[-\d]", word) else word for word in args]}
 
 
 class OnnxTest(CommandTest):
@@ -19,7 +35,8 @@ class OnnxTest(CommandTest):
 
     def imported(self, contents):
         self.gradc("import", self.save(contents), "--out", "graph.json")
-        return json.loads((self.folder / "graph.json").read_text())
+        graph = json.loads((self.folder / "graph.json").read_text())
+        return graph | {"nodes": {name: as_object(node) for name, node in graph.get("nodes", {}).items()}}
 
     def refusal(self, contents, name="model.onnx"):
         return self.gradc("run", self.save(contents, name), "--device", "cpu", status=2).stderr

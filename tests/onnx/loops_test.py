@@ -45,6 +45,7 @@ class LoopTest(OnnxTest):
         body = [node("Greater", "v limit", "big"), node("If", "big", "next", then_branch=halve, else_branch=grow)]
         path = self.loop("n - x", body, "c next next", "last y")
         self.gradc("import", path, "--out", "graph.json")
+        self.assertIn('"big": "v > limit"', (self.folder / "graph.json").read_text())
         for file in (path, "graph.json"):
             self.assertEqual(self.result(file, x=[1], limit=5, n=5), [3, 9, 4.5, 13.5, 6.75])
         steps = [{"set": {"x": [1], "limit": 5, "n": n}} for n in (5, 500)]

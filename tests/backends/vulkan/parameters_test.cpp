@@ -33,7 +33,7 @@ TEST_CASE("the shaders use every parameter, and test no macro that nothing defin
        {CommonParameters::kNames, MatrixParameters::kNames, MapParameters::kNames, RowParameters::kNames,
         ProductParameters::kNames, CumulativeParameters::kNames, ScatterKeyParameters::kNames,
         ScatterSortParameters::kNames, ScatterSumParameters::kNames, AttentionParameters::kNames,
-        ChannelwiseParameters::kNames, TopParameters::kNames}) {
+        ChannelwiseParameters::kNames, TopParameters::kNames, EliminationParameters::kNames}) {
     add_words(names, parameters);
   }
   for (const char* operand : {"a_", "b_"}) add_words(OperandParameters::kNames, parameters, operand);

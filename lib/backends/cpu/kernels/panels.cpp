@@ -49,6 +49,7 @@ std::shared_ptr<KeptPanels> KeptPanels::of(const ProductPlan& plan, Machine& mac
 KeptPanels::KeptPanels(const ProductPlan& plan, Machine& machine)
     : packer_(plan, machine.routines.product),
       weight_(HostStorage::at(plan.b.location)),
+      address_(plan.b.buffer),
       machine_(machine),
       element_size_(size_of(plan.type)),
       panel_width_(plan.panel_width),
@@ -57,6 +58,7 @@ KeptPanels::KeptPanels(const ProductPlan& plan, Machine& machine)
       depth_(plan.depth),
       columns_(plan.columns),
       panels_(batch_ * depth_ * round_up(columns_, panel_width_) * element_size_) {
+  packer_.read_from(Address<>(&address_));
   machine.pool.reserve_scratch(packer_.scratch_bytes());
 }
 

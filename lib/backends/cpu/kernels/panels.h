@@ -18,6 +18,7 @@ class PanelPacker {
   bool packs_as(const PanelPacker& other) const {
     return b_.reads_as(other.b_) && depth_block_ == other.depth_block_ && taps_ == other.taps_;
   }
+  void read_from(Address<> buffer) { b_.buffer = buffer; }
   void pack(int64_t batch, int64_t depth, int64_t column, std::byte* panel, std::byte* scratch) const;
 
  private:
@@ -37,6 +38,7 @@ class KeptPanels {
  public:
   static std::shared_ptr<KeptPanels> of(const ProductPlan& plan, Machine& machine);
   KeptPanels(const ProductPlan& plan, Machine& machine);
+  KeptPanels(const KeptPanels&) = delete;
 
   // Packs the weight if it has been written since it was last packed.
   void refresh();
@@ -51,6 +53,7 @@ class KeptPanels {
 
   PanelPacker packer_;
   const HostStorage& weight_;
+  std::byte* const address_;  // The plan's Address dies with its recording, which these panels may outlive.
   Machine& machine_;
   int64_t element_size_;
   int64_t panel_width_;
