@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from edge_cases import edge_cases
 from edge_sweep import sweep
-from numerical_cases import numerical_edge_cases
 from loop_cases import loop_cases
+from numerical_cases import numerical_edge_cases
 from torch import Tensor
 from torch_graph import Graph, evaluate, tensor_of
 from torch_ops import gradient

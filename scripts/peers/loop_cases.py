@@ -1,4 +1,4 @@
-"""Graphs with expressions, loops and branches, whose answers PyTorch gives with Python's own syntax and control flow."""
+"""Graphs with expressions, loops and branches, for PyTorch to answer with Python's own syntax and control flow."""
 
 import math
 from typing import Any

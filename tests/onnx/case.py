@@ -3,7 +3,6 @@ import re
 
 from harness import CommandTest
 
-
 INFIX = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "@": "matmul", "==": "eq", "<": "lt", ">": "gt"}
 
 
