@@ -63,7 +63,7 @@ def loop_cases() -> dict[str, Graph]:
             RECURRENT | {"ys": wave(2, 4, 3, phase=2)},
             {"cell": CELL, "map": block("x k", "y", y="sin(x) * k"), "swap": block("a b", "b c a", c="sin(a) + b")},
             h=node("scan", "h0 ys", "hs", body="cell", axis=-2, reverse=True),
-            mapped=node("scan", "xs", body="map", carry=0, **{"with": ["h"]}),
+            mapped=node("scan", "xs", body="map", carry=0) | {"with": ["h"]},
             a=node("scan", "h0 h", "b firsts", body="swap", carry=2, steps=3),
             loss="sum(hs * ys) + sum(mapped * xs) + sum(a * b) + sum(sin(firsts))",
         ),
