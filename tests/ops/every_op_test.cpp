@@ -88,6 +88,15 @@ void check_slope(const Case& model, uint64_t seed) {
   }
 }
 
+// The gradient of these is not the function's slope.
+bool has_slope(const std::string& op) { return op != "stop_gradient" && op != "cast"; }
+
+bool bodies_have_slopes(const Model& model) {
+  bool have = true;
+  for_each_node(model, [&](const NodeDecl& node) { have &= model.symbols.contains(node.name) || has_slope(node.op); });
+  return have;
+}
+
 // The same graph, with the square of a gradient as its loss.
 Case second_order(Case model) {
   const auto param = std::ranges::find(model.tensors, Role::Param, &TensorDecl::role);
@@ -126,11 +135,11 @@ TEST_CASE("every op on Vulkan agrees with the reference") {
 
 TEST_CASE("first and second derivatives of every op match central differences") {
   for (const fuzz::Recipe& recipe : fuzz::recipes()) {
-    if (recipe.op == "stop_gradient" || recipe.op == "cast") continue;  // Neither gradient is the function's slope.
+    if (!has_slope(recipe.op)) continue;
     for (uint64_t trial = 0; trial < 8; ++trial) {
       const uint64_t seed = seed_for(recipe.op, trial);
       const std::optional<Case> model = graph_of(recipe.op, DType::F64, seed, 400);
-      if (!model || !model->loss) continue;
+      if (!model || !model->loss || !bodies_have_slopes(*model)) continue;
       INFO(format_model(*model, "."));
       check_slope(*model, seed);
       check_slope(second_order(*model), seed);

@@ -118,9 +118,8 @@ class VulkanRecording : public Recording {
 
   void submit(Encoding& kernels, const Launch& launch) {
     Transfers transfers(context_, device_.staging);
-    const bool packs = executable_.has_stale_copies();
     const std::array own = {executable_.pending_reset(), kernels.pending_upload(),
-                            packs ? packing_->pending_upload() : std::nullopt};
+                            packing_ ? packing_->pending_upload() : std::nullopt};
     const bool has_prologue = encode_prologue(launch, own, transfers);
     const bool has_epilogue = encode_epilogue(launch, transfers);
     for (Allocation* slot : committed_) ++slot->version;
@@ -132,9 +131,11 @@ class VulkanRecording : public Recording {
       if (has_epilogue && is_last) commands.push_back(device_.epilogue.get());
       context_.submit(std::exchange(commands, {}), std::exchange(is_continuation, true));
     };
-    if (packs) packing_->play([&](auto group, bool) { commands.insert(commands.end(), group.begin(), group.end()); });
+    // Only now, since the prologue may write a weight.
+    if (executable_.has_stale_copies())
+      packing_->play([&](auto group, bool) { commands.insert(commands.end(), group.begin(), group.end()); });
     kernels.play(run);
-    if (packs) packing_->confirm_upload();
+    if (packing_) packing_->confirm_upload();
     kernels.confirm_upload();
     executable_.confirm_copies();
     executable_.confirm_reset();
