@@ -4,6 +4,7 @@
 #include "model/graph_body.h"
 #include "model/graph_file.h"
 #include "model/tensor_spec.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace gradc {

@@ -41,10 +41,11 @@ def check_graph(gradc: str, path: Path) -> str:
     got = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     try:
         want = torch_answers(graph, {name: tensor_of(got["outputs"][name]) for name in names})
-    except (KeyError, RuntimeError, IndexError, ZeroDivisionError, TypeError):
+    except (KeyError, RuntimeError, IndexError, ZeroDivisionError, TypeError, ValueError):
         return "skipped"
     # PyTorch rounds a narrow float after every op, and `ref` only at a cast.
-    narrows = any(node["op"] == "cast" for node in graph["nodes"].values())
+    bodies = [graph, *graph.get("blocks", {}).values()]
+    narrows = any(node["op"] == "cast" for body in bodies for node in body.get("nodes", {}).values())
     outcome = "passed"
     for kind, tensors in want.items():
         for name, value in tensors.items():

@@ -93,6 +93,7 @@ class JudgeTest(unittest.TestCase):
         listing = subprocess.run([GRADC, "ops", "--onnx"], capture_output=True, text=True).stdout
         supported = set(re.findall(r"(?m)^\s*([A-Z]\w+)\s", listing))
         generated = {node.op for seed in range(3000) for node in generate(seed).nodes} | {"Constant", "If"}
+        supported = {op for op in supported if not re.match("Random|Bernoulli|Multinomial", op)}  # No two draw alike.
         self.assertGreater(len(supported), 150)
         self.assertLess(len(supported - generated), len(supported) // 10, supported - generated)
 
