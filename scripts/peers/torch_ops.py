@@ -1,5 +1,6 @@
 """Each gradc op as the function that a PyTorch user would call."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,16 @@ def product(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
     for axis in sorted((axis % max(x.ndim, 1) for axis in axes), reverse=True):
         x = x.prod(axis, keepdim=keepdim)
     return x
+
+
+def keeping_bools(function: Op) -> Op:
+    """PyTorch would make integers of bools that meet a number."""
+
+    def run(*args: Any) -> Tensor:
+        has_bools = any(isinstance(x, Tensor) and x.dtype == torch.bool for x in args)
+        return (with_numbers(function) if has_bools else function)(*args)
+
+    return run
 
 
 def with_numbers(function: Op) -> Op:
@@ -203,9 +214,9 @@ OPS: dict[str, Op] = {
     **named(torch, "relu sigmoid matmul tan lgamma tril triu"),
     **named(functional, "silu softplus gelu elu linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d"),
     **{name: with_numbers(op) for name, op in named(torch, "maximum minimum eq ne lt le gt ge where atan2").items()},
-    "add": lambda a, b: a + b,
+    "add": keeping_bools(operator.add),
     "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
+    "mul": keeping_bools(operator.mul),
     "div": lambda a, b: a / b,
     "pow": lambda a, b: a**b,
     "mod": lambda a, b: a % b,
