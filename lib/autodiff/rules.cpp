@@ -114,6 +114,13 @@ struct Rules {
     return {gather(g, request.inputs[1], 1)};
   }
 
+  Gradients operator()(const prim::UpdateSlice& update) const {
+    const Value start = request.inputs[prim::UpdateSlice::kStart];
+    const Value places = broadcast(start + convert(positions_along(x, update.axis), DType::I64), x.shape());
+    return {gather(g, places, update.axis),
+            with_slice(g, fill(g.graph(), g.dtype(), x.shape(), {}), start, update.axis)};
+  }
+
   Gradients operator()(const prim::Reduce& reduction) const {
     if (reduction.function == Function::Add) return {broadcast(g, x.shape())};
     if (reduction.function == Function::Mul) return {g * product_of_others(x, reduction.axes)};
@@ -142,12 +149,12 @@ struct Rules {
     return parts;
   }
 
-  // No gradient comes to these. They have no arguments, or give integers, or the op that builds them states a rule.
-  // A loop is differentiated as a whole.
+  // No gradient comes to these. They have no arguments, or take or give integers, or the op that builds them states a
+  // rule. A loop is differentiated as a whole.
   template <class P>
   requires LoweredByLoop<P> ||
       OneOf<P, prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Top,
-            prim::Eliminate, prim::Attention, prim::AttentionBack, prim::Result>
+            prim::Dequantise, prim::Eliminate, prim::Attention, prim::AttentionBack, prim::Result>
           Gradients operator()(const P& /*primitive*/) const {
     fail_system("internal error: {} has no gradient rule", P::kTraits.name);
   }

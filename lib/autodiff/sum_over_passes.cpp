@@ -40,7 +40,7 @@ Value stacked(const LoopBuilder& loop, Value x) {
 }
 
 Value summed_product(const LoopBuilder& loop, Value product) {
-  const auto [batch, depth] = *product.node().as<prim::Contract>();
+  const auto [batch, depth, may_quantise] = *product.node().as<prim::Contract>();
   const auto operand = [&, depth = depth](Value x) { return move_axis(stacked(loop, x), 0, x.rank() - depth); };
   return contract(operand(product.arg(0)), operand(product.arg(1)), batch, depth + 1);
 }

@@ -1,7 +1,7 @@
 // Gives each stored node a buffer, and turns the program's commits into kernels that run last.
 //
 // Where a map makes a slot's next value and nothing else needs it, that map moves to the end and writes the slot in
-// place. Any other next value is computed into the arena, and copied.
+// place. An UpdateSlice has been written there already. Any other next value is computed into the arena, and copied.
 #include "compiler/passes.h"
 
 #include <algorithm>
@@ -27,6 +27,9 @@ class BufferAssigner {
         of_slot_(plan_.program.slots.size()) {}
 
   Plan with_kernels(std::vector<Kernel> kernels) && {
+    for (const Kernel& kernel : kernels) {
+      if (kernel.update) place_within(kernel.nodes.back(), {node_buffer(virtuals_.node_in(kernel.update->base))});
+    }
     place_loop_values(kernels);
     const std::vector<bool> in_place = choose_in_place(kernels);
     std::vector<Kernel> commits;
@@ -42,7 +45,7 @@ class BufferAssigner {
       (in_place[i] ? commits : plan_.kernels).push_back(std::move(kernels[i]));
     }
     for (const Commit& commit : plan_.program.commits) {
-      if (node_buffer(commit.value) != slot_buffer(commit.slot)) commits.push_back(copy_kernel(commit));
+      if (plan_.whole_of(node_buffer(commit.value)) != slot_buffer(commit.slot)) commits.push_back(copy_kernel(commit));
     }
     std::ranges::move(commits, std::back_inserter(plan_.kernels));
     for (const NodeId output : plan_.program.outputs) plan_.outputs.push_back(node_buffer(output));
@@ -173,7 +176,7 @@ class BufferAssigner {
     std::unordered_map<size_t, Writer> writers;
     for (size_t i = 0; i < kernels.size(); ++i) {
       const auto* map = std::get_if<MapKernel>(&kernels[i].work);
-      if (map == nullptr) continue;
+      if (map == nullptr || kernels[i].update) continue;
       const Body& body = map->body;
       const auto is_commit = [&](const Store& store) { return sole_slot_.contains(node_at(store.access)); };
       in_place[i] = std::ranges::all_of(body.stores, is_commit) && body.count<inst::Check>() == 0;

@@ -16,11 +16,14 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   if (options.half_products) use_half_products(program, target);
   scale_prod(program);
   split_reductions(program, target);
+  place_updates(program);
+  if (options.fuse) separate_vector_products(program, target);
   arrange_loops(program);
   isolate_commits(program);
   verify_program(program);
 
   FusedKernels kernels = fuse(program, target, options.fuse);
+  if (options.fuse) attach_prologues(kernels, program, target);
   Plan plan = assign_buffers(std::move(program), std::move(kernels));
   schedule(plan, target);
   plan_memory(plan, target, options.reuse, options.poison);

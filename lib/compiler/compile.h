@@ -14,6 +14,7 @@ struct CompileOptions {
   bool reuse = true;           // Whether a dead value's memory is handed on.
   bool half_products = false;  // Whether products round f32 operands to f16.
   bool poison = false;         // Whether values get guard bytes, and dead memory NaN.
+  bool int8_products = false;  // Whether a product with quantised weights may quantise its other operand.
   bool operator==(const CompileOptions&) const = default;
 };
 

@@ -40,7 +40,9 @@ AttentionShape attention_shape(const Graph& graph, const Node& kernel) {
   if (kernel.is<AttentionBack>()) return attention_shape(graph, graph[kernel.args[AttentionBack::kOutput]]);
   const Node& q = graph[kernel.args[Attention::kQ]];
   const Shape& v = graph[kernel.args[Attention::kV]].shape;
-  return {q.dtype, q.shape[1], v[1], q.shape[3], v[3], kernel.args.size() > Attention::kMask, true};
+  const bool bounded = kernel.as<Attention>()->is_bounded;
+  const bool masked = !bounded && kernel.args.size() > Attention::kMask;
+  return {q.dtype, q.shape[1], v[1], q.shape[3], v[3], masked, !bounded, bounded};
 }
 
 Program decompose(Program program, const Target& target) {

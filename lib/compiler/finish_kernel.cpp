@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::compiler {
 namespace {
@@ -59,11 +60,17 @@ Kernel finish_kernel(LoopNest nest, const VirtualBuffers& buffers, const std::ve
   const Space& space = nest.space;
   const auto axes = [&](size_t group) { return space.start_of(group + 1) - space.start_of(group); };
   if (!nest.operands.empty()) {
-    return {ContractionKernel{space.extents(), axes(0), axes(1), axes(2), axes(3), nest.operands[0], nest.operands[1],
-                              std::move(nest.body)},
-            std::move(nest.nodes)};
+    ContractionKernel product{space.extents(),  axes(0),          axes(1),          axes(2),
+                              axes(3),          nest.operands[0], nest.operands[1], std::move(nest.body),
+                              nest.may_quantise};
+    if (product.a.format && !product.b.format) product = with_operands_swapped(std::move(product));
+    return {std::move(product), std::move(nest.nodes)};
   }
-  if (space.groups() == 1) return {MapKernel{space.extents(), std::move(nest.body)}, std::move(nest.nodes)};
+  if (space.groups() == 1) {
+    return {.work = MapKernel{space.extents(), std::move(nest.body)},
+            .nodes = std::move(nest.nodes),
+            .update = nest.update};
+  }
   return {RowKernel{space.extents(), axes(0), std::move(nest.body)}, std::move(nest.nodes)};
 }
 

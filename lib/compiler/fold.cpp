@@ -17,9 +17,11 @@ std::vector<int64_t> constant_elements(const Graph& graph) {
       elements[id] = node.is<prim::Constant>() ? node.size() : static_cast<int64_t>(node.is<prim::Fill>());
       continue;
     }
-    // A failure belongs to a call, a constant has one result, and a narrow number keeps its digits until it is stored.
+    // A failure belongs to a call, a constant has one result, blocks stay packed, and a narrow number keeps its digits
+    // until it is stored.
     const auto* conversion = node.as<prim::Convert>();
     const bool stays = traits_of(node).can_fail || is_given_by_loop(node) || traits_of(node).results > 1 ||
+                       node.is<prim::Dequantise>() ||
                        (conversion != nullptr && !conversion->rounds && is_narrow(node.dtype));
     if (stays || std::ranges::any_of(node.args, [&](NodeId arg) { return elements[arg] == 0; })) continue;
     int64_t behind = 0;

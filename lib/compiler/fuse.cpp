@@ -128,9 +128,19 @@ class Fuser {
     } else if (const auto* concat = node.as<prim::Concat>()) {
       int64_t start = 0;
       for (const NodeId part : node.args) {
-        group.nests.push_back(unblocked([&] { return lower_part(context_, id, part, start); }));
+        group.nests.push_back(unblocked([&] { return lower_part(context_, id, part, concat->axis, start); }));
         start += graph_[part].shape[concat->axis];
       }
+    } else if (const auto* update = node.as<prim::UpdateSlice>()) {
+      using enum prim::UpdateSlice::Operand;
+      group.nests.push_back(unblocked([&] { return lower_part(context_, id, node.args[kUpdate], update->axis, 0); }));
+      std::vector<BufferId> stored;
+      for (const NodeId arg : std::span(node.args).subspan(kBase))
+        stored.push_back(buffers_.of(group.loads.emplace_back(behind_reshapes(graph_, arg))));
+      group.nests[0].update = {stored[0],
+                               stored[1],
+                               contiguous_strides(node.shape)[update->axis] * size_of(node.dtype),
+                               {stored.begin() + 2, stored.end()}};
     } else {
       group.nests.push_back(unblocked([&] { return lower_roots(context_, {id}); }));
     }
@@ -173,7 +183,9 @@ class Fuser {
     return group.reader == kNoNode || group_of_[group.reader] == id ? kNoGroup : group_of_[group.reader];
   }
 
-  bool can_grow(const Group& group) const { return !group.whole && !graph_[group.roots[0]].is<prim::Concat>(); }
+  bool can_grow(const Group& group) const {
+    return !group.whole && !graph_[group.roots[0]].is<prim::Concat>() && !group.nests[0].update;
+  }
 
   // Whether the group reduces across axes that are not innermost, as a bias gradient does.
   bool sums_columns(const Group& group) const {

@@ -11,6 +11,9 @@ Value halved(Value x) {
   for (; is_view(x.node()); x = x.arg(0)) views.push_back(x);
   if (x.node().is<prim::Convert>() && x.arg(0).node().is<prim::Attention>() && x.arg(0).dtype() == DType::F16) {
     x = x.arg(0);
+  } else if (const auto* blocks = x.node().as<prim::Dequantise>()) {
+    const auto scope = x.graph().with_origin(x.node().origin);
+    x = dequantise(x.arg(0), blocks->format, DType::F16);
   } else {
     // The cast belongs to its operand, whichever pass asks for it first.
     const auto scope = x.graph().with_origin(x.node().origin);
@@ -34,7 +37,7 @@ size_t count_factors(const Graph& graph, const Node& node, const Target& target)
   if (!node.is<prim::Attention>() && !node.is<prim::AttentionBack>()) return 0;
   AttentionShape shape = attention_shape(graph, node);
   shape.dtype = DType::F16;
-  if (!target.has_attention(shape)) return 0;
+  if (shape.bounded || !target.has_attention(shape)) return 0;  // A cast would copy the whole of a cache.
   return node.is<prim::Attention>() ? size_t{prim::Attention::kMask} : size_t{prim::AttentionBack::kLogSumExp};
 }
 

@@ -111,10 +111,21 @@ std::optional<Slide> merge_slide(Access& windows, const Shape& space, size_t pos
   return is_even ? std::optional(slide) : std::nullopt;
 }
 
+bool multiplies_blocks(const ContractionKernel& kernel) {
+  const Access& b = kernel.b;
+  if (!b.format || kernel.a.format || kernel.batch_axes != 0 || kernel.depth_axes != 1) return false;
+  const auto is_whole = [run = std::max(traits_of(*b.format).elements, kShortestRun)](int64_t elements) {
+    return elements % run == 0;
+  };
+  return b.guards.empty() && kernel.a.guards.empty() && b.element.strides.back() == 1 &&
+         is_whole(kernel.space.back()) && is_whole(b.element.offset) &&
+         std::all_of(b.element.strides.begin(), b.element.strides.end() - 1, is_whole);
+}
+
 bool is_channelwise(const ContractionKernel& kernel) {
   constexpr int64_t kMostTaps = 1024;
   return kernel.batch_axes == 1 && kernel.row_axes > 0 && kernel.column_axes == 0 && kernel.depth_axes > 0 &&
-         kernel.depth().extent_in(kernel.space) <= kMostTaps && kernel.b.guards.empty() &&
+         kernel.depth().extent_in(kernel.space) <= kMostTaps && kernel.b.guards.empty() && !kernel.b.format &&
          (kernel.a.element.strides[0] == 1 || kernel.depth_axes > 1 || !kernel.a.guards.empty());
 }
 

@@ -28,6 +28,11 @@ PaddedCopy padded_copy(Access operand, const Shape& space, AxisRange group, int 
 // channels, `a` the windows and `b` their weights.
 bool is_channelwise(const ContractionKernel& kernel);
 
+// Whether it is a plain matrix, or a vector, times rows of whole blocks: `b` alone has a format, and runs along the one
+// depth axis from the start of a block, and there is no batch and no guard. The depth is a multiple of kShortestRun.
+bool multiplies_blocks(const ContractionKernel& kernel);
+constexpr int64_t kShortestRun = 32;
+
 // How a window moves along one axis of an image.
 struct Slide {
   int64_t stride = 1;

@@ -168,7 +168,8 @@ class LayoutChooser {
   // Each group of axes is walked in the order of the memory that it reads.
   Value product(NodeId id, const std::vector<Value>& args) {
     const Node& node = graph_[id];
-    const auto [batch, depth] = *node.as<prim::Contract>();
+    const size_t batch = node.as<prim::Contract>()->batch_axes;
+    const size_t depth = node.as<prim::Contract>()->depth_axes;
     const size_t rows_end = args[0].rank() - depth;
     const size_t columns_end = args[1].rank() - depth;
     const std::vector<int64_t> a_strides = strides_of(node.args[0]);

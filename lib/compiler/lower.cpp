@@ -14,8 +14,8 @@ namespace {
 using Guards = std::vector<Guard>;
 
 template <class P>
-concept OnlyLoaded =
-    LoweredWhole<P> || LoweredByLoop<P> || OneOf<P, prim::Input, prim::Constant, prim::Concat, prim::Result>;
+concept OnlyLoaded = LoweredWhole<P> || LoweredByLoop<P> ||
+    OneOf<P, prim::Input, prim::Constant, prim::Concat, prim::UpdateSlice, prim::Result>;
 
 constexpr size_t kInnerGroup = 1;
 constexpr size_t kDepthGroup = 3;
@@ -40,6 +40,17 @@ std::vector<Shape> groups_of(const Graph& graph, const Node& anchor) {
           {a.begin() + batch, a.end() - depth},
           {b.begin() + batch, b.end() - depth},
           {a.end() - depth, a.end()}};
+}
+
+// To a node that is stored, or to the blocks of a Dequantise that is not. Nothing for any other.
+std::optional<Access> access_in_memory(const LoweringContext& context, NodeId id, const Affine& element,
+                                       const Guards& guards) {
+  const Node& node = context.graph[id];
+  if (context.is_stored[id]) return Access{context.buffers.of(id), node.dtype, element, guards};
+  const auto* blocks = node.as<prim::Dequantise>();
+  if (blocks == nullptr) return std::nullopt;
+  return Access{context.buffers.of(behind_reshapes(context.graph, node.args[0])), node.dtype, element, guards,
+                blocks->format};
 }
 
 // One try at a kernel over a fixed space. After `stop`, every function returns a dummy until the try is over.
@@ -68,14 +79,13 @@ class Lowering {
     if (std::ranges::any_of(members_, [](const Member& root) { return root.value.is_none(); })) stop();
   }
 
-  void lower_part(NodeId concat, NodeId part, int64_t start) {
-    const Node& node = graph_[concat];
+  void lower_part(NodeId whole, NodeId part, size_t axis, int64_t start) {
     Index index = spread(0, graph_[part].shape);
     const ValueId value = pull(part, index, {});
     if (stopped_) return;
-    index[node.as<prim::Concat>()->axis].offset += start;
-    nest_.body.stores.push_back({access_to(concat, space().flatten(index, node.shape)), value});
-    nest_.nodes.push_back(concat);
+    index[axis].offset += start;
+    nest_.body.stores.push_back({access_to(whole, space().flatten(index, graph_[whole].shape)), value});
+    nest_.nodes.push_back(whole);
   }
 
   Space& space() { return nest_.space; }
@@ -134,6 +144,7 @@ class Lowering {
         stop(operand.blocker);
       }
     }
+    nest_.may_quantise = product.as<prim::Contract>()->may_quantise;
     return joined({0, 1, 2});
   }
 
@@ -186,12 +197,21 @@ class Lowering {
     if (context_.is_stored[base]) {
       return emit({inst::Load{access_to(base, space().flatten(index, node.shape), guards)}, compute_type(node.dtype)});
     }
+    if (graph_[base].is<prim::Dequantise>()) return decode(base, space().flatten(index, node.shape), guards);
     for (const Inlined& earlier : inlined_[id]) {
       if (earlier.index == index && earlier.guards == guards) return earlier.value;
     }
     const ValueId value = compute(id, index, guards);
     inlined_[id].push_back({index, guards, value});
     return value;
+  }
+
+  ValueId decode(NodeId blocks, const Affine& element, const Guards& guards) {
+    const NodeId bytes = behind_reshapes(graph_, graph_[blocks].args[0]);
+    if (member(bytes) != nullptr) return stop();
+    Access access = access_to(bytes, element, guards);
+    access.format = graph_[blocks].as<prim::Dequantise>()->format;
+    return emit({inst::Load{as_loaded(access)}, DType::F32});
   }
 
   ValueId compute(NodeId id, const Index& index, const Guards& guards) {
@@ -210,6 +230,7 @@ class Lowering {
           return emit(std::move(instruction));
         },
         [&](const prim::Convert&) { return compute_convert(node, argument()); },
+        [&](const prim::Dequantise&) { return decode(id, space().flatten(index, node.shape), guards); },
         [&](const prim::Reduce&) { return compute_reduce(node, index); },
         [&](const OneOf<prim::Reshape, prim::Materialize, prim::Captured> auto&) {
           const NodeId base = behind_reshapes(graph_, id);
@@ -266,8 +287,9 @@ class Lowering {
     if (member(table) != nullptr) return stop();
     const ValueId position = pull(node.args[1], index, guards);
     index[1] = Affine::constant(space().extents().size(), 0);
-    const Access access = access_to(table, space().flatten(index, graph_[node.args[0]].shape), guards);
-    return emit({inst::Gather{access, node.shape[2]}, compute_type(node.dtype), {position}});
+    const auto access = access_in_memory(context_, table, space().flatten(index, graph_[node.args[0]].shape), guards);
+    if (!access || member(context_.buffers.node_in(access->buffer)) != nullptr) return stop();
+    return emit({inst::Gather{as_loaded(*access), node.shape[2]}, compute_type(node.dtype), {position}});
   }
 
   // The index at which `id` would meet a placed root where that root is computed. It is a guess, which `place` checks.
@@ -282,6 +304,7 @@ class Lowering {
 
   std::optional<Index> infer_from_args(NodeId id) {
     const Node& node = graph_[id];
+    if (node.is<prim::Dequantise>()) return std::nullopt;
     for (const NodeId arg : std::span(node.args).subspan(traits_of(node).reads == Reads::Table ? 1 : 0)) {
       std::optional<Index> index = infer(arg);
       if (!index) continue;
@@ -347,9 +370,9 @@ Attempt<LoopNest> lower_roots(const LoweringContext& context, const std::vector<
                      [&](Lowering& lowering) { lowering.lower_from(anchor); });
 }
 
-Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start) {
+Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId whole, NodeId part, size_t axis, int64_t start) {
   return with_splits(context, Space({context.graph[part].shape}), {},
-                     [&](Lowering& lowering) { lowering.lower_part(concat, part, start); });
+                     [&](Lowering& lowering) { lowering.lower_part(whole, part, axis, start); });
 }
 
 Attempt<Access> resolve_access(const LoweringContext& context, Space& space, NodeId id, Index index, bool may_guard) {
@@ -358,8 +381,8 @@ Attempt<Access> resolve_access(const LoweringContext& context, Space& space, Nod
   while (true) {
     const Node& node = graph[id];
     const NodeId base = behind_reshapes(graph, id);
-    if (context.is_stored[base])
-      return {Access{context.buffers.of(base), node.dtype, space.flatten(index, node.shape), guards}};
+    if (auto access = access_in_memory(context, base, space.flatten(index, node.shape), guards))
+      return {std::move(access)};
     const auto* view = graph[base].as<prim::View>();
     const std::optional<Index> own = space.reshape(index, node.shape, graph[base].shape);
     if (view == nullptr || !own) return {std::nullopt, base};

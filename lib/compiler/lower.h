@@ -27,6 +27,8 @@ struct LoopNest {
   Body body{};
   std::vector<Access> operands{};  // A contraction's.
   std::vector<NodeId> nodes{};
+  bool may_quantise = false;
+  std::optional<SliceUpdate> update{};
 };
 
 template <class T>
@@ -37,8 +39,8 @@ struct Attempt {
 
 // `roots` rise, and hold one contraction or any number of reductions.
 Attempt<LoopNest> lower_roots(const LoweringContext& context, const std::vector<NodeId>& roots);
-// A map that writes one argument of a Concat into its place, which starts at `start` along the axis.
-Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId concat, NodeId part, int64_t start);
+// A map that writes one argument of a Concat or an UpdateSlice into its place, which starts at `start` along the axis.
+Attempt<LoopNest> lower_part(const LoweringContext& context, NodeId whole, NodeId part, size_t axis, int64_t start);
 
 // Where `id` is in memory at `index`, if only views lie between.
 Attempt<Access> resolve_access(const LoweringContext& context, Space& space, NodeId id, Index index, bool may_guard);

@@ -112,6 +112,8 @@ class WholeLowering {
     const Shape& q = graph_[node_.args[Attention::kQ]].shape;
     const Shape& v = graph_[node_.args[Attention::kV]].shape;
     const int64_t group = std::gcd(repeats_of(Attention::kK), repeats_of(Attention::kV));
+    std::optional<Access> length = how.is_bounded ? if_given(Attention::kLength) : std::nullopt;
+    if (length) length->element.strides.resize(2);
     return {.batch = q[0],
             .heads = q[2],
             .group = group,
@@ -125,10 +127,12 @@ class WholeLowering {
             .q = strided(Attention::kQ, true),
             .k = strided(Attention::kK, true, group),
             .v = strided(Attention::kV, true, group),
-            .mask = if_given(mask),
+            .mask = length ? std::nullopt : if_given(mask),
             .keep = if_given(mask + 1),
             .output = std::move(output),
-            .log_sum_exp = totals};
+            .log_sum_exp = totals,
+            .length = length,
+            .window = how.window};
   }
 
   AttentionBackKernel attention_back() {

@@ -67,6 +67,18 @@ void scale_prod(Program& program);
 // depend on the target and the shape alone, so the result does not change with the number of threads.
 void split_reductions(Program& program, const Target& target);
 
+// Keeps each prim::UpdateSlice that can be written straight into its slot, as a growing cache is, and turns the others
+// into copies. One is kept if it is the slot's next value and its only reader, and if no check depends on it. It then
+// waits for all checks, so a call that fails still changes nothing.
+void place_updates(Program& program);
+
+// Keeps two products with one vector in the same wave, where a prologue will combine them:
+//
+//   (silu(gate x) * up x) down   ->   (materialize(silu(gate x)) * materialize(up x)) down
+//
+// Otherwise the second's epilogue would do it, and wait for the first.
+void separate_vector_products(Program& program, const Target& target);
+
 // Makes each loop's nodes contiguous, and joins loops that can make their passes together. Each value that is carried
 // or stacked gets a node of its own, so that its kernel can write it straight into its place. Rows are padded to be
 // aligned.
@@ -77,6 +89,10 @@ void isolate_commits(Program& program);
 
 // Groups nodes into kernels. Adds nodes for the results of a kernel that nothing reads but that it writes all the same.
 FusedKernels fuse(Program& program, const Target& target, bool fusing);
+
+// Moves a kernel that makes a vector into the products of blocks that alone read it. Each workgroup then computes the
+// vector for itself, which takes less time than a wave.
+void attach_prologues(FusedKernels& fused, const Program& program, const Target& target);
 
 // Gives each stored node a buffer, and turns the commits into kernels that run last.
 Plan assign_buffers(Program program, FusedKernels fused);

@@ -47,7 +47,7 @@ class RootChooser {
   std::vector<bool> run(bool fusing) && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      if (!can_inline(node) || (!fusing && !node.args.empty() && !is_view(node))) store(id);
+      if (!can_inline(node) || (!fusing && !node.args.empty() && !is_view(node) && !is_packed(id))) store(id);
       store_operands(node);
       store_invariants(id);
       for (const NodeId arg : node.args) ++users_[arg];
@@ -65,6 +65,8 @@ class RootChooser {
 
   bool is_stored(NodeId id) const { return roots_[id] || is_resident(graph_[id]); }
 
+  bool is_packed(NodeId id) const { return graph_[id].is<prim::Dequantise>(); }
+
   bool waits_on_barriers(NodeId id) const {
     return target_.overlaps_kernels && scopes_.of(id) != kNoNode && graph_[id].size() <= kSmallInLoop;
   }
@@ -81,14 +83,21 @@ class RootChooser {
     };
     switch (traits_of(node).reads) {
       case Reads::Values: return;
-      case Reads::Table: return store(node.args[0]);
+      case Reads::Table: {
+        const auto* blocks = graph_[behind_reshapes(graph_, node.args[0])].as<prim::Dequantise>();
+        if (blocks == nullptr || node.shape.back() % traits_of(blocks->format).elements != 0) store(node.args[0]);
+        return;
+      }
+      case Reads::Update:
+        for (const NodeId arg : std::span(node.args).subspan(1)) store(arg);
+        return;
       case Reads::Stored:
         for (const NodeId arg : node.args) store(arg);
         return;
       case Reads::Strided:
         for (NodeId arg : node.args) {
           for (; sees_through(graph_[arg]); arg = graph_[arg].args[0]) is_operand_[arg] = true;
-          store(arg);
+          if (!is_packed(arg) || !node.is<prim::Contract>()) store(arg);
         }
     }
   }
@@ -97,7 +106,8 @@ class RootChooser {
   void store_invariants(NodeId id) {
     for (const NodeId arg : graph_[id].args) {
       const NodeId source = beneath_views(graph_, arg);
-      if (scopes_.of(source) != scopes_.of(id) && !is_view(graph_[id]) && !graph_[source].args.empty()) store(source);
+      const bool is_computed = !graph_[source].args.empty() && !is_packed(source);
+      if (scopes_.of(source) != scopes_.of(id) && !is_view(graph_[id]) && is_computed) store(source);
     }
   }
 
@@ -160,7 +170,7 @@ class RootChooser {
   bool is_free(NodeId id) const {
     const Node& node = graph_[id];
     const bool widens = node.is<prim::Convert>() && compute_type(graph_[node.args[0]].dtype) == node.dtype;
-    return is_view(node) || widens || (!trees_[id].reads_memory && !trees_[id].costly);
+    return is_view(node) || widens || is_packed(id) || (!trees_[id].reads_memory && !trees_[id].costly);
   }
 
   // From the results back, finds the one root that each inlined node belongs to, if there is just one.

@@ -38,6 +38,7 @@ class Verifier {
         if (!open_.empty()) open_.back().reads.push_back(plan_.whole_of(id));
       }
       if (kernel.is_loop_marker()) pass_marker(kernel);
+      check_order_of_update(kernel, reads);
       for (const BufferId id : writes) write(id, kernel);
       for (const BufferId id : reads) {
         check_held(id, "read");  // This kernel's own stores may have taken its place.
@@ -61,6 +62,7 @@ class Verifier {
     int32_t used_in = kNever;  // Whether read or written, as a whole or in a part.
     int32_t held_from = kNever;
     BufferId evicted_by{};
+    bool is_updated = false;  // In place, through a part.
   };
 
   struct OpenLoop {
@@ -117,6 +119,21 @@ class Verifier {
     }
   }
 
+  // A slot that is updated in place has no other reader, and every check comes first.
+  void check_order_of_update(const Kernel& kernel, const std::vector<BufferId>& reads) {
+    const auto can_fail = [&](NodeId id) { return traits_of(plan_.program.graph[id]).can_fail; };
+    if (std::ranges::any_of(kernel.nodes, can_fail)) last_check_ = wave_;
+    if (kernel.update && first_update_ == kNever) first_update_ = wave_;
+    if (first_update_ != kNever && last_check_ >= first_update_)
+      refuse(fmt::format("by kernel {}, a slot has been updated before a check", kernel_));
+    for (const BufferId id : reads) {
+      const bool is_base = kernel.update && kernel.update->base == id;
+      if (states_[id].is_updated || (is_base && states_[id].read_in != kNever))
+        refuse(fmt::format("{} is updated in place, but has another reader", name(id)));
+      states_[id].is_updated = is_base;
+    }
+  }
+
   void write_part(BufferId id, const Kernel& kernel) {
     const Buffer& buffer = plan_.buffers[id];
     const Placement& at = buffer.placement;
@@ -127,7 +144,7 @@ class Verifier {
       refuse(fmt::format("{} is misaligned or outside {}", name(id), name(at.whole)));
     }
     const BufferId whole = plan_.whole_of(id);
-    if (is_resident(whole) && !kernel.is_loop_marker())
+    if (is_resident(whole) && !kernel.is_loop_marker() && !(kernel.update && kernel.update->base == whole))
       refuse(fmt::format("kernel {} may not write {}", kernel_, name(whole)));
     if (!is_resident(whole)) occupy(whole);
     check_not_evicted(whole, "completed");
@@ -184,8 +201,11 @@ class Verifier {
   }
 
   void check_bounds(const Access& access, const Shape& space) const {
-    if (!access.guards.empty()) return;  // The guards keep it inside.
-    if (!access.element.stays_below(plan_.buffers[access.buffer].bytes / size_of(access.dtype), space)) {
+    if (!access.guards.empty() || access.buffer.is_none()) return;  // The guards keep it inside.
+    const int64_t bytes = plan_.buffers[access.buffer].bytes;
+    const int64_t elements =
+        access.format ? shape_of_elements(*access.format, {bytes})[0] : bytes / size_of(access.dtype);
+    if (!access.element.stays_below(elements, space)) {
       refuse(fmt::format("kernel {} reaches outside {}", kernel_, name(access.buffer)));
     }
   }
@@ -204,6 +224,7 @@ class Verifier {
     check_bounds(product.a, product.space);
     check_bounds(product.b, product.space);
     check_bounds(product.epilogue, product.space);
+    if (product.prologue) check_bounds(*product.prologue);
   }
 
   void check_bounds(const LoopMarker auto& /*marker*/) const {}
@@ -244,6 +265,7 @@ class Verifier {
     const Shape scores = {attention.batch, attention.heads, attention.queries, attention.keys};
     if (attention.mask) check_bounds(*attention.mask, scores);
     if (attention.keep) check_bounds(*attention.keep, scores);
+    if (attention.length) check_bounds(*attention.length, {attention.batch, attention.heads});
   }
 
   void check_bounds(const AttentionBackKernel& back) const {
@@ -258,6 +280,8 @@ class Verifier {
   std::vector<OpenLoop> open_;
   size_t kernel_ = 0;
   int32_t wave_ = 0;
+  int32_t last_check_ = kNever;
+  int32_t first_update_ = kNever;
 };
 
 }  // namespace

@@ -122,6 +122,9 @@ class Device {
 
   // Aligned as the target says, with unspecified contents. `bytes` may be 0.
   virtual std::unique_ptr<Storage> allocate(int64_t bytes) = 0;
+  // Storage with these contents, which nothing will write. Pages of a mapped file are handed back as they are copied. A
+  // device that computes in host memory may use the tensor's own.
+  virtual std::unique_ptr<Storage> hold(const Tensor& contents);
   // Transfers outside any call: a device switch, a checkpoint, a look between two kernels.
   virtual void read(Location source, std::span<std::byte> bytes) = 0;
   virtual void write(Location target, std::span<const std::byte> bytes) = 0;

@@ -50,6 +50,7 @@ void visit_buffers(Work& work, const Visit& visit) {
     visit(work.a.buffer, false);
     visit(work.b.buffer, false);
     visit_buffers(work.epilogue, visit);
+    if (work.prologue) visit_buffers(work.prologue->body, visit);
   } else if constexpr (std::is_same_v<Type, CumulativeKernel> || std::is_same_v<Type, TopKernel>) {
     visit(work.input, false);
     visit(work.output, true);
@@ -74,6 +75,7 @@ void visit_buffers(Work& work, const Visit& visit) {
     for (auto* operand : {&work.q, &work.k, &work.v}) visit(operand->buffer, false);
     if (work.mask) visit(work.mask->buffer, false);
     if (work.keep) visit(work.keep->buffer, false);
+    if (work.length) visit(work.length->buffer, false);
     visit(work.output.buffer, true);
     if (work.log_sum_exp) visit(*work.log_sum_exp, true);
   } else if constexpr (std::is_same_v<Type, AttentionBackKernel>) {
@@ -86,12 +88,24 @@ void visit_buffers(Work& work, const Visit& visit) {
   }
 }
 
+template <class AKernel, class Visit>
+void visit_kernel_buffers(AKernel& kernel, const Visit& visit) {
+  const auto if_any = [&](auto& buffer, bool written) {
+    if (!buffer.is_none()) visit(buffer, written);
+  };
+  std::visit([&](auto& work) { visit_buffers(work, if_any); }, kernel.work);
+  if (!kernel.update) return;
+  visit(kernel.update->base, false);
+  visit(kernel.update->start, false);
+  for (auto& check : kernel.update->checks) visit(check, false);
+}
+
 std::vector<BufferId> buffers_of(const Kernel& kernel, bool wanted) {
   std::vector<BufferId> buffers;
   const auto collect = [&](BufferId buffer, bool written) {
     if (written == wanted) buffers.push_back(buffer);
   };
-  std::visit([&](const auto& work) { visit_buffers(work, collect); }, kernel.work);
+  visit_kernel_buffers(kernel, collect);
   std::ranges::sort(buffers);
   buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
   return buffers;
@@ -106,7 +120,9 @@ std::string format_guards(const std::vector<Guard>& guards) {
 }
 
 std::string format_access(const Access& access) {
-  return fmt::format("b{}[{}]{}{}", access.buffer, format_affine(access.element), access.guards.empty() ? "" : " if ",
+  std::string place = access.buffer.is_none() ? "vector" : fmt::format("b{}", access.buffer);
+  if (access.format) place = fmt::format("{}({})", name_of(*access.format), place);
+  return fmt::format("{}[{}]{}{}", place, format_affine(access.element), access.guards.empty() ? "" : " if ",
                      format_guards(access.guards));
 }
 
@@ -156,7 +172,7 @@ struct KernelText {
     return over(row.space) + fmt::format("  rows run from i{}\n", row.outer_axes) + format_body(row.body);
   }
   std::string operator()(const ContractionKernel& product) const {
-    return over(product.space) +
+    return (product.prologue ? (*this)(*product.prologue) : "") + over(product.space) +
            fmt::format("  axes: {} batch, {} row, {} column, {} depth\n", product.batch_axes, product.row_axes,
                        product.column_axes, product.depth_axes) +
            format_operands({{"a", &product.a}, {"b", &product.b}}) + format_body(product.epilogue);
@@ -189,6 +205,7 @@ struct KernelText {
                             {"v", &attention.v},
                             {"mask", attention.mask ? &*attention.mask : nullptr},
                             {"keep", attention.keep ? &*attention.keep : nullptr},
+                            {"length", attention.length ? &*attention.length : nullptr},
                             {"output", &attention.output}});
   }
   std::string operator()(const AttentionBackKernel& back) const {
@@ -224,6 +241,14 @@ struct KernelSizes {
 
 }  // namespace
 
+Access as_loaded(Access access) {
+  if (!access.format) return access;
+  const std::optional<DType> plain = traits_of(*access.format).plain;
+  access.dtype = plain.value_or(DType::F32);
+  if (plain) access.format.reset();
+  return access;
+}
+
 const Access* Instruction::source() const {
   const Access* found = nullptr;
   visit_indices(
@@ -245,8 +270,7 @@ std::vector<BufferId> buffers_read(const Kernel& kernel) { return buffers_of(ker
 std::vector<BufferId> buffers_written(const Kernel& kernel) { return buffers_of(kernel, true); }
 
 void for_each_buffer(Kernel& kernel, const std::function<void(BufferId&)>& visit) {
-  const auto visit_either = [&](BufferId& buffer, bool /*written*/) { visit(buffer); };
-  std::visit([&](auto& work) { visit_buffers(work, visit_either); }, kernel.work);
+  visit_kernel_buffers(kernel, [&](BufferId& buffer, bool /*written*/) { visit(buffer); });
 }
 
 void for_each_access(Body& body, const std::function<void(Access&)>& visit) {
@@ -295,6 +319,11 @@ std::string format_extent(const Kernel& kernel) {
   return fmt::to_string(fmt::join(std::visit(KernelSizes{}, kernel.work), "x"));
 }
 
-std::string format_kernel(const Kernel& kernel) { return std::visit(KernelText{}, kernel.work); }
+std::string format_kernel(const Kernel& kernel) {
+  std::string text = std::visit(KernelText{}, kernel.work);
+  if (const std::optional<SliceUpdate>& update = kernel.update)
+    text += fmt::format("  in place, b{} * {} bytes into b{}\n", update->start, update->stride, update->base);
+  return text;
+}
 
 }  // namespace gradc

@@ -34,8 +34,14 @@ struct Access {
   DType dtype = DType::F32;  // As stored. A bool is one byte, 0 or 1.
   Affine element;            // In elements from the start of the buffer.
   std::vector<Guard> guards{};
+  // For a read of a buffer that holds blocks. `element` still counts elements, and `dtype` is what they may be rounded
+  // to, which in a body is F32. No byte outside the buffer may be read.
+  std::optional<BlockFormat> format{};
   bool operator==(const Access&) const = default;
 };
+
+// As a body reads it. Blocks of one narrow float become plain elements.
+Access as_loaded(Access access);
 
 namespace inst {
 
@@ -139,7 +145,7 @@ struct Body {
   std::vector<Store> stores;
 
   ValueId add(Instruction instruction);
-  ValueId load(const Access& access) { return add({inst::Load{access}, compute_type(access.dtype)}); }
+  ValueId load(const Access& access) { return add({inst::Load{as_loaded(access)}, compute_type(access.dtype)}); }
   std::vector<ValueId> values() const { return ValueId::below(code.size()); }
   template <class Operation>
   int64_t count() const {
@@ -175,7 +181,7 @@ struct RowKernel {
 // The space is the batch axes, then the row, column and depth axes. The accumulator is the sum over depth of a * b.
 // `a` does not move along columns, `b` along rows, or the epilogue along depth. The operands share a float dtype and
 // accumulate in its compute type. A group may have several axes (a convolution's do), and the stores may be in any
-// order, so a back end is free to swap the operands' parts.
+// order, so a back end is free to swap the operands' parts. If just one operand has a format, it is `b`.
 struct ContractionKernel {
   Shape space;
   size_t batch_axes = 0;
@@ -185,6 +191,10 @@ struct ContractionKernel {
   Access a;
   Access b;
   Body epilogue;
+  bool may_quantise = false;  // See prim::Contract.
+  // One row that computes `a`, which is then a vector that lies in no buffer. So does the row's one store, which is
+  // F32. Only a target with a `longest_prologue` is given one, and only where compiler::multiplies_blocks holds.
+  std::optional<RowKernel> prologue{};
 
   AxisRange batch() const { return {0, batch_axes}; }
   AxisRange rows() const { return {batch_axes, batch_axes + row_axes}; }
@@ -265,6 +275,8 @@ struct AttentionKernel {
   std::optional<Access> keep;  // Only with a mask.
   Access output;
   std::optional<BufferId> log_sum_exp;  // Contiguous F32 [batch, head, query, 2], where the backward pass needs it.
+  std::optional<Access> length{};       // Of a bounded one: I32, over [batch, head]. It has no mask and no log-sum-exp.
+  int64_t window = 0;
 };
 
 // Reads everything in `forward`, its output and log-sum-exp too. The gradients are laid out as AttentionKernel says.
@@ -298,6 +310,15 @@ struct LoopEnd {
 template <class Work>
 concept LoopMarker = std::same_as<Work, LoopBegin> || std::same_as<Work, LoopEnd>;
 
+// Of a map that computes a prim::UpdateSlice in place. Its one store is to the first rows of a part that covers `base`,
+// and is moved along from there. Like a commit, the map does nothing once a Check has failed.
+struct SliceUpdate {
+  BufferId base{};
+  BufferId start{};                // An i64.
+  int64_t stride = 0;              // In bytes, a multiple of kLeastAlignment.
+  std::vector<BufferId> checks{};  // Listed to show that it waits for them.
+};
+
 struct Kernel {
   std::variant<MapKernel, RowKernel, ContractionKernel, CumulativeKernel, ScatterKernel, TopKernel, EliminationKernel,
                AttentionKernel, AttentionBackKernel, LoopBegin, LoopEnd>
@@ -308,6 +329,7 @@ struct Kernel {
   // Kernels of one wave are next to each other in the plan and touch no common byte that either writes, so they need
   // no barrier between them.
   int32_t wave = 0;
+  std::optional<SliceUpdate> update{};
 
   bool is_loop_marker() const {
     return std::holds_alternative<LoopBegin>(work) || std::holds_alternative<LoopEnd>(work);

@@ -16,6 +16,7 @@ struct AttentionShape {
   int64_t value_depth;
   bool masked;
   bool backward;  // Whether the gradient's kernel is wanted as well.
+  bool bounded = false;
 };
 
 struct Target {
@@ -38,6 +39,9 @@ struct Target {
 
   // Whether any contraction's operands may have guards. Otherwise only a depthwise convolution's may.
   bool guards_in_contractions = false;
+
+  // A product of blocks with a vector up to this long may compute that vector itself. See ContractionKernel.
+  int64_t longest_prologue = 0;
 
   // Whether the device has a kernel for this attention. Otherwise it runs as its decomposition.
   std::function<bool(const AttentionShape&)> has_attention = [](const AttentionShape&) { return false; };

@@ -194,7 +194,7 @@ class KernelChecker {
           tensors[source].name != plan_.program.slots[buffer.index].name) {
         continue;
       }
-      if (const auto host = session.host_value(tensors[source].name)) given_[id] = *host;
+      if (const auto host = session.host_value(tensors[source].name)) given_[id] = host->stored();
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -120,7 +121,8 @@ struct Slot {
   std::string name;
   DType dtype = DType::F32;
   Shape shape;
-  bool is_param = false;  // It seldom changes between calls, so a packed copy of it is worth keeping.
+  bool is_param = false;                // It seldom changes between calls, so a packed copy of it is worth keeping.
+  std::optional<BlockFormat> format{};  // Of the param whose blocks these bytes are.
 };
 
 // A slot's value after a successful call.

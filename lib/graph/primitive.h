@@ -46,6 +46,7 @@ enum class Reads : uint8_t {
   Stored,   // From memory, in row-major order.
   Strided,  // From memory, through any views.
   Table,    // The first as Stored, and the rest as Values.
+  Update,   // The first as Values, and the rest as Stored.
   Values,   // An element at a time, so that they may be inlined.
 };
 
@@ -108,6 +109,14 @@ struct Convert {
   static constexpr PrimitiveTraits kTraits{"convert", Category::Elementwise, Lowered::Inline, Reads::Values};
   bool rounds;
   bool operator==(const Convert&) const = default;
+};
+
+// u8[..., bytes] -> the floats that those blocks hold, as F32, F16 or BF16. A narrow float may keep its wider precision
+// until it is stored. Whatever reads this decodes as it loads, so the floats are written out only on request.
+struct Dequantise {
+  static constexpr PrimitiveTraits kTraits{.name = "dequantise", .lowered = Lowered::Inline};
+  BlockFormat format;
+  bool operator==(const Dequantise&) const = default;
 };
 
 // By Add, Mul, Max or Min. The axes, in rising order, stay with size 1.
@@ -192,6 +201,16 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+// (update, base, i64 start) -> base, with update written over it from `start` along the axis. It is known to fit.
+// The compiler keeps only those that can be written in place, and gives them the call's checks as further arguments.
+struct UpdateSlice {
+  static constexpr PrimitiveTraits kTraits{.name = "update_slice", .reads = Reads::Update, .copies = true};
+  enum Operand : uint8_t { kUpdate, kBase, kStart, kFirstCheck };
+
+  size_t axis;
+  bool operator==(const UpdateSlice&) const = default;
+};
+
 // keys[outer, length, inner] -> i64 [outer, count, inner]: the positions of the largest or the smallest keys, from the
 // most extreme on. NaN is above infinity, and of equal keys the earlier comes first. Keys have a numeric compute type.
 struct Top {
@@ -216,6 +235,8 @@ struct Contract {
   static constexpr PrimitiveTraits kTraits{.name = "contract", .reads = Reads::Strided, .accumulates = true};
   size_t batch_axes;
   size_t depth_axes;
+  // Whether the partner of a Dequantise may be rounded to 8 bits, with a scale for each block of the depth.
+  bool may_quantise = false;
   int64_t terms(const Shape& a) const { return element_count(std::span(a).last(depth_axes)); }
   bool operator==(const Contract&) const = default;
 };
@@ -225,10 +246,14 @@ struct Contract {
 // and a score is (keep ? scale * q . k : 0) + mask, rounded to f32. No operand is empty, or f64.
 // The further result, f32 [batch, heads, queries, 2], is each row's log-sum-exp and what rounding it to f32 left out.
 // One number would not do: beside a mask of -1e9, the logarithm of the row's total is lost.
+//
+// A bounded one has a length in place of the mask: i32 [batch, heads, 1, 1], from 0 to `keys`. Later keys and values
+// are never read, and causal queries are the last of the others. It has no further result, and is not Guarded.
 struct Attention {
   static constexpr PrimitiveTraits kTraits{
       .name = "attention", .lowered = Lowered::Whole, .reads = Reads::Strided, .results = 2};
   enum Operand : uint8_t { kQ, kK, kV, kMask, kKeep };
+  static constexpr size_t kLength = kMask;
   static constexpr size_t kLogSumExpResult = 1;
 
   double scale;
@@ -236,6 +261,8 @@ struct Attention {
   AttentionSoftmax softmax;
   // The output in simpler primitives, over operands of [..., positions, depth] whose leading axes broadcast.
   Value (*decomposition)(const Attention& how, const std::vector<Value>& operands) = nullptr;
+  bool is_bounded = false;
+  int64_t window = 0;  // Unless 0, a bounded, causal query sees only this many keys, its own included.
   bool operator==(const Attention&) const = default;
 };
 
@@ -337,12 +364,12 @@ struct Alias {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reduce,
-                 prim::Cumulative, prim::Reshape, prim::Materialize, prim::View, prim::Concat, prim::CheckIndex,
-                 prim::Cancel, prim::Gather, prim::Scatter, prim::Top, prim::Contract, prim::Attention,
-                 prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias, prim::Eliminate, prim::Loop,
-                 prim::Carried, prim::Element, prim::Captured, prim::LoopEnd, prim::Last, prim::Stack>;
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
+                               prim::Reduce, prim::Cumulative, prim::Reshape, prim::Materialize, prim::View,
+                               prim::Concat, prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Top,
+                               prim::Contract, prim::Attention, prim::AttentionBack, prim::Result, prim::Decomposable,
+                               prim::Alias, prim::Eliminate, prim::Loop, prim::Carried, prim::Element, prim::Captured,
+                               prim::LoopEnd, prim::Last, prim::Stack, prim::Dequantise, prim::UpdateSlice>;
 
 template <class P>
 concept LoweredByLoop = P::kTraits.lowered == Lowered::ByLoop;

@@ -36,6 +36,17 @@ struct NodeCheck {
            node.dtype == (is_comparison(map.function) ? DType::Bool : operands);
   }
   bool operator()(const prim::Convert& /*convert*/) const { return arg(0).shape == node.shape; }
+  bool operator()(const prim::Dequantise& blocks) const {
+    return arg(0).dtype == DType::U8 && compute_type(node.dtype) == DType::F32 &&
+           arg(0).shape == shape_of_bytes(blocks.format, node.shape);
+  }
+  bool operator()(const prim::UpdateSlice& update) const {
+    using enum prim::UpdateSlice::Operand;
+    Shape shape = arg(kUpdate).shape;
+    const int64_t count = std::exchange(shape.at(update.axis), node.shape.at(update.axis));
+    return keeps_dtype() && arg(kBase).dtype == node.dtype && arg(kBase).shape == node.shape && shape == node.shape &&
+           count <= shape[update.axis] && arg(kStart).dtype == DType::I64 && arg(kStart).shape.empty();
+  }
   bool operator()(const prim::Reduce& reduce) const {
     Shape shape = arg(0).shape;
     for (const size_t axis : reduce.axes) shape.at(axis) = 1;

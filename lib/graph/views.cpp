@@ -168,6 +168,14 @@ Value gather(Value x, Value index, size_t axis) {
                  index.shape());
 }
 
+Value with_slice(Value base, Value update, Value start, size_t axis) {
+  return make_node(prim::UpdateSlice{axis}, {convert(update, base.dtype()), base, start}, base.dtype(), base.shape());
+}
+
+Value dequantise(Value bytes, BlockFormat format, DType dtype) {
+  return make_node(prim::Dequantise{format}, {bytes}, dtype, shape_of_elements(format, bytes.shape()));
+}
+
 Value scatter(Function function, Value updates, Value index, size_t axis, int64_t length) {
   const Value rows = around_axis(widen(updates), axis);
   Shape shape = updates.shape();

@@ -1,4 +1,4 @@
-// Functions that add data movement to a graph. All keep the dtype, and only concat and scatter need a kernel.
+// Functions that add data movement to a graph. Only concat, scatter and with_slice need a kernel.
 #pragma once
 
 #include <vector>
@@ -56,6 +56,10 @@ Value scatter(Function function, Value updates, Value index, size_t axis, int64_
 inline Value scatter_add(Value updates, Value index, size_t axis, int64_t length) {
   return scatter(Function::Add, updates, index, axis, length);
 }
+// See prim::UpdateSlice. `start` is an i64 scalar from which the update fits.
+Value with_slice(Value base, Value update, Value start, size_t axis);
+// See prim::Dequantise.
+Value dequantise(Value bytes, BlockFormat format, DType dtype = DType::F32);
 // The position along `axis`, shaped to broadcast against `x`.
 Value positions_along(Value x, size_t axis);
 

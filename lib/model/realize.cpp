@@ -173,7 +173,7 @@ bool may_not_convert(DType from, DType to) {
 
 Tensor convert_values(const Tensor& values, DType dtype) {
   Tensor converted = values.converted(dtype);
-  if (!is_float(dtype) || !may_not_convert(values.dtype(), dtype)) return converted;
+  if (converted.format() || !is_float(dtype) || !may_not_convert(values.dtype(), dtype)) return converted;
   if (const std::optional<int64_t> index = find_overflow(values, converted)) {
     fail("element {} is {}, which {} cannot hold: it is out of range", *index,
          format_scalar(values.dtype(), values.at(*index)), name_of(dtype));

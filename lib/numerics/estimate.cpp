@@ -175,6 +175,16 @@ struct Bounder {
   Array operator()(const prim::Element& /*element*/) const {
     return args[0].is_exact() ? Array() : applied({args[0].bound, values[1]});
   }
+  Array operator()(const prim::Dequantise& /*blocks*/) const {
+    if (!args[0].is_exact()) return generate(node.shape, [](int64_t) { return kUnbounded; });
+    return is_narrow(node.dtype) ? rounded(1, [](int64_t) { return 0.0; }) : of_stored(value).bound;
+  }
+  Array operator()(const prim::UpdateSlice& /*update*/) const {
+    using enum prim::UpdateSlice::Operand;
+    if (args[kStart].bound_at(0) > 0) return generate(node.shape, [](int64_t) { return kUnbounded; });
+    if (args_are_exact()) return {};
+    return applied({bound_or_zeros(args[kUpdate]), bound_or_zeros(args[kBase]), values[kStart]});
+  }
   Array operator()(const prim::Eliminate& how) const { return with_rounding(elimination_bound(how, args[0])); }
 
   // For a sum, or any total of integers, whose bounds `by_adding` adds up.

@@ -33,8 +33,44 @@ Value attention_weights(Value scores, AttentionSoftmax kind) {
   return as_softmax_of(scores, keys, weights * where(is_empty, 0, 1 / sum(weights, {keys})));
 }
 
+// Whether each query sees each key, where the causal queries are those from `first` on.
+Value sees_key(const Attention& how, Value first, int64_t queries, int64_t keys) {
+  const Value key = iota(first.graph(), first.dtype(), keys);
+  const Value own = reshape(iota(first.graph(), first.dtype(), queries), {queries, 1}) + first;
+  return how.window == 0 ? key <= own : (key <= own) & (key > own - static_cast<double>(how.window));
+}
+
+Value additive(Value mask, Value q) {
+  if (!mask) return number_like(q, 0);
+  if (is_integer(mask.dtype())) fail("the mask is {}: cast it to bool, or to a float to add it", name_of(mask.dtype()));
+  return is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype())) : where(mask, number_like(q, 0), -kInfinity);
+}
+
+Value within_length(const Attention& how, Value mask, Value length, Value q, int64_t keys) {
+  Value is_seen = iota(length.graph(), length.dtype(), keys) < length;
+  if (how.causal)
+    is_seen = is_seen & sees_key(how, maximum(length - static_cast<double>(q.dim(-2)), 0), q.dim(-2), keys);
+  return where(is_seen, additive(mask, q), -kInfinity);
+}
+
+// A weight of zero would not hide a NaN.
+Value without_unused_rows(Value x, Value length) {
+  const Value row = reshape(iota(x.graph(), length.dtype(), x.dim(-2)), {x.dim(-2), 1});
+  return convert(where(row < length, x, 0), x.dtype());
+}
+
+// A bounded attention's settings and operands, with a mask that does the length's work.
+Attention unbounded(const Attention& how) { return {how.scale, false, how.softmax, how.decomposition}; }
+std::vector<Value> with_mask_for_length(const Attention& how, const std::vector<Value>& inputs) {
+  using enum Attention::Operand;
+  const Value length = inputs[Attention::kLength];
+  return {inputs[kQ], without_unused_rows(inputs[kK], length), without_unused_rows(inputs[kV], length),
+          within_length(how, {}, length, inputs[kQ], inputs[kK].dim(-2))};
+}
+
 Value decomposition(const Attention& how, const std::vector<Value>& inputs) {
   using enum Attention::Operand;
+  if (how.is_bounded) return decomposition(unbounded(how), with_mask_for_length(how, inputs));
   Value scores = matmul(inputs[kQ], swap_last_axes(inputs[kK])) * how.scale;
   if (inputs.size() > kKeep) scores = where(inputs[kKeep], scores, 0);
   if (inputs.size() > kMask) scores = scores + inputs[kMask];
@@ -150,9 +186,22 @@ Value fused(const std::vector<Value>& operands, const Attention& how, const Layo
   const int64_t queries = operands[kQ].dim(-2);
   std::vector<Value> args = {layout.to_kernel(operands[kQ]), layout.to_kernel(operands[kK]),
                              layout.to_kernel(operands[kV])};
-  for (const Value for_each_score : std::span(operands).subspan(kMask))
-    args.push_back(layout.grouped(for_each_score, queries, operands[kK].dim(-2)));
+  for (const Value for_each_score : std::span(operands).subspan(kMask)) {
+    args.push_back(how.is_bounded ? layout.grouped(for_each_score, 1, 1)
+                                  : layout.grouped(for_each_score, queries, operands[kK].dim(-2)));
+  }
   const Value output = make_node(how, args, args[kQ].dtype(), {layout.batch, queries, layout.heads, args[kV].dim(-1)});
+  if (how.is_bounded) {
+    const auto by_mask = [how, layout](const GradientRequest& request) {
+      const auto sharing = request.output.graph().recomputing(false);
+      std::vector<Value> inputs = request.inputs;
+      std::ranges::transform(inputs, inputs.begin(), alias);
+      const Value masked = fused(with_mask_for_length(how, inputs), unbounded(how), layout);
+      inputs.resize(Attention::kLength);
+      return autodiff::gradients(masked, request.gradient, inputs, request.differentiable);
+    };
+    return as_result(with_gradient(layout.from_kernel(output), operands, by_mask), output, 0, operands);
+  }
   std::vector<Value> saved = operands;
   saved.push_back(output);
   saved.push_back(make_node(prim::Result{Attention::kLogSumExpResult}, {output}, DType::F32,
@@ -190,12 +239,6 @@ Shape shape_of_scores(Value q, Value k, Value v, Value mask, const AttentionOpti
   return scores;
 }
 
-Value additive(Value mask, Value q) {
-  if (!mask) return number_like(q, 0);
-  if (is_integer(mask.dtype())) fail("the mask is {}: cast it to bool, or to a float to add it", name_of(mask.dtype()));
-  return is_float(mask.dtype()) ? convert(mask, compute_type(q.dtype())) : where(mask, number_like(q, 0), -kInfinity);
-}
-
 // How many of q's heads share each head of x. It is 1 too where x has a single head, which broadcasts.
 int64_t heads_sharing(Value q, Value x) {
   if (q.rank() < 3 || x.rank() < 3 || q.dim(-3) <= 1 || x.dim(-3) <= 1) return 1;
@@ -220,20 +263,6 @@ Value checked_key_length(Value length, const Shape& scores) {
   return reshape(convert(length, scores.back() > INT32_MAX ? DType::I64 : DType::I32), shape);
 }
 
-Value sees_key(Value length, const Shape& scores, bool causal) {
-  const Value key = iota(length.graph(), length.dtype(), scores.back());
-  if (!causal) return key < length;
-  const int64_t queries = scores[scores.size() - 2];
-  const Value query = reshape(iota(length.graph(), length.dtype(), queries), {queries, 1});
-  return key < minimum(query + maximum(length - static_cast<double>(queries), 0) + 1, length);
-}
-
-// A weight of zero would not hide a NaN.
-Value without_unused_rows(Value x, Value length) {
-  const Value row = reshape(iota(x.graph(), length.dtype(), x.dim(-2)), {x.dim(-2), 1});
-  return convert(where(row < length, x, 0), x.dtype());
-}
-
 AttentionSoftmax softmax_named(std::string_view name) {
   if (name == "safe") return AttentionSoftmax::Safe;
   return name == "plain" ? AttentionSoftmax::Plain : AttentionSoftmax::Guarded;
@@ -253,22 +282,28 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   const Shape leading = leading_axes(scores);
   q = with_rows(q, scores[leading.size()]);
   k = with_rows(k, scores.back());
-  if (options.key_length) {
-    const Value length = checked_key_length(options.key_length, scores);
-    mask = where(sees_key(length, scores, options.causal), additive(mask, q), -kInfinity);
+  if (options.window != 0 && !options.causal) fail("a window needs causal attention");
+  const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
+  Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.softmax, decomposition};
+  how.window = options.window < std::max(scores.back(), q.dim(-2)) ? options.window : 0;
+  const Value length = options.key_length ? checked_key_length(options.key_length, scores) : Value();
+  how.is_bounded = length && !mask && !keep && length.dtype() == DType::I32 && how.softmax != AttentionSoftmax::Guarded;
+  if (length && !how.is_bounded) {
+    mask = within_length(how, mask, length, q, scores.back());
+    how = unbounded(how);
     if (length.rank() > 2 && length.dim(-3) > 1) k = for_each_head(k), v = for_each_head(v);
     k = without_unused_rows(k, length);
     v = without_unused_rows(v, length);
+  } else if (!length && how.window != 0) {
+    const Value is_seen = sees_key(how, fill(q.graph(), DType::I64, {}, {}), q.dim(-2), scores.back());
+    mask = where(is_seen, additive(mask, q), -kInfinity);
+    how.window = 0;
   }
-  k = for_each_head(k);
-  v = for_each_head(v);
 
-  std::vector<Value> inputs = {q, k, v};
+  std::vector<Value> inputs = {q, for_each_head(k), for_each_head(v)};
+  if (how.is_bounded) inputs.push_back(length);
   if (mask || keep) inputs.push_back(additive(mask, q));
   if (keep) inputs.push_back(keep);
-  const auto depth = static_cast<double>(std::max<int64_t>(q.dim(-1), 1));
-  const Attention how{options.scale.value_or(1 / std::sqrt(depth)), options.causal && !options.key_length,
-                      options.softmax, decomposition};
   const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
   if (is_empty || q.dtype() == DType::F64) return decomposition(how, inputs);
   // The kernel reads a shared head in place only if it is among its heads.
@@ -282,18 +317,20 @@ std::vector<Op> attention_ops() {
        {{"causal", AttributeType::Flag, "false"},
         {"scale", AttributeType::Number},
         one_of("softmax", R"("safe")", {"safe", "plain", "guarded"}),
-        {"broadcast", AttributeType::Flag, "false"}},
+        {"broadcast", AttributeType::Flag, "false"},
+        {"window", AttributeType::Integer, "0"}},
        Typing::Float,
        "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
        "1 / sqrt(depth). A row of -inf has zero weights under softmax safe, and NaN under plain; guarded turns all NaN "
        "weights to zero. With broadcast, mask and keep may widen the scores. k and v may have fewer heads than q. Only "
-       "the first key_length keys count.",
+       "the first key_length keys count. With a window, a causal query sees only that many keys.",
        [](OpCall& call) {
          AttentionOptions options{.causal = call.flag("causal"),
                                   .keep = call[4],
                                   .key_length = call[5],
                                   .softmax = softmax_named(call.choice("softmax")),
-                                  .broadcasts = call.flag("broadcast")};
+                                  .broadcasts = call.flag("broadcast"),
+                                  .window = call.integers("window", 1, 0)[0]};
          if (call.has("scale")) options.scale = call.number("scale");
          return attention(call[0], call[1], call[2], call[3], options);
        }},

@@ -1,8 +1,10 @@
 // Matrix products.
+#include <algorithm>
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
 #include "support/error.h"
+#include "tensor/block_format.h"
 
 namespace gradc {
 namespace {
@@ -42,6 +44,20 @@ Value batched_product(Value a, Value b) {
   Axes order(rank);
   for (size_t i = 0; i < rank; ++i) order[produced[i]] = i;
   return permute(product, order);
+}
+
+std::vector<std::string_view> names_of_formats() {
+  std::vector<std::string_view> names;
+  for (const BlockTraits& block : all_block_formats()) names.push_back(block.name);
+  return names;
+}
+
+Value build_dequantise(OpCall& call) {
+  if (call[0].dtype() != DType::U8) fail("'bytes' must be u8, not {}", name_of(call[0].dtype()));
+  const BlockFormat format = std::ranges::find(all_block_formats(), call.choice("format"), &BlockTraits::name)->format;
+  const DType dtype = parse_dtype(call.text("dtype"));
+  if (!is_float(dtype)) fail("attribute 'dtype' must be floating-point, not {}", name_of(dtype));
+  return dtype == DType::F64 ? convert(dequantise(call[0], format), dtype) : dequantise(call[0], format, dtype);
 }
 
 }  // namespace
@@ -93,6 +109,12 @@ std::vector<Op> product_ops() {
        Typing::Same,
        R"(Sums of products in Einstein's notation, such as "bij,bjk->bik". It multiplies from left to right.)",
        [](OpCall& call) { return einsum(call.text("equation"), call.args()); }},
+      {"dequantise",
+       "bytes:other",
+       {one_of("format", "", names_of_formats()), {"dtype", AttributeType::Text, R"("f32")"}},
+       Typing::AsBuilt,
+       "The floats in the blocks along the last axis of u8 bytes. Products and take decode them as they load.",
+       build_dequantise},
   };
 }
 

@@ -100,6 +100,7 @@ Value update_slice(Value x, Value update, Value start, size_t axis) {
                                           update.shape()[axis], x.shape()[axis]);
   start = convert(start, DType::I64);
   const Value first = make_node(prim::CheckIndex{room + 1, failure}, {start}, DType::I64, start.shape());
+  if (start.size() == 1 && update.size() > 0) return with_slice(x, update, reshape(first, {}), axis);
   return overwrite(x, first + convert(positions_along(update, axis), DType::I64), update, axis);
 }
 

@@ -66,9 +66,13 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     if (value) return value;
     const TensorDecl& declared = *variables_[variable].declared;
     const Shape shape = shape_of(declared);
-    program_.slots.push_back({declared.name, declared.dtype, shape, declared.role == Role::Param});
+    const std::optional<BlockFormat> format = variables_.settle_format(variable, shape, call_.grad || update_);
+    const Slot& slot = program_.slots.emplace_back(
+        format ? Slot{declared.name, DType::U8, shape_of_bytes(*format, shape), true, format}
+               : Slot{declared.name, declared.dtype, shape, declared.role == Role::Param});
     signature_.variables.push_back(variable);
-    return value = {graph_, graph_.add(prim::Input{program_.slots.size() - 1}, {}, declared.dtype, shape)};
+    value = {graph_, graph_.add(prim::Input{program_.slots.size() - 1}, {}, slot.dtype, slot.shape)};
+    return value = format ? dequantise(value, *format, declared.dtype) : value;
   }
 
   Shape shape_of(const TensorDecl& declared) const {
@@ -92,8 +96,8 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
   Tensor assumed(NodeId input) {
     const size_t variable = signature_.variables[graph_[input].as<prim::Input>()->slot];
     if (const auto found = assumed_.find(input); found != assumed_.end()) return found->second;
-    variables_.prepare(variable, graph_[input].shape);
-    return assumed_[input] = signature_.assumptions.emplace_back(variable, variables_.read(variable)).second;
+    variables_.prepare(variable, shape_of(*variables_[variable].declared));
+    return assumed_[input] = signature_.assumptions.emplace_back(variable, variables_.read(variable)).second.stored();
   }
 
   // A network may lie behind `x`. Its last large products are compiled, with all that leads to them, and the reference
@@ -239,7 +243,8 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     std::vector<optim::Trained> trained;
     for (const TensorDecl& declared : model_.tensors) {
       if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
-      trained.push_back({declared.name, elaborator_.value(declared.name), {}});
+      const Value param = elaborator_.value(declared.name);
+      if (!param.node().is<prim::Dequantise>()) trained.push_back({declared.name, param, {}});
     }
     optim::differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);
     return trained;

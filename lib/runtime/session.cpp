@@ -22,6 +22,7 @@ struct Recorded {
     std::shared_ptr<DeviceTensor> tensor;
     bool is_committed = false;
     bool is_read = true;
+    bool is_updated_early = false;  // In place, before the commits.
   };
 
   Call call;
@@ -71,8 +72,9 @@ struct Session::Impl {
   std::shared_ptr<Recorded> find_recording(const Step& step);
   std::shared_ptr<Recorded> record(const Step& step);
   std::shared_ptr<DeviceTensor> device_tensor(size_t variable, const Slot& slot);
-  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool may_stop);
-  void back_up(const Recorded::Binding& binding, const Snapshot* before);
+  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool is_observed);
+  static bool is_only_copy(const Recorded::Binding& binding, const Snapshot* before);
+  void back_up(const Recorded::Binding& binding);
   void restore_backups();
   CallResult run(const Step& step, const Observer& observer, const Snapshot* before);
   void trace(const Recorded& recorded, const Step& step) const;
@@ -191,6 +193,12 @@ std::shared_ptr<Recorded> Session::Impl::find_recording(const Step& step) {
     variables.prepare(assumption.first, assumption.second.shape());
     return variables.read(assumption.first).same_bits(assumption.second);
   };
+  const auto has_other_blocks = [&](const Recorded::Binding& binding) {
+    const Variable& variable = variables[binding.variable];
+    return binding.tensor->is_packed ? binding.tensor->contents != variable.host : variable.format().has_value();
+  };
+  std::erase_if(state.recordings,
+                [&](const auto& each) { return std::ranges::any_of(each->bindings, has_other_blocks); });
   for (auto found = state.recordings.rbegin(); found != state.recordings.rend(); ++found) {
     const Recorded& recorded = **found;
     const bool same_update = recorded.update && step.update ? recorded.update->shares_recording_with(*step.update)
@@ -205,11 +213,18 @@ std::shared_ptr<Recorded> Session::Impl::find_recording(const Step& step) {
 
 std::shared_ptr<DeviceTensor> Session::Impl::device_tensor(size_t variable, const Slot& slot) {
   Variable& held = state.variables[variable];
+  if (slot.format) {
+    if (!held.on_device || held.on_device->contents != held.host)
+      held.on_device = std::make_shared<DeviceTensor>(state.device, held.host);
+    return held.on_device;
+  }
+  if (held.on_device && held.on_device->is_packed) held.on_device.reset();
   if (held.on_device && held.on_device->shape == slot.shape) return held.on_device;
   // Only a variable that has been on the device can be in another recording.
   for (size_t i = 0; held.on_device && i < state.recordings.size(); ++i) {
     for (const Recorded::Binding& binding : state.recordings[i]->bindings) {
-      if (binding.variable == variable && binding.tensor->shape == slot.shape) return binding.tensor;
+      if (binding.variable == variable && binding.tensor->shape == slot.shape && !binding.tensor->is_packed)
+        return binding.tensor;
     }
   }
   auto tensor = std::make_shared<DeviceTensor>(state.device, slot.dtype, slot.shape);
@@ -227,22 +242,29 @@ std::shared_ptr<Recorded> Session::Impl::record(const Step& step) {
   Plan plan = compile_call(step, recorded->signature);
   std::vector<bool> is_committed(plan.program.slots.size());
   for (const Commit& commit : plan.program.commits) is_committed[commit.slot] = true;
+  std::vector<bool> is_updated(plan.program.slots.size());
+  for (const Kernel& kernel : plan.kernels) {
+    if (kernel.update) is_updated[plan.buffers[kernel.update->base].index] = true;
+  }
   std::vector<Storage*> slots(plan.program.slots.size());
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.kind != Buffer::Kind::Slot) continue;
     const Slot& slot = plan.program.slots[buffer.index];
     const size_t variable = recorded->signature.variables[buffer.index];
     const bool is_read = std::ranges::count(recorded->signature.unread, variable) == 0;
-    if (is_read) state.variables.prepare(variable, slot.shape);
-    recorded->bindings.push_back({variable, device_tensor(variable, slot), is_committed[buffer.index], is_read});
+    if (is_read && !slot.format) state.variables.prepare(variable, slot.shape);
+    recorded->bindings.push_back(
+        {variable, device_tensor(variable, slot), is_committed[buffer.index], is_read, is_updated[buffer.index]});
     slots[buffer.index] = recorded->bindings.back().tensor->storage.get();
   }
   recorded->executable = std::make_unique<Executable>(state.device, std::move(plan), slots);
   return recorded;
 }
 
-void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool may_stop) {
+void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before,
+                                    bool is_observed) {
   Variables& variables = state.variables;
+  const bool may_stop = is_observed || recorded.executable->plan().has_checks;
   for (const size_t variable : recorded.signature.settings) {
     const std::vector<double> settings = step.update.value().settings();
     variables[variable].host = std::make_shared<const Tensor>(
@@ -251,24 +273,32 @@ void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, 
   uploads.clear();
   copies.clear();
   for (const Recorded::Binding& binding : recorded.bindings) {
-    if (binding.is_read) variables.prepare(binding.variable, binding.tensor->shape);
+    if (binding.is_read && !binding.tensor->is_packed) variables.prepare(binding.variable, binding.tensor->shape);
   }
   for (const Recorded::Binding& binding : recorded.bindings) {
     DeviceTensor& tensor = *binding.tensor;
     const std::shared_ptr<const Tensor>& host = variables[binding.variable].host;
-    if (tensor.bytes == 0) continue;
+    if (tensor.bytes == 0 || tensor.is_packed) continue;
     const bool is_sent = binding.is_read && host && !(tensor.contents && tensor.contents->same_bits(*host));
-    if (step.writes_files() ? is_sent || binding.is_committed : is_sent && may_stop) back_up(binding, before);
+    // An observer may end the call at any kernel.
+    if (binding.is_updated_early && is_observed && !is_sent) {
+      back_up(binding);
+    } else if (step.writes_files() ? is_sent || binding.is_committed : is_sent && may_stop) {
+      if (is_only_copy(binding, before)) back_up(binding);
+    }
     if (!is_sent) continue;
     tensor.contents.reset();
     uploads.push_back({{tensor.storage.get()}, host->bytes()});
   }
 }
 
-void Session::Impl::back_up(const Recorded::Binding& binding, const Snapshot* before) {
-  if (before == nullptr || binding.variable >= before->variables.size()) return;
+bool Session::Impl::is_only_copy(const Recorded::Binding& binding, const Snapshot* before) {
+  if (before == nullptr || binding.variable >= before->variables.size()) return false;
   const Variable& was = before->variables[binding.variable];
-  if (was.host || was.on_device != binding.tensor) return;
+  return !was.host && was.on_device == binding.tensor;
+}
+
+void Session::Impl::back_up(const Recorded::Binding& binding) {
   const Backup& backup = backups.emplace_back(Backup{binding.tensor, device().allocate(binding.tensor->bytes)});
   copies.push_back({{binding.tensor->storage.get()}, {backup.copy.get()}, binding.tensor->bytes});
 }
@@ -314,7 +344,7 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   const bool is_new = recorded == nullptr;
   if (is_new) recorded = record(step);
   Executable& executable = *recorded->executable;
-  collect_uploads(*recorded, step, before, executable.plan().has_checks || observer != nullptr);
+  collect_uploads(*recorded, step, before, observer != nullptr);
   if (options.trace) trace(*recorded, step);
 
   const Observer poisoned = step.call.options.poison ? with_poison(device(), executable, observer) : Observer();
@@ -334,7 +364,7 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
     fail_check(executable.plan().program.graph, *ran.failed_check, passes);
   }
   bool is_kept = !step.call.eager;
-  for (const auto& [variable, tensor, is_committed, is_read] : recorded->bindings) {
+  for (const auto& [variable, tensor, is_committed, is_read, is_updated_early] : recorded->bindings) {
     Variable& held = state.variables[variable];
     if (skipped && !is_read) {
       // Its storage holds nothing, and later recordings would not know to share it.
@@ -445,7 +475,7 @@ Tensor Session::read(const std::string& name) {
 }
 
 Tensor Session::read(const CallProgram& built, size_t slot) {
-  return impl_->state.variables.read(built.signature.variables[slot]);
+  return impl_->state.variables.read(built.signature.variables[slot]).stored();
 }
 
 std::optional<Tensor> Session::host_value(const std::string& name) const {

@@ -7,6 +7,7 @@
 #include "model/standardise.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor_io/tensor_file.h"
 
 namespace gradc {
 namespace {
@@ -115,7 +116,9 @@ void Variables::assign(size_t index, const TensorSpec& given, DimBinder& binder)
   }
   // A mapped file may be rewritten between calls, and the old bytes are needed to tell that it changed.
   const bool is_file = std::holds_alternative<source::File>(given.source);
-  if (is_file) value = own_copy(value);
+  const bool stays_packed = value.format() && variable.declared->role == Role::Param && value.shape().size() > 1 &&
+                            value.size() > 0 && traits_of(*value.format()).plain != value.dtype();
+  if (!stays_packed) value = is_file ? own_copy(value.decoded()) : value.decoded();
   const bool may_be_table = is_file && variable.declared->role == Role::Input;
   variable.read_from = may_be_table ? std::make_shared<const TensorSpec>(given) : nullptr;
   variable.host = std::make_shared<const Tensor>(std::move(value));
@@ -196,9 +199,26 @@ void Variables::prepare(size_t index, const Shape& shape) {
   assign(index, {.source = source}, binder);
 }
 
+std::optional<BlockFormat> Variables::settle_format(size_t index, const Shape& shape, bool trains) {
+  Variable& variable = variables_[index];
+  if (variable.declared->role != Role::Param) return std::nullopt;
+  const auto* file = std::get_if<source::File>(&variable.declared->source);
+  const auto* data = std::get_if<source::Data>(&variable.declared->source);
+  const bool is_unread = !variable.host && !variable.on_device;
+  if (variable.format() ||
+      (is_unread && (file != nullptr ? may_hold_blocks(file->path) : data != nullptr && data->values.format())))
+    prepare(index, shape);
+  if (trains && variable.format() && traits_of(*variable.format()).plain)
+    variable.host = std::make_shared<const Tensor>(variable.host->decoded());
+  return variable.format();
+}
+
 Tensor Variables::read(size_t index) {
   Variable& variable = variables_[index];
   if (!variable.host && !variable.on_device) prepare(index, resolve_extents(variable.declared->shape, dims_));
+  // A handle of its own, so that the floats last no longer than the reader's use of them.
+  if (const auto format = variable.format())
+    return Tensor::of_blocks(*format, variable.host->stored(), variable.host->dtype());
   if (variable.host) return *variable.host;
   Tensor value(variable.declared->dtype, variable.on_device->shape);
   if (value.size() > 0) variable.on_device->device->read({variable.on_device->storage.get()}, value.mutable_bytes());

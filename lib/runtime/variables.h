@@ -24,12 +24,21 @@ struct DeviceTensor {
         shape(std::move(sized)),
         bytes(element_count(shape) * size_of(dtype)),
         storage(device->allocate(bytes)) {}
+  // The bytes of a tensor in blocks. They are never written: another value gets memory of its own.
+  DeviceTensor(std::shared_ptr<Device> on, std::shared_ptr<const Tensor> blocks)
+      : device(std::move(on)),
+        shape(blocks->stored().shape()),
+        bytes(element_count(shape)),
+        storage(device->hold(blocks->stored())),
+        contents(std::move(blocks)),
+        is_packed(true) {}
 
   std::shared_ptr<Device> device;
   Shape shape;
   int64_t bytes;
   std::unique_ptr<Storage> storage;
   std::shared_ptr<const Tensor> contents;  // What the storage holds, when the host has the same.
+  bool is_packed = false;
 };
 
 struct Variable {
@@ -43,6 +52,8 @@ struct Variable {
   std::shared_ptr<const NonFiniteValue> non_finite{};  // In the table that `host` was read from.
   bool has_been_written = false;                       // By a call.
 
+  // Only a param has one, and it keeps `host`.
+  std::optional<BlockFormat> format() const { return host ? host->format() : std::nullopt; }
   void note_written();
 };
 
@@ -76,6 +87,8 @@ class Variables {
 
   // Makes sure that the variable has a value of `shape`: a random or one-number input is made anew if it must be.
   void prepare(size_t index, const Shape& shape);
+  // The format of a param, whose file is mapped now if it may have blocks. With `trains`, plain floats are decoded.
+  std::optional<BlockFormat> settle_format(size_t index, const Shape& shape, bool trains);
   Tensor read(size_t index);  // The current value, from the device if need be.
   void generate();            // Makes each random or one-number tensor whose dimensions are bound.
   void copy_to_host();

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 #include "support/error.h"
 #include "support/text.h"
+#include "support/threads.h"
 
 namespace gradc {
 namespace {
@@ -31,6 +33,15 @@ bool convert_directly(const Tensor& source, Tensor& target) {
 }
 
 }  // namespace
+
+struct Tensor::Blocks {
+  Blocks(BlockFormat of, Tensor stored) : format(of), bytes(std::move(stored)) {}
+
+  BlockFormat format;
+  Tensor bytes;
+  std::once_flag is_decoded;
+  std::optional<Tensor> elements;
+};
 
 Tensor::Tensor(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
   // calloc leaves the pages of a large tensor untouched until they are written.
@@ -69,6 +80,36 @@ Tensor Tensor::of_integers(DType dtype, Shape shape, const std::vector<int64_t>&
   return result;
 }
 
+Tensor Tensor::of_blocks(BlockFormat format, const Tensor& bytes, DType dtype) {
+  ensure(bytes.dtype() == DType::U8 && compute_type(dtype) == DType::F32, "blocks are bytes that hold floats");
+  Tensor result(dtype, shape_of_elements(format, bytes.shape()), nullptr);
+  result.blocks_ = std::make_shared<Blocks>(format, bytes);
+  return result;
+}
+
+std::optional<BlockFormat> Tensor::format() const { return blocks_ ? std::optional(blocks_->format) : std::nullopt; }
+Tensor Tensor::stored() const { return blocks_ ? blocks_->bytes : *this; }
+
+Tensor Tensor::decoded() const {
+  if (!blocks_) return *this;
+  const BlockTraits& block = traits_of(blocks_->format);
+  const std::span<const std::byte> source = blocks_->bytes.bytes();
+  if (block.plain == dtype_ && reinterpret_cast<uintptr_t>(source.data()) % block.bytes == 0)
+    return {dtype_, shape_, blocks_->bytes.data_};
+  Tensor floats(DType::F32, shape_);
+  auto* target = reinterpret_cast<float*>(floats.mutable_bytes().data());
+  for_ranges(size_ / block.elements, block.elements, [&](int64_t first, int64_t end) {
+    decode_blocks(block.format, source.subspan(first * block.bytes, (end - first) * block.bytes),
+                  target + first * block.elements);
+  });
+  return floats.converted(dtype_);
+}
+
+const std::byte* Tensor::decode_once() const {
+  std::call_once(blocks_->is_decoded, [&] { blocks_->elements = decoded(); });
+  return blocks_->elements->data_.get();
+}
+
 std::vector<double> Tensor::reals() const {
   std::vector<double> values(size_);
   for (int64_t i = 0; i < size_; ++i) values[i] = at(i).real;
@@ -83,11 +124,18 @@ std::vector<int64_t> Tensor::integers() const {
 
 Tensor Tensor::reshaped(Shape shape) const {
   ensure(element_count(shape) == size_, "a reshape keeps the element count");
+  if (blocks_) {
+    const BlockFormat of = blocks_->format;
+    if (shape.empty() || shape.back() % traits_of(of).elements != 0) return decoded().reshaped(std::move(shape));
+    return of_blocks(of, stored().reshaped(shape_of_bytes(of, std::move(shape))), dtype_);
+  }
   return {dtype_, std::move(shape), data_};
 }
 
 Tensor Tensor::rows(int64_t first, int64_t count) const {
   ensure(!shape_.empty() && first >= 0 && count >= 0 && first + count <= shape_[0], "the rows exist");
+  if (blocks_ && shape_.size() == 1) return decoded().rows(first, count);
+  if (blocks_) return of_blocks(blocks_->format, stored().rows(first, count), dtype_);
   Shape shape = shape_;
   shape[0] = count;
   const int64_t skipped = first * contiguous_strides(shape_)[0] * size_of(dtype_);
@@ -96,6 +144,8 @@ Tensor Tensor::rows(int64_t first, int64_t count) const {
 
 Tensor Tensor::converted(DType dtype) const {
   if (dtype == dtype_) return *this;
+  if (blocks_ && compute_type(dtype) == DType::F32) return of_blocks(blocks_->format, stored(), dtype);
+  if (blocks_) return decoded().converted(dtype);
   Tensor result(dtype, shape_);
   if (convert_directly(*this, result)) return result;
   for (int64_t i = 0; i < size_; ++i) {
@@ -111,8 +161,9 @@ Tensor Tensor::converted(DType dtype) const {
 }
 
 bool Tensor::same_bits(const Tensor& other) const {
-  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
-         (data_ == other.data_ || size_ == 0 || std::memcmp(data_.get(), other.data_.get(), bytes().size()) == 0);
+  if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
+  if (blocks_ && format() == other.format()) return stored().same_bits(other.stored());
+  return size_ == 0 || data() == other.data() || std::memcmp(data(), other.data(), bytes().size()) == 0;
 }
 
 std::string format_type(DType dtype, const Shape& shape) { return std::string(name_of(dtype)) + format_shape(shape); }

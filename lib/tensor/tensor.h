@@ -1,12 +1,17 @@
 // A contiguous row-major tensor in host memory. Copies share their bytes, so a tensor is filled once, by its maker.
+//
+// One of floats may be stored in blocks. It decodes them the first time that its elements are asked for, so only code
+// that gains from the blocks needs to know of them.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "tensor/block_format.h"
 #include "tensor/dtype.h"
 #include "tensor/shape.h"
 
@@ -22,19 +27,26 @@ class Tensor {
   static Tensor filled(DType dtype, Shape shape, Scalar value);
   static Tensor of_reals(DType dtype, Shape shape, const std::vector<double>& values);
   static Tensor of_integers(DType dtype, Shape shape, const std::vector<int64_t>& values);
+  // `bytes` is u8, with whole blocks along its last axis. The dtype is F32, F16 or BF16.
+  static Tensor of_blocks(BlockFormat format, const Tensor& bytes, DType dtype = DType::F32);
+
+  std::optional<BlockFormat> format() const;
+  Tensor stored() const;   // The bytes of its blocks, or with no format the tensor itself.
+  Tensor decoded() const;  // With no format. This tensor does not keep the elements.
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int64_t size() const { return size_; }
   int64_t byte_size() const { return size_ * size_of(dtype_); }
-  std::span<const std::byte> bytes() const { return {data_.get(), static_cast<size_t>(byte_size())}; }
+  std::span<const std::byte> bytes() const { return {data(), static_cast<size_t>(byte_size())}; }
   std::span<std::byte> mutable_bytes() { return {data_.get(), static_cast<size_t>(byte_size())}; }
 
-  Scalar at(int64_t index) const { return load_scalar(dtype_, data_.get() + index * size_of(dtype_)); }
+  Scalar at(int64_t index) const { return load_scalar(dtype_, data() + index * size_of(dtype_)); }
   void set(int64_t index, Scalar value) { store_scalar(dtype_, value, data_.get() + index * size_of(dtype_)); }
   std::vector<double> reals() const;
   std::vector<int64_t> integers() const;
 
+  // These three keep a format where they can.
   Tensor reshaped(Shape shape) const;               // Shares the bytes.
   Tensor rows(int64_t first, int64_t count) const;  // A range of the first axis, sharing the bytes.
   // Floats round. A fraction or an overflow in an integer or a bool fails and names the element.
@@ -42,10 +54,15 @@ class Tensor {
   bool same_bits(const Tensor& other) const;
 
  private:
+  struct Blocks;
+  const std::byte* data() const { return blocks_ ? decode_once() : data_.get(); }
+  const std::byte* decode_once() const;
+
   DType dtype_;
   Shape shape_;
   int64_t size_;
   std::shared_ptr<std::byte> data_;
+  std::shared_ptr<Blocks> blocks_{};
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;

@@ -206,4 +206,6 @@ void check_tensor_output(std::string_view flag, const fs::path& path, const std:
   for (const std::string& name : names) check_output(flag, member_path(path, name));
 }
 
+bool may_hold_blocks(const std::filesystem::path& path) { return path.extension() == ".gguf"; }
+
 }  // namespace gradc

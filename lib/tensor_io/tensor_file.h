@@ -63,4 +63,7 @@ inline bool names_one_tensor_file(const std::filesystem::path& path) { return fo
 void check_tensor_output(std::string_view flag, const std::filesystem::path& path,
                          const std::vector<std::string>& names = {});
 
+// Whether it is a GGUF file, the one kind whose tensors may have a format. False for one that cannot be read.
+bool may_hold_blocks(const std::filesystem::path& path);
+
 }  // namespace gradc

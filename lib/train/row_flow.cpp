@@ -229,6 +229,10 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
         return from;
       },
       [&](const Concat&) -> Place { return from; },
+      [&](const Dequantise&) -> Place { return from.axis + 1 < rank ? Place(from) : std::nullopt; },
+      [&](const UpdateSlice& update) -> Place {
+        return argument < UpdateSlice::kStart && from.axis != update.axis ? Place(from) : std::nullopt;
+      },
       [&](const OneOf<Eliminate, Result> auto&) -> Place { return from.axis == 0 ? Place(from) : std::nullopt; },
       [&](const Element&) -> Place {
         return from.axis != 0 ? Place({from.axis - 1, from.step}) : std::nullopt;

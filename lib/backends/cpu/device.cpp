@@ -63,6 +63,7 @@ class CpuRecording final : public Recording, private LoopControls {
       entry.runner = visit_cases(
           kernel.work, [](const LoopMarker auto&) { return std::unique_ptr<Runner>(); },
           [&](const auto& work) { return prepare(work, binding); });
+      entry.kernel = &kernel;
       if (!kernel.is_commit) continue;
       for (const Store& store : std::get<MapKernel>(kernel.work).body.stores) {
         entry.commits_to.push_back(&HostStorage::at(locations[store.access.buffer]));
@@ -109,6 +110,7 @@ class CpuRecording final : public Recording, private LoopControls {
 
  private:
   struct Entry {
+    const Kernel* kernel = nullptr;
     std::unique_ptr<Runner> runner;
     std::vector<HostStorage*> commits_to;
   };
@@ -136,7 +138,13 @@ class CpuRecording final : public Recording, private LoopControls {
   }
 
   void run(const Entry& entry) {
-    if (!entry.runner || (!entry.commits_to.empty() && failed_check_ != kNoFailedCheck)) return;
+    const Kernel& kernel = *entry.kernel;
+    if (!entry.runner || ((kernel.is_commit || kernel.update) && failed_check_ != kNoFailedCheck)) return;
+    if (const std::optional<SliceUpdate>& update = kernel.update) {
+      std::byte*& target = addresses_[std::get<MapKernel>(kernel.work).body.stores[0].access.buffer];
+      const Scoped moved(target, target + *as<int64_t>(addresses_[update->start]) * update->stride);
+      return entry.runner->run();
+    }
     entry.runner->run();
     for (HostStorage* storage : entry.commits_to) ++storage->version;
   }
@@ -175,7 +183,9 @@ class CpuDevice final : public Device {
     target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
     // Queries fill the lanes, so one or two alone are better served by products with a vector.
     target_.fewest_columns = 128;
-    target_.has_attention = [](const AttentionShape& shape) { return shape.dtype != DType::F64 && shape.queries > 2; };
+    target_.has_attention = [](const AttentionShape& shape) {
+      return shape.dtype != DType::F64 && shape.queries > 2 && !shape.bounded;
+    };
   }
 
   const DeviceInfo& info() const override { return info_; }

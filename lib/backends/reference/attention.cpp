@@ -59,13 +59,14 @@ void for_each_query(const prim::Attention& how, const Array& q, const Array& k, 
       query.batch = query.number / queries / heads;
       query.head = query.number / queries % heads;
       query.position = query.number % queries;
-      const int64_t seen = how.causal ? std::min(query.position + 1, keys) : keys;
-      query.scores.assign(seen, {});
-      query.scores.resize(keys, {.is_kept = false, .is_future = true, .value = -kInfinity});
-      for (int64_t j = 0; j < seen; ++j) {
-        Score& score = query.scores[j];
+      const int64_t length = how.is_bounded ? masks[0][query.number / queries].integer : keys;
+      const int64_t own_end = query.position + 1 + (how.is_bounded ? std::max<int64_t>(length - queries, 0) : 0);
+      const int64_t end_seen = how.causal ? std::min(own_end, length) : length;
+      query.scores.assign(length, {.is_kept = false, .is_future = true, .value = -kInfinity});
+      for (int64_t j = how.window > 0 ? std::max<int64_t>(own_end - how.window, 0) : 0; j < end_seen; ++j) {
+        Score& score = query.scores[j] = {};
         score.product = query.dot(q, k, j);
-        if (!masks.empty()) score.mask = masks[0][query.number * keys + j].real;
+        if (!masks.empty() && !how.is_bounded) score.mask = masks[0][query.number * keys + j].real;
         if (masks.size() > 1) score.is_kept = masks[1][query.number * keys + j].integer != 0;
         score.value = score.from(how.scale * score.product);
       }

@@ -51,7 +51,8 @@ struct Query {
   Number* row(const Array& x, int64_t index) const;
 };
 
-// Each head's queries come in order, on one thread. `masks` is the mask and the keep, as far as they are given.
+// Each head's queries come in order, on one thread. `masks` is the mask and the keep, as far as they are given,
+// or else the length.
 void for_each_query(const prim::Attention& how, const Array& q, const Array& k, std::span<const Array> masks,
                     const std::function<void(const Query&)>& visit);
 

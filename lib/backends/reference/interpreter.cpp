@@ -136,6 +136,21 @@ struct NodeEvaluator {
     return generate([&](int64_t i) { return convert(args[0][i], args[0].dtype(), node.dtype, conversion.rounds); });
   }
 
+  Array operator()(const prim::Dequantise& blocks) const {
+    return Array(Tensor::of_blocks(blocks.format, args[0].rounded()).decoded()).relabelled(node.dtype, node.shape);
+  }
+
+  Array operator()(const prim::UpdateSlice& how) const {
+    using enum prim::UpdateSlice::Operand;
+    const int64_t inner = contiguous_strides(node.shape)[how.axis];
+    const int64_t whole = node.shape[how.axis] * inner;
+    const int64_t own = args[kUpdate].shape()[how.axis] * inner;
+    return generate([&](int64_t i) {
+      const int64_t place = i % whole - args[kStart][0].integer * inner;
+      return place >= 0 && place < own ? args[kUpdate][i / whole * own + place] : args[kBase][i];
+    });
+  }
+
   Array operator()(const prim::Reduce& reduction) const {
     Array result = (*this)(prim::Fill{identity_of(reduction.function, node.dtype)});
     const Array& x = args[0];
