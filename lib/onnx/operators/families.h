@@ -32,6 +32,7 @@ std::vector<Operator> resample_rows();
 std::vector<Operator> sampling_rows();
 std::vector<Operator> recurrent_rows();
 std::vector<Operator> quantise_rows();
+std::vector<Operator> integer_product_rows();
 std::vector<Operator> random_rows();
 std::vector<Operator> signal_rows();
 std::vector<Operator> linear_algebra_rows();

@@ -11,10 +11,10 @@ const std::map<std::string_view, Operator>& rows() {
   static const auto by_name = [] {
     std::map<std::string_view, Operator> all;
     for (const auto family :
-         {elementwise_rows, activation_rows,  movement_rows,  generator_rows, index_rows,  reduction_rows,
-          product_rows,     convolution_rows, pooling_rows,   normalise_rows, loss_rows,   attention_rows,
-          resample_rows,    recurrent_rows,   quantise_rows,  random_rows,    signal_rows, linear_algebra_rows,
-          control_rows,     withdrawn_rows,   selection_rows, sampling_rows}) {
+         {elementwise_rows, activation_rows,  movement_rows,  generator_rows, index_rows,          reduction_rows,
+          product_rows,     convolution_rows, pooling_rows,   normalise_rows, loss_rows,           attention_rows,
+          resample_rows,    recurrent_rows,   quantise_rows,  random_rows,    signal_rows,         linear_algebra_rows,
+          control_rows,     withdrawn_rows,   selection_rows, sampling_rows,  integer_product_rows}) {
       for (Operator& one : family())
         ensure(all.try_emplace(one.name, std::move(one)).second, "an operator has one row");
     }
