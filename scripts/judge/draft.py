@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import defs
+from onnx import TensorProto, defs
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from torch import Tensor
 
 from . import meaning
@@ -16,6 +17,7 @@ from .dtypes import BF16, BOOL, F16, F32, F64, FLOATS, GRADC_NAMES, I64, DType, 
 from .node import Node, Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 28  # Those that ONNX Runtime runs.
+OMITTED: DType = TensorProto.UNDEFINED
 WEIGHTS = {F32: 12, F64: 3, F16: 3, BF16: 1.5, I64: 2}
 
 
@@ -24,8 +26,15 @@ class Unfit(Exception):
 
 
 @cache
+def runtime_schemas() -> dict[str, Any]:
+    """Of the operators that ONNX Runtime adds, some of them to ONNX's own domain."""
+    added = (one for one in get_all_operator_schema() if one.domain or not defs.has(one.name))
+    return {f"{one.domain}.{one.name}".lstrip("."): one for one in added}
+
+
+@cache
 def schema_of(op: str, opset: int) -> Any:
-    return defs.get_schema(op, opset) if defs.has(op, opset) else None
+    return defs.get_schema(op, opset) if defs.has(op, opset) else runtime_schemas().get(op)
 
 
 @cache
@@ -85,7 +94,10 @@ class Draft:
         return self.ops(op, *inputs, results=[result], **settings)[0]
 
     def ops(self, op: str, *inputs: Value | None, results: Sequence[DType | None], **settings: Any) -> list[Value]:
-        """Adds a node. A setting becomes an attribute or an input, as this opset has it, or else is left out."""
+        """Adds a node. A setting becomes an attribute or an input, as this opset has it, or else is left out.
+
+        A result whose type is OMITTED has no name in the model, and is not returned.
+        """
         schema = schema_of(op, self.opset)
         if schema is None or schema.deprecated or len(results) > schema.max_output:
             raise Unfit
@@ -106,9 +118,10 @@ class Draft:
             raise Unfit from error
         for value, dtype, data in zip(node.outputs, results, computed, strict=True):
             value.data, value.dtype = data, dtype or self.result_type(node, data)
+            value.name = "" if dtype == OMITTED else value.name
             value.precision = self.precision(node, value)
         self.nodes.append(node)
-        return node.outputs
+        return [y for y in node.outputs if y.name]
 
     def place_setting(self, node: Node, name: str, setting: Any) -> None:
         formal = input_types(node.op, self.opset)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .dtypes import DType
 
+MICROSOFT = "com.microsoft."  # An operator of another domain is named after it, as in gradc.
+
 
 @dataclass(eq=False)
 class Value:
@@ -41,9 +43,14 @@ class Node:
         assert self.inputs[0] is not None
         return self.inputs[0]
 
+    @property
+    def domain(self) -> str:
+        return self.op.rpartition(".")[0]
+
     def get(self, setting: str, default: Any = None) -> Any:
         return self.settings.get(setting, default)
 
     def proto(self) -> NodeProto:
         inputs = [x.name if x else "" for x in self.inputs]
-        return helper.make_node(self.op, inputs, [y.name for y in self.outputs], **self.attributes)
+        op_type, outputs = self.op.rpartition(".")[2], [y.name for y in self.outputs]
+        return helper.make_node(op_type, inputs, outputs, domain=self.domain or None, **self.attributes)

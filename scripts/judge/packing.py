@@ -30,6 +30,7 @@ class Packer:
         self.graph = helper.make_graph([], "generated", [], [untyped(y.name, y.dtype) for y in self.outputs])
         self.functions: list[FunctionProto] = []
         self.opsets = [helper.make_opsetid("", draft.opset)]
+        self.opsets += [helper.make_opsetid(domain, 1) for domain in {node.domain for node in draft.nodes} - {""}]
 
     def pack(self) -> Package:
         naming = self.dice.choices(["fixed", "by size", "by axis", "unnamed", "no rank"], [12, 5, 1, 1, 1])[0]

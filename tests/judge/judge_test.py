@@ -91,7 +91,7 @@ class JudgeTest(unittest.TestCase):
 
     def test_most_operators_are_generated(self):
         listing = subprocess.run([GRADC, "ops", "--onnx"], capture_output=True, text=True).stdout
-        supported = set(re.findall(r"(?m)^\s*([A-Z]\w+)\s", listing))
+        supported = set(re.findall(r"(?m)^\s*((?:\w+\.)*[A-Z]\w+)\s", listing))
         generated = {node.op for seed in range(3000) for node in generate(seed).nodes} | {"Constant", "If"}
         supported = {op for op in supported if not re.match("Random|Bernoulli|Multinomial", op)}  # No two draw alike.
         self.assertGreater(len(supported), 150)

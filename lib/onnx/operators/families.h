@@ -37,6 +37,7 @@ std::vector<Operator> random_rows();
 std::vector<Operator> signal_rows();
 std::vector<Operator> linear_algebra_rows();
 std::vector<Operator> control_rows();
+std::vector<Operator> fused_rows();
 std::vector<Operator> withdrawn_rows();
 
 // A setting is the argument or the attribute of its name. Either may give it, which serves both older opsets and

@@ -1,5 +1,6 @@
 #include "onnx/operators/table.h"
 
+#include <array>
 #include <map>
 
 #include "onnx/operators/families.h"
@@ -7,14 +8,39 @@
 namespace gradc::onnx {
 namespace {
 
+// clang-format off
+constexpr std::array kFamilies = {
+    &activation_rows,
+    &attention_rows,
+    &control_rows,
+    &convolution_rows,
+    &elementwise_rows,
+    &fused_rows,
+    &generator_rows,
+    &index_rows,
+    &integer_product_rows,
+    &linear_algebra_rows,
+    &loss_rows,
+    &movement_rows,
+    &normalise_rows,
+    &pooling_rows,
+    &product_rows,
+    &quantise_rows,
+    &random_rows,
+    &recurrent_rows,
+    &reduction_rows,
+    &resample_rows,
+    &sampling_rows,
+    &selection_rows,
+    &signal_rows,
+    &withdrawn_rows,
+};
+// clang-format on
+
 const std::map<std::string_view, Operator>& rows() {
   static const auto by_name = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto family :
-         {elementwise_rows, activation_rows,  movement_rows,  generator_rows, index_rows,          reduction_rows,
-          product_rows,     convolution_rows, pooling_rows,   normalise_rows, loss_rows,           attention_rows,
-          resample_rows,    recurrent_rows,   quantise_rows,  random_rows,    signal_rows,         linear_algebra_rows,
-          control_rows,     withdrawn_rows,   selection_rows, sampling_rows,  integer_product_rows}) {
+    for (const auto family : kFamilies) {
       for (Operator& one : family())
         ensure(all.try_emplace(one.name, std::move(one)).second, "an operator has one row");
     }

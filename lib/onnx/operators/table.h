@@ -5,6 +5,8 @@
 //
 // Unless a native op always means the same, the row defines an op, "onnx.Div", with the inputs, attributes and meaning
 // of the operator's latest version. An imported node starts as that op, and the row's rule may then rewrite it.
+//
+// An operator of another domain has that in its name: the row "com.microsoft.Gelu" defines "onnx.com.microsoft.Gelu".
 #pragma once
 
 #include <optional>
