@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,14 +18,17 @@ namespace gradc::cpu {
 class KeptPanels;
 
 struct HostStorage final : Storage {
-  explicit HostStorage(int64_t bytes) : memory(bytes) {}
+  explicit HostStorage(int64_t size) : memory(std::in_place, size), bytes(memory->data(), size) {}
+  explicit HostStorage(Tensor contents) : borrowed(std::move(contents)), bytes(borrowed->mutable_bytes()) {}
 
   static HostStorage& at(Location location) { return *static_cast<HostStorage*>(location.storage); }
   static std::byte* address(Location location) {
-    return location.storage == nullptr ? nullptr : at(location).memory.data() + location.offset;
+    return location.storage == nullptr ? nullptr : at(location).bytes.data() + location.offset;
   }
 
-  Memory memory;
+  std::optional<Memory> memory;
+  std::optional<Tensor> borrowed;  // In place of the memory, for blocks. It has no margins, and may not be aligned.
+  std::span<std::byte> bytes;
   uint64_t version = 1;                           // Goes up whenever it is written.
   std::vector<std::weak_ptr<KeptPanels>> panels;  // Packed copies of it, which recordings share.
 };
@@ -58,6 +62,9 @@ struct Binding {
   template <class T = std::byte>
   Address<T> address(BufferId buffer) const {
     return Address<T>(&addresses[buffer]);
+  }
+  bool is_borrowed(BufferId buffer) const {
+    return !buffer.is_none() && locations[buffer].storage != nullptr && HostStorage::at(locations[buffer]).borrowed;
   }
 };
 

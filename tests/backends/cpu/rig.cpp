@@ -1,5 +1,8 @@
 #include "rig.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -73,11 +76,28 @@ BufferId Rig::add(DType dtype, const Values& values, bool is_param) {
   const int64_t bytes = std::ssize(values) * size_of(dtype);
   storage_.push_back(device_->allocate(bytes));
   dtypes_.push_back(dtype);
+  formats_.emplace_back();
   plan_.buffers.push_back({.kind = Buffer::Kind::Slot, .bytes = bytes, .index = plan_.program.slots.size()});
   plan_.program.slots.push_back({"", dtype, {std::ssize(values)}, is_param});
   const BufferId buffer(storage_.size() - 1);
   write(buffer, values);
   return buffer;
+}
+
+BufferId Rig::add_blocks(BlockFormat format, std::span<const uint8_t> bytes, bool is_param) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t size = std::ssize(bytes);
+  const int64_t readable = round_up(size, page);
+  auto* pages = static_cast<std::byte*>(mmap(nullptr, readable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (mprotect(pages, readable, PROT_READ | PROT_WRITE) != 0) fail("the rig cannot map {} bytes", size);
+  const std::shared_ptr<std::byte> data(pages + readable - size, [=](std::byte*) { munmap(pages, readable + page); });
+  std::ranges::copy(std::as_bytes(bytes), data.get());
+  storage_.push_back(device_->hold(Tensor(DType::U8, {size}, data)));
+  dtypes_.push_back(DType::F32);
+  formats_.emplace_back(format);
+  plan_.buffers.push_back({.kind = Buffer::Kind::Slot, .bytes = size, .index = plan_.program.slots.size()});
+  plan_.program.slots.push_back({"", DType::U8, {size}, is_param});
+  return BufferId(storage_.size() - 1);
 }
 
 void Rig::write(BufferId buffer, const Values& values) {
@@ -92,6 +112,11 @@ Values Rig::read(BufferId buffer) {
   const int64_t size = size_of(dtypes_[buffer]);
   std::vector<std::byte> bytes(plan_.buffers[buffer].bytes);
   device_->read({storage_[buffer].get()}, bytes);
+  if (const std::optional<BlockFormat> format = formats_[buffer]) {
+    std::vector<float> elements(shape_of_elements(*format, {std::ssize(bytes)})[0]);
+    decode_blocks(*format, bytes, elements.data());
+    return {elements.begin(), elements.end()};
+  }
   Values values(bytes.size() / size);
   for (size_t i = 0; i < values.size(); ++i) values[i] = load_scalar(dtypes_[buffer], &bytes[i * size]).real;
   return values;

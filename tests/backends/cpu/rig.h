@@ -22,10 +22,12 @@ class Rig {
   BufferId add(DType dtype, const Values& values, bool is_param = false);
   // Filled with a value that no test computes, so that a missed element shows.
   BufferId add_output(DType dtype, int64_t count) { return add(dtype, Values(count, 101)); }
+  // A param in blocks, which reads as its elements. They end where readable memory does.
+  BufferId add_blocks(BlockFormat format, std::span<const uint8_t> bytes, bool is_param = true);
   void write(BufferId buffer, const Values& values);
   Values read(BufferId buffer);
   Access access(BufferId buffer, std::vector<int64_t> strides, int64_t offset = 0) const {
-    return {buffer, dtypes_[buffer], {offset, std::move(strides)}};
+    return {buffer, dtypes_[buffer], {offset, std::move(strides)}, {}, formats_[buffer]};
   }
 
   Recording& record(std::vector<Kernel> kernels);
@@ -38,6 +40,7 @@ class Rig {
   std::unique_ptr<Device> device_;
   std::vector<std::unique_ptr<Storage>> storage_;
   std::vector<DType> dtypes_;
+  std::vector<std::optional<BlockFormat>> formats_;
   Plan plan_;
   std::unique_ptr<Recording> recording_;
 };

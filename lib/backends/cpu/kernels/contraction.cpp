@@ -7,6 +7,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
+#include "backends/cpu/tiles/block_reader.h"
 #include "backends/cpu/tiles/loops.h"
 #include "compiler/kernel_rewrites.h"
 
@@ -74,6 +75,9 @@ class Contraction final : public Runner {
       offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
     if (plan_.b_feed == Feed::Packed)
       offsets_.b = layout.add(plan_.task_columns / plan_.panel_width * panel_stride(plan_.panel_width) * size_);
+    if (plan_.a.format || plan_.b.format)
+      offsets_.decoded =
+          layout.add(BlockReader::room_to_pack(std::max(slab_rows_, plan_.task_columns), plan_.depth_block));
     // A spare vector, and an odd number of cache lines, which keeps a column's elements in different sets.
     sums_pitch_ = ((ceil_div(plan_.task_columns, line) + 1) | 1) * line;
     if (!output_) offsets_.sums = layout.add((depth_blocks_ > 1 ? plan_.task_rows : slab_rows_) * sums_pitch_ * size_);
@@ -157,11 +161,11 @@ class Contraction final : public Runner {
     } else {
       product.b = scratch + offsets_.b;
       product.b_panel_stride = panel_stride(plan_.panel_width);
-      machine_.routines.product.pack(
-          b.dtype,
-          {b.data(block.batch), b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.lanes)),
-           b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.a_depth)), scratch + offsets_.b,
-           plan_.panel_width, product.b_panel_stride});
+      b.pack(machine_.routines, block.batch,
+             {nullptr, b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.lanes)),
+              b.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.a_depth)), scratch + offsets_.b,
+              plan_.panel_width, product.b_panel_stride},
+             scratch + offsets_.decoded);
     }
   }
 
@@ -175,8 +179,8 @@ class Contraction final : public Runner {
       return;
     }
     const int64_t stride = panel_stride(kPanelRows);
-    machine_.routines.product.pack(
-        plan_.a.dtype, {plan_.a.data(batch), rows, depth_offsets, scratch + offsets_.a, kPanelRows, stride});
+    plan_.a.pack(machine_.routines, batch, {nullptr, rows, depth_offsets, scratch + offsets_.a, kPanelRows, stride},
+                 scratch + offsets_.decoded);
     for (int64_t row = 0; row < slab.rows; ++row) rows[row] = row / kPanelRows * stride + row % kPanelRows;
     if (!is_first) return;
     product.a = scratch + offsets_.a;
@@ -216,7 +220,7 @@ class Contraction final : public Runner {
   std::shared_ptr<KeptPanels> kept_;
   std::optional<TileAccess> output_;
   struct {
-    int64_t a_depth, packed_depth, lanes, b_offsets, a, b, sums;
+    int64_t a_depth, packed_depth, lanes, b_offsets, a, b, decoded, sums;
   } offsets_{};
 };
 
@@ -235,10 +239,11 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
-  if (auto depthwise = prepare_channelwise(kernel, binding)) return depthwise;
+  const bool has_blocks = kernel.a.format || kernel.b.format;
+  if (auto depthwise = has_blocks ? nullptr : prepare_channelwise(kernel, binding)) return depthwise;
   if (!kernel.a.guards.empty() || !kernel.b.guards.empty() || is_better_as_rows(kernel))
     return prepare(compiler::as_row_kernel(kernel), binding);
-  if (auto convolution = prepare_convolution(kernel, binding)) return convolution;
+  if (auto convolution = has_blocks ? nullptr : prepare_convolution(kernel, binding)) return convolution;
   return std::make_unique<Contraction>(kernel, binding);
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cpu/tiles/block_reader.h"
 #include "compiler/kernel_rewrites.h"
 
 namespace gradc::cpu {
@@ -22,22 +23,25 @@ double real(int64_t value) { return static_cast<double>(value); }
 
 // Cycles for each element.
 double packing_cycles(const Factor& factor) {
+  if (factor.format) return 1;
   if (factor.lanes.stride() == 1 && factor.lanes.run_length() >= 8) return 0.3;
   return factor.depth.stride() == 1 ? 0.4 + 2 / real(factor.depth.run_length()) : 2;
 }
 
 Feed feed_of_a(const ProductPlan& plan) {
-  if (plan.a.dtype != plan.type) return Feed::Packed;
+  if (plan.a.dtype != plan.type || plan.a.format) return Feed::Packed;
   // With a cache line for each step of depth, and those often in the same set, it pays to make a compact copy.
   const bool strides_lines = std::abs(plan.a.depth.stride()) * size_of(plan.type) > kCacheLine;
   return strides_lines && plan.depth > 32 ? Feed::Packed : Feed::InPlace;
 }
 
 Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
+  if (plan.b.format) return Feed::Packed;
   // A copy of overlapping windows, or of a few columns padded to a panel, would be much larger than the weight.
   const int64_t copy_bytes =
       plan.b.batch.size() * round_up(plan.columns, plan.panel_width) * plan.depth * size_of(plan.b.dtype);
-  const bool is_compact = copy_bytes <= 2 * HostStorage::at(plan.b.location).memory.size() || copy_bytes <= kBlockBytes;
+  const bool is_compact =
+      copy_bytes <= 2 * std::ssize(HostStorage::at(plan.b.location).bytes) || copy_bytes <= kBlockBytes;
   // With this many rows, packing takes a few percent of the time, which is not worth a second copy of a large weight.
   const bool repays_memory = plan.rows < 192 || copy_bytes <= 2 << 20;
   if (is_weight && is_compact && repays_memory && plan.rows > 1) return Feed::Kept;
@@ -120,6 +124,12 @@ void cut_result(ProductPlan& plan, int threads) {
 
 }  // namespace
 
+void Factor::pack(const Routines& routines, int64_t batch_index, Packing packing, std::byte* room) const {
+  if (format) return BlockReader(routines, *format, buffer).pack(offset + batch.at(batch_index), packing, room);
+  packing.source = data(batch_index);
+  routines.product.pack(dtype, packing);
+}
+
 ProductBlock ProductPlan::block_at(int64_t index) const {
   const int64_t column_parts = ceil_div(columns, task_columns);
   const int64_t row_parts = ceil_div(rows, task_rows);
@@ -133,7 +143,8 @@ ProductBlock ProductPlan::block_at(int64_t index) const {
 
 bool suits_dot_products(const ContractionKernel& kernel) {
   return kernel.depth_axes == 1 && kernel.space.back() >= kShortestDot && !is_narrow(kernel.a.dtype) &&
-         kernel.a.element.strides.back() == 1 && kernel.b.element.strides.back() == 1;
+         !kernel.a.format && !kernel.b.format && kernel.a.element.strides.back() == 1 &&
+         kernel.b.element.strides.back() == 1;
 }
 
 ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& binding) {
@@ -142,13 +153,10 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
   const Axes columns = axes_in(kernel.columns());
   const Axes depth = axes_in(kernel.depth());
   const auto factor = [&](const Access& access, const Axes& lanes) {
-    return Factor{binding.locations[access.buffer],
-                  binding.address(access.buffer),
-                  access.dtype,
-                  access.element.offset,
-                  Walk(kernel.space, batch, access.element),
-                  Walk(kernel.space, lanes, access.element),
-                  Walk(kernel.space, depth, access.element)};
+    return Factor{binding.locations[access.buffer],          binding.address(access.buffer),
+                  access.format ? DType::F32 : access.dtype, access.element.offset,
+                  Walk(kernel.space, batch, access.element), Walk(kernel.space, lanes, access.element),
+                  Walk(kernel.space, depth, access.element), access.format};
   };
 
   ProductPlan plan;

@@ -18,7 +18,10 @@ struct Factor {
   Walk batch;
   Walk lanes;  // Along the rows for `a`, and the columns for `b`.
   Walk depth;
+  std::optional<BlockFormat> format{};  // With one, it can only be packed.
 
+  // Supplies the packing's source. Blocks need BlockReader's room.
+  void pack(const Routines& routines, int64_t batch_index, Packing packing, std::byte* room) const;
   const std::byte* data(int64_t batch_index) const {
     return buffer + (offset + batch.at(batch_index)) * size_of(dtype);
   }

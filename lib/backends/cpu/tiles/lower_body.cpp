@@ -220,8 +220,10 @@ class Lowering {
     // A commit must copy the old value before any of its stores replaces it.
     const bool is_overwritten =
         std::ranges::any_of(body_.stores, [&](const Store& store) { return store.access.buffer == load.buffer; });
-    const int32_t place = is_overwritten ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype))
-                                         : add_view(access, spread, load.dtype);
+    // Widening reads whole vectors, and borrowed memory has no margin for that.
+    const bool is_copied = is_overwritten || binding_.is_borrowed(load.buffer);
+    const int32_t place =
+        is_copied ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype)) : add_view(access, spread, load.dtype);
     add_step({.kind = Step::Kind::Load, .domain = spread, .name = "load", .result = place, .index = access});
     return widened(place, load.dtype);
   }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/memory.h"
+#include "backends/cpu/tiles/block_reader.h"
 
 namespace gradc::cpu {
 namespace {
@@ -58,6 +59,7 @@ bool moves_along(const Access& access, const Axes& axes) {
 
 TileAccess::TileAccess(const Access& access, const Grid& grid, Address<> buffer)
     : buffer_(buffer),
+      format_(access.format),
       element_size_(size_of(access.dtype)),
       offset_(access.element.offset),
       rows_(grid.space, grid.rows, access.element) {
@@ -104,6 +106,11 @@ bool TileAccess::is_transposed() const {
 double TileAccess::run_cost(bool is_store) const {
   const auto run = static_cast<double>(columns_.run_length());
   if (guards_.empty() && !columns_.moves()) return 2 / run;
+  if (format_) {
+    const auto block = static_cast<double>(traits_of(*format_).elements);
+    const auto step = static_cast<double>(std::abs(columns_.stride()));
+    return (20 + block) / run + (step == 1 ? 0.5 : 20 + std::min(step, block));
+  }
   if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
   const int64_t stride = columns_.stride();
   const double per_run = (7 + 15.0 * static_cast<double>(guards_.size())) / run;
@@ -125,7 +132,7 @@ double TileAccess::shuffle_cost(int64_t lanes) const {
   constexpr int64_t kLongestPeriod = 4096;
   constexpr int64_t kFewestUses = 16;  // To repay making the table.
   const int64_t period = shuffle_period(lanes);
-  if (element_size_ != 4 || guards_move_along_rows_ || period > kLongestPeriod ||
+  if (element_size_ != 4 || format_ || guards_move_along_rows_ || period > kLongestPeriod ||
       rows_.size() * columns_.size() < kFewestUses * period)
     return INFINITY;
   const auto vectors = [&](int64_t stride) {
@@ -208,6 +215,18 @@ std::span<const Run> TileAccess::clip(const Tile& tile, int64_t row, std::span<c
 
 void TileAccess::load_runs(const Routines& routines, std::byte* target, int64_t element,
                            std::span<const Run> runs) const {
+  if (format_) {
+    BlockReader reader(routines, *format_, buffer_);
+    for (const Run& run : runs) {
+      float* to = as<float>(target) + run.column;
+      if (run.offset == Run::kOutside) {
+        std::fill_n(to, run.length, 0.0F);
+      } else {
+        reader.read(element + run.offset, columns_.stride(), run.length, to);
+      }
+    }
+    return;
+  }
   if (element_size_ == 4) return routines.copy.load_runs(target, address(element), runs, columns_.stride());
   with_element(element_size_, [&]<class T>(T zero) {
     for (const Run& run : runs) {
@@ -230,9 +249,14 @@ void TileAccess::load_transposed(const Routines& routines, const Tile& tile, con
     for (int64_t column = 0; column < tile.columns; column += kSide) {
       const auto columns =
           columns_.offsets(tile.column + column, std::min(kSide, tile.columns - column), column_room.data());
-      routines.product.pack(
-          element_size_ == 4 ? DType::F32 : DType::F64,
-          {address(offset_), columns, rows, target.row(row) + column * element_size_, target.pitch / element_size_});
+      Packing packing{nullptr, columns, rows, target.row(row) + column * element_size_, target.pitch / element_size_};
+      if (format_) {
+        alignas(kCacheLine) std::array<std::byte, BlockReader::room_to_pack(kSide, kSide) + Memory::kMargin> room;
+        BlockReader(routines, *format_, buffer_).pack(offset_, packing, room.data());
+      } else {
+        packing.source = address(offset_);
+        routines.product.pack(element_size_ == 4 ? DType::F32 : DType::F64, packing);
+      }
     }
   }
 }
@@ -258,6 +282,18 @@ void TileAccess::gather(const Routines& routines, const Tile& tile, const Operan
   for_each_row(tile, [&](int64_t row, int64_t element, std::span<const Run> runs) {
     const int64_t* shift = as<int64_t>(shifts.row(row));
     if (!shifts_vary) return load_runs(routines, target.row(row), element + *shift * extent, runs);
+    if (format_) {
+      BlockReader reader(routines, *format_, buffer_);
+      for (const Run run : runs) {
+        float* to = as<float>(target.row(row)) + run.column;
+        for (int64_t i = 0; i < run.length; ++i) {
+          to[i] = run.offset == Run::kOutside
+                      ? 0
+                      : reader.at(element + run.offset + i * columns_.stride() + shift[run.column + i] * extent);
+        }
+      }
+      return;
+    }
     with_element(element_size_, [&]<class T>(T zero) {
       for (const Run run : runs) {
         T* to = as<T>(target.row(row)) + run.column;

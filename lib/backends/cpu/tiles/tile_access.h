@@ -77,7 +77,7 @@ class TileAccess {
     Walk columns;
   };
 
-  bool is_contiguous() const { return columns_.stride() == 1 || columns_.size() == 1; }
+  bool is_contiguous() const { return !format_ && (columns_.stride() == 1 || columns_.size() == 1); }
   bool is_plain() const { return guards_.empty() && is_contiguous(); }
   bool is_inside(const Tile& tile) const;
   double run_cost(bool is_store) const;
@@ -91,6 +91,7 @@ class TileAccess {
   void load_transposed(const Routines& routines, const Tile& tile, const Operand& target) const;
 
   Address<> buffer_;
+  std::optional<BlockFormat> format_;
   int64_t element_size_;
   int64_t offset_;
   Walk rows_;
