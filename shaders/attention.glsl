@@ -23,8 +23,17 @@
 Index head;  // Counted through the batch.
 Index first_owned, first_streamed, end_streamed;
 
+// A bounded forward pass learns as it runs how many rows there are to stream. Its causal queries are the last of those.
+#if IS_BOUNDED
+Index streams;
+#define LEAD max(streams - OWN_COUNT, 0)
+#else
+#define streams STREAM_COUNT
+#define LEAD 0
+#endif
+
 // load_own1, load_own2, load_streamed1, load_streamed2, store1 and store2 take a row and a depth. mask_of, keep_of
-// and mask_address take a query and a key.
+// and mask_address take a query and a key. length_of() gives the bound.
 #pragma gradc accesses
 
 // Heads are taken HEAD_BAND at a time, so that what they stream stays in the cache.
@@ -36,22 +45,29 @@ void find_tile() {
   // Under a causal mask, the tiles with most to do start first.
   const Index turn = quotient(in_band, width);
   first_owned = (OWNS_KEYS != 0 ? turn : OWN_TILES - 1 - turn) * OWN_TILE;
+#if IS_BOUNDED
+  streams = length_of();
+#endif
   first_streamed = IS_CAUSAL != 0 && OWNS_KEYS != 0 ? first_owned : Index(0);
-  end_streamed = IS_CAUSAL != 0 && OWNS_KEYS == 0 ? min(first_owned + OWN_TILE, STREAM_COUNT) : STREAM_COUNT;
+  if (WINDOW > 0) first_streamed = quotient(max(first_owned + LEAD + 1 - WINDOW, 0), Index(STREAM_TILE)) * STREAM_TILE;
+  end_streamed = IS_CAUSAL != 0 && OWNS_KEYS == 0 ? min(first_owned + OWN_TILE + LEAD, streams) : streams;
 }
 
 // Rows past the end repeat the last.
 Index clamp_owned(Index row) { return OWN_COUNT % OWN_TILE == 0 ? row : min(row, OWN_COUNT - 1); }
-Index clamp_streamed(Index row) { return min(row, STREAM_COUNT - 1); }
+Index clamp_streamed(Index row) { return min(row, max(streams - 1, 0)); }
 
+bool has_reached(Index owned, Index streamed) {
+  return streamed < streams && (IS_CAUSAL == 0 || (OWNS_KEYS != 0 ? owned <= streamed : streamed <= owned + LEAD));
+}
 bool sees(Index owned, Index streamed) {
-  return streamed < STREAM_COUNT && (IS_CAUSAL == 0 || (OWNS_KEYS != 0 ? owned <= streamed : streamed <= owned));
+  return has_reached(owned, streamed) && (WINDOW == 0 || streamed > owned + LEAD - WINDOW);
 }
 
 // Of a block of `height` owned and `width` streamed rows.
 bool sees_any(Index owned, int height, Index streamed, int width) {
   return OWNS_KEYS != 0 ? streamed < STREAM_COUNT && (IS_CAUSAL == 0 || owned < streamed + width)
-                        : sees(owned + height - 1, streamed);
+                        : has_reached(owned + height - 1, streamed);
 }
 bool sees_all(Index owned, int height, Index streamed, int width) {
   return sees(owned, streamed + width - 1) && sees(owned + height - 1, streamed);
@@ -146,7 +162,8 @@ void stash(int stage, Index first) {
   UNROLLED(n, FETCHES2) {
     const ivec2 at = fetched_run(n, RUNS2);
     // A repeated row has no weight, but an infinity in it would still make a NaN.
-    const bool is_repeated = IS_FORWARD != 0 && STREAM_COUNT % STREAM_TILE != 0 && first + at.x >= STREAM_COUNT;
+    const bool is_repeated =
+        IS_FORWARD != 0 && (IS_BOUNDED != 0 || STREAM_COUNT % STREAM_TILE != 0) && first + at.x >= streams;
     stream[stage * STAGE + at.x * PITCH + RUNS1 + at.y] = is_repeated ? Run(0) : fetched2[n];
   }
 #if OWNS_KEYS

@@ -4,7 +4,7 @@
 // next. A small tile has too few such threads, so SLICES sets of them share each step, and add up at the end.
 
 #define Run Quad
-#include "tile.glsl"
+#include "tile_operands.glsl"
 
 #define DOWN (TILE_ROWS / PART_ROWS)
 #define ACROSS (TILE_COLUMNS / PART_COLUMNS)

@@ -9,6 +9,12 @@ namespace {
 // `body`, the sum of `term` over a row, and then the epilogue on that sum.
 Body sum_then(Body body, ValueId term, const Body& epilogue) {
   const ValueId sum = body.add({inst::Reduce{Function::Add}, body.code[term].type, {term}});
+  return followed_by(std::move(body), sum, epilogue);
+}
+
+}  // namespace
+
+Body followed_by(Body body, ValueId sum, const Body& epilogue) {
   std::vector<ValueId> moved;
   for (Instruction instruction : epilogue.code) {
     for (ValueId& arg : instruction.args) arg = moved[arg];
@@ -17,8 +23,6 @@ Body sum_then(Body body, ValueId term, const Body& epilogue) {
   for (const Store& store : epilogue.stores) body.stores.push_back({store.access, moved[store.value]});
   return body;
 }
-
-}  // namespace
 
 ContractionKernel with_operands_swapped(ContractionKernel kernel) {
   const auto swap_groups = [&](std::vector<int64_t>& values) {

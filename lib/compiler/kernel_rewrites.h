@@ -5,6 +5,9 @@
 
 namespace gradc::compiler {
 
+// `body`, and then the epilogue with `sum` in place of its accumulator.
+Body followed_by(Body body, ValueId sum, const Body& epilogue);
+
 // With b in the part of a, and so the columns in that of the rows.
 ContractionKernel with_operands_swapped(ContractionKernel kernel);
 

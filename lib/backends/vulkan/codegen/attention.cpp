@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/vulkan/codegen/indexer.h"
+#include "backends/vulkan/codegen/attention_accesses.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -74,6 +74,11 @@ std::optional<Layout> choose_layout(const AttentionShape& shape, AttentionPass p
   return team_layout(shape, pass, device);
 }
 
+AttentionShape shape_of(const AttentionKernel& kernel, bool backward) {
+  return {kernel.q.dtype,     kernel.queries,          kernel.keys, kernel.depth,
+          kernel.value_depth, kernel.mask.has_value(), backward,    kernel.length.has_value()};
+}
+
 // Which tensor plays each part. Those that a pass has no use for are null.
 struct Roles {
   const Access* own1;
@@ -89,9 +94,8 @@ class AttentionWriter {
   AttentionWriter(const AttentionKernel& kernel, AttentionPass pass, Lowering& lowering)
       : kernel_(kernel),
         pass_(pass),
-        layout_(*choose_layout({kernel.q.dtype, kernel.queries, kernel.keys, kernel.depth, kernel.value_depth,
-                                kernel.mask.has_value(), pass != AttentionPass::Forward},
-                               pass, kernel.causal ? 0 : kernel.batch * kernel.heads, lowering.device)),
+        layout_(*choose_layout(shape_of(kernel, pass != AttentionPass::Forward), pass,
+                               kernel.causal ? 0 : kernel.batch * kernel.heads, lowering.device)),
         shader_(lowering, layout_.threads),
         owned_(pass == AttentionPass::KeyGradient ? kernel.keys : kernel.queries),
         streamed_(pass == AttentionPass::KeyGradient ? kernel.queries : kernel.keys) {}
@@ -103,8 +107,6 @@ class AttentionWriter {
     if (layout_.uses_matrices) shader_.use_matrices(kernel_.q.dtype);
     shader_.reach(2 * heads * kernel_.queries);
     const bool is_guarded = kernel_.softmax == AttentionSoftmax::Guarded;
-    const std::string scale = shader_.constant(DType::F32, Scalar::of_real(kernel_.scale));
-    const bool is_ordinary = std::isnormal(static_cast<float>(kernel_.scale));
     const int64_t head_bytes = streamed_ * (kernel_.depth + kernel_.value_depth) * size_of(kernel_.q.dtype);
     const AttentionParameters parameters{
         .is_forward = pass_ == AttentionPass::Forward,
@@ -114,7 +116,9 @@ class AttentionWriter {
         .has_keep = kernel_.keep.has_value(),
         .is_plain = kernel_.softmax == AttentionSoftmax::Plain,
         .is_guarded = is_guarded,
-        .scale = fmt::format("{}({})", is_ordinary ? "" : "opaque", scale),
+        .is_bounded = kernel_.length.has_value(),
+        .window = kernel_.window,
+        .scale = write_scale(kernel_, shader_),
         // A guard must see a score that the scale takes to infinity.
         .scales_late = !kernel_.mask && kernel_.scale > 1e-6 && (!is_guarded || kernel_.scale <= 1),
         .heads = heads,
@@ -154,70 +158,26 @@ class AttentionWriter {
   }
 
   std::string write_accesses(const Roles& roles) {
-    write_load("own1", roles.own1, owned_, kernel_.depth);
-    write_load("own2", roles.own2, owned_, kernel_.value_depth);
-    write_load("streamed1", roles.streamed1, streamed_, kernel_.depth);
-    write_load("streamed2", roles.streamed2, streamed_, kernel_.value_depth);
-    write_store("1", roles.result1, kernel_.depth);
-    write_store("2", roles.result2, kernel_.value_depth);
+    AttentionAccesses rows(kernel_, shader_, layout_.uses_matrices);
+    std::string code = rows.write_length();
+    code += rows.write_load("own1", roles.own1, owned_, kernel_.depth);
+    code += rows.write_load("own2", roles.own2, owned_, kernel_.value_depth);
+    code += rows.write_load("streamed1", roles.streamed1, streamed_, kernel_.depth);
+    code += rows.write_load("streamed2", roles.streamed2, streamed_, kernel_.value_depth);
+    code += rows.write_store("1", roles.result1, owned_, kernel_.depth);
+    code += rows.write_store("2", roles.result2, owned_, kernel_.value_depth);
     const Indexer scores(shader_, {kernel_.batch, kernel_.heads, kernel_.queries, kernel_.keys},
                          {{"head", {0, 2}}, {"query", {2, 3}}, {"key", {3, 4}}});
-    add_line(accesses_, "float mask_of(Index query, Index key) {{ return {}; }}",
+    add_line(code, "float mask_of(Index query, Index key) {{ return {}; }}",
              kernel_.mask ? scores.load(*kernel_.mask) : "0.0");
     if (mask_pitch()) {
-      add_line(accesses_, "uint64_t mask_address(Index query, Index key) {{ return anchor({}, {}, 4); }}",
+      add_line(code, "uint64_t mask_address(Index query, Index key) {{ return anchor({}, {}, 4); }}",
                shader_.buffer(kernel_.mask->buffer), scores.index(kernel_.mask->element));
     }
     // As a number: a GPU has few registers for bools, and would wait for each load.
-    add_line(accesses_, "float keep_of(Index query, Index key) {{ return float({}); }}",
+    add_line(code, "float keep_of(Index query, Index key) {{ return float({}); }}",
              kernel_.keep ? scores.load({kernel_.keep->buffer, DType::U8, kernel_.keep->element}) : "1");
-    return accesses_;
-  }
-
-  Indexer indexer_of(int64_t rows, int64_t width, std::string depth, int64_t group = 1) {
-    const std::string heads = fmt::format("Index({})", shader_.index(kernel_.heads));
-    return {shader_,
-            {kernel_.batch, rows, kernel_.heads / group, width},
-            {{fmt::format("quotient(head, {})", heads), {0, 1}},
-             {"row", {1, 2}},
-             {fmt::format("quotient(modulo(head, {}), Index({}))", heads, group), {2, 3}},
-             {std::move(depth), {3, 4}}}};
-  }
-
-  // Past the end of a row, elements are 0.
-  void write_load(std::string_view role, const Access* access, int64_t rows, int64_t width) {
-    if (access == nullptr) return;
-    const int lanes = layout_.uses_matrices ? 8 : 4;
-    const int64_t group = access == &kernel_.k || access == &kernel_.v ? kernel_.group : 1;
-    const Indexer whole = indexer_of(rows, width, "depth", group);
-    const Indexer single = indexer_of(rows, width, "(depth + i)", group);
-    const std::string buffer = shader_.buffer(access->buffer);
-    add_line(accesses_, "Run load_{}(Index row, Index depth) {{\nRun run = Run(0);", role);
-    if (is_vector(*access, whole.space(), whole.lane_group(), lanes)) {
-      add_line(accesses_, "if (depth < {}) run = {}({}, {});", width,
-               layout_.uses_matrices ? "load8_bits16" : shader_.loader(access->dtype, 4), buffer,
-               whole.index(access->element));
-    } else if (layout_.uses_matrices) {
-      add_line(accesses_, "UNROLLED(i, 8) if (depth + i < {}) run[i / 2] |= load_bits16({}, {}) << i % 2 * 16;", width,
-               buffer, single.index(access->element));
-    } else {
-      add_line(accesses_, "UNROLLED(i, 4) if (depth + i < {}) run[i] = {};", width, single.load(*access));
-    }
-    add_line(accesses_, "return run;\n}}");
-  }
-
-  void write_store(std::string_view role, const Access* access, int64_t width) {
-    if (access == nullptr) return;
-    const Indexer whole = indexer_of(owned_, width, "depth");
-    add_line(accesses_, "void store{}(Index row, Index depth, vec4 quad) {{", role);
-    if (is_narrow(access->dtype))
-      add_line(accesses_, "UNROLLED(i, 4) quad[i] = storable_{}(quad[i]);", name_of(access->dtype));
-    if (is_vector(*access, whole.space(), whole.lane_group(), 4)) {
-      add_line(accesses_, "if (depth < {}) {}\n}}", width, whole.store(*access, "quad", 4));
-    } else {
-      add_line(accesses_, "UNROLLED(i, 4) if (depth + i < {}) {}\n}}", width,
-               indexer_of(owned_, width, "(depth + i)").store(*access, "quad[i]"));
-    }
+    return code;
   }
 
   const AttentionKernel& kernel_;
@@ -226,7 +186,6 @@ class AttentionWriter {
   ShaderWriter shader_;
   int64_t owned_;
   int64_t streamed_;
-  std::string accesses_;
 };
 
 // Each query's output . output gradient, as contiguous [batch, head, query].
@@ -240,9 +199,7 @@ RowKernel delta_of(const AttentionBackKernel& kernel, BufferId delta) {
   return {{forward.batch, forward.queries, forward.heads, forward.value_depth}, 3, body};
 }
 
-}  // namespace
-
-bool has_attention_kernel(const AttentionShape& shape, const Capabilities& device) {
+bool has_tiled_attention(const AttentionShape& shape, const Capabilities& device) {
   // lavapipe ends a thread's loops after 65,535 iterations.
   if (device.is_software && std::max(shape.queries, shape.keys) > 32768) return false;
   // A few queries would leave most threads with no row, and have few scores to store.
@@ -251,7 +208,19 @@ bool has_attention_kernel(const AttentionShape& shape, const Capabilities& devic
          choose_layout(shape, AttentionPass::KeyGradient, 0, device);
 }
 
+}  // namespace
+
+bool has_attention_kernel(const AttentionShape& shape, const Capabilities& device) {
+  return has_tiled_attention(shape, device) || has_short_attention(shape, device);
+}
+
 void lower(const AttentionKernel& kernel, Lowering& lowering) {
+  // A tile walks through all the keys by itself, which for a few queries leaves the device idle.
+  constexpr int64_t kFewQueries = 16;
+  const AttentionShape shape = shape_of(kernel, false);
+  if (has_short_attention(shape, lowering.device) &&
+      (kernel.queries <= kFewQueries || !has_tiled_attention(shape, lowering.device)))
+    return lower_short_attention(kernel, lowering);
   AttentionWriter(kernel, AttentionPass::Forward, lowering)
       .run({&kernel.q, nullptr, &kernel.k, &kernel.v, nullptr, &kernel.output}, {});
 }

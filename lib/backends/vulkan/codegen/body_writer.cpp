@@ -126,7 +126,9 @@ std::string BodyWriter::expression(ValueId id, const Indexer& indexer) const {
       [&](const inst::Load& load) { return indexer.load(load.access); },
       [&](const inst::Gather& gather) {
         // The kernel does not say how large the table is, so the step is taken in the address.
-        const int64_t step = gather.stride * size_of(gather.access.dtype);
+        const std::optional<BlockFormat> format = gather.access.format;
+        const int64_t step =
+            format ? shape_of_bytes(*format, {gather.stride})[0] : gather.stride * size_of(gather.access.dtype);
         return indexer.load(gather.access, 1, fmt::format(" + uint64_t(int64_t({}) * {}l)", operands[0], step));
       },
       [&](const inst::Accumulator&) { return std::string("SUM_OF(item, lane)"); },

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/vulkan/codegen/body_writer.h"
+#include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"
 
 namespace gradc::vulkan {
@@ -28,28 +29,22 @@ class Product {
 
   void run() {
     for (Operand* operand : {&a_, &b_}) operand->along_depth = runs_along_depth(*operand);
-    shape_ = {
-        kernel_.a.dtype,         extent(kernel_.batch()), extent(kernel_.rows()), extent(kernel_.columns()),
-        extent(kernel_.depth()), a_.along_depth,          b_.along_depth,         has_runs(a_, 4) && has_runs(b_, 4)};
+    // Blocks that come this way are decoded to f32.
+    shape_ = {kernel_.a.format || kernel_.b.format ? DType::F32 : kernel_.a.dtype,
+              extent(kernel_.batch()),
+              extent(kernel_.rows()),
+              extent(kernel_.columns()),
+              extent(kernel_.depth()),
+              a_.along_depth,
+              b_.along_depth,
+              has_runs(a_, 4) && has_runs(b_, 4)};
     plan_ = plan_product(shape_, lowering_.device, lowering_.context.other_multiply_adds);
     if (!plan_.tiling) return lower(compiler::as_row_kernel(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
     choose_lanes(b_, shape_.rows);
     lowering_.barrier();
-    if (plan_.splits == 1) {
-      return multiply(kernel_.epilogue, kernel_.space,
-                      {{"batch", kernel_.batch()}, {"at.row", kernel_.rows()}, {"at.column", kernel_.columns()}});
-    }
-
-    const Shape space = {plan_.splits, shape_.batch, shape_.rows, shape_.columns};
-    const DType type = compute_type(shape_.dtype);
-    const BufferId partial_sums = lowering_.add_scratch(element_count(space) * size_of(type));
-    const Body keep = {{{inst::Accumulator{}, type}},
-                       {{{partial_sums, type, {0, contiguous_strides(space)}}, ValueId(0)}}};
-    multiply(keep, space, {{"split", {0, 1}}, {"batch", {1, 2}}, {"at.row", {2, 3}}, {"at.column", {3, 4}}});
-    lowering_.barrier();
-    lower(compiler::sum_of_splits(kernel_, partial_sums, plan_.splits), lowering_);
+    multiply_in_splits(kernel_, plan_.splits, lowering_, std::bind_front(&Product::multiply, this));
   }
 
  private:
@@ -83,6 +78,7 @@ class Product {
       operand.lanes = lanes;
       return;
     }
+    if (operand.access.format) return;
     const AxisRange group = direction(operand);
     const bool gains_much = uses_matrices || is_scattered(operand);
     const bool is_reused = gains_much ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
@@ -119,7 +115,7 @@ class Product {
     std::string code =
         fmt::format("Run load_{}(Index {}, Index depth, ivec2 skip) {{\n", operand.name, operand.own.position);
     const auto skip = [&](std::string_view position, std::string_view distance, std::optional<int64_t> stride) {
-      if (stride && access.guards.empty()) {
+      if (stride && access.guards.empty() && !access.format) {
         return fmt::format(" + uint64_t(int64_t({}) * {}l)", distance, *stride * size_of(access.dtype));
       }
       add_line(code, "{} += {};", position, distance);
@@ -130,7 +126,7 @@ class Product {
     std::string place = fmt::format("{}, {}", shader.buffer(access.buffer), indexer.index(access.element));
     if (!shift.empty()) place = fmt::format("anchor({}, {}){}, 0", place, size_of(access.dtype), shift);
 
-    std::string run = fmt::format("Run({}({}))", shader.loader(access.dtype, operand.lanes), place);
+    std::string run = fmt::format("Run({}({}))", shader.loader(access, operand.lanes), place);
     if (plan_.tiling->uses_matrices) {
       run = operand.lanes == 1 ? fmt::format("Run(load_bits16({}), 0, 0, 0)", place)
                                : fmt::format("load8_bits16({})", place);
@@ -138,18 +134,6 @@ class Product {
     if (!access.guards.empty()) run = fmt::format("{} ? {} : Run(0)", indexer.holds(access.guards), run);
     add_line(code, "return {};\n}}", run);
     return code;
-  }
-
-  // How many of its sums a thread takes through the epilogue together. More put more loads in flight, and more code.
-  int sums_at_once(const Body& epilogue, int lanes) const {
-    const Tiling& tiling = *plan_.tiling;
-    const Capabilities& device = lowering_.device;
-    const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / device.subgroup_size
-                                          : tiling.part_rows * tiling.part_columns / tiling.slices;
-    const bool is_light = lanes == 4 && epilogue.count<inst::Load>() <= 2 && cost_of(epilogue) <= 128;
-    int most = device.is_software ? 4 : is_light ? 32 : 16;
-    while (sums % most != 0) most -= 4;
-    return most;
   }
 
   void multiply(const Body& epilogue, const Shape& space, const std::vector<AxisGroup>& groups) const {
@@ -160,6 +144,8 @@ class Product {
     if (tiling.uses_matrices) shader.use_matrices(shape_.dtype);
     const std::string load_a = write_operand(shader, a_);
     const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
+    const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / subgroup_size
+                                          : tiling.part_rows * tiling.part_columns / tiling.slices;
     const ProductParameters parameters{
         .quad = shader.type(shape_.dtype, 4),
         .rows = shape_.rows,
@@ -179,7 +165,7 @@ class Product {
         .a = tile_of(a_, tiling.rows, threads),
         .b = tile_of(b_, tiling.columns, threads),
         .lanes = lanes,
-        .items = sums_at_once(epilogue, lanes) / lanes,
+        .items = sums_at_once(sums, epilogue, lanes, lowering_.device) / lanes,
         .operands = load_a + write_operand(shader, b_),
         .epilogue = BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all()};
 
@@ -201,6 +187,9 @@ class Product {
 }  // namespace
 
 void lower(const ContractionKernel& kernel, Lowering& lowering) {
+  if (compiler::multiplies_blocks(kernel) &&
+      (lower_vector_product(kernel, lowering) || lower_block_product(kernel, lowering)))
+    return;
   if (compiler::is_channelwise(kernel) && lower_channelwise(kernel, lowering)) return;
   // The results should run along the columns in memory.
   const Affine& result = kernel.epilogue.stores.front().access.element;

@@ -138,7 +138,7 @@ std::string Indexer::place(const Access& access, std::string_view shift) const {
   const auto is_plain = [&](const AxisGroup& group) {
     return !group.position.starts_with(kAt) || plain_stride(access.element, space_, group.axes);
   };
-  if (!has_anchor_ || !shift.empty() || !std::ranges::all_of(groups_, is_plain)) {
+  if (!has_anchor_ || !shift.empty() || access.format || !std::ranges::all_of(groups_, is_plain)) {
     return fmt::format("{}, {}", buffer, element);
   }
   Indexer first(*shader_, space_, groups_);
@@ -152,17 +152,20 @@ std::string Indexer::place(const Access& access, std::string_view shift) const {
 
 std::string Indexer::load(const Access& access, int lanes, std::string_view shift) const {
   // Widening under the condition would make a driver wait for each load in turn.
-  if (!access.guards.empty() && is_float(access.dtype) && is_narrow(access.dtype)) {
+  if (!access.guards.empty() && !access.format && is_float(access.dtype) && is_narrow(access.dtype)) {
     return fmt::format("widen_{}({} ? {}({}) : {}(0))", name_of(access.dtype), holds(access.guards),
                        lanes == 1 ? "load_bits16" : "load4_bits16", place(access, shift),
                        lanes == 1 ? "uint" : "uvec2");
   }
-  const std::string value = fmt::format("{}({})", shader_->loader(access.dtype, lanes), place(access, shift));
+  const std::string value = fmt::format("{}({})", shader_->loader(access, lanes), place(access, shift));
   if (access.guards.empty()) return value;
   return fmt::format("({} ? {} : {}(0))", holds(access.guards), value, shader_->type(access.dtype, lanes));
 }
 
 std::string Indexer::store(const Access& access, std::string_view value, int lanes) const {
+  // A prologue's vector: see vector_product.comp.
+  if (access.buffer.is_none())
+    return fmt::format("share{}({}, {});", lanes == 1 ? "" : "4", index(access.element), value);
   return fmt::format("{}({}, {});", shader_->storer(access.dtype, lanes), place(access, ""), value);
 }
 

@@ -17,6 +17,7 @@ std::vector<Access*> accesses_of(Kernel& kernel) {
   if (auto* product = std::get_if<ContractionKernel>(&kernel.work)) {
     accesses = {&product->a, &product->b};
     for_each_access(product->epilogue, collect);
+    if (product->prologue) for_each_access(product->prologue->body, collect);
   }
   return accesses;
 }
@@ -31,7 +32,8 @@ std::map<BufferId, int64_t> take_offsets(Kernel& kernel) {
   for (const auto& [buffer, accesses] : by_buffer) {
     const auto offset_of = [](const Access* access) { return access->element.offset; };
     const int64_t first = offset_of(std::ranges::min(accesses, {}, offset_of));
-    if (first <= 0) continue;
+    if (first <= 0 || std::ranges::any_of(accesses, [](const Access* access) { return access->format.has_value(); }))
+      continue;
     const bool is_lone_and_odd = accesses.size() == 1 && first % 4 != 0;
     const int64_t shift = first - (is_lone_and_odd ? 1 : first % kWidestRun);
     for (Access* access : accesses) access->element.offset -= shift;
@@ -46,12 +48,19 @@ std::optional<Access> Lowering::add_padded_copy(const Access& operand, const Sha
                                                 int64_t most_bytes) {
   const compiler::PaddedCopy copy = compiler::padded_copy(operand, space, group, lanes, next_scratch());
   if (copy.bytes > std::min(most_bytes, device.max_allocation / 4)) return std::nullopt;
-  add_scratch(copy.bytes);
-  const bool is_kept = context.is_weight(operand.buffer);
-  Lowering packing{device, context, status};
-  for (const MapKernel& kernel : copy.kernels) lower(kernel, is_kept ? packing : *this);
-  if (is_kept) scratch.back() = {copy.bytes, operand.buffer, std::move(packing.dispatches)};
+  add_derived(operand.buffer, copy.bytes, [&](BufferId, Lowering& filling) {
+    for (const MapKernel& kernel : copy.kernels) lower(kernel, filling);
+  });
   return copy.access;
+}
+
+BufferId Lowering::add_derived(BufferId source, int64_t bytes, const std::function<void(BufferId, Lowering&)>& fill) {
+  const BufferId target = add_scratch(bytes);
+  const bool is_kept = context.is_weight(source);
+  Lowering packing{device, context, status};
+  fill(target, is_kept ? packing : *this);
+  if (is_kept) scratch.back() = {bytes, source, std::move(packing.dispatches)};
+  return target;
 }
 
 Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context) {
@@ -60,7 +69,9 @@ Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanConte
   for (const BufferId buffer : buffers_written(kernel)) last = std::max(last, buffer);
   Lowering lowering{device, context, BufferId(last.number() + 1)};
   lowering.shifts = take_offsets(kernel);
-  if (kernel.is_commit) {
+  lowering.update = kernel.update;
+  if (kernel.update) lowering.updated = buffers_written(kernel)[0];
+  if (kernel.is_commit || kernel.update) {
     lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
     visit_cases(
@@ -95,6 +106,7 @@ Target target_for(const Capabilities& device) {
   target.shortest_split_row = int64_t{1} << 13;
   target.columns_side_by_side = 32;
   target.guards_in_contractions = true;
+  target.longest_prologue = longest_prologue(device);
   target.has_attention = [device](const AttentionShape& shape) { return has_attention_kernel(shape, device); };
   return target;
 }

@@ -72,6 +72,8 @@ struct Lowering {
   // See compiler::padded_copy. Returns the copy's access, or nothing if it would take more than `most_bytes`.
   std::optional<Access> add_padded_copy(const Access& operand, const Shape& space, AxisRange group, int lanes,
                                         int64_t most_bytes);
+  // Scratch that `fill` computes from `source` alone, by kernels that it lowers. That of a weight is kept.
+  BufferId add_derived(BufferId source, int64_t bytes, const std::function<void(BufferId, Lowering&)>& fill);
   // Dispatches added from now on see the results of those before.
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }
 
@@ -82,6 +84,8 @@ struct Lowering {
   std::vector<Scratch> scratch{};
   int phase = 0;
   std::map<BufferId, int64_t> shifts{};  // In bytes, to add to the address of one of the kernel's buffers.
+  std::optional<SliceUpdate> update{};
+  BufferId updated{};  // What that moves.
 };
 
 Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context = {});
@@ -95,6 +99,10 @@ Target target_for(const Capabilities& device);
 void lower(const MapKernel& kernel, Lowering& lowering, bool is_cancellable = false);
 void lower(const RowKernel& kernel, Lowering& lowering);
 void lower(const ContractionKernel& kernel, Lowering& lowering);
+// Each is false unless it suits the kernel and the device. See compiler::multiplies_blocks.
+bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering);
+bool lower_block_product(const ContractionKernel& kernel, Lowering& lowering);
+int64_t longest_prologue(const Capabilities& device);
 // False if its windows do not slide evenly. See compiler::is_channelwise.
 bool lower_channelwise(const ContractionKernel& kernel, Lowering& lowering);
 void lower(const CumulativeKernel& kernel, Lowering& lowering);
@@ -107,6 +115,9 @@ void lower(const AttentionBackKernel& kernel, Lowering& lowering);
 // See shaders/loop.comp.
 Shader loop_shader(const Capabilities& device);
 
+// A bounded one, with a workgroup for each query.
+void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering);
+bool has_short_attention(const AttentionShape& shape, const Capabilities& device);
 bool has_attention_kernel(const AttentionShape& shape, const Capabilities& device);
 
 }  // namespace gradc::vulkan

@@ -3,14 +3,12 @@
 #include <set>
 
 #include "backends/vulkan/codegen/body_writer.h"
+#include "backends/vulkan/codegen/row.h"
 
 namespace gradc::vulkan {
 namespace {
 
-// The most shared memory that a thread needs: one partial result of each type.
-constexpr int kPartialBytes = 28;
-
-// shaders/row.comp explains these.
+// shaders/row.glsl explains these.
 struct RowLayout {
   int threads = 0;
   int members = 1;
@@ -38,13 +36,16 @@ bool runs_across_rows(const RowKernel& kernel) {
   return across < along;
 }
 
+// The elements that a thread can take at once, before registers or code size suffer.
+int64_t capacity_of(const RowKernel& kernel, const Capabilities& device) {
+  return std::clamp<int64_t>(8192 / cost_of(kernel.body), 1, device.is_software ? 4 : 32);
+}
+
 RowLayout choose_layout(const RowKernel& kernel, const Capabilities& device) {
   const int64_t rows = kernel.outer().extent_in(kernel.space);
   const int64_t length = kernel.inner().extent_in(kernel.space);
-  const int64_t cost = cost_of(kernel.body);
   const bool across = runs_across_rows(kernel);
-  // The elements that a thread can take at once, before registers or code size suffer.
-  const int64_t capacity = std::clamp<int64_t>(8192 / cost, 1, device.is_software ? 4 : 32);
+  const int64_t capacity = capacity_of(kernel, device);
 
   RowLayout layout;
   layout.lanes = !across && capacity >= 4 && gains_from_quads(kernel.body, kernel.space, kernel.inner()) ? 4 : 1;
@@ -181,25 +182,37 @@ class RowWriter {
   std::vector<bool> varies_;
 };
 
+RowParameters parameters_of(const RowKernel& kernel, const RowLayout& layout, ShaderWriter& shader) {
+  if (layout.members > 1) shader.use_subgroups();
+  const RowWriter writer(shader, kernel, layout);
+  return {.rows = kernel.outer().extent_in(kernel.space),
+          .length = kernel.inner().extent_in(kernel.space),
+          .members = layout.members,
+          .member_stride = layout.member_stride,
+          .items = layout.items,
+          .lanes = layout.lanes,
+          .reductions = writer.write_reductions(),
+          .body = writer.write_body()};
+}
+
 }  // namespace
+
+std::string write_single_row(const RowKernel& kernel, int threads, ShaderWriter& shader) {
+  const int64_t capacity = capacity_of(kernel, shader.device());
+  RowLayout layout{.threads = threads, .members = threads};
+  layout.lanes = capacity >= 4 && gains_from_quads(kernel.body, kernel.space, kernel.inner()) ? 4 : 1;
+  const int64_t share = ceil_div(element_count(kernel.space) / layout.lanes, threads);
+  layout.in_registers = share * layout.lanes <= capacity;
+  layout.items = static_cast<int>(layout.in_registers ? share : std::min<int64_t>(capacity, 16) / layout.lanes);
+  return shader.fragment(parameters_of(kernel, layout, shader), "row.glsl");
+}
 
 void lower(const RowKernel& kernel, Lowering& lowering) {
   const RowLayout layout = choose_layout(kernel, lowering.device);
   const int64_t rows = kernel.outer().extent_in(kernel.space);
   const int64_t length = kernel.inner().extent_in(kernel.space);
-
   ShaderWriter shader(lowering, layout.threads);
-  if (layout.members > 1) shader.use_subgroups();
-  const RowWriter writer(shader, kernel, layout);
-  shader.dispatch(RowParameters{.rows = rows,
-                                .length = length,
-                                .members = layout.members,
-                                .member_stride = layout.member_stride,
-                                .items = layout.items,
-                                .lanes = layout.lanes,
-                                .reductions = writer.write_reductions(),
-                                .body = writer.write_body()},
-                  ceil_div(rows, layout.threads / layout.members),
+  shader.dispatch(parameters_of(kernel, layout, shader), ceil_div(rows, layout.threads / layout.members),
                   static_cast<double>(rows) * static_cast<double>(length * cost_of(kernel.body)));
 }
 

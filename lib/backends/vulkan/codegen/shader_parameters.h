@@ -65,7 +65,7 @@ struct RowParameters {
 // In a field `a`, these are A_LANES and so on.
 struct OperandParameters {
   Integer along_depth, lanes, fast, slow, across;
-  GRADC_PARAMETERS("tile.glsl", along_depth, lanes, fast, slow, across)
+  GRADC_PARAMETERS("tile_operands.glsl", along_depth, lanes, fast, slow, across)
 };
 
 struct ProductParameters {
@@ -78,6 +78,32 @@ struct ProductParameters {
   GRADC_PARAMETERS("product.comp", quad, rows, columns, depth, splits, steps, tile_rows, tile_columns, tile_depth,
                    part_rows, part_columns, slices, stages, shared_quads, is_guarded, a, b, lanes, items, operands,
                    epilogue)
+};
+
+// The names that blocks.glsl has for one format.
+struct FormatParameters {
+  Expression layout, fetch, decode;
+  GRADC_PARAMETERS("blocks.glsl", layout, fetch, decode)
+};
+
+struct VectorProductParameters {
+  FormatParameters format;
+  Size columns;
+  Integer vectors, depth, sharers, width, ahead, rounds, is_staged, has_prologue;
+  Code operands, prologue, epilogue;
+  GRADC_PARAMETERS("vector_product.comp", format, columns, vectors, depth, sharers, width, ahead, rounds, is_staged,
+                   has_prologue, operands, prologue, epilogue)
+};
+
+struct BlockProductParameters {
+  FormatParameters format;
+  Size rows, columns, depth, splits;
+  Integer steps, tile_rows, tile_columns, tile_depth, part_rows, part_columns, shared_quads, a_planes, b_planes, is_f16;
+  Integer lanes, items;
+  Code operands, epilogue;
+  GRADC_PARAMETERS("block_product.comp", format, rows, columns, depth, splits, steps, tile_rows, tile_columns,
+                   tile_depth, part_rows, part_columns, shared_quads, a_planes, b_planes, is_f16, lanes, items,
+                   operands, epilogue)
 };
 
 struct ChannelwiseParameters {
@@ -153,7 +179,7 @@ struct TopParameters {
 };
 
 struct AttentionParameters {
-  Integer is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded;
+  Integer is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded, is_bounded, window;
   Expression scale;
   Integer scales_late;
   Size heads;
@@ -162,9 +188,20 @@ struct AttentionParameters {
   Integer depth, value_depth, members, part, own_tile, stream_tile, block;
   IfGiven log_sum_exp, delta, mask_pitch;
   Code accesses;
-  GRADC_PARAMETERS("attention.comp", is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded, scale,
-                   scales_late, heads, head_band, queries, own_count, stream_count, depth, value_depth, members, part,
-                   own_tile, stream_tile, block, log_sum_exp, delta, mask_pitch, accesses)
+  GRADC_PARAMETERS("attention.comp", is_forward, owns_keys, is_causal, is_masked, has_keep, is_plain, is_guarded,
+                   is_bounded, window, scale, scales_late, heads, head_band, queries, own_count, stream_count, depth,
+                   value_depth, members, part, own_tile, stream_tile, block, log_sum_exp, delta, mask_pitch, accesses)
+};
+
+struct ShortAttentionParameters {
+  Integer is_causal, is_plain, window;
+  Expression scale;
+  Size queries;
+  Integer depth, value_depth, members, keys, splits;
+  IfGiven partials;
+  Code accesses;
+  GRADC_PARAMETERS("short_attention.comp", is_causal, is_plain, window, scale, queries, depth, value_depth, members,
+                   keys, splits, partials, accesses)
 };
 
 #undef GRADC_PARAMETERS

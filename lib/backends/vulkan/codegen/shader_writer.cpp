@@ -60,7 +60,9 @@ void ShaderWriter::reach(int64_t magnitude) {
 std::string ShaderWriter::buffer(BufferId id) {
   const auto place = std::ranges::find(arguments_, id, &Argument::buffer) - arguments_.begin();
   if (place == std::ssize(arguments_)) arguments_.push_back({id});
-  return fmt::format("BUFFER({})", place);
+  const std::optional<SliceUpdate>& update = lowering_.update;
+  if (!update || id != lowering_.updated) return fmt::format("BUFFER({})", place);
+  return fmt::format("(BUFFER({}) + uint64_t(load_i64({}, 0) * {}l))", place, buffer(update->start), update->stride);
 }
 
 std::string ShaderWriter::literal(DType dtype, Scalar value, size_t reserved) {
@@ -127,6 +129,20 @@ std::string ShaderWriter::loader(DType dtype, int lanes) {
   return fmt::format("load{}_{}", lanes == 1 ? "" : "4", name_of(dtype));
 }
 
+std::string ShaderWriter::loader(const Access& access, int lanes) {
+  if (!access.format) return loader(access.dtype, lanes);
+  if (const std::optional<DType> plain = traits_of(*access.format).plain) return loader(*plain, lanes);
+  uses_blocks_ = true;
+  loaded_formats_.insert(*access.format);
+  return fmt::format("load{}_{}", lanes == 1 ? "" : "4", name_of(*access.format));
+}
+
+FormatParameters ShaderWriter::use_format(BlockFormat format) {
+  uses_blocks_ = true;
+  const auto named = [&](std::string_view what) { return fmt::format("{}_{}", what, name_of(format)); };
+  return {named("LAYOUT"), named("fetch"), named("decode")};
+}
+
 std::string ShaderWriter::storer(DType dtype, int lanes) {
   uses_f64_ |= dtype == DType::F64;
   return fmt::format("store{}_{}", lanes == 1 ? "" : "4", name_of(dtype));
@@ -176,6 +192,10 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
   // A definition may hold a 64-bit literal.
   std::string source = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n";
   source += definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
+  if (uses_blocks_)
+    source += fmt::format("#define X_WIDE {}\n#define X_FRESH {}\n", tuned("X_WIDE", 0), tuned("X_FRESH", 1));  // XXX
+  if (uses_blocks_) source += "#include \"blocks.glsl\"\n";
+  for (const BlockFormat format : loaded_formats_) add_line(source, "DEFINE_LOADS({})", name_of(format));
   if (uses_math_) source += "#include \"math.glsl\"\n";
   if (uses_status_) source += "#include \"status.glsl\"\n";
   source += '\n' + filled(fmt::format("{}{}", uses_matrices_ ? "matrix_" : "", skeleton));

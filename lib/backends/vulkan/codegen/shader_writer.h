@@ -3,7 +3,9 @@
 #pragma once
 
 #include <bit>
+#include <cstdlib>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +27,11 @@ void add_line(std::string& code, fmt::format_string<Args...> format, Args&&... a
 // The least power of two that is at least `n`.
 inline int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 
+inline int tuned(const char* name, int64_t usual) {
+  const char* text = std::getenv(name);
+  return static_cast<int>(text ? std::atoi(text) : usual);
+}  // XXX
+
 class ShaderWriter {
  public:
   ShaderWriter(Lowering& lowering, int threads) : lowering_(lowering), threads_(threads) {}
@@ -44,6 +51,7 @@ class ShaderWriter {
   std::string type(DType dtype, int lanes = 1);
   // The functions of memory.glsl.
   std::string loader(DType dtype, int lanes = 1);
+  std::string loader(const Access& access, int lanes = 1);  // Or of blocks.glsl.
   std::string storer(DType dtype, int lanes = 1);
 
   void reach(int64_t magnitude);  // Index must hold this.
@@ -51,6 +59,14 @@ class ShaderWriter {
   void use_status() { uses_status_ = true; }
   void use_subgroups() { uses_subgroups_ = device().subgroup_size > 1; }
   void use_matrices(DType operands);
+  FormatParameters use_format(BlockFormat format);
+
+  // The file filled in, as a part of the shader.
+  template <class Parameters>
+  std::string fragment(const Parameters& parameters, std::string_view file) {
+    bind_fields(parameters);
+    return filled(file);
+  }
 
   // Adds the dispatch to the lowering. For matrix units, the skeleton's file starts with "matrix_".
   template <class Parameters>
@@ -74,6 +90,7 @@ class ShaderWriter {
   void bind(const std::string& name, const Code& field) { slots_[name] = field.value; }
   void bind(const std::string& name, const OperandParameters& fields) { bind_fields(fields, name + "_"); }
   void bind(const std::string& /*name*/, const ScatterKeyParameters& fields) { bind_fields(fields); }
+  void bind(const std::string& /*name*/, const FormatParameters& fields) { bind_fields(fields); }
   void define(std::string name, std::string_view text);
 
   void finish(std::string_view skeleton, int64_t groups, double operations);
@@ -84,7 +101,9 @@ class ShaderWriter {
   std::string definitions_;
   std::map<std::string, std::string, std::less<>> slots_;
   std::vector<Argument> arguments_;
+  std::set<BlockFormat> loaded_formats_;
   size_t literals_ = 0;
+  bool uses_blocks_ = false;
   bool wide_indices_ = false;
   bool uses_f64_ = false;
   bool uses_math_ = false;

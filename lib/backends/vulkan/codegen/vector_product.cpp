@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <bit>
+
+#include "backends/vulkan/codegen/body_writer.h"
+#include "backends/vulkan/codegen/products.h"
+#include "backends/vulkan/codegen/row.h"
+#include "compiler/kernel_rewrites.h"
+
+namespace gradc::vulkan {
+namespace {
+
+constexpr int64_t kMostVectors = 8;
+constexpr int64_t kLongestVector = int64_t{1} << 20;
+constexpr int kTotalsBytes = 4096;
+
+// shaders/vector_product.comp explains these.
+struct VectorLayout {
+  int threads = 0;
+  int64_t sharers = 1;
+  int64_t width = 1;
+  int64_t ahead = 1;
+  int64_t rounds = 1;
+
+  int64_t side_by_side() const { return threads / sharers * width; }
+};
+
+int threads_of_vector_product(const Capabilities& device) {
+  return std::min(device.max_threads, device.is_software ? 64 : tuned("V_THREADS", 256));
+}
+
+int64_t staged_bytes(int64_t vectors, int64_t depth) { return vectors * (depth / 32 | 1) * 32 * size_of(DType::F32); }
+
+VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabilities& device) {
+  const int64_t vectors = kernel.rows().extent_in(kernel.space);
+  const int64_t columns = kernel.columns().extent_in(kernel.space);
+  const int64_t pieces = kernel.space.back() / compiler::kShortestRun;
+  VectorLayout layout{threads_of_vector_product(device)};
+  const int64_t groups_to_fill = int64_t{device.compute_units} * tuned("V_FILL", 1024) / layout.threads;
+  // A subgroup's width reads whole lines. More share a row only where there are too few rows to fill the device.
+  layout.sharers = std::min<int64_t>(power_of_two_above(pieces), std::max(device.subgroup_size, 8));
+  while (layout.sharers < std::min<int64_t>(pieces, layout.threads) &&
+         2 * ceil_div(columns, layout.side_by_side()) <= groups_to_fill) {
+    layout.sharers *= 2;
+  }
+  const int64_t in_flight = device.is_software ? 1 : tuned("V_FLIGHT", 2);
+  while (layout.width < std::min<int64_t>(in_flight, tuned("V_WIDTH", 2)) &&
+         ceil_div(columns, layout.side_by_side()) > groups_to_fill) {
+    layout.width *= 2;
+  }
+  layout.ahead = std::min(in_flight / layout.width, ceil_div(pieces, layout.sharers));
+  // Each workgroup stages the vectors, so there should be no more of them than fill the device.
+  const int64_t round_bytes = vectors * layout.side_by_side() * ceil_div(layout.sharers, device.subgroup_size) * 4;
+  const int64_t most_rounds = std::min<int64_t>(kTotalsBytes / round_bytes, tuned("V_ROUNDS", 16));
+  layout.rounds = std::clamp<int64_t>(ceil_div(ceil_div(columns, layout.side_by_side()), groups_to_fill), 1,
+                                      std::max<int64_t>(most_rounds, 1));
+  return layout;
+}
+
+std::string write_vector_load(const ContractionKernel& kernel, ShaderWriter& shader) {
+  const auto at = [&](std::string depth) {
+    return Indexer(shader, kernel.space, {{"vector", kernel.rows()}, {std::move(depth), kernel.depth()}});
+  };
+  std::string code = "vec4 load_vector(Index vector, Index depth) {\nvec4 quad;\n";
+  if (is_vector(kernel.a, kernel.space, kernel.depth(), 4)) {
+    add_line(code, "quad = {};", at("depth").load(kernel.a, 4));
+  } else {
+    add_line(code, "UNROLLED(i, 4) quad[i] = {};", at("(depth + i)").load(kernel.a));
+  }
+  return code + "return quad;\n}\n";
+}
+
+std::string write_finish(const ContractionKernel& kernel, ShaderWriter& shader) {
+  const Body& body = kernel.epilogue;
+  const BodyWriter writer(shader, body,
+                          {shader, kernel.space, {{"vector", kernel.rows()}, {"column", kernel.columns()}}}, 1);
+  std::string code;
+  for (const ValueId id : body.values()) code += writer.write_instruction(id);
+  for (const Store& store : body.stores) add_line(code, "{}", writer.write_store(store));
+  return code;
+}
+
+}  // namespace
+
+int64_t longest_prologue(const Capabilities& device) {
+  if (tuned("V_PROLOGUE", 1) == 0) return 0;
+  const int64_t room = device.shared_bytes - kTotalsBytes - threads_of_vector_product(device) * kPartialBytes;
+  return room / size_of(DType::F32) - compiler::kShortestRun;
+}
+
+bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
+  const int64_t vectors = kernel.rows().extent_in(kernel.space);
+  const int64_t columns = kernel.columns().extent_in(kernel.space);
+  const int64_t depth = kernel.space.back();
+  if (vectors > kMostVectors || depth > kLongestVector) return false;
+  const VectorLayout layout = choose_vector_layout(kernel, lowering.device);
+  ShaderWriter shader(lowering, layout.threads);
+  shader.use_subgroups();
+  const VectorProductParameters parameters{
+      .format = shader.use_format(*kernel.b.format),
+      .columns = columns,
+      .vectors = vectors,
+      .depth = depth,
+      .sharers = layout.sharers,
+      .width = layout.width,
+      .ahead = layout.ahead,
+      .rounds = layout.rounds,
+      .is_staged = staged_bytes(vectors, depth) + kTotalsBytes <= lowering.device.shared_bytes,
+      .has_prologue = kernel.prologue.has_value(),
+      .operands = write_start_of_blocks(kernel, shader) + (kernel.prologue ? "" : write_vector_load(kernel, shader)),
+      .prologue = kernel.prologue ? write_single_row(*kernel.prologue, layout.threads, shader) : "",
+      .epilogue = write_finish(kernel, shader)};
+  shader.dispatch(parameters, ceil_div(columns, layout.side_by_side() * layout.rounds),
+                  static_cast<double>((vectors + 4) * columns) * static_cast<double>(depth));
+  return true;
+}
+
+}  // namespace gradc::vulkan

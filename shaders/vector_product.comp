@@ -1,0 +1,122 @@
+// A few VECTORS times COLUMNS rows of blocks, which is bound by reading the blocks once. SHARERS threads take turns along
+// WIDTH of those rows, each with AHEAD pieces of every one in flight. A workgroup does that ROUNDS times.
+//
+// The vectors are staged in shared memory if they fit, in the order in which neighbouring threads read them. A prologue
+// computes its vector there, while the first weights are on their way.
+
+#define PIECES (DEPTH / 32)
+#define STEPS CEIL_DIV(PIECES, SHARERS * AHEAD)
+#define SIDE_BY_SIDE (THREADS / SHARERS * WIDTH)
+#define GROUP_COLUMNS (SIDE_BY_SIDE * ROUNDS)
+#define NEAR_SHARERS (SHARERS < SUBGROUP_SIZE ? SHARERS : SUBGROUP_SIZE)
+#define PARTS (SHARERS / NEAR_SHARERS)
+
+// load_vector(vector, depth) gives a quad, and start_of(column) the address of a row of blocks.
+#pragma gradc operands
+
+#if IS_STAGED
+#define PITCH (PIECES | 1)
+shared vec4 staged[VECTORS * 8 * PITCH];
+
+int place_of(int element) {
+  const int run = element >> 4;
+  return (side_of(LAYOUT, run) * 4 + (element >> 2 & 3)) * PITCH + piece_of(LAYOUT, run);
+}
+void share4(Index element, vec4 quad) { staged[place_of(int(element))] = quad; }
+void share(Index element, float value) { staged[place_of(int(element))][int(element) & 3] = value; }
+#endif
+
+#pragma gradc prologue
+
+void stage_vectors() {
+#if HAS_PROLOGUE
+  run_rows(0);
+#elif IS_STAGED
+  UNROLLED_ON_GPU(n, CEIL_DIV(DEPTH / 4, THREADS)) {
+    const int element = 4 * min(n * THREADS + thread_index(), DEPTH / 4 - 1);
+    UNROLLED(v, VECTORS) {
+      const vec4 quad = load_vector(v, element);
+      if (n * THREADS + thread_index() < DEPTH / 4) staged[v * 8 * PITCH + place_of(element)] = quad;
+    }
+  }
+#endif
+  barrier();
+}
+
+vec4 quad_of_vector(int vector, int piece, int side, int quad) {
+#if IS_STAGED
+  return staged[(vector * 8 + side * 4 + quad) * PITCH + piece];
+#else
+  return load_vector(vector, 16 * run_at(LAYOUT, piece, side) + 4 * quad);
+#endif
+}
+
+shared float totals[VECTORS * GROUP_COLUMNS * PARTS];
+Piece fetched[AHEAD][WIDTH];
+vec2 sums[WIDTH][VECTORS];
+
+int sharer() { return modulo(thread_index(), SHARERS); }
+int column_in_group(int round, int i) { return round * SIDE_BY_SIDE + quotient(thread_index(), SHARERS) * WIDTH + i; }
+int piece_in_row(int step, int n) { return (step * AHEAD + n) * SHARERS + sharer(); }
+bool is_piece(int piece) { return PIECES % (SHARERS * AHEAD) == 0 || piece < PIECES; }
+
+// Past the last column or piece, it repeats the last.
+void fetch(int round, int step) {
+  UNROLLED(i, WIDTH) {
+    const uint64_t start = start_of(min(group_index() * GROUP_COLUMNS + column_in_group(round, i), COLUMNS - 1));
+    UNROLLED(n, AHEAD) {
+      const int piece = is_piece(piece_in_row(step, n)) ? piece_in_row(step, n) : PIECES - 1;
+      fetched[n][i] = FETCH_PIECE(FETCH, LAYOUT, start, piece);
+    }
+  }
+}
+
+void multiply(int n, int piece) {
+  UNROLLED_ON_GPU(eighth, 8) {
+    vec4 weights[WIDTH];
+    UNROLLED(i, WIDTH) weights[i] = DECODE(fetched[n][i], eighth >> 2, eighth & 3);
+    UNROLLED(v, VECTORS) {
+      const vec4 quad = quad_of_vector(v, piece, eighth >> 2, eighth & 3);
+      UNROLLED(i, WIDTH) sums[i][v] = fma(weights[i].zw, quad.zw, fma(weights[i].xy, quad.xy, sums[i][v]));
+    }
+  }
+}
+
+void keep_totals(int round) {
+  UNROLLED(i, WIDTH) {
+    UNROLLED(v, VECTORS) {
+      float total = sums[i][v].x + sums[i][v].y;
+#if NEAR_SHARERS > 1
+      [[unroll]] for (uint step = 1; step < NEAR_SHARERS; step *= 2) total += subgroupShuffleXor(total, step);
+#endif
+      const int place = (v * GROUP_COLUMNS + column_in_group(round, i)) * PARTS + quotient(sharer(), NEAR_SHARERS);
+      if (modulo(sharer(), NEAR_SHARERS) == 0) totals[place] = total;
+    }
+  }
+}
+
+#define SUM_OF(item, lane) total
+void finish(Index vector, Index column, float total) {
+#pragma gradc epilogue
+}
+
+void main() {
+  fetch(0, 0);
+  stage_vectors();
+  [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
+    UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) sums[i][v] = vec2(0);
+    [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+      UNROLLED(n, AHEAD) if (is_piece(piece_in_row(step, n))) multiply(n, piece_in_row(step, n));
+      const bool is_last = step == STEPS - 1;
+      if (!is_last || round < ROUNDS - 1) fetch(is_last ? round + 1 : round, is_last ? 0 : step + 1);
+    }
+    keep_totals(round);
+  }
+  barrier();
+  for (int result = thread_index(); result < VECTORS * GROUP_COLUMNS; result += THREADS) {
+    float total = totals[result * PARTS];
+    UNROLLED(part, PARTS - 1) total += totals[result * PARTS + part + 1];
+    const Index column = group_index() * GROUP_COLUMNS + modulo(result, GROUP_COLUMNS);
+    if (column < COLUMNS) finish(quotient(result, GROUP_COLUMNS), column, total);
+  }
+}
