@@ -8,7 +8,11 @@
 #define STEPS CEIL_DIV(PIECES, SHARERS * AHEAD)
 #define SIDE_BY_SIDE (THREADS / SHARERS * WIDTH)
 #define GROUP_COLUMNS (SIDE_BY_SIDE * ROUNDS)
-#define NEAR_SHARERS (SHARERS < SUBGROUP_SIZE ? SHARERS : SUBGROUP_SIZE)
+#if SHARERS < SUBGROUP_SIZE
+#define NEAR_SHARERS SHARERS
+#else
+#define NEAR_SHARERS SUBGROUP_SIZE
+#endif
 #define PARTS (SHARERS / NEAR_SHARERS)
 
 // load_vector(vector, depth) gives a quad, and start_of(column) the address of a row of blocks.

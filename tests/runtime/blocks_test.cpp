@@ -95,10 +95,11 @@ TEST_CASE("products with blocks have any number of rows, columns and blocks") {
   };
   using enum BlockFormat;
   for (const std::string device : {"cpu", "vulkan"}) {
-    for (const auto [format, rows, columns, depth] :
+    for (const Sizes& sizes :
          {Sizes{Q8_0, 1, 1, 32}, Sizes{Q4_0, 3, 1030, 96}, Sizes{Q6_K, 1, 9, 16384}, Sizes{Q4_K, 8, 70, 2048},
           Sizes{Q5_0, 130, 200, 96}, Sizes{F16, 70, 130, 64}, Sizes{F16, 2, 5, 7}, Sizes{Q4_K, 9, 3, 4096}}) {
-      INFO(device, " ", name_of(format), " ", rows, "x", columns, "x", depth);
+      INFO(device, " ", name_of(sizes.format), " ", sizes.rows, "x", sizes.columns, "x", sizes.depth);
+      const auto [format, rows, columns, depth] = sizes;
       const Tensor w = random_blocks(format, {columns, depth});
       Session session = open_with(fmt::format(R"json({{
         "inputs": {{"x": {{"shape": [{0}, {2}], "normal": [0, 1]}}}}, "params": {{"w": {{"shape": [{1}, {2}]}}}},

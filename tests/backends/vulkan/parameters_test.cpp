@@ -33,7 +33,9 @@ TEST_CASE("the shaders use every parameter, and test no macro that nothing defin
        {CommonParameters::kNames, MatrixParameters::kNames, MapParameters::kNames, RowParameters::kNames,
         ProductParameters::kNames, CumulativeParameters::kNames, ScatterKeyParameters::kNames,
         ScatterSortParameters::kNames, ScatterSumParameters::kNames, AttentionParameters::kNames,
-        ChannelwiseParameters::kNames, TopParameters::kNames, EliminationParameters::kNames}) {
+        FormatParameters::kNames, VectorProductParameters::kNames, BlockProductParameters::kNames,
+        ShortAttentionParameters::kNames, ChannelwiseParameters::kNames, TopParameters::kNames,
+        EliminationParameters::kNames}) {
     add_words(names, parameters);
   }
   for (const char* operand : {"a_", "b_"}) add_words(OperandParameters::kNames, parameters, operand);
