@@ -27,6 +27,7 @@ gradc_library(runtime gradc_load gradc_optim gradc_compiler gradc_backends gradc
 gradc_library(numerics gradc_reference)
 gradc_library(diagnose gradc_numerics gradc_runtime)
 gradc_library(train gradc_diagnose)
+gradc_library(decode gradc_train)
 gradc_library(report gradc_diagnose)
 gradc_library(fuzz gradc_diagnose)
 gradc_library(regression gradc_diagnose)
