@@ -16,6 +16,7 @@
 namespace gradc::cpu {
 
 class KeptPanels;
+struct KeptStrips;
 
 struct HostStorage final : Storage {
   explicit HostStorage(int64_t size) : memory(std::in_place, size), bytes(memory->data(), size) {}
@@ -31,11 +32,13 @@ struct HostStorage final : Storage {
   std::span<std::byte> bytes;
   uint64_t version = 1;                           // Goes up whenever it is written.
   std::vector<std::weak_ptr<KeptPanels>> panels;  // Packed copies of it, which recordings share.
+  std::vector<std::shared_ptr<KeptStrips>> strips;
 };
 
 struct Machine {
   Routines routines;
   Pool pool;
+  Slabs weights{};
   std::unique_ptr<Memory> shared_scratch{};  // For the tasks of one kernel together.
 
   void reserve_shared_scratch(int64_t bytes) {

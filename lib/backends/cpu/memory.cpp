@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
@@ -49,6 +50,24 @@ Memory::~Memory() {
   } else {
     munmap(allocation_, mapped_bytes_);
   }
+}
+
+std::shared_ptr<std::byte> Slabs::allocate(int64_t bytes) {
+  constexpr int64_t kLargestSlab = 16 * kHugePage;
+  std::shared_ptr<Memory> slab = open_.lock();
+  if (bytes > kLargestSlab / 8) {
+    slab = std::make_shared<Memory>(bytes);
+    return {slab, slab->data()};
+  }
+  if (!slab || used_ + bytes > slab->size()) {
+    // They start small, so that a small model stays small.
+    const int64_t size = slab ? std::min(4 * slab->size(), kLargestSlab) : 0;
+    open_ = slab = std::make_shared<Memory>(std::max(size, bytes));
+    used_ = 0;
+  }
+  std::byte* start = slab->data() + used_;
+  used_ += round_up(bytes, kCacheLine);
+  return {slab, start};
 }
 
 }  // namespace gradc::cpu

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "tensor/shape.h"
 
@@ -29,6 +30,16 @@ class Memory {
   size_t mapped_bytes_ = 0;  // 0 for an allocation from the heap.
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
+};
+
+// Packs lasting allocations together, so that small ones get huge pages too. A slab goes when its last allocation does.
+class Slabs {
+ public:
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+
+ private:
+  std::weak_ptr<Memory> open_;
+  int64_t used_ = 0;
 };
 
 // Where a buffer is now. A kernel keeps one of these and no pointer, since a loop moves its buffers from pass to pass.

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "rig.h"
 
@@ -132,6 +134,116 @@ TEST_CASE("either operand of a product may be in blocks, along the depth or acro
     check({{300, 7, 19}, rig.access(blocks, {1, 0, 512}, 5), rig.access(floats, {0, 19, 1}), true});
     check({{8, 19, 200}, rig.access(blocks, {512, 0, 2}), rig.access(blocks, {0, 512, -1}, 511)});
   });
+}
+
+// As the option defines it.
+Values rounded_to_bytes(Values x) {
+  for (auto group = x.begin(); group != x.end(); group += 32) {
+    const auto size = [](double value) { return std::abs(value); };
+    const double step = size(*std::ranges::max_element(group, group + 32, {}, size)) / 127;
+    std::transform(group, group + 32, group, [&](double value) { return std::nearbyint(value / step) * step; });
+  }
+  return x;
+}
+
+// No element is near the middle of two steps.
+Values rows_with_clear_rounding(int64_t count, Random& random) {
+  Values x = random.integers(count, -126, 127);
+  for (int64_t i = 0; i < count; ++i) {
+    const double steps = i % 32 == i / 32 % 32 ? 127 : x[i] + (i % 2 == 0 ? 0.25 : -0.375);
+    x[i] = steps * static_cast<double>(i / 32 % 5 * 2 - 3) / 256;
+  }
+  return x;
+}
+
+TEST_CASE("rows times whole blocks are exact, or rounded to bytes where that is allowed") {
+  for_each_format_and_instruction_set([](const BlockTraits& traits, const std::string& instruction_set) {
+    constexpr int64_t kDepth = 1280;
+    Random random(3);
+    Rig rig(instruction_set);
+    const std::vector<uint8_t> bytes = random_blocks(traits, 37 * kDepth, random);
+    const BufferId weight = rig.add_blocks(traits.format, bytes), input = rig.add_blocks(traits.format, bytes, false);
+    const BufferId floats = rig.add(DType::F32, rows_with_clear_rounding(6 * kDepth, random));
+    const Values w = rig.read(weight), x = rig.read(floats), rounded = rounded_to_bytes(x);
+    for (const bool may_quantise : {false, true}) {
+      const bool rounds = may_quantise && !traits.plain && rig.instruction_set().starts_with("AVX");
+      const Access a = rig.access(floats, {kDepth, 0, 1});
+      for (const BlockProductCase& product : std::vector<BlockProductCase>{
+               {{1, 37, kDepth}, a, rig.access(weight, {0, kDepth, 1}), false, may_quantise},
+               {{6, 37, kDepth}, a, rig.access(weight, {0, kDepth, 1}), false, may_quantise},
+               {{1, 19, 256}, a, rig.access(input, {0, -2 * kDepth, 1}, 37 * kDepth - 256), false, may_quantise},
+               {{5, 3, 1024}, a, rig.access(input, {0, kDepth, 1}, 34 * kDepth + 256), true, may_quantise}}) {
+        CAPTURE(format_shape(product.space));
+        CAPTURE(may_quantise);
+        CHECK(product.error_of(product.run(rig), rounds ? rounded : x, w) < 1e-6);
+      }
+    }
+  });
+}
+
+TEST_CASE("sums of bytes do not overflow at the extremes of both operands") {
+  for_each_format_and_instruction_set([](const BlockTraits& traits, const std::string& instruction_set) {
+    Rig rig(instruction_set);
+    // Each column repeats one byte, but for 1 as an f16 or an f32 wherever a format has such a scale.
+    std::vector<uint8_t> bytes;
+    std::vector<float> values(traits.elements);
+    for (const uint8_t code : {0x00, 0xff, 0x7f, 0x80}) {
+      std::vector<uint8_t> block(traits.bytes, 0x3c);
+      for (uint8_t& byte : block) {
+        const uint8_t before = std::exchange(byte, code);
+        traits.decode(block.data(), values.data());
+        const auto is_tame = [](float value) { return std::abs(value) > 1e-3F && std::abs(value) < 1e5F; };
+        if (traits.format == BlockFormat::MXFP4 && &byte == block.data())
+          byte = 128;
+        else if (!std::ranges::all_of(values, is_tame))
+          byte = before;
+      }
+      for (int64_t i = 0; i < 256; i += traits.elements) bytes.insert(bytes.end(), block.begin(), block.end());
+    }
+    const BufferId weight = rig.add_blocks(traits.format, bytes);
+    Values x(5 * 256, 127);
+    std::fill_n(x.begin(), 2 * 256, -127);
+    const BlockProductCase product{
+        {5, 4, 256}, rig.access(rig.add(DType::F32, x), {256, 0, 1}), rig.access(weight, {0, 256, 1}), false, true};
+    CHECK(product.error_of(product.run(rig), x, rig.read(weight)) < 256 * 0x1p-24);  // All terms may round alike.
+  });
+}
+
+TEST_CASE("a row with an infinity or a NaN is multiplied exactly, and leaves the others as they were") {
+  Random random(4);
+  Rig rig;
+  const BufferId weight =
+      rig.add_blocks(BlockFormat::Q4_K, random_blocks(traits_of(BlockFormat::Q4_K), 20 * 256, random));
+  Values x = random.reals(6 * 256);
+  const BufferId rows = rig.add(DType::F16, x);
+  BlockProductCase product{{6, 20, 256}, rig.access(rows, {256, 0, 1}), rig.access(weight, {0, 256, 1}), false, true};
+  Values expected = product.run(rig);
+  x[256 + 40] = -std::numeric_limits<double>::infinity();
+  x[5 * 256 + 255] = NAN;
+  rig.write(rows, x);
+  const Values w = rig.read(weight);
+  for (int64_t column = 0; column < 20; ++column) {
+    expected[20 + column] = x[256 + 40] * w[column * 256 + 40];
+    expected[5 * 20 + column] = NAN;
+  }
+  CHECK(largest_difference(product.run(rig), expected) == 0);
+}
+
+TEST_CASE("products of blocks have the same bits at any thread count") {
+  for (const auto& [rows, may_quantise] : {std::pair{1, false}, {1, true}, {131, false}, {131, true}}) {
+    std::vector<Values> results;
+    for (const int threads : {1, 3}) {
+      Random random(5);
+      Rig rig("", threads);
+      const BufferId weight =
+          rig.add_blocks(BlockFormat::Q5_0, random_blocks(traits_of(BlockFormat::Q5_0), 300 * 864, random));
+      const BufferId x = rig.add(DType::F32, random.reals(int64_t{rows} * 864));
+      results.push_back(BlockProductCase{
+          {rows, 300, 864}, rig.access(x, {864, 0, 1}), rig.access(weight, {0, 864, 1}), false, may_quantise}
+                            .run(rig));
+    }
+    CHECK(results[0] == results[1]);
+  }
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ class Rig {
  public:
   explicit Rig(const std::string& instruction_set = "", int threads = 2);
 
+  std::string instruction_set() const { return device_->info().properties.back().second; }
+
   BufferId add(DType dtype, const Values& values, bool is_param = false);
   // Filled with a value that no test computes, so that a missed element shows.
   BufferId add_output(DType dtype, int64_t count) { return add(dtype, Values(count, 101)); }

@@ -7,6 +7,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panels.h"
 #include "backends/cpu/kernels/product_epilogue.h"
+#include "backends/cpu/kernels/strips.h"
 #include "backends/cpu/tiles/block_reader.h"
 #include "backends/cpu/tiles/loops.h"
 #include "compiler/kernel_rewrites.h"
@@ -25,6 +26,8 @@ class Contraction final : public Runner {
         size_(size_of(plan_.type)),
         depth_blocks_(ceil_div(plan_.depth, plan_.depth_block)) {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
+    // With many rows, interleaving takes too little of the time to be worth a copy.
+    if (plan_.b_feed == Feed::Decoded) strips_.emplace(plan_, binding, plan_.rows < 64);
     find_plain_output(plan_.epilogue, binding);
     // Whole cache lines of a transposed `a`, or whole chunks of a transposed result.
     slab_rows_ = plan_.is_transposed ? 384 : plan_.a_feed == Feed::Packed || output_ ? 48 : epilogue_.rows_at_once();
@@ -34,6 +37,7 @@ class Contraction final : public Runner {
 
   void run() override {
     if (kept_) kept_->refresh();
+    if (strips_) strips_->refresh();
     plan_.for_each_block(
         machine_.pool, [&](std::byte* scratch) { epilogue_.prepare(scratch); },
         [&](const ProductBlock& block, const ProductBlock& next, std::byte* scratch) {
@@ -43,8 +47,8 @@ class Contraction final : public Runner {
   }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 5> kFeeds = {"in place", "streamed", "as dot products", "packed",
-                                                        "from kept panels"};
+    constexpr std::array<std::string_view, 6> kFeeds = {"in place", "streamed",         "as dot products",
+                                                        "packed",   "from kept panels", "decoded from strips"};
     return fmt::format(
         "product {}x{}x{}x{}, tasks {}x{}, depth in {} parts and blocks of {}\n  rows {}, columns {}{}\n{}",
         plan_.batch, plan_.rows, plan_.columns, plan_.depth, plan_.task_rows, plan_.task_columns, plan_.splits,
@@ -73,9 +77,11 @@ class Contraction final : public Runner {
     offsets_.b_offsets = layout.add(std::max(plan_.task_columns, plan_.depth_block) * 8);
     if (plan_.a_feed == Feed::Packed)
       offsets_.a = layout.add(ceil_div(slab_rows_, kPanelRows) * panel_stride(kPanelRows) * size_);
-    if (plan_.b_feed == Feed::Packed)
+    if (plan_.b_feed == Feed::Packed || strips_)
       offsets_.b = layout.add(plan_.task_columns / plan_.panel_width * panel_stride(plan_.panel_width) * size_);
-    if (plan_.a.format || plan_.b.format)
+    if (strips_)
+      offsets_.decoded = layout.add(strips_->room_for(plan_.lanes, plan_.depth_block));
+    else if (plan_.a.format || plan_.b.format)
       offsets_.decoded =
           layout.add(BlockReader::room_to_pack(std::max(slab_rows_, plan_.task_columns), plan_.depth_block));
     // A spare vector, and an odd number of cache lines, which keeps a column's elements in different sets.
@@ -154,6 +160,14 @@ class Contraction final : public Runner {
     } else if (plan_.b_feed == Feed::Dotted) {
       product.b = b.data(block.batch) + depth * size_;
       b.lanes.offsets(tile.column, tile.columns, as<int64_t>(scratch + offsets_.b_offsets));
+    } else if (strips_) {
+      product.b = scratch + offsets_.b;
+      product.b_panel_stride = panel_stride(plan_.panel_width);
+      for (int64_t column = 0; column < tile.columns; column += plan_.lanes) {
+        const int64_t start = column / plan_.panel_width * product.b_panel_stride + column % plan_.panel_width;
+        const Strips::View strip = strips_->at(tile.column + column, 1, depth, depths, scratch + offsets_.decoded);
+        strips_->routines().decode_strip(strip.data, depths, as<float>(scratch + offsets_.b) + start);
+      }
     } else if (plan_.b_feed != Feed::Packed) {
       product.b = b.data(block.batch) + (b.depth.at(depth) + tile.column) * size_;
       product.b_pitch = b.depth.stride();
@@ -218,6 +232,7 @@ class Contraction final : public Runner {
   int64_t slab_rows_ = 1;
   int64_t sums_pitch_ = 0;
   std::shared_ptr<KeptPanels> kept_;
+  std::optional<Strips> strips_;
   std::optional<TileAccess> output_;
   struct {
     int64_t a_depth, packed_depth, lanes, b_offsets, a, b, decoded, sums;
@@ -239,6 +254,7 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
+  if (auto product = prepare_block_product(kernel, binding)) return product;
   const bool has_blocks = kernel.a.format || kernel.b.format;
   if (auto depthwise = has_blocks ? nullptr : prepare_channelwise(kernel, binding)) return depthwise;
   if (!kernel.a.guards.empty() || !kernel.b.guards.empty() || is_better_as_rows(kernel))

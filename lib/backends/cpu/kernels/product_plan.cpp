@@ -35,7 +35,7 @@ Feed feed_of_a(const ProductPlan& plan) {
   return strides_lines && plan.depth > 32 ? Feed::Packed : Feed::InPlace;
 }
 
-Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
+Feed feed_of_b(const ProductPlan& plan) {
   if (plan.b.format) return Feed::Packed;
   // A copy of overlapping windows, or of a few columns padded to a panel, would be much larger than the weight.
   const int64_t copy_bytes =
@@ -44,7 +44,7 @@ Feed feed_of_b(const ProductPlan& plan, bool is_weight) {
       copy_bytes <= 2 * std::ssize(HostStorage::at(plan.b.location).bytes) || copy_bytes <= kBlockBytes;
   // With this many rows, packing takes a few percent of the time, which is not worth a second copy of a large weight.
   const bool repays_memory = plan.rows < 192 || copy_bytes <= 2 << 20;
-  if (is_weight && is_compact && repays_memory && plan.rows > 1) return Feed::Kept;
+  if (plan.b.is_weight && is_compact && repays_memory && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
   const bool is_small = std::abs(plan.b.depth.stride()) * plan.depth * size_of(plan.type) <= 16 << 10;
@@ -75,12 +75,15 @@ double task_cycles(const ProductPlan& plan, int64_t rows, int64_t columns) {
 // A deep product with a small result, such as a filter's gradient, has too few blocks to share out otherwise.
 void cut_depth(ProductPlan& plan) {
   // Deep blocks save passes over the sums. They are narrow, so `a` is read more often, which must cost no packing.
-  const bool reads_rows = plan.a_feed == Feed::InPlace && plan.a.depth.is_one_run() && plan.b_feed == Feed::Packed;
+  const bool reads_rows = plan.a_feed == Feed::InPlace && plan.a.depth.is_one_run() &&
+                          (plan.b_feed == Feed::Packed || plan.b_feed == Feed::Decoded);
   const int64_t deepest = reads_rows
                               ? std::max(kDeepestBlock, kBlockBytes / size_of(plan.type) / kNarrowestBlock / 16 * 16)
                               : kDeepestBlock;
   const int64_t blocks = ceil_div(plan.depth, std::min(deepest, kShallowestSplit));
-  plan.depth_block = std::min(plan.depth, round_up(ceil_div(plan.depth, blocks), 16));
+  const int64_t unit =
+      plan.b_feed == Feed::Decoded ? std::max(traits_of(plan.b.format.value()).elements, compiler::kShortestRun) : 16;
+  plan.depth_block = std::min(plan.depth, round_up(ceil_div(plan.depth, blocks), unit));
   if (plan.b_feed == Feed::Dotted)
     plan.depth_block = std::min(plan.depth, plan.rows <= 3 ? 4 * kShallowestSplit : kShallowestSplit);
   if (plan.b_feed == Feed::Streamed) plan.depth_block = std::min(plan.depth, kStreamedRows);
@@ -153,10 +156,15 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
   const Axes columns = axes_in(kernel.columns());
   const Axes depth = axes_in(kernel.depth());
   const auto factor = [&](const Access& access, const Axes& lanes) {
-    return Factor{binding.locations[access.buffer],          binding.address(access.buffer),
-                  access.format ? DType::F32 : access.dtype, access.element.offset,
-                  Walk(kernel.space, batch, access.element), Walk(kernel.space, lanes, access.element),
-                  Walk(kernel.space, depth, access.element), access.format};
+    return Factor{binding.locations[access.buffer],
+                  binding.address(access.buffer),
+                  access.format ? DType::F32 : access.dtype,
+                  access.element.offset,
+                  Walk(kernel.space, batch, access.element),
+                  Walk(kernel.space, lanes, access.element),
+                  Walk(kernel.space, depth, access.element),
+                  access.format,
+                  binding.uses[access.buffer] == BufferUse::Weight};
   };
 
   ProductPlan plan;
@@ -172,7 +180,7 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
   plan.columns = size_along(kernel.space, columns);
   plan.depth = size_along(kernel.space, depth);
   plan.a_feed = feed_of_a(plan);
-  plan.b_feed = feed_of_b(plan, binding.uses[kernel.b.buffer] == BufferUse::Weight);
+  plan.b_feed = compiler::multiplies_blocks(kernel) ? Feed::Decoded : feed_of_b(plan);
   const int64_t most_dotted_rows = plan.b_feed == Feed::Kept ? 2 : std::min<int64_t>(12, plan.depth / 16);
   if (suits_dot_products(kernel) && plan.rows <= most_dotted_rows) plan.b_feed = Feed::Dotted;
 
@@ -191,7 +199,7 @@ ProductPlan plan_operands(const ContractionKernel& kernel, const Binding& bindin
 ProductPlan plan_product(const ContractionKernel& kernel, const Binding& binding) {
   ProductPlan plan = plan_operands(kernel, binding);
   if (ProductPlan swapped = plan_operands(compiler::with_operands_swapped(kernel), binding);
-      swapped.cycles < plan.cycles)
+      plan.b_feed != Feed::Decoded && swapped.cycles < plan.cycles)
     plan = std::move(swapped);
   cut_depth(plan);
   const Pool& pool = binding.machine.pool;

@@ -19,6 +19,7 @@ struct Factor {
   Walk lanes;  // Along the rows for `a`, and the columns for `b`.
   Walk depth;
   std::optional<BlockFormat> format{};  // With one, it can only be packed.
+  bool is_weight = false;
 
   // Supplies the packing's source. Blocks need BlockReader's room.
   void pack(const Routines& routines, int64_t batch_index, Packing packing, std::byte* room) const;
@@ -27,7 +28,7 @@ struct Factor {
   }
   bool reads_as(const Factor& other) const {
     return location.offset == other.location.offset && dtype == other.dtype && offset == other.offset &&
-           batch == other.batch && lanes == other.lanes && depth == other.depth;
+           batch == other.batch && lanes == other.lanes && depth == other.depth && format == other.format;
   }
 };
 
@@ -37,6 +38,7 @@ enum class Feed : uint8_t {
   Dotted,    // In place, as dot products, for such a `b` that is contiguous along the depth.
   Packed,    // By each task, for itself.
   Kept,      // Packed once, and again only when the weight changes.
+  Decoded,   // By each task, from Strips.
 };
 
 // What a task computes at one time: a tile of the result, over one split of the depth.

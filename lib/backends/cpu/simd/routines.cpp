@@ -4,19 +4,27 @@
 // After the choice of targets.
 #include <hwy/detect_targets.h>
 
-#define GRADC_DECLARE_ROUTINES(TARGET)                                                                                \
-  namespace TARGET {                                                                                                  \
-  ChainRoutines chain_routines();                                                                                     \
-  ProductRoutines product_routines();                                                                                 \
-  SparseRoutines sparse_routines();                                                                                   \
-  SoftmaxRoutines softmax_routines();                                                                                 \
-  Loop loop_on_doubles(Function function);                                                                            \
-  CopyRoutines copy_routines();                                                                                       \
-  static Routines routines(std::string_view name) {                                                                   \
-    return {                                                                                                          \
-        name,           chain_routines(), product_routines(), sparse_routines(), softmax_routines(), copy_routines(), \
-        loop_on_doubles};                                                                                             \
-  }                                                                                                                   \
+#define GRADC_DECLARE_ROUTINES(TARGET)                      \
+  namespace TARGET {                                        \
+  ChainRoutines chain_routines();                           \
+  ProductRoutines product_routines();                       \
+  SparseRoutines sparse_routines();                         \
+  SoftmaxRoutines softmax_routines();                       \
+  Loop loop_on_doubles(Function function);                  \
+  BlockRoutines block_routines(BlockFormat format);         \
+  QuantisedRoutines quantised_routines(BlockFormat format); \
+  CopyRoutines copy_routines();                             \
+  static Routines routines(std::string_view name) {         \
+    return {name,                                           \
+            chain_routines(),                               \
+            product_routines(),                             \
+            sparse_routines(),                              \
+            softmax_routines(),                             \
+            copy_routines(),                                \
+            loop_on_doubles,                                \
+            block_routines,                                 \
+            quantised_routines};                            \
+  }                                                         \
   }
 
 namespace gradc::cpu {

@@ -3,12 +3,14 @@
 // They may read past the ends of their operands, by less than Memory::kMargin, and never use what they find there.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 #include "graph/function.h"
+#include "tensor/block_format.h"
 
 namespace gradc::cpu {
 
@@ -180,6 +182,59 @@ struct ProductRoutines {
   void (*multiply_channels)(const Product& product);
 };
 
+// For one format. A strip is the blocks of as many rows of a weight as a vector has lanes, interleaved so that each
+// lane reads its own row. It is no larger than they are. Depths are whole blocks, and multiples of 32. These routines
+// read no margin.
+struct BlockRoutines {
+  void (*decode)(const std::byte* blocks, int64_t count, float* elements);
+  // `starts` has the offset in bytes of each lane's row.
+  void (*interleave)(const std::byte* blocks, const int64_t* starts, int64_t depth, std::byte* strip);
+  // Into one vector's columns of a panel.
+  void (*decode_strip)(const std::byte* strip, int64_t depth, float* panel);
+  // Adds to one vector of sums.
+  void (*multiply_strip)(const std::byte* strip, int64_t depth, const float* x, float* sums);
+};
+
+// Neighbours in a row, each rounded to the nearest multiple of a step, which is a 127th of the largest.
+struct QuantisedGroup {
+  static constexpr int kElements = 32;
+
+  // The elements that meet one scale of the weights.
+  struct Run {
+    int32_t start;  // Of its sums of products, as the routines make them.
+    float sum;      // Of its codes.
+  };
+
+  std::array<int8_t, kElements> codes;
+  float step;
+  std::array<Run, 2> runs;
+};
+
+// c += a b. It writes kStripsAtOnce vectors in each row of c, however many strips there are.
+struct QuantisedProduct {
+  static constexpr int64_t kRowsAtOnce = 4;
+  static constexpr int64_t kStripsAtOnce = 2;
+  static constexpr int64_t kRoomPerDepth = 48;
+
+  const QuantisedGroup* a;
+  int64_t a_pitch;
+  int64_t rows;
+  const std::byte* b;
+  int64_t b_pitch;
+  int64_t strips;
+  int64_t depth;
+  float* c;
+  int64_t c_pitch;
+  std::byte* room;  // Not needed for fewer rows than kRowsAtOnce.
+};
+
+// For one format. Null where the format or the processor has no products of bytes.
+struct QuantisedRoutines {
+  // False if the row holds an infinity or a NaN, and its groups mean nothing.
+  bool (*quantise)(const float* row, int64_t depth, QuantisedGroup* groups);
+  void (*multiply)(const QuantisedProduct& product);
+};
+
 struct SoftmaxRoutines {
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
@@ -214,6 +269,8 @@ struct Routines {
   SoftmaxRoutines softmax;
   CopyRoutines copy;
   Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
+  BlockRoutines (*blocks)(BlockFormat format);
+  QuantisedRoutines (*quantised)(BlockFormat format);
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

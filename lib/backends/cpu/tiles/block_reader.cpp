@@ -17,7 +17,7 @@ int64_t first_run_of(std::span<const int64_t> offsets) {
 }  // namespace
 
 void BlockReader::decode(int64_t block, int64_t count, float* target) const {
-  decode_blocks(traits_.format, {blocks_ + block * traits_.bytes, blocks_ + (block + count) * traits_.bytes}, target);
+  decode_(blocks_ + block * traits_.bytes, count, target);
 }
 
 const float* BlockReader::decoded(int64_t block) {

@@ -13,7 +13,7 @@ namespace gradc::cpu {
 class BlockReader {
  public:
   BlockReader(const Routines& routines, BlockFormat format, const std::byte* blocks)
-      : routines_(routines), traits_(traits_of(format)), blocks_(blocks) {}
+      : routines_(routines), traits_(traits_of(format)), decode_(routines.blocks(format).decode), blocks_(blocks) {}
 
   float at(int64_t element) { return decoded(element / traits_.elements)[element % traits_.elements]; }
   void read(int64_t first, int64_t stride, int64_t count, float* target);
@@ -30,6 +30,7 @@ class BlockReader {
 
   const Routines& routines_;
   const BlockTraits& traits_;
+  decltype(BlockRoutines::decode) decode_;
   const std::byte* blocks_;
   int64_t last_block_ = -1;
   std::array<float, kLargestBlock> last_elements_;
