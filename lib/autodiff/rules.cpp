@@ -152,10 +152,10 @@ struct Rules {
   // No gradient comes to these. They have no arguments, or take or give integers, or the op that builds them states a
   // rule. A loop is differentiated as a whole.
   template <class P>
-  requires LoweredByLoop<P> ||
-      OneOf<P, prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex, prim::Cancel, prim::Top,
-            prim::Dequantise, prim::Eliminate, prim::Attention, prim::AttentionBack, prim::Result>
-          Gradients operator()(const P& /*primitive*/) const {
+  requires LoweredByLoop<P> || OneOf<P, prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::CheckIndex,
+                                     prim::Cancel, prim::Top, prim::Dequantise, prim::Eliminate, prim::Substitute,
+                                     prim::Fourier, prim::Attention, prim::AttentionBack, prim::Result>
+      Gradients operator()(const P& /*primitive*/) const {
     fail_system("internal error: {} has no gradient rule", P::kTraits.name);
   }
 };

@@ -9,6 +9,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   program = decompose(std::move(program), target);
   if (target.interprets_graph) return plan_slots(std::move(program));
 
+  decompose_fourier(program, target);
   program = simplify(program);
   if (evaluator) fold_constants(program, evaluator);
   choose_layouts(program);

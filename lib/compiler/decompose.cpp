@@ -80,4 +80,13 @@ Program decompose(Program program, const Target& target) {
   return result;
 }
 
+void decompose_fourier(Program& program, const Target& target) {
+  if (target.has_fourier || !any_node(program.graph, [](const Node& node) { return node.is<prim::Fourier>(); })) return;
+  program = rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
+    const Node& node = program.graph[id];
+    const auto* how = node.as<prim::Fourier>();
+    return how != nullptr ? how->decomposition(*how, args[0], node.shape) : rebuild(graph, node, args);
+  });
+}
+
 }  // namespace gradc::compiler

@@ -30,6 +30,13 @@ class WholeLowering {
           return {EliminationKernel{shape[0], shape[1], shape[2], how.pivots, node_.dtype, buffer_of(node_.args[0]),
                                     buffer_of(id_), result(1)}};
         },
+        [&](const prim::Substitute& triangle) -> Kernel {
+          return {SubstitutionKernel{shape[0], shape[1], node_.shape[2], triangle, node_.dtype,
+                                     buffer_of(node_.args[0]), buffer_of(node_.args[1]), buffer_of(id_)}};
+        },
+        [&](const prim::Fourier& how) -> Kernel {
+          return {FourierKernel{shape, node_.shape, how, node_.dtype, buffer_of(node_.args[0]), buffer_of(id_)}};
+        },
         [&](const prim::Scatter& scatter) -> Kernel {
           return {ScatterKernel{shape[0], shape[1], shape[2], node_.shape[1], strided(0), strided(1), buffer_of(id_),
                                 scatter.function}};

@@ -12,6 +12,9 @@ namespace gradc::compiler {
 // Replaces each fused kernel that the target lacks by its decomposition. The default target has none.
 Program decompose(Program program, const Target& target = {});
 
+// Does the same for Fourier transforms, which the reference runs as they are.
+void decompose_fourier(Program& program, const Target& target);
+
 // Of an Attention, or of the one that an AttentionBack differentiates.
 AttentionShape attention_shape(const Graph& graph, const Node& kernel);
 

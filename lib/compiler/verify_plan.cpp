@@ -241,6 +241,17 @@ class Verifier {
     if (of.order) check_bounds({*of.order, DType::I32, {0, {1}}}, {of.batch * of.rows});
   }
 
+  void check_bounds(const SubstitutionKernel& of) const {
+    check_bounds({of.matrices, of.dtype, {0, {1}}}, {of.batch * of.rows * of.rows});
+    for (const BufferId id : {of.input, of.output})
+      check_bounds({id, of.dtype, {0, {1}}}, {of.batch * of.rows * of.columns});
+  }
+
+  void check_bounds(const FourierKernel& of) const {
+    check_bounds({of.input, of.dtype, {0, {1}}}, {element_count(of.samples)});
+    check_bounds({of.output, of.dtype, {0, {1}}}, {element_count(of.results)});
+  }
+
   void check_bounds(const ScatterKernel& scatter) const {
     check_bounds(scatter.updates, {scatter.outer, scatter.count, scatter.inner});
     check_bounds(scatter.index, {scatter.outer, scatter.count, scatter.inner});

@@ -51,7 +51,11 @@ void visit_buffers(Work& work, const Visit& visit) {
     visit(work.b.buffer, false);
     visit_buffers(work.epilogue, visit);
     if (work.prologue) visit_buffers(work.prologue->body, visit);
-  } else if constexpr (std::is_same_v<Type, CumulativeKernel> || std::is_same_v<Type, TopKernel>) {
+  } else if constexpr (std::is_same_v<Type, SubstitutionKernel>) {
+    visit(work.matrices, false);
+    visit(work.input, false);
+    visit(work.output, true);
+  } else if constexpr (OneOf<Type, CumulativeKernel, TopKernel, FourierKernel>) {
     visit(work.input, false);
     visit(work.output, true);
   } else if constexpr (std::is_same_v<Type, EliminationKernel>) {
@@ -184,6 +188,15 @@ struct KernelText {
     return fmt::format("  b{} = the elimination of b{}{}\n", elimination.output, elimination.input,
                        elimination.pivots ? ", with pivots" : "");
   }
+  std::string operator()(const SubstitutionKernel& of) const {
+    return fmt::format("  b{} = b{} solved by the {} triangle of b{}{}\n", of.output, of.input,
+                       of.triangle.upper ? "upper" : "lower", of.matrices,
+                       of.triangle.has_unit_diagonal ? ", with a unit diagonal" : "");
+  }
+  std::string operator()(const FourierKernel& of) const {
+    return fmt::format("  b{} = {} times the {}transform of b{}\n", of.output, of.how.scale,
+                       of.how.is_inverse ? "inverse " : "", of.input);
+  }
   std::string operator()(const LoopBegin& begin) const {
     return fmt::format("  repeat {} times{}\n", begin.settings.steps,
                        begin.count ? fmt::format(", or b{} if that is fewer", *begin.count) : "");
@@ -229,6 +242,8 @@ struct KernelSizes {
   }
   Shape operator()(const CumulativeKernel& totals) const { return {totals.outer, totals.length, totals.inner}; }
   Shape operator()(const EliminationKernel& of) const { return {of.batch, of.rows, of.columns}; }
+  Shape operator()(const SubstitutionKernel& of) const { return {of.batch, of.rows, of.columns}; }
+  Shape operator()(const FourierKernel& of) const { return {of.samples[0], of.how.length, of.samples[2]}; }
   Shape operator()(const LoopBegin& begin) const { return {begin.settings.steps}; }
   Shape operator()(const LoopEnd& /*end*/) const { return {}; }
   Shape operator()(const ScatterKernel& scatter) const { return {scatter.outer, scatter.count, scatter.inner}; }
@@ -309,8 +324,9 @@ std::vector<bool> varies_in_row(const RowKernel& kernel) {
 }
 
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kKinds = {"map",         "row",       "contraction",    "scan", "scatter", "top",
-                                 "elimination", "attention", "attention_back", "loop", "loop_end"};
+  constexpr std::array kKinds = {"map",         "row",          "contraction", "scan",      "scatter",        "top",
+                                 "elimination", "substitution", "fourier",     "attention", "attention_back", "loop",
+                                 "loop_end"};
   static_assert(kKinds.size() == std::variant_size_v<decltype(kernel.work)>);
   return kernel.is_commit ? "commit" : kKinds[kernel.work.index()];
 }

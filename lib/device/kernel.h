@@ -252,6 +252,28 @@ struct EliminationKernel {
   std::optional<BufferId> order{};
 };
 
+// prim::Substitute, between contiguous buffers.
+struct SubstitutionKernel {
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  prim::Substitute triangle{};
+  DType dtype = DType::F32;
+  BufferId matrices{};
+  BufferId input{};
+  BufferId output{};
+};
+
+// prim::Fourier, between contiguous buffers of these shapes.
+struct FourierKernel {
+  Shape samples;
+  Shape results;
+  prim::Fourier how{};
+  DType dtype = DType::F32;
+  BufferId input{};
+  BufferId output{};
+};
+
 // prim::Attention, without storing the scores. Under `causal`, query i sees keys 0 to i. A row of zero weights has a
 // log-sum-exp of +infinity.
 //
@@ -321,7 +343,7 @@ struct SliceUpdate {
 
 struct Kernel {
   std::variant<MapKernel, RowKernel, ContractionKernel, CumulativeKernel, ScatterKernel, TopKernel, EliminationKernel,
-               AttentionKernel, AttentionBackKernel, LoopBegin, LoopEnd>
+               SubstitutionKernel, FourierKernel, AttentionKernel, AttentionBackKernel, LoopBegin, LoopEnd>
       work;
   std::vector<NodeId> nodes{};  // The graph nodes that it computes, in rising order.
   // A commit is a map that overwrites slots. It does nothing once a Check has failed.

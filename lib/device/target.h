@@ -43,6 +43,9 @@ struct Target {
   // A product of blocks with a vector up to this long may compute that vector itself. See ContractionKernel.
   int64_t longest_prologue = 0;
 
+  // Whether the device has a kernel for prim::Fourier. Otherwise that runs as its decomposition.
+  bool has_fourier = false;
+
   // Whether the device has a kernel for this attention. Otherwise it runs as its decomposition.
   std::function<bool(const AttentionShape&)> has_attention = [](const AttentionShape&) { return false; };
 };

@@ -229,6 +229,30 @@ struct Eliminate {
   bool operator==(const Eliminate&) const = default;
 };
 
+// (a[batch, rows, rows], b[batch, rows, columns]) -> the x of a x = b, in f32 or f64. Only one triangle of `a` is read.
+struct Substitute {
+  static constexpr PrimitiveTraits kTraits{.name = "substitute", .lowered = Lowered::Whole};
+  static constexpr int64_t kMostRows = 512;
+  bool upper;
+  bool has_unit_diagonal = false;  // Then the diagonal is not read either.
+  Substitute transposed() const { return {!upper, has_unit_diagonal}; }
+  bool operator==(const Substitute&) const = default;
+};
+
+// x[outer, samples, inner, parts] -> y[outer, results, inner, parts], in f32 or f64. Real numbers have one part, and
+// complex ones two. y[k] = scale * the sum over j of x[j] exp(-2 pi i j k / length), or with +2 pi i for the inverse.
+// There are at most `length` samples, and as many results.
+struct Fourier {
+  static constexpr PrimitiveTraits kTraits{.name = "fourier", .lowered = Lowered::Whole};
+  static constexpr int64_t kLargestFactor = 127;  // Of the primes that divide the length.
+  int64_t length;
+  bool is_inverse;
+  double scale;
+  // The result in simpler primitives, for a target with no such kernel.
+  Value (*decomposition)(const Fourier& how, Value x, const Shape& result) = nullptr;
+  bool operator==(const Fourier&) const = default;
+};
+
 // (a[batch..., rows..., depth...], b[batch..., columns..., depth...]) -> [batch..., rows..., columns...], summed over
 // depth. The operands share a float dtype, and the result has its compute type. A convolution is this over a window.
 struct Contract {
@@ -364,12 +388,13 @@ struct Alias {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert,
-                               prim::Reduce, prim::Cumulative, prim::Reshape, prim::Materialize, prim::View,
-                               prim::Concat, prim::CheckIndex, prim::Cancel, prim::Gather, prim::Scatter, prim::Top,
-                               prim::Contract, prim::Attention, prim::AttentionBack, prim::Result, prim::Decomposable,
-                               prim::Alias, prim::Eliminate, prim::Loop, prim::Carried, prim::Element, prim::Captured,
-                               prim::LoopEnd, prim::Last, prim::Stack, prim::Dequantise, prim::UpdateSlice>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reduce,
+                 prim::Cumulative, prim::Reshape, prim::Materialize, prim::View, prim::Concat, prim::CheckIndex,
+                 prim::Cancel, prim::Gather, prim::Scatter, prim::Top, prim::Contract, prim::Attention,
+                 prim::AttentionBack, prim::Result, prim::Decomposable, prim::Alias, prim::Eliminate, prim::Loop,
+                 prim::Carried, prim::Element, prim::Captured, prim::LoopEnd, prim::Last, prim::Stack, prim::Dequantise,
+                 prim::UpdateSlice, prim::Substitute, prim::Fourier>;
 
 template <class P>
 concept LoweredByLoop = P::kTraits.lowered == Lowered::ByLoop;

@@ -81,7 +81,19 @@ struct NodeCheck {
     return node.dtype == DType::I64 && same_outer_and_inner() && node.shape[1] <= arg(0).shape[1];
   }
   bool operator()(const prim::Eliminate& /*elimination*/) const {
-    return keeps_type() && node.shape.size() == 3 && is_float(node.dtype) && !is_narrow(node.dtype);
+    return keeps_type() && node.shape.size() == 3 && keeps_wide_float();
+  }
+  bool operator()(const prim::Substitute& /*triangle*/) const {
+    const Shape& x = node.shape;
+    return x.size() == 3 && x[1] <= prim::Substitute::kMostRows && arg(0).shape == Shape{x[0], x[1], x[1]} &&
+           arg(1).shape == x && arg(1).dtype == node.dtype && keeps_wide_float();
+  }
+  bool operator()(const prim::Fourier& how) const {
+    const auto fits = [&](const Shape& signal) {
+      return signal.size() == 4 && signal[1] <= how.length && (signal[3] == 1 || signal[3] == 2);
+    };
+    const Shape& x = arg(0).shape;
+    return keeps_wide_float() && fits(x) && fits(node.shape) && x[0] == node.shape[0] && x[2] == node.shape[2];
   }
   bool operator()(const prim::Contract& contract) const {
     const Shape& a = arg(0).shape;
@@ -126,6 +138,7 @@ struct NodeCheck {
     return loop.is<prim::Loop>() && !all.shape.empty() && all.shape[0] == loop.as<prim::Loop>()->steps &&
            all.size() >= all.shape[0] * row.size();
   }
+  bool keeps_wide_float() const { return keeps_dtype() && is_float(node.dtype) && !is_narrow(node.dtype); }
   bool same_outer_and_inner() const {
     const Shape& other = arg(0).shape;
     return other.size() == 3 && node.shape.size() == 3 && other[0] == node.shape[0] && other[2] == node.shape[2];

@@ -186,6 +186,14 @@ struct Bounder {
     return applied({bound_or_zeros(args[kUpdate]), bound_or_zeros(args[kBase]), values[kStart]});
   }
   Array operator()(const prim::Eliminate& how) const { return with_rounding(elimination_bound(how, args[0])); }
+  Array operator()(const prim::Substitute& triangle) const {
+    return with_rounding(substitution_bound(triangle, args[0], args[1], value));
+  }
+  // Its decomposition is made of products.
+  Array operator()(const prim::Fourier& how) const {
+    const DType operands = half_products && node.dtype == DType::F32 ? DType::F16 : node.dtype;
+    return with_rounding(fourier_bound(how, args[0], node.shape, precision_of(operands)));
+  }
 
   // For a sum, or any total of integers, whose bounds `by_adding` adds up.
   Array counted(const Primitive& by_adding) const {

@@ -61,6 +61,11 @@ reference::Array attention_back_bound(const prim::Attention& how, const std::vec
 
 // For both results. A matrix in which rounding could pick another pivot is unbounded.
 reference::Array elimination_bound(const prim::Eliminate& how, const Estimate& x);
+reference::Array substitution_bound(const prim::Substitute& triangle, const Estimate& a, const Estimate& b,
+                                    const reference::Array& x);
+
+// For a result of `shape`, from stages that round as `precision` says.
+reference::Array fourier_bound(const prim::Fourier& how, const Estimate& x, const Shape& shape, Precision precision);
 
 // Unbounded at each position that a prim::Top of `shape` could fill otherwise, and 0 at the rest.
 reference::Array top_bound(const prim::Top& top, const Estimate& keys, const Shape& shape);

@@ -1,4 +1,4 @@
-// Follows a Gaussian elimination step by step, with a bound for each entry.
+// Follows a Gaussian elimination or a substitution step by step, with a bound for each entry.
 #include <algorithm>
 #include <cmath>
 
@@ -54,6 +54,38 @@ Array elimination_bound(const prim::Eliminate& how, const Estimate& x) {
     if (is_lost[i / columns / rows]) bound[i].real = order[i / columns].real = kUnbounded;
   }
   bound.further_results = {order};
+  return bound;
+}
+
+Array substitution_bound(const prim::Substitute& triangle, const Estimate& a, const Estimate& b, const Array& x) {
+  const int64_t rows = x.shape()[1];
+  const int64_t columns = x.shape()[2];
+  const Precision precision = precision_of(x.dtype());
+  const auto at_step = [&](int64_t step) { return triangle.upper ? rows - 1 - step : step; };
+  Array bound(DType::F64, x.shape());
+  for (int64_t line = 0; line < x.shape()[0] * columns; ++line) {
+    const int64_t first_row = line / columns * rows;
+    const auto unknown = [&](int64_t step) { return (first_row + at_step(step)) * columns + line % columns; };
+    for (int64_t step = 0; step < rows; ++step) {
+      const auto factor = [&](int64_t other) { return (first_row + at_step(step)) * rows + at_step(other); };
+      double magnitude = std::abs(b.value[unknown(step)].real);
+      double error = b.bound_at(unknown(step));
+      for (int64_t earlier = 0; earlier < step; ++earlier) {
+        const double weight = std::abs(a.value[factor(earlier)].real);
+        const double size = std::abs(x[unknown(earlier)].real);
+        const double slip = bound[unknown(earlier)].real;
+        magnitude += weight * size;
+        error += weight * slip + a.bound_at(factor(earlier)) * (size + slip);
+      }
+      const double pivot = triangle.has_unit_diagonal ? 1 : std::abs(a.value[factor(step)].real);
+      const double doubt = triangle.has_unit_diagonal ? 0 : a.bound_at(factor(step));
+      const double size = std::abs(x[unknown(step)].real);
+      error += precision.of_sum(step + 1, magnitude + error, size * pivot) + size * doubt;
+      error = error / (pivot - doubt) + (size > 0 ? 4 * precision.epsilon * size + precision.tiny : 0);
+      const bool holds = pivot > doubt && magnitude <= precision.largest && size + error <= precision.largest;
+      bound[unknown(step)].real = holds ? error : kUnbounded;
+    }
+  }
   return bound;
 }
 

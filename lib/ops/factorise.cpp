@@ -1,6 +1,5 @@
 #include "ops/factorise.h"
 
-#include <algorithm>
 #include "graph/views.h"
 
 namespace gradc {
@@ -25,60 +24,6 @@ struct Halves {
 
 Value eliminated(Value a, bool pivots) { return make_node(prim::Eliminate{pivots}, {a}, a.dtype(), a.shape()); }
 
-class Substitution {
- public:
-  // All the blocks along the diagonal are inverted at once. The last is filled up from the identity.
-  Substitution(Value a, Triangle triangle) : upper_(triangle.upper) {
-    const int64_t width = std::min(a.dim(1), kBlockWidth);
-    const Shape shape = {a.dim(0), ceil_div(a.dim(1), width), width, width};
-    const Value blocks = view(a, shape, {Affine::along(4, 0), {0, {0, width, 1, 0}}, {0, {0, width, 0, 1}}});
-    const Value height = height_over_diagonal(blocks);
-    const Value identity = convert(equal(height, 0), a.dtype());
-    Value is_read = upper_ ? height > 0 : height < 0;
-    if (!triangle.has_unit_diagonal) {
-      const Value row = positions_along(blocks, 1) * static_cast<double>(width) + positions_along(blocks, 2);
-      is_read = is_read | (equal(height, 0) & (row < static_cast<double>(a.dim(1))));
-    }
-    blocks_ = where(is_read, blocks, identity);
-    // The multipliers that clear rows of the identity from under an upper triangle are its inverse.
-    const auto as_upper = [&](Value x) { return upper_ ? x : swap_last_axes(x); };
-    const Value stacked = concat({as_upper(blocks_), broadcast(identity, shape)}, 2);
-    const Value cleared = eliminated(reshape(stacked, {shape[0] * shape[1], 2 * width, width}), false);
-    inverses_ = as_upper(slice(reshape(cleared, stacked.shape()), 2, width, width));
-  }
-
-  // `a` is the square that starts at this block of the diagonal.
-  Value solve(Value a, Value b, int64_t block) const {
-    if (a.dim(1) <= kBlockWidth) return solve_block(b, block);
-    const Halves half(a.dim(1));
-    const auto solve_top = [&](Value rest) { return solve(half.top(half.left(a)), rest, block); };
-    const auto solve_bottom = [&](Value rest) {
-      return solve(half.bottom(half.right(a)), rest, block + half.first / kBlockWidth);
-    };
-    if (upper_) {
-      const Value bottom = solve_bottom(half.bottom(b));
-      return concat({solve_top(half.top(b) - matrix_product(half.top(half.right(a)), bottom)), bottom}, 1);
-    }
-    const Value top = solve_top(half.top(b));
-    return concat({top, solve_bottom(half.bottom(b) - matrix_product(half.bottom(half.left(a)), top))}, 1);
-  }
-
- private:
-  // A product with an inverse leaves a residual that grows with the condition number. One correction removes it.
-  Value solve_block(Value b, int64_t block) const {
-    const auto picked = [&](Value blocks) {
-      return view(blocks, {b.dim(0), b.dim(1), b.dim(1)},
-                  {Affine::along(3, 0), Affine::constant(3, block), Affine::along(3, 1), Affine::along(3, 2)});
-    };
-    const Value rough = matrix_product(picked(inverses_), b);
-    return rough + matrix_product(picked(inverses_), b - matrix_product(picked(blocks_), rough));
-  }
-
-  bool upper_;
-  Value blocks_;  // [batch, blocks, width, width]
-  Value inverses_;
-};
-
 }  // namespace
 
 Value matrix_product(Value a, Value b) { return transposed_product(a, swap_last_axes(b)); }
@@ -92,7 +37,16 @@ Value height_over_diagonal(Value a) { return positions_along(a, a.rank() - 1) - 
 Value take_rows(Value a, Value order) { return gather(a, broadcast(unsqueeze(order, 2), a.shape()), 1); }
 
 Value substitute(Value a, Triangle triangle, Value b) {
-  return a.dim(1) == 0 ? b : Substitution(a, triangle).solve(a, b, 0);
+  if (a.dim(1) <= Triangle::kMostRows) return b.size() == 0 ? b : make_node(triangle, {a, b}, b.dtype(), b.shape());
+  const Halves half(a.dim(1));
+  const auto solve_top = [&](Value rest) { return substitute(half.top(half.left(a)), triangle, rest); };
+  const auto solve_bottom = [&](Value rest) { return substitute(half.bottom(half.right(a)), triangle, rest); };
+  if (triangle.upper) {
+    const Value bottom = solve_bottom(half.bottom(b));
+    return concat({solve_top(half.top(b) - matrix_product(half.top(half.right(a)), bottom)), bottom}, 1);
+  }
+  const Value top = solve_top(half.top(b));
+  return concat({top, solve_bottom(half.bottom(b) - matrix_product(half.bottom(half.left(a)), top))}, 1);
 }
 
 // Toledo's recursion, in which a part has at least as many rows as columns.

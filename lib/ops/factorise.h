@@ -1,5 +1,5 @@
 // Factorisations and triangular solves of matrices [batch, rows, columns], in f32 or f64. Each halves its matrix until
-// prim::Eliminate suits the parts, so nearly all of a large one's work is in products. None has a gradient.
+// a primitive suits the parts, so nearly all of a large one's work is in products. None has a gradient.
 #pragma once
 
 #include "graph/value.h"
@@ -7,12 +7,7 @@
 namespace gradc {
 
 // Which part of a square matrix is read.
-struct Triangle {
-  bool upper;
-  bool has_unit_diagonal = false;
-
-  Triangle transposed() const { return {!upper, has_unit_diagonal}; }
-};
+using Triangle = prim::Substitute;
 
 inline Value transposed_product(Value a, Value b) { return contract(a, b, 1, 1); }  // a b^T
 Value matrix_product(Value a, Value b);

@@ -234,6 +234,10 @@ std::optional<RowAxis> RowFlow::passed_on(NodeId id, size_t argument, RowAxis fr
         return argument < UpdateSlice::kStart && from.axis != update.axis ? Place(from) : std::nullopt;
       },
       [&](const OneOf<Eliminate, Result> auto&) -> Place { return from.axis == 0 ? Place(from) : std::nullopt; },
+      [&](const Substitute&) -> Place {
+        return from.axis == 0 || (argument == 1 && from.axis == 2) ? Place(from) : std::nullopt;
+      },
+      [&](const Fourier&) -> Place { return from.axis == 0 || from.axis == 2 ? Place(from) : std::nullopt; },
       [&](const Element&) -> Place {
         return from.axis != 0 ? Place({from.axis - 1, from.step}) : std::nullopt;
       },

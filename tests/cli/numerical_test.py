@@ -59,6 +59,18 @@ class LinearAlgebra(NumericalTest):
         self.assert_close(got["again"], list(itertools.chain(*b)), 1e-10)
         self.assert_close(got["back"], list(itertools.chain(*weights)), 1e-10)
 
+    def test_triangles_are_solved_in_panels_and_in_halves(self):
+        params = {"a": {"shape": [530, 530], "dtype": "f64", "normal": [0, 0.01]}}
+        nodes = {"t": "a + triu(tril(a * 0 + 1))"}
+        for columns in (1, 3, 19):
+            params[f"b{columns}"] = {"shape": [530, columns], "dtype": "f64", "normal": [0, 1]}
+            for part, upper in (("triu", "true"), ("tril", "false")):
+                solved = f"solve_triangular(t, b{columns}, upper={upper})"
+                nodes[f"{part}{columns}"] = f"max(abs({part}(t) @ {solved} - b{columns}))"
+        graph = self.write("g.json", {"params": params, "nodes": nodes, "outputs": list(nodes)[1:]})
+        for flags in ([], ["--limits=portable"]):
+            self.assert_close([x for [x] in self.results(graph, *flags).values()], [0] * 6, 1e-13)
+
     def test_many_small_systems_are_solved(self):
         a, b = [matrix(5, 5, seed) for seed in range(19)], [matrix(5, 1, seed + 19) for seed in range(19)]
         graph = self.graph({"a": a, "b": b}, {"x": node("solve", "a", "b"), "y": node("matmul", "a", "x")}, ["y"])
@@ -98,6 +110,18 @@ class Fourier(NumericalTest):
                 turns = (cmath.exp(-2j * math.pi * (j * k % length) / length) for j in range(length))
                 want = sum(complex(*x) * turn for x, turn in zip(signal, turns, strict=True))
                 self.assert_close(got["y"][2 * k : 2 * k + 2], [want.real, want.imag], 1e-11)
+
+    def test_lines_of_every_layout_agree_with_the_reference(self):
+        shapes = {"rows": [19, 30], "columns": [2, 21, 17], "long": [1, 4500], "long_columns": [1, 4200, 2]}
+        params = {name: {"shape": [*shape, 2], "normal": [0, 1]} for name, shape in shapes.items()}
+        nodes = {
+            f"{op}_{name}": node(op, name, axis=1, n=shape[1] // 3 * 4)
+            for name, shape in shapes.items()
+            for op in ("ifft", "rfft", "irfft")
+        }
+        graph = self.write("g.json", {"params": params, "nodes": nodes, "outputs": list(nodes)})
+        for flags in ([], ["--limits=avx2"], ["--limits=portable"]):
+            self.gradc("diff", graph, "--device=cpu", "--poison", *flags)
 
     def test_bad_signals_are_refused(self):
         for bad, message in (

@@ -41,4 +41,25 @@ Array eliminate(const Array& x, bool pivots, const EliminationWatcher& watch) {
   return result;
 }
 
+Array substitute(const prim::Substitute& triangle, const Array& a, const Array& b) {
+  const int64_t rows = b.shape()[1];
+  const int64_t columns = b.shape()[2];
+  const auto at_step = [&](int64_t step) { return triangle.upper ? rows - 1 - step : step; };
+  Array x(b.dtype(), b.shape());
+  for (int64_t i = 0; i < b.size(); ++i) x[i] = b[i];
+  for (int64_t first_row = 0; first_row < b.shape()[0] * rows; first_row += rows) {
+    for (int64_t step = 0; step < rows; ++step) {
+      const int64_t row = first_row + at_step(step);
+      for (int64_t earlier = 0; earlier < step; ++earlier) {
+        const double factor = a[row * rows + at_step(earlier)].real;
+        for (int64_t column = 0; column < columns; ++column)
+          x[row * columns + column].real -= factor * x[(first_row + at_step(earlier)) * columns + column].real;
+      }
+      for (int64_t column = 0; !triangle.has_unit_diagonal && column < columns; ++column)
+        x[row * columns + column].real /= a[row * rows + at_step(step)].real;
+    }
+  }
+  return x;
+}
+
 }  // namespace gradc::reference

@@ -1,9 +1,10 @@
-// prim::Eliminate, in plain loops.
+// prim::Eliminate and prim::Substitute, in plain loops.
 #pragma once
 
 #include <functional>
 
 #include "backends/reference/array.h"
+#include "graph/primitive.h"
 
 namespace gradc::reference {
 
@@ -11,5 +12,7 @@ namespace gradc::reference {
 using EliminationWatcher = std::function<void(const Array& matrices, int64_t matrix, int64_t step, int64_t pivot_row)>;
 
 Array eliminate(const Array& x, bool pivots, const EliminationWatcher& watch = {});
+
+Array substitute(const prim::Substitute& triangle, const Array& a, const Array& b);
 
 }  // namespace gradc::reference

@@ -7,6 +7,7 @@
 #include "backends/reference/attention.h"
 #include "backends/reference/elimination.h"
 #include "backends/reference/evaluate.h"
+#include "backends/reference/fourier.h"
 #include "backends/reference/product.h"
 #include "backends/reference/scalar.h"
 #include "support/error.h"
@@ -108,6 +109,8 @@ struct NodeEvaluator {
     return {node.dtype, node.shape};
   }
   Array operator()(const prim::Eliminate& how) const { return eliminate(args[0], how.pivots); }
+  Array operator()(const prim::Substitute& triangle) const { return substitute(triangle, args[0], args[1]); }
+  Array operator()(const prim::Fourier& how) const { return fourier(how, args[0], node.shape); }
   Array operator()(const prim::Result& result) const { return args[0].further_results.at(result.index - 1); }
   Array operator()(const prim::Attention& how) const { return attention(how, args); }
   Array operator()(const prim::AttentionBack& back) const { return attention_back(back.forward, args); }

@@ -14,6 +14,8 @@ std::unique_ptr<Runner> prepare(const CumulativeKernel& kernel, const Binding& b
 std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const TopKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const EliminationKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const SubstitutionKernel& kernel, const Binding& binding);
+std::unique_ptr<Runner> prepare(const FourierKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 

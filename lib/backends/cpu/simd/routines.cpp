@@ -4,27 +4,31 @@
 // After the choice of targets.
 #include <hwy/detect_targets.h>
 
-#define GRADC_DECLARE_ROUTINES(TARGET)                      \
-  namespace TARGET {                                        \
-  ChainRoutines chain_routines();                           \
-  ProductRoutines product_routines();                       \
-  SparseRoutines sparse_routines();                         \
-  SoftmaxRoutines softmax_routines();                       \
-  Loop loop_on_doubles(Function function);                  \
-  BlockRoutines block_routines(BlockFormat format);         \
-  QuantisedRoutines quantised_routines(BlockFormat format); \
-  CopyRoutines copy_routines();                             \
-  static Routines routines(std::string_view name) {         \
-    return {name,                                           \
-            chain_routines(),                               \
-            product_routines(),                             \
-            sparse_routines(),                              \
-            softmax_routines(),                             \
-            copy_routines(),                                \
-            loop_on_doubles,                                \
-            block_routines,                                 \
-            quantised_routines};                            \
-  }                                                         \
+#define GRADC_DECLARE_ROUTINES(TARGET)                          \
+  namespace TARGET {                                            \
+  ChainRoutines chain_routines();                               \
+  ProductRoutines product_routines();                           \
+  SparseRoutines sparse_routines();                             \
+  SoftmaxRoutines softmax_routines();                           \
+  Loop loop_on_doubles(Function function);                      \
+  BlockRoutines block_routines(BlockFormat format);             \
+  QuantisedRoutines quantised_routines(BlockFormat format);     \
+  void transform(DType dtype, const FourierGroup& group);       \
+  void substitute(DType dtype, const TriangularSystem& system); \
+  CopyRoutines copy_routines();                                 \
+  static Routines routines(std::string_view name) {             \
+    return {name,                                               \
+            chain_routines(),                                   \
+            product_routines(),                                 \
+            sparse_routines(),                                  \
+            softmax_routines(),                                 \
+            copy_routines(),                                    \
+            loop_on_doubles,                                    \
+            block_routines,                                     \
+            quantised_routines,                                 \
+            transform,                                          \
+            substitute};                                        \
+  }                                                             \
   }
 
 namespace gradc::cpu {

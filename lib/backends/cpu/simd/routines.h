@@ -3,6 +3,7 @@
 // They may read past the ends of their operands, by less than Memory::kMargin, and never use what they find there.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -259,8 +260,12 @@ struct CopyRoutines {
   Loop widen_bools, narrow_bools;
 };
 
+struct FourierGroup;
+struct TriangularSystem;
+
 struct Routines {
   int64_t lanes() const { return product.vector_bytes / 4; }
+  int64_t lanes(DType dtype) const { return std::max<int64_t>(product.vector_bytes / size_of(dtype), 1); }
 
   std::string_view instruction_set;
   ChainRoutines chain;
@@ -271,6 +276,8 @@ struct Routines {
   Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
   BlockRoutines (*blocks)(BlockFormat format);
   QuantisedRoutines (*quantised)(BlockFormat format);
+  void (*transform)(DType dtype, const FourierGroup& group);
+  void (*substitute)(DType dtype, const TriangularSystem& system);
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

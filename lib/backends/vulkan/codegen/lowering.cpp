@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/codegen/shader_writer.h"
 #include "compiler/kernel_rewrites.h"
+#include "support/error.h"
 #include "support/overloaded.h"
 
 namespace gradc::vulkan {
@@ -75,7 +76,9 @@ Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanConte
     lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
     visit_cases(
-        kernel.work, [](const LoopMarker auto&) {}, [&](const auto& work) { lower(work, lowering); });
+        kernel.work, [](const LoopMarker auto&) {},
+        [](const FourierKernel&) { fail_system("internal error: a Fourier transform was not decomposed"); },
+        [&](const auto& work) { lower(work, lowering); });
   }
   return lowering;
 }

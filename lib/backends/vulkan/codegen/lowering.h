@@ -109,6 +109,7 @@ void lower(const CumulativeKernel& kernel, Lowering& lowering);
 void lower(const ScatterKernel& kernel, Lowering& lowering);
 void lower(const TopKernel& kernel, Lowering& lowering);
 void lower(const EliminationKernel& kernel, Lowering& lowering);
+void lower(const SubstitutionKernel& kernel, Lowering& lowering);
 void lower(const AttentionKernel& kernel, Lowering& lowering);
 void lower(const AttentionBackKernel& kernel, Lowering& lowering);
 

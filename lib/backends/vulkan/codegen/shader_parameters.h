@@ -136,6 +136,15 @@ struct EliminationParameters {
                    order)
 };
 
+struct SubstitutionParameters {
+  Size rows, columns;
+  Integer width, upper, has_unit_diagonal;
+  TypeName value;
+  Expression load, store, matrices, input, output;
+  GRADC_PARAMETERS("substitution.comp", rows, columns, width, upper, has_unit_diagonal, value, load, store, matrices,
+                   input, output)
+};
+
 struct LoopParameters {
   Expression loop, advance;
   GRADC_PARAMETERS("loop.comp", loop, advance)
