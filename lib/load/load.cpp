@@ -3,6 +3,7 @@
 #include <mutex>
 #include <vector>
 
+#include "gguf/gguf_model.h"
 #include "model/graph_file.h"
 #include "onnx/file/file.h"
 #include "onnx/import/importer.h"
@@ -19,6 +20,7 @@ namespace fs = std::filesystem;
 
 Case load_file(const fs::path& path, Case (*parse)(const Json&, const fs::path&)) {
   const FileBytes bytes = map_file(path);
+  if (gguf::looks_like_model(bytes, path)) return gguf::import_model(bytes, path, path).model;
   if (!onnx::looks_like_model(bytes, path)) {
     return within(printable(path.native()), [&] { return parse(parse_json(bytes.text()), path); });
   }

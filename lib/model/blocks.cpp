@@ -19,6 +19,8 @@ constexpr size_t kLongestFormula = 4096;
 constexpr size_t kMaxValues = 1'000'000;             // Tensors, nodes and uses of blocks, after expansion.
 constexpr size_t kMaxCopiedBytes = size_t{1} << 29;  // Of the names, arguments and attributes that expansion makes.
 
+constexpr const char* kCopyDimension = "copy";
+
 // Counts what expansion makes, so that a short file cannot ask for unbounded time or memory.
 class Budget {
  public:
@@ -208,12 +210,21 @@ class Expander {
     const std::string where = place_of(node);
     const Block& block = within(where, [&]() -> const Block& { return *find_blocks(use)[0]; });
     within(where, [&] { check_use(node, block); });
-    const BlockDims dims = within(where, [&] { return bind_dims(block, use); });
+    const auto copy = block.dims.find(kCopyDimension);
+    const bool numbers_copies =
+        use.repeat && copy != block.dims.end() && !copy->second && !use.dims.contains(copy->first);
+    BlockUse numbered = use;
+    const auto dims_of_copy = [&](int64_t number) {
+      if (numbers_copies) numbered.dims[kCopyDimension] = number;
+      return within(where, [&] { return bind_dims(block, numbered); });
+    };
+    BlockDims dims = dims_of_copy(0);
     const int64_t count = use.repeat ? within(where, [&] { return repeat_count(block, *use.repeat); }) : 1;
 
     std::vector<Argument> args = node.args;
     for (int64_t pass = 0; pass < count; ++pass) {
       budget_.add_value();
+      if (numbers_copies && pass > 0) dims = dims_of_copy(pass);
       const bool is_last = pass + 1 == count;
       Scope scope{block, budget_, budget_.add_text(use.repeat ? fmt::format("{}{}.", prefix, pass) : prefix), dims,
                   declared_};

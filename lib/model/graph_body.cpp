@@ -64,8 +64,13 @@ BodyTensor parse_tensor(const std::string& name, Role role, const Json& json, co
   if (role == Role::State && next == nullptr)
     fail("it needs a \"next\": the node whose value it takes after each call");
   if (role != Role::State && next != nullptr) fail("only a tensor under \"state\" has a \"next\"");
-  BodyTensor tensor{name, role, parse_tensor_spec(json, folder, {"next"}), "", json.line()};
+  BodyTensor tensor{name, role, parse_tensor_spec(json, folder, {"next", "optional"}), "", json.line()};
   if (next != nullptr) tensor.next = within("next", [&] { return next->as_string(); });
+  if (const Json* optional = json.is_object() ? json.find("optional") : nullptr)
+    tensor.is_optional = within("optional", [&] { return optional->as_bool(); });
+  const auto* file = std::get_if<source::File>(&tensor.spec.source);
+  if (tensor.is_optional && (file == nullptr || file->offset))
+    fail("\"optional\" leaves a tensor out if its file has no member for it, so it needs a \"file\" with members");
   return tensor;
 }
 

@@ -22,6 +22,7 @@ struct BodyTensor {
   TensorSpec spec{};
   std::string next{};
   int line = 0;
+  bool is_optional = false;  // It is left out if its file lacks it.
 };
 
 using BlockDims = std::map<std::string, Extent>;

@@ -24,5 +24,7 @@ enum class NodeStyle : uint8_t { Objects, Readable };  // Readable has expressio
 // A graph file that reads back as `model`, with one tensor, node or step on each line. File sources are written
 // relative to `folder`.
 std::string format_model(const Case& model, const std::filesystem::path& folder, NodeStyle style = NodeStyle::Objects);
+// The same layout for the JSON of a graph file, which keeps its blocks.
+std::string format_graph(const Json& graph);
 
 }  // namespace gradc

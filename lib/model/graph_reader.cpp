@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "model/graph_body.h"
 #include "model/graph_file.h"
@@ -74,6 +75,24 @@ TensorDecl declare(BodyTensor tensor) {
   if (random != nullptr) check_random(*random, dtype, spec.shape->size());
   return {std::move(tensor.name), tensor.role,          dtype, std::move(*spec.shape), std::move(spec.source),
           std::move(tensor.next), std::move(spec.table)};
+}
+
+bool is_left_out(const BodyTensor& tensor) {
+  if (!tensor.is_optional) return false;
+  const auto& source = std::get<source::File>(tensor.spec.source);
+  const std::string member = source.key.value_or(tensor.name);
+  const TensorFile file = open_tensor_file(source.path, member);
+  return file.has_names() && !file.contains(member);
+}
+
+void leave_out(const std::unordered_set<std::string>& absent, NodeDecl& node) {
+  for (size_t i = 0; i < node.args.size(); ++i) {
+    Argument& argument = node.args[i];
+    if (argument.kind != Argument::Kind::Name || !absent.contains(argument.name)) continue;
+    if (i >= node.own_args().size())
+      fail("{}: its body needs {}, which that tensor's file lacks", place_of(node), in_quotes(argument.name));
+    argument = {Argument::Kind::Absent};
+  }
 }
 
 // Gives each dimension that has no default the value that the graph's inline data shows. Data that does not fit is
@@ -171,15 +190,20 @@ Case parse_graph(const Json& json, const std::filesystem::path& path) {
   });
 
   GraphBody body = read_body(json, path);
+  std::unordered_set<std::string> absent;
   for (BodyTensor& tensor : body.tensors) {
     within(place(tensor.line, name_of(tensor.role), tensor.name), [&] {
       check_raw_file(tensor.spec.source, path);
+      if (is_left_out(tensor)) {
+        absent.insert(tensor.name);
+        return;
+      }
       protect_source(tensor.spec.source, tensor.name);
       model.tensors.push_back(declare(std::move(tensor)));
     });
   }
   model.nodes.reserve(body.nodes.size());
-  for (BodyNode& node : body.nodes) model.nodes.push_back(std::move(node.declaration));
+  for (BodyNode& node : body.nodes) leave_out(absent, model.nodes.emplace_back(std::move(node.declaration)));
   model.outputs = std::move(body.outputs);
   bind_dims_from_data(model);
   expand_standardising(model);

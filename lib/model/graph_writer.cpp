@@ -30,6 +30,21 @@ std::string indented(const std::vector<std::string>& lines, std::string_view bra
   return brackets[0] + margin + "  " + join(lines, "," + margin + "  ") + margin + brackets[1];
 }
 
+std::string format_body(const Json& body, size_t depth) {
+  std::vector<std::string> sections;
+  for (const auto& [key, section] : body.as_object()) {
+    if (key == "dims" || !section.is_object()) {
+      sections.push_back(member(key, section));
+      continue;
+    }
+    std::vector<std::string> lines;
+    for (const auto& [name, value] : section.as_object())
+      lines.push_back(key == "blocks" ? Json(name).dump() + ": " + format_body(value, depth + 2) : member(name, value));
+    if (!lines.empty()) sections.push_back(Json(key).dump() + ": " + indented(lines, "{}", depth + 1));
+  }
+  return indented(sections, "{}", depth);
+}
+
 // Each body becomes a block, which is given what it captures under "with".
 class NodeWriter {
  public:
@@ -100,6 +115,8 @@ class NodeWriter {
 };
 
 }  // namespace
+
+std::string format_graph(const Json& graph) { return format_body(graph, 0) + "\n"; }
 
 std::string format_model(const Case& model, const std::filesystem::path& folder, NodeStyle style) {
   std::vector<std::string> sections;

@@ -71,6 +71,12 @@ class OldImport {
   std::string_view members() const { return std::string_view(text).substr(sealed("", 0).size()); }
 };
 
+void refuse_replacing_edits(const OldImport& old, const fs::path& path, const std::string& text) {
+  if (old.text.empty() || old.text == text || old.is_graph_sealed()) return;
+  fail("{} exists, and is not as an import left it: choose another name, or give {}", in_quotes(path.native()),
+       Option::Overwrite);
+}
+
 NamedTensors take_weights(Model& model, const fs::path& path) {
   NamedTensors weights;
   for (TensorDecl& tensor : model.tensors) {
@@ -96,10 +102,7 @@ std::optional<fs::path> write_packed_model(Case model, const fs::path& path, boo
   if (!weights.empty()) refuse_replacing_input(weights_path);
 
   const OldImport old(path, weights_path);
-  if (!overwrites && !old.text.empty() && old.text != text && !old.is_graph_sealed()) {
-    fail("{} exists, and is not as an import left it: choose another name, or give {}", in_quotes(path.native()),
-         Option::Overwrite);
-  }
+  if (!overwrites) refuse_replacing_edits(old, path, text);
   if (!weights.empty() && old.has_weights && !(old.has_mark && old.sum == sum) && !old.are_weights_sealed()) {
     const std::string shown = in_quotes(weights_path.native());
     if (!old.has_mark && old.text.find(Json(weights_path.filename().native()).dump()) == std::string::npos)
@@ -113,6 +116,12 @@ std::optional<fs::path> write_packed_model(Case model, const fs::path& path, boo
   files.add(path, sealed(std::string_view(text).substr(kOpening.size()), sum));
   files.commit();
   return weights.empty() ? std::nullopt : std::optional(weights_path);
+}
+
+void write_imported_graph(const Json& graph, const fs::path& path, bool overwrites) {
+  const std::string text = format_graph(graph);
+  if (!overwrites) refuse_replacing_edits(OldImport(path, {}), path, text);
+  write_file(path, sealed(std::string_view(text).substr(kOpening.size()), weights_checksum({})));
 }
 
 bool is_imported_weights(const fs::path& path) {

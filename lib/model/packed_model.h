@@ -13,6 +13,9 @@ namespace gradc {
 // that graph's weights, but no others, since a model's originals often have that very name.
 std::optional<std::filesystem::path> write_packed_model(Case model, const std::filesystem::path& path, bool overwrites);
 
-bool is_imported_weights(const std::filesystem::path& path);  // Whether the above wrote this regular file.
+// Writes a graph whose weights stay where they are. It too replaces an edited graph only with `overwrites`.
+void write_imported_graph(const Json& graph, const std::filesystem::path& path, bool overwrites);
+
+bool is_imported_weights(const std::filesystem::path& path);  // Whether write_packed_model wrote this regular file.
 
 }  // namespace gradc

@@ -164,6 +164,8 @@ Json random_to_json(const source::Random& random) {
   return random.fan_out ? Json(Json::Object{{"gain", random.first}, {"mode", "fan_out"}}) : Json(random.first);
 }
 
+}  // namespace
+
 std::string relative_path(const fs::path& path, const fs::path& folder) {
   std::error_code error;
   const fs::path here = ".";
@@ -171,8 +173,6 @@ std::string relative_path(const fs::path& path, const fs::path& folder) {
       fs::relative(fs::absolute(here / path.parent_path(), error), fs::absolute(here / folder, error), error);
   return (error || parent.empty() ? path : parent / path.filename()).lexically_normal();
 }
-
-}  // namespace
 
 Extent parse_extent(const Json& json) {
   if (json.is_string()) return json.as_string();

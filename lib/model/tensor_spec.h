@@ -22,6 +22,9 @@ Json scalar_to_json(Scalar value);
 double shortest_digits(float value);  // The shortest decimal that rounds to the same f32.
 inline bool is_whole(Scalar value) { return value == Scalar::of_integer(value.integer); }
 
+// How a graph file in `folder` names `path`.
+std::string relative_path(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 // The declaration as an object that reads back the same. Files are written relative to `folder`.
 Json tensor_to_json(const TensorDecl& tensor, const std::filesystem::path& folder);
 Json tensor_to_json(const Tensor& value);  // As a step gives one.

@@ -51,6 +51,26 @@ Value build_rope(OpCall& call) {
   return rotate_pairs(x, cos(angles), sin(angles), call.flag("interleaved"));
 }
 
+Value build_rotate(OpCall& call) {
+  const Value x = call[0];
+  require_rank(x, "x", 1);
+  require_rank(call[1], "cosines", 1);
+  require_shape(call[2], "sines", call[1].shape());
+  const size_t last = x.rank() - 1;
+  const int64_t turned = 2 * call[1].dim(-1);
+  Shape pairs = x.shape();
+  pairs.back() = turned / 2;
+  if (turned > x.dim(-1) || broadcast_shapes(pairs, call[1].shape()) != pairs) {
+    fail("cosines have shape {}, but must broadcast to the leading axes of x, {}, and number at most half of its last",
+         format_shape(call[1].shape()), format_shape(x.shape()));
+  }
+  const auto rotated = [&](Value part) {
+    return rotate_pairs(part, widen(call[1]), widen(call[2]), call.flag("interleaved"));
+  };
+  if (turned == x.dim(-1)) return rotated(x);
+  return concat({rotated(slice(x, last, 0, turned)), widen(slice(x, last, turned, x.dim(-1) - turned))}, last);
+}
+
 Value build_one_hot(OpCall& call) {
   const int64_t classes = call.integers("classes", 1, 1)[0];
   const Value index = unsqueeze(widen(call[0]), call[0].rank());
@@ -138,6 +158,13 @@ std::vector<Op> encoding_ops() {
        "Rotary position embedding: turns pair i of the last axis by position * base^(-2i / depth). Positions run "
        "along the axis, from 0 unless given as [steps] or [batch, steps].",
        build_rope},
+      {"rotate",
+       "x, cosines, sines",
+       {{"interleaved", Flag, "false"}},
+       Typing::Float,
+       "As rope, by given angles: turns pair i of the last axis by cosines[..., i] and sines[..., i]. With n angles, "
+       "elements from 2n on stay as they are.",
+       build_rotate},
       {"one_hot",
        "indices:index",
        {{"classes", Integer, "", true}, {"dtype", Text, "\"i64\""}},

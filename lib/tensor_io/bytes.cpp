@@ -12,10 +12,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors share their bytes with little-endian files");
 
-[[noreturn]] void fail_cut_short(uint64_t needed, uint64_t offset, uint64_t left) {
-  fail("the file is cut short or damaged: it needs {} bytes at offset {}, but only {} follow", needed, offset, left);
-}
-
 // In column-major order the first axis moves fastest.
 void copy_from_column_major(const std::byte* source, Tensor& target) {
   const Shape& shape = target.shape();
@@ -54,6 +50,10 @@ Tensor copy_array(const FileBytes& bytes, const ArrayLayout& layout) {
 }
 
 }  // namespace
+
+void fail_cut_short(uint64_t needed, uint64_t offset, uint64_t left) {
+  fail("the file is cut short or damaged: it needs {} bytes at offset {}, but only {} follow", needed, offset, left);
+}
 
 ByteReader::ByteReader(FileBytes bytes, uint64_t position) : bytes_(std::move(bytes)) { skip(position); }
 

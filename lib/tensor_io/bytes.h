@@ -9,6 +9,8 @@
 
 namespace gradc {
 
+[[noreturn]] void fail_cut_short(uint64_t needed, uint64_t offset, uint64_t left);
+
 class ByteReader {
  public:
   // Fails when `position` is past the end.

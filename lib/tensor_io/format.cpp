@@ -12,7 +12,7 @@ namespace gradc {
 namespace {
 
 std::vector<const TensorFormat*>& formats() {
-  static std::vector table = {&kNpyFormat, &kNpzFormat, &kSafetensorsFormat, &kCsvFormat, &kIdxFormat};
+  static std::vector table = {&kNpyFormat, &kNpzFormat, &kSafetensorsFormat, &kGgufFormat, &kCsvFormat, &kIdxFormat};
   return table;
 }
 

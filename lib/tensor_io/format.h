@@ -34,6 +34,7 @@ struct Contents {
   bool has_names = true;  // Otherwise there is one member, named "".
   Metadata metadata{};
   std::optional<FileBytes> text{};  // Of a table, which has no dtype and whose reading takes options.
+  bool has_long_header = false;     // Even with few members, so that it is worth keeping open.
 };
 
 // Opens a format that holds one nameless tensor.
@@ -52,7 +53,7 @@ struct TensorFormat {
 };
 
 // Each is in the file of its name, and has a row in format.cpp.
-extern const TensorFormat kNpyFormat, kNpzFormat, kSafetensorsFormat, kCsvFormat, kIdxFormat;
+extern const TensorFormat kNpyFormat, kNpzFormat, kSafetensorsFormat, kGgufFormat, kCsvFormat, kIdxFormat;
 
 // For a format that a higher library decodes. Call it before any thread reads a file.
 void add_tensor_format(const TensorFormat& format);

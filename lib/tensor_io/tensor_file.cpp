@@ -13,6 +13,8 @@
 #include "support/file_set.h"
 #include "support/json.h"
 #include "support/text.h"
+#include "tensor_io/deflate.h"
+#include "tensor_io/gguf.h"
 #include "tensor_io/member_names.h"
 #include "tensor_io/npy.h"
 #include "tensor_io/zip.h"
@@ -87,7 +89,7 @@ TensorFile open_remembering(const fs::path& path) {
   }
   std::erase_if(remembered, [&](const auto& entry) { return now - entry.second.used > kLongestUnused; });
   TensorFile file(path);
-  if (file.size() >= kManyMembers)
+  if (file.size() >= kManyMembers || file.has_long_header())
     remembered.insert_or_assign(path.native(), Remembered{file, stamp, std::chrono::steady_clock::now()});
   return file;
 }
@@ -104,7 +106,8 @@ Contents open_shard_index(const FileBytes& bytes, const fs::path& folder) {
     const fs::path shard = folder / within(in_quotes(entry.first), [&] { return entry.second.as_string(); });
     if (is_shard_index(shard)) fail("the shard {} is JSON, not a file of tensors", in_quotes(shard.native()));
     protect_input(shard);
-    contents.members.push_back({entry.first, [shard, name = entry.first] { return read_tensor(shard, name, name); }});
+    contents.members.push_back(
+        {entry.first, [shard, name = entry.first] { return read_tensor(shard, name, name).decoded(); }});
   }
   if (const Json* metadata = index.find("metadata"); metadata != nullptr && metadata->is_object())
     contents.metadata = metadata_of(*metadata);
@@ -118,6 +121,7 @@ Contents open_path(const fs::path& path) {
     const bool is_json =
         bytes.text().substr(0, 256).find('{') != std::string_view::npos && !looks_like_safetensors(bytes.text());
     if (is_shard_index(path) && is_json) return open_shard_index(bytes, path.parent_path());
+    if (looks_like_gguf(bytes.text())) return contents_of(read_gguf(bytes, path));  // It may have shards.
     return open_contents(bytes, path.filename());
   });
 }
@@ -206,6 +210,15 @@ void check_tensor_output(std::string_view flag, const fs::path& path, const std:
   for (const std::string& name : names) check_output(flag, member_path(path, name));
 }
 
-bool may_hold_blocks(const std::filesystem::path& path) { return path.extension() == ".gguf"; }
+bool may_hold_blocks(const fs::path& path) {
+  if (is_stream(path)) return true;  // To look would take its first bytes.
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+  try {
+    const FileBytes start = map_part(path, 0, kGgufMagic.size());
+    return looks_like_gguf(start.text()) || start.text().starts_with(kGzipMagic);
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 }  // namespace gradc

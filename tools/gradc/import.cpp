@@ -1,5 +1,6 @@
 // gradc import
 #include "command.h"
+#include "gguf/gguf_model.h"
 #include "load/load.h"
 #include "model/elaborate.h"
 #include "model/packed_model.h"
@@ -14,8 +15,8 @@ namespace {
 class Import : public Command {
  public:
   std::vector<Flag> flags() override {
-    return {{"MODEL", &source_, "", "The ONNX file"},
-            {"--out", &out_, "FILE", "The graph file to write. Its weights take the same name, with .safetensors"},
+    return {{"MODEL", &source_, "", "The ONNX or GGUF file"},
+            {"--out", &out_, "FILE", "The graph file to write. ONNX weights take the same name, with .safetensors"},
             {"--overwrite", &overwrite_, "", "Replace a graph, and its weights, even if they were edited"},
             {"--json", &json_, "", "Print the summary as JSON"}};
   }
@@ -24,9 +25,14 @@ class Import : public Command {
     if (out_.empty()) fail("import needs --out, such as --out graph.json");
     if (std::filesystem::path(out_).extension() != ".json") fail("--out takes a .json file, not {}", in_quotes(out_));
     check_output("--out", out_);
-    const Case model{onnx::import_model(map_file(source_), source_, onnx::DeadNodes::Dropped)};
+    const FileBytes bytes = map_file(source_);
+    const std::optional<gguf::Imported> in_place =
+        gguf::looks_like_model(bytes, source_) ? std::optional(gguf::import_model(bytes, source_, out_)) : std::nullopt;
+    const Case model = in_place ? in_place->model : Case{onnx::import_model(bytes, source_, onnx::DeadNodes::Dropped)};
     within(printable(source_), [&] { check_ops(model, find_op); });
-    const std::optional<std::filesystem::path> weights = write_packed_model(model, out_, overwrite_);
+    if (in_place) write_imported_graph(in_place->graph, out_, overwrite_);
+    const std::optional<std::filesystem::path> weights =
+        in_place ? std::nullopt : write_packed_model(model, out_, overwrite_);
 
     int64_t params = 0;
     for (const TensorDecl& tensor : model.tensors) {
@@ -56,7 +62,7 @@ class Import : public Command {
 
 const CommandRow kImport{"import",
                          make_command<Import>,
-                         "Convert an ONNX model to a graph file, with its weights beside it",
-                         {"gradc import model.onnx --out graph.json"}};
+                         "Convert an ONNX or GGUF model to a graph file",
+                         {"gradc import model.onnx --out graph.json", "gradc import model.gguf --out graph.json"}};
 
 }  // namespace gradc::cli
