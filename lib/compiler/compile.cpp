@@ -11,6 +11,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
 
   decompose_fourier(program, target);
   program = simplify(program);
+  use_integer_products(program);
   if (evaluator) fold_constants(program, evaluator);
   choose_layouts(program);
   if (options.fuse) inline_concats(program);

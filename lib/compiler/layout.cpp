@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/matching_runs.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "graph/views.h"
@@ -48,25 +49,6 @@ Axes sorted_by(Axes axes, std::vector<int64_t> strides) {
   for (const size_t axis : axes) before = strides[axis] = strides[axis] == 0 ? before : std::abs(strides[axis]);
   std::ranges::stable_sort(axes, std::greater{}, [&](size_t axis) { return strides[axis]; });
   return axes;
-}
-
-// The axes of two shapes of one size, cut into the shortest runs of equal size.
-std::vector<std::pair<Axes, Axes>> matching_runs(const Shape& from, const Shape& to) {
-  std::vector<std::pair<Axes, Axes>> runs;
-  for (size_t source = 0, target = 0; source < from.size() || target < to.size();) {
-    auto& [sources, targets] = runs.emplace_back();
-    int64_t taken = 1;
-    int64_t given = 1;
-    while (taken == 1 && source < from.size()) taken *= from[sources.emplace_back(source++)];
-    while (taken != given || (taken == 1 && target < to.size())) {
-      if (taken < given) {
-        taken *= from[sources.emplace_back(source++)];
-      } else {
-        given *= to[targets.emplace_back(target++)];
-      }
-    }
-  }
-  return runs;
 }
 
 class LayoutChooser {

@@ -26,6 +26,13 @@ AttentionShape attention_shape(const Graph& graph, const Node& kernel);
 // Afterwards only a Fill can be empty, so no kernel meets an empty axis. What Node::recomputes keeps apart stays so.
 Program simplify(const Program& program);
 
+// Makes each product of quantised bytes one of u8 with i8, whose sums are exact:
+//
+//   contract((x - z) * s, w * t)   ->   (contract(x, w) - z * sum(w)) * (s * t)
+//
+// Padding becomes the zero point. Any other product of integers becomes a sum of elementwise products.
+void use_integer_products(Program& program);
+
 // Replaces work on constants by its result:
 //
 //   x * sqrt(c + 1)   ->   x * d

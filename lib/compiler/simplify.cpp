@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <unordered_map>
 
 #include "compiler/rewrite.h"
@@ -43,6 +44,19 @@ bool is_known_below(Value index, int64_t limit) {
     if (!is_inside(constant->value.at(i))) return false;
   }
   return constant != nullptr;
+}
+
+// Whether no element has a fraction, as far as `steps` nodes show.
+bool is_whole(Value x, int steps = 3) {
+  using enum Function;
+  if (const auto number = fill_of(x)) return number->real == std::trunc(number->real);
+  if (x.node().is<prim::Convert>()) return !is_float(x.arg(0).dtype());
+  if (steps == 0) return false;
+  if (const auto* view = x.node().as<prim::View>()) return view->fill.real == 0 && is_whole(x.arg(0), steps - 1);
+  const auto* map = x.node().as<prim::Map>();
+  if (map == nullptr) return false;
+  if (map->function == Add) return is_whole(x.arg(0), steps - 1) && is_whole(x.arg(1), steps - 1);
+  return map->function == Round || map->function == Floor || map->function == Ceil;
 }
 
 // The few functions that gradient rules apply to exponents and seeds. In f64 and then rounded, they are exact for f32.
@@ -175,6 +189,10 @@ class Simplifier {
 
   Value simpler_convert(const Node& node, Value x) {
     if (x.dtype() == node.dtype && !is_narrow(node.dtype)) return x;
+    // A small integer is the same in every type that computes.
+    if (const auto number = fill_of(x);
+        number && is_integer(x.dtype()) && size_of(x.dtype()) <= 2 && !is_narrow(node.dtype))
+      return filled(node, *number);
     const auto* inner = x.node().as<prim::Convert>();
     if (inner == nullptr) return x.node().is<prim::Input>() && x.dtype() == node.dtype ? x : Value();
     const Value source = x.arg(0);
@@ -203,6 +221,8 @@ class Simplifier {
     if (function == Function::Mul && is_filled_with(a, 1)) return b;
     if ((function == Function::Mul || function == Function::Div) && is_filled_with(b, 1)) return a;
     if (function == Function::Sub && is_filled_with(b, 0)) return a;
+    if (function == Function::Add && is_integer(node.dtype) && is_filled_with(b, 0)) return a;
+    if (function == Function::Round && is_whole(a)) return a;
     return function == Function::Pow && right ? simpler_power(node, a, right->real) : Value();
   }
 

@@ -113,18 +113,9 @@ Value contract(Value a, Value b, size_t batch_axes, size_t depth_axes) {
   const auto depth = static_cast<ptrdiff_t>(depth_axes);
   Shape shape(a.shape().begin(), a.shape().end() - depth);
   shape.insert(shape.end(), b.shape().begin() + batch, b.shape().end() - depth);
-  if (is_float(a.dtype())) {
-    if (a.dtype() != b.dtype()) a = widen(a), b = widen(b);
-    return make_node(prim::Contract{batch_axes, depth_axes}, {a, b}, compute_type(a.dtype()), shape);
-  }
-  // Integer products are rare enough to be a sum of elementwise products.
-  Shape a_shape = a.shape();
-  Shape b_shape = b.shape();
-  a_shape.insert(a_shape.end() - depth, b.rank() - batch_axes - depth_axes, 1);
-  b_shape.insert(b_shape.begin() + batch, a.rank() - batch_axes - depth_axes, 1);
-  Axes summed(depth_axes);
-  std::iota(summed.begin(), summed.end(), shape.size());
-  return reshape(sum(reshape(a, a_shape) * reshape(b, b_shape), summed), shape);
+  if (a.dtype() == DType::Bool) a = widen_to_number(a), b = widen_to_number(b);
+  if (is_float(a.dtype()) && a.dtype() != b.dtype()) a = widen(a), b = widen(b);
+  return make_node(prim::Contract{batch_axes, depth_axes}, {a, b}, compute_type(a.dtype()), shape);
 }
 
 Value with_gradient(Value value, const std::vector<Value>& inputs, prim::GradientRule rule) {

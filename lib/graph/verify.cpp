@@ -100,7 +100,8 @@ struct NodeCheck {
     const Shape& b = arg(1).shape;
     const auto batch = static_cast<ptrdiff_t>(contract.batch_axes);
     const auto depth = static_cast<ptrdiff_t>(contract.depth_axes);
-    return is_float(arg(0).dtype) && arg(0).dtype == arg(1).dtype && node.dtype == compute_type(arg(0).dtype) &&
+    const bool have_one_type = is_float(node.dtype) ? arg(0).dtype == arg(1).dtype : is_integer(node.dtype);
+    return have_one_type && node.dtype == compute_type(arg(0).dtype) && node.dtype == compute_type(arg(1).dtype) &&
            std::ssize(node.shape) == std::ssize(a) + std::ssize(b) - batch - 2 * depth &&
            std::equal(a.begin(), a.begin() + batch, b.begin()) && std::equal(a.end() - depth, a.end(), b.end() - depth);
   }

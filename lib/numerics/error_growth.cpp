@@ -62,7 +62,7 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
   const size_t dominant = dominant_argument(node, args, exact, traced.value);
   const Traced& from = args[dominant];
   traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.value));
-  const DType precision = half_products && node.is<prim::Contract>() ? DType::F16 : node.dtype;
+  const DType precision = half_products && node.is<prim::Contract>() && is_float(node.dtype) ? DType::F16 : node.dtype;
   const double own_rounding = is_float(precision) ? precision_of(precision).epsilon : 0;
   const double before = std::max(from.peak, own_rounding);
   const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;

@@ -343,6 +343,7 @@ struct Bounder {
   }
 
   Array operator()(const prim::Contract& /*product*/) const {
+    if (!is_float(node.dtype) && args_are_exact()) return {};
     const Estimate a = as_operand(args[0]);
     const Estimate b = as_operand(args[1]);
     const Array left = magnitudes(a);
@@ -352,7 +353,7 @@ struct Bounder {
       const Array from_b = applied({left, b.bound});
       inherited.bound = generate(node.shape, [&](int64_t i) { return inherited.bound_at(i) + from_b[i].real; });
     }
-    return summed(applied({left, right}), inherited);
+    return is_float(node.dtype) ? summed(applied({left, right}), inherited) : inherited.bound;
   }
 
   // Only a kernel's own check meets these, so their arguments are stored tensors.
@@ -375,7 +376,10 @@ struct Bounder {
 }  // namespace
 
 Array magnitudes(const Estimate& x) {
-  return generate(x.value.shape(), [&](int64_t i) { return std::abs(x.value[i].real) + x.bound_at(i); });
+  const bool floats = is_float(x.value.dtype());
+  return generate(x.value.shape(), [&](int64_t i) {
+    return std::abs(floats ? x.value[i].real : static_cast<double>(x.value[i].integer)) + x.bound_at(i);
+  });
 }
 
 Precision precision_of(DType dtype) {

@@ -173,6 +173,7 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options)
       : machine_{choose_routines(options.limits), Pool(options.threads > 0 ? options.threads : available_cores())} {
+    machine_.byte_products = choose_byte_products(options.limits);
     info_.id = "cpu";
     info_.name = processor_name();
     info_.uses_host_memory = true;

@@ -10,11 +10,13 @@
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/pool.h"
+#include "backends/cpu/simd/byte_routines.h"
 #include "backends/cpu/simd/routines.h"
 #include "device/device.h"
 
 namespace gradc::cpu {
 
+class BytePanels;
 class KeptPanels;
 struct KeptStrips;
 
@@ -33,12 +35,14 @@ struct HostStorage final : Storage {
   uint64_t version = 1;                           // Goes up whenever it is written.
   std::vector<std::weak_ptr<KeptPanels>> panels;  // Packed copies of it, which recordings share.
   std::vector<std::shared_ptr<KeptStrips>> strips;
+  std::vector<std::weak_ptr<BytePanels>> byte_panels;
 };
 
 struct Machine {
   Routines routines;
   Pool pool;
   Slabs weights{};
+  ByteProductRoutines byte_products{};
   std::unique_ptr<Memory> shared_scratch{};  // For the tasks of one kernel together.
 
   void reserve_shared_scratch(int64_t bytes) {

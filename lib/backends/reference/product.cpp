@@ -89,6 +89,20 @@ class BlockMultiplier {
   std::vector<double> right_;
 };
 
+// Unsigned arithmetic wraps, as a device's integers do.
+void multiply_integers(const Block& a, const Block& b, const Block& result, DType dtype) {
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t j = 0; j < b.rows; ++j) {
+      const Number* left = a.row(i);
+      const Number* right = b.row(j);
+      uint64_t sum = 0;
+      for (int64_t k = 0; k < a.pitch; ++k)
+        sum += static_cast<uint64_t>(left[k].integer) * static_cast<uint64_t>(right[k].integer);
+      result.row(i)[j].integer = dtype == DType::I32 ? static_cast<int32_t>(sum) : static_cast<int64_t>(sum);
+    }
+  }
+}
+
 }  // namespace
 
 GRADC_WIDE_VECTORS double dot(const Number* a, const Number* b, int64_t count) {
@@ -129,9 +143,10 @@ void contract(const prim::Contract& how, const Array& a, const Array& b, const A
       const int64_t i = block / across % down * kBlockSide;
       const int64_t j = block % across * kBlockSide;
       const int64_t height = std::min(kBlockSide, rows - i);
-      multiply({&a[(batch * rows + i) * depth], height, depth},
-               {&b[(batch * columns + j) * depth], std::min(kBlockSide, columns - j), depth},
-               {&result[(batch * rows + i) * columns + j], height, columns});
+      const Block left{&a[(batch * rows + i) * depth], height, depth};
+      const Block right{&b[(batch * columns + j) * depth], std::min(kBlockSide, columns - j), depth};
+      const Block sums{&result[(batch * rows + i) * columns + j], height, columns};
+      is_float(result.dtype()) ? multiply(left, right, sums) : multiply_integers(left, right, sums, result.dtype());
     }
   });
 }

@@ -1,4 +1,5 @@
 // Sums of products in f64, with separate multiplies and adds in an order that the shapes alone decide.
+// Those of integers are exact.
 #pragma once
 
 #include "backends/reference/array.h"

@@ -254,6 +254,7 @@ bool is_better_as_rows(const ContractionKernel& kernel) {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& binding) {
+  if (is_integer(kernel.a.dtype)) return prepare_byte_product(kernel, binding);
   if (auto product = prepare_block_product(kernel, binding)) return product;
   const bool has_blocks = kernel.a.format || kernel.b.format;
   if (auto depthwise = has_blocks ? nullptr : prepare_channelwise(kernel, binding)) return depthwise;

@@ -19,6 +19,7 @@ std::unique_ptr<Runner> prepare(const FourierKernel& kernel, const Binding& bind
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
+std::unique_ptr<Runner> prepare_byte_product(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel multiplies blocks by a vector, or by rows that it can quantise.
 std::unique_ptr<Runner> prepare_block_product(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel is a depthwise convolution in one or two dimensions.

@@ -16,6 +16,7 @@
   void transform(DType dtype, const FourierGroup& group);       \
   void substitute(DType dtype, const TriangularSystem& system); \
   CopyRoutines copy_routines();                                 \
+  ByteLoops byte_loops();                                       \
   static Routines routines(std::string_view name) {             \
     return {name,                                               \
             chain_routines(),                                   \
@@ -23,6 +24,7 @@
             sparse_routines(),                                  \
             softmax_routines(),                                 \
             copy_routines(),                                    \
+            byte_loops(),                                       \
             loop_on_doubles,                                    \
             block_routines,                                     \
             quantised_routines,                                 \

@@ -260,6 +260,11 @@ struct CopyRoutines {
   Loop widen_bools, narrow_bools;
 };
 
+struct ByteLoops {
+  Loop widen_u8, widen_i8;  // These write whole vectors.
+  Loop narrow;
+};
+
 struct FourierGroup;
 struct TriangularSystem;
 
@@ -273,6 +278,7 @@ struct Routines {
   SparseRoutines sparse;
   SoftmaxRoutines softmax;
   CopyRoutines copy;
+  ByteLoops bytes;
   Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
   BlockRoutines (*blocks)(BlockFormat format);
   QuantisedRoutines (*quantised)(BlockFormat format);

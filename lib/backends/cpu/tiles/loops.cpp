@@ -226,10 +226,10 @@ Loop loop_widening(DType stored, const Routines& routines) {
     case DType::F16: return routines.copy.widen_f16;
     case DType::BF16: return routines.copy.widen_bf16;
     case DType::I16: return kCast<int16_t, int32_t>;
-    case DType::I8: return kCast<int8_t, int32_t>;
+    case DType::I8: return routines.bytes.widen_i8;
     case DType::U32: return kCast<uint32_t, int64_t>;
     case DType::U16: return kCast<uint16_t, int32_t>;
-    case DType::U8: return kCast<uint8_t, int32_t>;
+    case DType::U8: return routines.bytes.widen_u8;
     case DType::Bool: return routines.copy.widen_bools;
     case DType::F64:
     case DType::F32:
@@ -246,7 +246,7 @@ Loop loop_narrowing(DType stored, const Routines& routines) {
     case DType::I16:
     case DType::U16: return kCast<int32_t, uint16_t>;
     case DType::I8:
-    case DType::U8: return kCast<int32_t, uint8_t>;
+    case DType::U8: return routines.bytes.narrow;
     case DType::U32: return kCast<int64_t, uint32_t>;
     case DType::Bool: return routines.copy.narrow_bools;
     case DType::F64:

@@ -1,6 +1,7 @@
 #include "backends/cpu/tiles/lower_body.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/tiles/loops.h"
@@ -13,6 +14,38 @@ namespace {
 using Op = ChainOp::Kind;
 
 constexpr int32_t kNone = -1;
+
+// The constant that a value is the Min or the Max with.
+std::optional<double> bound_by(Function function, const Body& body, ValueId value) {
+  const auto* apply = body.code[value].as<inst::Apply>();
+  if (apply == nullptr || apply->function != function) return std::nullopt;
+  const auto* bound = body.code[body.code[value].args[1]].as<inst::Constant>();
+  return bound != nullptr ? std::optional(bound->value.real) : std::nullopt;
+}
+
+// Whether it narrows what has been clamped to the dtype's range, as quantising does.
+bool narrows_nothing(const Body& body, const Instruction& instruction) {
+  const auto* narrow = instruction.as<inst::Narrow>();
+  if (narrow == nullptr || !is_integer(narrow->dtype) || !body.code[instruction.args[0]].is<inst::Convert>())
+    return false;
+  const ValueId clamped = body.code[instruction.args[0]].args[0];
+  const std::optional<double> high = bound_by(Function::Min, body, clamped);
+  const std::optional<double> low = high ? bound_by(Function::Max, body, body.code[clamped].args[0]) : std::nullopt;
+  return low && *low >= static_cast<double>(lowest_integer(narrow->dtype)) && *low <= *high &&
+         *high <= static_cast<double>(highest_integer(narrow->dtype));
+}
+
+// Narrowing takes two loops, and breaks a chain.
+Body without_idle_narrowing(const Body& body) {
+  Body kept{{}, body.stores};
+  std::vector<ValueId> moved;
+  for (Instruction instruction : body.code) {
+    for (ValueId& arg : instruction.args) arg = moved[arg];
+    moved.push_back(narrows_nothing(kept, instruction) ? instruction.args[0] : kept.add(std::move(instruction)));
+  }
+  for (Store& store : kept.stores) store.value = moved[store.value];
+  return kept;
+}
 
 // A step that needs nothing from the open chain goes before it, so that the chain stays whole.
 class Lowering {
@@ -400,7 +433,7 @@ class Lowering {
 }  // namespace
 
 TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
-  return Lowering(body, grid, binding, reduction).run();
+  return Lowering(without_idle_narrowing(body), grid, binding, reduction).run();
 }
 
 }  // namespace gradc::cpu

@@ -187,6 +187,7 @@ class Product {
 }  // namespace
 
 void lower(const ContractionKernel& kernel, Lowering& lowering) {
+  if (is_integer(kernel.a.dtype)) return lower(compiler::as_row_kernel(kernel), lowering);
   if (compiler::multiplies_blocks(kernel) &&
       (lower_vector_product(kernel, lowering) || lower_block_product(kernel, lowering)))
     return;
