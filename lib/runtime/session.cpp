@@ -6,8 +6,9 @@
 #include "load/load.h"
 #include "model/elaborate.h"
 #include "runtime/call_program.h"
-#include "runtime/executable.h"
+#include "runtime/call_transfers.h"
 #include "runtime/poison.h"
+#include "runtime/recorded.h"
 #include "runtime/saved_params.h"
 #include "runtime/step_checkpoint.h"
 #include "runtime/step_files.h"
@@ -15,29 +16,6 @@
 #include "support/text.h"
 
 namespace gradc {
-
-struct Recorded {
-  struct Binding {
-    size_t variable;
-    std::shared_ptr<DeviceTensor> tensor;
-    bool is_committed = false;
-    bool is_read = true;
-    bool is_updated_early = false;  // In place, before the commits.
-  };
-
-  Call call;
-  std::optional<optim::Update> update;
-  Dims dims;
-  Signature signature{};
-  std::vector<Binding> bindings{};
-  std::unique_ptr<Executable> executable{};
-};
-
-// A value that only the device had, kept while a step that overwrites it may still fail.
-struct Backup {
-  std::shared_ptr<DeviceTensor> original;
-  std::unique_ptr<Storage> copy;
-};
 
 namespace {
 
@@ -59,7 +37,7 @@ Stats stats_since(const Counters& before, const Counters& after) {
 struct Session::Snapshot {
   std::shared_ptr<Device> device;
   Variables variables;
-  std::vector<std::shared_ptr<Recorded>> recordings{};  // The most recently used last.
+  Recordings recordings{};
   Lineage lineage{};
 };
 
@@ -69,13 +47,6 @@ struct Session::Impl {
   void apply_changes(const Step& step);
   void write_files(const Step& step, const CallResult& result);
   Plan compile_call(const Step& step, Signature& signature);
-  std::shared_ptr<Recorded> find_recording(const Step& step);
-  std::shared_ptr<Recorded> record(const Step& step);
-  std::shared_ptr<DeviceTensor> device_tensor(size_t variable, const Slot& slot);
-  void collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before, bool is_observed);
-  static bool is_only_copy(const Recorded::Binding& binding, const Snapshot* before);
-  void back_up(const Recorded::Binding& binding);
-  void restore_backups();
   CallResult run(const Step& step, const Observer& observer, const Snapshot* before);
   void trace(const Recorded& recorded, const Step& step) const;
 
@@ -85,10 +56,7 @@ struct Session::Impl {
   std::unique_ptr<StepFiles> files;
   std::string file = printable(model->path.string());
   Snapshot state{nullptr, Variables(model, options.seed, options.tables)};
-  // For the call in progress. They keep their capacity, so that a replay allocates nothing.
-  std::vector<Upload> uploads{};
-  std::vector<Copy> copies{};
-  std::vector<Backup> backups{};
+  CallTransfers transfers{};
 };
 
 CallResult Session::Impl::call(const Step& step, const Observer& observer) {
@@ -101,7 +69,7 @@ CallResult Session::Impl::call(const Step& step, const Observer& observer) {
   // A write may fail after the call. Saving is about to need as much host memory, and the device may have none to
   // spare.
   if (before && step.saves_state()) before->variables.copy_to_host();
-  backups.clear();
+  transfers.drop_backups();
   const auto attempt = [&] { return run(step, observer, before ? &*before : nullptr); };
   const auto attempt_making_room = [&] {
     const int64_t launches = device().counters().launches;
@@ -115,7 +83,7 @@ CallResult Session::Impl::call(const Step& step, const Observer& observer) {
     }
     state.recordings.clear();
     if (before) before->recordings.clear();
-    backups.clear();
+    transfers.drop_backups();
     return attempt();
   };
   try {
@@ -123,7 +91,7 @@ CallResult Session::Impl::call(const Step& step, const Observer& observer) {
     state.lineage.note(step);
     if (step.writes_files()) write_files(step, result);
     files->note_checkpoint(step.resume);
-    backups.clear();
+    transfers.drop_backups();
     return result;
   } catch (...) {
     if (before) state = std::move(*before);
@@ -140,7 +108,7 @@ void Session::Impl::write_files(const Step& step, const CallResult& result) {
     });
     files->write(step, result.tensors(), std::move(saved));
   } catch (...) {
-    restore_backups();
+    transfers.restore_backups();
     throw;
   }
 }
@@ -187,139 +155,15 @@ Plan Session::Impl::compile_call(const Step& step, Signature& signature) {
   return compiler::compile(std::move(built.program), target, how, devices->evaluator());
 }
 
-std::shared_ptr<Recorded> Session::Impl::find_recording(const Step& step) {
-  Variables& variables = state.variables;
-  const auto still_holds = [&](const std::pair<size_t, Tensor>& assumption) {
-    variables.prepare(assumption.first, assumption.second.shape());
-    return variables.read(assumption.first).same_bits(assumption.second);
-  };
-  const auto has_other_blocks = [&](const Recorded::Binding& binding) {
-    const Variable& variable = variables[binding.variable];
-    return binding.tensor->is_packed ? binding.tensor->contents != variable.host : variable.format().has_value();
-  };
-  std::erase_if(state.recordings,
-                [&](const auto& each) { return std::ranges::any_of(each->bindings, has_other_blocks); });
-  for (auto found = state.recordings.rbegin(); found != state.recordings.rend(); ++found) {
-    const Recorded& recorded = **found;
-    const bool same_update = recorded.update && step.update ? recorded.update->shares_recording_with(*step.update)
-                                                            : !recorded.update && !step.update;
-    if (same_update && recorded.call == step.call && recorded.dims == variables.dims() &&
-        std::ranges::all_of(recorded.signature.assumptions, still_holds)) {
-      return *found;
-    }
-  }
-  return nullptr;
-}
-
-std::shared_ptr<DeviceTensor> Session::Impl::device_tensor(size_t variable, const Slot& slot) {
-  Variable& held = state.variables[variable];
-  if (slot.format) {
-    if (!held.on_device || held.on_device->contents != held.host)
-      held.on_device = std::make_shared<DeviceTensor>(state.device, held.host);
-    return held.on_device;
-  }
-  if (held.on_device && held.on_device->is_packed) held.on_device.reset();
-  if (held.on_device && held.on_device->shape == slot.shape) return held.on_device;
-  // Only a variable that has been on the device can be in another recording.
-  for (size_t i = 0; held.on_device && i < state.recordings.size(); ++i) {
-    for (const Recorded::Binding& binding : state.recordings[i]->bindings) {
-      if (binding.variable == variable && binding.tensor->shape == slot.shape && !binding.tensor->is_packed)
-        return binding.tensor;
-    }
-  }
-  auto tensor = std::make_shared<DeviceTensor>(state.device, slot.dtype, slot.shape);
-  // Where the device's memory is the host's, each param moves in as it is loaded, so that no model is held twice.
-  if (slot.is_param && device().info().uses_host_memory && !held.on_device) {
-    device().write({tensor->storage.get()}, held.host->bytes());
-    held.host.reset();
-    held.on_device = tensor;
-  }
-  return tensor;
-}
-
-std::shared_ptr<Recorded> Session::Impl::record(const Step& step) {
-  auto recorded = std::make_shared<Recorded>(Recorded{step.call, step.update, state.variables.dims()});
-  Plan plan = compile_call(step, recorded->signature);
-  std::vector<bool> is_committed(plan.program.slots.size());
-  for (const Commit& commit : plan.program.commits) is_committed[commit.slot] = true;
-  std::vector<bool> is_updated(plan.program.slots.size());
-  for (const Kernel& kernel : plan.kernels) {
-    if (kernel.update) is_updated[plan.buffers[kernel.update->base].index] = true;
-  }
-  std::vector<Storage*> slots(plan.program.slots.size());
-  for (const Buffer& buffer : plan.buffers) {
-    if (buffer.kind != Buffer::Kind::Slot) continue;
-    const Slot& slot = plan.program.slots[buffer.index];
-    const size_t variable = recorded->signature.variables[buffer.index];
-    const bool is_read = std::ranges::count(recorded->signature.unread, variable) == 0;
-    if (is_read && !slot.format) state.variables.prepare(variable, slot.shape);
-    recorded->bindings.push_back(
-        {variable, device_tensor(variable, slot), is_committed[buffer.index], is_read, is_updated[buffer.index]});
-    slots[buffer.index] = recorded->bindings.back().tensor->storage.get();
-  }
-  recorded->executable = std::make_unique<Executable>(state.device, std::move(plan), slots);
-  return recorded;
-}
-
-void Session::Impl::collect_uploads(const Recorded& recorded, const Step& step, const Snapshot* before,
-                                    bool is_observed) {
-  Variables& variables = state.variables;
-  const bool may_stop = is_observed || recorded.executable->plan().has_checks;
-  for (const size_t variable : recorded.signature.settings) {
-    const std::vector<double> settings = step.update.value().settings();
-    variables[variable].host = std::make_shared<const Tensor>(
-        Tensor::of_reals(variables[variable].declared->dtype, {std::ssize(settings)}, settings));
-  }
-  uploads.clear();
-  copies.clear();
-  for (const Recorded::Binding& binding : recorded.bindings) {
-    if (binding.is_read && !binding.tensor->is_packed) variables.prepare(binding.variable, binding.tensor->shape);
-  }
-  for (const Recorded::Binding& binding : recorded.bindings) {
-    DeviceTensor& tensor = *binding.tensor;
-    const std::shared_ptr<const Tensor>& host = variables[binding.variable].host;
-    if (tensor.bytes == 0 || tensor.is_packed) continue;
-    const bool is_sent = binding.is_read && host && !(tensor.contents && tensor.contents->same_bits(*host));
-    // An observer may end the call at any kernel.
-    if (binding.is_updated_early && is_observed && !is_sent) {
-      back_up(binding);
-    } else if (step.writes_files() ? is_sent || binding.is_committed : is_sent && may_stop) {
-      if (is_only_copy(binding, before)) back_up(binding);
-    }
-    if (!is_sent) continue;
-    tensor.contents.reset();
-    uploads.push_back({{tensor.storage.get()}, host->bytes()});
-  }
-}
-
-bool Session::Impl::is_only_copy(const Recorded::Binding& binding, const Snapshot* before) {
-  if (before == nullptr || binding.variable >= before->variables.size()) return false;
-  const Variable& was = before->variables[binding.variable];
-  return !was.host && was.on_device == binding.tensor;
-}
-
-void Session::Impl::back_up(const Recorded::Binding& binding) {
-  const Backup& backup = backups.emplace_back(Backup{binding.tensor, device().allocate(binding.tensor->bytes)});
-  copies.push_back({{binding.tensor->storage.get()}, {backup.copy.get()}, binding.tensor->bytes});
-}
-
-void Session::Impl::restore_backups() {
-  for (const Backup& backup : std::exchange(backups, {})) {
-    Tensor bytes(DType::U8, {backup.original->bytes});
-    device().read({backup.copy.get()}, bytes.mutable_bytes());
-    device().write({backup.original->storage.get()}, bytes.bytes());
-    backup.original->contents.reset();
-  }
-}
-
 void Session::Impl::trace(const Recorded& recorded, const Step& step) const {
   const Executable& executable = *recorded.executable;
   const Plan& plan = executable.plan();
-  const bool transfers = !device().info().uses_host_memory;
-  for (size_t i = 0; transfers && i < plan.buffers.size(); ++i) {
+  const bool is_remote = !device().info().uses_host_memory;
+  for (size_t i = 0; is_remote && i < plan.buffers.size(); ++i) {
     const Storage* storage = executable.location_of(static_cast<BufferId>(i)).storage;
     const auto is_here = [&](const Upload& upload) { return upload.target.storage == storage; };
-    if (std::ranges::none_of(uploads, is_here) && std::ranges::none_of(executable.unsent_constants(), is_here))
+    if (std::ranges::none_of(transfers.uploads(), is_here) &&
+        std::ranges::none_of(executable.unsent_constants(), is_here))
       continue;
     const Buffer& buffer = plan.buffers[i];
     options.trace(fmt::format("upload    {} ({} bytes)", printable(plan.value_in(buffer).name), buffer.bytes));
@@ -330,7 +174,7 @@ void Session::Impl::trace(const Recorded& recorded, const Step& step) const {
                               printable(plan.label(kernel))));
   }
   if (device().info().is_reference()) options.trace(format_program(plan.program));
-  if (transfers && step.download) {
+  if (is_remote && step.download) {
     int64_t bytes = 0;
     for (const BufferId output : plan.outputs) bytes += plan.buffers[output].bytes;
     options.trace(fmt::format("download  {} results ({} bytes)", plan.outputs.size(), bytes));
@@ -340,27 +184,34 @@ void Session::Impl::trace(const Recorded& recorded, const Step& step) const {
 CallResult Session::Impl::run(const Step& step, const Observer& observer, const Snapshot* before) {
   apply_changes(step);
   const Counters counters = device().counters();
-  std::shared_ptr<Recorded> recorded = step.call.eager ? nullptr : find_recording(step);
+  std::shared_ptr<Recorded> recorded =
+      step.call.eager ? nullptr : find_recording(state.recordings, step, state.variables);
   const bool is_new = recorded == nullptr;
-  if (is_new) recorded = record(step);
+  if (is_new) {
+    Signature signature;
+    Plan plan = compile_call(step, signature);
+    recorded = record(step, std::move(plan), std::move(signature), state.device, state.variables, state.recordings);
+  }
   Executable& executable = *recorded->executable;
-  collect_uploads(*recorded, step, before, observer != nullptr);
+  transfers.collect(*recorded, step, state.variables, before != nullptr ? &before->variables : nullptr,
+                    observer != nullptr);
   if (options.trace) trace(*recorded, step);
 
   const Observer poisoned = step.call.options.poison ? with_poison(device(), executable, observer) : Observer();
   const Observer& watcher = poisoned ? poisoned : observer;
   RunResult ran;
   try {
-    ran = executable.run({copies, uploads, step.download, step.call.eager, watcher ? &watcher : nullptr});
+    ran = executable.run(
+        {transfers.copies(), transfers.uploads(), step.download, step.call.eager, watcher ? &watcher : nullptr});
   } catch (...) {
     // The copies are the start of the first launch.
-    if (observer && device().counters().launches != counters.launches) restore_backups();
+    if (observer && device().counters().launches != counters.launches) transfers.restore_backups();
     throw;
   }
   const bool skipped = ran.failed_check && executable.plan().program.graph[*ran.failed_check].is<prim::Cancel>();
   if (ran.failed_check && !skipped) {
     const Passes passes = executable.passes_of_failure(*ran.failed_check);
-    restore_backups();
+    transfers.restore_backups();
     fail_check(executable.plan().program.graph, *ran.failed_check, passes);
   }
   bool is_kept = !step.call.eager;
