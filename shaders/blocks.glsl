@@ -79,6 +79,12 @@ const uvec4 kDoubledE2M1 = uvec4(0x83828180u, 0x8c888684u, 0x7d7e7f80u, 0x74787a
 
 // Each byte less a whole `zero`. A conversion takes longer than putting the byte into a float whose unit it counts.
 vec4 steps_of(uint bytes, float zero) {
+#if X_V == 2
+  return vec4(uvec4(bytes) >> uvec4(0, 8, 16, 24) & 0xffu) - zero;
+#elif X_V == 3
+  precise vec4 t = vec4(unpackHalf2x16(bytes & 0x00ff00ffu | 0x64006400u), unpackHalf2x16(bytes >> 8 & 0x00ff00ffu | 0x64006400u)).xzyw - (1024.0 + zero);
+  return t;
+#endif
   const uvec4 bits = uvec2(bytes, bytes >> 16).xxyy & uvec2(0xffu, 0xff00u).xyxy | uvec2(0x4b000000u, 0x47000000u).xyxy;
   precise vec4 steps = uintBitsToFloat(bits) - (vec2(8388608.0, 32768.0).xyxy + zero);
   return steps;

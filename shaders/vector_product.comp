@@ -78,7 +78,11 @@ void fetch(int round, int step) {
 void multiply(int n, int piece) {
   UNROLLED_ON_GPU(eighth, 8) {
     vec4 weights[WIDTH];
+#if X_V == 1
+    UNROLLED(i, WIDTH) weights[i] = vec4(uintBitsToFloat(eighth < 4 ? fetched[n][i].a.words[eighth & 3] : fetched[n][i].b.words[eighth & 3] ^ fetched[n][i].c.words[eighth & 3]));
+#else
     UNROLLED(i, WIDTH) weights[i] = DECODE(fetched[n][i], eighth >> 2, eighth & 3);
+#endif
     UNROLLED(v, VECTORS) {
       const vec4 quad = quad_of_vector(v, piece, eighth >> 2, eighth & 3);
       UNROLLED(i, WIDTH) sums[i][v] = fma(weights[i].zw, quad.zw, fma(weights[i].xy, quad.xy, sums[i][v]));

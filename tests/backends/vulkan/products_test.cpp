@@ -178,14 +178,12 @@ TEST_CASE("products with blocks for matrix units compile without them") {
     for (ContractionKernel kernel :
          {matmul(DType::F32, 1, 512, 4096, 512, true, true), matmul(DType::F16, 1, 13, 251, 4096, true, true)}) {
       kernel.b.format = format;
-      if (kernel.batch_axes == 1) {
-        const auto without_batch = [](Affine& affine) { affine.strides.erase(affine.strides.begin()); };
-        for_each_affine(kernel.a, without_batch);
-        for_each_affine(kernel.b, without_batch);
-        for_each_affine(kernel.epilogue, without_batch);
-        kernel.space.erase(kernel.space.begin());
-        kernel.batch_axes = 0;
-      }
+      const auto without_batch = [](Affine& affine) { affine.strides.erase(affine.strides.begin()); };
+      for_each_affine(kernel.a, without_batch);
+      for_each_affine(kernel.b, without_batch);
+      for_each_affine(kernel.epilogue, without_batch);
+      kernel.space.erase(kernel.space.begin());
+      kernel.batch_axes = 0;
       check_matrix_shaders({kernel}, with_matrix_units());
     }
   }

@@ -193,7 +193,8 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
   std::string source = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n";
   source += definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
   if (uses_blocks_)
-    source += fmt::format("#define X_WIDE {}\n#define X_FRESH {}\n", tuned("X_WIDE", 0), tuned("X_FRESH", 1));  // XXX
+    source += fmt::format("#define X_WIDE {}\n#define X_FRESH {}\n#define X_V {}\n", tuned("X_WIDE", 0),
+                          tuned("X_FRESH", 8), tuned("X_V", 0));  // XXX
   if (uses_blocks_) source += "#include \"blocks.glsl\"\n";
   for (const BlockFormat format : loaded_formats_) add_line(source, "DEFINE_LOADS({})", name_of(format));
   if (uses_math_) source += "#include \"math.glsl\"\n";
