@@ -186,7 +186,7 @@ class CpuDevice final : public Device {
     target_.fewest_columns = 128;
     target_.has_fourier = true;
     target_.has_attention = [](const AttentionShape& shape) {
-      return shape.dtype != DType::F64 && shape.queries > 2 && !shape.bounded;
+      return shape.dtype != DType::F64 && (shape.queries > 2 || shape.bounded);
     };
   }
 

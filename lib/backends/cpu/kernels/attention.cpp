@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 
+#include "backends/cpu/kernels/heads.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/tiles/loops.h"
 
@@ -16,32 +17,6 @@ namespace gradc::cpu {
 namespace {
 
 constexpr int64_t kScoreBytes = 16 << 10;  // A block of scores stays in the first-level cache.
-
-// Rows of contiguous elements.
-struct Matrix {
-  std::byte* data;
-  int64_t pitch;  // In elements.
-  DType dtype = DType::F32;
-
-  Matrix from_row(int64_t row) const { return {data + row * pitch * size_of(dtype), pitch, dtype}; }
-  float* floats(int64_t row = 0) const { return as<float>(data) + row * pitch; }
-};
-
-// A tensor over [batch, position, head, depth].
-class Heads {
- public:
-  Heads(const Access& access, const Binding& binding) : access_(access), buffer_(binding.address(access.buffer)) {}
-
-  Matrix at(int64_t batch, int64_t head) const {
-    const Affine& element = access_.element;
-    const int64_t first = element.offset + batch * element.strides[0] + head * element.strides[2];
-    return {buffer_ + first * size_of(access_.dtype), element.strides[1], access_.dtype};
-  }
-
- private:
-  Access access_;
-  Address<> buffer_;
-};
 
 struct LogSumExp {
   float rounded = INFINITY;  // As for a row of zero weights.
@@ -65,6 +40,7 @@ class Attention : public Runner {
         k_(kernel.k, binding),
         v_(kernel.v, binding),
         output_(kernel.output, binding),
+        sights_(kernel_, binding),
         mask_(kernel.mask ? binding.address<float>(kernel.mask->buffer) : Address<float>()),
         keep_(kernel.keep ? binding.address(kernel.keep->buffer) : Address<>()),
         log_sum_exp_(kernel.log_sum_exp ? binding.address<LogSumExp>(*kernel.log_sum_exp) : Address<LogSumExp>()),
@@ -106,13 +82,9 @@ class Attention : public Runner {
   // With a column for each query of a block.
   Area add_columns(int64_t rows) { return add_rows(rows, query_block_); }
 
-  int64_t visible_keys(int64_t end_query) const {
-    return kernel_.causal ? std::min(kernel_.keys, end_query) : kernel_.keys;
-  }
-
   double cycles(int64_t products) const {
     const auto pairs =
-        static_cast<double>(kernel_.batch * kernel_.heads) * static_cast<double>(kernel_.queries * kernel_.keys);
+        static_cast<double>(kernel_.batch * kernel_.heads) * static_cast<double>(kernel_.queries * sights_.widest());
     return pairs * static_cast<double>(products * kernel_.depth + 32) / static_cast<double>(2 * lanes_);
   }
 
@@ -160,6 +132,7 @@ class Attention : public Runner {
     int64_t head;
     int64_t first;
     int64_t count;
+    Sight sight;
 
     // Its first element for a key, in a tensor over [batch, head, query, key].
     int64_t start_in(const Affine& at, int64_t key) const {
@@ -207,7 +180,8 @@ class Attention : public Runner {
             static_cast<float>(kernel_.scale),
             kernel_.mask ? gather_mask(block, key, count, scratch) : nullptr,
             kernel_.keep ? gather_keep(block, key, count, scratch) : nullptr,
-            kernel_.causal ? block.first - key : kernel_.keys,
+            block.first + block.sight.diagonal - key,
+            block.sight.window,
             kernel_.softmax == AttentionSoftmax::Guarded};
   }
 
@@ -228,6 +202,7 @@ class Attention : public Runner {
   const Routines& routines_;
   Pool& pool_;
   Heads q_, k_, v_, output_;
+  Sights sights_;
   Address<float> mask_;
   Address<> keep_;
   Address<LogSumExp> log_sum_exp_;
@@ -260,12 +235,16 @@ class Forward final : public Attention {
       for (int64_t unit = first; unit < end; ++unit) {
         const int64_t batch = unit / parts / kernel_.heads;
         const int64_t head = unit / parts % kernel_.heads;
-        const int64_t visible = visible_keys(kernel_.queries);
-        const Matrix keys = compact(k_.at(batch, head / kernel_.group), keys_, visible, kernel_.depth, scratch);
-        const Matrix values =
-            compact(v_.at(batch, head / kernel_.group), values_, visible, kernel_.value_depth, scratch);
+        // From here on, keys count from the first that any query sees.
+        Sight sight = sights_.at(batch, head);
+        const int64_t skipped = sight.first_for(0);
+        sight = {sight.end_for(kernel_.queries - 1) - skipped, sight.diagonal - skipped, sight.window};
+        const Matrix keys =
+            compact(k_.at(batch, head / kernel_.group).from_row(skipped), keys_, sight.length, kernel_.depth, scratch);
+        const Matrix values = compact(v_.at(batch, head / kernel_.group).from_row(skipped), values_, sight.length,
+                                      kernel_.value_depth, scratch);
         for (int64_t query = unit % parts * query_block_; query < kernel_.queries; query += parts * query_block_) {
-          attend({batch, head, query, std::min(query_block_, kernel_.queries - query)}, keys, values, scratch);
+          attend({batch, head, query, std::min(query_block_, kernel_.queries - query), sight}, keys, values, scratch);
         }
       }
     });
@@ -289,13 +268,15 @@ class Forward final : public Attention {
     std::fill_n(totals, query_block_, 0.0F);
     gather_transposed(queries_.in(scratch), q_.at(block.batch, block.head).from_row(block.first), 1, block.count,
                       kernel_.depth);
-    const int64_t visible = visible_keys(block.first + block.count);
-    for (int64_t key = 0; key < visible; key += key_block_) {
+    const int64_t first = block.sight.first_for(block.first);
+    const int64_t visible = block.sight.end_for(block.first + block.count - 1);
+    if (first >= visible) std::fill_n(weighted.floats(), kernel_.value_depth * weighted.pitch, 0.0F);
+    for (int64_t key = first; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
       routines_.softmax.forward(score(block, keys, key, count, scratch), peaks, totals, weighted.floats(),
-                                key == 0 ? 0 : kernel_.value_depth);
-      multiply(weighted, key != 0, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth, block.count,
-               count);
+                                key == first ? 0 : kernel_.value_depth);
+      multiply(weighted, key != first, values.from_row(key), true, scores_.in(scratch), kernel_.value_depth,
+               block.count, count);
     }
     for (int64_t query = 0; query < block.count; ++query) {
       const bool is_zeroed = has_zero_weights(peaks[query], totals[query]);
@@ -352,7 +333,8 @@ class Backward final : public Attention {
     for (const Area& area : {key_gradients_, value_gradients_})
       std::memset(area.in(scratch).data, 0, kernel_.keys * area.pitch * 4);
     for (int64_t query = 0; query < kernel_.queries; query += query_block_) {
-      differentiate({batch, head, query, std::min(query_block_, kernel_.queries - query)}, keys, values, scratch);
+      differentiate({batch, head, query, std::min(query_block_, kernel_.queries - query), sights_.at(batch, head)},
+                    keys, values, scratch);
     }
     narrow_rows(dk_.at(batch, head), key_gradients_.in(scratch), kernel_.keys, kernel_.depth);
     narrow_rows(dv_.at(batch, head), value_gradients_.in(scratch), kernel_.keys, kernel_.value_depth);
@@ -384,7 +366,7 @@ class Backward final : public Attention {
 
     const Matrix probabilities = scores_.in(scratch);
     const Matrix score_gradients = score_gradients_.in(scratch);
-    const int64_t visible = visible_keys(block.first + block.count);
+    const int64_t visible = block.sight.end_for(block.first + block.count - 1);
     for (int64_t key = 0; key < visible; key += key_block_) {
       const int64_t count = std::min(key_block_, visible - key);
       const Scores scores = score(block, keys, key, count, scratch);
@@ -408,6 +390,7 @@ class Backward final : public Attention {
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding) {
+  if (auto attention = prepare_short_attention(kernel, binding)) return attention;
   return std::make_unique<Forward>(kernel, binding);
 }
 

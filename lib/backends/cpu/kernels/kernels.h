@@ -22,6 +22,8 @@ std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding
 std::unique_ptr<Runner> prepare_byte_product(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel multiplies blocks by a vector, or by rows that it can quantise.
 std::unique_ptr<Runner> prepare_block_product(const ContractionKernel& kernel, const Binding& binding);
+// Null unless the attention is bounded, and has few queries.
+std::unique_ptr<Runner> prepare_short_attention(const AttentionKernel& kernel, const Binding& binding);
 // Null unless the kernel is a depthwise convolution in one or two dimensions.
 std::unique_ptr<Runner> prepare_channelwise(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel is a convolution with small windows and many channels.

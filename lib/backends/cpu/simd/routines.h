@@ -139,7 +139,8 @@ struct Scores {
   float scale;
   const float* mask;    // Laid out as `values`, or null.
   const int32_t* keep;  // The same, and only with a mask.
-  int64_t diagonal;     // Query i sees key j only if j - i <= diagonal.
+  int64_t diagonal;     // Query i sees key j only if j - i <= diagonal,
+  int64_t window;       // and, unless this is 0, only if j - i > diagonal - window.
   bool is_guarded;      // Whether NaN and +infinity become kInvalidScore.
 };
 
@@ -236,6 +237,11 @@ struct QuantisedRoutines {
   void (*multiply)(const QuantisedProduct& product);
 };
 
+struct RowWeights {
+  float peak;  // Of the scores.
+  float total;
+};
+
 struct SoftmaxRoutines {
   // Turns scores into exp(score - peak), where `peaks` are the running maxima of each query. `totals` are the running
   // sums, and the `rows` rows of `weighted` are rescaled to the new peaks.
@@ -246,6 +252,9 @@ struct SoftmaxRoutines {
   // On contiguous rows of `width`, a multiple of the lanes.
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
+  // Turns one query's scores from `first` to `end` into exp(scale * score - peak), and its others into 0. It writes
+  // whole vectors.
+  RowWeights (*weigh_row)(float* scores, int64_t count, int64_t first, int64_t end, float scale);
 };
 
 struct CopyRoutines {

@@ -26,6 +26,8 @@ HWY_INLINE Floats masked_scores(const Scores& scores, int64_t key, int64_t query
     x = hn::IfThenElse(x < splat(kInfinity), hn::Min(x, splat(kHighestGuardedScore)), splat(kInvalidScore));
   const int64_t hidden = key - query - scores.diagonal;
   if (hidden > 0) x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(hidden)), splat(-kInfinity), x);
+  if (const int64_t first_past = hidden + scores.window; scores.window > 0 && first_past < kLanes)
+    x = hn::IfThenElse(lane_numbers() < splat(static_cast<float>(first_past)), x, splat(-kInfinity));
   return x;
 }
 
@@ -69,8 +71,9 @@ void forward(const Scores& block, float* peaks, float* totals, float* weighted, 
     float* values = scores.values + query;
     const Floats old_peak = hn::LoadU(kFloats, peaks + query);
     // Where nothing is masked, the scale can wait for the second pass, and the first need store nothing.
-    const bool is_plain =
-        scores.mask == nullptr && !scores.is_guarded && scores.keys - 1 - query <= scores.diagonal && scores.scale > 0;
+    const bool sees_all = scores.keys - 1 - query <= scores.diagonal &&
+                          (scores.window == 0 || query + kLanes + scores.diagonal <= scores.window);
+    const bool is_plain = scores.mask == nullptr && !scores.is_guarded && sees_all && scores.scale > 0;
     const Floats scale = splat(is_plain ? scores.scale : 1);
     const Floats peak =
         at_least(old_peak, scale * (is_plain ? column_peaks<false>(scores, query) : column_peaks<true>(scores, query)));
@@ -110,9 +113,29 @@ void backward(const Scores& block, const float* log_sum_exp, const float* remain
   }
 }
 
+RowWeights weigh_row(float* scores, int64_t count, int64_t first, int64_t end, float scale) {
+  Floats peaks = splat(-kInfinity);
+  for (int64_t key = 0; key < count; key += kLanes) {
+    const auto is_seen = hn::And(lane_numbers() >= splat(static_cast<float>(first - key)),
+                                 lane_numbers() < splat(static_cast<float>(end - key)));
+    const Floats x = hn::IfThenElse(is_seen, hn::LoadU(kFloats, scores + key) * splat(scale), splat(-kInfinity));
+    hn::StoreU(x, kFloats, scores + key);
+    peaks = hn::IfThenElse(x > peaks, x, peaks);
+  }
+  const float peak = hn::GetLane(hn::MaxOfLanes(kFloats, peaks));
+  const Floats shift = splat(peak == -kInfinity ? 0 : peak);
+  Floats totals = splat(0);
+  for (int64_t key = 0; key < count; key += kLanes) {
+    const Floats weight = exp_weight(hn::LoadU(kFloats, scores + key) - shift);
+    hn::StoreU(weight, kFloats, scores + key);
+    totals = totals + weight;
+  }
+  return {peak, hn::GetLane(hn::SumOfLanes(kFloats, totals))};
+}
+
 }  // namespace
 
-SoftmaxRoutines softmax_routines() { return {forward, backward, scale_columns, dot_columns}; }
+SoftmaxRoutines softmax_routines() { return {forward, backward, scale_columns, dot_columns, weigh_row}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
