@@ -6,15 +6,15 @@
 
 #include "device/plan.h"
 #include "device/target.h"
+#include "graph/matmul_precision.h"
 
 namespace gradc::compiler {
 
 struct CompileOptions {
   bool fuse = true;
-  bool reuse = true;           // Whether a dead value's memory is handed on.
-  bool half_products = false;  // Whether products round f32 operands to f16.
-  bool poison = false;         // Whether values get guard bytes, and dead memory NaN.
-  bool int8_products = false;  // Whether a product with quantised weights may quantise its other operand.
+  bool reuse = true;  // Whether a dead value's memory is handed on.
+  MatmulPrecision matmul_precision = MatmulPrecision::F32;
+  bool poison = false;  // Whether values get guard bytes, and dead memory NaN.
   bool operator==(const CompileOptions&) const = default;
 };
 

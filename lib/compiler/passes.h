@@ -61,6 +61,9 @@ void inline_concats(Program& program);
 // kernel that makes the operand.
 void use_half_products(Program& program, const Target& target);
 
+// Lets each product with quantised weights quantise its other operand. Whether it does is for the back end to say.
+void use_int8_products(Program& program);
+
 // Keeps the partial products of a float `prod` in range, by carrying the exponent apart:
 //
 //   prod(x)   ->   prod(m) * 2^sum(e),   where x = m * 2^e and m is near 1

@@ -127,7 +127,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     if (is_given_by_loop(graph[id]) && !has_whole_loops) fail("the node has a value for each pass of a loop");
     return add(id, graph[id].primitive, std::move(args));
   });
-  options.half_products = false;  // The casts are in the graph already.
+  options.matmul_precision = MatmulPrecision::F32;  // What another allows is in the graph already.
   return run_once(device, compiler::compile(std::move(program), device->target(), options, {}), slots)[0];
 }
 

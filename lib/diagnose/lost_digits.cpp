@@ -113,7 +113,8 @@ void excuse_kinks_and_masks(const UncompiledCall& call, std::vector<DoubtedResul
     }
     const Array exact = reference::evaluate_node(node, exact_args);
     const Array rounded(
-        reference::evaluate_node(node, numerics::as_operands(node, rounded_args, call.half_products)).rounded());
+        reference::evaluate_node(node, numerics::as_operands(graph, id, rounded_args, call.matmul_precision))
+            .rounded());
     return Both{is_scores[id] ? with_rounded_masks(exact, rounded) : exact, rounded};
   };
   const auto moved = reference::evaluate_each<Both>(graph, nodes_of(doubts), given, compute);
@@ -129,7 +130,7 @@ std::vector<Array> evaluate_with_noise(const UncompiledCall& call, const std::ve
   const auto given = [&, inputs = call.inputs()](NodeId id) {
     const std::optional<Array> value = inputs(id);
     if (!value || input_ulps == 0) return value;
-    const DType dtype = call.half_products && value->dtype() == DType::F32 ? DType::F16 : value->dtype();
+    const DType dtype = numerics::as_coarse_as(value->dtype(), call.matmul_precision);
     return std::optional(numerics::perturbed(*value, input_ulps * numerics::precision_of(dtype).epsilon, 0));
   };
   return reference::evaluate_each<Array>(
@@ -232,7 +233,7 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
   excuse_zeros(call, doubts);
   drop_excused();
   const std::vector<numerics::ErrorGrowth> growths =
-      numerics::trace_error_growth(graph, nodes_of(doubts), call.inputs(), call.half_products);
+      numerics::trace_error_growth(graph, nodes_of(doubts), call.inputs(), call.matmul_precision);
   for (size_t i = 0; i < doubts.size(); ++i) {
     const auto& [name, value] = got[doubts[i].index];
     if (!growths[i].breaks_ties) return lost_digits_fault(graph, doubts[i], growths[i], name, value);

@@ -94,9 +94,9 @@ class CompilerCheck {
     for (const auto& pair : results_) wanted.push_back(pair.first);
     if (!match_types(wanted)) return std::nullopt;
     const std::vector<reference::Array> results = evaluate_compiled();
-    const numerics::Estimates estimates =
-        numerics::estimate(built_.program.graph, wanted, built_.inputs(), built_.half_products,
-                           [&](NodeId id, numerics::Estimate& value) { compare_at_cuts(id, value); });
+    const numerics::Estimates estimates = numerics::estimate(
+        built_.program.graph, wanted, built_.inputs(), built_.matmul_precision == MatmulPrecision::F16,
+        [&](NodeId id, numerics::Estimate& value) { compare_at_cuts(id, value); });
     const CutPoint* first = nullptr;
     for (const auto& [key, cut] : cuts_) {
       if (cut.is_matched || cut.last_built == kNoNode) continue;

@@ -19,7 +19,7 @@ UncompiledCall::UncompiledCall(Runner& runner, const CheckedCall& checked) {
   program.outputs.resize(own_outputs);
   first_gradient = built.signature.outputs.size();
   end_of_gradients = first_gradient + built.signature.gradients.size();
-  half_products = step.call.options.half_products;
+  matmul_precision = step.call.options.matmul_precision;
   const Program& compiled = checked.plan.program;
   for (const auto& [id, value] : checked.slots)
     slots[compiled.slots[compiled.graph[id].as<prim::Input>()->slot].name] = value;

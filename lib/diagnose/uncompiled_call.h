@@ -18,7 +18,7 @@ struct UncompiledCall {
   std::map<NodeId, NodeId> decomposed;  // For each prim::Decomposable in that graph, its value in the program.
   size_t first_gradient = 0;            // Among the program's outputs.
   size_t end_of_gradients = 0;
-  bool half_products = false;
+  MatmulPrecision matmul_precision = MatmulPrecision::F32;
   std::map<std::string, Tensor> slots;
 };
 

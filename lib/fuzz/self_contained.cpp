@@ -21,7 +21,8 @@ Json with_flags(Json step, const Call& call) {
   add(call.eager, "eager", true);
   add(!call.options.fuse, "fuse", false);
   add(!call.options.reuse, "reuse", false);
-  add(call.options.half_products, "matmul_precision", "f16");
+  const MatmulPrecision precision = call.options.matmul_precision;
+  add(precision != MatmulPrecision::F32, "matmul_precision", std::string(name_of(precision)));
   add(step.find("device") != nullptr, "release", true);
   return step;
 }

@@ -47,7 +47,7 @@ size_t dominant_argument(const Node& node, const std::vector<Traced>& args, std:
   return dominant.second;
 }
 
-Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args, bool half_products) {
+Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args, MatmulPrecision matmul_precision) {
   const Node& node = graph[id];
   std::vector<Array> exact;
   std::vector<Array> rounded;
@@ -56,13 +56,15 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
     rounded.push_back(arg.rounded);
   }
   Traced traced{reference::evaluate_node(node, exact),
-                evaluate_perturbed(node, as_operands(node, rounded, half_products), id)};
+                evaluate_perturbed(node, as_operands(graph, id, rounded, matmul_precision), id)};
   if (args.empty()) return traced;
 
   const size_t dominant = dominant_argument(node, args, exact, traced.value);
   const Traced& from = args[dominant];
   traced.peak = std::max(from.peak, relative_error(traced.rounded, traced.value));
-  const DType precision = half_products && node.is<prim::Contract>() && is_float(node.dtype) ? DType::F16 : node.dtype;
+  const bool rounds = matmul_precision == MatmulPrecision::Int8 ? partner_of_quantised(graph, node).has_value()
+                                                                : node.is<prim::Contract>();
+  const DType precision = rounds ? as_coarse_as(node.dtype, matmul_precision) : node.dtype;
   const double own_rounding = is_float(precision) ? precision_of(precision).epsilon : 0;
   const double before = std::max(from.peak, own_rounding);
   const double gain = before > 0 ? std::max(traced.peak / before, 1.0) : 1;
@@ -100,13 +102,13 @@ RmsError rms_error(const Array& got, const Array& want) {
 }
 
 std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
-                                            const reference::Given& given, bool half_products) {
+                                            const reference::Given& given, MatmulPrecision matmul_precision) {
   const auto leaf = [&](NodeId id) {
     const std::optional<Array> value = given(id);
     return value ? std::optional(Traced{*value}) : std::nullopt;
   };
   const auto compute = [&](NodeId id, const std::vector<Traced>& args) {
-    return trace_node(graph, id, args, half_products);
+    return trace_node(graph, id, args, matmul_precision);
   };
   std::vector<ErrorGrowth> found;
   for (const Traced& traced : reference::evaluate_each<Traced>(graph, results, leaf, compute)) {

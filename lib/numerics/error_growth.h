@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/reference/interpreter.h"
+#include "graph/matmul_precision.h"
 
 namespace gradc::numerics {
 
@@ -26,6 +27,6 @@ struct ErrorGrowth {
 
 // For each result, on the path that brings it the most error, the user's node at which that error grows the most.
 std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,
-                                            const reference::Given& given, bool half_products);
+                                            const reference::Given& given, MatmulPrecision matmul_precision);
 
 }  // namespace gradc::numerics

@@ -6,7 +6,9 @@
 
 #include "backends/reference/evaluate.h"
 #include "backends/reference/scalar.h"
+#include "graph/matmul_precision.h"
 #include "numerics/compare.h"
+#include "numerics/quantised_rows.h"
 #include "support/overloaded.h"
 #include "support/threads.h"
 
@@ -89,6 +91,7 @@ Array bound_or_zeros(const Estimate& x) { return x.is_exact() ? Array(DType::F64
 
 // Finds the bound of one node, whose value is known.
 struct Bounder {
+  const Graph& graph;
   NodeId id;
   const Node& node;
   const std::vector<Estimate>& args;
@@ -342,18 +345,41 @@ struct Bounder {
             })};
   }
 
-  Array operator()(const prim::Contract& /*product*/) const {
+  // The bound that a product inherits from its operands.
+  Estimate inherited_from(const Estimate& a, const Array& left, const Estimate& b, const Array& right) const {
+    const Estimate from_a{value, a.is_exact() ? Array() : applied({a.bound, right})};
+    if (b.is_exact()) return from_a;
+    const Array from_b = applied({left, b.bound});
+    return {value, generate(node.shape, [&](int64_t i) { return from_a.bound_at(i) + from_b[i].real; })};
+  }
+
+  Array operator()(const prim::Contract& product) const {
     if (!is_float(node.dtype) && args_are_exact()) return {};
     const Estimate a = as_operand(args[0]);
     const Estimate b = as_operand(args[1]);
     const Array left = magnitudes(a);
     const Array right = magnitudes(b);
-    Estimate inherited{value, a.is_exact() ? Array() : applied({a.bound, right})};
-    if (!b.is_exact()) {
-      const Array from_b = applied({left, b.bound});
-      inherited.bound = generate(node.shape, [&](int64_t i) { return inherited.bound_at(i) + from_b[i].real; });
-    }
-    return is_float(node.dtype) ? summed(applied({left, right}), inherited) : inherited.bound;
+    const Estimate inherited = inherited_from(a, left, b, right);
+    if (!is_float(node.dtype)) return inherited.bound;
+    Array plain = summed(applied({left, right}), inherited);
+    const auto partner = product.may_quantise ? partner_of_quantised(graph, node) : std::nullopt;
+    if (!partner) return plain;
+    const Array coarse = quantised_product(*partner);
+    return generate(node.shape, [&](int64_t i) { return std::max(plain[i].real, coarse[i].real); });
+  }
+
+  // How far off the product is with one operand quantised, and how much further its sums may round.
+  Array quantised_product(size_t partner) const {
+    std::vector<Estimate> operands = args;
+    operands[partner] = quantised(args[partner]);
+    std::vector<Array> sizes = {magnitudes(operands[0]), magnitudes(operands[1])};
+    const Estimate inherited = inherited_from(operands[0], sizes[0], operands[1], sizes[1]);
+    const Array moved = applied({operands[0].value, operands[1].value});
+    // A block's scale and its minimum are applied apart, so a small weight rounds as much as its large neighbours.
+    sizes[1 - partner] = peaks_of_groups(sizes[1 - partner]);
+    return summed(applied(sizes), {value, generate(node.shape, [&](int64_t i) {
+                                     return real_distance(moved[i].real, value[i].real) + inherited.bound_at(i);
+                                   })});
   }
 
   // Only a kernel's own check meets these, so their arguments are stored tensors.
@@ -414,7 +440,7 @@ Estimates estimate(const Graph& graph, const std::vector<NodeId>& wanted, const 
         std::ranges::transform(args, std::back_inserter(values), &Estimate::value);
         const Node& node = graph[id];
         const Array value = reference::evaluate_node(node, values);
-        const Bounder bounder{id, node, args, values, value, half_products, result.overflows};
+        const Bounder bounder{graph, id, node, args, values, value, half_products, result.overflows};
         Estimate bounded{value, std::visit(bounder, node.primitive)};
         if (revise && !args.empty()) revise(id, bounded);
         return bounded;

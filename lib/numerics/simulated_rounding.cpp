@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "numerics/estimate.h"
+#include "numerics/quantised_rows.h"
 #include "support/hashes.h"
 
 namespace gradc::numerics {
@@ -44,10 +45,18 @@ Array in_device_precision(const Array& x) {
   return compute_type(x.dtype()) == DType::F32 ? rounded_to(DType::F32, x) : x;
 }
 
-std::vector<Array> as_operands(const Node& node, std::vector<Array> args, bool half_products) {
-  if (!half_products || !node.is<prim::Contract>() || args[0].dtype() != DType::F32) return args;
-  for (Array& arg : args) arg = rounded_to(DType::F16, arg);
+std::vector<Array> as_operands(const Graph& graph, NodeId id, std::vector<Array> args, MatmulPrecision precision) {
+  if (precision == MatmulPrecision::Int8) {
+    if (const auto partner = partner_of_quantised(graph, graph[id])) args[*partner] = quantised(args[*partner]);
+  } else if (precision == MatmulPrecision::F16 && graph[id].is<prim::Contract>() && args[0].dtype() == DType::F32) {
+    for (Array& arg : args) arg = rounded_to(DType::F16, arg);
+  }
   return args;
+}
+
+DType as_coarse_as(DType dtype, MatmulPrecision precision) {
+  if (precision == MatmulPrecision::Int8 && compute_type(dtype) == DType::F32) return DType::BF16;
+  return precision == MatmulPrecision::F16 && dtype == DType::F32 ? DType::F16 : dtype;
 }
 
 Array perturbed(const Array& x, double share, uint64_t seed) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/reference/interpreter.h"
+#include "graph/matmul_precision.h"
 #include "support/threads.h"
 
 namespace gradc::numerics {
@@ -27,8 +28,11 @@ reference::Array rounded_to(DType format, const reference::Array& x);
 // As a device holds the value: a narrow float is computed in f32, and may stay so until it is stored.
 reference::Array in_device_precision(const reference::Array& x);
 
-// A node's arguments as a device takes them: with `half_products`, a product rounds f32 operands to f16.
-std::vector<reference::Array> as_operands(const Node& node, std::vector<reference::Array> args, bool half_products);
+// A node's arguments as a device takes them: a product rounds them as `precision` allows.
+std::vector<reference::Array> as_operands(const Graph& graph, NodeId id, std::vector<reference::Array> args,
+                                          MatmulPrecision precision);
+// The float dtype whose rounding is most like what products do to operands of `dtype`.
+DType as_coarse_as(DType dtype, MatmulPrecision precision);
 
 // Moves each float at random, by up to `share` of itself. Equal magnitudes move alike, as they round alike.
 reference::Array perturbed(const reference::Array& x, double share, uint64_t seed);

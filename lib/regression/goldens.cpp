@@ -52,7 +52,8 @@ Json first_step(const Case& model, const Call& call) {
   Json step = Json::Object{};
   if (model.loss || call.grad) step.set("grad", true);
   if (call.training) step.set("training", *call.training);
-  if (call.options.half_products) step.set("matmul_precision", "f16");
+  if (const MatmulPrecision precision = call.options.matmul_precision; precision != MatmulPrecision::F32)
+    step.set("matmul_precision", std::string(name_of(precision)));
   if (!call.dumps.empty()) {
     const std::vector<std::string> names = requested_outputs(model, call);
     step.set("outputs", Json::Array(names.begin(), names.end()));

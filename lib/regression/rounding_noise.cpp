@@ -70,7 +70,7 @@ void RoundingNoise::measure(const Json& json) {
     };
     const std::vector<Array> values =
         reference::evaluate_each<Array>(graph, results_of(program), given, [&](NodeId id, std::vector<Array> args) {
-          args = numerics::as_operands(graph[id], std::move(args), step.call.options.half_products);
+          args = numerics::as_operands(graph, id, std::move(args), step.call.options.matmul_precision);
           return numerics::evaluate_perturbed(graph[id], std::move(args), id * kNoiseSamples + sample);
         });
     for (size_t i = 0; i < program.commits.size(); ++i) {

@@ -51,7 +51,7 @@ void parse_key(const std::string& key, const Json& value, const std::filesystem:
   if (key == "eager") call.eager = value.as_bool();
   if (key == "fuse") call.options.fuse = value.as_bool();
   if (key == "reuse") call.options.reuse = value.as_bool();
-  if (key == "matmul_precision") call.options.half_products = parse_matmul_precision(value.as_string());
+  if (key == "matmul_precision") call.options.matmul_precision = parse_matmul_precision(value.as_string());
   if (key == "outputs") {
     std::vector<std::string>& outputs = call.outputs.emplace();
     for (const Json& name : value.as_array()) outputs.push_back(name.as_string());
@@ -104,9 +104,10 @@ Step parse_step(const Json& json, const std::filesystem::path& folder, const Cal
   return step;
 }
 
-bool parse_matmul_precision(const std::string& name) {
-  if (name != "f32" && name != "f16") fail("the matmul precision is f32 or f16, not {}", in_quotes(name));
-  return name == "f16";
+MatmulPrecision parse_matmul_precision(const std::string& name) {
+  const auto* found = std::ranges::find(kMatmulPrecisions, name);
+  if (found == kMatmulPrecisions.end()) fail("the matmul precision is f32, f16 or int8, not {}", in_quotes(name));
+  return static_cast<MatmulPrecision>(found - kMatmulPrecisions.begin());
 }
 
 }  // namespace gradc

@@ -118,7 +118,6 @@ std::vector<std::string> requested_outputs(const Model& model, const Call& call)
 // A step's keys on top of `defaults`. `expect`, `rtol` and `atol` are allowed, and left to the caller.
 Step parse_step(const Json& json, const std::filesystem::path& folder, const Call& defaults);
 
-// Whether "f32" or "f16" asks for half products.
-bool parse_matmul_precision(const std::string& name);
+MatmulPrecision parse_matmul_precision(const std::string& name);
 
 }  // namespace gradc

@@ -68,7 +68,7 @@ optim::Update Trainer::update_for(int64_t batch) const {
 // An overflow changes nothing, so the batch is tried again at half the scale, and none is lost.
 CallResult Trainer::train_batch(Step& step, const Shuffle& order, int64_t rows) {
   Progress& progress = state_.progress;
-  const bool scales = step.call.options.half_products;
+  const bool scales = step.call.options.matmul_precision == MatmulPrecision::F16;
   while (true) {
     if (scales) step.update.value().loss_scale = progress.loss_scale;
     CallResult result = feed_->session().call(step);

@@ -103,7 +103,7 @@ class Run(CommandTest):
             "--input x": "NAME=FILE",
             "--input x=absent.npy": "absent.npy",
             "--dump lsos": "did you mean 'loss'",
-            "--matmul-precision f8": "f32 or f16",
+            "--matmul-precision f8": "f32, f16 or int8",
             "--limits no-f64,minimun": "did you mean 'minimum'",
             "--grda": "did you mean '--grad'",
         }.items():

@@ -81,10 +81,10 @@ void scale_element(Tensor& value, int64_t index, double factor) {
   value.set(index, Scalar::of_real(value.at(index).real * factor));
 }
 
-// With `half_products`, as --matmul-precision f16.
-diagnose::DiffResult checking_kernels(const Case& model, const Plant& plant, bool half_products = false) {
+diagnose::DiffResult checking_kernels(const Case& model, const Plant& plant,
+                                      MatmulPrecision precision = MatmulPrecision::F32) {
   diagnose::Trial trial = trial_of(model, pool_with(plant));
-  trial.steps[0].call.options.half_products = half_products;
+  trial.steps[0].call.options.matmul_precision = precision;
   trial.steps[0].call.options.reuse = false;  // So that an edit after a launch finds its value still there.
   return diagnose::diff_devices(trial, {.devices = {"ref", plant.device}, .blame = false, .every_kernel = true});
 }
@@ -94,8 +94,9 @@ std::string complaint_of(const diagnose::DiffResult& result) {
 }
 
 // One element is made wrong by a share of itself, from 1 down to `finest`.
-void check_found(const Case& model, std::string_view kind, size_t result, double finest) {
-  CHECK(complaint_of(checking_kernels(model, {})).empty());
+void check_found(const Case& model, std::string_view kind, size_t result, double finest,
+                 MatmulPrecision precision = MatmulPrecision::F32) {
+  CHECK(complaint_of(checking_kernels(model, {}, precision)).empty());
   for (const double share : {1.0, std::sqrt(finest), finest}) {
     INFO(fmt::format("result {} of {}, wrong by {}", result, kind, share));
     const Plant plant = editing(kind, result, [share](Tensor& value) {
@@ -103,7 +104,8 @@ void check_found(const Case& model, std::string_view kind, size_t result, double
       const auto largest = std::ranges::max_element(reals, {}, [](double x) { return std::abs(x); });
       scale_element(value, largest - reals.begin(), 1 + share);
     });
-    const diagnose::Fault fault = checking_kernels(model, plant).fault.value_or(diagnose::Fault{.kind = Kind::Failure});
+    const diagnose::Fault fault =
+        checking_kernels(model, plant, precision).fault.value_or(diagnose::Fault{.kind = Kind::Failure});
     CHECK(fault.kind == Kind::WrongKernel);
     CHECK(fault.kernel_summary.starts_with(fmt::format("{} ", kind)));
   }
@@ -122,6 +124,21 @@ TEST_CASE("a seeded error is found in a map, a row, a contraction, a scan and a 
     found(R"({"op": "matmul", "args": ["x", "w"]})", "contraction", finest(2e-5));
     found(R"({"op": "cumsum", "args": ["w"], "axis": 0})", "scan", 2e-5);
     found(R"({"op": "neg", "args": ["w"]})", "scatter", 2e-5);
+  }
+}
+
+// Bytes from 32 to 47 make scales of a sensible size. The worst that quantising could do here is a tenth of a result.
+TEST_CASE("a seeded error is found in a product that may quantise, whose own rounding is allowed") {
+  for (const BlockFormat format : {BlockFormat::Q8_0, BlockFormat::Q4_K}) {
+    CAPTURE(name_of(format));
+    const Case model = model_of(fmt::format(
+        R"({{"inputs": {{"x": {{"shape": [5, 512], "normal": [0, 1]}}}},
+             "params": {{"bytes": {{"shape": [24, {1}], "dtype": "u8", "uniform": [32, 48]}}}},
+             "nodes": {{"w": {{"op": "dequantise", "args": ["bytes"], "format": "{0}"}},
+                        "y": {{"op": "einsum", "args": ["x", "w"], "equation": "mk,nk->mn"}}}},
+             "outputs": ["y"], "steps": [{{}}]}})",
+        name_of(format), shape_of_bytes(format, {512})[0]));
+    check_found(model, "contraction", 0, 0.03, MatmulPrecision::Int8);
   }
 }
 
@@ -177,8 +194,9 @@ TEST_CASE("a pass that changes what attention means is found") {
     for (const bool backward : {false, true}) {
       INFO("half products: ", half_products, ", backward: ", backward);
       const Plant plant = rescaling(backward, half_products ? 0.3 : 0.251);
-      const diagnose::Fault fault =
-          checking_kernels(PaddedAttention{}.model(), plant, half_products).fault.value_or(diagnose::Fault{});
+      const diagnose::Fault fault = checking_kernels(PaddedAttention{}.model(), plant,
+                                                     half_products ? MatmulPrecision::F16 : MatmulPrecision::F32)
+                                        .fault.value_or(diagnose::Fault{});
       CHECK(fault.kind == Kind::Miscompiled);
       CHECK(fault.subject == (backward ? "the gradient of 'y' (attention)" : "'y' (attention)"));
     }
@@ -237,7 +255,8 @@ TEST_CASE("right attention raises no alarm") {
         INFO(device, ", ", precision, ", ", each.fill, each.attributes);
         const bool half_products = precision == "half products";
         each.dtype = half_products ? "f32" : precision;
-        const diagnose::DiffResult result = checking_kernels(each.model(), {.device = device}, half_products);
+        const diagnose::DiffResult result = checking_kernels(
+            each.model(), {.device = device}, half_products ? MatmulPrecision::F16 : MatmulPrecision::F32);
         CHECK_MESSAGE(result.passed, complaint_of(result));
       }
     }

@@ -94,7 +94,8 @@ std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted
       {"--grad", &grad, "", "Compute the gradient of the loss for each param"},
       {"--dump", &dumps, "NAME", "A further output, or 'all'"},
       {"--training", &training, "", "Turn on dropout and batch statistics"},
-      {"--matmul-precision", &matmul_precision, "f32|f16", "f32 (default), or f16 to round the operands of products"},
+      {"--matmul-precision", &matmul_precision, "MODE",
+       "f32 (default), f16 to round the operands of products, or int8 to quantise what quantised weights multiply"},
       Flag{"--threads", &threads, "N", "CPU threads (default: one for each core)"}.between(0, kMostThreads),
       {"--limits", &limits, "PROFILE", "Behave as a weaker device: minimum, no-f64, no-subgroups, avx2 or portable"},
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},
@@ -153,7 +154,7 @@ Call GraphFlags::call() const {
           .eager = eager,
           .options = {.fuse = !no_fuse,
                       .reuse = !no_reuse,
-                      .half_products = parse_matmul_precision(matmul_precision),
+                      .matmul_precision = parse_matmul_precision(matmul_precision),
                       .poison = poison}};
 }
 

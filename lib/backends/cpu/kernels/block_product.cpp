@@ -7,12 +7,13 @@
 #include "backends/cpu/kernels/product_epilogue.h"
 #include "backends/cpu/kernels/strips.h"
 #include "compiler/kernel_rewrites.h"
+#include "graph/matmul_precision.h"
 
 namespace gradc::cpu {
 namespace {
 
 constexpr int64_t kGroupElements = QuantisedGroup::kElements;
-static_assert(kGroupElements == compiler::kShortestRun);
+static_assert(kGroupElements == compiler::kShortestRun && kGroupElements == kQuantisedGroup);
 
 // Each sum takes its terms in order however the work is cut up.
 ProductPlan plan_block_product(const ContractionKernel& kernel, const Binding& binding) {
