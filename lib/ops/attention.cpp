@@ -68,10 +68,11 @@ std::vector<Value> with_mask_for_length(const Attention& how, const std::vector<
           within_length(how, {}, length, inputs[kQ], inputs[kK].dim(-2))};
 }
 
-Value decomposition(const Attention& how, const std::vector<Value>& inputs) {
+Value capped_decomposition(const Attention& how, const std::vector<Value>& inputs, double softcap) {
   using enum Attention::Operand;
-  if (how.is_bounded) return decomposition(unbounded(how), with_mask_for_length(how, inputs));
+  if (how.is_bounded) return capped_decomposition(unbounded(how), with_mask_for_length(how, inputs), softcap);
   Value scores = matmul(inputs[kQ], swap_last_axes(inputs[kK])) * how.scale;
+  if (softcap != 0) scores = tanh(scores / softcap) * softcap;
   if (inputs.size() > kKeep) scores = where(inputs[kKeep], scores, 0);
   if (inputs.size() > kMask) scores = scores + inputs[kMask];
   if (how.causal) {
@@ -79,6 +80,10 @@ Value decomposition(const Attention& how, const std::vector<Value>& inputs) {
     scores = where(positions_along(scores, keys) <= positions_along(scores, keys - 1), scores, -kInfinity);
   }
   return matmul(convert(attention_weights(scores, how.softmax), inputs[kV].dtype()), inputs[kV]);
+}
+
+Value decomposition(const Attention& how, const std::vector<Value>& inputs) {
+  return capped_decomposition(how, inputs, 0);
 }
 
 std::vector<Value> gradients_of_decomposition(const Attention& how, std::vector<Value> inputs,
@@ -305,7 +310,8 @@ Value attention(Value q, Value k, Value v, Value mask, const AttentionOptions& o
   if (mask || keep) inputs.push_back(additive(mask, q));
   if (keep) inputs.push_back(keep);
   const bool is_empty = element_count(leading) == 0 || q.size() == 0 || k.size() == 0 || v.size() == 0;
-  if (is_empty || q.dtype() == DType::F64) return decomposition(how, inputs);
+  if (is_empty || q.dtype() == DType::F64 || options.softcap != 0)
+    return capped_decomposition(how, inputs, options.softcap);
   // The kernel reads a shared head in place only if it is among its heads.
   return fused(inputs, how, {leading, shares_heads ? 1 : count_head_axes(leading, inputs)});
 }
@@ -318,19 +324,24 @@ std::vector<Op> attention_ops() {
         {"scale", AttributeType::Number},
         one_of("softmax", R"("safe")", {"safe", "plain", "guarded"}),
         {"broadcast", AttributeType::Flag, "false"},
-        {"window", AttributeType::Integer, "0"}},
+        {"window", AttributeType::Integer, "0"},
+        {"softcap", AttributeType::Number, "0"}},
        Typing::Float,
        "softmax(where(keep, scale * q k^T, 0) + mask) v. A bool mask attends where true; scale defaults to "
        "1 / sqrt(depth). A row of -inf has zero weights under softmax safe, and NaN under plain; guarded turns all NaN "
        "weights to zero. With broadcast, mask and keep may widen the scores. k and v may have fewer heads than q. Only "
-       "the first key_length keys count. With a window, a causal query sees only that many keys.",
+       "the first key_length keys count. With a window, a causal query sees only that many keys. With a softcap c, a "
+       "scaled score s becomes c * tanh(s / c).",
        [](OpCall& call) {
          AttentionOptions options{.causal = call.flag("causal"),
                                   .keep = call[4],
                                   .key_length = call[5],
                                   .softmax = softmax_named(call.choice("softmax")),
                                   .broadcasts = call.flag("broadcast"),
-                                  .window = call.integers("window", 1, 0)[0]};
+                                  .window = call.integers("window", 1, 0)[0],
+                                  .softcap = call.number("softcap")};
+         if (!std::isfinite(options.softcap) || options.softcap < 0)
+           fail("attribute 'softcap' must be finite and not negative, not {}", options.softcap);
          if (call.has("scale")) options.scale = call.number("scale");
          return attention(call[0], call[1], call[2], call[3], options);
        }},

@@ -17,6 +17,7 @@ struct AttentionOptions {
   AttentionSoftmax softmax = AttentionSoftmax::Safe;
   bool broadcasts = false;  // Whether the mask and keep may widen the scores, along any axis.
   int64_t window = 0;       // Unless 0, a causal query sees only this many keys, its own included.
+  double softcap = 0;       // Unless 0, a scaled score s becomes softcap * tanh(s / softcap).
 };
 // q[..., queries, depth], k[..., keys, depth], v[..., keys, value_depth]. `mask` is empty, bool (true attends) or
 // added. It and `keep` broadcast to [..., queries, keys]. The last leading axis holds heads, of which
