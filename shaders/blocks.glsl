@@ -6,8 +6,8 @@
 //   decode_F(fetched, side, quad)   four elements
 //   LAYOUT_F                        a block's elements and bytes, and how many runs apart the sides of a piece lie
 //
-// Decoding a whole side repeats much, which a driver's compiler shares. No byte is read outside the aligned 16 that hold
-// a part of the block.
+// Decoding a whole side repeats much, which a driver's compiler shares as long as it has no branches. No byte is read
+// outside the aligned 16 that hold a part of the block. READS_WIDE takes fewer loads, and more arithmetic to align them.
 
 // Up to 16 bytes, as they were loaded: `shift` bits into the words.
 struct Field {
@@ -27,7 +27,7 @@ Field field_at(uint64_t address, int bytes, int alignment) {
   } else if (alignment == 8) {
     field.words.xy = Bytes8(address).bits;
     if (bytes > 8) field.words.zw = Bytes8(address + 8).bits;
-#if X_WIDE
+#ifdef READS_WIDE
   } else if (bytes > 8) {
     field.words = Bytes16(address & ~15ul).bits;
     field.more = Bytes16((address + bytes - 1) & ~15ul).bits;
@@ -48,9 +48,10 @@ Field field_at(uint64_t address, int bytes, int alignment) {
 
 uint word_of(Field field, int i) {
   uvec4 low = field.words, high = field.more;
-#if X_WIDE
-  if ((field.shift & 64u) != 0) low = uvec4(low.zw, high.xy), high.xy = high.zw;
-  if ((field.shift & 32u) != 0) low = uvec4(low.yzw, high.x), high.x = high.y;
+#ifdef READS_WIDE
+  const bvec4 by_two = bvec4(field.shift & 64u), by_one = bvec4(field.shift & 32u);
+  low = mix(low, uvec4(low.zw, high.xy), by_two), high = mix(high, high.zwzw, by_two);
+  low = mix(low, uvec4(low.yzw, high.x), by_one), high = mix(high, high.yyyy, by_one);
 #endif
   return uint(packUint2x32(uvec2(low[i], uvec4(low.yzw, high.x)[i])) >> (field.shift & 31u));
 }
@@ -68,7 +69,7 @@ uint spread(uint bits) { return (bits & 15u) * 0x00204081u & 0x01010101u; }
 uint looked_up(uvec4 table, uint nibbles) {
   uint bytes = 0;
   UNROLLED(i, 4) {
-    const uvec2 eight = (nibbles >> 8 * i & 8u) != 0 ? table.zw : table.xy;
+    const uvec2 eight = mix(table.xy, table.zw, bvec2((nibbles >> 8 * i & 8u) != 0));
     bytes |= (uint(packUint2x32(eight) >> (nibbles >> 8 * i & 7u) * 8) & 0xffu) << 8 * i;
   }
   return bytes;
@@ -77,18 +78,17 @@ uint looked_up(uvec4 table, uint nibbles) {
 const uvec4 kNonLinearSteps = uvec4(0x3f2d1801u, 0x766a5d4fu, 0xa6998d81u, 0xf1d9c5b5u);
 const uvec4 kDoubledE2M1 = uvec4(0x83828180u, 0x8c888684u, 0x7d7e7f80u, 0x74787a7cu);
 
-// Each byte less a whole `zero`. A conversion takes longer than putting the byte into a float whose unit it counts.
-vec4 steps_of(uint bytes, float zero) {
-#if X_V == 2
-  return vec4(uvec4(bytes) >> uvec4(0, 8, 16, 24) & 0xffu) - zero;
-#elif X_V == 3
-  precise vec4 t = vec4(unpackHalf2x16(bytes & 0x00ff00ffu | 0x64006400u), unpackHalf2x16(bytes >> 8 & 0x00ff00ffu | 0x64006400u)).xzyw - (1024.0 + zero);
-  return t;
-#endif
-  const uvec4 bits = uvec2(bytes, bytes >> 16).xxyy & uvec2(0xffu, 0xff00u).xyxy | uvec2(0x4b000000u, 0x47000000u).xyxy;
-  precise vec4 steps = uintBitsToFloat(bits) - (vec2(8388608.0, 32768.0).xyxy + zero);
+// A field of each byte, less a whole `zero`. Bits in `flip` are inverted first. A conversion takes longer than putting the
+// field into a float whose unit it counts, which is one instruction if that float is not a constant.
+vec4 steps_of(uint bytes, int shift, int width, float zero, uint flip) {
+  const uvec2 shifts = uvec2(shift, shift + 8);
+  const uvec2 floats = (uvec2(150) - shifts) << 23;
+  const uvec2 masks = uvec2((1u << width) - 1u) << shifts;
+  const uvec4 bits = uvec2(bytes, bytes >> 16).xxyy & masks.xyxy ^ ((floats | uvec2(flip) << shifts) + unknown_zero()).xyxy;
+  precise vec4 steps = uintBitsToFloat(bits) - (uintBitsToFloat(floats).xyxy + zero);
   return steps;
 }
+vec4 steps_of(uint bytes, float zero) { return steps_of(bytes, 0, 8, zero, 0u); }
 float steps_of_one(uint number, float zero) {
   precise float steps = uintBitsToFloat(number | 0x4b000000u) - (8388608.0 + zero);
   return steps;
@@ -106,7 +106,8 @@ Piece fetch_small(uint64_t block, int head, int body, int alignment) {
                body > 16 ? field_at(block + head + 16, 16, alignment) : kNoField, kNoField, 0);
 }
 uint nibbles_of(Piece p, int side, int quad) { return bits_of(word_of(p.a, quad), 4 * side, 4); }
-uint bytes_of(Piece p, int side, int quad) { return side == 0 ? word_of(p.a, quad) : word_of(p.c, quad); }
+vec4 nibble_steps(Piece p, int side, int quad, float zero) { return steps_of(word_of(p.a, quad), 4 * side, 4, zero, 0u); }
+uint bytes_of(Piece p, int side, int quad) { return mix(word_of(p.a, quad), word_of(p.c, quad), side != 0); }
 uint with_fifth_bits(Piece p, uint high, int side, int quad) {
   return nibbles_of(p, side, quad) | spread(high >> 16 * side + 4 * quad) << 4;
 }
@@ -132,19 +133,19 @@ vec4 decode_bf16(Piece p, int side, int quad) { return widen_bf16(bits16_of(p, s
 #define LAYOUT_q8_0 ivec3(32, 34, 1)
 Piece fetch_q8_0(uint64_t block, int piece) { return fetch_small(block, 2, 32, 2); }
 vec4 decode_q8_0(Piece p, int side, int quad) {
-  return scaled(steps_of(bytes_of(p, side, quad) ^ 0x80808080u, 128.0), halves_of(p.b, 0).x);
+  return scaled(steps_of(bytes_of(p, side, quad), 0, 8, 128.0, 0x80u), halves_of(p.b, 0).x);
 }
 
 #define LAYOUT_q4_0 ivec3(32, 18, 1)
 Piece fetch_q4_0(uint64_t block, int piece) { return fetch_small(block, 2, 16, 2); }
 vec4 decode_q4_0(Piece p, int side, int quad) {
-  return scaled(steps_of(nibbles_of(p, side, quad), 8.0), halves_of(p.b, 0).x);
+  return scaled(nibble_steps(p, side, quad, 8.0), halves_of(p.b, 0).x);
 }
 
 #define LAYOUT_q4_1 ivec3(32, 20, 1)
 Piece fetch_q4_1(uint64_t block, int piece) { return fetch_small(block, 4, 16, 4); }
 vec4 decode_q4_1(Piece p, int side, int quad) {
-  return scaled(steps_of(nibbles_of(p, side, quad), 0.0), halves_of(p.b, 0).x, halves_of(p.b, 0).y);
+  return scaled(nibble_steps(p, side, quad, 0.0), halves_of(p.b, 0).x, halves_of(p.b, 0).y);
 }
 
 #define LAYOUT_q5_0 ivec3(32, 22, 1)
@@ -182,27 +183,29 @@ Piece fetch_q3_k(uint64_t block, int piece) {
 }
 vec4 decode_q3_k(Piece p, int side, int quad) {
   const int four = p.number >> 1;  // Of runs.
-  const uint low = (four & 1) == 0 ? word_of(p.b, 0) : word_of(p.b, 1);
+  const uint low = mix(word_of(p.b, 0), word_of(p.b, 1), (four & 1) != 0);
   const uint scales = bits_of(low, 4 * (four >> 1), 4) | bits_of(word_of(p.b, 2), 2 * four, 2) << 4;
   const float scale = halves_of(p.b, 3).x * steps_of_one(byte_of(scales, (p.number & 1) + 2 * side), 32.0);
   return scaled(steps_of(crumbs_of(p, side, quad) | bits_of(word_of(p.c, quad), 2 * four + side, 1) << 2, 4.0), scale);
 }
 
-vec4 with_scale_and_minimum(Piece p, int side, uint steps) {
+vec4 with_scale_and_minimum(Piece p, int side, vec4 steps) {
   const uvec4 head = p.b.words;
-  const uvec2 packed = p.number < 4 ? head.yz & 0x3f3f3f3fu
-                                    : uvec2(head.w, head.w >> 4) & 0x0f0f0f0fu | head.yz >> 2 & 0x30303030u;
+  const uvec2 packed = mix(uvec2(head.w, head.w >> 4) & 0x0f0f0f0fu | head.yz >> 2 & 0x30303030u,
+                           head.yz & 0x3f3f3f3fu, bvec2(p.number < 4));
   const int group = (p.number & 2) + side;
   const vec2 scales = unpackHalf2x16(head.x) *
                       vec2(steps_of_one(byte_of(packed.x, group), 0.0), steps_of_one(byte_of(packed.y, group), 0.0));
-  return scaled(steps_of(steps, 0.0), scales.x, -scales.y);
+  return scaled(steps, scales.x, -scales.y);
 }
 
 #define LAYOUT_q4_k ivec3(256, 144, 2)
 Piece fetch_q4_k(uint64_t block, int piece) {
   return Piece(field_at(block + 16 + 16 * piece, 16, 16), field_at(block, 16, 16), kNoField, kNoField, piece);
 }
-vec4 decode_q4_k(Piece p, int side, int quad) { return with_scale_and_minimum(p, side, nibbles_of(p, side, quad)); }
+vec4 decode_q4_k(Piece p, int side, int quad) {
+  return with_scale_and_minimum(p, side, nibble_steps(p, side, quad, 0.0));
+}
 
 #define LAYOUT_q5_k ivec3(256, 176, 2)
 Piece fetch_q5_k(uint64_t block, int piece) {
@@ -211,7 +214,7 @@ Piece fetch_q5_k(uint64_t block, int piece) {
 }
 vec4 decode_q5_k(Piece p, int side, int quad) {
   const uint high = bits_of(word_of(p.c, quad), (p.number & 6) + side, 1);
-  return with_scale_and_minimum(p, side, nibbles_of(p, side, quad) | high << 4);
+  return with_scale_and_minimum(p, side, steps_of(nibbles_of(p, side, quad) | high << 4, 0.0));
 }
 
 #define LAYOUT_q6_k ivec3(256, 210, 4)
@@ -248,28 +251,28 @@ vec4 decode_mxfp4(Piece p, int side, int quad) {
   const uint exponent = word_of(p.b, 0);
   // In two steps, since the scale alone may be subnormal.
   const vec4 steps = steps_of(looked_up(kDoubledE2M1, nibbles_of(p, side, quad)), 128.0);
-  return scaled(scaled(steps, exponent < 2u ? 0.25 * float(exponent + 1u) : 1.0),
+  return scaled(scaled(steps, min(0.25 * float(1u << min(exponent, 2u)), 1.0)),
                 uintBitsToFloat(max(exponent, 2u) - 1u << 23));
 }
 
 #define LAYOUT_q4_s ivec3(32, 20, 1)
 Piece fetch_q4_s(uint64_t block, int piece) { return fetch_small(block, 4, 16, 4); }
 vec4 decode_q4_s(Piece p, int side, int quad) {
-  return scaled(steps_of(nibbles_of(p, side, quad), 8.0), uintBitsToFloat(word_of(p.b, 0)));
+  return scaled(nibble_steps(p, side, quad, 8.0), uintBitsToFloat(word_of(p.b, 0)));
 }
 
-vec4 from_zero(Piece p, uint bytes) {
-  precise vec4 steps = steps_of(bytes, 0.0) - halves_of(p.b, 1).x;
+vec4 from_zero(Piece p, vec4 whole) {
+  precise vec4 steps = whole - halves_of(p.b, 1).x;
   return scaled(steps, uintBitsToFloat(word_of(p.b, 0)));
 }
 
 #define LAYOUT_q4_z ivec3(32, 22, 1)
 Piece fetch_q4_z(uint64_t block, int piece) { return fetch_small(block, 6, 16, 2); }
-vec4 decode_q4_z(Piece p, int side, int quad) { return from_zero(p, nibbles_of(p, side, quad)); }
+vec4 decode_q4_z(Piece p, int side, int quad) { return from_zero(p, nibble_steps(p, side, quad, 0.0)); }
 
 #define LAYOUT_q8_z ivec3(32, 38, 1)
 Piece fetch_q8_z(uint64_t block, int piece) { return fetch_small(block, 6, 32, 2); }
-vec4 decode_q8_z(Piece p, int side, int quad) { return from_zero(p, bytes_of(p, side, quad)); }
+vec4 decode_q8_z(Piece p, int side, int quad) { return from_zero(p, steps_of(bytes_of(p, side, quad), 0.0)); }
 
 // Between the runs of a row, and its pieces and their sides.
 int run_at(ivec3 format, int piece, int side) { return piece + (quotient(piece, format.z) + side) * format.z; }

@@ -81,15 +81,6 @@ void stash() {
   }
 }
 
-// The units round towards zero, which over a long sum would shrink it. So they add up only a few steps at a time.
-#if A_PLANES == 2 && X_FRESH
-#define STRETCH (X_FRESH * 32 / TILE_DEPTH)
-Sums recent[DOWN][ACROSS];
-#else
-#define STRETCH STEPS
-#define recent sums
-#endif
-
 void multiply(int eight) {
   MatrixA a[A_PLANES][DOWN];
   UNROLLED(plane, A_PLANES) {
@@ -101,12 +92,12 @@ void multiply(int eight) {
       coopMatLoad(b[plane], tiles, line_in_b(plane, part_column + 16 * j) + eight, PITCH, BY_COLUMNS);
     }
 #if A_PLANES == 2
-    UNROLLED(i, DOWN) recent[i][j] = coopMatMulAdd(a[1][i], b[0], recent[i][j]);
+    UNROLLED(i, DOWN) sums[i][j] = coopMatMulAdd(a[1][i], b[0], sums[i][j]);
 #endif
 #if B_PLANES == 2
-    UNROLLED(i, DOWN) recent[i][j] = coopMatMulAdd(a[0][i], b[1], recent[i][j]);
+    UNROLLED(i, DOWN) sums[i][j] = coopMatMulAdd(a[0][i], b[1], sums[i][j]);
 #endif
-    UNROLLED(i, DOWN) recent[i][j] = coopMatMulAdd(a[0][i], b[0], recent[i][j]);
+    UNROLLED(i, DOWN) sums[i][j] = coopMatMulAdd(a[0][i], b[0], sums[i][j]);
   }
 }
 
@@ -118,18 +109,12 @@ void main() {
     factors[n] = factor_of(column);
   }
   fetch(0);
-  [[dont_unroll]] for (int step = 0; step < steps;) {
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) recent[i][j] = Sums(0.0);
-    [[dont_unroll]] for (const int end = min(step + STRETCH, steps); step < end; ++step) {
-      barrier();
-      stash();
-      fetch(min(step + 1, steps - 1));  // Skipping the last would make the driver wait for each.
-      barrier();
-      UNROLLED(k, TILE_DEPTH / 16) multiply(2 * k);
-    }
-#ifndef recent
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) sums[i][j] += recent[i][j];
-#endif
+  [[dont_unroll]] for (int step = 0; step < steps; ++step) {
+    barrier();
+    stash();
+    fetch(min(step + 1, steps - 1));  // Skipping the last would make the driver wait for each.
+    barrier();
+    UNROLLED(k, TILE_DEPTH / 16) multiply(2 * k);
   }
   finish_tile();
 }

@@ -1,6 +1,8 @@
-// Bounded attention for a few queries, as in decoding. A workgroup takes one query of one head, and one of SPLITS shares of
-// the keys that it sees. Each team of MEMBERS threads has KEYS of those in flight, and a softmax of its own until the end.
-// With several shares, their sums, highest scores and totals go to PARTIALS.
+// Bounded attention for a few queries, as in decoding. SPLITS workgroups take turns along the keys that one query of one
+// head sees. Each team of MEMBERS threads has KEYS of those in flight, and a softmax of its own until the end.
+//
+// Several workgroups leave their sums, highest scores and totals in PARTIALS, and count themselves in ARRIVALS. The last
+// to arrive joins them, in a fixed order, which is quicker than another dispatch.
 
 #define Run vec4
 #define TEAMS (THREADS / MEMBERS)
@@ -18,6 +20,14 @@ shared float tops[TEAMS];
 shared float totals[TEAMS];
 shared vec4 team_sums[TEAMS * RUNS2];
 
+#ifdef PARTIALS
+layout(buffer_reference, buffer_reference_align = 16) coherent buffer Partial { vec4 quad; };
+layout(buffer_reference, buffer_reference_align = 4) coherent buffer Arrivals { uint count; };
+shared bool is_last;
+
+Partial partial_of(Index group, int run) { return Partial(PARTIALS + uint64_t((int64_t(group) * (RUNS2 + 1) + run) * 16)); }
+#endif
+
 precise float exp_of_difference(float a, float b) { return exp2((a - b) * 1.44269504); }
 
 float top = LOWEST;
@@ -31,7 +41,7 @@ void attend(Index first, Index end) {
   vec4 keys[KEYS][QUADS1];
   vec4 values[KEYS][QUADS2];
   UNROLLED(n, KEYS) {
-    const Index key = min(first + n * TEAMS, end - 1);
+    const Index key = min(first + n * TEAMS, CAPACITY - 1);  // So the loads need not wait for the length.
     UNROLLED(i, QUADS1) keys[n][i] = load_streamed1(key, depth_of(i));
     UNROLLED(i, QUADS2) values[n][i] = load_streamed2(key, depth_of(i));
   }
@@ -67,14 +77,13 @@ void main() {
 
   const Index own_end = own + 1 + max(length - QUERIES, 0);
   Index first = WINDOW > 0 ? max(own_end - WINDOW, 0) : 0;
-  Index end = IS_CAUSAL != 0 ? min(own_end, length) : length;
-  if (SPLITS > 1) {
-    const Index share = quotient(max(end - first, 0) + SPLITS - 1, Index(SPLITS));
-    first += modulo(group_index(), Index(SPLITS)) * share;
-    end = min(end, first + share);
-  }
+  const Index end = IS_CAUSAL != 0 ? min(own_end, length) : length;
+  first += modulo(group_index(), Index(SPLITS)) * (KEYS * TEAMS);
   const int team = quotient(thread_index(), MEMBERS), member = modulo(thread_index(), MEMBERS);
-  [[dont_unroll]] for (; is_agreed(first < end); first += KEYS * TEAMS) attend(first + team, end);
+  [[dont_unroll]] do {
+    attend(first + team, end);
+    first += SPLITS * KEYS * TEAMS;
+  } while (is_agreed(first < end));
 
   if (member == 0) tops[team] = top;
   barrier();
@@ -85,16 +94,38 @@ void main() {
   UNROLLED(i, QUADS2) team_sums[team * RUNS2 + i * MEMBERS + member] = sums[i] * decay;
   barrier();
 
-  for (int run = thread_index(); run < RUNS2; run += THREADS) {
-    vec4 sum = vec4(0);
-    total = 0.0;
-    UNROLLED_ON_GPU(other, TEAMS) sum += team_sums[other * RUNS2 + run], total += totals[other];
+  // A thread for each quad of the output.
+  const int run = min(thread_index(), RUNS2 - 1);
+  const bool has_run = run == thread_index();
+  vec4 sum = vec4(0);
+  total = 0.0;
+  if (has_run) UNROLLED_ON_GPU(other, TEAMS) sum += team_sums[other * RUNS2 + run], total += totals[other];
+
 #ifdef PARTIALS
-    const Index start = group_index() * (4 * RUNS2 + 4);
-    store4_f32(PARTIALS, start + 4 * run, sum);
-    if (run == 0) store4_f32(PARTIALS, start + 4 * RUNS2, vec4(highest, total, 0, 0));
-#else
-    store2(own, Index(4 * run), sum * (total == 0.0 ? (IS_PLAIN != 0 ? NAN : 0.0) : 1.0 / total));
-#endif
+  const Index first_split = quotient(group_index(), Index(SPLITS)) * SPLITS;
+  if (has_run) partial_of(group_index(), run).quad = sum;
+  if (thread_index() == 0) partial_of(group_index(), RUNS2).quad = vec4(highest, total, 0, 0);
+  memoryBarrierBuffer();
+  barrier();
+  if (thread_index() == 0) {
+    Arrivals arrivals = Arrivals(ARRIVALS + uint64_t(int64_t(quotient(group_index(), Index(SPLITS))) * 4));
+    is_last = atomicAdd(arrivals.count, 1u) == SPLITS - 1;
+    if (is_last) atomicExchange(arrivals.count, 0u);
   }
+  barrier();
+  if (!is_last || !has_run) return;
+  memoryBarrierBuffer();
+  vec4 parts[SPLITS];
+  vec2 ends[SPLITS];
+  UNROLLED(i, SPLITS) parts[i] = partial_of(first_split + i, run).quad, ends[i] = partial_of(first_split + i, RUNS2).quad.xy;
+  UNROLLED(i, SPLITS) highest = max(highest, ends[i].x);
+  sum = vec4(0);
+  total = 0.0;
+  UNROLLED(i, SPLITS) {
+    const float weight = exp_of_difference(ends[i].x, highest);
+    sum = fma(vec4(weight), parts[i], sum);
+    total = fma(weight, ends[i].y, total);
+  }
+#endif
+  if (has_run) store2(own, Index(4 * run), sum * (total == 0.0 ? (IS_PLAIN != 0 ? NAN : 0.0) : 1.0 / total));
 }

@@ -78,11 +78,7 @@ void fetch(int round, int step) {
 void multiply(int n, int piece) {
   UNROLLED_ON_GPU(eighth, 8) {
     vec4 weights[WIDTH];
-#if X_V == 1
-    UNROLLED(i, WIDTH) weights[i] = vec4(uintBitsToFloat(eighth < 4 ? fetched[n][i].a.words[eighth & 3] : fetched[n][i].b.words[eighth & 3] ^ fetched[n][i].c.words[eighth & 3]));
-#else
     UNROLLED(i, WIDTH) weights[i] = DECODE(fetched[n][i], eighth >> 2, eighth & 3);
-#endif
     UNROLLED(v, VECTORS) {
       const vec4 quad = quad_of_vector(v, piece, eighth >> 2, eighth & 3);
       UNROLLED(i, WIDTH) sums[i][v] = fma(weights[i].zw, quad.zw, fma(weights[i].xy, quad.xy, sums[i][v]));
@@ -103,13 +99,28 @@ void keep_totals(int round) {
   }
 }
 
-#define SUM_OF(item, lane) total
-void finish(Index vector, Index column, float total) {
-#pragma gradc epilogue
+float total_of(int result) {
+  float total = totals[result * PARTS];
+  UNROLLED(part, PARTS - 1) total += totals[result * PARTS + part + 1];
+  return total;
 }
+
+// A thread finishes one result. Its epilogue may also read the sum of another of the workgroup's columns.
+#define SUM_OF(item, lane) total_of(result)
+float sum_in(Index column) { return total_of(int(modulo(column, Index(GROUP_COLUMNS)))); }
 
 void main() {
   fetch(0, 0);
+  const int result = min(thread_index(), VECTORS * GROUP_COLUMNS - 1);
+  const Index vector = quotient(result, GROUP_COLUMNS);
+  const Index own_column = group_index() * GROUP_COLUMNS + modulo(result, GROUP_COLUMNS);
+  const Index column = min(own_column, COLUMNS - 1);
+#if IS_CANCELLABLE
+  const bool is_cancelled = has_failed();
+#else
+  const bool is_cancelled = false;
+#endif
+#pragma gradc early_loads
   stage_vectors();
   [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
     UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) sums[i][v] = vec2(0);
@@ -121,10 +132,6 @@ void main() {
     keep_totals(round);
   }
   barrier();
-  for (int result = thread_index(); result < VECTORS * GROUP_COLUMNS; result += THREADS) {
-    float total = totals[result * PARTS];
-    UNROLLED(part, PARTS - 1) total += totals[result * PARTS + part + 1];
-    const Index column = group_index() * GROUP_COLUMNS + modulo(result, GROUP_COLUMNS);
-    if (column < COLUMNS) finish(quotient(result, GROUP_COLUMNS), column, total);
-  }
+  if (result != thread_index() || column != own_column || is_cancelled) return;
+#pragma gradc epilogue
 }

@@ -41,6 +41,92 @@ bool takes_prologue(const Kernel& kernel, BufferId vector, int64_t length) {
          std::ranges::none_of(product->epilogue.code, reads_vector);
 }
 
+// The product with `map` as its epilogue, if the map takes the sums in their order, and otherwise only each one's
+// partner in a pair, as a rotation does.
+std::optional<ContractionKernel> followed_by_map(const Kernel& kernel, MapKernel map) {
+  const auto* product = std::get_if<ContractionKernel>(&kernel.work);
+  if (product == nullptr || !multiplies_blocks(*product) || product->column_axes != 1 || product->row_axes != 0)
+    return std::nullopt;
+  const Access& sums = product->epilogue.stores[0].access;
+  if (product->epilogue.code.size() > 1 || product->epilogue.count<inst::Accumulator>() == 0 ||
+      product->epilogue.stores.size() > 1 || sums.dtype != DType::F32 || sums.element != Affine::along(2, 0) ||
+      element_count(map.space) != product->space[0] || map.body.count<inst::Check>() > 0)
+    return std::nullopt;
+  const Affine own{0, contiguous_strides(map.space)};
+  Affine partner{1, own.strides};
+  partner.strides.back() = -1;
+  for (Instruction& instruction : map.body.code) {
+    const Access* source = instruction.source();
+    if (source == nullptr || source->buffer != sums.buffer) continue;
+    const bool is_near = source->element == own || (map.space.back() == 2 && source->element == partner);
+    if (!instruction.is<inst::Load>() || !source->guards.empty() || !is_near) return std::nullopt;
+    std::get<inst::Load>(instruction.operation).access.buffer = {};
+  }
+
+  ContractionKernel joined = *product;
+  joined.column_axes = map.space.size();
+  joined.space = map.space;
+  joined.space.push_back(product->space[1]);
+  joined.epilogue = std::move(map.body);
+  for_each_affine(joined.epilogue, [](Affine& affine) { affine.strides.push_back(0); });
+  for (Affine* operand : {&joined.a.element, &joined.b.element}) {
+    Affine spread = Affine::constant(joined.column_axes, operand->offset);
+    spread.add(own, operand->strides[0]);
+    spread.strides.push_back(operand->strides[1]);
+    *operand = spread;
+  }
+  return joined;
+}
+
+std::vector<NodeId> nodes_of_both(const Kernel& first, const Kernel& second) {
+  std::vector<NodeId> nodes;
+  std::ranges::set_union(first.nodes, second.nodes, std::back_inserter(nodes));
+  return nodes;
+}
+
+// Who needs each kernel's result.
+class Readers {
+ public:
+  Readers(const FusedKernels& fused, const Program& program)
+      : fused_(fused), graph_(program.graph), is_result_(graph_.size()) {
+    for (const NodeId result : results_of(program)) is_result_[behind_reshapes(graph_, result)] = true;
+    for (size_t i = 0; const Kernel& kernel : fused.kernels) {
+      for (const BufferId buffer : buffers_read(kernel)) readers_[buffer].push_back(i);
+      stretches_.push_back((i++ == 0 ? 0 : stretches_.back()) + (kernel.is_loop_marker() ? 1 : 0));
+    }
+  }
+
+  // None unless the kernel alone writes just one value, which only these read, with no edge of a loop between.
+  std::vector<size_t> of(size_t kernel) {
+    const std::vector<BufferId> written = buffers_written(fused_.kernels[kernel]);
+    if (written.size() != 1) return {};
+    const NodeId id = fused_.buffers.node_in(written[0]);
+    const std::vector<size_t>& readers = readers_[written[0]];
+    const auto is_near = [&](size_t reader) { return stretches_[reader] == stretches_[kernel]; };
+    if (is_result_[id] || graph_[id].is<prim::Concat>() || !std::ranges::all_of(readers, is_near)) return {};
+    return readers;
+  }
+
+ private:
+  const FusedKernels& fused_;
+  const Graph& graph_;
+  std::vector<bool> is_result_;
+  std::unordered_map<BufferId, std::vector<size_t>> readers_;
+  std::vector<size_t> stretches_;
+};
+
+// Drops each kernel that `move` has put into its readers.
+template <class Move>
+void move_into_readers(FusedKernels& fused, const Program& program, const Move& move) {
+  Readers readers(fused, program);
+  std::vector<Kernel> kept;
+  for (size_t i = 0; i < fused.kernels.size(); ++i) {
+    const std::vector<size_t> own = readers.of(i);
+    if (own.empty() || !move(fused.kernels[i], own)) kept.push_back(std::move(fused.kernels[i]));
+  }
+  fused.kernels = std::move(kept);
+}
+
 }  // namespace
 
 void separate_vector_products(Program& program, const Target& target) {
@@ -68,43 +154,36 @@ void separate_vector_products(Program& program, const Target& target) {
 
 void attach_prologues(FusedKernels& fused, const Program& program, const Target& target) {
   if (target.longest_prologue == 0) return;
-  const Graph& graph = program.graph;
   std::vector<Kernel>& kernels = fused.kernels;
-  std::vector<bool> is_result(graph.size());
-  for (const NodeId result : results_of(program)) is_result[behind_reshapes(graph, result)] = true;
-  std::unordered_map<BufferId, std::vector<size_t>> readers;
-  std::vector<size_t> markers_before{0};
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    for (const BufferId buffer : buffers_read(kernels[i])) readers[buffer].push_back(i);
-    markers_before.push_back(markers_before.back() + (kernels[i].is_loop_marker() ? 1 : 0));
-  }
-
-  std::vector<Kernel> kept;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    const std::vector<BufferId> written = buffers_written(kernels[i]);
-    const NodeId id = written.size() == 1 ? fused.buffers.node_in(written[0]) : kNoNode;
-    const auto takes_it = [&](size_t reader) {
-      return markers_before[reader] == markers_before[i] &&
-             takes_prologue(kernels[reader], written[0], graph[id].size());
-    };
-    const bool may_move = id != kNoNode && !is_result[id] && !graph[id].is<prim::Concat>() &&
-                          graph[id].size() <= target.longest_prologue && !readers[written[0]].empty() &&
-                          std::ranges::all_of(readers[written[0]], takes_it);
-    const std::optional<RowKernel> prologue = may_move ? as_prologue(kernels[i]) : std::nullopt;
-    if (!prologue) {
-      kept.push_back(std::move(kernels[i]));
-      continue;
-    }
-    for (const size_t reader : readers[written[0]]) {
+  move_into_readers(fused, program, [&](const Kernel& kernel, const std::vector<size_t>& readers) {
+    const BufferId vector = buffers_written(kernel)[0];
+    const int64_t length = program.graph[fused.buffers.node_in(vector)].size();
+    const auto takes_it = [&](size_t reader) { return takes_prologue(kernels[reader], vector, length); };
+    if (length > target.longest_prologue || !std::ranges::all_of(readers, takes_it)) return false;
+    const std::optional<RowKernel> prologue = as_prologue(kernel);
+    if (!prologue) return false;
+    for (const size_t reader : readers) {
       auto& product = std::get<ContractionKernel>(kernels[reader].work);
       product.prologue = prologue;
       product.a.buffer = {};
-      std::vector<NodeId> nodes;
-      std::ranges::set_union(kernels[i].nodes, kernels[reader].nodes, std::back_inserter(nodes));
-      kernels[reader].nodes = std::move(nodes);
+      kernels[reader].nodes = nodes_of_both(kernel, kernels[reader]);
     }
-  }
-  kernels = std::move(kept);
+    return true;
+  });
+  move_into_readers(fused, program, [&](const Kernel& kernel, const std::vector<size_t>& readers) {
+    Kernel& reader = kernels[readers[0]];
+    const auto* map = std::get_if<MapKernel>(&reader.work);
+    const auto* product = std::get_if<ContractionKernel>(&kernel.work);
+    if (readers.size() > 1 || map == nullptr || product == nullptr || product->space.back() > target.longest_prologue)
+      return false;
+    // Only a map may write a part of a concat.
+    if (program.graph[reader.nodes.back()].is<prim::Concat>()) return false;
+    std::optional<ContractionKernel> joined = followed_by_map(kernel, *map);
+    if (!joined) return false;
+    reader.nodes = nodes_of_both(kernel, reader);
+    reader.work = std::move(*joined);
+    return true;
+  });
 }
 
 }  // namespace gradc::compiler

@@ -184,5 +184,24 @@ TEST_CASE("a feed-forward layer of one token is two waves on Vulkan") {
   CHECK(relative_error(run_step(session, R"({"matmul_precision": "f16"})").outputs[0].second, want) < 3e-3);
 }
 
+TEST_CASE("on Vulkan a product with a vector rotates its pairs and writes them to a cache") {
+  const std::string graph = R"json({
+    "inputs": {"x": {"shape": [1, 64], "normal": [0, 1]}, "at": {"dtype": "i32", "data": [2]}},
+    "params": {"w": {"shape": [24, 64]}},
+    "state": {"keys": {"shape": [4, 3, 8], "data": 7, "next": "written"}},
+    "nodes": {"k": "rope(reshape(linear(x, w), shape=[1, 3, 8]), at, axis=0, interleaved=true)",
+              "written": "update_slice(keys, k, at)"},
+    "outputs": ["at"]})json";
+  const NamedTensors params = {{"w", random_blocks(BlockFormat::Q5_0, {24, 64})}};
+  Session reference = open_with(graph, "ref", params);
+  run_step(reference);
+  Session session = open_with(graph, "vulkan", params);
+  run_step(session);
+  const Kernel& last = session.inspect()->plan().kernels.back();
+  CHECK((last.update && kind_of(last) == "contraction"));
+  CHECK_THROWS_AS(run_step(session, R"({"set": {"at": [4]}})"), Error);
+  CHECK(relative_error(session.read("keys"), reference.read("keys").reals()) < kSingle);
+}
+
 }  // namespace
 }  // namespace gradc

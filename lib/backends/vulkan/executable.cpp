@@ -131,10 +131,15 @@ std::vector<std::vector<Executable::Range>> Executable::place_scratch(const std:
     if (kernel > 0 && wave != plan_.kernels[kernel - 1].wave) used = 0;
     for (const Scratch& scratch : lowerings[kernel].scratch) {
       ranges[kernel].push_back({used, used + scratch.bytes});
-      if (scratch.weight.is_none()) used += round_up(scratch.bytes, Heap::kAlignment);
+      if (scratch.starts_as_zeros) {
+        ranges[kernel].back() = {zeros_.size(), zeros_.size() + scratch.bytes};
+        zeros_.resize(ranges[kernel].back().end);
+      }
+      if (scratch.weight.is_none() && !scratch.starts_as_zeros) used += round_up(scratch.bytes, Heap::kAlignment);
     }
     sizes[wave % 2] = std::max(sizes[wave % 2], used);
   }
+  if (!zeros_.empty()) counters_ = device_.memory.allocate(std::ssize(zeros_));
   for (size_t area = 0; area < 2; ++area) {
     if (sizes[area] > 0) scratch_[area] = device_.memory.allocate(static_cast<int64_t>(sizes[area]));
   }
@@ -148,7 +153,7 @@ std::vector<std::vector<Executable::Range>> Executable::place_scratch(const std:
         range = keep(scratch, weight);
         continue;
       }
-      const uint64_t base = scratch_[plan_.kernels[kernel].wave % 2]->address();
+      const uint64_t base = (scratch.starts_as_zeros ? counters_ : scratch_[plan_.kernels[kernel].wave % 2])->address();
       range = {base + range.start, base + range.end};
     }
   }
@@ -187,6 +192,11 @@ void Executable::add_steps(std::vector<Step>& steps, const Dispatch& dispatch, S
 std::optional<Upload> Executable::pending_reset() const {
   if (!status_on_device_ || !needs_reset_) return std::nullopt;
   return Upload{{status_on_device_.get()}, std::as_bytes(std::span(status_))};
+}
+
+std::optional<Upload> Executable::pending_zeros() const {
+  if (!counters_ || !needs_reset_) return std::nullopt;
+  return Upload{{counters_.get()}, zeros_};
 }
 
 void Executable::reset_checks() {

@@ -50,6 +50,7 @@ class Executable {
   // runs a kernel.
   void reset_checks();
   std::optional<Upload> pending_reset() const;
+  std::optional<Upload> pending_zeros() const;
   void confirm_reset() { needs_reset_ = false; }
   std::optional<NodeId> failed_check() const;
 
@@ -73,6 +74,8 @@ class Executable {
   std::vector<std::shared_ptr<KeptCopy>> copies_;
   std::array<std::unique_ptr<Allocation>, 2> scratch_;
   std::array<uint64_t, 2> status_{};  // As in shaders/status.glsl.
+  std::vector<std::byte> zeros_;
+  std::unique_ptr<Allocation> counters_;
   std::unique_ptr<Allocation> status_on_device_;
   std::unique_ptr<Allocation> host_status_;
   bool needs_reset_ = true;

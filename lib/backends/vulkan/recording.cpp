@@ -118,7 +118,7 @@ class VulkanRecording : public Recording {
 
   void submit(Encoding& kernels, const Launch& launch) {
     Transfers transfers(context_, device_.staging);
-    const std::array own = {executable_.pending_reset(), kernels.pending_upload(),
+    const std::array own = {executable_.pending_reset(), executable_.pending_zeros(), kernels.pending_upload(),
                             packing_ ? packing_->pending_upload() : std::nullopt};
     const bool has_prologue = encode_prologue(launch, own, transfers);
     const bool has_epilogue = encode_epilogue(launch, transfers);

@@ -13,7 +13,8 @@ namespace {
 // The largest of a line becomes this. Its rest then keeps every bit, and so do those of elements 2^17 times smaller.
 constexpr double kScaledPeak = 0x1p14;
 constexpr double kLeastPeak = 0x1p-100;
-constexpr int64_t kLongestSplit = int64_t{1} << 15;
+// The units round towards zero, so a sum shrinks with its length: by under one part in 10^5 at this one.
+constexpr int64_t kLongestSplit = 2048;
 
 struct BlockTiling {
   int rows, columns, depth, part_rows, part_columns;
@@ -128,7 +129,7 @@ class BlockProduct {
       if (!fits(tiling)) continue;
       const int64_t all_steps = depth_ / tiling.depth;
       const auto tiles = static_cast<double>(ceil_div(rows_, tiling.rows) * ceil_div(columns_, tiling.columns));
-      const int64_t fewest = ceil_div(depth_, kLongestSplit);
+      const int64_t fewest = ceil_div(depth_, a_planes_ == 2 ? kLongestSplit : 16 * kLongestSplit);
       for (int64_t splits = fewest; splits <= std::min(all_steps, fewest + 15); ++splits) {
         const int64_t steps = ceil_div(all_steps, splits);
         const double load = std::ceil(tiles * static_cast<double>(splits) / (2 * units * share)) * 2 * share;
@@ -196,7 +197,7 @@ class BlockProduct {
              b_scales_.is_none() ? "1.0" : fmt::format("load_f32({}, column)", shader.buffer(b_scales_)));
     const int lanes = columns_ % 4 == 0 ? 4 : 1;
     const BlockProductParameters parameters{
-        .format = shader.use_format(*kernel_.b.format),
+        .format = shader.use_format(*kernel_.b.format, tuned("B_WIDE", 1) != 0),
         .rows = rows_,
         .columns = columns_,
         .depth = depth_,

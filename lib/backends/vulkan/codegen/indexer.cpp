@@ -151,6 +151,7 @@ std::string Indexer::place(const Access& access, std::string_view shift) const {
 }
 
 std::string Indexer::load(const Access& access, int lanes, std::string_view shift) const {
+  if (access.buffer.is_none()) return fmt::format("sum_in({})", index(access.element));  // See vector_product.comp.
   // Widening under the condition would make a driver wait for each load in turn.
   if (!access.guards.empty() && !access.format && is_float(access.dtype) && is_narrow(access.dtype)) {
     return fmt::format("widen_{}({} ? {}({}) : {}(0))", name_of(access.dtype), holds(access.guards),

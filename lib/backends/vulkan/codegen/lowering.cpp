@@ -72,7 +72,7 @@ Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanConte
   lowering.shifts = take_offsets(kernel);
   lowering.update = kernel.update;
   if (kernel.update) lowering.updated = buffers_written(kernel)[0];
-  if (kernel.is_commit || kernel.update) {
+  if (kernel.is_commit || (kernel.update && std::holds_alternative<MapKernel>(kernel.work))) {
     lower(std::get<MapKernel>(kernel.work), lowering, context.may_fail);
   } else {
     visit_cases(

@@ -58,6 +58,7 @@ struct Scratch {
   // when the weight has changed.
   BufferId weight{};
   std::vector<Dispatch> packing{};
+  bool starts_as_zeros = false;  // And its dispatches leave it so.
 };
 
 // A kernel's dispatches. Besides the kernel's own buffers they may name `status` and scratch, whose ids come after
@@ -67,6 +68,11 @@ struct Lowering {
   BufferId add_scratch(int64_t bytes) {
     const BufferId id = next_scratch();
     scratch.push_back({bytes});
+    return id;
+  }
+  BufferId add_counters(int64_t count) {
+    const BufferId id = add_scratch(count * size_of(DType::U32));
+    scratch.back().starts_as_zeros = true;
     return id;
   }
   // See compiler::padded_copy. Returns the copy's access, or nothing if it would take more than `most_bytes`.

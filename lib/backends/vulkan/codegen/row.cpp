@@ -16,6 +16,7 @@ struct RowLayout {
   int items = 1;
   int lanes = 1;
   bool in_registers = false;
+  bool loads_first = false;  // Whether the first pass makes the loads of all, where nothing else would hide their wait.
 };
 
 // Whether memory is better walked from row to row than along one.
@@ -85,6 +86,7 @@ class RowWriter {
         kernel_(kernel),
         body_(kernel.body),
         in_registers_(layout.in_registers),
+        loads_first_(layout.loads_first),
         writer_(shader, body_, Indexer(shader, kernel.space, {{"row", kernel.outer()}, {"at.element", kernel.inner()}}),
                 layout.lanes),
         stages_(reduction_stages(body_)),
@@ -157,6 +159,7 @@ class RowWriter {
           pass.reduced.push_back(id);
           needed[instruction.args[0]] = true;
         }
+        if (loads_first_ && stage == 0 && instruction.is<inst::Load>()) needed[id] = true;
         if (!needed[id] || !varies_[id]) continue;
         if (in_registers_ && computed_in[id] >= 0) {
           pass.recalled.push_back(id);
@@ -177,6 +180,7 @@ class RowWriter {
   const RowKernel& kernel_;
   const Body& body_;
   bool in_registers_;
+  bool loads_first_;
   BodyWriter writer_;
   std::vector<int32_t> stages_;
   std::vector<bool> varies_;
@@ -202,7 +206,7 @@ std::string write_single_row(const RowKernel& kernel, int threads, ShaderWriter&
   RowLayout layout{.threads = threads, .members = threads};
   layout.lanes = capacity >= 4 && gains_from_quads(kernel.body, kernel.space, kernel.inner()) ? 4 : 1;
   const int64_t share = ceil_div(element_count(kernel.space) / layout.lanes, threads);
-  layout.in_registers = share * layout.lanes <= capacity;
+  layout.loads_first = layout.in_registers = share * layout.lanes <= capacity;
   layout.items = static_cast<int>(layout.in_registers ? share : std::min<int64_t>(capacity, 16) / layout.lanes);
   return shader.fragment(parameters_of(kernel, layout, shader), "row.glsl");
 }

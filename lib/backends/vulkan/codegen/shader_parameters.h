@@ -83,16 +83,17 @@ struct ProductParameters {
 // The names that blocks.glsl has for one format.
 struct FormatParameters {
   Expression layout, fetch, decode;
-  GRADC_PARAMETERS("blocks.glsl", layout, fetch, decode)
+  IfGiven reads_wide;
+  GRADC_PARAMETERS("blocks.glsl", layout, fetch, decode, reads_wide)
 };
 
 struct VectorProductParameters {
   FormatParameters format;
   Size columns;
-  Integer vectors, depth, sharers, width, ahead, rounds, is_staged, has_prologue;
-  Code operands, prologue, epilogue;
+  Integer vectors, depth, sharers, width, ahead, rounds, is_staged, has_prologue, is_cancellable;
+  Code operands, prologue, early_loads, epilogue;
   GRADC_PARAMETERS("vector_product.comp", format, columns, vectors, depth, sharers, width, ahead, rounds, is_staged,
-                   has_prologue, operands, prologue, epilogue)
+                   has_prologue, is_cancellable, operands, prologue, early_loads, epilogue)
 };
 
 struct BlockProductParameters {
@@ -205,12 +206,12 @@ struct AttentionParameters {
 struct ShortAttentionParameters {
   Integer is_causal, is_plain, window;
   Expression scale;
-  Size queries;
+  Size queries, capacity;
   Integer depth, value_depth, members, keys, splits;
-  IfGiven partials;
+  IfGiven partials, arrivals;
   Code accesses;
-  GRADC_PARAMETERS("short_attention.comp", is_causal, is_plain, window, scale, queries, depth, value_depth, members,
-                   keys, splits, partials, accesses)
+  GRADC_PARAMETERS("short_attention.comp", is_causal, is_plain, window, scale, queries, capacity, depth, value_depth,
+                   members, keys, splits, partials, arrivals, accesses)
 };
 
 #undef GRADC_PARAMETERS

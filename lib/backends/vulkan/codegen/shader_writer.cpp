@@ -62,7 +62,9 @@ std::string ShaderWriter::buffer(BufferId id) {
   if (place == std::ssize(arguments_)) arguments_.push_back({id});
   const std::optional<SliceUpdate>& update = lowering_.update;
   if (!update || id != lowering_.updated) return fmt::format("BUFFER({})", place);
-  return fmt::format("(BUFFER({}) + uint64_t(load_i64({}, 0) * {}l))", place, buffer(update->start), update->stride);
+  globals_ =
+      fmt::format("uint64_t slice_offset = uint64_t(load_i64({}, 0) * {}l);\n", buffer(update->start), update->stride);
+  return fmt::format("(BUFFER({}) + slice_offset)", place);
 }
 
 std::string ShaderWriter::literal(DType dtype, Scalar value, size_t reserved) {
@@ -137,10 +139,11 @@ std::string ShaderWriter::loader(const Access& access, int lanes) {
   return fmt::format("load{}_{}", lanes == 1 ? "" : "4", name_of(*access.format));
 }
 
-FormatParameters ShaderWriter::use_format(BlockFormat format) {
+FormatParameters ShaderWriter::use_format(BlockFormat format, bool reads_wide) {
   uses_blocks_ = true;
   const auto named = [&](std::string_view what) { return fmt::format("{}_{}", what, name_of(format)); };
-  return {named("LAYOUT"), named("fetch"), named("decode")};
+  return {named("LAYOUT"), named("fetch"), named("decode"),
+          reads_wide ? std::optional<std::string>("1") : std::nullopt};
 }
 
 std::string ShaderWriter::storer(DType dtype, int lanes) {
@@ -192,9 +195,7 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
   // A definition may hold a 64-bit literal.
   std::string source = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n";
   source += definitions_ + "#include \"common.glsl\"\n#include \"memory.glsl\"\n";
-  if (uses_blocks_)
-    source += fmt::format("#define X_WIDE {}\n#define X_FRESH {}\n#define X_V {}\n", tuned("X_WIDE", 0),
-                          tuned("X_FRESH", 8), tuned("X_V", 0));  // XXX
+  source += globals_;
   if (uses_blocks_) source += "#include \"blocks.glsl\"\n";
   for (const BlockFormat format : loaded_formats_) add_line(source, "DEFINE_LOADS({})", name_of(format));
   if (uses_math_) source += "#include \"math.glsl\"\n";

@@ -59,7 +59,7 @@ class ShaderWriter {
   void use_status() { uses_status_ = true; }
   void use_subgroups() { uses_subgroups_ = device().subgroup_size > 1; }
   void use_matrices(DType operands);
-  FormatParameters use_format(BlockFormat format);
+  FormatParameters use_format(BlockFormat format, bool reads_wide);
 
   // The file filled in, as a part of the shader.
   template <class Parameters>
@@ -99,6 +99,7 @@ class ShaderWriter {
   Lowering& lowering_;
   int threads_;
   std::string definitions_;
+  std::string globals_;
   std::map<std::string, std::string, std::less<>> slots_;
   std::vector<Argument> arguments_;
   std::set<BlockFormat> loaded_formats_;

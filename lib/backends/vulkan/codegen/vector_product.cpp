@@ -36,23 +36,25 @@ VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabil
   const int64_t pieces = kernel.space.back() / compiler::kShortestRun;
   VectorLayout layout{threads_of_vector_product(device)};
   const int64_t groups_to_fill = int64_t{device.compute_units} * tuned("V_FILL", 1024) / layout.threads;
-  // A subgroup's width reads whole lines. More share a row only where there are too few rows to fill the device.
-  layout.sharers = std::min<int64_t>(power_of_two_above(pieces), std::max(device.subgroup_size, 8));
-  while (layout.sharers < std::min<int64_t>(pieces, layout.threads) &&
-         2 * ceil_div(columns, layout.side_by_side()) <= groups_to_fill) {
-    layout.sharers *= 2;
-  }
+  // A subgroup's width reads whole lines. More share a row only where there are too few rows to fill the device. A
+  // workgroup has whole pairs of columns, and a thread for each result.
+  const int64_t most_sharers = layout.threads / 2;
+  layout.sharers = std::min<int64_t>(power_of_two_above(pieces),
+                                     std::max(std::min(device.subgroup_size, tuned("V_SHARERS", 32)), 8));
+  layout.sharers = std::min(std::max(layout.sharers, power_of_two_above(vectors)), most_sharers);
+  const auto groups = [&] { return ceil_div(columns, layout.side_by_side()); };
+  while (layout.sharers < std::min(pieces, most_sharers) && 2 * groups() <= groups_to_fill) layout.sharers *= 2;
+  const auto most_rounds = [&] {
+    const int64_t totals = kTotalsBytes / size_of(DType::F32) / ceil_div(layout.sharers, device.subgroup_size);
+    return std::min<int64_t>(layout.threads, totals) / (vectors * layout.side_by_side());
+  };
   const int64_t in_flight = device.is_software ? 1 : tuned("V_FLIGHT", 2);
-  while (layout.width < std::min<int64_t>(in_flight, tuned("V_WIDTH", 2)) &&
-         ceil_div(columns, layout.side_by_side()) > groups_to_fill) {
+  while (layout.width < std::min<int64_t>(in_flight, tuned("V_WIDTH", 2)) && groups() > groups_to_fill &&
+         most_rounds() > 1)
     layout.width *= 2;
-  }
   layout.ahead = std::min(in_flight / layout.width, ceil_div(pieces, layout.sharers));
   // Each workgroup stages the vectors, so there should be no more of them than fill the device.
-  const int64_t round_bytes = vectors * layout.side_by_side() * ceil_div(layout.sharers, device.subgroup_size) * 4;
-  const int64_t most_rounds = std::min<int64_t>(kTotalsBytes / round_bytes, tuned("V_ROUNDS", 16));
-  layout.rounds = std::clamp<int64_t>(ceil_div(ceil_div(columns, layout.side_by_side()), groups_to_fill), 1,
-                                      std::max<int64_t>(most_rounds, 1));
+  layout.rounds = std::clamp<int64_t>(ceil_div(groups(), groups_to_fill), 1, std::max<int64_t>(most_rounds(), 1));
   return layout;
 }
 
@@ -69,14 +71,19 @@ std::string write_vector_load(const ContractionKernel& kernel, ShaderWriter& sha
   return code + "return quad;\n}\n";
 }
 
-std::string write_finish(const ContractionKernel& kernel, ShaderWriter& shader) {
+// What the epilogue reads from memory, which need not wait for the sums, and then the rest.
+std::pair<std::string, std::string> write_epilogue(const ContractionKernel& kernel, ShaderWriter& shader) {
   const Body& body = kernel.epilogue;
   const BodyWriter writer(shader, body,
                           {shader, kernel.space, {{"vector", kernel.rows()}, {"column", kernel.columns()}}}, 1);
-  std::string code;
-  for (const ValueId id : body.values()) code += writer.write_instruction(id);
-  for (const Store& store : body.stores) add_line(code, "{}", writer.write_store(store));
-  return code;
+  std::string early;
+  std::string late;
+  for (const ValueId id : body.values()) {
+    const bool is_early = body.code[id].is<inst::Load>() && !body.code[id].source()->buffer.is_none();
+    (is_early ? early : late) += writer.write_instruction(id);
+  }
+  for (const Store& store : body.stores) add_line(late, "{}", writer.write_store(store));
+  return {early, late};
 }
 
 }  // namespace
@@ -95,8 +102,11 @@ bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
   const VectorLayout layout = choose_vector_layout(kernel, lowering.device);
   ShaderWriter shader(lowering, layout.threads);
   shader.use_subgroups();
+  const bool is_cancellable = lowering.update && lowering.context.may_fail;
+  if (is_cancellable) shader.use_status();
+  const auto [early_loads, epilogue] = write_epilogue(kernel, shader);
   const VectorProductParameters parameters{
-      .format = shader.use_format(*kernel.b.format),
+      .format = shader.use_format(*kernel.b.format, tuned("V_WIDE", 0) != 0),
       .columns = columns,
       .vectors = vectors,
       .depth = depth,
@@ -106,9 +116,11 @@ bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
       .rounds = layout.rounds,
       .is_staged = staged_bytes(vectors, depth) + kTotalsBytes <= lowering.device.shared_bytes,
       .has_prologue = kernel.prologue.has_value(),
+      .is_cancellable = is_cancellable,
       .operands = write_start_of_blocks(kernel, shader) + (kernel.prologue ? "" : write_vector_load(kernel, shader)),
       .prologue = kernel.prologue ? write_single_row(*kernel.prologue, layout.threads, shader) : "",
-      .epilogue = write_finish(kernel, shader)};
+      .early_loads = early_loads,
+      .epilogue = epilogue};
   shader.dispatch(parameters, ceil_div(columns, layout.side_by_side() * layout.rounds),
                   static_cast<double>((vectors + 4) * columns) * static_cast<double>(depth));
   return true;
