@@ -9,87 +9,98 @@
 #include "tile.glsl"
 #include "matrix_tile.glsl"
 
-// load_a(plane, row, depth) gives eight elements. start_of(column) is the address of a row of blocks, and
-// factor_of(column) what it is scaled by.
+// load_a(row, place) gives eight elements, where each run of 16 is followed by its second plane. start_of(column) is the
+// address of a row of blocks, and factor_of(column) what it is scaled by.
 #pragma gradc operands
 
-#define STEP_PIECES (TILE_DEPTH / 32)
-#define EIGHTS (TILE_DEPTH / 8)
-#define PITCH (EIGHTS + 1)
-#define A_FETCHES (TILE_ROWS * EIGHTS / THREADS)
-// With threads to spare, each decodes one side of a piece.
-#define SIDES (TILE_COLUMNS * STEP_PIECES < THREADS ? 1 : 2)
-#define B_ACROSS (STEP_PIECES * 2 / SIDES)
-#define B_FETCHES (TILE_COLUMNS * B_ACROSS / THREADS)
+// A line of a tile is in units of eight elements, with its planes as load_a has them.
+#define A_EIGHTS (TILE_DEPTH / 8 * A_PLANES)
+#define B_EIGHTS (TILE_DEPTH / 8 * B_PLANES)
+#define A_FETCHES (TILE_ROWS * A_EIGHTS / THREADS)
+int line_in_a(int row) { return row * (A_EIGHTS + 1); }
+int line_in_b(int column) { return line_in_a(TILE_ROWS) + column * (B_EIGHTS + 1); }
 
-int line_in_a(int plane, int row) { return (plane * TILE_ROWS + row) * PITCH; }
-int line_in_b(int plane, int column) { return (A_PLANES * TILE_ROWS + plane * TILE_COLUMNS + column) * PITCH; }
+#if IS_F16
+#define Fetched uvec4
+#define B_ACROSS B_EIGHTS
+#else
+#define Fetched Piece
+// With threads to spare, each decodes one side of a piece.
+#define SIDES (TILE_COLUMNS * TILE_DEPTH / 32 < THREADS ? 1 : 2)
+#define B_ACROSS (TILE_DEPTH / 16 / SIDES)
+#endif
+#define B_FETCHES (TILE_COLUMNS * B_ACROSS / THREADS)
 
 // The line of a thread's nth fetch, and its place along that.
 ivec2 fetched_place(int n, int across) {
   return ivec2(n * (THREADS / across) + quotient(thread_index(), across), modulo(thread_index(), across));
 }
 
-uvec4 fetched_a[A_PLANES][A_FETCHES];
-Piece fetched_b[B_FETCHES];
+uvec4 fetched_a[A_FETCHES];
+Fetched fetched_b[B_FETCHES];
 uint64_t starts[B_FETCHES];
 float factors[B_FETCHES];
 
 void fetch(int step) {
   const int first_piece = int(depth_of_step(step) >> 5);
   UNROLLED(n, B_FETCHES) {
-    const int piece = first_piece + fetched_place(n, B_ACROSS).y * SIDES / 2;
-    fetched_b[n] = FETCH_PIECE(FETCH, LAYOUT, starts[n], piece);
+    const int place = fetched_place(n, B_ACROSS).y;
+#if IS_F16
+    fetched_b[n] = load8_bits16(starts[n], 32 * first_piece + 8 * place);
+#else
+    fetched_b[n] = FETCH_PIECE(FETCH, LAYOUT, starts[n], first_piece + place * SIDES / 2);
+#endif
   }
   UNROLLED(n, A_FETCHES) {
-    const ivec2 at = fetched_place(n, EIGHTS);
-    const int depth = 16 * run_at(LAYOUT, first_piece + (at.y >> 2), at.y >> 1 & 1) + 8 * (at.y & 1);
-    const Index row = ROWS < TILE_ROWS ? min(Index(at.x), ROWS - 1) : first_row + at.x;
-    UNROLLED(plane, A_PLANES) fetched_a[plane][n] = load_a(plane, row, depth);
+    const ivec2 at = fetched_place(n, A_EIGHTS);
+    const int run = quotient(at.y, 2 * A_PLANES);
+    const int place = 16 * A_PLANES * run_at(LAYOUT, first_piece + (run >> 1), run & 1) + 8 * modulo(at.y, 2 * A_PLANES);
+    fetched_a[n] = load_a(ROWS < TILE_ROWS ? min(Index(at.x), ROWS - 1) : first_row + at.x, place);
   }
 }
 
 // Of two elements: their nearest f16s, and the rests.
 uvec2 planes_of(vec2 x) {
   const uint nearest = packHalf2x16(x);
-  precise vec2 rest = x - unpackHalf2x16(nearest ^ unknown_zero());
+  precise vec2 rest = x - unpackHalf2x16(nearest ^ unknown_zero());  // See narrow_f16.
   return uvec2(nearest, packHalf2x16(rest));
 }
 
 void stash() {
   UNROLLED(n, A_FETCHES) {
-    const ivec2 at = fetched_place(n, EIGHTS);
-    UNROLLED(plane, A_PLANES) tiles[line_in_a(plane, at.x) + at.y] = fetched_a[plane][n];
+    const ivec2 at = fetched_place(n, A_EIGHTS);
+    tiles[line_in_a(at.x) + at.y] = fetched_a[n];
   }
   UNROLLED(n, B_FETCHES) {
     const ivec2 at = fetched_place(n, B_ACROSS);
+#if IS_F16
+    tiles[line_in_b(at.x) + at.y] = fetched_b[n];
+#else
     UNROLLED(eight, 2 * SIDES) {
-      const int side = SIDES == 2 ? eight >> 1 : at.y & 1;
+      const int run = SIDES * at.y + (eight >> 1);
       uvec4 planes[2];
       UNROLLED(i, 2) {
-#if IS_F16
-        const uvec2 bits = bits16_of(fetched_b[n], side, 2 * (eight & 1) + i);
-        UNROLLED(j, 2) planes[0][2 * i + j] = bits[j];
-#else
-        const vec4 quad = DECODE(fetched_b[n], side, 2 * (eight & 1) + i) * factors[n];
+        const vec4 quad = DECODE(fetched_b[n], SIDES == 2 ? eight >> 1 : run & 1, 2 * (eight & 1) + i) * factors[n];
         const uvec2 first = planes_of(quad.xy), second = planes_of(quad.zw);
         UNROLLED(plane, 2) planes[plane][2 * i] = first[plane], planes[plane][2 * i + 1] = second[plane];
-#endif
       }
-      UNROLLED(plane, B_PLANES) tiles[line_in_b(plane, at.x) + 2 * SIDES * at.y + eight] = planes[plane];
+      UNROLLED(plane, B_PLANES) tiles[line_in_b(at.x) + 2 * (B_PLANES * run + plane) + (eight & 1)] = planes[plane];
     }
+#endif
   }
 }
 
-void multiply(int eight) {
+void multiply(int run) {
   MatrixA a[A_PLANES][DOWN];
   UNROLLED(plane, A_PLANES) {
-    UNROLLED(i, DOWN) coopMatLoad(a[plane][i], tiles, line_in_a(plane, part_row + 16 * i) + eight, PITCH, BY_ROWS);
+    const int place = 2 * (A_PLANES * run + plane);
+    UNROLLED(i, DOWN) coopMatLoad(a[plane][i], tiles, line_in_a(part_row + 16 * i) + place, A_EIGHTS + 1, BY_ROWS);
   }
   UNROLLED(j, ACROSS) {
     MatrixB b[B_PLANES];
     UNROLLED(plane, B_PLANES) {
-      coopMatLoad(b[plane], tiles, line_in_b(plane, part_column + 16 * j) + eight, PITCH, BY_COLUMNS);
+      const int place = 2 * (B_PLANES * run + plane);
+      coopMatLoad(b[plane], tiles, line_in_b(part_column + 16 * j) + place, B_EIGHTS + 1, BY_COLUMNS);
     }
 #if A_PLANES == 2
     UNROLLED(i, DOWN) sums[i][j] = coopMatMulAdd(a[1][i], b[0], sums[i][j]);
@@ -114,7 +125,7 @@ void main() {
     stash();
     fetch(min(step + 1, steps - 1));  // Skipping the last would make the driver wait for each.
     barrier();
-    UNROLLED(k, TILE_DEPTH / 16) multiply(2 * k);
+    UNROLLED(run, TILE_DEPTH / 16) multiply(run);
   }
   finish_tile();
 }

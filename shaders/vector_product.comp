@@ -57,6 +57,7 @@ vec4 quad_of_vector(int vector, int piece, int side, int quad) {
 
 shared float totals[VECTORS * GROUP_COLUMNS * PARTS];
 Piece fetched[AHEAD][WIDTH];
+Piece pieces[AHEAD][WIDTH];
 vec2 sums[WIDTH][VECTORS];
 
 int sharer() { return modulo(thread_index(), SHARERS); }
@@ -78,7 +79,7 @@ void fetch(int round, int step) {
 void multiply(int n, int piece) {
   UNROLLED_ON_GPU(eighth, 8) {
     vec4 weights[WIDTH];
-    UNROLLED(i, WIDTH) weights[i] = DECODE(fetched[n][i], eighth >> 2, eighth & 3);
+    UNROLLED(i, WIDTH) weights[i] = DECODE(pieces[n][i], eighth >> 2, eighth & 3);
     UNROLLED(v, VECTORS) {
       const vec4 quad = quad_of_vector(v, piece, eighth >> 2, eighth & 3);
       UNROLLED(i, WIDTH) sums[i][v] = fma(weights[i].zw, quad.zw, fma(weights[i].xy, quad.xy, sums[i][v]));
@@ -125,9 +126,10 @@ void main() {
   [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
     UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) sums[i][v] = vec2(0);
     [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
-      UNROLLED(n, AHEAD) if (is_piece(piece_in_row(step, n))) multiply(n, piece_in_row(step, n));
+      pieces = fetched;
       const bool is_last = step == STEPS - 1;
       if (!is_last || round < ROUNDS - 1) fetch(is_last ? round + 1 : round, is_last ? 0 : step + 1);
+      UNROLLED(n, AHEAD) if (is_piece(piece_in_row(step, n))) multiply(n, piece_in_row(step, n));
     }
     keep_totals(round);
   }

@@ -13,6 +13,7 @@ namespace {
 // The largest of a line becomes this. Its rest then keeps every bit, and so do those of elements 2^17 times smaller.
 constexpr double kScaledPeak = 0x1p14;
 constexpr double kLeastPeak = 0x1p-100;
+constexpr int64_t kRun = 16;
 // The units round towards zero, so a sum shrinks with its length: by under one part in 10^5 at this one.
 constexpr int64_t kLongestSplit = 2048;
 
@@ -55,14 +56,20 @@ struct Scaling {
                        {{scales, DType::F32, {element_count(lines), line.strides}}, inverse}};
   }
 
-  // As contiguous F16 [2, lines, depth].
+  // As contiguous F16 [lines, runs, 2, kRun].
   void store_planes(BufferId planes) {
+    row.space.back() /= kRun;
+    row.space.push_back(kRun);
+    for_each_affine(row.body, [](Affine& affine) {
+      affine.strides.push_back(affine.strides.back());
+      affine.strides.rbegin()[1] *= kRun;
+    });
+    std::vector<int64_t> strides = contiguous_strides(row.space);
+    for (int64_t& stride : std::span(strides).first(strides.size() - 1)) stride *= 2;
     const ValueId scaled = apply(Function::Mul, {element, factor});
     const ValueId nearest = row.body.add({inst::Narrow{DType::F16}, DType::F32, {scaled}});
-    const std::vector<int64_t> strides = contiguous_strides(row.space);
     row.body.stores.push_back({{planes, DType::F16, {0, strides}}, nearest});
-    row.body.stores.push_back(
-        {{planes, DType::F16, {element_count(row.space), strides}}, apply(Function::Sub, {scaled, nearest})});
+    row.body.stores.push_back({{planes, DType::F16, {kRun, strides}}, apply(Function::Sub, {scaled, nearest})});
   }
 
   ValueId number(double value) { return row.body.add({inst::Constant{Scalar::of_real(value)}, DType::F32}); }
@@ -102,7 +109,9 @@ class BlockProduct {
 
   int shared_quads(const BlockTiling& tiling) const {
     const int strips = threads_of(tiling) / lowering_.device.subgroup_size * 16 * (tiling.part_columns / 4 + 1);
-    return std::max((a_planes_ * tiling.rows + b_planes_ * tiling.columns) * (tiling.depth / 8 + 1), strips);
+    return std::max(
+        (a_planes_ * tiling.rows + b_planes_ * tiling.columns) * tiling.depth / 8 + tiling.rows + tiling.columns,
+        strips);
   }
 
   bool fits(const BlockTiling& tiling) const {
@@ -132,7 +141,7 @@ class BlockProduct {
       const int64_t fewest = ceil_div(depth_, a_planes_ == 2 ? kLongestSplit : 16 * kLongestSplit);
       for (int64_t splits = fewest; splits <= std::min(all_steps, fewest + 15); ++splits) {
         const int64_t steps = ceil_div(all_steps, splits);
-        const double load = std::ceil(tiles * static_cast<double>(splits) / (2 * units * share)) * 2 * share;
+        const double load = std::ceil(tiles * static_cast<double>(splits) / (2 * units * share)) * 2;
         double cycles =
             load * static_cast<double>(steps * tiling.depth + 64) * tiling.rows * tiling.columns / (300 * tiling.rate);
         if (splits > 1) cycles += 4000 + static_cast<double>(splits * rows_ * columns_) / (3 * units);
@@ -170,7 +179,7 @@ class BlockProduct {
     Scaling scaling(kernel_, kernel_.a, kernel_.rows(), scales);
     scaling.store_planes(planes);
     lower(scaling.row, lowering_);
-    kernel_.a = {planes, DType::F16, along(kernel_.rows(), depth_)};
+    kernel_.a = {planes, DType::F16, along(kernel_.rows(), 2 * depth_)};
     kernel_.a.element.strides.back() = 1;
     undo_scaling(scales, kernel_.rows());
   }
@@ -189,15 +198,14 @@ class BlockProduct {
     shader.use_matrices(DType::F16);
     shader.reach(2 * rows_ * depth_);
     std::string operands = write_start_of_blocks(kernel_, shader);
-    const Indexer rows(shader, kernel_.space, {{"row", kernel_.rows()}, {"depth", kernel_.depth()}});
-    add_line(operands,
-             "uvec4 load_a(int plane, Index row, Index depth) {{\nreturn load8_bits16({} + plane * {}ul, {});\n}}",
-             shader.buffer(kernel_.a.buffer), rows_ * depth_ * size_of(DType::F16), rows.index(kernel_.a.element));
+    const Indexer rows(shader, kernel_.space, {{"row", kernel_.rows()}, {"place", kernel_.depth()}});
+    add_line(operands, "uvec4 load_a(Index row, Index place) {{ return load8_bits16({}, {}); }}",
+             shader.buffer(kernel_.a.buffer), rows.index(kernel_.a.element));
     add_line(operands, "float factor_of(Index column) {{ return {}; }}",
              b_scales_.is_none() ? "1.0" : fmt::format("load_f32({}, column)", shader.buffer(b_scales_)));
     const int lanes = columns_ % 4 == 0 ? 4 : 1;
     const BlockProductParameters parameters{
-        .format = shader.use_format(*kernel_.b.format, tuned("B_WIDE", 1) != 0),
+        .format = shader.use_format(*kernel_.b.format, true),
         .rows = rows_,
         .columns = columns_,
         .depth = depth_,

@@ -10,7 +10,7 @@ constexpr int64_t kMostQuads = 8;  // Of a row, for each member.
 constexpr int64_t kMostSplits = 16;
 
 int64_t members_for(int64_t widest, const Capabilities& device) {
-  return std::min<int64_t>(power_of_two_above(ceil_div(widest, 4 * tuned("A_QUADS", 1))), device.subgroup_size);
+  return std::min<int64_t>(power_of_two_above(ceil_div(widest, 4 * tuned("A_QUADS", 2))), device.subgroup_size);
 }
 
 }  // namespace

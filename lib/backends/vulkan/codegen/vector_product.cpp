@@ -35,7 +35,7 @@ VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabil
   const int64_t columns = kernel.columns().extent_in(kernel.space);
   const int64_t pieces = kernel.space.back() / compiler::kShortestRun;
   VectorLayout layout{threads_of_vector_product(device)};
-  const int64_t groups_to_fill = int64_t{device.compute_units} * tuned("V_FILL", 1024) / layout.threads;
+  const int64_t groups_to_fill = int64_t{device.compute_units} * tuned("V_FILL", 512) / layout.threads;
   // A subgroup's width reads whole lines. More share a row only where there are too few rows to fill the device. A
   // workgroup has whole pairs of columns, and a thread for each result.
   const int64_t most_sharers = layout.threads / 2;
@@ -106,7 +106,7 @@ bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
   if (is_cancellable) shader.use_status();
   const auto [early_loads, epilogue] = write_epilogue(kernel, shader);
   const VectorProductParameters parameters{
-      .format = shader.use_format(*kernel.b.format, tuned("V_WIDE", 0) != 0),
+      .format = shader.use_format(*kernel.b.format, false),
       .columns = columns,
       .vectors = vectors,
       .depth = depth,
