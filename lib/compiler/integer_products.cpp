@@ -167,14 +167,18 @@ Value through_views(Value x, const std::vector<Value>& views, Value outside) {
   return x;
 }
 
-// Moves the bytes and their zero into the range of `dtype`, which leaves their difference as it was.
+// In the range of `dtype`, which is the other kind of byte.
+Value shifted_to(DType dtype, Value bytes) {
+  const auto scope = bytes.graph().with_origin(bytes.node().origin);
+  return cast(bytes + static_cast<double>(lowest_integer(dtype) - lowest_integer(bytes.dtype())), dtype);
+}
+
+// Moves the bytes and their zero together, which leaves their difference as it was.
 void shift_to(DType dtype, QuantisedOperand& operand) {
   const int64_t shift = lowest_integer(dtype) - lowest_integer(operand.bytes.dtype());
   const std::optional<int64_t> zero = known_integer(operand.zero);
   operand.zero = zero ? integer_like(operand.zero, *zero + shift) : operand.zero + static_cast<double>(shift);
-  if (shift == 0) return;
-  const auto scope = operand.bytes.graph().with_origin(operand.bytes.node().origin);
-  operand.bytes = cast(operand.bytes + static_cast<double>(shift), dtype);
+  if (shift != 0) operand.bytes = shifted_to(dtype, operand.bytes);
 }
 
 Axes last_axes(Value x, size_t count) {
@@ -282,6 +286,27 @@ class IntegerProduct {
   int64_t depth_;
 };
 
+// Where a product reads computed i8 as u8, other arithmetic does too, so that only one of the two is stored.
+Program share_shifted_bytes(const Program& program) {
+  const Graph& built = program.graph;
+  std::vector<bool> is_shifted(built.size());
+  std::vector<bool> is_part_of_shift(built.size());
+  for (NodeId id = 0; id < built.size(); ++id) {
+    if (!built[id].is<prim::Convert>() || built[id].dtype != DType::U8) continue;
+    const Node& sum = built[built[id].args[0]];
+    if (!sum.is<prim::Map>() || !built[sum.args[0]].is<prim::Convert>()) continue;
+    const NodeId bytes = built[sum.args[0]].args[0];
+    if (built[bytes].dtype != DType::I8 || !built[bytes].is<prim::Convert>()) continue;
+    is_shifted[bytes] = is_part_of_shift[sum.args[0]] = true;
+  }
+  return rewrite(program, [&](Graph& graph, NodeId id, std::vector<Value> args) {
+    if (built[id].is<prim::Convert>() && is_shifted[built[id].args[0]] && !is_part_of_shift[id] &&
+        !is_narrow(built[id].dtype))
+      args[0] = shifted_to(DType::U8, args[0]) - static_cast<double>(-lowest_integer(DType::I8));
+    return rebuild(graph, built[id], args);
+  });
+}
+
 }  // namespace
 
 void use_integer_products(Program& program) {
@@ -291,10 +316,10 @@ void use_integer_products(Program& program) {
     return node.is<prim::Contract>() && !is_float(node.dtype);
   };
   if (!any_node(built, is_wanted)) return;
-  program = simplify(rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
+  program = simplify(share_shifted_bytes(rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {
     const Value product = built[id].is<prim::Contract>() ? IntegerProduct(built[id], args).build() : Value();
     return product ? product : rebuild(graph, built[id], args);
-  }));
+  })));
 }
 
 }  // namespace gradc::compiler

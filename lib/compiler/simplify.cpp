@@ -222,6 +222,13 @@ class Simplifier {
     if ((function == Function::Mul || function == Function::Div) && is_filled_with(b, 1)) return a;
     if (function == Function::Sub && is_filled_with(b, 0)) return a;
     if (function == Function::Add && is_integer(node.dtype) && is_filled_with(b, 0)) return a;
+    if (function == Function::Sub && is_integer(node.dtype) && right && a.node().primitive == node.primitive) {
+      if (const auto first = fill_of(a.arg(1))) {
+        const auto both =
+            static_cast<int64_t>(static_cast<uint64_t>(first->integer) + static_cast<uint64_t>(right->integer));
+        return mapped(function, {a.arg(0), filled(node, Scalar::of_integer(both))});
+      }
+    }
     if (function == Function::Round && is_whole(a)) return a;
     return function == Function::Pow && right ? simpler_power(node, a, right->real) : Value();
   }

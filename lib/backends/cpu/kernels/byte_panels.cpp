@@ -33,21 +33,21 @@ void interleave_lines(const int8_t* source, const int64_t* lines, int64_t column
 
 }  // namespace
 
-std::shared_ptr<BytePanels> BytePanels::of(const Factor& b, bool is_weight, Machine& machine) {
-  if (!is_weight) return std::make_shared<BytePanels>(b, false, machine);
+std::shared_ptr<BytePanels> BytePanels::of(const Factor& b, Machine& machine) {
+  if (!b.is_weight) return std::make_shared<BytePanels>(b, machine);
   auto& copies = HostStorage::at(b.location).byte_panels;
   std::erase_if(copies, [](const std::weak_ptr<BytePanels>& copy) { return copy.expired(); });
   for (const std::weak_ptr<BytePanels>& copy : copies) {
     if (auto panels = copy.lock(); panels->b_.reads_as(b)) return panels;
   }
-  auto panels = std::make_shared<BytePanels>(b, true, machine);
+  auto panels = std::make_shared<BytePanels>(b, machine);
   copies.push_back(panels);
   return panels;
 }
 
-BytePanels::BytePanels(const Factor& b, bool is_weight, Machine& machine)
+BytePanels::BytePanels(const Factor& b, Machine& machine)
     : b_(b),
-      weight_(is_weight ? &HostStorage::at(b.location) : nullptr),
+      weight_(b.is_weight ? &HostStorage::at(b.location) : nullptr),
       address_(b.buffer),
       machine_(machine),
       width_(machine.byte_products.panel_width),
@@ -55,11 +55,11 @@ BytePanels::BytePanels(const Factor& b, bool is_weight, Machine& machine)
       batch_(b.batch.moves() ? b.batch.size() : 1),
       across_(ceil_div(b.lanes.size(), width_)),
       // With more than about a third of its half steps spilled, a panel is faster in 16 bits.
-      most_spills_(is_weight && machine.byte_products.uses_spills ? ceil_div(2 * steps_, 3) : 0),
+      most_spills_(b.is_weight && machine.byte_products.uses_spills ? ceil_div(2 * steps_, 3) : 0),
       panels_(batch_ * across_),
       weights_(std::ssize(panels_) * panel_bytes()),
       spills_(std::ssize(panels_) * most_spills_ * static_cast<int64_t>(sizeof(Spill))) {
-  if (is_weight) b_.buffer = Address<>(&address_);
+  if (b.is_weight) b_.buffer = Address<>(&address_);
   machine.pool.reserve_scratch((width_ + kDepthAtOnce) * 8);
 }
 

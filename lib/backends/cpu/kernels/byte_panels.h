@@ -11,8 +11,8 @@ namespace gradc::cpu {
 class BytePanels {
  public:
   // A weight's are shared by every recording that reads it the same way.
-  static std::shared_ptr<BytePanels> of(const Factor& b, bool is_weight, Machine& machine);
-  BytePanels(const Factor& b, bool is_weight, Machine& machine);
+  static std::shared_ptr<BytePanels> of(const Factor& b, Machine& machine);
+  BytePanels(const Factor& b, Machine& machine);
   BytePanels(const BytePanels&) = delete;
 
   // Packs the operand, unless it is a weight that has not been written since.

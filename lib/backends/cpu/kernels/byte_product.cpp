@@ -58,7 +58,7 @@ class ByteContraction final : public Runner {
       : machine_(binding.machine),
         plan_(plan_bytes(kernel, binding)),
         epilogue_(plan_, binding),
-        panels_(BytePanels::of(plan_.b, binding.uses[kernel.b.buffer] == BufferUse::Weight, machine_)),
+        panels_(BytePanels::of(plan_.b, machine_)),
         copies_rows_(!plan_.a.lanes.is_one_run() || !plan_.a.depth.is_one_run() || plan_.a.depth.stride() != 1 ||
                      plan_.depth % kStepBytes != 0),
         a_pitch_(copies_rows_ ? odd_lines(plan_.depth) : plan_.a.lanes.stride()),

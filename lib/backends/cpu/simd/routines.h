@@ -269,9 +269,19 @@ struct CopyRoutines {
   Loop widen_bools, narrow_bools;
 };
 
+// q = round(a / b) + c, clamped to the range of a byte, and 0 for NaN. b and c are one f32 each.
+struct Quantising {
+  bool divides = false;  // Otherwise b is not read.
+  bool is_signed = false;
+  bool flips = false;  // Whether the bytes are stored with 128 added.
+};
+
+// Those that give 32-bit values write whole vectors.
 struct ByteLoops {
-  Loop widen_u8, widen_i8;  // These write whole vectors.
-  Loop narrow;
+  Loop widen_u8, widen_i8, narrow;
+  Loop centre_u8, centre_i8;          // a - b as f32, where b is one i32.
+  Loop (*to_bytes)(Quantising form);  // q
+  Loop (*to_steps)(Quantising form);  // q - c as f32
 };
 
 struct FourierGroup;

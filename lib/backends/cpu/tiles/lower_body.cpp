@@ -1,9 +1,9 @@
 #include "backends/cpu/tiles/lower_body.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "backends/cpu/memory.h"
+#include "backends/cpu/tiles/fuse_quantising.h"
 #include "backends/cpu/tiles/loops.h"
 #include "backends/cpu/tiles/small_integers.h"
 #include "support/overloaded.h"
@@ -15,50 +15,19 @@ using Op = ChainOp::Kind;
 
 constexpr int32_t kNone = -1;
 
-// The constant that a value is the Min or the Max with.
-std::optional<double> bound_by(Function function, const Body& body, ValueId value) {
-  const auto* apply = body.code[value].as<inst::Apply>();
-  if (apply == nullptr || apply->function != function) return std::nullopt;
-  const auto* bound = body.code[body.code[value].args[1]].as<inst::Constant>();
-  return bound != nullptr ? std::optional(bound->value.real) : std::nullopt;
-}
-
-// Whether it narrows what has been clamped to the dtype's range, as quantising does.
-bool narrows_nothing(const Body& body, const Instruction& instruction) {
-  const auto* narrow = instruction.as<inst::Narrow>();
-  if (narrow == nullptr || !is_integer(narrow->dtype) || !body.code[instruction.args[0]].is<inst::Convert>())
-    return false;
-  const ValueId clamped = body.code[instruction.args[0]].args[0];
-  const std::optional<double> high = bound_by(Function::Min, body, clamped);
-  const std::optional<double> low = high ? bound_by(Function::Max, body, body.code[clamped].args[0]) : std::nullopt;
-  return low && *low >= static_cast<double>(lowest_integer(narrow->dtype)) && *low <= *high &&
-         *high <= static_cast<double>(highest_integer(narrow->dtype));
-}
-
-// Narrowing takes two loops, and breaks a chain.
-Body without_idle_narrowing(const Body& body) {
-  Body kept{{}, body.stores};
-  std::vector<ValueId> moved;
-  for (Instruction instruction : body.code) {
-    for (ValueId& arg : instruction.args) arg = moved[arg];
-    moved.push_back(narrows_nothing(kept, instruction) ? instruction.args[0] : kept.add(std::move(instruction)));
-  }
-  for (Store& store : kept.stores) store.value = moved[store.value];
-  return kept;
-}
-
 // A step that needs nothing from the open chain goes before it, so that the chain stays whole.
 class Lowering {
  public:
-  Lowering(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
-      : body_(body),
+  Lowering(const QuantisingBody& fused, const Grid& grid, const Binding& binding, Reduction reduction)
+      : body_(fused.body),
+        byte_loops_(fused.loops),
         grid_(grid),
         binding_(binding),
         routines_(binding.machine.routines),
         reduction_(reduction),
-        schedule_(schedule_body(body, grid, reduction)),
-        place_of_(body.code.size(), kNone),
-        uses_left_(body.code.size()) {
+        schedule_(schedule_body(body_, grid, reduction)),
+        place_of_(body_.code.size(), kNone),
+        uses_left_(body_.code.size()) {
     add_place(Place::Kind::Outside, Spread::Full, 4);
   }
 
@@ -247,7 +216,7 @@ class Lowering {
     return place;
   }
 
-  int32_t lower_load(const Access& load, Spread spread, Address<> buffer) {
+  int32_t lower_as_stored(const Access& load, Spread spread, Address<> buffer) {
     const size_t access = add_access(load, spread, buffer);
     code_.accesses[access].consider_shuffles(routines_.lanes());
     // A commit must copy the old value before any of its stores replaces it.
@@ -258,7 +227,24 @@ class Lowering {
     const int32_t place =
         is_copied ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype)) : add_view(access, spread, load.dtype);
     add_step({.kind = Step::Kind::Load, .domain = spread, .name = "load", .result = place, .index = access});
-    return widened(place, load.dtype);
+    return place;
+  }
+
+  int32_t lower_load(const Access& load, Spread spread, Address<> buffer) {
+    return widened(lower_as_stored(load, spread, buffer), load.dtype);
+  }
+
+  // See QuantisingBody.
+  int32_t lower_byte_loop(ValueId value) {
+    const Instruction& instruction = body_.code[value];
+    const Spread spread = schedule_.spreads[value];
+    std::array<int32_t, 3> places{};
+    size_t count = 0;
+    if (const Access* bytes = instruction.source())
+      places[count++] = lower_as_stored(*bytes, spread, binding_.address(bytes->buffer));
+    for (const ValueId arg : instruction.args) places[count++] = place_for_step(arg);
+    if (instruction.type == DType::I32) return kNone;
+    return add_loop(instruction.is<inst::Load>() ? "dequantise" : "requantise", byte_loops_[value], spread, 4, places);
   }
 
   int32_t lower_index(const Affine& index, DType type, Spread spread) {
@@ -323,6 +309,10 @@ class Lowering {
   void lower_instruction(ValueId index) {
     const Instruction& instruction = body_.code[index];
     place_of_[index] = kNone;
+    if (byte_loops_[index] != nullptr) {
+      place_of_[index] = lower_byte_loop(index);
+      return;
+    }
     const bool converts = instruction.is<inst::Convert>();
     if (converts || instruction.is<inst::Apply>()) {
       const Function function = converts ? Function::Add : instruction.as<inst::Apply>()->function;
@@ -405,6 +395,10 @@ class Lowering {
                            code_.accesses[access].has_aligned_rows() && body_.count<inst::Accumulator>() == 0;
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
+    } else if (const Loop quantise = byte_loops_[store.value]) {
+      const std::vector<ValueId>& args = body_.code[store.value].args;
+      const std::array places = {whole_rows_of(args[0], spread), place_for_step(args[1]), place_for_step(args[2])};
+      add_step({Step::Kind::Loop, spread, "quantise", place, places, 0, quantise});
     } else {
       const int32_t rows = whole_rows_of(store.value, spread);
       add_step({Step::Kind::Loop, spread, "store", place, {rows}, 0, loop_narrowing(dtype, routines_)});
@@ -414,6 +408,7 @@ class Lowering {
   }
 
   const Body& body_;
+  const std::vector<Loop>& byte_loops_;
   const Grid& grid_;
   const Binding& binding_;
   const Routines& routines_;
@@ -433,7 +428,7 @@ class Lowering {
 }  // namespace
 
 TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
-  return Lowering(without_idle_narrowing(body), grid, binding, reduction).run();
+  return Lowering(fuse_quantising(body, binding.machine.routines.bytes), grid, binding, reduction).run();
 }
 
 }  // namespace gradc::cpu
