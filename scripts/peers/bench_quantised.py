@@ -4,16 +4,19 @@ import argparse
 import sys
 from pathlib import Path
 
+import torch  # First, since it may need a newer C++ library than the others would load.
+
+# isort: split
 import onnxruntime
 import quantised_networks
 import report
-import torch
 import torch_peer
 from gradc_peer import Gradc, difference
 
 ROOT = Path(__file__).resolve().parents[2]
-# A value that rounds the other way moves by a whole step, and tips others over in turn.
-TOLERANCE = 0.1
+# A value that rounds the other way tips others over in turn, so ONNX Runtime's own modes differ by a tenth on MiniLM.
+# What must hold is that gradc is about as near to the network of floats.
+MOST_ERROR = 1.2
 
 
 def parse_options() -> argparse.Namespace:
@@ -41,16 +44,21 @@ def onnx_runtime_call(row: str, path: Path, threads: int, is_exact: bool = False
     return lambda: {name: torch.from_numpy(session.run(None, inputs)[0])}
 
 
-def measure(gradc: Gradc, row: str, options: argparse.Namespace) -> report.Row:
+def measure(gradc: Gradc, row: str, options: argparse.Namespace) -> tuple[report.Row, bool]:
+    """Also says whether gradc is as accurate."""
     path = quantised_networks.write(row, options.folder)
     flags = ["--input", str(path.with_suffix(".npz"))]
-    error = difference(gradc.results(path, {}, *flags), onnx_runtime_call(row, path, options.threads, True)())
+    got, want = gradc.results(path, {}, *flags), onnx_runtime_call(row, path, options.threads, is_exact=True)()
+    in_floats = quantised_networks.write(f"{row.split(':')[0]}:floats", options.folder)
+    truth = onnx_runtime_call(row, in_floats, options.threads)()
+    is_accurate = difference(got, truth) <= MOST_ERROR * difference(want, truth)
     call = onnx_runtime_call(row, path, options.threads)
     turns = [
         (gradc.median_us(path, options.seconds, *flags), torch_peer.median_us(call, "cpu", options.seconds))
         for _ in range(options.rounds)
     ]
-    return report.Row(row, min(ours for ours, _ in turns), min(theirs for _, theirs in turns), "ONNX Runtime", error)
+    ours, theirs = (min(times) for times in zip(*turns, strict=True))
+    return report.Row(row, ours, theirs, "ONNX Runtime", difference(got, want)), is_accurate
 
 
 def main() -> None:
@@ -58,13 +66,16 @@ def main() -> None:
     gradc = Gradc(options.gradc, ["--device", options.device, "--threads", str(options.threads)])
     print(f"gradc's speed beside ONNX Runtime {onnxruntime.__version__} on {options.threads} threads\n")
     print(report.HEADER)
-    rows = []
-    for row in options.rows or quantised_networks.ROWS:
-        rows.append(measure(gradc, row, options))
-        print(report.table_line(rows[-1]), flush=True)
+    rows, inaccurate = [], []
+    for name in options.rows or quantised_networks.ROWS:
+        row, is_accurate = measure(gradc, name, options)
+        print(report.table_line(row), flush=True)
+        rows.append(row)
+        if not is_accurate:
+            inaccurate.append(name)
     print(report.mean_line(rows))
-    if disagreeing := [row.workload for row in rows if not row.difference <= TOLERANCE]:
-        sys.exit(f"gradc and ONNX Runtime disagree on {', '.join(disagreeing)}")
+    if inaccurate:
+        sys.exit(f"gradc is further from the network of floats than ONNX Runtime is on {', '.join(inaccurate)}")
 
 
 if __name__ == "__main__":

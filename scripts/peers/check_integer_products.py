@@ -1,7 +1,7 @@
 """Checks random products of 8-bit integers against ONNX Runtime.
 
-Its own kernels for them may saturate, so it computes each in f32 after DequantizeLinear. Sums stay below 2^24 and scales
-are powers of two, so that is exact, and results must agree bit for bit.
+Its own kernels for them may saturate, so it computes each in f32 after DequantizeLinear. Sums stay below 2^24 and
+scales are powers of two, so that is exact, and results must agree bit for bit.
 """
 
 import argparse
@@ -32,7 +32,6 @@ class Case:
         self.op = self.pick("MatMul", "Conv")
         self.attributes: dict[str, Any] = {}
         a_shape, b_shape = self.convolution() if self.op == "Conv" else self.matrices()
-        # ONNX Runtime's DequantizeLinear wants an axis even for one scale.
         self.axis = 0 if self.op == "Conv" else len(b_shape) - 1
         self.operand("a", a_shape, (), stored=0.15)
         self.operand("b", b_shape, self.pick((), (b_shape[self.axis],)), stored=0.8)

@@ -101,7 +101,9 @@ def write(row: str, folder: Path) -> Path:
         return path
     folder.mkdir(parents=True, exist_ok=True)
     logging.disable(logging.WARNING)
-    if name == "resnet50":
+    if form == "floats":
+        onnx.save(ResNet50().model() if name == "resnet50" else onnx.load(minilm_file("model")), path)
+    elif name == "resnet50":
         quantization.quantize_static(ResNet50().model(), path, OneBatch(inputs_of(row)), **STATIC_FORMS[form])
     elif form == "published":
         shutil.copyfile(minilm_file("model_quantized"), path)
