@@ -33,6 +33,7 @@ std::vector<Operator> sampling_rows();
 std::vector<Operator> recurrent_rows();
 std::vector<Operator> quantise_rows();
 std::vector<Operator> integer_product_rows();
+std::vector<Operator> quantised_function_rows();
 std::vector<Operator> random_rows();
 std::vector<Operator> signal_rows();
 std::vector<Operator> linear_algebra_rows();

@@ -1,20 +1,10 @@
 // The products of quantised integers, which are exact in i32.
 #include "onnx/operators/families.h"
+#include "onnx/operators/levels.h"
 #include "onnx/operators/sliding.h"
 
 namespace gradc::onnx {
 namespace {
-
-// A scale or a zero point, for the whole of `x` or for each position along an axis.
-Value per_line(Value numbers, Value x, int64_t axis) {
-  if (numbers.size() == 1) return reshape(numbers, {});
-  return numbers.rank() == 1 ? along(x, resolve_axis(axis, x.rank()), numbers) : numbers;
-}
-
-Value centred(Value x, Value zero, int64_t axis) {
-  const Value wide = convert(x, DType::I32);
-  return zero ? wide - broadcast(convert(per_line(zero, x, axis), DType::I32), x.shape()) : wide;
-}
 
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
   return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1));
@@ -24,14 +14,43 @@ Value integer_convolution(OpCall& call, Value x, Value x_zero, Value w, Value w_
   return convolve(centred(x, x_zero, 1), centred(w, w_zero, 0), bias, read_convolution(call, x, w));
 }
 
+Value scale_along(Value scale, Value product, int64_t axis) {
+  return convert(per_line(scale, product, axis), DType::F32);
+}
+
 // For the arguments (a, its scale, its zero, b, its scale, its zero, the result's scale, its zero).
 Value requantised(OpCall& call, Value product, int64_t a_axis, int64_t b_axis) {
-  const auto scale = [&](size_t index, int64_t axis) {
-    return convert(per_line(call[index], product, axis), DType::F32);
-  };
-  const Value factor = scale(1, a_axis) * scale(4, b_axis) / scale(6, a_axis);
-  const Value whole = apply(Function::Round, {convert(product, DType::F32) * factor});
-  return saturate(whole + scale(7, a_axis), call[7].dtype());
+  const Value factor = scale_along(call[1], product, a_axis) * scale_along(call[4], product, b_axis) /
+                       scale_along(call[6], product, a_axis);
+  return nearest_levels(convert(product, DType::F32) * factor, call[7], a_axis, call[7].dtype());
+}
+
+Value build_quantised_gemm(OpCall& call) {
+  require_rank(call[0], "a", 2, 2);
+  require_rank(call[3], "b", 2, 2);
+  Value product = integer_matmul(call.flag("transA") ? swap_last_axes(call[0]) : call[0], call[2],
+                                 call.flag("transB") ? swap_last_axes(call[3]) : call[3], call[5]);
+  if (call[6]) product = product + broadcast(convert(call[6], DType::I32), product.shape());
+  const Value factor = call.number("alpha") * scale_along(call[1], product, 0) * scale_along(call[4], product, 1);
+  if (!call[7] && !call[8]) return convert(product, DType::F32) * factor;
+  if (!call[7] || !call[8]) fail("y_scale and y_zero must be given together");
+  return nearest_levels(convert(product, DType::F32) * (factor / scale_along(call[7], product, 0)), call[8], 0,
+                        call[8].dtype());
+}
+
+// The result has the dtype of the scale of b.
+Value product_in_floats(Value product, Value a_scale, Value b_scale, Value bias) {
+  const Value y =
+      convert(product, DType::F32) * (scale_along(a_scale, product, -2) * scale_along(b_scale, product, -1));
+  return convert(bias ? y + broadcast(convert(bias, DType::F32), y.shape()) : y, b_scale.dtype());
+}
+
+Value build_dynamic_matmul(OpCall& call) {
+  const Op& quantise = find_operator("DynamicQuantizeLinear")->op.value();
+  const Json no_attributes = Json::Object();
+  OpCall on_a(quantise, {call.name(), no_attributes, 3}, {call[0]}, call.graph(), call.environment());
+  const Results a = quantise.build(on_a);
+  return product_in_floats(integer_matmul(a[0], a[2], call[1], call[3]), a[1], call[2], call[4]);
 }
 
 }  // namespace
@@ -57,6 +76,22 @@ std::vector<Operator> integer_product_rows() {
             return requantised(call, integer_convolution(call, call[0], call[2], call[3], call[5], call[8]), 1, 1);
           })
           .constants_from(1),
+      row("com.microsoft.QGemm",
+          "a:index, a_scale:other, a_zero:index, b:index, b_scale:other, b_zero:index, c?:index, y_scale?:other, "
+          "y_zero?:index",
+          {{"alpha", Number, "1"}, {"transA", Flag, "0"}, {"transB", Flag, "0"}}, AsBuilt, build_quantised_gemm)
+          .constants_from(1),
+      row("com.microsoft.MatMulIntegerToFloat",
+          "a:index, b:index, a_scale:other, b_scale:other, a_zero?:index, b_zero?:index, bias?:other", {}, AsBuilt,
+          [](OpCall& call) {
+            return product_in_floats(integer_matmul(call[0], call[4], call[1], call[5]), call[2], call[3], call[6]);
+          })
+          .constants_from(1)
+          .gives_dtype_of(3),
+      row("com.microsoft.DynamicQuantizeMatMul", "a:other, b:index, b_scale:other, b_zero?:index, bias?:other", {},
+          AsBuilt, build_dynamic_matmul)
+          .constants_from(1)
+          .gives_dtype_of(2),
   };
 }
 

@@ -26,6 +26,7 @@ constexpr std::array kFamilies = {
     &pooling_rows,
     &product_rows,
     &quantise_rows,
+    &quantised_function_rows,
     &random_rows,
     &recurrent_rows,
     &reduction_rows,

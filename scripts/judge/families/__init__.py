@@ -16,6 +16,7 @@ from . import (
     numerical,
     patterns,
     quantise,
+    quantised_functions,
     recurrent,
     reduction,
     windows,
@@ -75,4 +76,7 @@ FAMILIES: dict[Family, float] = {
     recurrent.recurrent: 4,
     quantise.quantise: 2,
     quantise.integer_product: 1,
+    quantised_functions.quantised_function: 1.5,
+    quantised_functions.quantised_pool: 0.5,
+    quantised_functions.quantised_product: 1,
 }
