@@ -93,11 +93,19 @@ float steps_of_one(uint number, float zero) {
   precise float steps = uintBitsToFloat(number | 0x4b000000u) - (8388608.0 + zero);
   return steps;
 }
-vec4 scaled(vec4 steps, float scale) {
-  precise vec4 values = steps * scale;
-  return values;
+
+// Four elements, as steps * scale + offset. A side has one scale and one offset.
+struct Steps {
+  vec4 steps;
+  float scale, offset;
+  bool has_offset;
+};
+Steps scaled(vec4 steps, float scale) { return Steps(steps, scale, 0.0, false); }
+Steps scaled(vec4 steps, float scale, float offset) { return Steps(steps, scale, offset, true); }
+vec4 values_of(Steps four) {
+  precise vec4 values = four.steps * four.scale;
+  return four.has_offset ? fma(four.steps, vec4(four.scale), vec4(four.offset)) : values;
 }
-vec4 scaled(vec4 steps, float scale, float offset) { return fma(steps, vec4(scale), vec4(offset)); }
 vec2 halves_of(Field field, int i) { return unpackHalf2x16(word_of(field, i)); }
 
 // Most blocks of 32 are a head, in `b`, and then their nibbles or bytes.
@@ -124,40 +132,40 @@ uvec2 bits16_of(Piece p, int side, int quad) {
 
 #define LAYOUT_f16 ivec3(32, 64, 1)
 Piece fetch_f16(uint64_t block, int piece) { return fetch_bits16(block); }
-vec4 decode_f16(Piece p, int side, int quad) { return widen_f16(bits16_of(p, side, quad)); }
+Steps decode_f16(Piece p, int side, int quad) { return scaled(widen_f16(bits16_of(p, side, quad)), 1.0); }
 
 #define LAYOUT_bf16 ivec3(32, 64, 1)
 Piece fetch_bf16(uint64_t block, int piece) { return fetch_bits16(block); }
-vec4 decode_bf16(Piece p, int side, int quad) { return widen_bf16(bits16_of(p, side, quad)); }
+Steps decode_bf16(Piece p, int side, int quad) { return scaled(widen_bf16(bits16_of(p, side, quad)), 1.0); }
 
 #define LAYOUT_q8_0 ivec3(32, 34, 1)
 Piece fetch_q8_0(uint64_t block, int piece) { return fetch_small(block, 2, 32, 2); }
-vec4 decode_q8_0(Piece p, int side, int quad) {
+Steps decode_q8_0(Piece p, int side, int quad) {
   return scaled(steps_of(bytes_of(p, side, quad), 0, 8, 128.0, 0x80u), halves_of(p.b, 0).x);
 }
 
 #define LAYOUT_q4_0 ivec3(32, 18, 1)
 Piece fetch_q4_0(uint64_t block, int piece) { return fetch_small(block, 2, 16, 2); }
-vec4 decode_q4_0(Piece p, int side, int quad) {
+Steps decode_q4_0(Piece p, int side, int quad) {
   return scaled(nibble_steps(p, side, quad, 8.0), halves_of(p.b, 0).x);
 }
 
 #define LAYOUT_q4_1 ivec3(32, 20, 1)
 Piece fetch_q4_1(uint64_t block, int piece) { return fetch_small(block, 4, 16, 4); }
-vec4 decode_q4_1(Piece p, int side, int quad) {
+Steps decode_q4_1(Piece p, int side, int quad) {
   return scaled(nibble_steps(p, side, quad, 0.0), halves_of(p.b, 0).x, halves_of(p.b, 0).y);
 }
 
 #define LAYOUT_q5_0 ivec3(32, 22, 1)
 Piece fetch_q5_0(uint64_t block, int piece) { return fetch_small(block, 6, 16, 2); }
-vec4 decode_q5_0(Piece p, int side, int quad) {
+Steps decode_q5_0(Piece p, int side, int quad) {
   const uint high = word_of(p.b, 0) >> 16 | word_of(p.b, 1) << 16;
   return scaled(steps_of(with_fifth_bits(p, high, side, quad), 16.0), halves_of(p.b, 0).x);
 }
 
 #define LAYOUT_q5_1 ivec3(32, 24, 1)
 Piece fetch_q5_1(uint64_t block, int piece) { return fetch_small(block, 8, 16, 8); }
-vec4 decode_q5_1(Piece p, int side, int quad) {
+Steps decode_q5_1(Piece p, int side, int quad) {
   const vec2 scales = halves_of(p.b, 0);
   return scaled(steps_of(with_fifth_bits(p, word_of(p.b, 1), side, quad), 0.0), scales.x, scales.y);
 }
@@ -170,7 +178,7 @@ Piece fetch_q2_k(uint64_t block, int piece) {
   return Piece(field_at(block + 16 + start_of_crumbs(piece), 16, 4), field_at(block + 80, 4, 4),
                field_at(block + 4 * (piece >> 1), 4, 4), kNoField, piece);
 }
-vec4 decode_q2_k(Piece p, int side, int quad) {
+Steps decode_q2_k(Piece p, int side, int quad) {
   const uint both = byte_of(word_of(p.c, 0), (p.number & 1) + 2 * side);
   const vec2 scales = halves_of(p.b, 0) * vec2(steps_of_one(both & 15u, 0.0), steps_of_one(both >> 4, 0.0));
   return scaled(steps_of(crumbs_of(p, side, quad), 0.0), scales.x, -scales.y);
@@ -181,7 +189,7 @@ Piece fetch_q3_k(uint64_t block, int piece) {
   return Piece(field_at(block + 32 + start_of_crumbs(piece), 16, 2), field_at(block + 96, 14, 2),
                field_at(block + 16 * (piece & 1), 16, 2), kNoField, piece);
 }
-vec4 decode_q3_k(Piece p, int side, int quad) {
+Steps decode_q3_k(Piece p, int side, int quad) {
   const int four = p.number >> 1;  // Of runs.
   const uint low = mix(word_of(p.b, 0), word_of(p.b, 1), (four & 1) != 0);
   const uint scales = bits_of(low, 4 * (four >> 1), 4) | bits_of(word_of(p.b, 2), 2 * four, 2) << 4;
@@ -189,7 +197,7 @@ vec4 decode_q3_k(Piece p, int side, int quad) {
   return scaled(steps_of(crumbs_of(p, side, quad) | bits_of(word_of(p.c, quad), 2 * four + side, 1) << 2, 4.0), scale);
 }
 
-vec4 with_scale_and_minimum(Piece p, int side, vec4 steps) {
+Steps with_scale_and_minimum(Piece p, int side, vec4 steps) {
   const uvec4 head = p.b.words;
   const uvec2 packed = mix(uvec2(head.w, head.w >> 4) & 0x0f0f0f0fu | head.yz >> 2 & 0x30303030u,
                            head.yz & 0x3f3f3f3fu, bvec2(p.number < 4));
@@ -203,7 +211,7 @@ vec4 with_scale_and_minimum(Piece p, int side, vec4 steps) {
 Piece fetch_q4_k(uint64_t block, int piece) {
   return Piece(field_at(block + 16 + 16 * piece, 16, 16), field_at(block, 16, 16), kNoField, kNoField, piece);
 }
-vec4 decode_q4_k(Piece p, int side, int quad) {
+Steps decode_q4_k(Piece p, int side, int quad) {
   return with_scale_and_minimum(p, side, nibble_steps(p, side, quad, 0.0));
 }
 
@@ -212,7 +220,7 @@ Piece fetch_q5_k(uint64_t block, int piece) {
   return Piece(field_at(block + 48 + 16 * piece, 16, 16), field_at(block, 16, 16),
                field_at(block + 16 + 16 * (piece & 1), 16, 16), kNoField, piece);
 }
-vec4 decode_q5_k(Piece p, int side, int quad) {
+Steps decode_q5_k(Piece p, int side, int quad) {
   const uint high = bits_of(word_of(p.c, quad), (p.number & 6) + side, 1);
   return with_scale_and_minimum(p, side, steps_of(nibbles_of(p, side, quad) | high << 4, 0.0));
 }
@@ -223,7 +231,7 @@ Piece fetch_q6_k(uint64_t block, int piece) {
                field_at(block + 128 + start_of_crumbs(piece), 16, 2),
                field_at(block + 192 + 8 * (piece >> 2) + (piece & 2), 6, 2), piece);
 }
-vec4 decode_q6_k(Piece p, int side, int quad) {
+Steps decode_q6_k(Piece p, int side, int quad) {
   const float scale = steps_of_one(byte_of(word_of(p.d, side), p.number & 1) ^ 0x80u, 128.0) * halves_of(p.b, 0).x;
   const uint high = bits_of(word_of(p.c, quad), (p.number & 2) + 4 * side, 2);
   return scaled(steps_of(nibbles_of(p, side, quad) | high << 4, 32.0), scale);
@@ -231,7 +239,7 @@ vec4 decode_q6_k(Piece p, int side, int quad) {
 
 #define LAYOUT_iq4_nl ivec3(32, 18, 1)
 Piece fetch_iq4_nl(uint64_t block, int piece) { return fetch_small(block, 2, 16, 2); }
-vec4 decode_iq4_nl(Piece p, int side, int quad) {
+Steps decode_iq4_nl(Piece p, int side, int quad) {
   return scaled(steps_of(looked_up(kNonLinearSteps, nibbles_of(p, side, quad)), 128.0), halves_of(p.b, 0).x);
 }
 
@@ -239,7 +247,7 @@ vec4 decode_iq4_nl(Piece p, int side, int quad) {
 Piece fetch_iq4_xs(uint64_t block, int piece) {
   return Piece(field_at(block + 8 + 16 * piece, 16, 8), field_at(block, 8, 8), kNoField, kNoField, piece);
 }
-vec4 decode_iq4_xs(Piece p, int side, int quad) {
+Steps decode_iq4_xs(Piece p, int side, int quad) {
   const uint six_bits = word_of(p.b, 1) >> 4 * p.number & 15u | (word_of(p.b, 0) >> 16 + 2 * p.number & 3u) << 4;
   return scaled(steps_of(looked_up(kNonLinearSteps, nibbles_of(p, side, quad)), 128.0),
                 halves_of(p.b, 0).x * steps_of_one(six_bits, 32.0));
@@ -247,32 +255,32 @@ vec4 decode_iq4_xs(Piece p, int side, int quad) {
 
 #define LAYOUT_mxfp4 ivec3(32, 17, 1)
 Piece fetch_mxfp4(uint64_t block, int piece) { return fetch_small(block, 1, 16, 1); }
-vec4 decode_mxfp4(Piece p, int side, int quad) {
+Steps decode_mxfp4(Piece p, int side, int quad) {
   const uint exponent = word_of(p.b, 0);
   // In two steps, since the scale alone may be subnormal.
   const vec4 steps = steps_of(looked_up(kDoubledE2M1, nibbles_of(p, side, quad)), 128.0);
-  return scaled(scaled(steps, min(0.25 * float(1u << min(exponent, 2u)), 1.0)),
+  return scaled(steps * (0.25 * float(1u << min(exponent, 2u))),
                 uintBitsToFloat(max(exponent, 2u) - 1u << 23));
 }
 
 #define LAYOUT_q4_s ivec3(32, 20, 1)
 Piece fetch_q4_s(uint64_t block, int piece) { return fetch_small(block, 4, 16, 4); }
-vec4 decode_q4_s(Piece p, int side, int quad) {
+Steps decode_q4_s(Piece p, int side, int quad) {
   return scaled(nibble_steps(p, side, quad, 8.0), uintBitsToFloat(word_of(p.b, 0)));
 }
 
-vec4 from_zero(Piece p, vec4 whole) {
+Steps from_zero(Piece p, vec4 whole) {
   precise vec4 steps = whole - halves_of(p.b, 1).x;
   return scaled(steps, uintBitsToFloat(word_of(p.b, 0)));
 }
 
 #define LAYOUT_q4_z ivec3(32, 22, 1)
 Piece fetch_q4_z(uint64_t block, int piece) { return fetch_small(block, 6, 16, 2); }
-vec4 decode_q4_z(Piece p, int side, int quad) { return from_zero(p, nibble_steps(p, side, quad, 0.0)); }
+Steps decode_q4_z(Piece p, int side, int quad) { return from_zero(p, nibble_steps(p, side, quad, 0.0)); }
 
 #define LAYOUT_q8_z ivec3(32, 38, 1)
 Piece fetch_q8_z(uint64_t block, int piece) { return fetch_small(block, 6, 32, 2); }
-vec4 decode_q8_z(Piece p, int side, int quad) { return from_zero(p, steps_of(bytes_of(p, side, quad), 0.0)); }
+Steps decode_q8_z(Piece p, int side, int quad) { return from_zero(p, steps_of(bytes_of(p, side, quad), 0.0)); }
 
 // Between the runs of a row, and its pieces and their sides.
 int run_at(ivec3 format, int piece, int side) { return piece + (quotient(piece, format.z) + side) * format.z; }
@@ -292,6 +300,6 @@ uint64_t block_at(ivec3 format, uint64_t base, Index element) {
   vec4 load4_##F(uint64_t base, Index i) {                                                                   \
     const int run = int(modulo(i, Index(LAYOUT_##F.x))) >> 4;                                                \
     const Piece p = fetch_##F(block_at(LAYOUT_##F, base, i), piece_of(LAYOUT_##F, run));                     \
-    return decode_##F(p, side_of(LAYOUT_##F, run), int(i) >> 2 & 3);                                         \
+    return values_of(decode_##F(p, side_of(LAYOUT_##F, run), int(i) >> 2 & 3));                              \
   }                                                                                                          \
   float load_##F(uint64_t base, Index i) { return load4_##F(base, i)[int(i) & 3]; }

@@ -80,7 +80,8 @@ void stash() {
       const int run = SIDES * at.y + (eight >> 1);
       uvec4 planes[2];
       UNROLLED(i, 2) {
-        const vec4 quad = DECODE(fetched_b[n], SIDES == 2 ? eight >> 1 : run & 1, 2 * (eight & 1) + i) * factors[n];
+        const Steps four = DECODE(fetched_b[n], SIDES == 2 ? eight >> 1 : run & 1, 2 * (eight & 1) + i);
+        const vec4 quad = values_of(four) * factors[n];
         const uvec2 first = planes_of(quad.xy), second = planes_of(quad.zw);
         UNROLLED(plane, 2) planes[plane][2 * i] = first[plane], planes[plane][2 * i + 1] = second[plane];
       }

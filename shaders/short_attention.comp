@@ -9,6 +9,7 @@
 #define QUADS1 CEIL_DIV(DEPTH, 4 * MEMBERS)
 #define QUADS2 CEIL_DIV(VALUE_DEPTH, 4 * MEMBERS)
 #define RUNS2 (QUADS2 * MEMBERS)
+#define TEAM_PITCH (RUNS2 | 1)
 #define LOWEST (-3.40282347e38)
 
 Index head;  // Counted through the batch.
@@ -18,7 +19,7 @@ Index head;  // Counted through the batch.
 
 shared float tops[TEAMS];
 shared float totals[TEAMS];
-shared vec4 team_sums[TEAMS * RUNS2];
+shared vec4 team_sums[TEAMS * TEAM_PITCH];
 
 #ifdef PARTIALS
 layout(buffer_reference, buffer_reference_align = 16) coherent buffer Partial { vec4 quad; };
@@ -68,6 +69,15 @@ void attend(Index first, Index end) {
   }
 }
 
+void add_across_joiners(inout vec4 sum, inout float weight) {
+#if JOINERS > 1
+  [[unroll]] for (uint step = 1; step < JOINERS; step *= 2) {
+    sum += subgroupShuffleXor(sum, step);
+    weight += subgroupShuffleXor(weight, step);
+  }
+#endif
+}
+
 void main() {
   const Index own = modulo(quotient(group_index(), Index(SPLITS)), QUERIES);
   head = quotient(group_index(), SPLITS * QUERIES);
@@ -88,18 +98,25 @@ void main() {
   if (member == 0) tops[team] = top;
   barrier();
   float highest = LOWEST;
-  UNROLLED_ON_GPU(other, TEAMS) highest = max(highest, tops[other]);
+  UNROLLED_ON_GPU(n, CEIL_DIV(TEAMS, MEMBERS)) highest = max(highest, tops[min(n * MEMBERS + member, TEAMS - 1)]);
+#if MEMBERS > 1
+  [[unroll]] for (uint step = 1; step < MEMBERS; step *= 2) highest = max(highest, subgroupShuffleXor(highest, step));
+#endif
   const float decay = exp_of_difference(top, highest);
   if (member == 0) totals[team] = total * decay;
-  UNROLLED(i, QUADS2) team_sums[team * RUNS2 + i * MEMBERS + member] = sums[i] * decay;
+  UNROLLED(i, QUADS2) team_sums[team * TEAM_PITCH + i * MEMBERS + member] = sums[i] * decay;
   barrier();
 
-  // A thread for each quad of the output.
-  const int run = min(thread_index(), RUNS2 - 1);
-  const bool has_run = run == thread_index();
+  // JOINERS neighbouring threads share each quad of the output.
+  const int run = min(quotient(thread_index(), JOINERS), RUNS2 - 1), joiner = modulo(thread_index(), JOINERS);
+  const bool has_run = run * JOINERS == thread_index();
   vec4 sum = vec4(0);
   total = 0.0;
-  if (has_run) UNROLLED_ON_GPU(other, TEAMS) sum += team_sums[other * RUNS2 + run], total += totals[other];
+  UNROLLED_ON_GPU(n, TEAMS / JOINERS) {
+    sum += team_sums[(n * JOINERS + joiner) * TEAM_PITCH + run];
+    total += totals[n * JOINERS + joiner];
+  }
+  add_across_joiners(sum, total);
 
 #ifdef PARTIALS
   const Index first_split = quotient(group_index(), Index(SPLITS)) * SPLITS;
@@ -113,19 +130,28 @@ void main() {
     if (is_last) atomicExchange(arrivals.count, 0u);
   }
   barrier();
-  if (!is_last || !has_run) return;
+  if (!is_agreed(is_last)) return;
   memoryBarrierBuffer();
-  vec4 parts[SPLITS];
-  vec2 ends[SPLITS];
-  UNROLLED(i, SPLITS) parts[i] = partial_of(first_split + i, run).quad, ends[i] = partial_of(first_split + i, RUNS2).quad.xy;
-  UNROLLED(i, SPLITS) highest = max(highest, ends[i].x);
+  vec4 parts[CEIL_DIV(SPLITS, JOINERS)];
+  vec2 ends[parts.length()];
+  UNROLLED(n, parts.length()) {
+    const Index split = first_split + min(n * JOINERS + joiner, SPLITS - 1);
+    parts[n] = partial_of(split, run).quad;
+    ends[n] = partial_of(split, RUNS2).quad.xy;
+    highest = max(highest, ends[n].x);
+  }
+#if JOINERS > 1
+  [[unroll]] for (uint step = 1; step < JOINERS; step *= 2) highest = max(highest, subgroupShuffleXor(highest, step));
+#endif
   sum = vec4(0);
   total = 0.0;
-  UNROLLED(i, SPLITS) {
-    const float weight = exp_of_difference(ends[i].x, highest);
-    sum = fma(vec4(weight), parts[i], sum);
-    total = fma(weight, ends[i].y, total);
+  UNROLLED(n, parts.length()) {
+    if (n * JOINERS + joiner >= SPLITS) continue;
+    const float weight = exp_of_difference(ends[n].x, highest);
+    sum = fma(vec4(weight), parts[n], sum);
+    total = fma(weight, ends[n].y, total);
   }
+  add_across_joiners(sum, total);
 #endif
   if (has_run) store2(own, Index(4 * run), sum * (total == 0.0 ? (IS_PLAIN != 0 ? NAN : 0.0) : 1.0 / total));
 }

@@ -32,7 +32,29 @@ void share(Index element, float value) { staged[place_of(int(element))][int(elem
 
 #pragma gradc prologue
 
-void stage_vectors() {
+vec4 quad_of_vector(int vector, int piece, int side, int quad) {
+#if IS_STAGED
+  return staged[(vector * 8 + side * 4 + quad) * PITCH + piece];
+#else
+  return load_vector(vector, 16 * run_at(LAYOUT, piece, side) + 4 * quad);
+#endif
+}
+
+float add_up_run(int vector, int piece, int side) {
+  vec4 total = quad_of_vector(vector, piece, side, 0);
+  UNROLLED(quad, 3) total += quad_of_vector(vector, piece, side, quad + 1);
+  return (total.x + total.y) + (total.z + total.w);
+}
+
+#if IS_STAGED && (STEPS > 1 || ROUNDS > 1)
+#define KEEPS_RUN_TOTALS
+shared float run_totals[VECTORS * PIECES * 2];
+float total_of_run(int vector, int piece, int side) { return run_totals[(vector * 2 + side) * PIECES + piece]; }
+#else
+#define total_of_run add_up_run
+#endif
+
+void stage_vectors(bool has_offsets) {
 #if HAS_PROLOGUE
   run_rows(0);
 #elif IS_STAGED
@@ -45,13 +67,12 @@ void stage_vectors() {
   }
 #endif
   barrier();
-}
-
-vec4 quad_of_vector(int vector, int piece, int side, int quad) {
-#if IS_STAGED
-  return staged[(vector * 8 + side * 4 + quad) * PITCH + piece];
-#else
-  return load_vector(vector, 16 * run_at(LAYOUT, piece, side) + 4 * quad);
+#ifdef KEEPS_RUN_TOTALS
+  if (!has_offsets) return;
+  for (int run = thread_index(); run < VECTORS * PIECES * 2; run += THREADS) {
+    run_totals[run] = add_up_run(quotient(run, 2 * PIECES), modulo(run, PIECES), quotient(run, PIECES) & 1);
+  }
+  barrier();
 #endif
 }
 
@@ -76,13 +97,25 @@ void fetch(int round, int step) {
   }
 }
 
+// The scale is applied once for each side, and the offset to the total of the vector's run.
 void multiply(int n, int piece) {
-  UNROLLED_ON_GPU(eighth, 8) {
-    vec4 weights[WIDTH];
-    UNROLLED(i, WIDTH) weights[i] = DECODE(pieces[n][i], eighth >> 2, eighth & 3);
-    UNROLLED(v, VECTORS) {
-      const vec4 quad = quad_of_vector(v, piece, eighth >> 2, eighth & 3);
-      UNROLLED(i, WIDTH) sums[i][v] = fma(weights[i].zw, quad.zw, fma(weights[i].xy, quad.xy, sums[i][v]));
+  UNROLLED_ON_GPU(side, 2) {
+    vec2 dots[WIDTH][VECTORS];
+    UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) dots[i][v] = vec2(0);
+    UNROLLED_ON_GPU(quad, 4) {
+      vec4 steps[WIDTH];
+      UNROLLED(i, WIDTH) steps[i] = DECODE(pieces[n][i], side, quad).steps;
+      UNROLLED(v, VECTORS) {
+        const vec4 x = quad_of_vector(v, piece, side, quad);
+        UNROLLED(i, WIDTH) dots[i][v] = fma(steps[i].zw, x.zw, fma(steps[i].xy, x.xy, dots[i][v]));
+      }
+    }
+    UNROLLED(i, WIDTH) {
+      const Steps whole = DECODE(pieces[n][i], side, 0);
+      UNROLLED(v, VECTORS) {
+        sums[i][v] = fma(dots[i][v], vec2(whole.scale), sums[i][v]);
+        if (whole.has_offset) sums[i][v].x = fma(total_of_run(v, piece, side), whole.offset, sums[i][v].x);
+      }
     }
   }
 }
@@ -122,7 +155,7 @@ void main() {
   const bool is_cancelled = false;
 #endif
 #pragma gradc early_loads
-  stage_vectors();
+  stage_vectors(DECODE(fetched[0][0], 0, 0).has_offset);
   [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
     UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) sums[i][v] = vec2(0);
     [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {

@@ -207,11 +207,11 @@ struct ShortAttentionParameters {
   Integer is_causal, is_plain, window;
   Expression scale;
   Size queries, capacity;
-  Integer depth, value_depth, members, keys, splits;
+  Integer depth, value_depth, members, joiners, keys, splits;
   IfGiven partials, arrivals;
   Code accesses;
   GRADC_PARAMETERS("short_attention.comp", is_causal, is_plain, window, scale, queries, capacity, depth, value_depth,
-                   members, keys, splits, partials, arrivals, accesses)
+                   members, joiners, keys, splits, partials, arrivals, accesses)
 };
 
 #undef GRADC_PARAMETERS

@@ -30,7 +30,7 @@ void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering) {
   const int64_t quads = ceil_div(widest, 4 * members);
   int threads =
       std::min({device.max_threads, device.is_software ? 32 : tuned("A_THREADS", 256), static_cast<int>(64 * members)});
-  while (threads * (16 * quads + 8) > device.shared_bytes) threads /= 2;
+  while (threads * (16 * quads + 28) > device.shared_bytes) threads /= 2;
   threads = std::max({threads, device.subgroup_size, static_cast<int>(power_of_two_above(quads) * members)});
   const int64_t keys_at_once = device.is_software ? 1 : std::max<int64_t>(tuned("A_KEYS", 4) / quads, 1);
 
@@ -56,21 +56,24 @@ void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering) {
   accesses += rows.write_load("streamed1", &kernel.k, kernel.keys, kernel.depth);
   accesses += rows.write_load("streamed2", &kernel.v, kernel.keys, kernel.value_depth);
   accesses += rows.write_store("2", &kernel.output, kernel.queries, kernel.value_depth);
-  shader.dispatch(ShortAttentionParameters{.is_causal = kernel.causal,
-                                           .is_plain = kernel.softmax == AttentionSoftmax::Plain,
-                                           .window = kernel.window,
-                                           .scale = write_scale(kernel, shader),
-                                           .queries = kernel.queries,
-                                           .capacity = kernel.keys,
-                                           .depth = kernel.depth,
-                                           .value_depth = kernel.value_depth,
-                                           .members = members,
-                                           .keys = keys_at_once,
-                                           .splits = splits,
-                                           .partials = shader.buffer(partials),
-                                           .arrivals = shader.buffer(arrivals),
-                                           .accesses = accesses},
-                  queries * splits, static_cast<double>(queries * seen) * static_cast<double>(8 * widest));
+  shader.dispatch(
+      ShortAttentionParameters{
+          .is_causal = kernel.causal,
+          .is_plain = kernel.softmax == AttentionSoftmax::Plain,
+          .window = kernel.window,
+          .scale = write_scale(kernel, shader),
+          .queries = kernel.queries,
+          .capacity = kernel.keys,
+          .depth = kernel.depth,
+          .value_depth = kernel.value_depth,
+          .members = members,
+          .joiners = std::min<int64_t>({device.subgroup_size, 8, threads / members / power_of_two_above(quads)}),
+          .keys = keys_at_once,
+          .splits = splits,
+          .partials = shader.buffer(partials),
+          .arrivals = shader.buffer(arrivals),
+          .accesses = accesses},
+      queries * splits, static_cast<double>(queries * seen) * static_cast<double>(8 * widest));
 }
 
 }  // namespace gradc::vulkan

@@ -28,7 +28,7 @@ int threads_of_vector_product(const Capabilities& device) {
   return std::min(device.max_threads, device.is_software ? 64 : tuned("V_THREADS", 256));
 }
 
-int64_t staged_bytes(int64_t vectors, int64_t depth) { return vectors * (depth / 32 | 1) * 32 * size_of(DType::F32); }
+int64_t staged_bytes(int64_t vectors, int64_t depth) { return vectors * (depth / 32 | 1) * 34 * size_of(DType::F32); }
 
 VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabilities& device) {
   const int64_t vectors = kernel.rows().extent_in(kernel.space);
@@ -42,13 +42,14 @@ VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabil
   layout.sharers = std::min<int64_t>(power_of_two_above(pieces),
                                      std::max(std::min(device.subgroup_size, tuned("V_SHARERS", 32)), 8));
   layout.sharers = std::min(std::max(layout.sharers, power_of_two_above(vectors)), most_sharers);
+  layout.sharers = std::min<int64_t>(layout.sharers * (pieces > layout.sharers ? tuned("V_MORE", 1) : 1), most_sharers);
   const auto groups = [&] { return ceil_div(columns, layout.side_by_side()); };
   while (layout.sharers < std::min(pieces, most_sharers) && 2 * groups() <= groups_to_fill) layout.sharers *= 2;
   const auto most_rounds = [&] {
     const int64_t totals = kTotalsBytes / size_of(DType::F32) / ceil_div(layout.sharers, device.subgroup_size);
     return std::min<int64_t>(layout.threads, totals) / (vectors * layout.side_by_side());
   };
-  const int64_t in_flight = device.is_software ? 1 : tuned("V_FLIGHT", 2);
+  const int64_t in_flight = device.is_software ? 1 : tuned("V_FLIGHT", 1);
   while (layout.width < std::min<int64_t>(in_flight, tuned("V_WIDTH", 2)) && groups() > groups_to_fill &&
          most_rounds() > 1)
     layout.width *= 2;
@@ -91,7 +92,7 @@ std::pair<std::string, std::string> write_epilogue(const ContractionKernel& kern
 int64_t longest_prologue(const Capabilities& device) {
   if (tuned("V_PROLOGUE", 1) == 0) return 0;
   const int64_t room = device.shared_bytes - kTotalsBytes - threads_of_vector_product(device) * kPartialBytes;
-  return room / size_of(DType::F32) - compiler::kShortestRun;
+  return (room / staged_bytes(1, compiler::kShortestRun) - 1) * compiler::kShortestRun;
 }
 
 bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
@@ -106,7 +107,7 @@ bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
   if (is_cancellable) shader.use_status();
   const auto [early_loads, epilogue] = write_epilogue(kernel, shader);
   const VectorProductParameters parameters{
-      .format = shader.use_format(*kernel.b.format, false),
+      .format = shader.use_format(*kernel.b.format, tuned("V_WIDE", 0) != 0),
       .columns = columns,
       .vectors = vectors,
       .depth = depth,
