@@ -233,8 +233,8 @@ Piece fetch_q6_k(uint64_t block, int piece) {
 }
 Steps decode_q6_k(Piece p, int side, int quad) {
   const float scale = steps_of_one(byte_of(word_of(p.d, side), p.number & 1) ^ 0x80u, 128.0) * halves_of(p.b, 0).x;
-  const uint high = bits_of(word_of(p.c, quad), (p.number & 2) + 4 * side, 2);
-  return scaled(steps_of(nibbles_of(p, side, quad) | high << 4, 32.0), scale);
+  const uint low = word_of(p.a, quad) >> 4 * side, high = word_of(p.c, quad) >> (p.number & 2) << 4 - 4 * side;
+  return scaled(steps_of(low & 0x0f0f0f0fu | high & 0xf0f0f0f0u, 0, 6, 32.0, 0u), scale);
 }
 
 #define LAYOUT_iq4_nl ivec3(32, 18, 1)

@@ -1,12 +1,12 @@
 // A few VECTORS times COLUMNS rows of blocks, which is bound by reading the blocks once. SHARERS threads take turns along
-// WIDTH of those rows, each with AHEAD pieces of every one in flight. A workgroup does that ROUNDS times.
+// one of those rows, each a piece at a time with the next in flight. A workgroup does that ROUNDS times.
 //
 // The vectors are staged in shared memory if they fit, in the order in which neighbouring threads read them. A prologue
 // computes its vector there, while the first weights are on their way.
 
 #define PIECES (DEPTH / 32)
-#define STEPS CEIL_DIV(PIECES, SHARERS * AHEAD)
-#define SIDE_BY_SIDE (THREADS / SHARERS * WIDTH)
+#define STEPS CEIL_DIV(PIECES, SHARERS)
+#define SIDE_BY_SIDE (THREADS / SHARERS)
 #define GROUP_COLUMNS (SIDE_BY_SIDE * ROUNDS)
 #if SHARERS < SUBGROUP_SIZE
 #define NEAR_SHARERS SHARERS
@@ -77,59 +77,48 @@ void stage_vectors(bool has_offsets) {
 }
 
 shared float totals[VECTORS * GROUP_COLUMNS * PARTS];
-Piece fetched[AHEAD][WIDTH];
-Piece pieces[AHEAD][WIDTH];
-vec2 sums[WIDTH][VECTORS];
+vec2 sums[VECTORS];
 
 int sharer() { return modulo(thread_index(), SHARERS); }
-int column_in_group(int round, int i) { return round * SIDE_BY_SIDE + quotient(thread_index(), SHARERS) * WIDTH + i; }
-int piece_in_row(int step, int n) { return (step * AHEAD + n) * SHARERS + sharer(); }
-bool is_piece(int piece) { return PIECES % (SHARERS * AHEAD) == 0 || piece < PIECES; }
+int column_in_group(int round) { return round * SIDE_BY_SIDE + quotient(thread_index(), SHARERS); }
+int piece_in_row(int step) { return step * SHARERS + sharer(); }
+bool has_piece(int step) { return PIECES % SHARERS == 0 || piece_in_row(step) < PIECES; }
 
 // Past the last column or piece, it repeats the last.
-void fetch(int round, int step) {
-  UNROLLED(i, WIDTH) {
-    const uint64_t start = start_of(min(group_index() * GROUP_COLUMNS + column_in_group(round, i), COLUMNS - 1));
-    UNROLLED(n, AHEAD) {
-      const int piece = is_piece(piece_in_row(step, n)) ? piece_in_row(step, n) : PIECES - 1;
-      fetched[n][i] = FETCH_PIECE(FETCH, LAYOUT, start, piece);
-    }
-  }
+Piece fetch(int round, int step) {
+  const uint64_t start = start_of(min(group_index() * GROUP_COLUMNS + column_in_group(round), COLUMNS - 1));
+  const int piece = has_piece(step) ? piece_in_row(step) : PIECES - 1;
+  return FETCH_PIECE(FETCH, LAYOUT, start, piece);
 }
 
 // The scale is applied once for each side, and the offset to the total of the vector's run.
-void multiply(int n, int piece) {
+void multiply(Piece fetched, int piece) {
   UNROLLED_ON_GPU(side, 2) {
-    vec2 dots[WIDTH][VECTORS];
-    UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) dots[i][v] = vec2(0);
+    vec2 dots[VECTORS];
+    UNROLLED(v, VECTORS) dots[v] = vec2(0);
     UNROLLED_ON_GPU(quad, 4) {
-      vec4 steps[WIDTH];
-      UNROLLED(i, WIDTH) steps[i] = DECODE(pieces[n][i], side, quad).steps;
+      const vec4 steps = DECODE(fetched, side, quad).steps;
       UNROLLED(v, VECTORS) {
         const vec4 x = quad_of_vector(v, piece, side, quad);
-        UNROLLED(i, WIDTH) dots[i][v] = fma(steps[i].zw, x.zw, fma(steps[i].xy, x.xy, dots[i][v]));
+        dots[v] = fma(steps.zw, x.zw, fma(steps.xy, x.xy, dots[v]));
       }
     }
-    UNROLLED(i, WIDTH) {
-      const Steps whole = DECODE(pieces[n][i], side, 0);
-      UNROLLED(v, VECTORS) {
-        sums[i][v] = fma(dots[i][v], vec2(whole.scale), sums[i][v]);
-        if (whole.has_offset) sums[i][v].x = fma(total_of_run(v, piece, side), whole.offset, sums[i][v].x);
-      }
+    const Steps whole = DECODE(fetched, side, 0);
+    UNROLLED(v, VECTORS) {
+      sums[v] = fma(dots[v], vec2(whole.scale), sums[v]);
+      if (whole.has_offset) sums[v].x = fma(total_of_run(v, piece, side), whole.offset, sums[v].x);
     }
   }
 }
 
 void keep_totals(int round) {
-  UNROLLED(i, WIDTH) {
-    UNROLLED(v, VECTORS) {
-      float total = sums[i][v].x + sums[i][v].y;
+  UNROLLED(v, VECTORS) {
+    float total = sums[v].x + sums[v].y;
 #if NEAR_SHARERS > 1
-      [[unroll]] for (uint step = 1; step < NEAR_SHARERS; step *= 2) total += subgroupShuffleXor(total, step);
+    [[unroll]] for (uint step = 1; step < NEAR_SHARERS; step *= 2) total += subgroupShuffleXor(total, step);
 #endif
-      const int place = (v * GROUP_COLUMNS + column_in_group(round, i)) * PARTS + quotient(sharer(), NEAR_SHARERS);
-      if (modulo(sharer(), NEAR_SHARERS) == 0) totals[place] = total;
-    }
+    const int place = (v * GROUP_COLUMNS + column_in_group(round)) * PARTS + quotient(sharer(), NEAR_SHARERS);
+    if (modulo(sharer(), NEAR_SHARERS) == 0) totals[place] = total;
   }
 }
 
@@ -144,7 +133,7 @@ float total_of(int result) {
 float sum_in(Index column) { return total_of(int(modulo(column, Index(GROUP_COLUMNS)))); }
 
 void main() {
-  fetch(0, 0);
+  Piece next = fetch(0, 0);
   const int result = min(thread_index(), VECTORS * GROUP_COLUMNS - 1);
   const Index vector = quotient(result, GROUP_COLUMNS);
   const Index own_column = group_index() * GROUP_COLUMNS + modulo(result, GROUP_COLUMNS);
@@ -155,14 +144,14 @@ void main() {
   const bool is_cancelled = false;
 #endif
 #pragma gradc early_loads
-  stage_vectors(DECODE(fetched[0][0], 0, 0).has_offset);
+  stage_vectors(DECODE(next, 0, 0).has_offset);
   [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
-    UNROLLED(i, WIDTH) UNROLLED(v, VECTORS) sums[i][v] = vec2(0);
+    UNROLLED(v, VECTORS) sums[v] = vec2(0);
     [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
-      pieces = fetched;
+      const Piece fetched = next;
       const bool is_last = step == STEPS - 1;
-      if (!is_last || round < ROUNDS - 1) fetch(is_last ? round + 1 : round, is_last ? 0 : step + 1);
-      UNROLLED(n, AHEAD) if (is_piece(piece_in_row(step, n))) multiply(n, piece_in_row(step, n));
+      if (!is_last || round < ROUNDS - 1) next = fetch(is_last ? round + 1 : round, is_last ? 0 : step + 1);
+      if (has_piece(step)) multiply(fetched, piece_in_row(step));
     }
     keep_totals(round);
   }

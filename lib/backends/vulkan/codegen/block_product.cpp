@@ -3,6 +3,9 @@
 #include <array>
 #include <limits>
 
+#include <cmath>
+#include <functional>
+#include <span>
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"
@@ -19,7 +22,7 @@ constexpr int64_t kLongestSplit = 2048;
 
 struct BlockTiling {
   int rows, columns, depth, part_rows, part_columns;
-  double rate;  // Measured, against the others'.
+  double rate;  // Against the first's.
 };
 
 constexpr std::array<BlockTiling, 7> kBlockTilings = {{{128, 128, 32, 64, 64, 1.0},
@@ -121,15 +124,8 @@ class BlockProduct {
            shared_quads(tiling) * 16 <= lowering_.device.shared_bytes;
   }
 
+  // By rough cycles. A compute unit holds two workgroups, and other products in the wave take their share of those.
   bool choose_tiles() {
-    if (tuned("B_ROWS", 0) != 0) {  // XXX
-      tiling_ = {tuned("B_ROWS", 0), tuned("B_COLUMNS", 0), tuned("B_DEPTH", 32),
-                 tuned("B_PR", 0),   tuned("B_PC", 0),      1};
-      steps_ = ceil_div(depth_ / tiling_.depth, tuned("B_SPLITS", 1));
-      splits_ = ceil_div(depth_ / tiling_.depth, steps_);
-      ensure(fits(tiling_), "fits");
-      return true;
-    }
     const double units = lowering_.device.compute_units;
     const double own = static_cast<double>(rows_ * columns_) * static_cast<double>(depth_);
     const double share = own / (own + lowering_.context.other_multiply_adds);

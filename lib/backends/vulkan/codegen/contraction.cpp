@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <functional>
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"

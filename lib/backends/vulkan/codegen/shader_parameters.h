@@ -90,10 +90,10 @@ struct FormatParameters {
 struct VectorProductParameters {
   FormatParameters format;
   Size columns;
-  Integer vectors, depth, sharers, width, ahead, rounds, is_staged, has_prologue, is_cancellable;
+  Integer vectors, depth, sharers, rounds, is_staged, has_prologue, is_cancellable;
   Code operands, prologue, early_loads, epilogue;
-  GRADC_PARAMETERS("vector_product.comp", format, columns, vectors, depth, sharers, width, ahead, rounds, is_staged,
-                   has_prologue, is_cancellable, operands, prologue, early_loads, epilogue)
+  GRADC_PARAMETERS("vector_product.comp", format, columns, vectors, depth, sharers, rounds, is_staged, has_prologue,
+                   is_cancellable, operands, prologue, early_loads, epilogue)
 };
 
 struct BlockProductParameters {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <bit>
-#include <cstdlib>
 #include <map>
 #include <set>
 #include <string>
@@ -26,11 +25,6 @@ void add_line(std::string& code, fmt::format_string<Args...> format, Args&&... a
 
 // The least power of two that is at least `n`.
 inline int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
-
-inline int tuned(const char* name, int64_t usual) {
-  const char* text = std::getenv(name);
-  return static_cast<int>(text ? std::atoi(text) : usual);
-}  // XXX
 
 class ShaderWriter {
  public:

@@ -10,7 +10,36 @@ constexpr int64_t kMostQuads = 8;  // Of a row, for each member.
 constexpr int64_t kMostSplits = 16;
 
 int64_t members_for(int64_t widest, const Capabilities& device) {
-  return std::min<int64_t>(power_of_two_above(ceil_div(widest, 4 * tuned("A_QUADS", 2))), device.subgroup_size);
+  return std::min<int64_t>(power_of_two_above(ceil_div(widest, 8)), device.subgroup_size);
+}
+
+struct ShortLayout {
+  int64_t members = 1;
+  int64_t quads = 1;  // Rounded up to a power of two.
+  int64_t keys = 1;
+  int threads = 0;
+  int64_t splits = 1;
+};
+
+ShortLayout choose_short_layout(const AttentionKernel& kernel, int64_t seen, const Capabilities& device) {
+  const int64_t widest = std::max(kernel.depth, kernel.value_depth);
+  ShortLayout layout{members_for(widest, device)};
+  layout.quads = power_of_two_above(ceil_div(widest, 4 * layout.members));
+  layout.keys = device.is_software ? 1 : std::max<int64_t>(4 / layout.quads, 1);
+  const auto rounds_with = [&](int64_t wanted) {
+    int64_t threads = std::min({wanted, int64_t{device.max_threads}, 64 * layout.members});
+    while (threads * (16 * layout.quads + 28) > device.shared_bytes) threads /= 2;
+    layout.threads =
+        static_cast<int>(std::max({threads, int64_t{device.subgroup_size}, layout.quads * layout.members}));
+    return ceil_div(seen, layout.threads / layout.members * layout.keys);
+  };
+  // Joining splits takes about as long as two rounds of keys.
+  if (rounds_with(device.is_software ? 32 : 512) <= 3) return layout;
+  const int64_t rounds = rounds_with(device.is_software ? 32 : 256);
+  const int64_t queries = kernel.batch * kernel.heads * kernel.queries;
+  const int64_t to_fill = std::clamp<int64_t>(4 * int64_t{device.compute_units} / queries, 1, kMostSplits);
+  layout.splits = ceil_div(rounds, ceil_div(rounds, to_fill));
+  return layout;
 }
 
 }  // namespace
@@ -25,21 +54,9 @@ bool has_short_attention(const AttentionShape& shape, const Capabilities& device
 
 void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering) {
   const Capabilities& device = lowering.device;
-  const int64_t widest = std::max(kernel.depth, kernel.value_depth);
-  const int64_t members = members_for(widest, device);
-  const int64_t quads = ceil_div(widest, 4 * members);
-  int threads =
-      std::min({device.max_threads, device.is_software ? 32 : tuned("A_THREADS", 256), static_cast<int>(64 * members)});
-  while (threads * (16 * quads + 28) > device.shared_bytes) threads /= 2;
-  threads = std::max({threads, device.subgroup_size, static_cast<int>(power_of_two_above(quads) * members)});
-  const int64_t keys_at_once = device.is_software ? 1 : std::max<int64_t>(tuned("A_KEYS", 4) / quads, 1);
-
-  // Joining splits takes about as long as a round of keys.
   const int64_t queries = kernel.batch * kernel.heads * kernel.queries;
   const int64_t seen = kernel.window > 0 ? std::min(kernel.window, kernel.keys) : kernel.keys;
-  const int64_t rounds = ceil_div(seen, threads / members * keys_at_once);
-  const int64_t to_fill = std::clamp<int64_t>(tuned("A_FILL", 4) * device.compute_units / queries, 1, kMostSplits);
-  const int64_t splits = rounds > tuned("A_ROUNDS", 2) ? ceil_div(rounds, ceil_div(rounds, to_fill)) : 1;
+  const auto [members, quads, keys_at_once, threads, splits] = choose_short_layout(kernel, seen, device);
   std::optional<BufferId> partials;
   std::optional<BufferId> arrivals;
   if (splits > 1) {
@@ -49,6 +66,7 @@ void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering) {
   }
 
   ShaderWriter shader(lowering, threads);
+  shader.reach(2 * kernel.keys);
   shader.use_subgroups();
   const AttentionAccesses rows(kernel, shader, false);
   std::string accesses = rows.write_length();
@@ -57,23 +75,23 @@ void lower_short_attention(const AttentionKernel& kernel, Lowering& lowering) {
   accesses += rows.write_load("streamed2", &kernel.v, kernel.keys, kernel.value_depth);
   accesses += rows.write_store("2", &kernel.output, kernel.queries, kernel.value_depth);
   shader.dispatch(
-      ShortAttentionParameters{
-          .is_causal = kernel.causal,
-          .is_plain = kernel.softmax == AttentionSoftmax::Plain,
-          .window = kernel.window,
-          .scale = write_scale(kernel, shader),
-          .queries = kernel.queries,
-          .capacity = kernel.keys,
-          .depth = kernel.depth,
-          .value_depth = kernel.value_depth,
-          .members = members,
-          .joiners = std::min<int64_t>({device.subgroup_size, 8, threads / members / power_of_two_above(quads)}),
-          .keys = keys_at_once,
-          .splits = splits,
-          .partials = shader.buffer(partials),
-          .arrivals = shader.buffer(arrivals),
-          .accesses = accesses},
-      queries * splits, static_cast<double>(queries * seen) * static_cast<double>(8 * widest));
+      ShortAttentionParameters{.is_causal = kernel.causal,
+                               .is_plain = kernel.softmax == AttentionSoftmax::Plain,
+                               .window = kernel.window,
+                               .scale = write_scale(kernel, shader),
+                               .queries = kernel.queries,
+                               .capacity = kernel.keys,
+                               .depth = kernel.depth,
+                               .value_depth = kernel.value_depth,
+                               .members = members,
+                               .joiners = std::min<int64_t>({device.subgroup_size, 8, threads / members / quads}),
+                               .keys = keys_at_once,
+                               .splits = splits,
+                               .partials = shader.buffer(partials),
+                               .arrivals = shader.buffer(arrivals),
+                               .accesses = accesses},
+      queries * splits,
+      static_cast<double>(queries * seen) * static_cast<double>(4 * (kernel.depth + kernel.value_depth)));
 }
 
 }  // namespace gradc::vulkan

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/products.h"
@@ -11,23 +10,22 @@ namespace {
 
 constexpr int64_t kMostVectors = 8;
 constexpr int64_t kLongestVector = int64_t{1} << 20;
-constexpr int kTotalsBytes = 4096;
+constexpr int kTotalsBytes = 4096;  // Of shared memory.
 
 // shaders/vector_product.comp explains these.
 struct VectorLayout {
   int threads = 0;
   int64_t sharers = 1;
-  int64_t width = 1;
-  int64_t ahead = 1;
   int64_t rounds = 1;
 
-  int64_t side_by_side() const { return threads / sharers * width; }
+  int64_t side_by_side() const { return threads / sharers; }
 };
 
 int threads_of_vector_product(const Capabilities& device) {
-  return std::min(device.max_threads, device.is_software ? 64 : tuned("V_THREADS", 256));
+  return std::min(device.max_threads, device.is_software ? 64 : 256);
 }
 
+// With the total of each run.
 int64_t staged_bytes(int64_t vectors, int64_t depth) { return vectors * (depth / 32 | 1) * 34 * size_of(DType::F32); }
 
 VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabilities& device) {
@@ -35,27 +33,18 @@ VectorLayout choose_vector_layout(const ContractionKernel& kernel, const Capabil
   const int64_t columns = kernel.columns().extent_in(kernel.space);
   const int64_t pieces = kernel.space.back() / compiler::kShortestRun;
   VectorLayout layout{threads_of_vector_product(device)};
-  const int64_t groups_to_fill = int64_t{device.compute_units} * tuned("V_FILL", 512) / layout.threads;
+  // Each workgroup stages the vectors, so there should be no more of them than fill the device.
+  const int64_t groups_to_fill = int64_t{device.compute_units} * 512 / layout.threads;
+  const auto groups = [&] { return ceil_div(columns, layout.side_by_side()); };
   // A subgroup's width reads whole lines. More share a row only where there are too few rows to fill the device. A
   // workgroup has whole pairs of columns, and a thread for each result.
   const int64_t most_sharers = layout.threads / 2;
-  layout.sharers = std::min<int64_t>(power_of_two_above(pieces),
-                                     std::max(std::min(device.subgroup_size, tuned("V_SHARERS", 32)), 8));
+  layout.sharers = std::min<int64_t>(power_of_two_above(pieces), std::max(device.subgroup_size, 8));
   layout.sharers = std::min(std::max(layout.sharers, power_of_two_above(vectors)), most_sharers);
-  layout.sharers = std::min<int64_t>(layout.sharers * (pieces > layout.sharers ? tuned("V_MORE", 1) : 1), most_sharers);
-  const auto groups = [&] { return ceil_div(columns, layout.side_by_side()); };
   while (layout.sharers < std::min(pieces, most_sharers) && 2 * groups() <= groups_to_fill) layout.sharers *= 2;
-  const auto most_rounds = [&] {
-    const int64_t totals = kTotalsBytes / size_of(DType::F32) / ceil_div(layout.sharers, device.subgroup_size);
-    return std::min<int64_t>(layout.threads, totals) / (vectors * layout.side_by_side());
-  };
-  const int64_t in_flight = device.is_software ? 1 : tuned("V_FLIGHT", 1);
-  while (layout.width < std::min<int64_t>(in_flight, tuned("V_WIDTH", 2)) && groups() > groups_to_fill &&
-         most_rounds() > 1)
-    layout.width *= 2;
-  layout.ahead = std::min(in_flight / layout.width, ceil_div(pieces, layout.sharers));
-  // Each workgroup stages the vectors, so there should be no more of them than fill the device.
-  layout.rounds = std::clamp<int64_t>(ceil_div(groups(), groups_to_fill), 1, std::max<int64_t>(most_rounds(), 1));
+  const int64_t totals = kTotalsBytes / size_of(DType::F32) / ceil_div(layout.sharers, device.subgroup_size);
+  const int64_t most_rounds = std::min<int64_t>(layout.threads, totals) / (vectors * layout.side_by_side());
+  layout.rounds = std::clamp<int64_t>(ceil_div(groups(), groups_to_fill), 1, std::max<int64_t>(most_rounds, 1));
   return layout;
 }
 
@@ -90,7 +79,6 @@ std::pair<std::string, std::string> write_epilogue(const ContractionKernel& kern
 }  // namespace
 
 int64_t longest_prologue(const Capabilities& device) {
-  if (tuned("V_PROLOGUE", 1) == 0) return 0;
   const int64_t room = device.shared_bytes - kTotalsBytes - threads_of_vector_product(device) * kPartialBytes;
   return (room / staged_bytes(1, compiler::kShortestRun) - 1) * compiler::kShortestRun;
 }
@@ -101,19 +89,20 @@ bool lower_vector_product(const ContractionKernel& kernel, Lowering& lowering) {
   const int64_t depth = kernel.space.back();
   if (vectors > kMostVectors || depth > kLongestVector) return false;
   const VectorLayout layout = choose_vector_layout(kernel, lowering.device);
+  // Without subgroups, each thread leaves its own sums in shared memory.
+  if (vectors * layout.threads * size_of(DType::F32) > kTotalsBytes * int64_t{lowering.device.subgroup_size})
+    return false;
   ShaderWriter shader(lowering, layout.threads);
   shader.use_subgroups();
   const bool is_cancellable = lowering.update && lowering.context.may_fail;
   if (is_cancellable) shader.use_status();
   const auto [early_loads, epilogue] = write_epilogue(kernel, shader);
   const VectorProductParameters parameters{
-      .format = shader.use_format(*kernel.b.format, tuned("V_WIDE", 0) != 0),
+      .format = shader.use_format(*kernel.b.format, false),
       .columns = columns,
       .vectors = vectors,
       .depth = depth,
       .sharers = layout.sharers,
-      .width = layout.width,
-      .ahead = layout.ahead,
       .rounds = layout.rounds,
       .is_staged = staged_bytes(vectors, depth) + kTotalsBytes <= lowering.device.shared_bytes,
       .has_prologue = kernel.prologue.has_value(),
