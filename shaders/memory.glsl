@@ -87,6 +87,7 @@ uvec2 load4_bits16(uint64_t base, Index i) { return AT(Bytes8, 2); }
 vec4 load4_f16(uint64_t base, Index i) { return widen_f16(load4_bits16(base, i)); }
 vec4 load4_bf16(uint64_t base, Index i) { return widen_bf16(load4_bits16(base, i)); }
 ivec4 load4_u8(uint64_t base, Index i) { return ivec4((uvec4(AT(Bytes4, 1)) >> uvec4(0, 8, 16, 24)) & 0xffu); }
+ivec4 load4_i8(uint64_t base, Index i) { return (load4_u8(base, i) << 24) >> 24; }
 bvec4 load4_bool(uint64_t base, Index i) { return bvec4(load4_u8(base, i)); }
 // Eight 16-bit elements as they are, for the matrix units.
 uvec4 load8_bits16(uint64_t base, Index i) { return AT(Bytes16, 2); }
@@ -99,6 +100,7 @@ void store4_u8(uint64_t base, Index i, ivec4 x) {
   const uvec4 bytes = (uvec4(x) & 0xffu) << uvec4(0, 8, 16, 24);
   AT(Bytes4, 1) = bytes.x | bytes.y | bytes.z | bytes.w;
 }
+void store4_i8(uint64_t base, Index i, ivec4 x) { store4_u8(base, i, x); }
 void store4_bool(uint64_t base, Index i, bvec4 x) { store4_u8(base, i, ivec4(x)); }
 
 #if USES_F64

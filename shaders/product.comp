@@ -4,6 +4,7 @@
 // next. A small tile has too few such threads, so SLICES sets of them share each step, and add up at the end.
 
 #define Run Quad
+#include "byte_dots.glsl"
 #include "tile_operands.glsl"
 
 #define DOWN (TILE_ROWS / PART_ROWS)
@@ -89,7 +90,7 @@ void multiply(int start) {
       UNROLLED(n, PART_ROWS) {
         const int i = j % 2 == 0 ? n : PART_ROWS - 1 - n;
         const int sum = i * COLUMN_QUADS + j / 4;
-        sums[sum][j % 4] = fma(a[i / 4][i % 4], b[j / 4][j % 4], sums[sum][j % 4]);
+        sums[sum][j % 4] = MULTIPLY_ADD(a[i / 4][i % 4], b[j / 4][j % 4], sums[sum][j % 4]);
       }
     }
   }

@@ -132,6 +132,7 @@ class Probe {
 
     const auto v13 =
         properties<VkPhysicalDeviceVulkan13Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
+    can.has_byte_dots = features.v13.shaderIntegerDotProduct;
     can.max_buffer = usable_bytes(v13.maxBufferSize);
     can.max_allocation = std::min(can.max_allocation, can.max_buffer);
     constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
@@ -257,6 +258,7 @@ VkDevice create_device(const Adapter& adapter) {
   features.v12.storageBuffer8BitAccess = VK_TRUE;
   features.v12.bufferDeviceAddress = VK_TRUE;
   features.v12.shaderFloat16 = can.rounds_to_f16;
+  features.v13.shaderIntegerDotProduct = can.has_byte_dots;
   features.v12.shaderSubgroupExtendedTypes = features.v13.subgroupSizeControl = features.v13.computeFullSubgroups =
       can.subgroup_size > 1;
 

@@ -22,7 +22,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.max_groups = least.max_groups;
     capabilities.max_allocation = least.max_allocation;
     capabilities.max_buffer = least.max_buffer;
-    capabilities.rounds_to_f16 = false;
+    capabilities.rounds_to_f16 = capabilities.has_byte_dots = false;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
   } else {
@@ -47,6 +47,7 @@ std::vector<std::pair<std::string, std::string>> describe(const Capabilities& ca
                                                            : fmt::format("no ({})", capabilities.why_no_matrices);
   return {
       {"matrix units", matrices},
+      {"integer dot products", capabilities.has_byte_dots ? "yes" : "no"},
       {"f64", capabilities.has_f64 ? "yes" : "no"},
       {"subgroups", capabilities.subgroup_size > 1 ? fmt::format("{} threads", capabilities.subgroup_size) : "no"},
       {"workgroup",

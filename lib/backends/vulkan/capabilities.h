@@ -26,6 +26,7 @@ struct Capabilities {
   // How many threads can shuffle values, where the device lets a pipeline fix that. Otherwise 1.
   int subgroup_size = 1;
   bool has_f64 = false;
+  bool has_byte_dots = false;             // Dot products of the four bytes in a word.
   bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
   bool preserves_special_f64 = false;
   bool rounds_to_f16 = false;  // It can be told to convert to the nearest even f16, subnormal or not.

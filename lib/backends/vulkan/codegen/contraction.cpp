@@ -2,6 +2,7 @@
 
 #include <functional>
 #include "backends/vulkan/codegen/body_writer.h"
+#include "backends/vulkan/codegen/byte_words.h"
 #include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"
 
@@ -22,9 +23,10 @@ struct Operand {
 
 class Product {
  public:
-  Product(const ContractionKernel& kernel, Lowering& lowering)
+  Product(const ContractionKernel& kernel, Lowering& lowering, std::string multiply_add)
       : kernel_(kernel),
         lowering_(lowering),
+        multiply_add_(std::move(multiply_add)),
         a_{"a", kernel.a, {"row", kernel.rows()}},
         b_{"b", kernel.b, {"column", kernel.columns()}} {}
 
@@ -79,7 +81,7 @@ class Product {
       operand.lanes = lanes;
       return;
     }
-    if (operand.access.format) return;
+    if (operand.access.format || is_integer(operand.access.dtype)) return;  // Words may be a copy already.
     const AxisRange group = direction(operand);
     const bool gains_much = uses_matrices || is_scattered(operand);
     const bool is_reused = gains_much ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
@@ -149,6 +151,8 @@ class Product {
                                           : tiling.part_rows * tiling.part_columns / tiling.slices;
     const ProductParameters parameters{
         .quad = shader.type(shape_.dtype, 4),
+        .multiply_add = multiply_add_,
+        .has_byte_dots = is_integer(shape_.dtype) && lowering_.device.has_byte_dots,
         .rows = shape_.rows,
         .columns = shape_.columns,
         .depth = shape_.depth,
@@ -179,6 +183,7 @@ class Product {
 
   const ContractionKernel& kernel_;
   Lowering& lowering_;
+  std::string multiply_add_;
   Operand a_;
   Operand b_;
   ProductShape shape_{};
@@ -188,15 +193,18 @@ class Product {
 }  // namespace
 
 void lower(const ContractionKernel& kernel, Lowering& lowering) {
-  if (is_integer(kernel.a.dtype)) return lower(compiler::as_row_kernel(kernel), lowering);
   if (compiler::multiplies_blocks(kernel) &&
       (lower_vector_product(kernel, lowering) || lower_block_product(kernel, lowering)))
     return;
-  if (compiler::is_channelwise(kernel) && lower_channelwise(kernel, lowering)) return;
+  if (is_float(kernel.a.dtype) && compiler::is_channelwise(kernel) && lower_channelwise(kernel, lowering)) return;
   // The results should run along the columns in memory.
   const Affine& result = kernel.epilogue.stores.front().access.element;
   const bool swaps = spread(result, kernel.space, kernel.columns()) > spread(result, kernel.space, kernel.rows());
-  Product(swaps ? compiler::with_operands_swapped(kernel) : kernel, lowering).run();
+  const ContractionKernel oriented = swaps ? compiler::with_operands_swapped(kernel) : kernel;
+  if (is_float(kernel.a.dtype)) return Product(oriented, lowering, "fma").run();
+  const std::optional<ContractionKernel> words = as_product_of_words(oriented, lowering);
+  if (!words) return lower(compiler::as_row_kernel(oriented), lowering);
+  Product(*words, lowering, oriented.a.dtype == DType::U8 ? "add_dot" : "add_swapped_dot").run();
 }
 
 }  // namespace gradc::vulkan

@@ -26,7 +26,6 @@ std::vector<Access*> accesses_of(Kernel& kernel) {
 // Moves where the kernel starts in each buffer from its accesses to the buffer's address. What stays behind tells only
 // how the accesses are aligned.
 std::map<BufferId, int64_t> take_offsets(Kernel& kernel) {
-  constexpr int64_t kWidestRun = 8;
   std::map<BufferId, std::vector<Access*>> by_buffer;
   for (Access* access : accesses_of(kernel)) by_buffer[access->buffer].push_back(access);
   std::map<BufferId, int64_t> shifts;
@@ -36,7 +35,8 @@ std::map<BufferId, int64_t> take_offsets(Kernel& kernel) {
     if (first <= 0 || std::ranges::any_of(accesses, [](const Access* access) { return access->format.has_value(); }))
       continue;
     const bool is_lone_and_odd = accesses.size() == 1 && first % 4 != 0;
-    const int64_t shift = first - (is_lone_and_odd ? 1 : first % kWidestRun);
+    const int64_t widest_run = size_of(accesses[0]->dtype) == 1 ? 16 : 8;
+    const int64_t shift = first - (is_lone_and_odd ? 1 : first % widest_run);
     for (Access* access : accesses) access->element.offset -= shift;
     shifts[buffer] = shift * size_of(accesses[0]->dtype);
   }

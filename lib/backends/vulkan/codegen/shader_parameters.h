@@ -70,14 +70,16 @@ struct OperandParameters {
 
 struct ProductParameters {
   TypeName quad;
+  Expression multiply_add;
+  Integer has_byte_dots;
   Size rows, columns, depth, splits;
   Integer steps, tile_rows, tile_columns, tile_depth, part_rows, part_columns, slices, stages, shared_quads, is_guarded;
   OperandParameters a, b;
   Integer lanes, items;
   Code operands, epilogue;
-  GRADC_PARAMETERS("product.comp", quad, rows, columns, depth, splits, steps, tile_rows, tile_columns, tile_depth,
-                   part_rows, part_columns, slices, stages, shared_quads, is_guarded, a, b, lanes, items, operands,
-                   epilogue)
+  GRADC_PARAMETERS("product.comp", quad, multiply_add, has_byte_dots, rows, columns, depth, splits, steps, tile_rows,
+                   tile_columns, tile_depth, part_rows, part_columns, slices, stages, shared_quads, is_guarded, a, b,
+                   lanes, items, operands, epilogue)
 };
 
 // The names that blocks.glsl has for one format.

@@ -29,7 +29,7 @@ char capital(char letter) { return static_cast<char>(std::toupper(letter)); }
 
 bool has_quads(DType dtype) {
   using enum DType;
-  return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == I32 || dtype == U8 || dtype == Bool;
+  return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == I32 || dtype == I8 || dtype == U8 || dtype == Bool;
 }
 
 std::string ShaderWriter::take_name(std::string_view& names) {

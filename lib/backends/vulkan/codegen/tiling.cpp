@@ -112,7 +112,8 @@ ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, 
       other_multiply_adds > 0 ? shape.multiply_adds() / (shape.multiply_adds() + other_multiply_adds) : 1;
   const double units = device.compute_units;
   ProductPlan best;
-  double least = shape.depth <= kLongestSum ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
+  const bool may_be_rows = shape.depth <= kLongestSum && is_float(shape.dtype);  // Integers are words of bytes.
+  double least = may_be_rows ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
   const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
   const int64_t fewest_splits = ceil_div(shape.depth, kLongestSum);
   const int64_t most_splits =
