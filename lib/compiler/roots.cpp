@@ -21,6 +21,10 @@ constexpr int kLargestTreeInLoop = 192;
 
 bool can_inline(const Node& node) { return traits_of(node).lowered == Lowered::Inline; }
 
+bool converts_to_bytes(const Node& node) {
+  return node.is<prim::Convert>() && (node.dtype == DType::U8 || node.dtype == DType::I8);
+}
+
 // A node, and all that is inlined along with it.
 struct InlinedTree {
   int size = 1;
@@ -115,7 +119,8 @@ class RootChooser {
     InlinedTree tree = trees_[id];
     const Node& node = graph_[id];
     if (is_stored(id)) {
-      tree = {1, false, true, node.is<prim::Reduce>(), node.is<prim::Contract>(), is_resident(node) ? 0 : kLargestTree};
+      const bool is_product = node.is<prim::Contract>() || (converts_to_bytes(node) && tree.follows_product);
+      tree = {1, false, true, node.is<prim::Reduce>(), is_product, is_resident(node) ? 0 : kLargestTree};
     }
     if (users_[id] > 1) tree.steps_from_stored = 0;
     return tree;
@@ -164,6 +169,8 @@ class RootChooser {
       tree.steps_from_stored = tree_seen_by_user(full_operand).steps_from_stored + (map != nullptr ? 1 : 0);
     }
     trees_[id] = tree;
+    // Quantised sums take a quarter of the memory, so whatever cannot join the product reads those.
+    if (converts_to_bytes(node) && tree.follows_product) store(id);
     if (tree.size > (waits_on_barriers(id) ? kLargestTreeInLoop : kLargestTree)) store(id);
   }
 
