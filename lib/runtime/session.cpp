@@ -48,6 +48,8 @@ struct Session::Impl {
   void write_files(const Step& step, const CallResult& result);
   Plan compile_call(const Step& step, Signature& signature);
   CallResult run(const Step& step, const Observer& observer, const Snapshot* before);
+  Stats prepare(const Step& step);
+  void keep(const std::shared_ptr<Recorded>& recorded);
   void trace(const Recorded& recorded, const Step& step) const;
 
   std::shared_ptr<const Model> model;
@@ -181,6 +183,37 @@ void Session::Impl::trace(const Recorded& recorded, const Step& step) const {
   }
 }
 
+void Session::Impl::keep(const std::shared_ptr<Recorded>& recorded) {
+  auto& recordings = state.recordings;
+  if (!recordings.empty() && recordings.back() == recorded) return;
+  std::erase(recordings, recorded);
+  if (recordings.size() == kMostRecordings) recordings.erase(recordings.begin());
+  recordings.push_back(recorded);
+}
+
+Stats Session::Impl::prepare(const Step& step) {
+  if (step.call.eager || find_recording(state.recordings, step, state.variables)) return {};
+  const Counters counters = device().counters();
+  Signature signature;
+  Plan plan = compile_call(step, signature);
+  const std::shared_ptr<Recorded> recorded =
+      record(step, std::move(plan), std::move(signature), state.device, state.variables, state.recordings);
+  transfers.collect(*recorded, step, state.variables, nullptr, false);
+  for (const Upload& upload : transfers.uploads()) device().write(upload.target, upload.bytes);
+  for (const Recorded::Binding& binding : recorded->bindings) {
+    if (!binding.is_read) continue;
+    Variable& held = state.variables[binding.variable];
+    binding.tensor->contents = held.host;
+    held.on_device = binding.tensor;
+  }
+  // Later recordings would not know to share the storage of an input that is only fed.
+  if (recorded->signature.unread.empty()) keep(recorded);
+  Stats stats = stats_since(counters, device().counters());
+  stats.recorded = 1;
+  stats.recordings = std::ssize(state.recordings);
+  return stats;
+}
+
 CallResult Session::Impl::run(const Step& step, const Observer& observer, const Snapshot* before) {
   apply_changes(step);
   const Counters counters = device().counters();
@@ -227,16 +260,11 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
     if (tensor->contents != held.host) tensor->contents = held.host;
     if (held.on_device != tensor) held.on_device = tensor;
   }
-  auto& recordings = state.recordings;
-  if (is_kept && (is_new || recordings.back() != recorded)) {
-    std::erase(recordings, recorded);
-    if (recordings.size() == kMostRecordings) recordings.erase(recordings.begin());
-    recordings.push_back(recorded);
-  }
+  if (is_kept) keep(recorded);
 
   CallResult result{device().info().id, {}, {}, stats_since(counters, device().counters()), skipped};
   result.stats.recorded = is_new && !step.call.eager ? 1 : 0;
-  result.stats.recordings = std::ssize(recordings);
+  result.stats.recordings = std::ssize(state.recordings);
   result.stats.arena_bytes = executable.plan().arena_bytes();
   result.stats.unplanned_bytes = executable.plan().unplanned_bytes;
   if (!step.download || skipped) return result;
@@ -273,6 +301,10 @@ const Dims& Session::dims() const { return impl_->state.variables.dims(); }
 CallResult Session::call(const Step& step, const Observer& observer) {
   if (impl_->files->may_move(step)) return impl_->call(impl_->files->located(step), observer);
   return impl_->call(step, observer);
+}
+
+Stats Session::prepare(const Step& step) {
+  return within(impl_->file, [&] { return impl_->prepare(step); });
 }
 
 Step Session::with_resumed_values(const Step& step) {

@@ -44,6 +44,8 @@ class Session {
 
   // A step that throws changes nothing.
   CallResult call(const Step& step, const Observer& observer = {});
+  // Records the step's call and sends its tensors, so that the call only has to run. Nothing else in it is applied.
+  Stats prepare(const Step& step);
   // What the step's call would run, after and before it is compiled. They apply nothing else in the step.
   Plan plan(const Step& step);
   CallProgram program(const Step& step);
