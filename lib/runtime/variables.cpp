@@ -19,6 +19,7 @@ std::string describe(const TensorDecl& declared) {
 }  // namespace
 
 Tensor own_copy(const Tensor& tensor) {
+  if (const auto format = tensor.format()) return Tensor::of_blocks(*format, own_copy(tensor.stored()), tensor.dtype());
   Tensor copy(tensor.dtype(), tensor.shape());
   std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
   return copy;
