@@ -48,7 +48,6 @@ class BlockProduct final : public Runner {
         epilogue_(plan_, binding),
         strips_(plan_, binding, true),
         quantised_(quantised),
-        width_(QuantisedProduct::kStripsAtOnce * plan_.lanes),
         groups_(plan_.depth / kGroupElements),
         sums_pitch_(plan_.task_columns + kCacheLine / 4),
         is_exact_(plan_.rows, 1) {
@@ -64,7 +63,7 @@ class BlockProduct final : public Runner {
     offsets_.sums = layout.add(plan_.task_rows * sums_pitch_ * 4);
     offsets_.unpacked = layout.add(
         plan_.rows < QuantisedProduct::kRowsAtOnce ? 0 : plan_.depth_block * QuantisedProduct::kRoomPerDepth);
-    offsets_.strips = layout.add(strips_.room_for(width_, plan_.depth_block));
+    offsets_.strips = layout.add(strips_.room_for(StripSet::kMostStrips * plan_.lanes, plan_.depth_block));
     epilogue_.fit(plan_.task_rows, layout);
     machine_.pool.reserve_scratch(layout.size());
   }
@@ -112,15 +111,16 @@ class BlockProduct final : public Runner {
     if (is_exact_[row] != is_exact) is_exact_[row] = is_exact;  // A write would take the line from the other cores.
   }
 
-  // Adds to the sums of the tile's rows, a few strips at a time.
-  template <class Add>
-  void for_each_piece(const Tile& tile, std::byte* scratch, const Add& add) const {
+  // Calls `visit(strips, the first of their columns in the tile, their first step of depth)`.
+  template <class Visit>
+  void for_each_set(const Tile& tile, std::byte* scratch, const Visit& visit) const {
     for (int64_t depth = 0; depth < plan_.depth; depth += plan_.depth_block) {
       const int64_t depths = std::min(plan_.depth_block, plan_.depth - depth);
-      for (int64_t column = 0; column < tile.columns; column += width_) {
-        const int64_t columns = std::min(width_, tile.columns - column);
-        add(strips_.at(tile.column + column, columns, depth, depths, scratch + offsets_.strips),
-            ceil_div(columns, plan_.lanes), column, depth, depths);
+      for (int64_t column = 0; column < tile.columns;) {
+        const StripSet set =
+            strips_.at(tile.column + column, tile.columns - column, depth, depths, scratch + offsets_.strips);
+        visit(set, column, depth);
+        column += set.count * plan_.lanes;
       }
     }
   }
@@ -129,20 +129,17 @@ class BlockProduct final : public Runner {
     float* sums = as<float>(scratch + offsets_.sums);
     if (quantises()) {
       std::fill_n(sums, tile.rows * sums_pitch_, 0.0F);
-      for_each_piece(tile, scratch, [&](Strips::View b, int64_t strips, int64_t column, int64_t depth, int64_t depths) {
-        quantised_.multiply({groups_of(tile.row) + depth / kGroupElements, groups_, tile.rows, b.data, b.pitch, strips,
-                             depths, sums + column, sums_pitch_, scratch + offsets_.unpacked});
+      for_each_set(tile, scratch, [&](const StripSet& b, int64_t column, int64_t depth) {
+        quantised_.multiply({groups_of(tile.row) + depth / kGroupElements, groups_, tile.rows, b, sums + column,
+                             sums_pitch_, scratch + offsets_.unpacked});
       });
     }
     for (int64_t row = 0; row < tile.rows; ++row) {
       if (is_exact_[tile.row + row] == 0) continue;
-      const float* x = floats_of(tile.row + row);
       float* results = sums + row * sums_pitch_;
       std::fill_n(results, sums_pitch_, 0.0F);
-      for_each_piece(tile, scratch, [&](Strips::View b, int64_t strips, int64_t column, int64_t depth, int64_t depths) {
-        for (int64_t strip = 0; strip < strips; ++strip)
-          strips_.routines().multiply_strip(b.data + strip * b.pitch, depths, x + depth,
-                                            results + column + strip * plan_.lanes);
+      for_each_set(tile, scratch, [&](const StripSet& b, int64_t column, int64_t depth) {
+        strips_.routines().multiply_strips(b, floats_of(tile.row + row) + depth, results + column);
       });
     }
     epilogue_.run(0, tile, {scratch + offsets_.sums, sums_pitch_ * 4}, scratch);
@@ -153,7 +150,6 @@ class BlockProduct final : public Runner {
   ProductEpilogue epilogue_;
   Strips strips_;
   QuantisedRoutines quantised_;
-  int64_t width_;
   int64_t groups_;  // In a row.
   int64_t sums_pitch_;
   std::vector<uint8_t> is_exact_;       // For each row. One with an infinity or a NaN is not rounded.

@@ -165,7 +165,7 @@ class Contraction final : public Runner {
       product.b_panel_stride = panel_stride(plan_.panel_width);
       for (int64_t column = 0; column < tile.columns; column += plan_.lanes) {
         const int64_t start = column / plan_.panel_width * product.b_panel_stride + column % plan_.panel_width;
-        const Strips::View strip = strips_->at(tile.column + column, 1, depth, depths, scratch + offsets_.decoded);
+        const StripSet strip = strips_->at(tile.column + column, 1, depth, depths, scratch + offsets_.decoded);
         strips_->routines().decode_strip(strip.data, depths, as<float>(scratch + offsets_.b) + start);
       }
     } else if (plan_.b_feed != Feed::Packed) {

@@ -31,14 +31,13 @@ class ShortAttention final : public Runner {
         teams_(kernel.batch * kernel.heads / team_),
         rows_(team_ * kernel.queries),
         pitch_(round_up(std::max(kernel.depth, kernel.value_depth), routines_.lanes())) {
+    if (team_ == kernel.group && kernel.k.element.strides[2] == kernel.depth &&
+        kernel.v.element.strides[2] == kernel.value_depth)
+      fetched_teams_ = std::max<int64_t>(kFetchedBytes / (kStretch * 2 * pitch_ * size_of(kernel.k.dtype)), 1);
     const int64_t most_seen = kernel.window > 0 ? std::min(kernel.keys, kernel.window + kernel.queries) : kernel.keys;
     const int64_t most_stretches = ceil_div(most_seen, kStretch);
-    for (int64_t i = 0; i < std::max({kStretch, kernel.depth, most_stretches, rows_}); ++i) {
-      steps_.push_back(i);
-      if (i < std::max(kStretch, rows_)) row_starts_.push_back(i * pitch_);
-      if (i < rows_) score_starts_.push_back(i * kStretch);
-      if (i < kStretch) key_starts_.push_back(i * (is_narrow(kernel.k.dtype) ? pitch_ : kernel.k.element.strides[1]));
-    }
+    for (int64_t step = 0; step < std::max(kStretch, most_stretches); ++step) steps_.push_back(step);
+    for (int64_t row = 0; row < rows_; ++row) score_starts_.push_back(row * kStretch);
     ScratchLayout layout;
     offsets_.queries = layout.add(rows_ * pitch_ * 4);
     offsets_.widened = layout.add(kStretch * pitch_ * 4);
@@ -53,10 +52,15 @@ class ShortAttention final : public Runner {
     const int64_t keys = sights_.widest();
     stretches_ = ceil_div(keys, kStretch);
     const auto per_row = static_cast<double>(teams_ * pitch_);
-    pool.run(teams_ * stretches_, pool.tasks_for(per_row * static_cast<double>(keys * (rows_ + 4)) / 4),
-             [&](int64_t first, int64_t end, std::byte* scratch) {
-               for (int64_t part = first; part < end; ++part) attend(part / stretches_, part % stretches_, scratch);
-             });
+    const int64_t parts = teams_ * stretches_;
+    const int64_t tasks = std::min(pool.tasks_for(per_row * static_cast<double>(keys * (rows_ + 4)) / 4),
+                                   std::max<int64_t>(pool.threads(), parts / fetched_teams_ / 2));
+    pool.run(parts, tasks, [&](int64_t first, int64_t end, std::byte* scratch) {
+      for (int64_t part = first, fetched = first; part < end; ++part) {
+        if (part == fetched) fetched += fetch(part % teams_, end - part, part / teams_);
+        attend(part % teams_, part / teams_, scratch);
+      }
+    });
     pool.run(teams_, pool.tasks_for(per_row * static_cast<double>(stretches_ * rows_) / 2),
              [&](int64_t first, int64_t end, std::byte* scratch) {
                for (int64_t team = first; team < end; ++team) join(team, scratch);
@@ -69,6 +73,7 @@ class ShortAttention final : public Runner {
 
  private:
   static constexpr int64_t kStretch = 64;
+  static constexpr int64_t kFetchedBytes = 256 << 10;  // Half of a small second-level cache.
 
   // What one stretch gives each row of a team. A row is one query of one head.
   struct Part {
@@ -98,13 +103,23 @@ class ShortAttention final : public Runner {
     return target;
   }
 
-  // The rows may lie too far apart for the processor to fetch them unasked.
-  static void prefetch(const Matrix& source, int64_t rows, int64_t width) {
-    const int64_t size = size_of(source.dtype);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t byte = 0; byte < width * size; byte += kCacheLine)
-        __builtin_prefetch(source.data + row * source.pitch * size + byte, 0, 2);
+  // Brings a stretch into the cache for up to `most` teams, and returns how many. Where a position's heads lie side by
+  // side, memory gives them much faster together than one after another.
+  int64_t fetch(int64_t team, int64_t most, int64_t stretch) const {
+    const int64_t head = first_head_of(team);
+    const int64_t teams = std::min({most, fetched_teams_, (kernel_.heads - head) / team_});
+    const Sight sight = sights_.at(batch_of(team), head);
+    const int64_t first = sight.first_for(0) + stretch * kStretch;
+    const Matrix keys = k_.at(batch_of(team), head / kernel_.group);
+    const Matrix values = v_.at(batch_of(team), head / kernel_.group);
+    const int64_t size = size_of(keys.dtype);
+    for (int64_t row = first; row < std::min(first + kStretch, sight.length); ++row) {
+      for (int64_t byte = 0; byte < teams * kernel_.depth * size; byte += kCacheLine)
+        __builtin_prefetch(keys.data + row * keys.pitch * size + byte, 0, 2);
+      for (int64_t byte = 0; byte < teams * kernel_.value_depth * size; byte += kCacheLine)
+        __builtin_prefetch(values.data + row * values.pitch * size + byte, 0, 2);
     }
+    return teams;
   }
 
   void attend(int64_t team, int64_t stretch, std::byte* scratch) const {
@@ -114,17 +129,12 @@ class ShortAttention final : public Runner {
     if (count <= 0) return;
     const Matrix keys = k_.at(batch_of(team), first_head_of(team) / kernel_.group).from_row(first);
     const Matrix values = v_.at(batch_of(team), first_head_of(team) / kernel_.group).from_row(first);
-    prefetch(keys, count, kernel_.depth);
-    prefetch(values, count, kernel_.value_depth);
     const Matrix queries{scratch + offsets_.queries, pitch_};
     const Matrix scores{scratch + offsets_.scores, kStretch};
     for (int64_t row = 0; row < rows_; ++row)
       widen_({queries.from_row(row).data, row_of(q_, team, row), nullptr, nullptr, kernel_.depth});
-    routines_.product.multiply_rows(
-        DType::F32,
-        {queries.data, std::span(row_starts_).first(rows_), std::span(steps_).first(kernel_.depth),
-         as_floats(keys, count, kernel_.depth, scratch).data, 0, 0, count, scores.data, scores.pitch},
-        key_starts_.data());
+    routines_.softmax.score_keys(keys.dtype, {queries.floats(), queries.pitch, rows_, keys.data, keys.pitch, count,
+                                              kernel_.depth, scores.floats(), scores.pitch});
     const Part part = part_of(team, stretch);
     for (int64_t row = 0; row < rows_; ++row) {
       const auto within = [&](int64_t key) { return std::clamp<int64_t>(key - first, 0, count); };
@@ -175,9 +185,10 @@ class ShortAttention final : public Runner {
   int64_t teams_;
   int64_t rows_;
   int64_t pitch_;
+  int64_t fetched_teams_ = 1;
   int64_t part_bytes_ = 0;
   int64_t stretches_ = 0;  // For each team, in this run.
-  std::vector<int64_t> steps_, row_starts_, score_starts_, key_starts_;
+  std::vector<int64_t> steps_, score_starts_;
   struct {
     int64_t queries, widened, scores;
   } offsets_{};

@@ -7,20 +7,30 @@
 
 namespace gradc::cpu {
 
+constexpr int64_t kStreams = StripSet::kMostStrips;
+constexpr int64_t kStagger = 5 * kCacheLine;  // Keeps the streams out of each other's cache sets.
+
 Strips::Strips(const ProductPlan& plan, const Binding& binding, bool keeps)
     : b_(plan.b),
       machine_(binding.machine),
       storage_(HostStorage::at(b_.location)),
       traits_(traits_of(b_.format.value())),
       routines_(machine_.routines.blocks(traits_.format)),
-      lanes_(plan.lanes) {
+      lanes_(plan.lanes),
+      strip_bytes_(room_for(1, plan.depth)),
+      stream_bytes_(ceil_div(plan.columns, kStreams * lanes_) * strip_bytes_ + kStagger) {
   find_kept();
-  const int64_t bytes = room_for(plan.columns, plan.depth);
+  const int64_t bytes = kept_offset(std::min(ceil_div(plan.columns, lanes_), kStreams) - 1) + stream_bytes_;
   if (!kept_ && keeps && b_.is_weight && bytes <= 2 * std::ssize(storage_.bytes)) {
     kept_ = std::make_shared<KeptStrips>(KeptStrips{b_, machine_.weights.allocate(bytes)});
     storage_.strips.push_back(kept_);
   }
   if (storage_.borrowed) refresh();  // Its contents are there already, so the first call need not wait for this.
+}
+
+// Strips are dealt out to the streams in turn, so that each stream goes on from one set to the next.
+int64_t Strips::kept_offset(int64_t strip) const {
+  return strip % kStreams * stream_bytes_ + strip / kStreams * strip_bytes_;
 }
 
 void Strips::find_kept() {
@@ -41,15 +51,14 @@ void Strips::refresh() {
 void Strips::fill_kept() {
   constexpr int64_t kPieceBytes = 4 << 20;
   const int64_t depth = b_.depth.size();
-  const int64_t pitch = room_for(1, depth);
   const int64_t strips = ceil_div(b_.lanes.size(), lanes_);
-  const int64_t piece = ceil_div(kPieceBytes, pitch);
+  const int64_t piece = ceil_div(kPieceBytes, strip_bytes_);
   for (int64_t done = 0; done < strips; done += piece) {
     const int64_t count = std::min(piece, strips - done);
-    const int64_t tasks = machine_.pool.tasks_for(static_cast<double>(count * pitch));
+    const int64_t tasks = machine_.pool.tasks_for(static_cast<double>(count * strip_bytes_));
     machine_.pool.run(count, tasks, [&](int64_t first, int64_t end, std::byte* /*scratch*/) {
       for (int64_t strip = done + first; strip < done + end; ++strip)
-        interleave(strip * lanes_, 0, depth, kept_->bytes.get() + strip * pitch);
+        interleave(strip * lanes_, 0, depth, kept_->bytes.get() + kept_offset(strip));
     });
     if (storage_.borrowed) release_pages(storage_.bytes);
   }
@@ -63,15 +72,15 @@ void Strips::interleave(int64_t column, int64_t depth, int64_t depths, std::byte
   routines_.interleave(b_.buffer, starts.data(), depths, strip);
 }
 
-Strips::View Strips::at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const {
-  if (kept_) {
-    const int64_t row_bytes = bytes_of(b_.depth.size());
-    return {kept_->bytes.get() + column * row_bytes + bytes_of(depth) * lanes_, row_bytes * lanes_};
-  }
+StripSet Strips::at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const {
+  const int64_t first = column / lanes_;
+  const int64_t count = std::min(ceil_div(columns, lanes_), kStreams - first % kStreams);
+  if (kept_)
+    return {kept_->bytes.get() + kept_offset(first) + room_for(1, depth), stream_bytes_, count, depths, strip_bytes_};
   const int64_t pitch = room_for(1, depths);
-  for (int64_t strip = 0; strip * lanes_ < columns; ++strip)
+  for (int64_t strip = 0; strip < count; ++strip)
     interleave(column + strip * lanes_, depth, depths, room + strip * pitch);
-  return {room, pitch};
+  return {room, pitch, count, depths};
 }
 
 }  // namespace gradc::cpu

@@ -24,18 +24,15 @@ class Strips {
   // Before each run.
   void refresh();
 
-  struct View {
-    const std::byte* data;
-    int64_t pitch;  // From one strip to the next.
-  };
-  // The column is the first of a strip, and the depth that of a block.
-  View at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const;
+  // The first set of strips in these columns. They start at a strip, and the depth at a block.
+  StripSet at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const;
   int64_t room_for(int64_t columns, int64_t depths) const { return round_up(columns, lanes_) * bytes_of(depths); }
   const BlockRoutines& routines() const { return routines_; }
 
  private:
   int64_t bytes_of(int64_t elements) const { return elements / traits_.elements * traits_.bytes; }
   void interleave(int64_t column, int64_t depth, int64_t depths, std::byte* strip) const;
+  int64_t kept_offset(int64_t strip) const;
   void find_kept();
   void fill_kept();
 
@@ -45,6 +42,8 @@ class Strips {
   const BlockTraits& traits_;
   BlockRoutines routines_;
   int64_t lanes_;
+  int64_t strip_bytes_;
+  int64_t stream_bytes_;
   std::shared_ptr<KeptStrips> kept_;
 };
 

@@ -65,9 +65,13 @@ struct Interleaved {
   }
   HWY_INLINE Reals f32(int offset) const { return hn::BitCast(kReals, at(offset)); }
   HWY_INLINE Reals f16(int offset) const {
-    std::array<hwy::float16_t, kCount> halves;
-    std::memcpy(halves.data(), data + offset * kCount, sizeof halves);
-    return load_widened(kReals, halves.data());
+    if constexpr (kCount == 1) {
+      hwy::float16_t aligned;
+      std::memcpy(&aligned, data + offset, sizeof aligned);
+      return load_widened(kReals, &aligned);
+    } else {
+      return load_widened(kReals, as<hwy::float16_t>(data + offset * kCount));
+    }
   }
 
   // As `field` in the definition, of the fields that start at `offset`.
@@ -311,12 +315,14 @@ Result for_format(BlockFormat format, Choose choose) {
   return result;
 }
 
-// A strip is read once, from main memory, and the processor's own prefetching stops at each page.
-template <int64_t kBytes>
-HWY_INLINE void prefetch_ahead(const std::byte* strip) {
-  constexpr int64_t kDistance = 2048;
+// A strip is read once, from main memory. Each run fetches its share of a later block.
+template <class F>
+HWY_INLINE void prefetch_for_run(const std::byte* blocks, int first) {
+  constexpr int64_t kDistance = F::kBytes * kLanes + 768;
+  constexpr int64_t kRunBytes = F::kBytes * kLanes * F::kRun / F::kElements;
 #pragma GCC unroll 16
-  for (int64_t line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(strip + kDistance + line);
+  for (int64_t line = 0; line < kRunBytes; line += kCacheLine)
+    __builtin_prefetch(blocks + kDistance + first / F::kRun * kRunBytes + line);
 }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE

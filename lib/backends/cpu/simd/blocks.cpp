@@ -95,6 +95,7 @@ HWY_INLINE Floats byte_of(Strip::Words codes, int byte) {
 // of a code and a scale is exact wherever anything is added to it.
 template <class F, class Sink>
 HWY_INLINE void decode_run(Strip strip, int first, Sink& sink) {
+  prefetch_for_run<F>(strip.data, first);
   if constexpr (F::kCoding == Coding::Plain) {
 #pragma GCC unroll 32
     for (int i = 0; i < F::kRun; ++i) sink.take(i, F::element(strip, i));
@@ -117,18 +118,7 @@ HWY_INLINE void decode_run(Strip strip, int first, Sink& sink) {
       }
     }
   }
-}
-
-template <class F, class Sink>
-HWY_INLINE void decode_steps(const std::byte* strip, int64_t depth, Sink& sink) {
-  constexpr int64_t kRunBytes = F::kBytes * kLanes * F::kRun / F::kElements;
-  for (; depth > 0; depth -= F::kElements, strip += F::kBytes * kLanes) {
-    for (int run = 0; run < F::kElements / F::kRun; ++run) {
-      prefetch_ahead<kRunBytes>(strip + run * kRunBytes);
-      decode_run<F>({strip}, run * F::kRun, sink);
-      sink.advance(F::kRun);
-    }
-  }
+  sink.advance(F::kRun);
 }
 
 struct PanelSink {
@@ -143,29 +133,47 @@ struct SumSink {
   const float* x;
   Floats sums[4];
 
-  HWY_INLINE void take(int i, Floats elements) { sums[i % 4] = hn::MulAdd(elements, splat(x[i]), sums[i % 4]); }
+  HWY_INLINE void take(int i, Floats elements) {
+    sums[i % 4] = hn::MulAdd(elements, splat(x[i]), sums[i % 4]);
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    asm volatile(""
+                 : "+v"(sums[i % 4].raw));  // Or the compiler decodes a whole block first, and runs out of registers.
+#endif
+  }
   HWY_INLINE void advance(int steps) { x += steps; }
 };
 
 template <class F>
 void decode_strip(const std::byte* strip, int64_t depth, float* panel) {
   PanelSink sink{panel};
-  decode_steps<F>(strip, depth, sink);
+  for (; depth > 0; depth -= F::kElements, strip += F::kBytes * kLanes) {
+    for (int first = 0; first < F::kElements; first += F::kRun) decode_run<F>({strip}, first, sink);
+  }
 }
 
 template <class F>
-void multiply_strip(const std::byte* strip, int64_t depth, const float* x, float* sums) {
-  SumSink sink{x, {splat(0), splat(0), splat(0), splat(0)}};
-  decode_steps<F>(strip, depth, sink);
-  const Floats total = (sink.sums[0] + sink.sums[1]) + (sink.sums[2] + sink.sums[3]);
-  hn::StoreU(hn::LoadU(kFloats, sums) + total, kFloats, sums);
+void multiply_strips(const StripSet& set, const float* x, float* sums) {
+  const StripSet strips = set;  // A copy that no store can alias.
+  for (int64_t block = 0; block < strips.depth / F::kElements; ++block, x += F::kElements) {
+    for (int64_t strip = 0; strip < strips.count; ++strip) {
+      asm volatile("" : "+r"(x));  // Or the compiler broadcasts all of a block's `x` to the stack first.
+      SumSink sink{x, {splat(0), splat(0), splat(0), splat(0)}};
+      const Strip blocks{strips.data + strip * strips.pitch + block * F::kBytes * kLanes};
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+#pragma GCC unroll 16  // Which makes constants of the offsets and the shifts.
+#endif
+      for (int first = 0; first < F::kElements; first += F::kRun) decode_run<F>(blocks, first, sink);
+      const Floats total = (sink.sums[0] + sink.sums[1]) + (sink.sums[2] + sink.sums[3]);
+      hn::StoreU(hn::LoadU(kFloats, sums + strip * kLanes) + total, kFloats, sums + strip * kLanes);
+    }
+  }
 }
 
 }  // namespace
 
 BlockRoutines block_routines(BlockFormat format) {
   return for_format<BlockRoutines>(format, []<class F>() {
-    return BlockRoutines{decode<F>, interleave<F>, decode_strip<F>, multiply_strip<F>};
+    return BlockRoutines{decode<F>, interleave<F>, decode_strip<F>, multiply_strips<F>};
   });
 }
 

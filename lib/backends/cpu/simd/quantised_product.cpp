@@ -143,31 +143,39 @@ HWY_INLINE Words start_of(const QuantisedGroup& group, int run, int plane) {
 }
 
 template <class F, class Sums>
-void multiply_row(const std::byte* strip, int64_t depth, const QuantisedGroup* row, float* results) {
-  constexpr int64_t kRunBytes = F::kBytes * kLanes * F::kRun / F::kElements;
-  Floats result = hn::LoadU(kFloats, results);
-  for (; depth > 0; depth -= F::kElements, strip += F::kBytes * kLanes, row += F::kElements / kGroup) {
+HWY_INLINE Floats add_block(Floats result, Strip strip, const QuantisedGroup* row) {
 #pragma GCC unroll 16
-    for (int first = 0; first < F::kElements; first += F::kRun) {
-      prefetch_ahead<kRunBytes>(strip + first / F::kRun * kRunBytes);
-      const QuantisedGroup& group = row[first / kGroup];
-      const int run = first % kGroup / F::kRun;
-      Words sums[Sums::kPlanes];
+  for (int first = 0; first < F::kElements; first += F::kRun) {
+    prefetch_for_run<F>(strip.data, first);
+    const QuantisedGroup& group = row[first / kGroup];
+    const int run = first % kGroup / F::kRun;
+    Words sums[Sums::kPlanes];
 #pragma GCC unroll 2
-      for (int plane = 0; plane < Sums::kPlanes; ++plane) sums[plane] = start_of(group, run, plane);
+    for (int plane = 0; plane < Sums::kPlanes; ++plane) sums[plane] = start_of(group, run, plane);
 #pragma GCC unroll 8
-      for (int i = first; i < first + F::kRun; i += 4) {
-        const Words codes = F::codes(Strip{strip}, i);
+    for (int i = first; i < first + F::kRun; i += 4) {
+      const Words codes = F::codes(strip, i);
 #pragma GCC unroll 2
-        for (int plane = 0; plane < Sums::kPlanes; ++plane)
-          sums[plane] = Sums::add(sums[plane], Sums::plane(codes, plane), four_codes(group, i % kGroup));
-      }
-      const Floats scale = F::scale(Strip{strip}, first);
-      result =
-          add_run<F::kCoding>(result, Sums::total(sums), scale, centred_offset<F>({strip}, first, scale), group, run);
+      for (int plane = 0; plane < Sums::kPlanes; ++plane)
+        sums[plane] = Sums::add(sums[plane], Sums::plane(codes, plane), four_codes(group, i % kGroup));
+    }
+    const Floats scale = F::scale(strip, first);
+    result = add_run<F::kCoding>(result, Sums::total(sums), scale, centred_offset<F>(strip, first, scale), group, run);
+    asm volatile("" : "+v"(result.raw));  // Or all the prefetches come first, and most are dropped.
+  }
+  return result;
+}
+
+template <class F, class Sums>
+void multiply_row(StripSet strips, const QuantisedGroup* row, float* results) {
+  for (int64_t block = 0; block < strips.depth / F::kElements; ++block, row += F::kElements / kGroup) {
+    for (int64_t strip = 0; strip < strips.count; ++strip) {
+      asm volatile("" : "+r"(row));  // Or the compiler broadcasts all of a block's codes to the stack first.
+      float* result = results + strip * kLanes;
+      const Strip blocks{strips.data + strip * strips.pitch + block * F::kBytes * kLanes};
+      hn::StoreU(add_block<F, Sums>(hn::LoadU(kFloats, result), blocks, row), kFloats, result);
     }
   }
-  hn::StoreU(result, kFloats, results);
 }
 
 // One run of the strips that a tile takes at once, with each code in a byte.
@@ -239,33 +247,26 @@ template <class F, class Sums>
 void multiply(const QuantisedProduct& product) {
   using Unpacked = UnpackedRun<Sums, F::kRun>;
   static_assert(sizeof(Unpacked) <= F::kRun * QuantisedProduct::kRoomPerDepth);
+  const StripSet& b = product.b;
   const int64_t tiled = product.rows / kRows * kRows;
   auto* runs = reinterpret_cast<Unpacked*>(product.room);
-  for (int64_t first = 0; first < product.strips; first += Unpacked::kStrips) {
-    const int64_t strips = std::min<int64_t>(Unpacked::kStrips, product.strips - first);
-    const std::byte* strip = product.b + first * product.b_pitch;
-    float* results = product.c + first * kLanes;
-    if (tiled > 0) {
-      const int64_t bytes = product.depth / F::kElements * F::kBytes * kLanes;
-      const std::byte* next = strip + Unpacked::kStrips * product.b_pitch;
-      Lookahead ahead({next, next + bytes}, tiled / kRows);
-      Lookahead beside({next + product.b_pitch, static_cast<size_t>(Unpacked::kStrips > 1 ? bytes : 0)}, tiled / kRows);
-      for (int index = 0; index < Unpacked::kStrips; ++index)
-        unpack<F, Sums>(strip + std::min<int64_t>(index, strips - 1) * product.b_pitch, product.depth, index, runs);
-      for (int64_t row = 0; row < tiled; row += kRows) {
-        ahead.step();
-        beside.step();
-        multiply_tile<Sums, F::kRun, F::kCoding>(runs, product.depth / kGroup, product.a + row * product.a_pitch,
-                                                 product.a_pitch, results + row * product.c_pitch, product.c_pitch);
-      }
-    }
-    for (int64_t index = 0; index < strips; ++index) {
-      for (int64_t row = tiled; row < product.rows; ++row) {
-        multiply_row<F, Sums>(strip + index * product.b_pitch, product.depth, product.a + row * product.a_pitch,
-                              results + row * product.c_pitch + index * kLanes);
-      }
+  for (int64_t first = 0; tiled > 0 && first < b.count; first += Unpacked::kStrips) {
+    const std::byte* strip = b.data + first * b.pitch;
+    const size_t bytes = b.to_next == 0 ? 0 : b.depth / F::kElements * F::kBytes * kLanes;
+    Lookahead ahead({strip + b.to_next, bytes}, tiled / kRows);
+    Lookahead beside({strip + b.to_next + b.pitch, Unpacked::kStrips > 1 ? bytes : 0}, tiled / kRows);
+    for (int index = 0; index < Unpacked::kStrips; ++index)
+      unpack<F, Sums>(strip + std::min<int64_t>(index, b.count - first - 1) * b.pitch, b.depth, index, runs);
+    for (int64_t row = 0; row < tiled; row += kRows) {
+      ahead.step();
+      beside.step();
+      multiply_tile<Sums, F::kRun, F::kCoding>(runs, b.depth / kGroup, product.a + row * product.a_pitch,
+                                               product.a_pitch, product.c + row * product.c_pitch + first * kLanes,
+                                               product.c_pitch);
     }
   }
+  for (int64_t row = tiled; row < product.rows; ++row)
+    multiply_row<F, Sums>(b, product.a + row * product.a_pitch, product.c + row * product.c_pitch);
 }
 
 template <class F, class Sums>

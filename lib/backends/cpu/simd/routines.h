@@ -184,17 +184,28 @@ struct ProductRoutines {
   void (*multiply_channels)(const Product& product);
 };
 
-// For one format. A strip is the blocks of as many rows of a weight as a vector has lanes, interleaved so that each
-// lane reads its own row. It is no larger than they are. Depths are whole blocks, and multiples of 32. These routines
-// read no margin.
+// A strip is the blocks of as many rows of a weight as a vector has lanes, interleaved so that each lane reads its own
+// row. It is no larger than they are. This is a stretch of depth of a few neighbouring ones.
+struct StripSet {
+  static constexpr int64_t kMostStrips =
+      4;  // They are read together, since memory serves several streams faster than one.
+
+  const std::byte* data;
+  int64_t pitch;
+  int64_t count;
+  int64_t depth;        // Whole blocks, and a multiple of 32.
+  int64_t to_next = 0;  // The distance to the next set, where that is worth prefetching.
+};
+
+// For one format. These read no margin.
 struct BlockRoutines {
   void (*decode)(const std::byte* blocks, int64_t count, float* elements);
   // `starts` has the offset in bytes of each lane's row.
   void (*interleave)(const std::byte* blocks, const int64_t* starts, int64_t depth, std::byte* strip);
   // Into one vector's columns of a panel.
   void (*decode_strip)(const std::byte* strip, int64_t depth, float* panel);
-  // Adds to one vector of sums.
-  void (*multiply_strip)(const std::byte* strip, int64_t depth, const float* x, float* sums);
+  // Adds to a vector of sums for each strip.
+  void (*multiply_strips)(const StripSet& strips, const float* x, float* sums);
 };
 
 // Neighbours in a row, each rounded to the nearest multiple of a step, which is a 127th of the largest.
@@ -212,7 +223,7 @@ struct QuantisedGroup {
   std::array<Run, 2> runs;
 };
 
-// c += a b. It writes kStripsAtOnce vectors in each row of c, however many strips there are.
+// c += a b. Each row of c is written as if the strips were a multiple of kStripsAtOnce.
 struct QuantisedProduct {
   static constexpr int64_t kRowsAtOnce = 4;
   static constexpr int64_t kStripsAtOnce = 2;
@@ -221,10 +232,7 @@ struct QuantisedProduct {
   const QuantisedGroup* a;
   int64_t a_pitch;
   int64_t rows;
-  const std::byte* b;
-  int64_t b_pitch;
-  int64_t strips;
-  int64_t depth;
+  StripSet b;
   float* c;
   int64_t c_pitch;
   std::byte* room;  // Not needed for fewer rows than kRowsAtOnce.
@@ -235,6 +243,19 @@ struct QuantisedRoutines {
   // False if the row holds an infinity or a NaN, and its groups mean nothing.
   bool (*quantise)(const float* row, int64_t depth, QuantisedGroup* groups);
   void (*multiply)(const QuantisedProduct& product);
+};
+
+// The dot products of a few queries with keys. Pitches are in elements.
+struct KeyScoring {
+  const float* queries;
+  int64_t query_pitch;
+  int64_t rows;
+  const std::byte* keys;
+  int64_t key_pitch;
+  int64_t count;
+  int64_t depth;
+  float* scores;  // It writes whole vectors.
+  int64_t score_pitch;
 };
 
 struct RowWeights {
@@ -252,6 +273,7 @@ struct SoftmaxRoutines {
   // On contiguous rows of `width`, a multiple of the lanes.
   void (*scale_columns)(float* values, int64_t rows, int64_t width, const float* factors);
   void (*dot_columns)(const float* a, const float* b, int64_t rows, int64_t width, float* sums);
+  void (*score_keys)(DType dtype, const KeyScoring& scoring);
   // Turns one query's scores from `first` to `end` into exp(scale * score - peak), and its others into 0. It writes
   // whole vectors.
   RowWeights (*weigh_row)(float* scores, int64_t count, int64_t first, int64_t end, float scale);

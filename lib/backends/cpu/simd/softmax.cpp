@@ -1,4 +1,5 @@
 // The softmax inside attention, on one block of scores at a time.
+#include "backends/cpu/memory.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
 
@@ -6,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
@@ -113,6 +114,67 @@ void backward(const Scores& block, const float* log_sum_exp, const float* remain
   }
 }
 
+// Lane i of the result is the sum of the lanes of vector i.
+template <int kCount = kLanes>
+HWY_INLINE Floats sums_of_lanes(const Floats* vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kCount > 1) {
+    const Floats low = sums_of_lanes<kCount / 2>(vectors);
+    const Floats high = sums_of_lanes<kCount / 2>(vectors + kCount / 2);
+    return hn::ConcatEven(kFloats, high, low) + hn::ConcatOdd(kFloats, high, low);
+  }
+#endif
+  return vectors[0];
+}
+
+template <class Stored, int kRows>
+GRADC_READS_MARGINS void score_rows(const KeyScoring& given, int64_t first_row) {
+  const KeyScoring work = given;  // A copy that no store can alias.
+  const float* queries = work.queries + first_row * work.query_pitch;
+  const int64_t whole = work.depth / kLanes * kLanes;
+  const auto is_left = hn::FirstN(kFloats, work.depth - whole);
+  Floats products[kRows][kLanes];
+  for (int64_t first = 0; first < work.count; first += kLanes) {
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      const int64_t index = std::min(first + lane, work.count - 1);
+      const Stored* key = as<Stored>(work.keys) + index * work.key_pitch;
+      Floats sums[kRows];
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        sums[row] = splat(0);
+        if (whole == work.depth) continue;
+        const Floats last =
+            load_widened(kFloats, key + whole) * hn::LoadU(kFloats, queries + row * work.query_pitch + whole);
+        sums[row] = hn::IfThenElseZero(is_left, last);
+      }
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < whole; i += kLanes) {
+        const Floats elements = load_widened(kFloats, key + i);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row)
+          sums[row] = hn::MulAdd(elements, hn::LoadU(kFloats, queries + row * work.query_pitch + i), sums[row]);
+      }
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) products[row][lane] = sums[row];
+    }
+    for (int row = 0; row < kRows; ++row)
+      hn::StoreU(sums_of_lanes(products[row]), kFloats, work.scores + (first_row + row) * work.score_pitch + first);
+  }
+}
+
+template <class Stored>
+void score_keys_as(const KeyScoring& work) {
+  static constexpr std::array kTiles = {score_rows<Stored, 1>, score_rows<Stored, 2>, score_rows<Stored, 3>,
+                                        score_rows<Stored, 4>};
+  for (int64_t row = 0; row < work.rows; row += std::ssize(kTiles))
+    kTiles[std::min<int64_t>(std::ssize(kTiles), work.rows - row) - 1](work, row);
+}
+
+void score_keys(DType dtype, const KeyScoring& work) {
+  if (dtype == DType::F16) return score_keys_as<hwy::float16_t>(work);
+  dtype == DType::BF16 ? score_keys_as<hwy::bfloat16_t>(work) : score_keys_as<float>(work);
+}
+
 RowWeights weigh_row(float* scores, int64_t count, int64_t first, int64_t end, float scale) {
   Floats peaks = splat(-kInfinity);
   for (int64_t key = 0; key < count; key += kLanes) {
@@ -135,7 +197,7 @@ RowWeights weigh_row(float* scores, int64_t count, int64_t first, int64_t end, f
 
 }  // namespace
 
-SoftmaxRoutines softmax_routines() { return {forward, backward, scale_columns, dot_columns, weigh_row}; }
+SoftmaxRoutines softmax_routines() { return {forward, backward, scale_columns, dot_columns, score_keys, weigh_row}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
