@@ -236,9 +236,6 @@ void check_frozen_names(const Update& update, const std::vector<std::string_view
 }
 
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder) {
-  std::vector<std::string_view> names;
-  for (const Trained& trained : params) names.emplace_back(trained.name);
-  check_frozen_names(update, names);
   UpdateWriter(update, loss, params, builder).build();
 }
 

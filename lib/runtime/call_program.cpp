@@ -241,11 +241,14 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
 
   std::vector<optim::Trained> with_gradients(Value loss) {
     std::vector<optim::Trained> trained;
+    std::vector<std::string_view> names;
     for (const TensorDecl& declared : model_.tensors) {
       if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
+      names.emplace_back(declared.name);
       const Value param = elaborator_.value(declared.name);
       if (!param.node().is<prim::Dequantise>()) trained.push_back({declared.name, param, {}});
     }
+    if (update_) optim::check_frozen_names(*update_, names);
     optim::differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);
     return trained;
   }
