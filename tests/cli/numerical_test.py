@@ -121,7 +121,7 @@ class Fourier(NumericalTest):
         }
         graph = self.write("g.json", {"params": params, "nodes": nodes, "outputs": list(nodes)})
         for flags in ([], ["--limits=avx2"], ["--limits=portable"]):
-            self.gradc("diff", graph, "--device=cpu", "--poison", *flags)
+            self.gradc("diff", graph, "--devices=ref,cpu", "--poison", *flags)
 
     def test_bad_signals_are_refused(self):
         for bad, message in (
