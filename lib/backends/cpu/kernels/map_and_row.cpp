@@ -1,5 +1,6 @@
 // Maps and row kernels: the size of their tiles, and how threads share those out.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -11,13 +12,19 @@ namespace gradc::cpu {
 namespace {
 
 constexpr int64_t kTileBytes = 20 << 10;  // With its operands, a tile's scratch should stay in the first-level cache.
-constexpr int64_t kPrefetchedTileBytes = 32 << 10;  // Operands and scratch together.
-constexpr int64_t kLargestTile = 8192;              // In elements. Any larger would save no overhead worth having.
-constexpr int64_t kWholeRowBytes = 1 << 17;         // Beyond this, computing a row's values again beats keeping them.
-constexpr int64_t kLongestPlainSum = 64;            // The most terms that are added one after another in f32.
+constexpr int64_t kLargestTile = 8192;    // In elements. Any larger would save no overhead worth having.
+constexpr int64_t kWholeRowBytes = 1 << 17;   // Beyond this, computing a row's values again beats keeping them.
+constexpr int64_t kLongestPlainSum = 64;      // The most terms that are added one after another in f32.
+constexpr int64_t kFewestCompiled = 1 << 14;  // Elements. With fewer, a page of code is not worth its fetching.
 
 int64_t tile_elements(const TileProgram& program) {
   return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
+}
+
+// Operands and scratch together. Some systems report no size for the cache.
+int64_t prefetched_tile_bytes() {
+  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10, 64 << 10) * 2 / 3;
+  return bytes;
 }
 
 // The size of the fewest equal parts of at most `limit`, as a multiple of `unit`.
@@ -49,6 +56,7 @@ class TiledKernel final : public Runner {
     columns_ = columns;
     ScratchLayout layout;
     program_.fit(rows, columns, layout);
+    if (height_ * width_ >= kFewestCompiled && columns >= machine_.routines.chain.chunk) program_.compile();
     pool_.reserve_scratch(layout.size());
     shares_lines_ = can_share_lines() && ceil_div(width_, columns) < tasks_;
     if (shares_lines_)
@@ -149,7 +157,7 @@ std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, co
   const TileProgram& program = tiled->program();
   const int64_t elements = program.prefetched_bytes() == 0
                                ? 4 * std::min(tile_elements(program), kLargestTile / 2)
-                               : kPrefetchedTileBytes / (program.prefetched_bytes() + program.bytes_per_element());
+                               : prefetched_tile_bytes() / (program.prefetched_bytes() + program.bytes_per_element());
   const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), tiled->tasks()));
   tiled->set_tile(even_part(grid.height(), rows), columns);
   return tiled;

@@ -202,7 +202,10 @@ void join([[maybe_unused]] std::span<ChainOp> ops) {
 #endif
 }
 
-void run(std::span<const ChainOp> ops, const Operand* operands, BoundOp* bound, int64_t rows, int64_t columns) {
+void run(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* operands, BoundOp* bound, int64_t rows,
+         int64_t columns) {
+  const int64_t compiled_bytes = compiled != nullptr ? columns / kChunk * kChunkBytes : 0;
+  if (compiled_bytes > 0 && compiled_bytes == 4 * columns) return compiled(operands, 0, rows, compiled_bytes);
   for (size_t i = 0; i < ops.size(); ++i) {
     const Operand& operand = operands[ops[i].operand];
     bound[i] = {ops[i].code, {operand.data, operand.pitch, operand.column_mask}};
@@ -211,7 +214,8 @@ void run(std::span<const ChainOp> ops, const Operand* operands, BoundOp* bound, 
   const auto first = reinterpret_cast<Handler>(bound->code);
   const Floats zero = splat(0);
   for (int64_t row = 0;;) {
-    for (int64_t column = 0; column < 4 * columns; column += kLapBytes) {
+    if (compiled_bytes > 0) compiled(operands, row, row + 1, compiled_bytes);
+    for (int64_t column = compiled_bytes; column < 4 * columns; column += kLapBytes) {
       first(bound, row, column, 4 * columns - column, zero, zero, zero, zero, zero, zero, zero, zero);
     }
     if (++row == rows) break;

@@ -52,6 +52,7 @@ struct ChainOp {
 
   Code code = nullptr;
   int32_t operand = 0;  // Its a, in the table of operands.
+  Choice choice{};
 };
 
 // Rows of contiguous values.
@@ -68,6 +69,10 @@ struct BoundOp {
   ChainOp::Code code;
   Operand operand;
 };
+
+// A chain as machine code. It runs the first `bytes` of some rows, which are whole chunks. The interpreter
+// can then run the rest of the last row.
+using CompiledChain = void (*)(const Operand* operands, int64_t first_row, int64_t end_row, int64_t bytes);
 
 // A routine over `count` contiguous elements.
 struct LoopArguments {
@@ -150,8 +155,9 @@ struct ChainRoutines {
   ChainOp::Code (*choose)(const ChainOp::Choice& choice);
   // Gives neighbouring ops one piece of code where that is faster.
   void (*join)(std::span<ChainOp> ops);
-  // `room` has an entry for each op.
-  void (*run)(std::span<const ChainOp> ops, const Operand* operands, BoundOp* room, int64_t rows, int64_t columns);
+  // `compiled` may be null, and `room` has an entry for each op.
+  void (*run)(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* operands, BoundOp* room,
+              int64_t rows, int64_t columns);
 };
 
 // For a Product of f32 that accumulates, where `a` is pixels of kChannels values, each row starts at a pixel, and the

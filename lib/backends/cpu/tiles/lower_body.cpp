@@ -93,7 +93,7 @@ class Lowering {
   bool chain_has(const ChainOp::Choice& choice) const { return routines_.chain.choose(choice) != nullptr; }
 
   void add_op(std::string_view name, const ChainOp::Choice& choice, int32_t a = 0, int32_t b = kNone) {
-    code_.ops.push_back({routines_.chain.choose(choice), a});
+    code_.ops.push_back({routines_.chain.choose(choice), a, choice});
     code_.op_names.push_back(name);
     if (b != kNone) add_op("", {Op::Argument}, b);
   }

@@ -39,11 +39,12 @@ class Scheduler {
       const bool is_full = spread_of(body_.stores[index].access, grid_) == Spread::Full;
       (is_full ? full_stores : reduced_stores).push_back({Action::Kind::Store, index});
     }
-    // Only the first stage would read from memory, which would then stand idle. So each fetches a part of the next
-    // tile.
-    const size_t parts = stages.size() + (full_stores.empty() ? 0 : 1);
-    if (parts > 1 && element_count(grid_.space) >= kLargeGrid && !reduction_.is_down_rows && !reduction_.spans_tiles)
-      schedule_.prefetch_parts = static_cast<int32_t>(std::min<size_t>(parts, ChainOp::kMostParts));
+    // Only the first stage would read from memory, which would then stand idle. So the stages fetch the next tile.
+    // The first is busy with its own loads, and is spared if that leaves two.
+    const auto sweeps = static_cast<int32_t>(stages.size() + (full_stores.empty() ? 0 : 1));
+    if (sweeps > 1 && element_count(grid_.space) >= kLargeGrid && !reduction_.is_down_rows && !reduction_.spans_tiles)
+      schedule_.prefetch_parts = std::clamp(sweeps - 1, 2, ChainOp::kMostParts);
+    next_part_ = schedule_.prefetch_parts - sweeps;
     for (const std::vector<Action>& reductions : stages) add_stage(reductions, true);
     add_stage(reduced_stores, false);
     add_stage(full_stores, true);
@@ -125,8 +126,7 @@ class Scheduler {
       }
     }
     for (const Action goal : goals) add_depth_first(goal, actions);
-    if (sweeps && prefetched_parts_ < schedule_.prefetch_parts)
-      actions.push_back({Action::Kind::Prefetch, prefetched_parts_++});
+    if (sweeps && next_part_++ >= 0) actions.push_back({Action::Kind::Prefetch, next_part_ - 1});
   }
 
   // One cheap step from a load, such as x - mean, costs less than the store and the cache that keeping it would.
@@ -167,7 +167,7 @@ class Scheduler {
   const Grid& grid_;
   Reduction reduction_;
   std::vector<bool> is_done_;
-  int32_t prefetched_parts_ = 0;
+  int32_t next_part_ = 0;  // To prefetch. It is negative for the stages that fetch none.
   Schedule schedule_;
 };
 

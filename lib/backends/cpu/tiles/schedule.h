@@ -30,7 +30,7 @@ struct Action {
   enum class Kind : uint8_t {
     Compute,
     Store,
-    Prefetch,  // A part of each row that the loads will read in the next tile.
+    Prefetch,  // A share of what the loads will read in the next tile.
   };
 
   Kind kind = Kind::Compute;

@@ -120,7 +120,7 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
   const Operand& a = table[step.args[0]];
   switch (step.kind) {
     case Chain:
-      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
+      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), compiled_.of(step), table,
                                  as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
     case LocateNext: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;
     case Load:
@@ -218,6 +218,7 @@ std::string TileProgram::describe() const {
         for (const std::string_view name : std::span(code_.op_names).subspan(step.index, step.extent)) {
           if (!name.empty()) text += fmt::format(" {}", name);
         }
+        if (compiled_.of(step) != nullptr) text += ", compiled";
       }
       text += '\n';
     }

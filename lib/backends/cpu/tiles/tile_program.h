@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "backends/cpu/tiles/compile_chains.h"
 #include "backends/cpu/tiles/lower_body.h"
 
 namespace gradc::cpu {
@@ -21,6 +22,8 @@ class TileProgram {
   int64_t column_cut() const { return column_cut_; }
   // Lays out scratch for tiles of at most this size.
   void fit(int64_t rows, int64_t columns, ScratchLayout& layout);
+  // Makes machine code of the chains that gain from it. No bit of any result changes.
+  void compile() { compiled_ = CompiledChains(code_, routines_); }
 
   size_t passes() const { return code_.passes.size(); }
   bool sweeps(size_t pass) const { return code_.passes[pass].sweeps; }
@@ -56,6 +59,7 @@ class TileProgram {
   const Routines& routines_;
   std::atomic<uint32_t>& failed_check_;
   TileCode code_;
+  CompiledChains compiled_;
   int64_t row_cut_ = 0;  // Tiles are cut at multiples of these, or if 0 not at all.
   int64_t column_cut_ = 0;
   int64_t table_offset_ = 0;
