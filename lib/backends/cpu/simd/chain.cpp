@@ -109,7 +109,7 @@ Handler choose_convert(DType from, DType to) {
   using enum DType;
   if (from == Bool) return to == F32 ? handler<Convert<Bool, F32>> : handler<Convert<Bool, I32>>;
   if (to == Bool) return from == F32 ? handler<Convert<F32, Bool>> : handler<Convert<I32, Bool>>;
-  return from == I32 ? handler<Convert<I32, F32>> : nullptr;
+  return from == I32 ? handler<Convert<I32, F32>> : handler<Convert<F32, I32>>;
 }
 
 template <Function kFunction, bool kIsFloat = true>

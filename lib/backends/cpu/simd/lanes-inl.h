@@ -119,6 +119,7 @@ HWY_INLINE Floats convert(Floats x) {
   if constexpr (kFrom == F32 && kTo == Bool) return on_floats<Function::Ne>(x, splat(0));
   if constexpr (kFrom == I32 && kTo == Bool) return on_integers<Function::Ne>(x, splat(0));
   if constexpr (kFrom == I32 && kTo == F32) return hn::ConvertTo(kFloats, bits_of(x));
+  if constexpr (kFrom == F32 && kTo == I32) return hn::IfThenElseZero(x == x, from_bits(hn::ConvertTo(kInts, x)));
 }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
