@@ -36,7 +36,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/gradc)
 install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/gradc)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/gradc RENAME copyright)
 # The notices of the libraries that are compiled in or carried.
-foreach(package libicu-dev libvulkan-volk-dev glslang-dev spirv-tools libspirv-cross-c-shared-dev libhwy-dev libcli11-dev nlohmann-json3-dev)
+foreach(package libicu-dev libvulkan-volk-dev glslang-dev spirv-tools libspirv-cross-c-shared-dev libhwy-dev libxbyak-dev libcli11-dev nlohmann-json3-dev)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION share/doc/gradc/third-party RENAME ${package} OPTIONAL)
 endforeach()
 
