@@ -51,7 +51,7 @@ Value has_rounded_up(Value rest, Value divisor) { return rest * sign(divisor) < 
 Value floored_quotient(Value a, Value b) {
   const Value rest = apply(Function::Rem, {a, b});
   const Value quotient = is_float(a.dtype()) ? apply(Function::Round, {(a - rest) / b}) : a / b;
-  const Value floored = where(has_rounded_up(rest, b), quotient - 1, quotient);
+  const Value floored = quotient - convert(has_rounded_up(rest, b), quotient.dtype());
   return is_float(a.dtype()) ? stop_gradient(where(equal(b, 0), a / b, floored)) : floored;
 }
 

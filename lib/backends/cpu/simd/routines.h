@@ -331,6 +331,7 @@ struct Routines {
   QuantisedRoutines (*quantised)(BlockFormat format);
   void (*transform)(DType dtype, const FourierGroup& group);
   void (*substitute)(DType dtype, const TriangularSystem& system);
+  Loop (*loop_on_longs)(Function function);  // As loop_on_doubles.
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

@@ -192,6 +192,7 @@ Loop choose_loop() {
 Loop loop_applying(Function function, DType type, const Routines& routines) {
   if (function == Function::Where) return select_wide;
   if (const Loop loop = type == DType::F64 ? routines.loop_on_doubles(function) : nullptr) return loop;
+  if (const Loop loop = type == DType::I64 ? routines.loop_on_longs(function) : nullptr) return loop;
   const Loop loop = for_compute_type(type, [function]<class T>(T) {
     return for_function<Loop>(function, []<Function kFunction>() { return choose_loop<kFunction, T>(); });
   });

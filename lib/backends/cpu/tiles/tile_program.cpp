@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 namespace gradc::cpu {
@@ -12,6 +14,19 @@ namespace {
 
 bool touches_tile(const Step& step) {
   return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Locate);
+}
+
+constexpr int64_t kCheckedAtOnce = 32;
+
+// It has a fixed length and no branch, so that it is vectorised.
+template <class T>
+bool are_below(const T* indices, int64_t limit) {
+  using Bits = std::make_unsigned_t<T>;
+  const auto last = static_cast<Bits>(std::min<int64_t>(limit - 1, std::numeric_limits<T>::max()));
+  Bits signs = 0;
+  for (int64_t i = 0; i < kCheckedAtOnce; ++i)
+    signs |= static_cast<Bits>(indices[i]) | (last - static_cast<Bits>(indices[i]));
+  return static_cast<T>(signs) >= 0;
 }
 
 // The part of a tile on which a value of this spread is computed.
@@ -175,7 +190,10 @@ void TileProgram::check(const Step& step, const Operand* table, const Tile& tile
   for (int64_t row = 0; row < tile.rows; ++row) {
     const T* indices = as<T>(table[step.args[0]].row(row));
     T* result = as<T>(table[step.result].row(row));
-    for (int64_t i = 0; i < tile.columns; ++i) {
+    int64_t i = 0;
+    for (; i + kCheckedAtOnce <= tile.columns && are_below(indices + i, step.extent); i += kCheckedAtOnce)
+      std::memcpy(result + i, indices + i, kCheckedAtOnce * sizeof(T));
+    for (; i < tile.columns; ++i) {
       const bool holds = indices[i] >= 0 && indices[i] < step.extent;
       result[i] = holds ? indices[i] : 0;
       fails |= !holds;
