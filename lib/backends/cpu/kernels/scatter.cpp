@@ -1,9 +1,10 @@
-// A task owns a block of the output's columns, and takes their updates in order. Sums are kept in 64 bits.
+// A task owns a block of the output, and takes its updates in order. Sums are kept in 64 bits.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "backends/cpu/kernels/typed.h"
 
@@ -160,9 +161,95 @@ class Scatter final : public Runner {
   int64_t rows_offset_ = 0;
 };
 
+// Adds wide rows of updates. They are first listed by the row that they go to, which is then summed and written once.
+template <class T>
+class RowSums final : public Runner {
+ public:
+  RowSums(const ScatterKernel& kernel, const Binding& binding)
+      : kernel_(kernel),
+        machine_(binding.machine),
+        updates_(binding.address<T>(kernel.updates.buffer)),
+        indices_(binding.address(kernel.index.buffer)),
+        output_(binding.address<T>(kernel.output)) {
+    machine_.reserve_shared_scratch(kernel.outer * (kernel.length + kernel.count) * 8);
+  }
+
+  void run() override {
+    Pool& pool = machine_.pool;
+    const auto entries = static_cast<double>(kernel_.outer * (kernel_.length + kernel_.count));
+    pool.run(kernel_.outer, pool.tasks_for(2 * entries), [&](int64_t first, int64_t end, std::byte*) {
+      for (int64_t outer = first; outer < end; ++outer)
+        kernel_.index.dtype == DType::I64 ? link(outer, as<int64_t>(indices_)) : link(outer, as<int32_t>(indices_));
+    });
+    const int64_t blocks = ceil_div(kernel_.inner, kBlock);
+    pool.run(kernel_.outer * kernel_.length * blocks, pool.tasks_for(entries * static_cast<double>(kernel_.inner) / 2),
+             [&](int64_t first, int64_t end, std::byte*) {
+               for (int64_t unit = first; unit < end; ++unit) sum(unit / blocks, unit % blocks * kBlock);
+             });
+  }
+
+  std::string describe() const override { return fmt::format("sums by row, {} columns at a time\n", kBlock); }
+
+ private:
+  static constexpr int64_t kBlock = 512;
+  static constexpr int64_t kNoUpdate = -1;
+
+  // For each row, its first update. After those, for each update, the next that goes to the same row.
+  int64_t* links(int64_t outer) const {
+    return as<int64_t>(machine_.shared_scratch->data()) + outer * (kernel_.length + kernel_.count);
+  }
+
+  void link(int64_t outer, const auto* indices) const {
+    const Affine& index = kernel_.index.element;
+    int64_t* firsts = links(outer);
+    std::fill_n(firsts, kernel_.length, kNoUpdate);
+    for (int64_t update = kernel_.count - 1; update >= 0; --update) {
+      const int64_t row = indices[index.offset + outer * index.strides[0] + update * index.strides[1]];
+      firsts[kernel_.length + update] = std::exchange(firsts[row], update);
+    }
+  }
+
+  void sum(int64_t row, int64_t column) const {
+    const int64_t outer = row / kernel_.length;
+    const int64_t columns = std::min(kBlock, kernel_.inner - column);
+    const Affine& element = kernel_.updates.element;
+    const auto update_at = [&](int64_t update) -> const T* {
+      return updates_ + (element.offset + outer * element.strides[0] + update * element.strides[1] + column);
+    };
+    const int64_t* nexts = links(outer) + kernel_.length;
+    T* output = output_ + row * kernel_.inner + column;
+    int64_t update = links(outer)[row % kernel_.length];
+    if (update == kNoUpdate) return void(std::fill_n(output, columns, 0));
+    if (const T* only = update_at(update); nexts[update] == kNoUpdate) {
+#pragma omp simd simdlen(16)
+      for (int64_t j = 0; j < columns; ++j) output[j] = 0 + only[j];  // As in any sum, -0 becomes 0.
+      return;
+    }
+    Total<T> totals[kBlock];
+    std::fill_n(totals, columns, 0);
+    for (; update != kNoUpdate; update = nexts[update]) {
+      const T* terms = update_at(update);
+#pragma omp simd simdlen(8)
+      for (int64_t j = 0; j < columns; ++j) totals[j] += terms[j];
+    }
+#pragma omp simd simdlen(8)
+    for (int64_t j = 0; j < columns; ++j) output[j] = static_cast<T>(totals[j]);
+  }
+
+  ScatterKernel kernel_;
+  Machine& machine_;
+  Address<T> updates_;
+  Address<> indices_;
+  Address<T> output_;
+};
+
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding) {
+  // The totals of a short table stay in the cache, and its updates are then better read in order.
+  const bool adds_wide_rows = kernel.function == Function::Add && kernel.index.element.strides[2] == 0 &&
+                              kernel.updates.element.strides[2] == 1 && kernel.inner >= 32 && kernel.length >= 512;
+  if (adds_wide_rows) return prepare_for<RowSums>(kernel.updates.dtype, kernel, binding);
   return prepare_for<Scatter>(kernel.updates.dtype, kernel, binding);
 }
 
