@@ -18,13 +18,17 @@
 namespace gradc {
 namespace {
 
-// `a` may be real.
+// `a` is [outer, samples, inner, parts], and `b` is complex. The other part of each number is read from a shifted copy
+// of `a`, since loads that are contiguous are far faster than those that turn each pair round.
 Value complex_product(Value a, Value b) {
-  const size_t last = a.rank() - 1;
-  const Value real = slice(a, last, 0, 1) * b;
-  if (a.dim(-1) == 1) return real;
-  const Value turned = flip(b, b.rank() - 1) * constant(a.graph(), Tensor::of_reals(a.dtype(), {2}, {-1, 1}));
-  return real + slice(a, last, 1, 1) * turned;
+  if (a.dim(3) == 1) return a * b;
+  const Value real = slice(b, b.rank() - 1, 0, 1);
+  const Value imaginary = slice(b, b.rank() - 1, 1, 1);
+  const auto pairs = [&](Value first, Value second) { return concat({first, second}, b.rank() - 1); };
+  const Value lines = reshape(a, {a.dim(0), a.dim(1) * a.dim(2) * 2});
+  const auto shifted = [&](int64_t by) { return reshape(slice(lines, 1, by, lines.dim(1)), a.shape()); };
+  const Value is_real = complex_table(a, {a.dim(1), 1}, [](int64_t) { return std::complex(1.0, 0.0); });
+  return a * pairs(real, real) + where(is_real > 0, shifted(1), shifted(-1)) * pairs(-imaginary, imaginary);
 }
 
 // Here and below, x is [outer, samples, inner, parts].
@@ -117,10 +121,10 @@ Value fourier_transform(Value x, size_t axis, const Fourier& how) {
 Value real_signal_of(Value x, size_t axis, int64_t length, double scale) {
   require_points(length);
   const Value half = slice(x, axis, 0, std::min(x.shape()[axis], length / 2 + 1));
-  const Value frequency = positions_along(half, axis);
-  const Value is_own_image = equal(frequency, 0) | equal(2 * frequency, static_cast<double>(length));
-  const Value real_part = where(equal(positions_along(half, x.rank() - 1), 0), half, 0);
-  return fourier_transform(where(is_own_image, real_part, 2 * half), axis, {length, length, true, scale, 1});
+  const Value weights = complex_table(
+      widen(x), joined({{half.shape()[axis]}, Shape(x.rank() - 2 - axis, 1)}),
+      [&](int64_t k) { return k == 0 || 2 * k == length ? std::complex(1.0, 0.0) : std::complex(2.0, 2.0); });
+  return fourier_transform(where(weights > 0, weights * half, 0), axis, {length, length, true, scale, 1});
 }
 
 std::vector<Op> fourier_ops() {
