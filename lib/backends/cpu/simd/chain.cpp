@@ -134,7 +134,11 @@ Handler choose_alone(const Choice& choice) {
     case Kind::Convert: return choose_convert(choice.type, choice.result);
     case Kind::ReduceRow:
     case Kind::FoldRows:
-      if (choice.type != DType::F32) return choice.function == Min ? choose_reduction<Min, false>(choice) : nullptr;
+      if (choice.type != DType::F32) {
+        if (choice.function == Add) return choose_reduction<Add, false>(choice);
+        return choice.function == Min ? choose_reduction<Min, false>(choice) : nullptr;
+      }
+      if (choice.function == Mul) return choice.kind == Kind::FoldRows ? handler<FoldRows<Mul, true>> : nullptr;
       if (choice.function == Add) return choose_reduction<Add>(choice);
       if (choice.function == Max) return choose_reduction<Max>(choice);
       return choice.function == Min ? choose_reduction<Min>(choice) : nullptr;
