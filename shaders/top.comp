@@ -1,6 +1,8 @@
 // One round of a merge sort that keeps only the first COUNT of each run. WAYS sorted runs, each from RUN of a line's
 // keys, become one. A thread moves one entry, to its place in its own run plus its rank in each of the others.
 //
+// With IS_BITONIC, a workgroup instead sorts WAYS keys in shared memory. Only a first round does so.
+//
 // The first round reads the keys, and the last writes the result. Those between pass on lists of ranks and POSITIONS.
 
 #define RUNS CEIL_DIV(LENGTH, RUN)
@@ -28,6 +30,71 @@ int64_t rank_of(Index run, Index place) {
   return IS_LARGEST != 0 ? ~key : key;
 #endif
 }
+
+void store_entry(Index merged, Index place, int64_t rank, int64_t position) {
+#ifdef MERGED_RANKS
+  const Index target = (line * MERGED_RUNS + merged) * MERGED_KEPT + place;
+  store_i64(MERGED_RANKS, target, rank);
+#else
+  const Index target = element_of(COUNT, place);
+#endif
+  store_i64(OUTPUT, target, position);
+}
+
+#if IS_BITONIC
+
+shared int64_t ranks[WAYS];
+shared int offsets[WAYS];
+
+void put_in_order(int low, int high) {
+  const int64_t low_rank = ranks[low];
+  const int64_t high_rank = ranks[high];
+  if (low_rank < high_rank) return;
+  const int low_offset = offsets[low];
+  const int high_offset = offsets[high];
+  if (low_rank == high_rank && low_offset < high_offset) return;
+  ranks[low] = high_rank;
+  ranks[high] = low_rank;
+  offsets[low] = high_offset;
+  offsets[high] = low_offset;
+}
+
+// Merges neighbouring runs into those of `size`, of which only the first SORTED entries matter. Comparing one half
+// with the mirror image of the other leaves all the least on one side, and comparisons at halving distances sort them.
+void merge_runs(int size) {
+  const int mirrored = min(size / 2, SORTED);
+  for (int pair = thread_index(); pair < WAYS / size * mirrored; pair += THREADS) {
+    const int start = quotient(pair, mirrored) * size;
+    const int i = modulo(pair, mirrored);
+    put_in_order(start + i, start + size / 2 + mirrored - 1 - i);
+  }
+  barrier();
+  const int pairs = min(size, SORTED) / 2;
+  [[unroll]] for (int distance = mirrored / 2; distance > 0; distance /= 2) {
+    for (int pair = thread_index(); pair < WAYS / size * pairs; pair += THREADS) {
+      const int i = pair & (pairs - 1);
+      const int low = quotient(pair, pairs) * size + 2 * i - (i & (distance - 1));
+      put_in_order(low, low + distance);
+    }
+    barrier();
+  }
+}
+
+void main() {
+  line = quotient(group_index(), MERGED_RUNS);
+  const Index merged = modulo(group_index(), MERGED_RUNS);
+  const Index first = merged * WAYS;
+  for (int i = thread_index(); i < WAYS; i += THREADS) {
+    ranks[i] = first + i < LENGTH ? rank_of(first + i, Index(0)) : 0x7fffffffffffffffl;
+    offsets[i] = i;
+  }
+  barrier();
+  [[unroll]] for (int size = 2; size <= WAYS; size *= 2) merge_runs(size);
+  for (int i = thread_index(); i < min(MERGED_KEPT, LENGTH - first); i += THREADS)
+    store_entry(merged, Index(i), ranks[i], to_i64(first + offsets[i]));
+}
+
+#else
 
 // The last run may be short.
 Index entries_in(Index run) { return min(LENGTH - run * RUN, KEPT); }
@@ -64,11 +131,7 @@ void main() {
 #else
   const int64_t position = to_i64(run);
 #endif
-#ifdef MERGED_RANKS
-  const Index target = (line * MERGED_RUNS + merged) * MERGED_KEPT + place;
-  store_i64(MERGED_RANKS, target, rank);
-#else
-  const Index target = element_of(COUNT, place);
-#endif
-  store_i64(OUTPUT, target, position);
+  store_entry(merged, place, rank, position);
 }
+
+#endif

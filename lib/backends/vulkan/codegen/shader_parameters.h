@@ -183,11 +183,11 @@ struct ScatterSumParameters {
 
 struct TopParameters {
   Size lines, length, inner, count, run;
-  Integer ways, is_largest, is_float, is_wide;
+  Integer ways, is_bitonic, sorted, is_largest, is_float, is_wide;
   Expression input, output;
   IfGiven positions, merged_ranks;
-  GRADC_PARAMETERS("top.comp", lines, length, inner, count, run, ways, is_largest, is_float, is_wide, input, output,
-                   positions, merged_ranks)
+  GRADC_PARAMETERS("top.comp", lines, length, inner, count, run, ways, is_bitonic, sorted, is_largest, is_float,
+                   is_wide, input, output, positions, merged_ranks)
 };
 
 struct AttentionParameters {

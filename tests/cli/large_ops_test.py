@@ -1,0 +1,50 @@
+"""Selections, scatters and integer division against Python, with inputs that take their kernels' other paths."""
+
+import itertools
+import math
+import random
+
+from harness import CommandTest
+
+
+class LargeOps(CommandTest):
+    def results(self, inputs, nodes, *flags):
+        graph = self.write("g.json", {"inputs": inputs, "nodes": nodes, "outputs": list(nodes)})
+        return {name: value["data"] for name, value in self.json("run", graph, *flags)["outputs"].items()}
+
+    def test_a_sort_in_several_rounds_keeps_equal_keys_in_order(self):
+        for length in (33, 9000):
+            keys = random.Random(0).choices(range(-500, 500), k=length)
+            rising = sorted(range(length), key=keys.__getitem__)
+            nodes = {"order": "argsort(x)", "one": "top_k(x, k=1)", "some": "top_k(x, k=20)"}
+            for flags in ([], ["--limits=minimum"]):
+                got = self.results({"x": {"data": keys}}, nodes, "--device=vulkan", *flags)
+                self.assertEqual(got["order"], rising)
+                self.assertEqual(got["some"], sorted(keys, reverse=True)[:20])
+                self.assertEqual(got["one"], [max(keys)])
+
+    def test_wide_rows_are_added_where_they_point(self):
+        draws = random.Random(0)
+        index = draws.choices(range(600), k=300)
+        updates = [draws.choices(range(-9, 9), k=37) for _ in index]
+        want = [[1] * 37 for _ in range(600)]
+        for row, update in zip(index, updates, strict=True):
+            want[row] = [a + b for a, b in zip(want[row], update, strict=True)]
+        inputs = {
+            "x": {"data": [[1] * 37] * 600},
+            "i": {"dtype": "i64", "data": index},
+            "u": {"data": updates},
+        }
+        got = self.results(inputs, {"y": "scatter(x, i, u, reduce='add')"}, "--device=cpu", "--poison")
+        self.assertEqual(got["y"], list(itertools.chain(*want)))
+
+    def test_integers_divide_exactly_on_both_sides_of_what_f64_holds(self):
+        sizes = [1, 2, 3, 7, math.isqrt(2**50), 2**50 - 1, 2**50, 2**50 + 1, 2**53 + 1, 2**63 - 1]
+        numbers = [sign * size for size in sizes for sign in (1, -1)]
+        pairs = list(itertools.product([0, *numbers], numbers))
+        inputs = {
+            name: {"dtype": "i64", "data": list(data)}
+            for name, data in zip("ab", zip(*pairs, strict=True), strict=True)
+        }
+        got = self.results(inputs, {"q": "floor_div(a, b)", "r": "mod(a, b)"}, "--device=cpu")
+        self.assertEqual(got, {"q": [a // b for a, b in pairs], "r": [a % b for a, b in pairs]})
