@@ -164,9 +164,11 @@ void give_inputs(const Json& inputs, Model& model) {
     });
     if (!fills_any_shape(given.source)) {
       const Tensor values = realize(given, declared, binder, 0);
-      Tensor copy(values.dtype(), values.shape());  // A model may outlive the file that these are mapped from.
-      std::ranges::copy(values.bytes(), copy.mutable_bytes().begin());
-      given.source = source::Data{std::move(copy)};
+      const Tensor stored = values.stored();
+      Tensor copy(stored.dtype(), stored.shape());  // A model may outlive the file that these are mapped from.
+      std::ranges::copy(stored.bytes(), copy.mutable_bytes().begin());
+      const std::optional<BlockFormat> format = values.format();
+      given.source = source::Data{format ? Tensor::of_blocks(*format, copy, values.dtype()) : std::move(copy)};
     } else if (given.shape) {
       realize(given, declared, binder, 0);  // For its shape alone, since the values follow --seed.
     }

@@ -5,9 +5,11 @@
 #include <charconv>
 #include <cmath>
 
+#include "model/block_text.h"
 #include "model/table_keys.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor_io/format.h"
 
 namespace gradc {
 namespace {
@@ -190,13 +192,18 @@ Scalar parse_scalar(const Json& json) {
 TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
                              const std::vector<std::string_view>& other_keys) {
   if (!json.is_object()) return {.source = parse_data(json)};
-  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "about"};
+  std::vector<std::string_view> keys = {"dtype", "shape", "data", "file", "key", "offset", "format", "about"};
   keys.insert(keys.end(), kTableKeys.begin(), kTableKeys.end());
   keys.insert(keys.end(), kRandomKeys.begin(), kRandomKeys.end());
   keys.insert(keys.end(), other_keys.begin(), other_keys.end());
   json.allow_keys(keys);
 
   TensorSpec spec{.table = parse_table_keys(json)};
+  std::optional<BlockFormat> format;
+  if (const Json* name = json.find("format")) {
+    if (json.find("data") == nullptr) fail("\"format\" says how \"data\" is packed, but there is no \"data\"");
+    format = within("format", [&] { return parse_block_format(name->as_string()); });
+  }
   std::string_view source_key;
   for (const auto& member : json.as_object()) {
     const std::string& key = member.first;
@@ -209,7 +216,7 @@ TensorSpec parse_tensor_spec(const Json& json, const fs::path& folder,
     within(key, [&] {
       if (key == "dtype") spec.dtype = parse_dtype(value.as_string());
       if (key == "shape") spec.shape = parse_shape(value);
-      if (key == "data") spec.source = parse_data(value);
+      if (key == "data") spec.source = format ? source::Data{parse_blocks(*format, value)} : parse_data(value);
       if (key == "file") spec.source = parse_file(value, folder);
       if (random != kRandomKeys.end())
         spec.source = parse_random(static_cast<Kind>(random - kRandomKeys.begin()), value);
@@ -245,7 +252,10 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
   Json::Array shape;
   for (const Extent& extent : tensor.shape) std::visit([&](const auto& value) { shape.emplace_back(value); }, extent);
   json.set("shape", std::move(shape));
-  if (data != nullptr) {
+  if (const auto format = data != nullptr && data->values.size() > 0 ? data->values.format() : std::nullopt) {
+    json.set("format", name_of(*format));
+    json.set("data", blocks_to_json(data->values));
+  } else if (data != nullptr) {
     json.set("data", data_to_json(data->values, tensor.dtype));
   } else if (const auto* number = std::get_if<source::Number>(&tensor.source)) {
     json.set("data", scalar_to_json(number->value));

@@ -72,6 +72,15 @@ const TensorFormat* format_to_write(const std::filesystem::path& path) {
   return find_format([&](const TensorFormat* format) { return format->write && format->name == extension; });
 }
 
+BlockFormat parse_block_format(std::string_view name) {
+  std::vector<std::string> names;
+  for (const BlockTraits& block : all_block_formats()) {
+    if (block.name == name) return block.format;
+    names.emplace_back(block.name);
+  }
+  fail("unknown block format {}; the formats are {}", in_quotes(name), join(names, ", "));
+}
+
 void refuse_pickle(std::string_view maker) {
   fail("it is a {} pickle, which is refused because loading one can run code: save .safetensors or .npy", maker);
 }

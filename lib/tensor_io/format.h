@@ -34,7 +34,7 @@ struct Contents {
   bool has_names = true;  // Otherwise there is one member, named "".
   Metadata metadata{};
   std::optional<FileBytes> text{};  // Of a table, which has no dtype and whose reading takes options.
-  bool has_long_header = false;     // Even with few members, so that it is worth keeping open.
+  bool may_hold_blocks = false;
 };
 
 // Opens a format that holds one nameless tensor.
@@ -63,6 +63,9 @@ Contents open_contents(const FileBytes& bytes, const std::string& file_name);
 
 // By its extension, or null.
 const TensorFormat* format_to_write(const std::filesystem::path& path);
+
+// Fails on an unknown name, and lists the formats.
+BlockFormat parse_block_format(std::string_view name);
 
 [[noreturn]] void refuse_pickle(std::string_view maker);
 

@@ -287,7 +287,7 @@ GgufFile read_gguf(const FileBytes& bytes, const std::filesystem::path& path) {
 }
 
 Contents contents_of(GgufFile file) {
-  Contents contents{.has_long_header = true};
+  Contents contents{.may_hold_blocks = true};
   for (GgufTensor& tensor : file.tensors)
     contents.members.push_back({tensor.name, [held = std::move(tensor)] { return held.values(); }});
   for (const auto& [key, value] : file.metadata) {

@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kLengthSize = 8;
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
+// The format has no blocks, so they are saved as U8. This entry of the metadata is {NAME: [FORMAT, DTYPE], ...}.
+constexpr const char* kFormatsKey = "gradc.formats";
 
 std::string safetensors_code(DType dtype) {
   std::string code(name_of(dtype));
@@ -56,8 +58,28 @@ void check_tiling(std::vector<Range> ranges, size_t data_size) {
   }
 }
 
-void add_safetensors(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
-                     const Metadata& metadata) {
+void restore_formats(Contents& contents) {
+  const auto entry = contents.metadata.extract(kFormatsKey);
+  if (!entry) return;
+  const Json listed = parse_json(entry.mapped());
+  const std::map<std::string, Json> formats(listed.as_object().begin(), listed.as_object().end());
+  contents.may_hold_blocks = true;
+  for (Member& member : contents.members) {
+    const auto found = formats.find(member.name);
+    if (found == formats.end()) continue;
+    member.decode = [bytes_of = member.decode, kind = found->second.as_array()] {
+      if (kind.size() != 2) fail("{} must give it a format and a dtype", kFormatsKey);
+      const Tensor bytes = bytes_of();
+      const DType dtype = parse_dtype(kind[1].as_string());
+      if (bytes.dtype() != DType::U8 || compute_type(dtype) != DType::F32)
+        fail("{} says that it is {} in blocks, but it is {}", kFormatsKey, name_of(dtype), name_of(bytes.dtype()));
+      return Tensor::of_blocks(parse_block_format(kind[0].as_string()), bytes, dtype);
+    };
+  }
+}
+
+void add_plain_tensors(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
+                       const Metadata& metadata) {
   // With the widest dtypes first every tensor is aligned, though the format allows no padding.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
@@ -84,6 +106,21 @@ void add_safetensors(FileSet& files, const std::filesystem::path& path, const Na
   start += text;
   parts[0] = std::as_bytes(std::span(start));
   files.add(path, parts);
+}
+
+void add_safetensors(FileSet& files, const std::filesystem::path& path, const NamedTensors& tensors,
+                     const Metadata& metadata) {
+  NamedTensors plain = tensors;
+  Json::Object formats;
+  for (auto& [name, tensor] : plain) {
+    const std::optional<BlockFormat> format = tensor.format();
+    if (!format || traits_of(*format).plain) continue;
+    formats.emplace_back(name, Json::Array{name_of(*format), name_of(tensor.dtype())});
+    tensor = tensor.stored();
+  }
+  Metadata whole = metadata;
+  if (!formats.empty()) whole[kFormatsKey] = Json(std::move(formats)).dump();
+  add_plain_tensors(files, path, plain, whole);
 }
 
 }  // namespace
@@ -124,6 +161,7 @@ Contents open_safetensors(const FileBytes& bytes) {
     });
   }
   check_tiling(std::move(ranges), data.size);
+  within(kFormatsKey, [&] { restore_formats(contents); });
   return contents;
 }
 

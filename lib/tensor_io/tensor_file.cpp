@@ -26,6 +26,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMembersListed = 8;
 constexpr size_t kManyMembers = 32;
+constexpr size_t kSafetensorsBrace = 8;  // Where the header starts.
 constexpr std::chrono::seconds kLongestUnused{2};
 
 Contents open_folder(const fs::path& folder) {
@@ -89,7 +90,7 @@ TensorFile open_remembering(const fs::path& path) {
   }
   std::erase_if(remembered, [&](const auto& entry) { return now - entry.second.used > kLongestUnused; });
   TensorFile file(path);
-  if (file.size() >= kManyMembers || file.has_long_header())
+  if (file.size() >= kManyMembers || file.may_hold_blocks())  // A GGUF file has a vocabulary to step over.
     remembered.insert_or_assign(path.native(), Remembered{file, stamp, std::chrono::steady_clock::now()});
   return file;
 }
@@ -214,8 +215,9 @@ bool may_hold_blocks(const fs::path& path) {
   if (is_stream(path)) return true;  // To look would take its first bytes.
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
   try {
-    const FileBytes start = map_part(path, 0, kGgufMagic.size());
-    return looks_like_gguf(start.text()) || start.text().starts_with(kGzipMagic);
+    const FileBytes start = map_part(path, 0, kSafetensorsBrace + 1);
+    if (looks_like_gguf(start.text()) || start.text().starts_with(kGzipMagic)) return true;
+    return start.text().ends_with('{') && open_remembering(path).may_hold_blocks();
   } catch (const Error&) {
     return false;
   }

@@ -22,7 +22,7 @@ class TensorFile {
 
   bool has_names() const { return contents().has_names; }
   bool has_dtype() const { return !text(); }
-  bool has_long_header() const { return contents().has_long_header; }
+  bool may_hold_blocks() const { return contents().may_hold_blocks; }
   size_t size() const { return contents().members.size(); }
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const;
@@ -64,7 +64,7 @@ inline bool names_one_tensor_file(const std::filesystem::path& path) { return fo
 void check_tensor_output(std::string_view flag, const std::filesystem::path& path,
                          const std::vector<std::string>& names = {});
 
-// Whether it may be a GGUF file, the one kind whose tensors have formats. False for one that cannot be read.
+// Whether its tensors may have formats, as those of GGUF do. It decodes none. False for one that cannot be read.
 bool may_hold_blocks(const std::filesystem::path& path);
 
 }  // namespace gradc
