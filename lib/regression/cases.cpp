@@ -50,9 +50,8 @@ std::vector<fs::path> search_folder(const fs::path& folder) {
 bool looks_like_graph(const Json& json) {
   const auto has = [&](std::string_view key) { return json.find(key) != nullptr; };
   if (!json.is_object()) return false;
-  const bool names_onnx =
-      has("model") && json.at("model").is_string() && json.at("model").as_string().ends_with(".onnx");
-  return has("nodes") || has("outputs") || has("steps") || names_onnx;
+  const bool names_model = has("model") && json.at("model").is_string() && is_model_file(json.at("model").as_string());
+  return has("nodes") || has("outputs") || has("steps") || names_model;
 }
 
 // Each name with its file, relative to `folder`. Names past the last file are left out.
@@ -69,7 +68,7 @@ Json::Object files_for(const std::vector<std::string>& names, std::string_view k
 }
 
 // The model, with a step for each data set beside it.
-Case load_onnx_case(const fs::path& path) {
+Case load_with_data_sets(const fs::path& path) {
   Case model = load_model(path);
   const fs::path folder = path.parent_path();
   std::vector<std::string> inputs;
@@ -87,6 +86,8 @@ Case load_onnx_case(const fs::path& path) {
 
 }  // namespace
 
+bool is_model_file(const fs::path& path) { return path.extension() == ".onnx" || path.extension() == ".gguf"; }
+
 std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases new_cases) {
   std::vector<TestCase> cases;
   std::set<fs::path> seen;
@@ -97,7 +98,7 @@ std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases
     std::error_code ignored;
     if (fs::is_directory(path, ignored)) {
       for (const fs::path& found : search_folder(path)) add({found, false});
-    } else if (path.extension() == ".onnx") {
+    } else if (is_model_file(path)) {
       const fs::path own_case = fs::path(path).replace_extension(".case.json");
       const bool has_data_sets = has_onnx_data_sets(path);
       const bool has_case = is_there(own_case) || new_cases == NewCases::All ||
@@ -146,7 +147,7 @@ std::optional<Json> parse_case(const TestCase& test, std::string_view text) {
 }
 
 std::optional<Case> load_case(const TestCase& test) {
-  if (test.path.extension() == ".onnx") return load_onnx_case(test.path);
+  if (is_model_file(test.path)) return load_with_data_sets(test.path);
   const std::optional<Json> json = parse_case(test, map_file(test.path).text());
   return json ? std::optional(parse_model(*json, test.path)) : std::nullopt;
 }

@@ -14,14 +14,16 @@ namespace gradc::regression {
 struct TestCase {
   std::filesystem::path path;
   bool was_named = false;         // By the user, and not found in a folder.
-  std::filesystem::path model{};  // If it was this ONNX file that was named, for its NAME.case.json.
+  std::filesystem::path model{};  // If it was this model file that was named, for its NAME.case.json.
 };
 
-// For which of the named ONNX files an update is about to write a case.
+bool is_model_file(const std::filesystem::path& path);  // ONNX or GGUF, which can hold no steps.
+
+// For which of the named model files an update is about to write a case.
 enum class NewCases : uint8_t { None, WithoutDataSets, All };
 
 // Each file named, and the graph files under each folder in order of name, without repeats. Hidden files and folders
-// are passed over. An ONNX file stands for its case and its data sets. Nothing is opened.
+// are passed over. A model file stands for its case and its data sets. Nothing is opened.
 std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases new_cases);
 
 // Keeps the cases whose path holds any of the patterns, which may use *, ? and [...]. With none, it keeps all.

@@ -247,7 +247,7 @@ class Updater {
 CaseResult update_case(const TestCase& test, const std::vector<std::string>& under_test,
                        const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings) {
   CaseResult result{test.path};
-  if (test.path.extension() == ".onnx") return result;  // Its data sets are another runtime's answers.
+  if (is_model_file(test.path)) return result;  // Its data sets are another runtime's answers.
   try {
     const std::string text = text_of_case(test);
     std::optional<Json> graph = parse_case(test, text);

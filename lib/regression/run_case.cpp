@@ -114,9 +114,8 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
   try {
     std::optional<Case> loaded = load_case(test);
     if (!loaded || loaded->steps.empty()) {
-      const bool is_onnx = test.path.extension() == ".onnx";
       const std::string no_case = "no case" + hint(": write one with {} {} NAME=FILE", Option::Update, Option::Input);
-      result.skip(is_onnx ? no_case : loaded ? "no steps" : "not a graph");
+      result.skip(is_model_file(test.path) ? no_case : loaded ? "no steps" : "not a graph");
       return result;
     }
     result.device = device;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "optim/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -21,6 +22,31 @@ void check_has_params_to_train(const Model& model, const optim::Update& update) 
   optim::check_frozen_names(update, params);
   const auto is_frozen = [&](std::string_view name) { return update.is_frozen(std::string(name)); };
   if (std::ranges::all_of(params, is_frozen)) fail("there is no param to train");
+}
+
+// No step changes a quantised param, so a pattern that freezes only those has nothing left to do.
+void pass_over_quantised(const Model& model, const Program& program, optim::Update& update, const Note& note) {
+  std::set<std::string> quantised;
+  for (const Slot& slot : program.slots) {
+    if (slot.format && !traits_of(*slot.format).plain) quantised.insert(slot.name);
+  }
+  if (quantised.empty()) return;
+  std::vector<std::string> others;
+  for (const TensorDecl& declared : model.tensors) {
+    if (declared.role == Role::Param && is_float(declared.dtype) && !quantised.contains(declared.name))
+      others.push_back(declared.name);
+  }
+  std::erase_if(update.freeze, [&](const std::string& pattern) {
+    optim::Update alone;
+    alone.freeze = {pattern};
+    return std::ranges::none_of(others, [&](const std::string& name) { return alone.is_frozen(name); });
+  });
+  const auto trained = std::ranges::count_if(others, [&](const std::string& name) { return !update.is_frozen(name); });
+  if (trained == 0) fail("there is no param to train, since those that are quantised cannot be");
+  if (!note) return;
+  note(fmt::format("note: training {} param{}, and not the {} that {} quantised, such as {}", trained,
+                   trained == 1 ? "" : "s", quantised.size(), quantised.size() == 1 ? "is" : "are",
+                   in_quotes(*quantised.begin())));
 }
 
 Json::Object fingerprints_of(const Dataset& set) {
@@ -48,6 +74,7 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
     choose_metrics();
     check_batch_sizes();
     const Program program = feed_->program(training_call_, batch_size_).program;
+    pass_over_quantised(model, program, options_.update, listener_.note);
     for (const Dataset& set : feed_->sets()) check_data(set, model, program, feed_->session().dims());
   });
   identity_ = identity(model, batching);
