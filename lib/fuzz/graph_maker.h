@@ -52,6 +52,7 @@ class GraphMaker {
 
   Dice dice;
 
+  int64_t largest() const { return largest_; }
   int64_t size();  // Mostly small and odd, sometimes around a tile's edge.
   Shape shape(int64_t lowest_rank, int64_t highest_rank);
   Shape broadcastable(Shape shape);  // With some axes dropped or of size 1.

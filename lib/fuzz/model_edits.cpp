@@ -34,6 +34,11 @@ std::string unused_name(const Case& model, std::string name) {
 
 // Integers that were in range of the old size stay in range, since they are likely to be indices.
 Tensor cropped(const Tensor& from, const Shape& shape, bool keep_last, int64_t old_size, int64_t size) {
+  if (from.shape() == shape && !is_integer(from.dtype())) return from;
+  if (const auto format = from.format()) {
+    const Tensor bytes = cropped(from.stored(), shape_of_bytes(*format, shape), keep_last, 0, 0);
+    return Tensor::of_blocks(*format, bytes, from.dtype());
+  }
   Tensor to(from.dtype(), shape);
   const std::vector<int64_t> strides = contiguous_strides(from.shape());
   for (int64_t i = 0; i < to.size(); ++i) {

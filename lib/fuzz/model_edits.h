@@ -52,7 +52,7 @@ struct AxisGroup {
   bool in_attributes = false;                     // and perhaps this size in any node's "shape".
 };
 
-// Data is cropped to its first elements, or its last.
+// Data is cropped to its first elements, or its last. It fails where that would cut through a block.
 void resize(Case& model, const AxisGroup& group, int64_t size, bool keep_last);
 
 // The tensors that hold data inline, in their declaration or in a step. Constants that are a number or a short list of

@@ -351,8 +351,11 @@ Made attention(GraphMaker& maker, Name op, const Made& q) {
     args.emplace_back(
         maker.indices(q.rank() > 2 && maker.dice.one_in(2) ? Shape{q.shape()[0]} : Shape{}, 0, keys + 1).name);
   }
+  const bool is_causal = !masked && maker.dice.one_in(2);
   return maker.node(op, args,
-                    {{"causal", !masked && maker.dice.one_in(2)},
+                    {{"causal", is_causal},
+                     {"window", is_causal && maker.dice.one_in(3) ? Json(maker.dice.between(1, 9)) : Json()},
+                     {"softcap", maker.dice.one_in(8) ? Json(1.5) : Json()},
                      {"scale", maker.dice.one_in(3) ? Json(0.3) : Json()},
                      {"softmax", maker.dice.one_in(3) ? Json(masked ? "guarded" : "plain") : Json()}});
 }
@@ -420,7 +423,8 @@ const std::vector<Recipe>& recipes() {
       std::istringstream names(group.op);
       for (std::string name; names >> name;) each.push_back({name, group.lowest_rank, group.highest_rank, group.apply});
     }
-    for (const auto part : {numerical_recipes, control_recipes}) std::ranges::move(part(), std::back_inserter(each));
+    for (const auto part : {numerical_recipes, control_recipes, decoder_recipes})
+      std::ranges::move(part(), std::back_inserter(each));
     return each;
   }();
   return table;

@@ -22,5 +22,6 @@ const std::vector<Recipe>& recipes();
 // Parts of the above.
 std::vector<Recipe> numerical_recipes();
 std::vector<Recipe> control_recipes();
+std::vector<Recipe> decoder_recipes();
 
 }  // namespace gradc::fuzz

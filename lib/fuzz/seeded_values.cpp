@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <functional>
+#include "fuzz/random_blocks.h"
 #include "model/realize.h"
 #include "numerics/scales.h"
 
@@ -11,6 +13,7 @@ namespace gradc::fuzz {
 namespace {
 
 constexpr int64_t kLongestListOfSizes = 8;
+constexpr int64_t kSampled = 1 << 12;  // In elements.
 
 double power_of_two_below(double size) { return size > 0 ? std::ldexp(1.0, std::ilogb(size)) : 0; }
 
@@ -31,7 +34,24 @@ source::Random distribution_like(const Tensor& data) {
   return {source::Random::Kind::Uniform, has_negative ? -reach : 0, high};
 }
 
+// Only whole blocks are replaced. A few of them show how large the weights are.
+Tensor with_seeded_blocks(const Tensor& data, BlockFormat format, uint64_t seed, int64_t first, int64_t end) {
+  const BlockTraits& block = traits_of(format);
+  const int64_t blocks = data.size() / block.elements;
+  const Tensor sample = data.reshaped({blocks, block.elements}).rows(0, std::min(blocks, kSampled / block.elements));
+  const source::Random like = distribution_like(sample);
+  Tensor mixed = random_blocks(format, data.shape(), std::max(-like.first, like.second), seed).stored();
+  const Tensor old = data.stored();
+  const int64_t kept_before = std::min(ceil_div(first, block.elements), blocks) * block.bytes;
+  const int64_t kept_from = std::min(end / block.elements, blocks) * block.bytes;
+  std::ranges::copy(old.bytes().first(kept_before), mixed.mutable_bytes().begin());
+  std::ranges::copy(old.bytes().subspan(kept_from), mixed.mutable_bytes().begin() + kept_from);
+  return Tensor::of_blocks(format, mixed, data.dtype());
+}
+
 Tensor with_seeded(const Tensor& data, const std::string& stream, int64_t first, int64_t end) {
+  if (const auto format = data.format())
+    return with_seeded_blocks(data, *format, std::hash<std::string>()(stream), first, end);
   const TensorDecl declared{stream, Role::Input, DType::F64, {data.size()}};
   DimBinder binder;
   const Tensor drawn = realize({.source = distribution_like(data)}, declared, binder, 0);
@@ -65,7 +85,7 @@ std::set<std::string> tensors_with_data(const Case& model) {
 void seed_tensor(Case& model, const std::string& name, bool as_data) {
   TensorDecl& tensor = declaration_named(model, name);
   if (const auto* data = std::get_if<source::Data>(&tensor.source);
-      data != nullptr && !as_data && is_float(tensor.dtype)) {
+      data != nullptr && !as_data && is_float(tensor.dtype) && !data->values.format()) {
     const source::Random like = distribution_like(data->values.converted(tensor.dtype));
     tensor.source = like.first < like.second ? TensorSource(like) : source::Number{};
   }

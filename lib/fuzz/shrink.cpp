@@ -282,15 +282,23 @@ class Shrinker {
   std::vector<AxisGroup> axis_groups() const {
     std::vector<AxisGroup> groups;
     for (const auto& [name, size] : best_.dims) groups.push_back({size, name});
-    std::map<int64_t, AxisGroup, std::greater<>> by_size;
+    using BySize = std::map<int64_t, AxisGroup, std::greater<>>;
+    BySize by_size;
+    BySize with_named;  // A frozen value's sizes are numbers, where the weight that it meets may have names.
     size_t axes = 0;
     for (size_t tensor = 0; tensor < best_.tensors.size(); ++tensor) {
       const std::vector<Extent>& shape = best_.tensors[tensor].shape;
-      for (size_t axis = 0; axis < shape.size(); ++axis, ++axes) {
-        const auto* size = std::get_if<int64_t>(&shape[axis]);
-        if (size == nullptr) continue;
-        by_size.try_emplace(*size, AxisGroup{*size, "", {}, true}).first->second.axes.emplace_back(tensor, axis);
+      for (size_t axis = 0; const int64_t size : resolve_extents(shape, best_.dims)) {
+        const auto add_to = [&](BySize& group) {
+          group.try_emplace(size, AxisGroup{size, "", {}, true}).first->second.axes.emplace_back(tensor, axis);
+        };
+        add_to(with_named);
+        if (!is_named(shape[axis])) add_to(by_size);
+        ++axis, ++axes;
       }
+    }
+    for (const auto& [size, all] : with_named) {
+      if (!by_size.contains(size) || by_size.at(size).axes.size() < all.axes.size()) groups.push_back(all);
     }
     for (const auto& [size, all] : by_size) groups.push_back(all);
     for (const auto& [size, all] : by_size) {
@@ -301,11 +309,26 @@ class Shrinker {
     return groups;
   }
 
+  // Shortest first. Halving would miss most of the sizes that whole blocks allow.
+  std::set<int64_t> shorter_than(int64_t size) const {
+    std::set<int64_t> sizes;
+    for (int64_t cut = size - 1; cut > 0; cut = cut == size - 1 && cut > 1 ? size / 2 : cut / 2)
+      sizes.insert(size - cut);
+    for (const TensorDecl& tensor : best_.tensors) {
+      const auto* data = std::get_if<source::Data>(&tensor.source);
+      const std::optional<BlockFormat> format = data != nullptr ? data->values.format() : std::nullopt;
+      if (!format) continue;
+      const int64_t block = traits_of(*format).elements;
+      if (size > block && size % block == 0) sizes.insert({block, size - block});
+    }
+    return sizes;
+  }
+
   bool shorten_axes() {
     for (const AxisGroup& group : axis_groups()) {
-      for (int64_t cut = group.size - 1; cut > 0; cut = cut == group.size - 1 && cut > 1 ? group.size / 2 : cut / 2) {
+      for (const int64_t size : shorter_than(group.size)) {
         for (const bool keep_last : {false, true}) {
-          if (keep([&](Case& model) { resize(model, group, group.size - cut, keep_last); })) return true;
+          if (keep([&](Case& model) { resize(model, group, size, keep_last); })) return true;
         }
       }
     }

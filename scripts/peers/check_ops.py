@@ -35,7 +35,7 @@ def torch_answers(graph: Graph, leaves: dict[str, Tensor]) -> dict[str, dict[str
 def check_graph(gradc: str, path: Path) -> str:
     """Returns "passed", "failed", or "skipped" where PyTorch cannot run the graph."""
     graph = json.loads(path.read_text())
-    names = [name for role in ("inputs", "params", "constants") for name in graph.get(role, {})]
+    names = [name for role in ("inputs", "params", "state", "constants") for name in graph.get(role, {})]
     command = [gradc, "run", str(path), "--device", "ref", "--json", "--seed", path.stem.split("-")[-1]]
     command += [f"--dump={name}" for name in names] + (["--grad"] if "loss" in graph else [])
     got = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -94,6 +94,8 @@ OTHERS = [
     *uses("attention", [[4, 2, 4], [2, 4, 4], [2, 4, 4], None], {3: [[True, False, True, True], [True] * 4]}),
     *uses("attention", [[4, 2, 3], [4, 4, 3], [4, 4, 3], None, None, None], {5: [0, 1, 3, 4]}, causal=True),
     *uses("rope", [ROWS]),
+    *uses("rotate", [ROWS, [3, 2], [3, 2]]),
+    *uses("rotate", [ROWS, [1], [1]], interleaved=True),
     *uses("lstm", [[5, 4, 2], [4, 2], [4, 1], [4], [4], [5, 1], [5, 1]]),
     *uses("gru", [[5, 4, 2], [3, 2], [3, 1], [3], [3], [5, 1]]),
     *uses("mse huber bce_with_logits", [ROWS, ROWS]),

@@ -150,6 +150,8 @@ PRODUCTS = [
     *cases("einsum", real(256, 256), real(256, 256), real(256, 256), equation="ij,jk,lk->il"),
     *cases("einsum", SQUARE, SQUARE, equation="ij,ij->i"),
     *cases("rope", HEADS),
+    *cases("rotate", HEADS, real(255, 32), real(255, 32)),
+    *cases("dequantise", {"dtype": "u8", "shape": [1024, 576], "uniform": [0, 64]}, format="q4_k"),
     *cases("lstm", real(16, 50, 128), real(512, 128), real(512, 128)),
     *cases("gru", real(16, 50, 128), real(384, 128), real(384, 128)),
 ]

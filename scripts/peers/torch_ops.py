@@ -141,9 +141,18 @@ def attention(
     q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None, causal: bool = False, softmax: str = "safe", **scale: Any
 ) -> Tensor:
     mask, keep, length = padded(masks, 3)
+    window, softcap = scale.pop("window", 0), scale.pop("softcap", 0)
     shares = min(q.ndim, k.ndim) > 2 and 1 < k.shape[-3] < q.shape[-3]
-    if shares and (keep is not None or length is not None or softmax != "safe"):
+    if shares and (keep is not None or length is not None or softmax != "safe" or softcap):
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    if window:
+        first = (
+            0
+            if length is None
+            else (length.reshape(*length.shape, *[1] * (q.ndim - length.ndim)) - q.shape[-2]).clamp(min=0)
+        )
+        behind = torch.arange(q.shape[-2])[:, None] + first - torch.arange(k.shape[-2])
+        mask, causal = (behind >= 0) & (behind < window), False
     if length is not None:
         length = length.reshape(*length.shape, *[1] * (q.ndim - length.ndim))
         key, query = (torch.arange(x.shape[-2], device=q.device) for x in (k, q))
@@ -151,9 +160,10 @@ def attention(
         mask = seen if mask is None else mask & seen if mask.dtype == torch.bool else mask.where(seen, -torch.inf)
         k, v = (x.where(key[:, None] < length, 0) for x in (k, v))
         causal = False
-    if keep is None and softmax == "safe":
+    if keep is None and softmax == "safe" and not softcap:
         return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=shares, **scale)
     scores = q @ k.mT * scale.get("scale", q.shape[-1] ** -0.5)
+    scores = (scores / softcap).tanh() * softcap if softcap else scores
     scores = scores if keep is None else torch.where(keep, scores, 0)
     if mask is not None:
         scores = scores + (torch.where(mask, 0, -torch.inf) if mask.dtype == torch.bool else mask)
@@ -188,6 +198,21 @@ def rope(
     real, imaginary = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
     turned = torch.complex(real.double(), imaginary.double()) * torch.exp(1j * angles)
     return torch.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2).to(x.dtype).movedim(-2, axis)
+
+
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool = False) -> Tensor:
+    part, rest = x.tensor_split([2 * cosines.shape[-1]], -1)
+    real, imaginary = (part[..., ::2], part[..., 1::2]) if interleaved else part.tensor_split(2, -1)
+    turned = [real * cosines - imaginary * sines, real * sines + imaginary * cosines]
+    return torch.cat([torch.stack(turned, -1 if interleaved else -2).flatten(-2), rest], -1)
+
+
+def dequantise(blocks: Tensor, format: str, dtype: str = "f32") -> Tensor:
+    """PyTorch has no such formats. The gguf package lacks only those for ONNX, which raise KeyError."""
+    import gguf  # The benchmarks of other ops run without it.
+
+    values = gguf.dequantize(blocks.cpu().numpy(), gguf.GGMLQuantizationType[format.upper()])
+    return torch.tensor(values).to(blocks.device, DTYPES[dtype])
 
 
 def recurrent(layer: Callable[..., Any], states: int) -> Op:
@@ -272,6 +297,8 @@ OPS: dict[str, Op] = {
     "group_norm": lambda x, w=None, b=None, *, groups, eps=1e-5: functional.group_norm(x, groups, w, b, eps),
     "attention": attention,
     "rope": rope,
+    "rotate": rotate,
+    "dequantise": dequantise,
     "one_hot": lambda indices, classes, dtype="i64": functional.one_hot(indices.long(), classes).to(DTYPES[dtype]),
     "lstm": recurrent(torch.lstm, 2),
     "gru": recurrent(torch.gru, 1),
