@@ -15,8 +15,9 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT / "tests/onnx"))
+sys.path += [str(ROOT / "tests/onnx"), str(ROOT / "tests/cli")]
 
+import gguf_files  # noqa: E402
 import protos  # noqa: E402
 
 ONNX_TESTS = Path("/usr/share/libonnx-testdata/data")
@@ -124,6 +125,19 @@ def onnx_structures() -> list[bytes]:
     ]
 
 
+def gguf_seeds() -> list[bytes]:
+    """A block of each type, and the metadata of each architecture."""
+    stored = gguf_files.Stored
+    keys = {"general.alignment": 8, "lists": [[1.5], [2.5]], "words": ["a"], "truth": True, "split.count": 1}
+    files = [gguf_files.encode(keys, {"w": stored([1, 256], kind, bytes(range(256)) * 2)}, 3, 8) for kind in range(44)]
+    for architecture in gguf_files.ARCHITECTURES:
+        keys, tensors = gguf_files.tiny_model(architecture)
+        names = ["token_embd.weight", "blk.0.attn_qkv.weight", "rope_freqs.weight"]
+        keys |= {f"{architecture}.rope.scaling.type": "yarn", f"{architecture}.rope.scaling.factor": 4.0}
+        files.append(gguf_files.encode(keys, dict.fromkeys(names, tensors["output_norm.weight"])))
+    return files
+
+
 def small_files(folder: Path, pattern: str) -> list[bytes]:
     return [path.read_bytes() for path in sorted(folder.rglob(pattern)) if path.stat().st_size < LARGEST]
 
@@ -147,6 +161,7 @@ def corpora(gradc: str) -> dict[str, list[bytes]]:
         "npy": [*ARRAYS, gzip.compress(ARRAYS[0])],
         "npz": [npz(zipfile.ZIP_STORED), npz(zipfile.ZIP_DEFLATED), *own_npz],
         "safetensors": [safetensors("BF16", 4), safetensors("BOOL", 2), safetensors("F64", 16)],
+        "gguf": gguf_seeds(),
         "csv": [table.encode() for table in TABLES] + [TABLES[0].encode("utf-16")],
         "idx": [idx, gzip.compress(idx), gzip.compress(idx[:5]) + gzip.compress(idx[5:])],
     }
@@ -171,6 +186,7 @@ def dictionaries() -> dict[str, list[bytes]]:
         "npy": words_in("tensor_io/npy.cpp") + NUMBERS,
         "npz": [b"PK\1\2", b"PK\3\4", b"PK\5\6", b"PK\6\6", b"PK\6\7", *words_in("tensor_io/format.cpp")],
         "safetensors": words_in("tensor_io/safetensors.cpp") + [dtype.upper() for dtype in dtypes] + syntax,
+        "gguf": words_in("tensor_io/gguf.cpp") + [b"\0\0\0\0\0\1\0\0", b"\0\0\xc0\x7f"],
         "csv": words_in("tensor_io/csv*.cpp") + [mark.encode() for mark in "\u2212\u00a0\u202f\u2019"] + NUMBERS,
         "idx": [bytes([0, 0, kind]) for kind in range(8, 15)],
     }
