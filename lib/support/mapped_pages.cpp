@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <mutex>
@@ -93,9 +94,12 @@ void release_pages(std::span<const std::byte> bytes) {
   struct stat now {};
   if (::stat(map->path.c_str(), &now) == 0 && id_of(now) == map->file && std::cmp_less(now.st_size, map->size))
     throw map->cut_short();
-  const ptrdiff_t offset = bytes.data() - map->start;
-  const ptrdiff_t before = offset % ::sysconf(_SC_PAGESIZE);
-  ::madvise(map->start + offset - before, before + bytes.size(), MADV_DONTNEED);
+  // One read may map a whole huge page of the file, and so bring back neighbours that were released before.
+  constexpr size_t kHugePage = size_t{1} << 21;
+  const auto offset = static_cast<size_t>(bytes.data() - map->start);
+  const size_t first = offset / kHugePage * kHugePage;
+  const size_t end = std::min((offset + bytes.size() + kHugePage - 1) / kHugePage * kHugePage, map->size);
+  ::madvise(map->start + first, end - first, MADV_DONTNEED);
 }
 
 void exit_when_a_map_is_cut_short(std::function<void(const Error&)> report) {
