@@ -395,7 +395,7 @@ class Lowering {
                            code_.accesses[access].has_aligned_rows() && body_.count<inst::Accumulator>() == 0;
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
-    } else if (const Loop quantise = byte_loops_[store.value]) {
+    } else if (const Loop quantise = byte_loops_[store.value]; quantise != nullptr && !is_float(dtype)) {
       const std::vector<ValueId>& args = body_.code[store.value].args;
       const std::array places = {whole_rows_of(args[0], spread), place_for_step(args[1]), place_for_step(args[2])};
       add_step({Step::Kind::Loop, spread, "quantise", place, places, 0, quantise});
