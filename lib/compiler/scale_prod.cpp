@@ -41,12 +41,15 @@ struct ScaledValue {
   }
 };
 
-// [rows, length] -> [rows, groups]
+// [rows, length] -> [rows, groups]. Neighbours go to different groups, so that they are read side by side.
 Value reduce_groups(Function function, Value x) {
-  const int64_t groups = ceil_div(x.dim(1), kFactorsInGroup);
+  const int64_t fewest = ceil_div(x.dim(1), kFactorsInGroup);
+  int64_t groups = fewest;
+  while (groups < 2 * fewest && x.dim(1) % groups != 0) ++groups;  // Padding costs a guard.
+  if (x.dim(1) % groups != 0) groups = fewest;
   const int64_t each = ceil_div(x.dim(1), groups);
   const Value padded = pad(x, {{0, groups * each - x.dim(1)}}, identity_of(function, x.dtype()));
-  return squeeze(reduce(function, reshape(padded, {x.dim(0), groups, each}), {2}), {2});
+  return squeeze(reduce(function, reshape(padded, {x.dim(0), each, groups}), {1}), {1});
 }
 
 Value scaled_product(Value x, const Axes& axes) {
