@@ -65,7 +65,7 @@ class Case:
     def levels(self, shape: Any, dtype: Any) -> Array:
         """Over the whole range, or as trained weights are, where few pairs could saturate."""
         low = np.iinfo(dtype).min
-        spread = self.pick(None, 20, 36)
+        spread = self.pick(None, 24, 36)
         drawn = self.random.normal(128, spread, shape) if spread else self.random.uniform(-20, 275, shape)
         return np.array(np.clip(drawn, 0, 255).round() + low, dtype)
 

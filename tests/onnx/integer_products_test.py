@@ -5,7 +5,7 @@ import json
 import random
 
 from case import OnnxTest
-from protos import FLOAT, Tensor, message, model, node, port, tensor
+from protos import FLOAT, FLOAT16, Tensor, message, model, node, port, tensor
 
 UINT8, INT8 = 2, 3
 DEVICES = [["cpu"], ["cpu", "--limits", "avx2"], ["cpu", "--limits", "portable"], ["ref"]]
@@ -48,11 +48,11 @@ class IntegerProducts(OnnxTest):
                 self.assertEqual(json.loads(printed)["outputs"]["y"]["data"], want)
 
     def test_no_pair_of_weights_saturates(self):
-        """Nearly all pairs could in the first columns, and few in the rest."""
-        rows, depth, columns = 7, 131, 37
-        a = drawn(rows * depth, UINT8)
-        wide, usual = drawn(depth * columns, INT8), drawn(depth * columns, INT8, spread=36)
-        b = [(wide if i % columns < 16 else usual)[i] for i in range(depth * columns)]
+        """Nearly all sums in 16 bits could in the first columns, and fewer in each further 16."""
+        rows, depth, columns = 7, 203, 53
+        a = [255] * depth + drawn((rows - 1) * depth, UINT8)
+        kinds = [drawn(depth * columns, INT8, spread) for spread in (None, 36, 24, 22)]
+        b = [kinds[i % columns // 16][i] for i in range(depth * columns)]
         want = [
             sum(a[i * depth + k] * b[k * columns + j] for k in range(depth))
             for i, j in itertools.product(range(rows), range(columns))
@@ -89,6 +89,11 @@ class IntegerProducts(OnnxTest):
         shape = [1, channels, side, side]
         contents = model(nodes, [port("x", shape, FLOAT)], stored=stored)
         self.assert_exact(contents, {"x": {"shape": shape, "data": [(each - 5) / 4 for each in x]}}, want)
+
+    def test_bytes_that_are_stored_as_f16_are_not_quantised(self):
+        x = drawn(45, INT8)
+        contents = model([node("Cast", "x", "y", to=FLOAT16)], [port("x", [45], INT8)])
+        self.assert_exact(contents, {"x": x}, x, operands=[])
 
     def test_scales_along_the_depth_keep_a_product_in_floats(self):
         a, b, scales = drawn(8, UINT8), drawn(16, INT8), [1, 0.5, 2, 4]

@@ -1,6 +1,8 @@
 #include "backends/cpu/kernels/byte_panels.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -10,13 +12,50 @@ namespace {
 constexpr int64_t kDepthAtOnce = 256;
 constexpr int64_t kSpillBytes = Spill::kColumns * kStepBytes;
 
-// 255 times this is the most that 16 bits hold.
-bool may_saturate(const int8_t* pair) { return static_cast<uint16_t>(pair[0] + pair[1] + 128) > 256; }
+constexpr int64_t kStepPitch = 2 * kSpillBytes;  // From one step of a half to the next.
 
-bool needs_spill(const int8_t* weights) {
-  uint16_t pairs = 0;
-  for (int64_t i = 0; i < kSpillBytes; i += 2) pairs += may_saturate(weights + i) ? 1 : 0;
-  return pairs != 0;
+// 255 times 128 is the most that 16 bits hold.
+bool pair_saturates(const int8_t* pair) { return static_cast<uint16_t>(pair[0] + pair[1] + 128) > 256; }
+
+// With the same pair of the step before.
+bool two_pairs_saturate(const int8_t* pair) {
+  const std::array<int16_t, 4> terms = {pair[0], pair[1], pair[-kStepPitch], pair[1 - kStepPitch]};
+  const int total = terms[0] + terms[1] + terms[2] + terms[3];
+  const int sizes = std::abs(terms[0]) + std::abs(terms[1]) + std::abs(terms[2]) + std::abs(terms[3]);
+  return sizes + std::abs(total) > 256;  // Twice the larger of the sums of each sign.
+}
+
+// Moves weights to spills so that the rest can be added up `kTerms` at a time. It changes nothing, and returns false,
+// if a half would need more than `most` further spills. Each has room for those after its own.
+template <int kTerms>
+bool spill_for(int8_t* weights, int64_t steps, int64_t most, std::array<std::span<Spill>, 2>& halves) {
+  constexpr auto kSaturates = kTerms == 2 ? pair_saturates : two_pairs_saturate;
+  std::array<std::span<Spill>, 2> added;
+  for (int64_t half = 0; half < 2; ++half) {
+    Spill* const first = halves[half].data() + halves[half].size();
+    int64_t count = 0;
+    for (int64_t step = kTerms / 2 - 1; step < steps; step += kTerms / 2) {
+      const int8_t* pairs = weights + step * kStepPitch + half * kSpillBytes;
+      uint16_t saturating = 0;
+      for (int64_t i = 0; i < kSpillBytes; i += 2) saturating += kSaturates(pairs + i) ? 1 : 0;
+      if (saturating == 0) continue;
+      if (count == most) return false;
+      first[count++] = {{}, step};
+    }
+    added[half] = {first, first + count};
+  }
+  for (int64_t half = 0; half < 2; ++half) {
+    for (Spill& spill : added[half]) {
+      int8_t* pairs = weights + spill.step * kStepPitch + half * kSpillBytes;
+      for (int64_t i = 0; i < kSpillBytes; i += 2) {
+        if (!kSaturates(pairs + i)) continue;
+        std::swap(spill.weights[i + 1], pairs[i + 1]);
+        if (kTerms == 4) std::swap(spill.weights[i], pairs[i]);
+      }
+    }
+    halves[half] = {halves[half].data(), halves[half].size() + added[half].size()};
+  }
+  return true;
 }
 
 // One step of neighbouring columns, from the four lines that hold it.
@@ -54,11 +93,11 @@ BytePanels::BytePanels(const Factor& b, Machine& machine)
       steps_(ceil_div(b.depth.size(), kStepBytes)),
       batch_(b.batch.moves() ? b.batch.size() : 1),
       across_(ceil_div(b.lanes.size(), width_)),
-      // With more than about a third of its half steps spilled, a panel is faster in 16 bits.
-      most_spills_(b.is_weight && machine.byte_products.uses_spills ? ceil_div(2 * steps_, 3) : 0),
+      // With more of its steps spilled than this, a panel is faster in 16 bits.
+      most_spills_(b.is_weight && machine.byte_products.widen != nullptr ? ceil_div(2 * steps_, 5) : 0),
       panels_(batch_ * across_),
       weights_(std::ssize(panels_) * panel_bytes()),
-      spills_(std::ssize(panels_) * most_spills_ * static_cast<int64_t>(sizeof(Spill))) {
+      spills_(2 * std::ssize(panels_) * most_spills_ * static_cast<int64_t>(sizeof(Spill))) {
   if (b.is_weight) b_.buffer = Address<>(&address_);
   machine.pool.reserve_scratch((width_ + kDepthAtOnce) * 8);
 }
@@ -106,27 +145,13 @@ void BytePanels::pack(int64_t index, std::byte* scratch) {
 
 void BytePanels::spill(int64_t index) {
   int8_t* weights = weights_of(index);
-  Spill* const first = as<Spill>(spills_.data()) + index * most_spills_;
-  Spill* end = first;
-  std::array<std::span<Spill>, 2> halves;
-  for (int64_t half = 0; half < 2; ++half) {
-    Spill* const start = end;
-    for (int64_t step = 0; step < steps_; ++step) {
-      if (!needs_spill(weights + (2 * step + half) * kSpillBytes)) continue;
-      if (end - first == most_spills_) return;
-      *end++ = {{}, step};
-    }
-    halves[half] = {start, end};
-  }
-  for (int64_t half = 0; half < 2; ++half) {
-    for (Spill& spilled : halves[half]) {
-      int8_t* pairs = weights + (2 * spilled.step + half) * kSpillBytes;
-      for (int64_t i = 0; i < kSpillBytes; i += 2) {
-        if (may_saturate(pairs + i)) std::swap(spilled.weights[i + 1], pairs[i + 1]);
-      }
-    }
-  }
-  panels_[index] = {weights, true, {halves[0], halves[1]}};
+  Spill* const room = as<Spill>(spills_.data()) + 2 * index * most_spills_;
+  std::array halves = {std::span(room, 0U), std::span(room + most_spills_, 0U)};
+  if (!spill_for<2>(weights, steps_, most_spills_, halves)) return;
+  // Adding two steps at once saves an eighth of the time.
+  const int64_t left = most_spills_ - std::max(std::ssize(halves[0]), std::ssize(halves[1]));
+  const bool joins_steps = spill_for<4>(weights, steps_, std::min(left, steps_ / 9), halves);
+  panels_[index] = {weights, joins_steps ? 4 : 2, {halves[0], halves[1]}};
 }
 
 }  // namespace gradc::cpu

@@ -37,7 +37,7 @@ class BytePanels {
   int64_t steps_;
   int64_t batch_;  // 1 if the whole batch shares the operand.
   int64_t across_;
-  int64_t most_spills_;  // For each panel.
+  int64_t most_spills_;  // For each half of a panel.
   std::vector<BytePanel> panels_;
   Memory weights_;
   Memory spills_;

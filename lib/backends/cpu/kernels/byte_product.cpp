@@ -62,9 +62,11 @@ class ByteContraction final : public Runner {
         copies_rows_(!plan_.a.lanes.is_one_run() || !plan_.a.depth.is_one_run() || plan_.a.depth.stride() != 1 ||
                      plan_.depth % kStepBytes != 0),
         a_pitch_(copies_rows_ ? odd_lines(plan_.depth) : plan_.a.lanes.stride()),
+        wide_pitch_(odd_lines(2 * plan_.depth)),
         sums_pitch_(odd_lines(4 * plan_.task_columns)) {
     ScratchLayout layout;
-    offsets_.copied = layout.add(8);
+    offsets_.held = layout.add(sizeof(HeldRows));
+    if (machine_.byte_products.widen != nullptr) offsets_.wide = layout.add(plan_.task_rows * wide_pitch_);
     if (copies_rows_) {
       for (int64_t k = 0; k < plan_.depth; k += plan_.a.depth.run_length()) runs_.push_back(plan_.a.depth.at(k));
       offsets_.rows = layout.add(plan_.task_rows * 8);
@@ -78,7 +80,7 @@ class ByteContraction final : public Runner {
   void run() override {
     panels_->refresh();
     const auto start = [&](std::byte* scratch) {
-      copied_row(scratch) = -1;
+      held(scratch) = {};
       epilogue_.prepare(scratch);
     };
     plan_.for_each_block(machine_.pool, start,
@@ -98,8 +100,24 @@ class ByteContraction final : public Runner {
   // With a spare cache line, and an odd number of them, which keeps rows in different sets.
   static int64_t odd_lines(int64_t bytes) { return ((ceil_div(bytes, kCacheLine) + 1) | 1) * kCacheLine; }
 
-  // The first of the rows that the task has copied, counted over the whole batch.
-  int64_t& copied_row(std::byte* scratch) const { return *as<int64_t>(scratch + offsets_.copied); }
+  // The first of the rows that a task has in its scratch, counted over the whole batch.
+  struct HeldRows {
+    int64_t copied = -1;
+    int64_t widened = -1;
+  };
+
+  HeldRows& held(std::byte* scratch) const { return *as<HeldRows>(scratch + offsets_.held); }
+
+  const uint8_t* widened(const uint8_t* a, const ProductBlock& block, std::byte* scratch) const {
+    const int64_t first = block.batch * plan_.rows + block.tile.row;
+    if (std::exchange(held(scratch).widened, first) != first) {
+      for (int64_t row = 0; row < block.tile.rows; ++row) {
+        machine_.byte_products.widen(a + row * a_pitch_, plan_.depth,
+                                     as<uint16_t>(scratch + offsets_.wide + row * wide_pitch_));
+      }
+    }
+    return as<uint8_t>(scratch + offsets_.wide);
+  }
 
   const uint8_t* rows_of(const ProductBlock& block, std::byte* scratch) const {
     const Factor& a = plan_.a;
@@ -107,7 +125,7 @@ class ByteContraction final : public Runner {
     if (!copies_rows_) return source + a.lanes.at(block.tile.row);
     auto* const copy = as<uint8_t>(scratch + offsets_.a);
     const int64_t first = block.batch * plan_.rows + block.tile.row;
-    if (std::exchange(copied_row(scratch), first) == first) return copy;
+    if (std::exchange(held(scratch).copied, first) == first) return copy;
     const auto rows = a.lanes.offsets(block.tile.row, block.tile.rows, as<int64_t>(scratch + offsets_.rows));
     const int64_t length = a.depth.run_length();
     const int64_t stride = a.depth.stride();
@@ -121,7 +139,7 @@ class ByteContraction final : public Runner {
 
   void multiply(const ProductBlock& block, const ProductBlock& next, std::byte* scratch) const {
     const Tile& tile = block.tile;
-    const uint8_t* a = rows_of(block, scratch);
+    const uint8_t* bytes = rows_of(block, scratch);
     const Operand sums{scratch + offsets_.sums, sums_pitch_};
     const int64_t steps = panels_->steps();
     const int64_t tiles = ceil_div(tile.rows, kTileRows);
@@ -131,9 +149,12 @@ class ByteContraction final : public Runner {
       const BytePanel& panel = panels_->at(block.batch, tile.column + column);
       const BytePanel& upcoming =
           column + plan_.panel_width < tile.columns ? (&panel)[1] : panels_->at(next.batch, next.tile.column);
+      const bool is_wide = panel.safe_terms == 1 && machine_.byte_products.widen != nullptr;
+      const uint8_t* a = is_wide ? widened(bytes, block, scratch) : bytes;
+      const int64_t pitch = is_wide ? wide_pitch_ : a_pitch_;
       for (int64_t row = 0, index = 0; row < tile.rows; row += kTileRows, ++index) {
         machine_.byte_products.multiply[std::min(kTileRows, tile.rows - row) - 1](
-            {a + row * a_pitch_, a_pitch_, steps, &panel, as<int32_t>(sums.row(row)) + column, sums_pitch_ / 4,
+            {a + row * pitch, pitch, steps, &panel, as<int32_t>(sums.row(row)) + column, sums_pitch_ / 4,
              upcoming.weights + index * steps * stride, stride});
       }
     }
@@ -146,10 +167,11 @@ class ByteContraction final : public Runner {
   std::shared_ptr<BytePanels> panels_;
   bool copies_rows_;
   int64_t a_pitch_;
+  int64_t wide_pitch_;
   int64_t sums_pitch_;         // In bytes.
   std::vector<int64_t> runs_;  // Where each run of the depth starts in `a`.
   struct {
-    int64_t copied, rows, a, sums;
+    int64_t held, rows, a, wide, sums;
   } offsets_{};
 };
 

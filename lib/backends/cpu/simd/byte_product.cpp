@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "backends/cpu/simd/byte_routines.h"
+#include "backends/cpu/simd/targets.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -15,18 +16,20 @@ namespace gradc::cpu {
 namespace {
 
 template <class Form>
-ByteProductRoutines routines_of(std::string_view name, double products_per_cycle, bool uses_spills = false) {
+ByteProductRoutines routines_of(std::string_view name, double products_per_cycle,
+                                decltype(ByteProductRoutines::widen) widen = nullptr) {
   return {name,
           Form::kWidth,
           products_per_cycle,
-          uses_spills,
+          widen,
           {Form::template multiply<1>, Form::template multiply<2>, Form::template multiply<3>,
            Form::template multiply<4>, Form::template multiply<5>, Form::template multiply<6>}};
 }
 
-inline int32_t step_of(const ByteProduct& product, int row, int64_t step) {
-  int32_t bytes = 0;
-  std::memcpy(&bytes, product.a + row * product.a_pitch + step * kStepBytes, kStepBytes);
+template <class Step = int32_t>
+Step step_of(const ByteProduct& product, int row, int64_t step) {
+  Step bytes = 0;
+  std::memcpy(&bytes, product.a + row * product.a_pitch + step * static_cast<int64_t>(sizeof(Step)), sizeof(Step));
   return bytes;
 }
 
@@ -70,42 +73,56 @@ struct Avx2 {
     return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(weights));
   }
 
-  [[gnu::target("avx2")]] static __m256i add_dots(__m256i sums, __m256i a, __m256i b) {
-    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
+  [[gnu::target("avx2")]] static __m256i pairs(const ByteProduct& product, int row, int64_t step, __m256i b) {
+    return _mm256_maddubs_epi16(_mm256_set1_epi32(step_of(product, row, step)), b);
+  }
+
+  [[gnu::target("avx2")]] static void add(__m256i& sums, __m256i halves) {
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(halves, _mm256_set1_epi16(1)));
     GRADC_PIN(sums);
-    return sums;
   }
 
   template <int kRows>
-  [[gnu::target("avx2")]] static void multiply_bytes(const ByteProduct product) {
+  [[gnu::target("avx2")]] static void multiply_bytes(const ByteProduct& product) {
     __m256i sums[kRows][2];
     GRADC_EACH(row, kRows) GRADC_EACH(half, 2) sums[row][half] = _mm256_setzero_si256();
     const int8_t* weights = product.b->weights;
-    for (int64_t step = 0; step < product.steps; ++step, weights += 64) {
+    int64_t step = 0;
+    for (const int64_t end = product.b->safe_terms == 4 ? product.steps - 1 : 0; step < end;
+         step += 2, weights += 128) {
       prefetch(product, step);
-      const __m256i b[2] = {load(weights), load(weights + 32)};
-      GRADC_EACH(row, kRows) {
-        const __m256i a = _mm256_set1_epi32(step_of(product, row, step));
-        GRADC_EACH(half, 2) sums[row][half] = add_dots(sums[row][half], a, b[half]);
+      GRADC_EACH(row, kRows) GRADC_EACH(half, 2) {
+        add(sums[row][half], _mm256_add_epi16(pairs(product, row, step, load(weights + 32 * half)),
+                                              pairs(product, row, step + 1, load(weights + 64 + 32 * half))));
       }
+    }
+    for (; step < product.steps; ++step, weights += 64) {
+      prefetch(product, step);
+      GRADC_EACH(row, kRows)
+      GRADC_EACH(half, 2) add(sums[row][half], pairs(product, row, step, load(weights + 32 * half)));
     }
     GRADC_EACH(half, 2) {
       for (const Spill& spill : product.b->spills[half]) {
-        const __m256i b = load(spill.weights.data());
-        GRADC_EACH(row, kRows) {
-          sums[row][half] = add_dots(sums[row][half], _mm256_set1_epi32(step_of(product, row, spill.step)), b);
-        }
+        GRADC_EACH(row, kRows) add(sums[row][half], pairs(product, row, spill.step, load(spill.weights.data())));
       }
-      GRADC_EACH(row, kRows) {
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(product.c + row * product.c_pitch) + half, sums[row][half]);
-      }
+    }
+    int32_t* c = product.c;
+    const int64_t pitch = product.c_pitch;
+    GRADC_EACH(row, kRows) GRADC_EACH(half, 2) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(c + row * pitch) + half, sums[row][half]);
+    }
+  }
+
+  [[gnu::target("avx2")]] GRADC_READS_MARGINS static void widen(const uint8_t* bytes, int64_t count, uint16_t* wide) {
+    for (int64_t i = 0; i < count; i += 16) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(wide + i),
+                          _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + i))));
     }
   }
 
   // For any weights, in 16 bits. Each column has two sums until the end.
   template <int kRows>
-  [[gnu::target("avx2")]] static void multiply_widened(const ByteProduct product, int64_t half) {
-    const __m256i widening = _mm256_set1_epi64x(static_cast<int64_t>(0x8003800280018000U));
+  [[gnu::target("avx2")]] static void multiply_widened(const ByteProduct& product, int64_t half) {
     __m256i sums[kRows][2];
     GRADC_EACH(row, kRows) GRADC_EACH(part, 2) sums[row][part] = _mm256_setzero_si256();
     const auto* weights = reinterpret_cast<const __m128i*>(product.b->weights) + 2 * half;
@@ -114,7 +131,7 @@ struct Avx2 {
       const __m256i b[2] = {_mm256_cvtepi8_epi16(_mm_loadu_si128(weights)),
                             _mm256_cvtepi8_epi16(_mm_loadu_si128(weights + 1))};
       GRADC_EACH(row, kRows) {
-        const __m256i a = _mm256_shuffle_epi8(_mm256_set1_epi32(step_of(product, row, step)), widening);
+        const __m256i a = _mm256_set1_epi64x(step_of<int64_t>(product, row, step));
         GRADC_EACH(part, 2) {
           sums[row][part] = _mm256_add_epi32(sums[row][part], _mm256_madd_epi16(a, b[part]));
           GRADC_PIN(sums[row][part]);
@@ -129,7 +146,7 @@ struct Avx2 {
 
   template <int kRows>
   static void multiply(const ByteProduct& product) {
-    if (product.b->cannot_saturate) return multiply_bytes<kRows>(product);
+    if (product.b->safe_terms > 1) return multiply_bytes<kRows>(product);
     for (int64_t half = 0; half < 2; ++half) multiply_widened<kRows>(product, half);
   }
 };
@@ -201,7 +218,7 @@ ByteProductRoutines choose_byte_products([[maybe_unused]] std::string_view limit
   if (limit != "portable" && __builtin_cpu_supports("avx2")) {
     if (limit != "avx2" && __builtin_cpu_supports("avx512vnni")) return routines_of<Avx512Vnni>("AVX-512 VNNI", 100);
     if (limit != "avx2" && has_avx_vnni()) return routines_of<AvxVnni>("AVX-VNNI", 60);
-    return routines_of<Avx2>("AVX2", 28, true);
+    return routines_of<Avx2>("AVX2", 28, Avx2::widen);
   }
 #endif
   return routines_of<Portable>("portable", 4);

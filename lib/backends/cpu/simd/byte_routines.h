@@ -11,8 +11,8 @@ namespace gradc::cpu {
 // Dot products take this many bytes of the depth at once.
 constexpr int64_t kStepBytes = 4;
 
-// AVX2's byte products saturate where a pair of weights adds up to more than 128 in magnitude. So a panel leaves out
-// the second of each such pair, and a spill adds it in a further step, for half of the panel's columns.
+// AVX2's byte products add up in 16 bits, which saturate where the weights of one sign add up to more than 128. So a
+// panel leaves out some weights of each such sum, and a spill adds them in a further step, for half of its columns.
 struct Spill {
   static constexpr int64_t kColumns = 8;
 
@@ -23,7 +23,7 @@ struct Spill {
 // Columns of signed bytes, as [steps, panel_width, kStepBytes] with zeros past the ends.
 struct BytePanel {
   const int8_t* weights = nullptr;
-  bool cannot_saturate = false;                    // Whether all such pairs have been spilled.
+  int64_t safe_terms = 1;  // How many products can be added in 16 bits: 1, a pair, or the same pair of two steps.
   std::array<std::span<const Spill>, 2> spills{};  // Of each half.
 };
 
@@ -46,7 +46,9 @@ struct ByteProductRoutines {
   std::string_view name;
   int64_t panel_width;
   double products_per_cycle;
-  bool uses_spills;
+  // Null unless products can saturate. Then a panel with one safe term is given an `a` of u16, which this makes, up to
+  // a whole vector.
+  void (*widen)(const uint8_t* bytes, int64_t count, uint16_t* wide);
   std::array<void (*)(const ByteProduct&), kMostRows> multiply;  // For 1 row, 2 rows, and so on.
 };
 
