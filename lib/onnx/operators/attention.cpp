@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iterator>
 
 #include "onnx/operators/families.h"
+#include "onnx/operators/heads.h"
 #include "ops/attention.h"
 
 namespace gradc::onnx {
@@ -14,13 +16,10 @@ Value split_heads(OpCall& call, Value x, std::string_view count) {
   require_rank(x, "a tensor of heads", 3, 4);
   if (x.rank() == 4) return x;
   if (!call.has(count)) fail("a tensor of rank 3 needs the attribute '{}'", count);
-  const int64_t heads = call.integers(count, 1, 1)[0];
-  return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 2, 1);
+  return split_into_heads(x, call.integers(count, 1, 1)[0]);
 }
 
-Value with_heads_like(Value given, Value x) {
-  return given.rank() == 4 ? x : reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
-}
+Value with_heads_like(Value given, Value x) { return given.rank() == 4 ? x : join_heads(x); }
 
 // The position among the keys of each query, as [batch or 1, 1, queries, 1].
 Value query_positions(OpCall& call, Value q) {
@@ -140,17 +139,15 @@ Value build_rotary(OpCall& call) {
   if (turned < 0 || turned > depth || turned % 2 != 0) fail("it cannot rotate {} of {} features", turned, depth);
   const auto angles = [&](Value cache) {
     require_rank(cache, "a cache of angles", call[3] ? 2 : 3, call[3] ? 2 : 3);
-    return unsqueeze(broadcast(call[3] ? take(cache, call[3], 0) : cache, {x.dim(0), x.dim(2), turned / 2}), 1);
+    return broadcast(call[3] ? take(cache, call[3], 0) : cache, {x.dim(0), x.dim(2), turned / 2});
   };
-  const Value rotated =
-      rotate_pairs(slice(x, 3, 0, turned), angles(call[1]), angles(call[2]), call.flag("interleaved"));
-  return with_heads_like(call[0], concat({widen(rotated), widen(slice(x, 3, turned, depth - turned))}, 3));
+  return with_heads_like(call[0], rotate_front(x, angles(call[1]), angles(call[2]), call.flag("interleaved")));
 }
 
 }  // namespace
 
 std::vector<Operator> attention_rows() {
-  return {
+  std::vector<Operator> rows = {
       row("Attention", "q, k, v:other, mask?:other, past_key?, past_value?:other, nonpad_kv_seqlen?:index",
           {{"is_causal", Flag, "0"},
            {"scale", Number},
@@ -177,6 +174,8 @@ std::vector<Operator> attention_rows() {
           build_rotary)
           .constants_from(1),
   };
+  std::ranges::move(microsoft_attention_rows(), std::back_inserter(rows));
+  return rows;
 }
 
 }  // namespace gradc::onnx

@@ -19,6 +19,7 @@ from . import (
     quantised_functions,
     recurrent,
     reduction,
+    runtime_attention,
     windows,
 )
 
@@ -74,6 +75,10 @@ FAMILIES: dict[Family, float] = {
     numerical.fourier: 0.3,
     numerical.short_time_fourier: 0.3,
     recurrent.recurrent: 4,
+    runtime_attention.group_query_attention: 1,
+    runtime_attention.multi_head_attention: 0.5,
+    runtime_attention.projected_attention: 0.5,
+    runtime_attention.rotary_at_positions: 0.3,
     quantise.quantise: 2,
     quantise.integer_product: 1,
     quantised_functions.quantised_function: 1.5,

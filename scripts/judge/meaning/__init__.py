@@ -6,12 +6,36 @@ from torch import Tensor
 
 from ..dtypes import FLOATS
 from ..node import Node
-from . import attention, elementwise, fused, movement, normalise, quantised, recurrent, reduction, resize, windows
+from . import (
+    attention,
+    elementwise,
+    fused,
+    movement,
+    normalise,
+    quantised,
+    recurrent,
+    reduction,
+    resize,
+    runtime_attention,
+    windows,
+)
 from .reference import Form, by_reference
 
 FORMS: dict[str, Form] = {
     op: form
-    for family in (attention, elementwise, fused, movement, normalise, quantised, recurrent, reduction, resize, windows)
+    for family in (
+        attention,
+        elementwise,
+        fused,
+        movement,
+        normalise,
+        quantised,
+        recurrent,
+        reduction,
+        resize,
+        runtime_attention,
+        windows,
+    )
     for op, form in family.FORMS.items()
 }
 INTEGER_FORMS = movement.INTEGER_FORMS | reduction.INTEGER_FORMS | windows.INTEGER_FORMS
