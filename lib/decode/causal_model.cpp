@@ -1,8 +1,8 @@
 #include "decode/causal_model.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
+#include <memory>
 #include <numeric>
 
 #include "decode/head.h"
@@ -51,15 +51,12 @@ struct Skeleton {
 DType check_positions(const CausalModel& causal, int64_t steps) {
   Dims dims = causal.dims;
   dims[causal.time] = steps;
-  Model model = causal.model;
-  model.outputs = {causal.positions};
   std::vector<int64_t> counting(steps);
   std::iota(counting.begin(), counting.end(), 0);
-  Probe probe(std::move(model), dims);
+  Probe probe(causal.model, dims, {causal.positions}, {{causal.tokens, Shape{1, steps}}});
   const Node& node = probe[causal.positions];
-  if (!is_integer(node.dtype) || node.shape != Shape{steps} ||
-      probe.readers_of({causal.tokens})[probe.id_of(causal.positions)] ||
-      probe.values({causal.positions})[0].integers() != counting) {
+  if (!is_integer(node.dtype) || node.shape != Shape{steps} || probe.reads_data(causal.positions) ||
+      probe.evaluate(causal.positions).rounded().integers() != counting) {
     fail("{} must be the integers from 0 up to {}", in_quotes(causal.positions), in_quotes(causal.time));
   }
   return node.dtype;
@@ -99,19 +96,18 @@ void check_operand_shapes(const Probe& probe, const std::vector<NodeDecl>& atten
   }
 }
 
-Probe probe_skeleton(const CausalModel& causal, const Skeleton& skeleton, const std::vector<NodeDecl>& attentions,
-                     int64_t steps) {
+std::unique_ptr<Probe> probe_skeleton(const CausalModel& causal, const Skeleton& skeleton,
+                                      const std::vector<NodeDecl>& attentions, int64_t steps) {
   Dims dims = causal.dims;
   dims[causal.time] = steps;
+  const StandIns data = {{causal.tokens, Shape{1, steps}}, {skeleton.positions, Shape{steps}}};
   try {
-    Probe probe(skeleton.model, dims);
-    check_operand_shapes(probe, attentions, steps);
+    auto probe = std::make_unique<Probe>(skeleton.model, dims, skeleton.model.outputs, data);
+    check_operand_shapes(*probe, attentions, steps);
     return probe;
   } catch (const Error&) {
     // The fault is better told in the model's own nodes.
-    Model model = causal.model;
-    model.outputs = skeleton.model.outputs;
-    check_operand_shapes(Probe(std::move(model), dims), attentions, steps);
+    check_operand_shapes(Probe(causal.model, dims, skeleton.model.outputs, data), attentions, steps);
     throw;
   }
 }
@@ -177,20 +173,20 @@ StatefulModel with_caches(const CausalModel& causal, const Lengths& lengths, con
   const int64_t many_steps = std::max(lengths.context, kFewSteps + 1);
   const DType position_dtype = causal.positions.empty() ? DType::I32 : check_positions(causal, many_steps);
   const Skeleton skeleton = skeleton_of(causal, attentions, position_dtype);
-  const Probe probe = probe_skeleton(causal, skeleton, attentions, kFewSteps);
+  const std::unique_ptr<Probe> few = probe_skeleton(causal, skeleton, attentions, kFewSteps);
+  const Probe& probe = *few;
   const int64_t vocabulary = vocabulary_of(probe[causal.logits], kFewSteps);
   const RowFlow flow =
-      flow_of_positions(causal, skeleton, probe, probe_skeleton(causal, skeleton, attentions, many_steps), many_steps);
+      flow_of_positions(causal, skeleton, probe, *probe_skeleton(causal, skeleton, attentions, many_steps), many_steps);
   for (const std::string& operand : skeleton.operands) check_runs_along(flow, probe.id_of(operand), 2);
   check_runs_along(flow, probe.id_of(causal.logits), 1);
 
   StateBuilder state(causal.model, causal.dims, causal.time, lengths);
   ModelEditor& editor = state.editor();
-  const auto supply = [&](const std::string& name, const std::string& value, DType dtype) {
-    editor.redirect(name, editor.add_node("given", "cast", {value}, {{"dtype", name_of(dtype)}}));
-  };
-  supply(causal.tokens, state.tokens(), causal.model.tensor(causal.tokens).dtype);
-  if (!causal.positions.empty()) supply(causal.positions, state.positions(), position_dtype);
+  editor.supply(causal.tokens, state.tokens());
+  if (!causal.positions.empty())
+    editor.redirect(causal.positions,
+                    editor.add_node("given", "cast", {state.positions()}, {{"dtype", name_of(position_dtype)}}));
 
   // Positions come before heads, as the projections give them, so an update is one run of memory.
   std::map<std::string, std::string> cached;
@@ -200,8 +196,8 @@ StatefulModel with_caches(const CausalModel& causal, const Lengths& lengths, con
     const Node& node = probe[operand.name];
     const Json::Object swap = {{"perm", Json::Array{0, 2, 1, 3}}};
     const std::string update = editor.add_node("update", "transpose", {operand}, swap);
-    const Shape shape = {1, lengths.capacity, node.shape[1], node.shape[3]};
-    return whole = editor.add_node("past", "transpose", {state.add_updated_cache(node.dtype, shape, update, 1)}, swap);
+    const std::string cache = state.add_cache(node.dtype, {1, lengths.capacity, node.shape[1], node.shape[3]});
+    return whole = editor.add_node("past", "transpose", {state.update_cache(cache, update, 1)}, swap);
   };
   for (const NodeDecl& attention : attentions) {
     const Term k = with_past(attention.args[1]);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <utility>
 
 #include "decode/causal_model.h"
+#include "decode/onnx_decoder.h"
 #include "load/load.h"
 #include "model/elaborate.h"
 #include "runtime/variables.h"
@@ -16,7 +18,8 @@ namespace {
 
 constexpr int64_t kSmallestRung = 16;
 constexpr int64_t kLargestBatch = 512;
-constexpr int64_t kLongestContext = 1 << 24;  // Positions are exact in f32 up to here.
+constexpr int64_t kLongestContext = 1 << 24;    // Positions are exact in f32 up to here.
+constexpr int64_t kUsualOnnxContext = 1 << 17;  // Rotary positions have no end of their own.
 
 // The next of 16, 32, 48, 64, 96, 128, 192 and so on. Few sizes mean that a run finds its shaders already compiled.
 int64_t next_rung(int64_t size) {
@@ -42,14 +45,46 @@ Dims all_dims(const Model& model, const SessionOptions& options) {
   return variables.dims();
 }
 
+// Probes see only the model.
+Model with_given_values(Model model, const SessionOptions& options) {
+  model.dims = all_dims(model, options);
+  for (const auto& [name, given] : options.supplied) {
+    TensorDecl& declared = model.tensors[&model.tensor(name) - model.tensors.data()];
+    if (declared.role != Role::Constant) declared.source = given.source;
+  }
+  return model;
+}
+
+int64_t positions_needed(const DecoderOptions& options) {
+  return std::max<int64_t>(options.longest_prompt, 1) + std::max<int64_t>(options.most_tokens - 1, 0);
+}
+
 Lengths choose_lengths(int64_t own_context, const DecoderOptions& options) {
   if (options.context && (*options.context < 1 || *options.context > own_context))
     fail("the context must be from 1 to the model's own {} tokens, not {}", own_context, *options.context);
-  const int64_t needed = std::max<int64_t>(options.longest_prompt, 1) + std::max<int64_t>(options.most_tokens - 1, 0);
-  const int64_t context = options.context.value_or(std::min(next_rung(needed), own_context));
+  const int64_t context = options.context.value_or(std::min(next_rung(positions_needed(options)), own_context));
   const int64_t prompt = std::clamp<int64_t>(options.longest_prompt, 1, context);
   const int64_t batch = batch_for(prompt);
   return {context, next_rung(std::max(context, ceil_div(prompt, batch) * batch)), batch};
+}
+
+StatefulModel from_onnx(const Model& model, const DecoderOptions& options, Lengths& lengths) {
+  const OnnxDecoder decoder(model);
+  lengths = choose_lengths(options.context ? kLongestContext : kUsualOnnxContext, options);
+  lengths = choose_lengths(decoder.longest_context(lengths.context), options);
+  if (shares_past_and_present(decoder)) return with_fixed_past(decoder, lengths, options.sampling);
+  try {
+    return with_bounded_attention(decoder, lengths, options.sampling);
+  } catch (const Error& obstacle) {
+    if (obstacle.kind() != ErrorKind::BadInput) throw;
+    StatefulModel made = with_fixed_past(decoder, lengths, options.sampling);
+    if (options.note) {
+      options.note(
+          fmt::format("{}: each token reads the whole of each cache{}, since {}", printable(model.path.string()),
+                      made.padding_limit == 0 ? ", and the prompt goes a token at a time" : "", obstacle.what()));
+    }
+    return made;
+  }
 }
 
 std::pair<std::string, TensorSpec> integers(const std::string& name, Shape shape, const std::vector<int64_t>& values) {
@@ -67,9 +102,11 @@ class Stopwatch {
 }  // namespace
 
 struct Decoder::Impl {
+  bool takes_batch(int64_t at) const { return at + lengths.batch <= made.padding_limit; }
   void allocate_caches();
   void warm_up();
   void place(int64_t at, Token token);
+  void add_to_totals(const Stats& more);
   Token call(int64_t steps);
   Token read_batch(std::span<const Token> tokens, int64_t at);
   Token read_prompt(std::span<const Token> tokens);
@@ -102,10 +139,12 @@ void Decoder::Impl::allocate_caches() {
   }
 }
 
+// A token is cheap, and brings in every weight. A batch would double the time to the first token.
 void Decoder::Impl::warm_up() {
   within(file, [&] { allocate_caches(); });
   call(1);
-  if (made.takes_batches) read_batch(std::vector<Token>{0}, 0);
+  session.bind(made.time, lengths.batch);
+  if (takes_batch(0)) add_to_totals(session.prepare(step));
   is_warm = true;
 }
 
@@ -113,14 +152,18 @@ void Decoder::Impl::place(int64_t at, Token token) {
   session.bind({integers(made.position, {}, {at}), integers(made.last, {1, 1}, {token})});
 }
 
+void Decoder::Impl::add_to_totals(const Stats& more) {
+  for (const auto counter : {&Stats::launches, &Stats::kernels, &Stats::recorded, &Stats::uploads, &Stats::upload_bytes,
+                             &Stats::downloads, &Stats::download_bytes})
+    stats.*counter += more.*counter;
+  for (const auto size : {&Stats::recordings, &Stats::arena_bytes, &Stats::unplanned_bytes})
+    stats.*size = std::max(stats.*size, more.*size);
+}
+
 Token Decoder::Impl::call(int64_t steps) {
   session.bind(made.time, steps);
   const CallResult result = session.call(step);
-  for (const auto counter : {&Stats::launches, &Stats::kernels, &Stats::recorded, &Stats::uploads, &Stats::upload_bytes,
-                             &Stats::downloads, &Stats::download_bytes})
-    stats.*counter += result.stats.*counter;
-  for (const auto size : {&Stats::recordings, &Stats::arena_bytes, &Stats::unplanned_bytes})
-    stats.*size = std::max(stats.*size, result.stats.*size);
+  add_to_totals(result.stats);
   return result.outputs[0].second.at(0).integer;
 }
 
@@ -132,16 +175,17 @@ Token Decoder::Impl::read_batch(std::span<const Token> tokens, int64_t at) {
 }
 
 Token Decoder::Impl::read_prompt(std::span<const Token> tokens) {
-  const size_t stride = made.takes_batches ? lengths.batch : 1;
   Token token = kNoToken;
-  for (size_t at = 0; at < tokens.size(); at += stride) {
+  for (int64_t at = 0; at < std::ssize(tokens);) {
     // A draw depends on the tokens that were drawn before it, and not on how the prompt was cut.
     session.set_random_counter(draws);
-    if (made.takes_batches) {
-      token = read_batch(tokens.subspan(at, std::min(stride, tokens.size() - at)), static_cast<int64_t>(at));
+    if (takes_batch(at)) {
+      token = read_batch(tokens.subspan(at, std::min(lengths.batch, std::ssize(tokens) - at)), at);
+      at += lengths.batch;
     } else {
-      place(static_cast<int64_t>(at), tokens[at]);
+      place(at, tokens[at]);
       token = call(1);
+      ++at;
     }
   }
   return token;
@@ -159,12 +203,16 @@ Decoder::Decoder(const Model& model, std::shared_ptr<DevicePool> devices, Decode
   Lengths lengths{};
   StatefulModel made = within(file, [&] {
     check_ops(model, find_op);
-    const Dims dims = all_dims(model, options.session);
-    const auto own_context = dims.find("context");
+    const Model sized = with_given_values(model, options.session);
+    if (is_onnx_decoder(model)) return from_onnx(sized, options, lengths);
+    const auto own = sized.dims.find("context");
     lengths = choose_lengths(
-        own_context != dims.end() ? std::clamp<int64_t>(own_context->second, 1, kLongestContext) : kLongestContext,
-        options);
-    return with_caches(as_causal_model(model, dims), lengths, options.sampling);
+        own != sized.dims.end() ? std::clamp<int64_t>(own->second, 1, kLongestContext) : kLongestContext, options);
+    // Long rope picks its factors by the length, and the whole cache must have the same ones.
+    Dims dims = sized.dims;
+    if (const auto planned = dims.find("planned_length"); planned != dims.end() && planned->second == 0)
+      planned->second = std::min(positions_needed(options), lengths.context);
+    return with_caches(as_causal_model(sized, dims), lengths, options.sampling);
   });
   options.session.dims = made.dims;
   Session session(std::make_shared<const Model>(std::move(made.model)), std::move(devices), std::move(options.session));
@@ -228,7 +276,7 @@ KernelProfile Decoder::profile() {
   const int64_t end = std::exchange(self.position, std::nullopt).value();
   const Stats of_the_run = self.stats;
   KernelProfile profile;
-  if (self.made.takes_batches) {
+  if (self.takes_batch(0)) {
     self.call(self.lengths.batch);
     profile.prompt = time_kernels(self.session);
   }

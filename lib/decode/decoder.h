@@ -4,6 +4,7 @@
 //   for (Token token = decoder.start(prompt); !is_last(token); token = decoder.next()) ...
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -24,6 +25,7 @@ struct DecoderOptions {
   Sampling sampling{};
   SessionOptions session{};
   compiler::CompileOptions compile{};
+  std::function<void(const std::string& line)> note{};  // Hears if the model must be run in a slower way.
 };
 
 // Of the latest sequence. The first new token comes from the prompt's last batch, and counts in neither.

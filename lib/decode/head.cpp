@@ -13,12 +13,14 @@ bool is_head_input(const Model& model, const Dims& dims, const Probe& probe, con
   const Shape& all_logits = probe[logits].shape;
   if (whole.shape.size() != 3 || whole.shape[0] != 1 || whole.shape[1] != all_logits[1]) return false;
   ModelEditor editor(model);
-  editor.redirect(hidden, editor.add_tensor("row", {"", Role::Input, whole.dtype, {1, 1, whole.shape[2]}}));
-  Model head = std::move(editor).finish({logits});
+  const std::string row = editor.add_tensor("row", {"", Role::Input, whole.dtype});
+  editor.redirect(hidden, row);
+  const Model head = std::move(editor).finish({logits});
   const std::set<std::string> needed = needed_for(head, {logits});
   if (std::ranges::any_of(sequences, [&](const std::string& name) { return needed.contains(name); })) return false;
   try {
-    return Probe(std::move(head), dims)[logits].shape == Shape{1, 1, all_logits[2]};
+    return Probe(head, dims, {logits}, {{row, Shape{1, 1, whole.shape[2]}}})[logits].shape ==
+           Shape{1, 1, all_logits[2]};
   } catch (const Error&) {
     return false;  // Such as a reshape to the length of the batch.
   }

@@ -29,6 +29,10 @@ std::string ModelEditor::add_constant(std::string_view role, Tensor values) {
   return add_tensor(role, {"", Role::Constant, dtype, shape, source::Data{std::move(values)}});
 }
 
+void ModelEditor::supply(const std::string& name, const std::string& value) {
+  redirect(name, add_node("given", "cast", {value}, {{"dtype", name_of(tensor(name).dtype)}}));
+}
+
 Term ModelEditor::redirected(Argument argument) const {
   const auto found = argument.kind == Argument::Kind::Name ? redirects_.find(argument.name) : redirects_.end();
   if (found != redirects_.end()) argument.name = found->second;

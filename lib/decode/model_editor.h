@@ -32,6 +32,8 @@ class ModelEditor {
 
   // Makes the original nodes read `replacement` wherever they read `name`.
   void redirect(const std::string& name, std::string replacement) { redirects_[name] = std::move(replacement); }
+  // The same for a tensor, in whose dtype the value arrives.
+  void supply(const std::string& name, const std::string& value);
   // An argument of an original node, as a new node must name it.
   Term redirected(Argument argument) const;
 

@@ -23,9 +23,12 @@ StateBuilder::StateBuilder(const Model& model, Dims dims, std::string time, cons
   count_ = part_of_span("count", 1);
   end_ = editor_.add_node("end", "add", {start_, steps});
   const std::string offsets = editor_.add_node("offsets", "arange", {}, {{"end", made_.time}, {"dtype", "i32"}});
-  // Padding may lie past the end of a table of positions.
-  positions_ = editor_.add_node("positions", "minimum",
-                                {editor_.add_node("places", "add", {offsets, start_}), lengths.context - 1});
+  next_ = by_phase("next", editor_.add_node("next", "add", {start_, count_}), end_);
+  const std::string places = editor_.add_node("places", "add", {offsets, start_});
+  // Padding repeats the last position, since a table of positions may end there.
+  const std::string last = editor_.add_node("last_place", "sub", {next_, 1});
+  positions_ = by_phase("positions", editor_.add_node("places", "minimum", {places, last}), places);
+  made_.padding_limit = lengths.capacity;
 }
 
 // The other value is never built.
@@ -38,8 +41,7 @@ std::string StateBuilder::add_cache(DType dtype, const Shape& shape) {
   return made_.caches.emplace_back(editor_.add_tensor("cache", cache));
 }
 
-std::string StateBuilder::add_updated_cache(DType dtype, const Shape& shape, const std::string& update, int axis) {
-  const std::string cache = add_cache(dtype, shape);
+std::string StateBuilder::update_cache(const std::string& cache, const std::string& update, size_t axis) {
   std::string updated = editor_.add_node("store", "update_slice", {cache, update, start_}, {{"axis", axis}});
   editor_.tensor(cache).next = updated;
   return updated;
@@ -51,9 +53,8 @@ StatefulModel StateBuilder::finish(const std::string& logits, const std::string&
   const std::string row = by_phase("row", editor_.add_node("row", "take", {hidden, index}, {{"axis", 1}}), hidden);
   editor_.redirect(hidden, row);
   const std::string token = add_sampling(editor_, hidden == logits ? row : logits, vocabulary, sampling);
-  const std::string next = by_phase("next", editor_.add_node("next", "add", {start_, count_}), end_);
   editor_.tensor(made_.last).next = token;
-  editor_.tensor(made_.position).next = next;
+  editor_.tensor(made_.position).next = next_;
   made_.model = std::move(editor_).finish({token});
   made_.vocabulary = vocabulary;
   return std::move(made_);

@@ -2,7 +2,6 @@
 // With the dimension `time` at 1, a call reads the last token. At any other size it reads a batch of the prompt.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,7 +28,7 @@ struct StatefulModel {
   std::string last{};      // State, i32[1, 1].
   std::vector<std::string> caches{};
   bool reads_whole_caches = false;  // They must then start as zeros.
-  bool takes_batches = true;        // False if the prompt must go a token at a time.
+  int64_t padding_limit = 0;        // A batch must end by here. What is left of a prompt goes a token at a time.
 };
 
 // What every kind of model gains. The caller connects these values to the model's own, and then calls `finish`.
@@ -46,8 +45,8 @@ class StateBuilder {
 
   // Returns the name of new state, whose `next` the caller must set.
   std::string add_cache(DType dtype, const Shape& shape);
-  // The same, with `update` written at start() along an axis. Returns the cache as it then is.
-  std::string add_updated_cache(DType dtype, const Shape& shape, const std::string& update, int axis);
+  // Sets that to the cache with `update` written at start() along an axis, and returns it.
+  std::string update_cache(const std::string& cache, const std::string& update, size_t axis);
 
   // `hidden` is where the logits can be narrowed to the last position. See head.h.
   StatefulModel finish(const std::string& logits, const std::string& hidden, int64_t vocabulary,
@@ -62,6 +61,7 @@ class StateBuilder {
   std::string tokens_;
   std::string start_;
   std::string count_;
+  std::string next_;  // Past the last position that is not padding.
   std::string end_;
   std::string positions_;
 };

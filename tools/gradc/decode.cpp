@@ -112,7 +112,8 @@ class Decode : public Command {
              .context = context_,
              .sampling = {temperature_.value_or(samples ? 1 : 0), top_k_.value_or(0), top_p_.value_or(1)},
              .session = graph_.given_options(*model),
-             .compile = graph_.call().options}};
+             .compile = graph_.call().options,
+             .note = show_note}};
   }
 
   void generate(decode::Decoder& decoder, const std::vector<Token>& prompt, int64_t count,
