@@ -14,7 +14,6 @@ namespace {
 
 constexpr int64_t kProbedPast = 2;
 constexpr int64_t kProbedBatch = 3;
-constexpr std::string_view kGroupQuery = "onnx.com.microsoft.GroupQueryAttention";
 
 bool has_flag(const NodeDecl& node, std::string_view name) {
   const Json* flag = node.attributes.find(name);
@@ -76,7 +75,7 @@ class FixedPast {
     }
     const auto is_causal_op = [&](const NodeDecl& node) {
       return probe->has(node.name) &&
-             (node.op == kGroupQuery || has_flag(node, "is_causal") || has_flag(node, "unidirectional"));
+             (node.op == OnnxDecoder::kGroupQuery || has_flag(node, "is_causal") || has_flag(node, "unidirectional"));
     };
     const auto hides_next_token = [&](const std::string& name) {
       constexpr int64_t kKeys = kProbedPast + kProbedBatch;
@@ -197,7 +196,7 @@ bool shares_past_and_present(const OnnxDecoder& decoder) {
   const Model& model = decoder.model(true);
   return std::ranges::all_of(decoder.pasts(), [&](const OnnxDecoder::Past& past) {
     const Symbol& present = model.symbol(past.output);
-    return !present.is_tensor && model.nodes[present.index].op == kGroupQuery;
+    return !present.is_tensor && model.nodes[present.index].op == OnnxDecoder::kGroupQuery;
   });
 }
 

@@ -20,7 +20,8 @@ Model with_branch_taken(Model model, bool uses_past) {
     if (node.op != "onnx.If" || node.args[0].name != OnnxDecoder::kUsesPast || node.results.size() >= count)
       return false;
     for (size_t i = 0; i <= node.results.size(); ++i)
-      taken.push_back({i == 0 ? node.name : node.results[i - 1], "identity", {node.args[1 + i + (uses_past ? 0 : count)]}});
+      taken.push_back(
+          {i == 0 ? node.name : node.results[i - 1], "identity", {node.args[1 + i + (uses_past ? 0 : count)]}});
     return true;
   });
   model.nodes.insert(model.nodes.end(), taken.begin(), taken.end());
@@ -52,6 +53,7 @@ OnnxDecoder::OnnxDecoder(Model model)
     if (input.name == "position_ids" || input.name == "cache_position") {
       position_inputs_.push_back(input.name);
     } else if (input.name.starts_with("past")) {
+      bind_depth(input);
       add_past(input);
     } else if (std::holds_alternative<source::None>(input.source)) {
       fail("input {} is unknown: a decoder takes input_ids, attention_mask, position_ids and past_key_values",
@@ -59,6 +61,23 @@ OnnxDecoder::OnnxDecoder(Model model)
     }
   }
   if (pasts_.empty()) fail("it has no past_key_values inputs: export it for text generation with a past");
+}
+
+// onnxruntime-genai leaves the depth of a head open. The queries show it.
+void OnnxDecoder::bind_depth(const TensorDecl& input) {
+  const Symbol& present = with_past_.symbol(present_for(with_past_, input.name));
+  if (input.shape.size() != 4 || !is_named(input.shape[3]) || present.is_tensor) return;
+  const std::string& name = std::get<std::string>(input.shape[3]);
+  const NodeDecl& node = with_past_.nodes[present.index];
+  if (with_past_.dims.at(name) != 1 || node.op != kGroupQuery || node.args.size() < 2) return;
+  const auto count = [&](std::string_view key) {
+    return std::clamp<int64_t>(node.attributes.at(key).as_integer(), 1, kMaxElements);
+  };
+  const bool is_packed = node.args[1].kind == Argument::Kind::Absent;
+  const int64_t heads = count("num_heads") + (is_packed ? 2 * count("kv_num_heads") : 0);
+  const std::string& query = node.args[0].name;
+  const Probe first(with_past_, with_past_.dims, std::vector<std::string>{query}, inputs(0, 1));
+  with_past_.dims[name] = without_past_.dims[name] = first[query].size() / heads;
 }
 
 void OnnxDecoder::add_past(const TensorDecl& input) {
@@ -92,7 +111,8 @@ StandIns OnnxDecoder::inputs(int64_t past, int64_t steps) const {
 }
 
 std::unique_ptr<Probe> OnnxDecoder::probe(bool has_past, StandIns inputs) const {
-  return std::make_unique<Probe>(model(has_past), with_past_.dims, std::vector<std::string>{kLogits}, std::move(inputs));
+  return std::make_unique<Probe>(model(has_past), with_past_.dims, std::vector<std::string>{kLogits},
+                                 std::move(inputs));
 }
 
 int64_t OnnxDecoder::longest_context(int64_t at_most) const {

@@ -18,6 +18,7 @@ class OnnxDecoder {
   static constexpr const char* kLogits = "logits";
   static constexpr const char* kMask = "attention_mask";
   static constexpr const char* kUsesPast = "use_cache_branch";
+  static constexpr const char* kGroupQuery = "onnx.com.microsoft.GroupQueryAttention";
   static constexpr const char* kTime = "decode.time";
 
   struct Past {
@@ -53,6 +54,7 @@ class OnnxDecoder {
   void supply_positions(ModelEditor& editor, const std::string& positions) const;
 
  private:
+  void bind_depth(const TensorDecl& input);
   void add_past(const TensorDecl& input);
 
   Model with_past_;

@@ -21,7 +21,13 @@ from optimum.onnx import merge_decoders
 
 VOCABULARY, DEPTH = 300, 16
 COMMON = {"vocab_size": VOCABULARY, "initializer_range": 0.3, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
-SIZES = COMMON | {"hidden_size": 4 * DEPTH, "num_hidden_layers": 2, "num_attention_heads": 4}
+# With its head tied to its embedding, a model of random weights repeats one token.
+SIZES = COMMON | {
+    "tie_word_embeddings": False,
+    "hidden_size": 4 * DEPTH,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 GPT = SIZES | {"max_position_embeddings": 700}
 LLAMA = GPT | {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": DEPTH}
 CONFIGS: dict[str, dict[str, Any]] = {
