@@ -52,13 +52,19 @@ def crops_at_scale_one(node: Node) -> bool:
     return any(count == size and (start, end) != (0, 1) for (_, count), size, start, end in resized)
 
 
+def groups_packed_zeros(node: Node) -> bool:
+    zeros, groups = [*node.inputs[3:], None, None][:2]
+    return bool(zeros and groups and zeros.dtype not in FLOATS)
+
+
 EXTREMA = "ReduceMax ReduceMin ArgMax ArgMin Hardmax MaxPool GlobalMaxPool ScatterElements ScatterND"
+THROUGH_F32 = "Attention Gelu GroupNormalization HardSwish Shrink com.microsoft.FastGelu"
 
 DISPUTES = [
     Dispute("NaN among extrema", EXTREMA, has_nan),
     Dispute("non-finite sums of exponentials", "LogSoftmax ReduceLogSumExp SoftmaxCrossEntropyLoss", has_non_finite),
     Dispute("non-finite running sums", "LRN LayerNormalization", has_non_finite),
-    Dispute("f64 through f32", "Attention Gelu GroupNormalization HardSwish Shrink", lambda n: n.first.dtype == F64),
+    Dispute("f64 through f32", THROUGH_F32, lambda n: n.first.dtype == F64),
     Dispute("casts to f16", "Cast CastLike", rounds_to_f16),
     Dispute("i64 through f64", "ReduceMean ReduceL2 Pow Range", lambda n: n.first.dtype == I64),
     Dispute("masked scores shown", "Attention", lambda n: n.get("qk_matmul_output_mode") == 2),
@@ -69,6 +75,7 @@ DISPUTES = [
     Dispute("Clip of f16", "Clip", lambda n: n.first.dtype == F16 and has_non_finite(n)),
     Dispute("negative axes of Resize", "Resize", lambda n: bool(n.get("sizes")) and min(n.get("axes", [0])) < 0),
     Dispute("crop at scale 1", "Resize", crops_at_scale_one),
+    Dispute("grouped zero points", "com.microsoft.MatMulNBits", groups_packed_zeros),
 ]
 
 

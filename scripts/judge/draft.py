@@ -13,7 +13,22 @@ from torch import Tensor
 
 from . import meaning
 from .dice import Dice, Shape
-from .dtypes import BF16, BOOL, F16, F32, F64, FLOATS, GRADC_NAMES, I64, DType, dtype_of, epsilon, held, schema_name
+from .dtypes import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    GRADC_NAMES,
+    I64,
+    SMALL,
+    DType,
+    dtype_of,
+    epsilon,
+    held,
+    schema_name,
+)
 from .node import Node, Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 28  # Those that ONNX Runtime runs.
@@ -41,7 +56,9 @@ def schema_of(op: str, opset: int) -> Any:
 def input_types(op: str, opset: int) -> list[tuple[str, list[DType]]]:
     """Each input's name, and the types that both the operator and gradc take there."""
     inputs = schema_of(op, opset).inputs
-    return [(one.name, [dtype for dtype in GRADC_NAMES if schema_name(dtype) in one.types]) for one in inputs]
+    return [
+        (one.name, [dtype for dtype in [*GRADC_NAMES, *SMALL] if schema_name(dtype) in one.types]) for one in inputs
+    ]
 
 
 @dataclass

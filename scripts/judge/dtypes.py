@@ -19,6 +19,18 @@ INTEGERS = (I64, I32, I16, I8, U32, U16, U8)
 GRADC_NAMES = {F64: "f64", F32: "f32", F16: "f16", BF16: "bf16", I64: "i64", I32: "i32", I16: "i16", I8: "i8"}
 GRADC_NAMES |= {U32: "u32", U16: "u16", U8: "u8", BOOL: "bool"}
 
+# The types of 8 bits or fewer that gradc holds in a wider dtype. No model here has one as an input or an output.
+SMALL_INTEGERS = {
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT2: (-2, 1),
+    TensorProto.UINT2: (0, 3),
+}
+SMALL_FLOATS = [TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2]
+SMALL_FLOATS += [TensorProto.FLOAT8E5M2FNUZ, TensorProto.FLOAT4E2M1]
+E8M0 = TensorProto.FLOAT8E8M0
+SMALL = [*SMALL_INTEGERS, *SMALL_FLOATS, E8M0]
+
 
 def schema_name(dtype: DType) -> str:
     return f"tensor({TensorProto.DataType.Name(dtype).lower()})"
@@ -40,13 +52,19 @@ def lowest(dtype: DType) -> float:
     return float(torch.finfo(FLOATS[dtype]).min)
 
 
+def limits_of(dtype: DType) -> tuple[int, int]:
+    return SMALL_INTEGERS.get(dtype) or (np.iinfo(numpy_type(dtype)).min, np.iinfo(numpy_type(dtype)).max)
+
+
 def rounded(x: Tensor, dtype: DType) -> Tensor:
     return x.to(FLOATS[dtype]).to(torch.float64 if dtype == F64 else torch.float32)
 
 
 def held(data: Any, dtype: DType) -> Tensor:
     array = np.array(data).astype(numpy_type(dtype))
-    return torch.from_numpy(array.astype(np.float32) if dtype in (F16, BF16) else array)
+    if dtype in SMALL_INTEGERS:
+        return torch.from_numpy(array.astype(np.int8))
+    return torch.from_numpy(array.astype(np.float32) if dtype in (F16, BF16, *SMALL) else array)
 
 
 def stored(x: Tensor, dtype: DType) -> Array:

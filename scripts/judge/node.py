@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import GraphProto, NodeProto, helper, numpy_helper
 from torch import Tensor
 
-from .dtypes import DType
+from .dtypes import DType, stored
 
 MICROSOFT = "com.microsoft."  # An operator of another domain is named after it, as in gradc.
 
@@ -53,4 +53,23 @@ class Node:
     def proto(self) -> NodeProto:
         inputs = [x.name if x else "" for x in self.inputs]
         op_type, outputs = self.op.rpartition(".")[2], [y.name for y in self.outputs]
-        return helper.make_node(op_type, inputs, outputs, domain=self.domain or None, **self.attributes)
+        attributes = {name: one.proto() if isinstance(one, Body) else one for name, one in self.attributes.items()}
+        return helper.make_node(op_type, inputs, outputs, domain=self.domain or None, **attributes)
+
+
+@dataclass
+class Body:
+    """Of a loop. It reads nothing from outside."""
+
+    inputs: list[Value]
+    constants: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+
+    def proto(self) -> GraphProto:
+        inputs, outputs = (
+            [helper.make_tensor_value_info(x.name, x.dtype, x.shape) for x in ports]
+            for ports in (self.inputs, self.outputs)
+        )
+        constants = [numpy_helper.from_array(stored(x.data, x.dtype), x.name) for x in self.constants]
+        return helper.make_graph([node.proto() for node in self.nodes], "body", inputs, outputs, constants)

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from .draft import OLDEST_OPSET, Draft
-from .dtypes import BOOL, Array, stored
+from .dtypes import BOOL, SMALL, Array, stored
 from .node import Value
 
 DOMAIN = "local"
@@ -58,6 +58,8 @@ class Packer:
     def place(self, leaf: Value, naming: str) -> None:
         data = stored(leaf.data, leaf.dtype)
         weights = [7, 2, 1] if leaf.role == "data" else [0 if self.draft.loss and data.ndim == 0 else 0.5, 5, 4]
+        if leaf.dtype in SMALL:
+            weights[0] = 0
         place = self.dice.choices(["input", "initialiser", "node"], weights)[0]
         if leaf in self.draft.params() or place == "initialiser" or (place == "node" and self.draft.opset < 9):
             self.graph.initializer.append(numpy_helper.from_array(data, leaf.name))

@@ -7,6 +7,7 @@ import tempfile
 from case import OnnxTest
 from protos import (
     BOOL,
+    COMPLEX,
     FLOAT8,
     FLOAT16,
     INT64,
@@ -192,16 +193,19 @@ class Refusing(OnnxTest):
             node("ImageDecoder", "a", "b"),
             node("com.example.Magic", "b", "c"),
             node("Relu", "c", "d", shine=1),
-            node("Cast", "d", "e", to=FLOAT8),
+            node("Cast", "d", "e", to=COMPLEX),
+            node("Relu", "small", "f"),
             node("Pad", "e pads", "y", mode="mirror"),
         ]
-        text = self.refusal(model(nodes, [*X, port("words", [1], STRING)], stored=[tensor("w", [1], [0], FLOAT8)]))
+        stored = [tensor("w", [1], [0], COMPLEX), tensor("small", [1], [0], FLOAT8)]
+        text = self.refusal(model(nodes, [*X, port("words", [1], STRING)], stored=stored))
         self.assertEqual(text.count("error"), 1)
         for line in (
             "op ImageDecoder: node 'a', node 'b'",
             "op com.example.Magic: node 'c'",
             "attribute 'shine' of Relu: node 'd'",
-            "type float8e4m3fn: initialiser 'w', node 'e'",
+            "type complex64: initialiser 'w', node 'e'",
+            "type float8e4m3fn in Relu: node 'f'",
             "attribute 'mode' = 'mirror' of Pad: node 'y'",
             "type string: input 'words'",
         ):

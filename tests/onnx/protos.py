@@ -6,6 +6,8 @@ import struct
 
 FLOAT, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE, FLOAT8 = 1, 6, 7, 8, 9, 10, 11, 17
 PACKING = {FLOAT: "f", INT32: "i", INT64: "q", BOOL: "?", FLOAT16: "e", DOUBLE: "d", FLOAT8: "B"}
+UINT8, COMPLEX, INT4, FLOAT6 = 2, 14, 22, 27
+PACKING |= dict.fromkeys([UINT8, COMPLEX, INT4, FLOAT6], "B")  # The values given for these are their bytes.
 
 
 class Tensor(bytes):

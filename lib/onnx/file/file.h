@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "model/model.h"
+#include "onnx/file/small_types.h"
 #include "support/files.h"
 
 namespace gradc::onnx {
 
-// For a code of TensorProto.DataType.
+// For a code of TensorProto.DataType. A small type has the dtype that holds it.
 std::optional<DType> dtype_of(int64_t type);
 std::string name_of_type(int64_t type);
 
@@ -21,10 +22,16 @@ struct StoredTensor {
   std::string name;
   int64_t type = 0;
   Shape shape{};
-  // Data when it is small, a File with an offset when it is large, and None for a type with no dtype.
+  // Data when it is small, a File with an offset when it is large, and None for a type with no dtype. A small type's
+  // is of its packed bytes.
   TensorSource source{};
 
-  bool may_be_weight() const { return dtype_of(type) && is_float(*dtype_of(type)) && !shape.empty(); }
+  bool may_be_weight() const {
+    return dtype_of(type) && is_float(*dtype_of(type)) && small_type(type) == nullptr && !shape.empty();
+  }
+  // These read it, and need a type that has a dtype.
+  Tensor as_stored() const;
+  Tensor values() const;
 };
 
 // An input or an output of the graph.

@@ -31,14 +31,35 @@ Tensor from_numbers(const Numbers& numbers, DType dtype, const Shape& shape) {
   return tensor;
 }
 
-Tensor held_values(const pb::TensorProto& tensor, std::optional<std::string_view> raw, DType dtype,
-                   const Shape& shape) {
+// Six bits do not divide a byte, so each entry holds one element rather than a byte of them.
+Tensor packed_from_entries(const pb::TensorProto& tensor, const SmallType& type, const Shape& shape) {
+  const Tensor entries = from_numbers(tensor.int32_data(), DType::U8, shape);
+  Tensor bytes(DType::U8, {type.bytes_for(entries.size())});
+  for (int64_t bit = 0; bit < entries.size() * type.bits; ++bit) {
+    const std::byte value = (entries.bytes()[bit / type.bits] >> (bit % type.bits)) & std::byte{1};
+    bytes.mutable_bytes()[bit / 8] |= value << (bit % 8);
+  }
+  return bytes;
+}
+
+ArrayLayout layout_of(const StoredTensor& tensor) {
+  const SmallType* small = small_type(tensor.type);
+  if (small == nullptr) return {dtype_of(tensor.type).value(), tensor.shape};
+  return {DType::U8, {small->bytes_for(element_count(tensor.shape))}};
+}
+
+Tensor held_values(const pb::TensorProto& tensor, std::optional<std::string_view> raw, const StoredTensor& stored) {
+  const ArrayLayout layout = layout_of(stored);
+  const DType dtype = layout.dtype;
+  const Shape& shape = layout.shape;
   if (raw) {
     Tensor copy(DType::U8, {std::ssize(*raw)});
     std::ranges::copy(std::as_bytes(std::span(*raw)), copy.mutable_bytes().begin());
     const auto owner = std::make_shared<Tensor>(copy);
     return decode_array({{owner, owner->mutable_bytes().data()}, raw->size()}, {dtype, shape});
   }
+  if (const SmallType* small = small_type(stored.type); small != nullptr && 8 % small->bits != 0)
+    return packed_from_entries(tensor, *small, stored.shape);
   switch (dtype) {
     case DType::F32: return from_numbers(tensor.float_data(), dtype, shape);
     case DType::F64: return from_numbers(tensor.double_data(), dtype, shape);
@@ -98,19 +119,19 @@ TensorSource external_source(const pb::TensorProto& tensor, const ArrayLayout& l
 StoredTensor stored(const pb::TensorProto& tensor, std::optional<std::string_view> raw, const ModelFile* file,
                     bool is_mapped) {
   StoredTensor result{tensor.name(), tensor.data_type(), {tensor.dims().begin(), tensor.dims().end()}};
-  const std::optional<DType> dtype = dtype_of(result.type);
-  if (!dtype) return result;
+  if (!dtype_of(result.type)) return result;
   within(fmt::format("tensor {}", in_quotes(result.name)), [&] {
     if (result.shape.size() > kMaxRank) fail("rank {} is past the limit of {}", result.shape.size(), kMaxRank);
     if (tensor.has_segment()) fail("it is one segment of a tensor, which is not supported");
-    const int64_t bytes = element_count(result.shape) * size_of(*dtype);
+    const ArrayLayout layout = layout_of(result);
+    const int64_t bytes = element_count(layout.shape) * size_of(layout.dtype);
     if (tensor.data_location() == pb::TensorProto::EXTERNAL) {
       if (file == nullptr) fail("its data is external, which only a model's may be");
-      result.source = external_source(tensor, {*dtype, result.shape}, file->path);
+      result.source = external_source(tensor, layout, file->path);
     } else if (is_mapped && raw && std::ssize(*raw) == bytes && bytes > kLargestHeld) {
       result.source = source::File{.path = file->path, .offset = raw->data() - file->bytes.text().data()};
     } else {
-      result.source = source::Data{held_values(tensor, raw, *dtype, result.shape)};
+      result.source = source::Data{held_values(tensor, raw, result)};
     }
   });
   return result;
@@ -121,8 +142,8 @@ struct ElementType {
   std::optional<DType> dtype{};
 };
 
-// By code, as far as ONNX 1.24 goes.
-constexpr std::array<ElementType, 29> kElementTypes = {{{"undefined"},
+// By code. The small types follow these.
+constexpr std::array<ElementType, 17> kElementTypes = {{{"undefined"},
                                                         {"float", DType::F32},
                                                         {"uint8", DType::U8},
                                                         {"int8", DType::I8},
@@ -138,27 +159,30 @@ constexpr std::array<ElementType, 29> kElementTypes = {{{"undefined"},
                                                         {"uint64"},
                                                         {"complex64"},
                                                         {"complex128"},
-                                                        {"bfloat16", DType::BF16},
-                                                        {"float8e4m3fn"},
-                                                        {"float8e4m3fnuz"},
-                                                        {"float8e5m2"},
-                                                        {"float8e5m2fnuz"},
-                                                        {"uint4"},
-                                                        {"int4"},
-                                                        {"float4e2m1"},
-                                                        {"float8e8m0"},
-                                                        {"uint2"},
-                                                        {"int2"},
-                                                        {"float6e2m3"},
-                                                        {"float6e3m2"}}};
+                                                        {"bfloat16", DType::BF16}}};
 
 bool is_listed(int64_t type) { return type >= 0 && type < std::ssize(kElementTypes); }
 
 }  // namespace
 
-std::optional<DType> dtype_of(int64_t type) { return is_listed(type) ? kElementTypes[type].dtype : std::nullopt; }
+std::optional<DType> dtype_of(int64_t type) {
+  if (const SmallType* small = small_type(type)) return small->dtype;
+  return is_listed(type) ? kElementTypes[type].dtype : std::nullopt;
+}
+
+Tensor StoredTensor::as_stored() const {
+  if (const auto* data = std::get_if<source::Data>(&source)) return data->values;
+  const auto& file = std::get<source::File>(source);
+  return read_bare_array(file.path, file.offset.value(), layout_of(*this));
+}
+
+Tensor StoredTensor::values() const {
+  const SmallType* small = small_type(type);
+  return small != nullptr ? unpacked(*small, as_stored(), shape) : as_stored();
+}
 
 std::string name_of_type(int64_t type) {
+  if (const SmallType* small = small_type(type)) return std::string(small->name);
   return is_listed(type) ? std::string(kElementTypes[type].name) : fmt::format("number {}", type);
 }
 
@@ -185,7 +209,7 @@ Tensor decode_tensor(const FileBytes& bytes) {
   const StoredTensor tensor = read_stored(bytes.text(), nullptr);
   if (tensor.type == pb::TensorProto::UNDEFINED) fail("it is not an ONNX TensorProto");
   if (!dtype_of(tensor.type)) fail("the type {} is not supported", name_of_type(tensor.type));
-  return std::get<source::Data>(tensor.source).values;
+  return tensor.values();
 }
 
 }  // namespace gradc::onnx

@@ -125,6 +125,7 @@ class Importer {
         if (const std::optional<DType> dtype = dtype_or_refuse(input, "input")) {
           builder_.add({.name = input.name, .dtype = *dtype, .shape = input_shape(input), .names_are_hints = true},
                        false);
+          builder_.note_type(input.name, input.type);
         }
       } else if (graph_.ir_version >= kFirstWithDefaults) {
         overridable[input.name] = input.shape && std::ranges::any_of(*input.shape, is_named);
@@ -134,7 +135,7 @@ class Importer {
     for_each_file_node(graph_.nodes, [&](const FileNode& node) {
       const Operator* row = find_operator(node.op);
       if (row == nullptr) return;
-      for (size_t i = row->first_non_weight; i < node.inputs.size(); ++i)
+      for (size_t i = row->first_non_weight; i < std::min(node.inputs.size(), row->end_of_non_weights); ++i)
         roles.emplace(node.inputs[i], row->non_weight_role);
     });
     for (const StoredTensor& tensor : graph_.initialisers) {
@@ -160,19 +161,14 @@ class Importer {
       model_.dims[dimension] = size;
       shape.emplace_back(dimension);
     }
-    builder_.add({tensor.name, Role::Input, dtype, std::move(shape), tensor.source}, false);
+    builder_.add({tensor.name, Role::Input, dtype, std::move(shape)}, tensor, false);
   }
 
   void add_stored(const StoredTensor& tensor, const std::string& name, Role role, bool is_literal) {
     const std::optional<DType> dtype = dtype_or_refuse({name, "", tensor.type}, is_literal ? "node" : "initialiser");
     if (!dtype) return;
-    builder_.add({name,
-                  role,
-                  *dtype,
-                  {tensor.shape.begin(), tensor.shape.end()},
-                  tensor.source,
-                  role == Role::State ? name : ""},
-                 is_literal);
+    builder_.add({name, role, *dtype, {tensor.shape.begin(), tensor.shape.end()}, {}, role == Role::State ? name : ""},
+                 tensor, is_literal);
   }
 
   void add_nodes(const std::vector<FileNode>& nodes) {
@@ -191,6 +187,10 @@ class Importer {
     add_nodes(file.nodes);
     body.nodes = builder_.take_nodes_from(first);
     body.outputs = file.outputs;
+    for (const std::string& output : file.outputs) {
+      if (const SmallType* small = builder_.info(named(output)).small_type)
+        refusals_.add(fmt::format("type {} out of a loop's body", small->name), "value", output);
+    }
     return body;
   }
 

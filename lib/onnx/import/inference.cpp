@@ -20,6 +20,13 @@ std::optional<DType> result_dtype(const Translation& t) {
   return t.input(std::ranges::find(parameters, Parameter::Kind::Operand, &Parameter::kind) - parameters.begin()).dtype;
 }
 
+const SmallType* result_small_type(const Translation& t, size_t result) {
+  const Operator& row = t.row;
+  if (!row.dtype_attribute.empty() && t.has(row.dtype_attribute)) return small_type(t.integer(row.dtype_attribute));
+  if (row.small_types != Operator::SmallTypes::Moved) return nullptr;
+  return t.input(row.op && row.op->branches ? 1 + result : 0).small_type;
+}
+
 }  // namespace
 
 void same_rank(const Translation& t, ValueInfo& y) { y.rank = t.input(0).rank; }
@@ -46,13 +53,16 @@ int64_t sliced_length(int64_t length, int64_t start, int64_t end) {
 }
 
 std::vector<ValueInfo> infer_results(const Translation& t) {
-  ValueInfo y{.dtype = result_dtype(t)};
+  ValueInfo y{.dtype = result_dtype(t), .small_type = result_small_type(t, 0)};
   if (t.row.inference) t.row.inference(t, y);
   y.is_matrix |= y.rank >= 2;
   if (y.rank > kMaxRank) y.rank.reset();  // It will be refused, and a chain could double it each time.
   if (y.width > kMaxElements) y.width.reset();
   y.is_literal = y.value && t.input(0).is_literal;
-  return std::vector(t.row.has_equal_outputs ? t.file.outputs.size() : 1, y);
+  std::vector results(t.file.outputs.size(), t.row.has_equal_outputs ? y : ValueInfo{});
+  results[0] = y;
+  for (size_t i = 1; i < results.size(); ++i) results[i].small_type = result_small_type(t, i);
+  return results;
 }
 
 }  // namespace gradc::onnx

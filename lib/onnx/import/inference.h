@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "onnx/file/small_types.h"
 #include "tensor/tensor.h"
 
 namespace gradc::onnx {
@@ -23,7 +24,10 @@ struct ValueInfo {
   std::optional<Shape> shape{};    // Of a stored tensor.
   std::optional<Tensor> value{};   // Of a small constant.
   bool is_literal = false;         // It is no initialiser, so nobody will miss its name.
+  // What the dtype stands for. Unlike the rest, this is always known.
+  const SmallType* small_type = nullptr;
 
+  bool has_type_of(const ValueInfo& other) const { return dtype == other.dtype && small_type == other.small_type; }
   bool is_float() const { return dtype && gradc::is_float(*dtype); }
   std::optional<double> scalar() const { return value && rank == 0 ? std::optional(value->at(0).real) : std::nullopt; }
   bool is_last_axis(int64_t axis) const { return axis == -1 || (rank && axis == static_cast<int64_t>(*rank) - 1); }

@@ -49,6 +49,22 @@ void ModelBuilder::add(TensorDecl declared, bool is_literal) {
   entries_[added.name] = {std::move(info), nullptr, &added};
 }
 
+void ModelBuilder::add(TensorDecl declared, const StoredTensor& stored, bool is_literal) {
+  const std::string name = declared.name;
+  const bool is_fixed = declared.role != Role::Input;
+  if (small_type(stored.type) == nullptr) {
+    declared.source = stored.source;
+  } else if (std::holds_alternative<source::Data>(stored.source)) {
+    declared.source = source::Data{stored.values()};
+  }
+  // A large tensor of a small type is unpacked only once it is known not to have been repacked.
+  if (!is_fixed && std::holds_alternative<source::None>(declared.source))
+    declared.source = source::Data{stored.values()};
+  add(std::move(declared), is_literal);
+  note_type(name, stored.type);
+  if (is_fixed) entries_[name].stored = &stored;
+}
+
 void ModelBuilder::add(NodeDecl node, const std::vector<ValueInfo>& results) {
   const NodeDecl& added = nodes_.emplace_back(std::move(node));
   entries_[added.name].producer = &added;
@@ -67,9 +83,25 @@ std::vector<NodeDecl> ModelBuilder::take_nodes_from(size_t first) {
   return taken;
 }
 
+void ModelBuilder::settle_tensors(Model& model) const {
+  std::unordered_set<std::string_view> read(model.outputs.begin(), model.outputs.end());
+  for (const NodeDecl& node : model.nodes) {
+    for (const Argument& argument : node.args) read.insert(argument.name);
+  }
+  std::erase_if(model.tensors, [&](const TensorDecl& tensor) {
+    return entry(named(tensor.name)).is_replaced && !read.contains(tensor.name);
+  });
+  for (TensorDecl& tensor : model.tensors) {
+    const StoredTensor* packed = stored(named(tensor.name));
+    if (packed != nullptr && std::holds_alternative<source::None>(tensor.source))
+      tensor.source = source::Data{packed->values()};
+  }
+}
+
 Model ModelBuilder::finish(Model model, bool keeps_dead_nodes) && {
   std::ranges::move(tensors_, std::back_inserter(model.tensors));
   std::ranges::move(nodes_, std::back_inserter(model.nodes));
+  settle_tensors(model);
   model.link();
   if (keeps_dead_nodes) return model;
 

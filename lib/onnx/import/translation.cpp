@@ -50,6 +50,9 @@ Translation::Translation(const FileNode& from, const Operator& its_row, ModelBui
 
 void Translation::run() {
   for (const std::string_view name : row.ignored) drop(name);
+  for (size_t i = 0; i < node.args.size() && row.small_types == Operator::SmallTypes::Refused; ++i) {
+    if (const SmallType* small = input(i).small_type) return refuse(fmt::format("type {} in {}", small->name, file.op));
+  }
   if (input(0).dtype == DType::F64) spell_out_floats();
   if (row.op) inline_settings(*row.op);
   if (row.rule != nullptr) {
@@ -102,8 +105,19 @@ void Translation::set_compactly(std::string_view name, const std::vector<int64_t
 void Translation::name_dtype(std::string_view attribute) {
   if (!has(attribute)) return;
   const int64_t type = integer(attribute);
-  if (const std::optional<DType> dtype = dtype_of(type)) return set(attribute, name_of(*dtype));
-  refuse("type " + name_of_type(type));
+  const std::optional<DType> dtype = dtype_of(type);
+  const SmallType* small = small_type(type);
+  if (!dtype) return refuse("type " + name_of_type(type));
+  if (small != nullptr && row.small_types == Operator::SmallTypes::Refused)
+    return refuse(fmt::format("type {} in {}", small->name, file.op));
+  set(attribute, small != nullptr ? small->name : name_of(*dtype));
+}
+
+Argument Translation::add_node(std::string_view role, std::string op, std::vector<Argument> args,
+                               Json::Object attributes) {
+  const std::string name = builder.fresh_name(fmt::format("{}.{}", node.name, role));
+  builder.add({name, std::move(op), std::move(args), std::move(attributes)});
+  return named(name);
 }
 
 void Translation::rename(std::string_view from, std::string_view to) {

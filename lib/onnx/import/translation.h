@@ -20,6 +20,10 @@ class Translation {
     return builder.info(index < node.args.size() ? node.args[index] : named(""));
   }
 
+  bool has_input(size_t index) const {
+    return index < node.args.size() && node.args[index].kind != Argument::Kind::Absent;
+  }
+
   bool has(std::string_view name) const { return node.attributes.find(name) != nullptr; }
   // An attribute that is absent has the default in the row, or else is 0.
   int64_t integer(std::string_view name) const;
@@ -31,10 +35,12 @@ class Translation {
   void become_target() { become(row.target); }
   void set(std::string_view name, Json value) { node.attributes.set(name, std::move(value)); }
   void set_compactly(std::string_view name, const std::vector<int64_t>& values);  // As one integer if all are equal.
-  void name_dtype(std::string_view attribute);  // Puts a dtype's name in place of ONNX's code for it.
+  void name_dtype(std::string_view attribute);  // Puts a type's name in place of ONNX's code for it.
   void rename(std::string_view from, std::string_view to);
   void drop(std::string_view name);
   void drop(std::initializer_list<std::string_view> names);
+  // A node that comes before this one, and is named after it.
+  Argument add_node(std::string_view role, std::string op, std::vector<Argument> args, Json::Object attributes = {});
   void refuse(std::string what) { unsupported.push_back(std::move(what)); }
 
   const FileNode& file;

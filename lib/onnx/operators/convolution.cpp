@@ -3,12 +3,25 @@
 
 #include "autodiff/gradients.h"
 #include "onnx/operators/families.h"
+#include "onnx/operators/named_activations.h"
 #include "onnx/operators/sliding.h"
 
 namespace gradc::onnx {
 namespace {
 
 Value build_conv(OpCall& call) { return convolve(call[0], call[1], call[2], read_convolution(call, call[0], call[1])); }
+
+Value build_fused_conv(OpCall& call) {
+  Value y = build_conv(call);
+  if (call[3]) {
+    require_shape(call[3], "z", y.shape());
+    y = y + call[3];
+  }
+  if (!call.has("activation")) return y;
+  const std::vector<double> given = real_settings(call, "activation_params");
+  const auto setting = [&](size_t i) { return i < given.size() ? std::optional(given[i]) : std::nullopt; };
+  return activation_named(call.text("activation"))(y, setting(0), setting(1));
+}
 
 void translate_conv(Translation& t) {
   const std::optional<Shape>& weights = t.input(1).shape;
@@ -77,10 +90,13 @@ Value build_col2im(OpCall& call) {
 std::vector<Operator> convolution_rows() {
   std::vector<Attribute> transposed = convolution_attributes();
   transposed.insert(transposed.end(), {{"output_padding", Integers, "0"}, {"output_shape", Integers}});
+  std::vector<Attribute> fused = convolution_attributes();
+  fused.insert(fused.end(), {{"activation", Text}, {"activation_params", Numbers}});
   return {
       row("Conv", "x, w, b?", convolution_attributes(), Float, build_conv)
           .imports_as("conv2d", translate_conv)
           .infers(same_rank),
+      row("com.microsoft.FusedConv", "x, w, b?, z?", fused, Float, build_fused_conv).infers(same_rank),
       row("ConvTranspose", "x, w, b?", transposed, Float, build_conv_transpose),
       row("CausalConvWithState", "x, w, b?, past_state?",
           {one_of("activation", R"("none")", {"none", "silu", "swish"}), {"dilation", Integer, "1"}}, Float,

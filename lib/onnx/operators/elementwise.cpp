@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "onnx/operators/families.h"
+#include "onnx/operators/small_rounding.h"
 
 namespace gradc::onnx {
 namespace {
@@ -101,10 +102,32 @@ Value build_unary(OpCall& call) {
   return kFunction(widen(call[0]));
 }
 
+// As in PyTorch, a gradient passes through a cast to floats.
+Value build_small_cast(OpCall& call) {
+  const SmallType& type = *small_type(call.choice("type"));
+  if (!is_float(type.dtype)) return cast_to_small_integer(call[0], type);
+  const Value y = round_to_small_float(call[0], type, call.flag("saturate"), call.choice("round_mode"));
+  if (!is_float(call[0].dtype())) return y;
+  return with_gradient(y, {call[0]}, [](const GradientRequest& request) {
+    return std::vector{convert(request.gradient, compute_type(request.inputs[0].dtype()))};
+  });
+}
+
 void translate_cast(Translation& t) {
+  const bool is_small = small_type(t.integer("to")) != nullptr;
   t.name_dtype("to");
-  t.rename("to", "dtype");
+  t.rename("to", is_small ? "type" : "dtype");
+  if (is_small) return;
+  t.drop({"saturate", "round_mode"});
   t.become_target();
+}
+
+void translate_cast_like(Translation& t) {
+  const SmallType* small = t.input(1).small_type;
+  if (small == nullptr) return t.drop({"saturate", "round_mode"});
+  t.node.args.erase(t.node.args.begin() + 1);
+  t.set("type", small->name);
+  t.become("onnx.Cast");
 }
 
 void translate_erf(Translation& t) {
@@ -135,7 +158,7 @@ void infer_identity(const Translation& t, ValueInfo& y) {
 
 // Exporters leave scales as little sums, such as Cast(Sqrt(0.125)), so these also work out a float scalar's value.
 void fold(ValueInfo& y, double value) {
-  if (y.is_float()) y.value = Tensor::filled(*y.dtype, {}, Scalar::of_real(value));
+  if (y.is_float() && y.small_type == nullptr) y.value = Tensor::filled(*y.dtype, {}, Scalar::of_real(value));
 }
 
 Inference folding(double (*function)(double)) {
@@ -162,15 +185,27 @@ std::vector<Operator> elementwise_rows() {
       row("If", "condition:other, branches...:other", {}, AsBuilt, [](OpCall& call) { return Results(call.args()); });
   branch.op->branches = true;
   const Inference converted = folding([](double x) { return x; });
-  const std::vector<std::string_view> float8 = {"saturate", "round_mode"};  // Such types are refused.
   return {
-      branch.gives_dtype_of(1),
-      row("Identity", "x", {}, Same, [](OpCall& call) { return call[0]; }).infers(infer_identity),
-      row("Cast").imports_as("cast", translate_cast).since(6).ignores(float8).gives_dtype_in("to").infers(converted),
-      row("CastLike", "x, like:other", {}, AsBuilt, [](OpCall& call) { return cast(call[0], call[1].dtype()); })
-          .ignores(float8)
-          .gives_dtype_of(1)
+      branch.gives_dtype_of(1).moves_small_types(),
+      row("Identity", "x", {}, Same, [](OpCall& call) { return call[0]; }).moves_small_types().infers(infer_identity),
+      row("Cast", "x:other",
+          {one_of("type", "", small_type_names()),
+           {"saturate", Flag, "1"},
+           one_of("round_mode", R"("up")", {"up", "down", "nearest"})},
+          AsBuilt, build_small_cast)
+          .imports_as("cast", translate_cast)
+          .since(6)
+          .reads_small_types()
+          .gives_dtype_in("to")
           .infers(converted),
+      row("CastLike", "x, like:other", {}, AsBuilt, [](OpCall& call) { return cast(call[0], call[1].dtype()); })
+          .translated_by(translate_cast_like)
+          .reads_small_types()
+          .gives_dtype_of(1)
+          .infers([converted](const Translation& t, ValueInfo& y) {
+            y.small_type = t.input(1).small_type;
+            converted(t, y);
+          }),
 
       row("Abs").imports_as("abs"),
       row("Neg").imports_as("neg").infers(same_shape),
@@ -198,8 +233,12 @@ std::vector<Operator> elementwise_rows() {
       row("Asinh", "x", {}, Float, build_unary<asinh>),
       row("Acosh", "x", {}, Float, build_unary<acosh>),
       row("Atanh", "x", {}, Float, [](OpCall& call) { return 0.5 * (log1p(call[0]) - log1p(-call[0])); }),
-      row("IsNaN", "x", {}, Float, [](OpCall& call) { return is_nan(call[0]); }).gives(DType::Bool).infers(same_shape),
+      row("IsNaN", "x", {}, Float, [](OpCall& call) { return is_nan(call[0]); })
+          .reads_small_types()
+          .gives(DType::Bool)
+          .infers(same_shape),
       row("IsInf", "x", {{"detect_negative", Flag, "1"}, {"detect_positive", Flag, "1"}}, Float, build_is_inf)
+          .reads_small_types()
           .gives(DType::Bool),
 
       row("Add").imports_as("add").infers(broadcast_shape),

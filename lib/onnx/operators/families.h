@@ -39,6 +39,8 @@ std::vector<Operator> signal_rows();
 std::vector<Operator> linear_algebra_rows();
 std::vector<Operator> control_rows();
 std::vector<Operator> fused_rows();
+std::vector<Operator> packed_rows();
+std::vector<Operator> linear_attention_rows();
 std::vector<Operator> withdrawn_rows();
 
 // A setting is the argument or the attribute of its name. Either may give it, which serves both older opsets and
@@ -56,7 +58,7 @@ Value scalar_setting(OpCall& call, std::string_view name, DType dtype);
 // Distinct axes of a tensor of `rank`, in the order given, or all of them when the setting is absent or empty.
 Axes axes_setting(OpCall& call, size_t rank);
 
-DType dtype_attribute(OpCall& call, std::string_view name, DType fallback);
+DType dtype_attribute(OpCall& call, std::string_view name, DType fallback);  // For a small type, what holds it.
 void require_count(std::string_view what, size_t given, size_t needed);
 
 }  // namespace gradc::onnx

@@ -31,14 +31,15 @@ Value build_constant_of_shape(OpCall& call) {
 
 void translate_constant_of_shape(Translation& t) {
   if (!t.file.value) return;
-  const auto* data = std::get_if<source::Data>(&t.file.value->source);
   t.set("dtype", t.file.value->type);
-  if (data != nullptr && data->values.size() == 1) return t.set("value", element_json(data->values, 0));
-  if (dtype_of(t.file.value->type)) fail("its value must have one element");
+  if (!dtype_of(t.file.value->type)) return;
+  if (element_count(t.file.value->shape) != 1) fail("its value must have one element");
+  t.set("value", element_json(t.file.value->values(), 0));
 }
 
 void infer_constant_of_shape(const Translation& t, ValueInfo& y) {
   if (t.file.value) y.dtype = dtype_of(t.file.value->type);
+  if (t.file.value) y.small_type = small_type(t.file.value->type);
   y.rank = t.input(0).width;
 }
 
@@ -118,14 +119,17 @@ Operator window_function_row(std::string_view name, Value (*build)(OpCall&), std
 std::vector<Operator> generator_rows() {
   return {
       row("Shape", "x", {{"start", Integer, "0"}, {"end", Integer}}, AsBuilt, build_shape)
+          .reads_small_types()
           .gives(DType::I64)
           .infers(infer_shape),
       row("Size", "x", {}, AsBuilt,
           [](OpCall& call) { return fill(call.graph(), DType::I64, {}, Scalar::of_integer(call[0].size())); })
+          .reads_small_types()
           .gives(DType::I64),
       row("ConstantOfShape", "shape?:index", {{"shape", Integers}, {"value", Number, "0"}, {"dtype", Text}}, AsBuilt,
           build_constant_of_shape)
           .translated_by(translate_constant_of_shape)
+          .reads_small_types()
           .gives_dtype_in("dtype")
           .gives(DType::F32)
           .infers(infer_constant_of_shape),

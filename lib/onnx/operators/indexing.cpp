@@ -121,7 +121,8 @@ std::vector<Operator> index_rows() {
       row("ScatterElements", "x, indices:index, updates", {axis, reduction}, Same, build_scatter_elements),
       row("ScatterND", "x, indices:index, updates", {reduction}, Same, build_scatter_nd),
       row("TensorScatter", "cache, update, write_indices?:index",
-          {{"axis", Integer, "-2"}, one_of("mode", R"("linear")", {"linear", "circular"})}, Same, build_tensor_scatter),
+          {{"axis", Integer, "-2"}, one_of("mode", R"("linear")", {"linear", "circular"})}, Same, build_tensor_scatter)
+          .moves_small_types(),
       row("ReverseSequence", "x, sequence_lens:index", {{"batch_axis", Integer, "1"}, {"time_axis", Integer, "0"}},
           Same, build_reverse_sequence),
       row("TopK", "x, k?:index",

@@ -275,14 +275,16 @@ std::vector<Operator> movement_rows() {
   const Attribute block = {"blocksize", Integer, "", true};
   return {
       row("Reshape", "x, shape?:index", {shape, {"allowzero", Flag, "0"}}, Same, build_reshape)
+          .moves_small_types()
           .imports_as("reshape", translate_reshape)
           .infers(infer_reshape),
-      row("Flatten", "x", {{"axis", Integer, "1"}}, Same, build_flatten).infers([](const Translation&, ValueInfo& y) {
-        y.rank = 2;
-      }),
-      row("Squeeze", "x, axes?:index", {axes}, Same, build_squeeze).infers(infer_squeeze),
-      row("Unsqueeze", "x, axes?:index", {axes}, Same, build_unsqueeze).infers(infer_unsqueeze),
+      row("Flatten", "x", {{"axis", Integer, "1"}}, Same, build_flatten)
+          .moves_small_types()
+          .infers([](const Translation&, ValueInfo& y) { y.rank = 2; }),
+      row("Squeeze", "x, axes?:index", {axes}, Same, build_squeeze).moves_small_types().infers(infer_squeeze),
+      row("Unsqueeze", "x, axes?:index", {axes}, Same, build_unsqueeze).moves_small_types().infers(infer_unsqueeze),
       row("Transpose", "x", {}, Same, build_transpose)
+          .moves_small_types()
           .imports_as("transpose", translate_transpose)
           .infers(infer_transpose),
       row("Expand", "x, shape?:index", {shape}, Same, build_expand).infers(infer_expand),
@@ -302,6 +304,7 @@ std::vector<Operator> movement_rows() {
            {"value", Number, "0"},
            axes},
           Same, build_pad)
+          .moves_small_types()
           .constants_from(1),
       row("CenterCropPad", "x, shape?:index", {shape, axes}, Same, build_center_crop_pad),
       row("DepthToSpace", "x", {block, order}, Same, build_depth_to_space),

@@ -46,9 +46,15 @@ void drop_stash_type(Translation& t) {
   if (dtype_of(t.integer("stash_type")) == DType::F32 || t.node.results.empty()) t.drop("stash_type");
 }
 
+Results build_simplified_norm(OpCall& call) {
+  const Value squares = mean(square(call[0]), axes_from(call[0], call.axis(call[0])));
+  return {convert(scaled_norm(call, false), call[1].dtype()),
+          convert(rsqrt(squares + call.number("epsilon")), DType::F32)};
+}
+
 void translate_simplified_norm(Translation& t) {
   drop_stash_type(t);
-  t.become_target();
+  if (t.node.results.empty()) t.become_target();
 }
 
 void translate_norm(Translation& t) {
@@ -187,7 +193,9 @@ std::vector<Operator> normalise_rows() {
       row("RMSNormalization", "x:other, scale", {axis, epsilon}, Float,
           [](OpCall& call) { return convert(scaled_norm(call, false), call[1].dtype()); })
           .imports_as("rms_norm", translate_norm),
-      row("SimplifiedLayerNormalization").imports_as("onnx.RMSNormalization", translate_simplified_norm),
+      row("SimplifiedLayerNormalization", "x:other, scale", {axis, epsilon}, AsBuilt, build_simplified_norm)
+          .imports_as("onnx.RMSNormalization", translate_simplified_norm)
+          .gives_dtype_of(1),
       row("BatchNormalization", "x, scale:other, bias:other, mean:other, var:other",
           {epsilon, {"momentum", Number, "0.9"}, {"training_mode", Flag, "0"}, {"spatial", Flag, "1"}}, AsBuilt,
           build_batch_norm)

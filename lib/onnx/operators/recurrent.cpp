@@ -5,31 +5,11 @@
 #include <cctype>
 
 #include "onnx/operators/families.h"
+#include "onnx/operators/named_activations.h"
 #include "support/text.h"
 
 namespace gradc::onnx {
 namespace {
-
-struct NamedActivation {
-  std::string_view name;
-  Value (*apply)(Value x, double alpha, double beta);
-  std::optional<double> alpha{};  // The defaults of those that it takes.
-  std::optional<double> beta{};
-};
-
-constexpr NamedActivation kActivations[] = {
-    {"Sigmoid", [](Value x, double, double) { return sigmoid(x); }},
-    {"Tanh", [](Value x, double, double) { return tanh(x); }},
-    {"Relu", [](Value x, double, double) { return relu(x); }},
-    {"Softsign", [](Value x, double, double) { return softsign(x); }},
-    {"Softplus", [](Value x, double, double) { return softplus(x); }},
-    {"Elu", [](Value x, double alpha, double) { return elu(x, alpha); }, 1},
-    {"LeakyRelu", [](Value x, double alpha, double) { return leaky_relu(x, alpha); }, 0.01},
-    {"ThresholdedRelu", [](Value x, double alpha, double) { return thresholded_relu(x, alpha); }, 1},
-    {"Affine", affine, 1, 0},
-    {"ScaledTanh", scaled_tanh, 1, 1},
-    {"HardSigmoid", hard_sigmoid, 0.2, 0.5},
-};
 
 std::vector<std::string> default_activations(CellType type) {
   switch (type) {
@@ -56,8 +36,7 @@ std::vector<Activation> read_activations(OpCall& call, CellType type, int64_t di
   std::vector<Activation> activations;
   for (size_t i = 0; i < count; ++i) {
     const std::string& name = given.is_null() ? defaults[i % defaults.size()] : given.as_array()[i].as_string();
-    const auto* found = std::ranges::find(kActivations, name, &NamedActivation::name);
-    if (found == std::end(kActivations)) fail("the activation {} is not supported", in_quotes(name));
+    const NamedActivation* found = &activation_named(name);
     activations.emplace_back(
         [found, a = alpha(found->alpha), b = beta(found->beta)](Value x) { return found->apply(x, a, b); });
   }

@@ -54,7 +54,9 @@ Value scalar_setting(OpCall& call, std::string_view name, DType dtype) {
 Axes axes_setting(OpCall& call, size_t rank) { return resolve_axes(integer_settings(call, "axes"), rank); }
 
 DType dtype_attribute(OpCall& call, std::string_view name, DType fallback) {
-  return call.has(name) ? parse_dtype(call.text(name)) : fallback;
+  if (!call.has(name)) return fallback;
+  const SmallType* small = small_type(call.text(name));
+  return small != nullptr ? small->dtype : parse_dtype(call.text(name));
 }
 
 void require_count(std::string_view what, size_t given, size_t needed) {

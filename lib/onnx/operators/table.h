@@ -32,6 +32,13 @@ struct Operator {
   // Brings a node of an older opset up to date, refuses it, or makes it the target where that means exactly the same.
   using Rule = void (*)(Translation&);
 
+  // What it does with an input of a small type. See small_types.h.
+  enum class SmallTypes : uint8_t {
+    Refused,
+    Read,   // Its result has none, unless its dtype attribute or its inference says so.
+    Moved,  // Its result has the first input's.
+  };
+
   std::string_view name;
   std::optional<Op> op{};
 
@@ -41,9 +48,11 @@ struct Operator {
   Rule rule = nullptr;
   std::vector<std::string_view> ignored{};  // Attributes that change nothing here. Any other unknown one is refused.
   size_t first_non_weight = SIZE_MAX;       // From this input on, a float initialiser is no param...
-  Role non_weight_role = Role::Constant;    // ...but this.
-  bool has_equal_outputs = false;           // It makes as many as the node lists, named or not, all of one kind.
-  std::string_view pattern_root{};          // Of a row that is in no file: a pattern that ends in this makes it.
+  Role non_weight_role = Role::Constant;    // ...but this...
+  size_t end_of_non_weights = SIZE_MAX;     // ...until this one.
+  SmallTypes small_types = SmallTypes::Refused;
+  bool has_equal_outputs = false;   // It makes as many as the node lists, named or not, all of one kind.
+  std::string_view pattern_root{};  // Of a row that is in no file: a pattern that ends in this makes it.
 
   // What is known of its first result before sizes are bound. The first of these three that applies gives the dtype,
   // and failing all, the op's typing does. So a row whose result has not its operands' dtype must state one.
@@ -56,7 +65,11 @@ struct Operator {
   Operator& imports_as(std::string_view other, Rule by = nullptr) { return set(target, other).set(rule, by); }
   Operator& translated_by(Rule by) { return set(rule, by); }
   Operator& ignores(std::vector<std::string_view> attributes) { return set(ignored, std::move(attributes)); }
-  Operator& constants_from(size_t input) { return set(first_non_weight, input); }
+  Operator& constants_from(size_t input, size_t end = SIZE_MAX) {
+    return set(first_non_weight, input).set(end_of_non_weights, end);
+  }
+  Operator& reads_small_types() { return set(small_types, SmallTypes::Read); }
+  Operator& moves_small_types() { return set(small_types, SmallTypes::Moved); }
   Operator& state_from(size_t input) { return set(first_non_weight, input).set(non_weight_role, Role::State); }
   Operator& with_equal_outputs() { return set(has_equal_outputs, true); }
   Operator& matched_at(std::string_view root) { return set(pattern_root, root); }

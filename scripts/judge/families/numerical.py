@@ -27,3 +27,12 @@ def short_time_fourier(g: Draft) -> list[Value]:
     signal = g.tensor([d.randint(1, 2), d.randint(8, 30), 1], palette="plain")
     window = g.tensor([d.choice([4, 8])], palette="plain")
     return [g.op("STFT", signal, g.constant(d.randint(1, 5), I64), window, result=None, onesided=int(d.chance()))]
+
+
+def mel_weights(g: Draft) -> list[Value]:
+    d = g.dice
+    g.aim("MelWeightMatrix")
+    rate = d.choice([8000, 16000, 22050, 44100])
+    sizes = [g.constant(size) for size in (d.randint(1, 20), d.choice([16, 50, 256, 400]), rate)]
+    edges = [g.constant(edge, F32) for edge in (d.choice([0, 20, 300.5]), rate * d.uniform(0.2, 0.49))]
+    return [g.op("MelWeightMatrix", *sizes, *edges, result=F32)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..draft import Draft
-from ..dtypes import I32
+from ..dtypes import F16, F32, I32
 from ..meaning.recurrent import ACTIVATIONS, DEFAULTS
 from ..node import Value
 
@@ -52,3 +52,20 @@ def recurrent(g: Draft) -> list[Value]:
         input_forget=d.flag(0.2),
         **(activation_settings(g, len(DEFAULTS[op]) * directions) if d.chance() else {}),
     )
+
+
+def linear_attention(g: Draft) -> list[Value]:
+    d = g.dice
+    g.aim("LinearAttention", among=(F32, F16))
+    batch, time, depth, width, heads = (d.randint(1, 4) for _ in range(5))
+    rule, sharing = d.choice(["linear", "gated", "delta", "gated_delta"]), d.randint(1, 2)
+
+    def tokens(size: int, low: float = -1, high: float = 1) -> Value:
+        return g.given(d.bulk.uniform(low, high, [batch, time, size]))
+
+    inputs = [tokens(sharing * heads * depth), tokens(heads * depth), tokens(heads * width)]
+    past = g.weights([batch, heads, depth, width]) if d.chance() else None
+    decay = tokens(heads * d.choice([1, depth]), high=0) if "gated" in rule else None
+    beta = tokens(d.choice([1, heads]), low=0) if "delta" in rule else None
+    settings = {"q_num_heads": sharing * heads, "kv_num_heads": heads, "scale": d.choice([None, 0.5])}
+    return g.ops("LinearAttention", *inputs, past, decay, beta, results=[None, None], update_rule=rule, **settings)

@@ -1,7 +1,7 @@
 """Reductions, orderings and products."""
 
 from ..draft import Draft, Unfit
-from ..dtypes import FLOATS, GRADC_NAMES, I32, I64, INTEGERS
+from ..dtypes import F16, F32, FLOATS, GRADC_NAMES, I32, I64, INTEGERS
 from ..node import Value
 
 REDUCTIONS = "Sum Mean Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
@@ -75,6 +75,16 @@ def gemm(g: Draft) -> list[Value]:
     c = g.weights(d.narrowed([rows, columns])) if d.chance(0.8) else None
     alpha, beta = d.choice([None, None, 1.0, -0.5]), d.choice([None, None, 0.0, 2.0])
     return [g.op("Gemm", a, b, c, transA=flips_a, transB=flips_b, alpha=alpha, beta=beta)]
+
+
+def grouped_matmul(g: Draft) -> list[Value]:
+    d = g.dice
+    g.opset, g.dtype = 29, d.choice([F32, F32, F16])
+    (rows, inner, columns), groups, flips = d.shape(3, 3, 0), d.choice([1, 3, 20]), d.flag()
+    w = g.weights([groups, columns, inner] if flips else [groups, inner, columns])
+    picks = g.given(d.integers(0, groups - 1, [rows, d.randint(1, 3)]), I64)
+    bias = g.weights([groups, columns]) if d.chance() else None
+    return [g.op("GroupedMatMul", g.weights([rows, inner]), w, picks, bias, transB=flips)]
 
 
 def einsum(g: Draft) -> list[Value]:

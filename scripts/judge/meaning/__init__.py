@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, SMALL
 from ..node import Node
 from . import (
     attention,
     elementwise,
     fused,
+    loops,
     movement,
     normalise,
+    packed,
     quantised,
     recurrent,
     reduction,
@@ -29,6 +31,7 @@ FORMS: dict[str, Form] = {
         fused,
         movement,
         normalise,
+        packed,
         quantised,
         recurrent,
         reduction,
@@ -64,10 +67,17 @@ def has_floats(node: Node) -> bool:
 
 
 def is_differentiable(node: Node) -> bool:
+    if any(y.dtype in SMALL for y in node.outputs):
+        return False
     return node.op in FORMS or not has_floats(node) or all(y.dtype not in FLOATS for y in node.outputs)
 
 
 def evaluate(node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
-    form = (FORMS if has_floats(node) else INTEGER_FORMS).get(node.op, by_reference)
-    results = (elementwise.cast if node.op == "Cast" else form)(node, *inputs)
+    form = (FORMS if has_floats(node) else INTEGER_FORMS).get(node.op) or packed.WITHOUT_GRADIENTS.get(
+        node.op, by_reference
+    )
+    results = (elementwise.cast if node.op.startswith("Cast") else form)(node, *inputs)
     return [results] if isinstance(results, Tensor) else list(results)[: len(node.outputs)]
+
+
+FORMS |= loops.forms(evaluate)

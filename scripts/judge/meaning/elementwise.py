@@ -5,10 +5,11 @@ from functools import reduce
 from typing import Any
 
 import torch
+from onnx.reference.ops.op_cast import cast_to
 from torch import Tensor
 from torch.nn import functional
 
-from ..dtypes import FLOATS, DType, held, lowest, rounded
+from ..dtypes import FLOATS, SMALL, SMALL_INTEGERS, DType, held, lowest, rounded
 from ..node import Node
 from .reference import Form
 
@@ -21,8 +22,18 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return rounded(x, dtype) if dtype in FLOATS else held(x.detach().numpy(), dtype)
 
 
-def cast(node: Node, x: Tensor) -> Tensor:
-    return converted(rounded(x, node.first.dtype) if x.is_floating_point() else x, node.get("to"))
+def to_small_type(node: Node, x: Tensor, dtype: DType) -> Tensor:
+    if dtype in SMALL_INTEGERS:
+        return held(((x.abs() + 0.5).floor() * x.sign()).int().numpy(), dtype)
+    given = x.detach().float().numpy()
+    return held(cast_to(given, dtype, node.get("saturate", 1), node.get("round_mode", "up")), dtype)
+
+
+def cast(node: Node, x: Tensor, _like: Tensor | None = None) -> Tensor:
+    dtype = node.inputs[1].dtype if node.inputs[1:] and node.inputs[1] else node.get("to")
+    if dtype in SMALL:
+        return to_small_type(node, x, dtype)
+    return converted(rounded(x, node.first.dtype) if node.op == "Cast" and node.first.dtype in FLOATS else x, dtype)
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
@@ -57,7 +68,7 @@ SAME_NAME += "Sin Sinh Sqrt Tan Tanh Add Sub Mul Div Where"
 FORMS: dict[str, Form] = {
     **{op: plain(getattr(torch, op.lower())) for op in SAME_NAME.split()},
     "Cast": cast,
-    "CastLike": lambda n, x, _: converted(x, n.inputs[1].dtype),
+    "CastLike": cast,
     "Celu": lambda n, x: functional.celu(x, n.get("alpha", 1)),
     "Clip": bounded,
     "Dropout": lambda _, x, *__: (x, torch.ones_like(x, dtype=torch.bool)),

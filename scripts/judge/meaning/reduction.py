@@ -57,11 +57,17 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     return y if c is None or node.get("beta") == 0 else y + node.get("beta", 1) * c
 
 
+def grouped_matmul(node: Node, x: Tensor, w: Tensor, picks: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = torch.einsum("mk,msnk->msn" if node.get("transB") else "mk,mskn->msn", x, w[picks])
+    return y if bias is None else y + bias[picks]
+
+
 FORMS: dict[str, Form] = {
     "CumProd": running(torch.cumprod, 1),
     "CumSum": running(torch.cumsum, 0),
     "Einsum": lambda n, *xs: torch.einsum(n.get("equation"), *xs),
     "Gemm": gemm,
+    "GroupedMatMul": grouped_matmul,
     "MatMul": lambda _, a, b: a @ b,
     "ReduceL1": over_rows(lambda x: x.abs().sum(-1)),
     "ReduceL2": over_rows(lambda x: torch.linalg.vector_norm(x, dim=-1)),

@@ -1,0 +1,102 @@
+"""The small types in files, and weights that stay in blocks. scripts/check-onnx has the operators' many forms."""
+
+import random
+
+from case import OnnxTest
+from protos import FLOAT6, FLOAT8, INT4, UINT8, Tensor, integers, message, model, node, port, tensor
+
+ROWS, DEPTH, BLOCK = 520, 64, 32  # So that the codes are left in the file.
+DRAWS = random.Random(0)
+CODES = [[DRAWS.randrange(16) for _ in range(DEPTH)] for _ in range(ROWS)]
+SCALES = [[DRAWS.randrange(1, 64) / 64 for _ in range(DEPTH // BLOCK)] for _ in range(ROWS)]
+X = [DRAWS.randrange(-8, 8) / 4 for _ in range(DEPTH)]
+WANTED = [sum((CODES[row][i] - 8) * SCALES[row][i // BLOCK] * X[i] for i in range(DEPTH)) for row in range(ROWS)]
+INPUTS = [port("x", [DEPTH])]
+
+
+def flat(rows):
+    return [number for row in rows for number in row]
+
+
+def nibbles(numbers):
+    return [low % 16 + high % 16 * 16 for low, high in zip(numbers[::2], numbers[1::2], strict=True)]
+
+
+def n_bits(output="y", **changes):
+    settings = {"K": DEPTH, "N": ROWS, "bits": 4, "block_size": BLOCK} | changes
+    return node("com.microsoft.MatMulNBits", "x codes scales", output, **settings)
+
+
+N_BIT_WEIGHTS = [
+    tensor("codes", [ROWS, DEPTH // BLOCK, BLOCK // 2], nibbles(flat(CODES)), UINT8),
+    tensor("scales", [ROWS, DEPTH // BLOCK], flat(SCALES)),
+]
+COLUMNS = [code - 8 for code in flat(zip(*CODES, strict=True))]
+SIGNED_WEIGHTS = [
+    tensor("codes", [DEPTH, ROWS], nibbles(COLUMNS), INT4),
+    tensor("scales", [DEPTH // BLOCK, ROWS], flat(zip(*SCALES, strict=True))),
+]
+DEQUANTISED = [node("DequantizeLinear", "codes scales", "w", axis=0, block_size=BLOCK), node("MatMul", "x w", "y")]
+
+
+class Blocks(OnnxTest):
+    def assert_only_in_blocks(self, contents):
+        graph = self.imported(contents)
+        self.assertEqual(list(graph["params"]), ["codes.blocks"])
+        self.assertEqual(graph["params"]["codes.blocks"]["shape"], [ROWS, 36])
+        self.assertNotIn("constants", graph)
+        for path in ("model.onnx", "graph.json"):
+            self.assert_close(self.result(path, x=X), WANTED)
+
+    def test_n_bit_weights_are_repacked(self):
+        self.assert_only_in_blocks(model([n_bits()], INPUTS, stored=N_BIT_WEIGHTS))
+
+    def test_tied_weights_are_repacked_once(self):
+        self.assert_only_in_blocks(
+            model([n_bits("a"), n_bits("b"), node("Max", "a b", "y")], INPUTS, "y", N_BIT_WEIGHTS)
+        )
+
+    def test_a_blocked_dequantise_is_repacked(self):
+        self.assert_only_in_blocks(model(DEQUANTISED, INPUTS, stored=SIGNED_WEIGHTS, opset=21))
+
+    def test_codes_that_are_also_read_stay(self):
+        nodes = [*DEQUANTISED, node("Cast", "codes", "raw", to=1)]
+        path = self.save(model(nodes, INPUTS, "y raw", SIGNED_WEIGHTS, opset=21))
+        outputs = self.calls(path, {"set": {"x": X}})[0]["outputs"]
+        self.assert_close(outputs["y"]["data"], WANTED)
+        self.assert_close(outputs["raw"]["data"], COLUMNS)
+
+    def test_attributes_that_belie_the_weights_are_refused(self):
+        for changes, words in (
+            ({"N": ROWS + 1}, "b has shape"),
+            ({"N": 1 << 40, "block_size": 1 << 40}, "limit"),
+            ({"bits": 3}, "bits is 2, 4 or 8, not 3"),
+            ({"block_size": 0}, "block_size"),
+            ({"weight_prepacked": 1}, "attribute 'weight_prepacked'"),
+        ):
+            contents = model([n_bits(**changes)], stored=[*N_BIT_WEIGHTS, tensor("x", [DEPTH], X)])
+            self.assertIn(words, self.refusal(contents))
+
+
+class SmallTypes(OnnxTest):
+    def widened(self, stored):
+        return self.result(self.save(model([node("Cast", "small", "y", to=1)], stored=[stored], opset=28)))
+
+    def test_elements_lie_in_raw_bytes_or_in_entries(self):
+        for kind, raw, entries, values in (
+            (INT4, [0x9F, 0x07], [0x9F, 0x07], [-1, -7, 7]),
+            (FLOAT8, [0x01, 0xB8, 0x7E], [0x01, 0xB8, 0x7E], [2**-9, -1, 448]),
+            (FLOAT6, [0x01, 0xFA, 0x01], [0x01, 0x28, 0x1F], [0.125, -1, 7.5]),
+        ):
+            self.assertEqual(self.widened(tensor("small", [3], raw, kind)), values)
+            self.assertEqual(self.widened(Tensor(message((1, 3), (2, kind), (8, "small"), (5, *entries)))), values)
+
+    def test_too_few_bytes_are_refused(self):
+        contents = model([node("Cast", "small", "y", to=1)], stored=[tensor("small", [5], [0, 0], INT4)])
+        self.assertIn("tensor 'small'", self.refusal(contents))
+
+    def test_a_zero_point_keeps_its_type_through_a_reshape(self):
+        nodes = [node("Reshape", "zero shape", "moved"), node("QuantizeLinear", "x scale moved", "y")]
+        stored = [tensor("zero", [], [1], INT4), integers("shape", 1), tensor("scale", [1], [2])]
+        path = self.save(model(nodes, [port("x", [3])], stored=stored, opset=21))
+        self.assertEqual(self.result(path, x=[-100, 5, 100]), [-8, 3, 7])
