@@ -54,6 +54,11 @@ def in_n_bits(source: Path, target: Path, **settings: Any) -> None:
     quantiser.model.save_model_to_file(str(target))
 
 
+def with_4_bit_types(source: Path, target: Path) -> None:
+    """The quantiser would raise the opset without converting the nodes."""
+    onnx.save(onnx.version_converter.convert_version(onnx.load(source), 21), target)
+
+
 def in_bitsandbytes(source: Path, target: Path) -> None:
     quantiser = matmul_bnb4_quantizer.MatMulBnb4Quantizer(onnx.load(source), quant_type=1, block_size=64)
     quantiser.process()
@@ -69,9 +74,7 @@ def extended(source: Path, target: Path) -> None:
 
 
 def in_bytes(kind: Any) -> Maker:
-    return partial(
-        quantization.quantize_dynamic, weight_type=kind, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT}
-    )
+    return partial(quantization.quantize_dynamic, weight_type=kind)
 
 
 # Each with the one that it is made from.
@@ -82,11 +85,11 @@ CONVERSIONS: dict[str, tuple[str, Maker]] = {
     "q4": ("model", partial(in_n_bits, is_symmetric=True)),
     "q4f16": ("q4", halved),
     "q8": ("model", partial(in_n_bits, bits=8)),
-    "q4_gather": ("model", partial(in_n_bits, block_size=128, op_types_to_quantize=("MatMul", "Gather"))),
-    "q4_qdq": ("model", partial(in_n_bits, is_symmetric=True, quant_format=quantization.QuantFormat.QDQ)),
+    "opset21": ("model", with_4_bit_types),
+    "q4_gather": ("opset21", partial(in_n_bits, block_size=128, op_types_to_quantize=("MatMul", "Gather"))),
+    "q4_qdq": ("opset21", partial(in_n_bits, is_symmetric=True, quant_format=quantization.QuantFormat.QDQ)),
     "bnb4": ("model", in_bitsandbytes),
     "fused": ("model", fused),
-    "fused_int8": ("fused", in_bytes(quantization.QuantType.QInt8)),
     "extended": ("model", extended),
     "extended_int8": ("int8", extended),
 }

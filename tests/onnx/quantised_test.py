@@ -69,7 +69,7 @@ class Blocks(OnnxTest):
     def test_attributes_that_belie_the_weights_are_refused(self):
         for changes, words in (
             ({"N": ROWS + 1}, "b has shape"),
-            ({"N": 1 << 40, "block_size": 1 << 40}, "limit"),
+            ({"N": 1 << 40, "block_size": 1 << 40}, "must be below"),
             ({"bits": 3}, "bits is 2, 4 or 8, not 3"),
             ({"block_size": 0}, "block_size"),
             ({"weight_prepacked": 1}, "attribute 'weight_prepacked'"),
