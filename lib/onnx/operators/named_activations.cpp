@@ -31,6 +31,8 @@ constexpr NamedActivation kActivations[] = {
 
 }  // namespace
 
+std::span<const NamedActivation> all_activations() { return kActivations; }
+
 const NamedActivation& activation_named(std::string_view name) {
   const auto* found = std::ranges::find(kActivations, name, &NamedActivation::name);
   if (found == std::end(kActivations)) fail("the activation {} is not supported", in_quotes(name));

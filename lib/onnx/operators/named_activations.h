@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "graph/value.h"
@@ -19,6 +20,7 @@ struct NamedActivation {
   }
 };
 
+std::span<const NamedActivation> all_activations();
 const NamedActivation& activation_named(std::string_view name);  // Fails on any other name.
 
 }  // namespace gradc::onnx

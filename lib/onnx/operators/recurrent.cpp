@@ -122,7 +122,7 @@ void translate_recurrent(Translation& t) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   Json::Array names = t.node.attributes.at("activations").as_array();
   for (Json& name : names) {
-    for (const NamedActivation& known : kActivations) {
+    for (const NamedActivation& known : all_activations()) {
       if (std::ranges::equal(known.name, name.as_string(), {}, lower, lower)) name = known.name;
     }
   }
@@ -132,7 +132,7 @@ void translate_recurrent(Translation& t) {
 Operator recurrent_row(std::string_view name, std::string_view signature, Results (*build)(OpCall&),
                        std::vector<Attribute> own = {}) {
   Attribute activations = {"activations", Any};
-  for (const NamedActivation& known : kActivations) activations.choices.push_back(known.name);
+  for (const NamedActivation& known : all_activations()) activations.choices.push_back(known.name);
   own.insert(own.end(), {{"hidden_size", Integer},
                          one_of("direction", R"("forward")", {"forward", "reverse", "bidirectional"}),
                          {"layout", Flag, "0"},
