@@ -1,6 +1,7 @@
 #include "backends/cpu/tiles/lower_body.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/tiles/fuse_quantising.h"
@@ -363,20 +364,27 @@ class Lowering {
     closing_steps_.push_back({Step::Kind::Loop, spread, "convert", result, {total}, 0, loop_converting(wide, type)});
   }
 
-  void lower_prefetch(int32_t part) {
+  // Each stage takes an equal share of the loads, which are cut into as few parts as that needs.
+  void lower_prefetch(int32_t stage) {
     if (chain_ == kNone || chain_domain_ != Spread::Full) return;
     release_accumulator(0);
-    code_.prefetched_loads = 0;
+    std::vector<Access> loads;
     for (const ValueId value : body_.values()) {
       if (!body_.code[value].is<inst::Load>() || schedule_.spreads[value] != Spread::Full) continue;
-      Access load = *body_.code[value].source();
-      if (size_of(load.dtype) != 4 || !TileAccess(load, grid_, {}).is_always_in_place()) continue;
-      load.element.offset += grid_.width() * part / schedule_.prefetch_parts;
+      const Access& load = *body_.code[value].source();
+      if (size_of(load.dtype) == 4 && TileAccess(load, grid_, {}).is_always_in_place()) loads.push_back(load);
+    }
+    code_.prefetched_loads = std::ssize(loads);
+    const int common = std::gcd(static_cast<int>(loads.size()), schedule_.prefetch_parts);
+    const int parts = schedule_.prefetch_parts / common;
+    const int64_t share = std::ssize(loads) / common;
+    for (int64_t piece = stage * share; piece < (stage + 1) * share; ++piece) {
+      Access load = loads[piece / parts];
+      load.element.offset += grid_.width() * (piece % parts) / parts;
       const size_t access = add_access(load, Spread::Full, binding_.address(load.buffer));
       const int32_t place = add_view(access, Spread::Full, load.dtype);
       add_step({Step::Kind::LocateNext, Spread::Full, "locate next", place, {}, access});
-      add_op("prefetch", {.kind = Op::Prefetch, .parts = schedule_.prefetch_parts}, place);
-      ++code_.prefetched_loads;
+      add_op("prefetch", {.kind = Op::Prefetch, .parts = parts}, place);
     }
     close_chain();
   }
