@@ -87,7 +87,10 @@ struct Realizer {
   }
 
   DType dtype() const { return given.dtype.value_or(declared.dtype); }
-  Shape current_shape() const { return resolve_extents(given.shape.value_or(declared.shape), binder.dims); }
+  Shape current_shape() const {
+    if (!given.shape && has_any_shape(declared)) return {};
+    return resolve_extents(given.shape.value_or(declared.shape), binder.dims);
+  }
   Shape stated_shape(const Tensor& values) const {
     return given.shape && std::ranges::none_of(*given.shape, is_named) ? current_shape() : values.shape();
   }

@@ -83,11 +83,11 @@ std::vector<Flag> tolerance_flags(numerics::GivenTolerance& tolerance, const std
 
 std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted) {
   std::vector<Flag> all = {
-      {"GRAPH", &graph, "", "The graph file, or an ONNX model"},
+      {"GRAPH", &graph, "", "The graph file, or an ONNX or GGUF model"},
       {"--device", &device, "NAME", "cpu, vulkan, vulkan:N or ref (default: a hardware GPU, else cpu)"},
       {"--input", &inputs, "NAME=FILE",
        "Give an input or a param. FILE:a,b picks columns, and FILE alone gives all its inputs"},
-      {"--params", &params, "FILE", "Load params and state from a .safetensors or .npz file, or an index of shards"},
+      {"--params", &params, "FILE", "Load params and state from a .safetensors, .npz or .gguf file, or an index of shards"},
       {"--partial-params", &partial_params, "", "Params that --params lacks keep the graph's values"},
       {"--dim", &dims, "NAME=N", "Bind a named dimension"},
       {"--seed", &seed, "N", "Seed the random tensors (default 0)"},
