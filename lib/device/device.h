@@ -122,16 +122,19 @@ class Device {
 
   // Aligned as the target says, with unspecified contents. `bytes` may be 0.
   virtual std::unique_ptr<Storage> allocate(int64_t bytes) = 0;
-  // Storage with these contents, which nothing will write. Pages of a mapped file are handed back as they are copied. A
-  // device that computes in host memory may use the tensor's own.
-  virtual std::unique_ptr<Storage> hold(const Tensor& contents);
+  // The tensor's own memory, as storage that nothing will write. Null if the device cannot use it.
+  virtual std::unique_ptr<Storage> borrow(const Tensor& /*contents*/) { return nullptr; }
   // Transfers outside any call: a device switch, a checkpoint, a look between two kernels.
   virtual void read(Location source, std::span<std::byte> bytes) = 0;
   virtual void write(Location target, std::span<const std::byte> bytes) = 0;
+  virtual void write_together(std::span<const Upload> uploads);  // In one submission, if the device has those.
 
   // `buffers` has the location of each of the plan's, or for a part, that of its whole. The plan and the storage
   // outlive the recording.
   virtual std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) = 0;
 };
+
+// For weights. It takes few submissions, and little host memory: the pages of a mapped file are handed back as it goes.
+void write_in_batches(Device& device, std::span<const Upload> uploads);
 
 }  // namespace gradc

@@ -5,13 +5,28 @@
 namespace gradc {
 namespace {
 
+// They go before the call and not with it, which would stage a whole model in host memory.
+void send_blocks(const Plan& plan, const Signature& signature, const std::shared_ptr<Device>& device,
+                 Variables& variables) {
+  std::vector<std::pair<size_t, std::shared_ptr<DeviceTensor>>> sent;
+  std::vector<Upload> uploads;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.kind != Buffer::Kind::Slot || !plan.program.slots[buffer.index].format) continue;
+    const size_t variable = signature.variables[buffer.index];
+    const Variable& held = variables[variable];
+    if (held.on_device && held.on_device->contents == held.host) continue;
+    DeviceTensor& tensor = *sent.emplace_back(variable, std::make_shared<DeviceTensor>(device, held.host)).second;
+    if (tensor.storage) continue;
+    tensor.storage = device->allocate(tensor.bytes);
+    uploads.push_back({{tensor.storage.get()}, held.host->stored().bytes()});
+  }
+  write_in_batches(*device, uploads);
+  for (auto& [variable, tensor] : sent) variables[variable].on_device = std::move(tensor);
+}
+
 std::shared_ptr<DeviceTensor> device_tensor(size_t variable, Variable& held, const Slot& slot,
                                             const std::shared_ptr<Device>& device, const Recordings& recordings) {
-  if (slot.format) {
-    if (!held.on_device || held.on_device->contents != held.host)
-      held.on_device = std::make_shared<DeviceTensor>(device, held.host);
-    return held.on_device;
-  }
+  if (slot.format) return held.on_device;
   if (held.on_device && held.on_device->is_packed) held.on_device.reset();
   if (held.on_device && held.on_device->shape == slot.shape) return held.on_device;
   // Only a variable that has been on the device can be in another recording.
@@ -59,6 +74,7 @@ std::shared_ptr<Recorded> record(const Step& step, Plan plan, Signature signatur
                                  const std::shared_ptr<Device>& device, Variables& variables,
                                  const Recordings& others) {
   auto recorded = std::make_shared<Recorded>(Recorded{step.call, step.update, variables.dims(), std::move(signature)});
+  send_blocks(plan, recorded->signature, device, variables);
   std::vector<bool> is_committed(plan.program.slots.size());
   for (const Commit& commit : plan.program.commits) is_committed[commit.slot] = true;
   std::vector<bool> is_updated(plan.program.slots.size());

@@ -199,7 +199,7 @@ Stats Session::Impl::prepare(const Step& step) {
   const std::shared_ptr<Recorded> recorded =
       record(step, std::move(plan), std::move(signature), state.device, state.variables, state.recordings);
   transfers.collect(*recorded, step, state.variables, nullptr, false);
-  for (const Upload& upload : transfers.uploads()) device().write(upload.target, upload.bytes);
+  write_in_batches(device(), transfers.uploads());
   for (const Recorded::Binding& binding : recorded->bindings) {
     if (!binding.is_read) continue;
     Variable& held = state.variables[binding.variable];

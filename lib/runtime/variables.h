@@ -24,12 +24,13 @@ struct DeviceTensor {
         shape(std::move(sized)),
         bytes(element_count(shape) * size_of(dtype)),
         storage(device->allocate(bytes)) {}
-  // The bytes of a tensor in blocks. They are never written: another value gets memory of its own.
+  // The bytes of a tensor in blocks. They are never written: another value gets memory of its own. Where
+  // the device cannot borrow them, there is no storage yet.
   DeviceTensor(std::shared_ptr<Device> on, std::shared_ptr<const Tensor> blocks)
       : device(std::move(on)),
         shape(blocks->stored().shape()),
         bytes(element_count(shape)),
-        storage(device->hold(blocks->stored())),
+        storage(device->borrow(blocks->stored())),
         contents(std::move(blocks)),
         is_packed(true) {}
 

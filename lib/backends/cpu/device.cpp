@@ -195,7 +195,7 @@ class CpuDevice final : public Device {
   const Counters& counters() const override { return counters_; }
 
   std::unique_ptr<Storage> allocate(int64_t bytes) override { return std::make_unique<HostStorage>(bytes); }
-  std::unique_ptr<Storage> hold(const Tensor& contents) override { return std::make_unique<HostStorage>(contents); }
+  std::unique_ptr<Storage> borrow(const Tensor& contents) override { return std::make_unique<HostStorage>(contents); }
   void read(Location source, std::span<std::byte> bytes) override { read_bytes(source, bytes); }
   void write(Location target, std::span<const std::byte> bytes) override {
     write_bytes(target, bytes.data(), bytes.size());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <array>
 #include "backends/vulkan/transfers.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "support/error.h"
@@ -60,15 +61,18 @@ void VulkanDevice::read(Location source, std::span<std::byte> bytes) {
 }
 
 void VulkanDevice::write(Location target, std::span<const std::byte> bytes) {
-  if (bytes.empty()) return;
+  if (!bytes.empty()) write_together(std::array{Upload{target, bytes}});
+}
+
+void VulkanDevice::write_together(std::span<const Upload> uploads) {
   Transfers transfers(context, staging);
   VkCommandBuffer commands = prologue.get();
   context.begin(commands);
-  transfers.upload(commands, {target, bytes});
+  for (const Upload& upload : uploads) transfers.upload(commands, upload);
   context.end(commands);
   context.submit({&commands, 1});
-  ++context.counters.uploads;
-  context.counters.upload_bytes += std::ssize(bytes);
+  context.counters.uploads += std::ssize(uploads);
+  for (const Upload& upload : uploads) context.counters.upload_bytes += std::ssize(upload.bytes);
 }
 
 std::unique_ptr<Recording> VulkanDevice::record(const Plan& plan, std::span<const Location> buffers) {

@@ -17,6 +17,7 @@ class VulkanDevice : public Device {
   std::unique_ptr<Storage> allocate(int64_t bytes) override { return memory.allocate(bytes); }
   void read(Location source, std::span<std::byte> bytes) override;
   void write(Location target, std::span<const std::byte> bytes) override;
+  void write_together(std::span<const Upload> uploads) override;
   std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) override;
 
   Context context;

@@ -92,7 +92,7 @@ BufferId Rig::add_blocks(BlockFormat format, std::span<const uint8_t> bytes, boo
   if (mprotect(pages, readable, PROT_READ | PROT_WRITE) != 0) fail("the rig cannot map {} bytes", size);
   const std::shared_ptr<std::byte> data(pages + readable - size, [=](std::byte*) { munmap(pages, readable + page); });
   std::ranges::copy(std::as_bytes(bytes), data.get());
-  storage_.push_back(device_->hold(Tensor(DType::U8, {size}, data)));
+  storage_.push_back(device_->borrow(Tensor(DType::U8, {size}, data)));
   dtypes_.push_back(DType::F32);
   formats_.emplace_back(format);
   plan_.buffers.push_back({.kind = Buffer::Kind::Slot, .bytes = size, .index = plan_.program.slots.size()});
