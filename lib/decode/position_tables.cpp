@@ -25,7 +25,8 @@ bool PositionTables::replace(const std::string& name, Probe& few, int64_t first)
   auto lookup = std::ranges::find_if(
       lookups_, [&](const Lookup& other) { return other.axis == *axis && other.table.same_bits(table); });
   if (lookup == lookups_.end()) {
-    std::string rows = editor_.add_node("rows", "take", {editor_.add_constant("table", table), positions_}, {{"axis", *axis}});
+    std::string rows =
+        editor_.add_node("rows", "take", {editor_.add_constant("table", table), positions_}, {{"axis", *axis}});
     lookup = lookups_.insert(lookup, {std::move(table), *axis, std::move(rows)});
   }
   editor_.redirect(name, lookup->name);

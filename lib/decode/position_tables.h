@@ -1,5 +1,5 @@
-// Exporters compute positions in many ways, some from the shape of the past. Whatever the way, the model itself can give
-// a value's rows for every position of the context, and a call can then look its own up.
+// Exporters compute positions in many ways, some from the shape of the past. Whatever the way, the model itself can
+// give a value's rows for every position of the context, and a call can then look its own up.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,8 @@ namespace gradc::decode {
 class PositionTables {
  public:
   // `positions` is the editor's i32[time].
-  PositionTables(const OnnxDecoder& decoder, bool has_past, int64_t context, ModelEditor& editor, std::string positions);
+  PositionTables(const OnnxDecoder& decoder, bool has_past, int64_t context, ModelEditor& editor,
+                 std::string positions);
 
   // Makes `name` a lookup, if it has a row for each position, and those of `few` are the table's from `first` on.
   bool replace(const std::string& name, Probe& few, int64_t first);

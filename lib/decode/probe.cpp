@@ -18,9 +18,9 @@ Probe::Probe(const Model& model, Dims dims, const std::vector<std::string>& outp
     const Node& node = graph()[id];
     if (node.origin.source >= 0) is_built[node.origin.source] = true;
     const auto* input = node.as<prim::Input>();
-    reads_data_.push_back(input != nullptr
-                              ? stand_ins_.contains(program_.slots[input->slot].name)
-                              : std::ranges::any_of(data_args(node), [&](NodeId arg) { return bool{reads_data_[arg]}; }));
+    reads_data_.push_back(
+        input != nullptr ? stand_ins_.contains(program_.slots[input->slot].name)
+                         : std::ranges::any_of(data_args(node), [&](NodeId arg) { return bool{reads_data_[arg]}; }));
   }
   std::vector<std::string> names;
   for (const auto& [name, symbol] : model.symbols) {
