@@ -48,7 +48,13 @@ class Decoder:
         return [self.stored((codes[0] | codes[1] << 4).reshape(rows, *shape)), self.stored(scales.astype(np.float32))]
 
     def product(self, x: str, depth: int, rows: int) -> str:
-        settings = {"K": depth, "N": rows, "bits": 4, "block_size": BLOCK, "accuracy_level": self.accuracy_level}
+        settings: dict[str, Any] = {
+            "K": depth,
+            "N": rows,
+            "bits": 4,
+            "block_size": BLOCK,
+            "accuracy_level": self.accuracy_level,
+        }
         return self.op("com.microsoft.MatMulNBits", x, *self.blocks(rows, depth, -1, BLOCK // 2), **settings)
 
     def norm(self, stream: str, update: str) -> tuple[str, str]:
