@@ -116,7 +116,7 @@ class BackwardLoop {
 
   // The row that the first loop read or wrote in the pass which this one retraces.
   Value row_of(Value rows, bool reversed) const {
-    if (!forward_.is_counted || forward_.is_branch()) return loop_->element(rows, !reversed);
+    if (!forward_.is_counted || forward_.steps <= 1) return loop_->element(rows, !reversed);
     const Value pass = end_ - 1 - loop_->pass();
     const Value index = reversed ? static_cast<double>(forward_.steps - 1) - pass : pass;
     Shape shape = rows.shape();

@@ -35,6 +35,14 @@ class LoopTest(OnnxTest):
         step = self.write("steps", {"set": {"x": [0], "limit": 1, "go": True}})
         self.assertIn('"max_steps" of 65536', self.gradc("run", path, "--steps", step, "--device=cpu", status=2).stderr)
 
+    def test_a_loop_of_no_passes_hands_the_gradient_back(self):
+        body = graph([node("Mul", "v v", "next"), node("Less", "i three", "more")], BODY_INPUTS, "more next")
+        counts = [protos.tensor(name, [], [count], INT64) for name, count in (("none", 0), ("three", 3))]
+        nodes = [node("Loop", "none go x", "last", body=body), node("ReduceSum", "last", "y", keepdims=0)]
+        path = self.save(model(nodes, [port("go", [], BOOL)], stored=[protos.tensor("x", [2], [3, 4]), *counts]))
+        [call] = self.calls(path, {"set": {"go": True}, "grad": True, "loss": "y"})
+        self.assertEqual(call["gradients"]["x"]["data"], [1, 1])
+
     def test_a_carried_value_may_grow(self):
         path = self.loop("n go x", [node("Concat", "v x", "next", axis=0)], "c next")
         self.assertEqual(self.result(path, x=[1, 2], n=2, go=True), [1, 2] * 3)
