@@ -26,7 +26,7 @@ class Substitution final : public Runner {
     const int64_t columns = kernel_.columns;
     const int64_t size = size_of(kernel_.dtype);
     const int64_t panels = ceil_div(columns, width_);
-    const auto cycles = static_cast<double>(kernel_.batch * panels * rows * (rows / 2 + 16));
+    const auto cycles = static_cast<double>(kernel_.batch * panels * rows * (rows + 32)) / 2;
     machine_.pool.run(
         kernel_.batch * panels, machine_.pool.tasks_for(cycles), [&](int64_t first, int64_t end, std::byte* scratch) {
           for (int64_t index = first; index < end; ++index) {

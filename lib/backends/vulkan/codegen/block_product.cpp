@@ -223,7 +223,7 @@ class BlockProduct {
     const int64_t tiles = ceil_div(rows_, tiling_.rows) * ceil_div(columns_, tiling_.columns);
     shader.dispatch(parameters, tiles * splits_,
                     static_cast<double>(tiles * tiling_.rows * tiling_.columns) *
-                        static_cast<double>(depth_ / 2 + cost_of(epilogue)));
+                        static_cast<double>(depth_ + 2 * cost_of(epilogue)) / 2);
   }
 
   ContractionKernel kernel_;
