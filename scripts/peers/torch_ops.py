@@ -201,7 +201,8 @@ def rope(
 
 
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool = False) -> Tensor:
-    part, rest = x.tensor_split([2 * cosines.shape[-1]], -1)
+    turned_size = 2 * cosines.shape[-1]
+    part, rest = x.narrow(-1, 0, turned_size), x[..., turned_size:]
     real, imaginary = (part[..., ::2], part[..., 1::2]) if interleaved else part.tensor_split(2, -1)
     turned = [real * cosines - imaginary * sines, real * sines + imaginary * cosines]
     return torch.cat([torch.stack(turned, -1 if interleaved else -2).flatten(-2), rest], -1)
