@@ -59,6 +59,7 @@ Made attention_to_cache(GraphMaker& maker, const std::string& /*op*/, const Made
   const int64_t heads = maker.dice.between(1, 2);
   const int64_t depth = maker.dice.pick<int64_t>({2, 5, 8, 16, 32, 64});
   const int64_t capacity = std::min(maker.size() + 1, maker.largest() / (batch * heads * depth));
+  if (capacity == 0) throw GraphMaker::Refused{};
   const int64_t steps = std::min(maker.dice.one_in(2) ? 1 : maker.size(), capacity);
   const int64_t axis = maker.dice.between(1, 2);
   const auto shape = [&](int64_t count, int64_t rows) {

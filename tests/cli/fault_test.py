@@ -170,6 +170,9 @@ class PoisonTest(CommandTest):
     def test_random_graphs_stay_inside_their_values(self):
         self.gradc("fuzz", "--device", "cpu", "--count", 100, "--poison")
 
+    def test_fuzz_makes_graphs_within_the_smallest_size(self):
+        self.gradc("fuzz", "--device", "cpu", "--count", 300, "--largest", 16)
+
 
 class GradcheckTest(CommandTest):
     def test_networks(self):
