@@ -27,13 +27,25 @@ float fraction_of(float x, out int exponent) {
   return intBitsToFloat(bits - (power << 23));
 }
 
+// x - a * b, exactly, where that product is close to x. Products of halves are exact whether or not fma is fused.
+float residual(float x, float a, float b) {
+#if FUSES_FMA
+  precise float rest = fma(-a, b, x);
+#else
+  precise float a_low = a - high_half(a), b_low = b - high_half(b);
+  precise float rest = fma(-high_half(a), b_low, fma(-high_half(a), high_half(b), x));
+  rest = fma(-a_low, b_low, fma(-a_low, high_half(b), rest));
+#endif
+  return rest;
+}
+
 // A GPU multiplies by a reciprocal, so 6 / 3 may miss 2. One Newton step on the exact residual repairs that.
 float divide(float a, float b) {
   precise float rough = a / b;
 #if IS_SOFTWARE
   return rough;
 #else
-  precise float refined = fma(fma(-b, rough, a), 1.0 / b, rough);
+  precise float refined = fma(residual(a, b, rough), 1.0 / b, rough);
   return mix(rough, refined, all(bvec2(abs(refined) < INFINITY, rough != 0.0)));
 #endif
 }
@@ -41,7 +53,7 @@ float divide(float a, float b) {
 float square_root(float x) {
   precise float rough = sqrt(x);
 #if !IS_SOFTWARE
-  precise float refined = fma(fma(-rough, rough, x), 0.5 / rough, rough);
+  precise float refined = fma(residual(x, rough, rough), 0.5 / rough, rough);
   if (refined < INFINITY) rough = refined;
 #endif
   return x < 0.0 ? NAN : rough;

@@ -49,6 +49,10 @@ class BackwardLoop {
     }
     const std::vector<Value> slopes = gradients(seeds, copies, differentiable);
 
+    int64_t of_sequences = 0;
+    for (const NodeId id : inputs)
+      of_sequences += is_inside(id) && graph_[id].is<prim::Element>() ? graph_[id].size() : 0;
+
     std::vector<std::pair<NodeId, std::function<Value()>>> results;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Node& input = graph_[inputs[i]];
@@ -62,7 +66,7 @@ class BackwardLoop {
         const bool reversed = !input.as<prim::Element>()->reversed;
         results.emplace_back(input.args[0], [&loop, slope, reversed] { return loop.stack(slope, reversed); });
       } else if (slope) {
-        results.emplace_back(inputs[i], sum_over_passes(loop, slope));
+        results.emplace_back(inputs[i], sum_over_passes(loop, slope, of_sequences));
       }
     }
     loop.finish();

@@ -19,7 +19,8 @@ std::vector<Seed> loop_gradients(Value end, const std::vector<Seed>& exits, cons
                                  bool differentiable);
 
 // The sum of `term` over the passes of the open loop. The result builds it, once the loop is finished.
-std::function<Value()> sum_over_passes(LoopBuilder& loop, Value term);
+// `stacked_anyway` is the elements that each pass adds to the gradients of sequences.
+std::function<Value()> sum_over_passes(LoopBuilder& loop, Value term, int64_t stacked_anyway);
 
 // The sum of `terms`. Those of many small slices or takes are joined first, so that the cost is that of the pieces.
 Value add_gradients(const std::vector<Value>& terms);

@@ -3,9 +3,13 @@
 // all:
 //
 //   sum over passes of contract(a, b)   ->   contract(stack(a), stack(b)), with the passes as a further axis of depth
+//
+// That needs both stacks whole. So a long, wide scan has a product for each piece of its passes, and the compiler can
+// keep one piece at a time. It does so with or without a budget, since the order of the sum decides its bits.
 #include <algorithm>
 
 #include "autodiff/rules.h"
+#include "autodiff/scan_pieces.h"
 #include "graph/loops.h"
 #include "graph/views.h"
 
@@ -15,6 +19,9 @@ namespace {
 using Deferred = std::function<Value()>;
 
 constexpr int kDeepestSum = 16;
+// With fewer passes, a piece's product would be thin. With fewer elements in a pass, the stacks hardly matter.
+constexpr int64_t kFewestPassesInPieces = 256;
+constexpr int64_t kFewestElementsInPieces = 2048;
 
 Shape with_passes(Shape shape, int64_t steps) {
   shape.insert(shape.begin(), steps);
@@ -39,10 +46,33 @@ Value stacked(const LoopBuilder& loop, Value x) {
   return view(stacked(loop, x.arg(0)), with_passes(node.shape, steps), axes, moved->fill);
 }
 
-Value summed_product(const LoopBuilder& loop, Value product) {
-  const auto [batch, depth, may_quantise] = *product.node().as<prim::Contract>();
-  const auto operand = [&, depth = depth](Value x) { return move_axis(stacked(loop, x), 0, x.rank() - depth); };
-  return contract(operand(product.arg(0)), operand(product.arg(1)), batch, depth + 1);
+bool sums_in_pieces(const LoopBuilder& loop, Value product, int64_t stacked_anyway) {
+  const Graph& graph = product.graph();
+  int64_t elements = 0;
+  for (const NodeId operand : product.node().args) elements += graph[beneath_views(graph, operand)].size();
+  return loop.outer() == nullptr && loop.settings().steps >= kFewestPassesInPieces &&
+         elements >= kFewestElementsInPieces && elements > 2 * stacked_anyway;
+}
+
+Value summed_product(const LoopBuilder& loop, Value product, int64_t stacked_anyway) {
+  const prim::Contract how = *product.node().as<prim::Contract>();
+  const auto summed = [&](Value a, Value b) {
+    const auto operand = [&](Value all) { return move_axis(all, 0, all.rank() - 1 - how.depth_axes); };
+    const Value first = operand(a);
+    return contract(first, operand(b), how.batch_axes, how.depth_axes + 1);
+  };
+  const Value a = stacked(loop, product.arg(0));
+  const Value b = stacked(loop, product.arg(1));
+  if (!sums_in_pieces(loop, product, stacked_anyway)) return summed(a, b);
+  // The loop makes the last rows first.
+  const std::vector<int64_t> bounds = piece_bounds(loop.settings().steps);
+  Value total;
+  for (size_t piece = bounds.size() - 1; piece-- > 0;) {
+    const Value rows_of_a = slice(a, 0, bounds[piece], bounds[piece + 1] - bounds[piece]);
+    const Value term = summed(rows_of_a, slice(b, 0, bounds[piece], rows_of_a.dim(0)));
+    total = total ? total + term : term;
+  }
+  return total;
 }
 
 Value summed_scatter(const LoopBuilder& loop, Value scatter) {
@@ -55,13 +85,14 @@ Value summed_scatter(const LoopBuilder& loop, Value scatter) {
 
 class PassSum {
  public:
-  explicit PassSum(LoopBuilder& loop) : loop_(loop) {}
+  PassSum(LoopBuilder& loop, int64_t stacked_anyway) : loop_(loop), stacked_anyway_(stacked_anyway) {}
 
   Deferred of(Value term, int depth) const {
     const LoopBuilder& loop = loop_;
     const Node& node = term.node();
     if (!is_worth_moving(term, depth)) return accumulated(term);
-    if (node.is<prim::Contract>()) return [&loop, term] { return summed_product(loop, term); };
+    if (node.is<prim::Contract>())
+      return [&loop, term, anyway = stacked_anyway_] { return summed_product(loop, term, anyway); };
     if (node.is<prim::Scatter>()) return [&loop, term] { return summed_scatter(loop, term); };
     std::vector<Deferred> args;
     for (size_t i = 0; i < linear_args(node); ++i) args.push_back(of(term.arg(i), depth + 1));
@@ -101,13 +132,14 @@ class PassSum {
   }
 
   LoopBuilder& loop_;
+  int64_t stacked_anyway_;
 };
 
 }  // namespace
 
-std::function<Value()> sum_over_passes(LoopBuilder& loop, Value term) {
+std::function<Value()> sum_over_passes(LoopBuilder& loop, Value term, int64_t stacked_anyway) {
   if (loop.settings().steps == 1) return [&loop, term] { return squeeze(loop.stack(term), {0}); };
-  return PassSum(loop).of(term, 0);
+  return PassSum(loop, stacked_anyway).of(term, 0);
 }
 
 }  // namespace gradc::autodiff

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "device/unusable_device.h"
 
 namespace gradc {
 
@@ -15,6 +16,7 @@ std::string device_id(const std::string& name, const DeviceOptions& options);
 std::shared_ptr<Device> open_device(const std::string& id, const DeviceOptions& options);
 // Hardware first. None of them is opened.
 std::vector<DeviceInfo> list_vulkan_devices(const DeviceOptions& options);
+std::vector<UnusableDevice> list_unusable_devices();
 
 // How many messages Vulkan's validation layer has raised in this process.
 int validation_message_count();

@@ -3,6 +3,16 @@
 #include "compiler/passes.h"
 
 namespace gradc::compiler {
+namespace {
+
+Plan usual_plan(Program program, FusedKernels kernels, const Target& target, const CompileOptions& options) {
+  Plan plan = assign_buffers(std::move(program), std::move(kernels));
+  schedule(plan, target);
+  plan_memory(plan, target, options.reuse, options.poison);
+  return plan;
+}
+
+}  // namespace
 
 Plan compile(Program program, const Target& target, const CompileOptions& options, const Evaluator& evaluator) {
   verify_program(program);
@@ -27,9 +37,8 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
 
   FusedKernels kernels = fuse(program, target, options.fuse);
   if (options.fuse) attach_prologues(kernels, program, target);
-  Plan plan = assign_buffers(std::move(program), std::move(kernels));
-  schedule(plan, target);
-  plan_memory(plan, target, options.reuse, options.poison);
+  Plan plan = options.memory ? fit_arena(program, kernels, target, options)
+                             : usual_plan(std::move(program), std::move(kernels), target, options);
   verify_plan(plan, target);
   return plan;
 }

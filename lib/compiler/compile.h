@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "device/plan.h"
@@ -10,11 +11,14 @@
 
 namespace gradc::compiler {
 
+constexpr double kMebibyte = 1 << 20;
+
 struct CompileOptions {
   bool fuse = true;
   bool reuse = true;  // Whether a dead value's memory is handed on.
   MatmulPrecision matmul_precision = MatmulPrecision::F32;
-  bool poison = false;  // Whether values get guard bytes, and dead memory NaN.
+  bool poison = false;              // Whether values get guard bytes, and dead memory NaN.
+  std::optional<int64_t> memory{};  // The most bytes that the arena may take, guards aside.
   bool operator==(const CompileOptions&) const = default;
 };
 

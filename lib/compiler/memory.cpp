@@ -120,6 +120,7 @@ void find_lifetimes(Plan& plan) {
 void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
   const int64_t guard = guarded ? round_up(kMarginBytes, target.alignment) : 0;
   find_lifetimes(plan);
+  plan.unplanned_bytes = 0;
   // Within a wave, everything is taken before anything is given back, and the largest goes first.
   struct Event {
     int32_t wave;

@@ -6,6 +6,7 @@
 #include "device/plan.h"
 #include "device/target.h"
 #include "graph/graph.h"
+#include "support/error.h"
 
 namespace gradc::compiler {
 
@@ -122,6 +123,21 @@ constexpr int64_t kMarginBytes = 64;
 
 // Places every computed value in the arena.
 void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);
+
+struct ArenaTooSmall : Error {
+  ArenaTooSmall(const std::string& message, int64_t least) : Error(ErrorKind::BadInput, message), least_bytes(least) {}
+  int64_t least_bytes;
+};
+
+// Assigns buffers, schedules and places them within options.memory. If the usual plan is past that, it reorders kernels
+// and runs some again, which changes no bit. Throws ArenaTooSmall if no plan fits.
+Plan fit_arena(const Program& program, const FusedKernels& fused, const Target& target, const CompileOptions& options);
+
+// As assign_buffers, but each long scan that passes a stack to another is cut into pieces. Nothing if there is none.
+std::optional<Plan> cut_scans(const Program& program, const FusedKernels& fused, const Target& target);
+
+// Gives neighbouring kernels one wave wherever they need no barrier, with each value left in its place.
+void join_waves(Plan& plan);
 
 // Throws a system failure on an access outside its buffer, a buffer outside its block, a read of a value that is not
 // there, or two kernels in one wave that need a barrier between them. Takes O(n log n).

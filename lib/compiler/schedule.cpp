@@ -1,6 +1,7 @@
 #include "compiler/passes.h"
 
 #include <algorithm>
+#include <map>
 
 namespace gradc::compiler {
 namespace {
@@ -14,6 +15,24 @@ void find_loops(Plan& plan) {
       plan.loops[open].end = i;
       open = plan.loops[open].around;
     }
+  }
+}
+
+double multiply_adds(const ContractionKernel& product) {
+  double count = 1;
+  for (const int64_t extent : product.space) count *= static_cast<double>(extent);
+  return count;
+}
+
+void count_other_multiply_adds(Plan& plan) {
+  std::map<int32_t, double> of_waves;
+  for (const Kernel& kernel : plan.kernels) {
+    if (const auto* product = std::get_if<ContractionKernel>(&kernel.work))
+      of_waves[kernel.wave] += multiply_adds(*product);
+  }
+  for (Kernel& kernel : plan.kernels) {
+    if (auto* product = std::get_if<ContractionKernel>(&kernel.work))
+      product->other_multiply_adds = of_waves[kernel.wave] - multiply_adds(*product);
   }
 }
 
@@ -43,6 +62,7 @@ void schedule(Plan& plan, const Target& target) {
   }
   std::ranges::stable_sort(plan.kernels, {}, &Kernel::wave);
   find_loops(plan);
+  if (target.overlaps_kernels) count_other_multiply_adds(plan);
 }
 
 }  // namespace gradc::compiler

@@ -41,7 +41,11 @@ LoopId PlanCursor::advance(LoopControls& controls) {
 
 Passes PlanCursor::passes() const {
   Passes passes;
-  for (const LoopId loop : open_) add_pass(passes, plan_.begin_of(loop).settings, made_[loop], counts_[loop]);
+  for (const LoopId loop : open_) {
+    const LoopBegin& begin = plan_.begin_of(loop);
+    add_pass(passes, begin.settings, made_[loop], counts_[loop]);
+    if (begin.lowest_pass > 0) passes.back() += begin.lowest_pass;
+  }
   return passes;
 }
 

@@ -11,7 +11,7 @@ void Device::write_together(std::span<const Upload> uploads) {
 }
 
 void write_in_batches(Device& device, std::span<const Upload> uploads) {
-  constexpr size_t kBatchBytes = size_t{64} << 20;
+  constexpr size_t kBatchBytes = size_t{16} << 20;
   std::vector<Upload> batch;
   size_t room = kBatchBytes;
   const auto send = [&] {

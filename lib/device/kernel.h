@@ -195,6 +195,9 @@ struct ContractionKernel {
   // One row that computes `a`, which is then a vector that lies in no buffer. So does the row's one store, which is
   // F32. Only a target with a `longest_prologue` is given one, and only where compiler::multiplies_blocks holds.
   std::optional<RowKernel> prologue{};
+  // Of the products that share its wave in the usual plan. A back end may split its sums by this. A budget for the
+  // arena changes the waves but not this, and so no bit.
+  double other_multiply_adds = 0;
 
   AxisRange batch() const { return {0, batch_axes}; }
   AxisRange rows() const { return {batch_axes, batch_axes + row_axes}; }
@@ -319,6 +322,7 @@ struct LoopBegin {
   std::optional<BufferId> count{};  // An i32, in the arena.
   std::vector<BufferId> sources{};  // First values and sequences.
   std::vector<BufferId> results{};  // Carried values and elements.
+  int64_t lowest_pass = 0;          // As messages number them, if this is one piece of a scan that was cut.
 };
 
 struct LoopEnd {

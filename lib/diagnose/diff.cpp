@@ -226,7 +226,10 @@ std::vector<Retry> retry_fault(const Trials& trials, size_t at_fault, const Diff
   };
   const auto compiled_without = [&](bool compiler::CompileOptions::*option) {
     Trial changed = trial;
-    for (Step& step : changed.steps) step.call.options.*option = false;
+    for (Step& step : changed.steps) {
+      step.call.options.*option = false;
+      step.call.options.memory.reset();  // Such a plan may not fit.
+    }
     return changed;
   };
   const auto opened_with = [&](bool DeviceOptions::*option, bool value) {

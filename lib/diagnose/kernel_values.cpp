@@ -128,6 +128,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
     return add(id, graph[id].primitive, std::move(args));
   });
   options.matmul_precision = MatmulPrecision::F32;  // What another allows is in the graph already.
+  options.memory.reset();                           // It was for another program.
   return run_once(device, compiler::compile(std::move(program), device->target(), options, {}), slots)[0];
 }
 

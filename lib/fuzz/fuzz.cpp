@@ -15,6 +15,10 @@ constexpr double kTimeLimitSeconds = 300;  // For one graph, shrinking included.
 constexpr uint64_t kSeedsAtOnce = 4096;
 constexpr std::string_view kWhichDevice = "device";
 
+Case graph_for(uint64_t seed, const FuzzOptions& options) {
+  return options.given.empty() ? random_graph(seed, options.graphs) : options.given.at(seed);
+}
+
 // Every random graph is valid, so an error on both devices is a failure too.
 std::string failure_of(const diagnose::DiffResult& result) {
   if (result.fault) return result.fault->headline();
@@ -48,7 +52,7 @@ bool lacks_f64(const DeviceInfo& device) {
 
 Json check_seed(uint64_t seed, const FuzzOptions& options) {
   const std::shared_ptr<DevicePool>& devices = options.devices;
-  const Case model = random_graph(seed, options.graphs);
+  const Case model = graph_for(seed, options);
   const DeviceInfo& device = devices->get(options.device)->info();
   const auto skipped = [](const char* reason) { return Json::Object{{"failure", ""}, {"skipped", reason}}; };
   if (lacks_f64(device) && format_model(model, "").find("\"f64\"") != std::string::npos)
@@ -67,7 +71,7 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   }
   Json answer = Json::Object{{"failure", failure}};
   if (failure.empty() || !options.shrink) return answer;
-  const ShrinkOptions shrinking{.devices = devices, .seed = seed, .seconds = kTimeLimitSeconds / 5};
+  const ShrinkOptions shrinking{.devices = devices, .seed = seed, .seconds = options.shrink_seconds};
   if (const auto file = write_shrunk(model, shrinking, how, call, options.folder)) answer.set("file", *file);
   return answer;
 }
@@ -87,7 +91,7 @@ Json answer_to(const std::string& request, const FuzzOptions& options) {
 }  // namespace
 
 std::filesystem::path write_random_graph(uint64_t seed, const FuzzOptions& options) {
-  const Case model = random_graph(seed, options.graphs);
+  const Case model = graph_for(seed, options);
   std::filesystem::path path = options.folder / model.path;
   write_file(path, format_model(model, options.folder));
   return path;

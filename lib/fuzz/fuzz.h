@@ -15,11 +15,13 @@ struct FuzzOptions {
   std::string device{};
   std::shared_ptr<DevicePool> devices{};  // With none open, since each worker takes a copy.
   RandomGraphOptions graphs{};
+  std::vector<Case> given{};  // If there are any, a seed numbers one of these, and not a random graph.
   uint64_t first_seed = 0;
   uint64_t count = 100;
   size_t jobs = 1;
   bool poison = false;
   bool shrink = true;
+  double shrink_seconds = 60;  // For each graph.
   std::filesystem::path folder = "fuzz-failures";
 };
 

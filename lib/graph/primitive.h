@@ -221,8 +221,8 @@ struct Top {
 
 // Gaussian elimination of each matrix in x[batch, rows, columns], of f32 or f64. The multipliers end up below the
 // diagonal, and the eliminated rows on and above it. With `pivots`, each step first swaps in the row with the largest
-// magnitude, the earliest of equals. Under a pivot of 0 the multipliers are 0.
-// The further result, i32 [batch, rows], is where each row came from.
+// magnitude, the earliest of equals. Under a pivot of 0 the multipliers are 0. Without `pivots`, a square matrix must
+// be symmetric, as it is for Cholesky. The further result, i32 [batch, rows], is where each row came from.
 struct Eliminate {
   static constexpr PrimitiveTraits kTraits{.name = "eliminate", .lowered = Lowered::Whole, .results = 2};
   bool pivots;

@@ -77,6 +77,7 @@ struct TensorDecl {
   std::string next{};  // For state.
   TableLayout table{};
   bool names_are_hints = false;  // A value may differ from other inputs on a named dimension.
+  bool is_frozen = false;        // A param beneath adapters. It has no gradient, and is not saved with them.
 };
 
 struct Argument {
@@ -122,6 +123,7 @@ struct Model {
   std::vector<std::string> outputs;
   std::optional<std::string> loss;
   std::unordered_map<std::string, Symbol> symbols;
+  Json adapters{};  // If lib/finetune has added any, what their files must record beside their values.
 
   // Fills `symbols` and puts each node after its arguments, otherwise keeping their order. Fails on a reserved,
   // duplicate or unknown name and on a cycle. Call it after any change to the tensors or nodes.

@@ -11,6 +11,6 @@ find_library(GRADC_SHARED_PROTOBUF libprotobuf-lite.so REQUIRED)
 target_link_libraries(onnx_schema INTERFACE
   $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,${GRADC_SHARED_PROTOBUF},${Protobuf_LITE_LIBRARY}>)
 
-gradc_library(onnx gradc_model onnx_schema)
+gradc_library(onnx gradc_model gradc_compiler onnx_schema)
 target_compile_options(gradc_onnx PRIVATE -O1)
 set_source_files_properties(${schema_source} PROPERTIES COMPILE_OPTIONS -O1)

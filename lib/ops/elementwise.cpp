@@ -46,7 +46,10 @@ Value build_clamp(OpCall& call) {
 }
 
 // Whether a division that truncates, and leaves `rest`, has rounded up.
-Value has_rounded_up(Value rest, Value divisor) { return rest * sign(divisor) < 0; }
+Value has_rounded_up(Value rest, Value divisor) {
+  if (is_float(rest.dtype())) return rest * sign(divisor) < 0;
+  return (apply(Function::Xor, {rest, widen(divisor)}) < 0) & ~equal(rest, 0);
+}
 
 Value floored_quotient(Value a, Value b) {
   const Value rest = apply(Function::Rem, {a, b});

@@ -80,11 +80,31 @@ Value smooth_cumprod_gradient(Value x, Value gradient, size_t axis) {
   return gradient * slice(cumprod(x, axis), axis, -1, length, 1, Scalar::of_integer(1));
 }
 
+// The same by Horner's rule, a position at a time. Scans and sums along so short an axis would leave most lanes idle.
+Value short_cumprod_gradient(Value x, Value gradient, size_t axis) {
+  const int64_t length = x.shape()[axis];
+  std::vector<Value> parts(length);
+  for (int64_t i = length - 1; i >= 0; --i) {
+    parts[i] = slice(gradient, axis, i, 1);
+    if (i + 1 < length) parts[i] = parts[i] + slice(x, axis, i + 1, 1) * parts[i + 1];
+  }
+  Value before;
+  for (int64_t i = 1; i < length; ++i) {
+    before = before ? before * slice(x, axis, i - 1, 1) : slice(x, axis, 0, 1);
+    parts[i] = parts[i] * before;
+  }
+  return concat(parts, axis);
+}
+
 }  // namespace
 
 Value cumprod(Value x, size_t axis) {
   return with_gradient(cumulative(Function::Mul, x, axis), {x}, [axis](const GradientRequest& request) {
-    const auto rule = request.differentiable ? smooth_cumprod_gradient : cumprod_gradient;
+    constexpr int64_t kShortAxis = 4;
+    const int64_t length = request.inputs[0].shape()[axis];
+    const auto rule = length > 0 && length <= kShortAxis ? short_cumprod_gradient
+                      : request.differentiable           ? smooth_cumprod_gradient
+                                                         : cumprod_gradient;
     return std::vector{rule(widen(request.inputs[0]), request.gradient, axis)};
   });
 }

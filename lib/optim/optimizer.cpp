@@ -30,7 +30,7 @@ class UpdateWriter {
   void build() {
     const auto scope = graph_.with_origin(kShared);
     if (update_.accumulate != Accumulation::None) for_each_param(Phase::Backward, [&] { accumulate(); });
-    const bool steps = update_.accumulate != Accumulation::Add;
+    const bool steps = update_.accumulate != Accumulation::Add && update_.accumulate != Accumulation::Stream;
     const Value squared_norm = steps && update_.clip_norm ? total(square) : Value();
     if (update_.skip_non_finite) guard(squared_norm);
     if (!steps) return;
@@ -63,12 +63,17 @@ class UpdateWriter {
     return value;
   }
 
+  // A gradient that is added is first materialized, so that it comes from the same kernels as one that is streamed.
   void accumulate() {
+    using enum Accumulation;
     Trained& trained = current();
-    const Value sum = builder_.hidden_state("accumulated/" + trained.name, dtype(), trained.param.shape());
-    trained.gradient = sum + setting(Weight) * trained.gradient;
+    const Accumulation how = update_.accumulate;
+    if (how == Add || how == Stream) trained.gradient = materialize(trained.gradient);
+    if (how == Stream) return builder_.stream(trained.name, trained.gradient);
+    const Value sum = builder_.hidden_state(sum_name(trained.name), dtype(), trained.param.shape());
+    trained.gradient = how == Apply ? sum : sum + setting(Weight) * trained.gradient;
     const auto scope = graph_.with_origin({trained.param.node().origin.source, Phase::Update});
-    builder_.commit(sum, update_.accumulate == Accumulation::Add ? trained.gradient : zeros_like(sum));
+    builder_.commit(sum, how == Add ? trained.gradient : zeros_like(sum));
   }
 
   // The sum of term(gradient) over every element of every gradient.
@@ -89,6 +94,7 @@ class UpdateWriter {
   // x * 0 is NaN just where x is not finite, and a sum of those cannot overflow.
   void guard(Value norm) {
     const Value gradients = norm ? norm * 0 : total([](Value gradient) { return gradient * 0; });
+    if (update_.accumulate == Accumulation::Apply) return builder_.cancel_if(is_nan(gradients));
     builder_.cancel_if(is_nan(gradients) | is_nan(reshape(loss_, {}) * 0));
   }
 
@@ -228,12 +234,18 @@ void differentiate(Value loss, const Update* update, std::vector<Trained>& param
 }
 
 void check_frozen_names(const Update& update, const std::vector<std::string_view>& params) {
-  for (const std::string& pattern : update.freeze) {
-    if (std::ranges::any_of(params, [&](std::string_view name) { return covers(pattern, std::string(name)); }))
-      continue;
-    fail("freeze: no param matches {}{}", in_quotes(pattern), suggestion(pattern, params));
-  }
+  const auto check = [&](std::string_view key, const std::vector<std::string>& patterns) {
+    for (const std::string& pattern : patterns) {
+      if (std::ranges::any_of(params, [&](std::string_view name) { return covers(pattern, std::string(name)); }))
+        continue;
+      fail("{}: no param matches {}{}", key, in_quotes(pattern), suggestion(pattern, params));
+    }
+  };
+  check("freeze", update.freeze);
+  check("train_only", update.train_only);
 }
+
+std::string sum_name(const std::string& param) { return "accumulated/" + param; }
 
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder) {
   UpdateWriter(update, loss, params, builder).build();

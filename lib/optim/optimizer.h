@@ -19,6 +19,7 @@ class UpdateBuilder {
   virtual Value hidden_state(const std::string& name, DType dtype, const Shape& shape) = 0;
   // Gives a param or hidden state its value for after the call.
   virtual void commit(Value tensor, Value next) = 0;
+  virtual void stream(const std::string& param, Value gradient) = 0;
   // Cancels every commit of a call in which the bool scalar is true.
   virtual void cancel_if(Value condition) = 0;
 };
@@ -36,6 +37,8 @@ void differentiate(Value loss, const Update* update, std::vector<Trained>& param
 
 // Fails on an entry of `freeze` that covers none of the floating-point params.
 void check_frozen_names(const Update& update, const std::vector<std::string_view>& params);
+
+std::string sum_name(const std::string& param);  // Of the hidden state in which its gradients accumulate.
 
 void build_update(const Update& update, Value loss, const std::vector<Trained>& params, UpdateBuilder& builder);
 

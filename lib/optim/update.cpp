@@ -57,8 +57,8 @@ constexpr Field<bool> kSwitches[] = {{"nesterov", &Update::nesterov},
 
 void check_keys(const Json& json, Optimizer optimizer) {
   for (const auto& member : json.as_object()) check_has_setting(optimizer, member.first);
-  Names keys = {"optimizer", "lr",         "weight_decay", "maximize",   "clip_norm",      "clip_value",
-                "freeze",    "accumulate", "weight",       "loss_scale", "skip_non_finite"};
+  Names keys = {"optimizer", "lr",         "weight_decay", "maximize",   "clip_norm",       "clip_value",
+                "freeze",    "accumulate", "weight",       "loss_scale", "skip_non_finite", "train_only"};
   std::ranges::copy(row_of(optimizer).own_keys, std::back_inserter(keys));
   json.allow_keys(keys);
 }
@@ -88,7 +88,10 @@ void parse_key(const std::string& key, const Json& value, Update& update) {
     if (betas.size() != 2) fail("expected 2 numbers, not {}", betas.size());
     std::tie(update.beta1, update.beta2) = std::pair(betas[0].as_number(), betas[1].as_number());
   }
-  if (key == "freeze") std::ranges::transform(value.as_array(), std::back_inserter(update.freeze), &Json::as_string);
+  if (key == "freeze" || key == "train_only") {
+    std::vector<std::string>& patterns = key == "freeze" ? update.freeze : update.train_only;
+    std::ranges::transform(value.as_array(), std::back_inserter(patterns), &Json::as_string);
+  }
 }
 
 }  // namespace
@@ -99,7 +102,8 @@ bool Update::shares_recording_with(const Update& other) const {
                       of.nesterov, of.amsgrad, of.centered, of.maximize, of.clip_norm.has_value(),
                       of.clip_value.has_value(), of.accumulate, of.loss_scale.has_value(), of.skip_non_finite);
   };
-  return optimizer == other.optimizer && freeze == other.freeze && structure(*this) == structure(other);
+  return optimizer == other.optimizer && freeze == other.freeze && train_only == other.train_only &&
+         structure(*this) == structure(other);
 }
 
 std::vector<double> Update::settings() const {
@@ -128,7 +132,8 @@ std::vector<double> Update::settings() const {
 }
 
 bool Update::is_frozen(const std::string& param) const {
-  return std::ranges::any_of(freeze, [&](const std::string& pattern) { return covers(pattern, param); });
+  const auto covers_it = [&](const std::string& pattern) { return covers(pattern, param); };
+  return std::ranges::any_of(freeze, covers_it) || (!train_only.empty() && std::ranges::none_of(train_only, covers_it));
 }
 
 std::string_view name_of(Optimizer optimizer) { return row_of(optimizer).name; }

@@ -36,6 +36,8 @@ enum class Accumulation : uint8_t {
   None,
   Add,     // Adds the gradient to a sum on the device, and changes no param.
   Finish,  // Steps with that sum plus the gradient, and clears the sum.
+  Stream,  // Gives the gradient out, to be summed elsewhere, and changes no param.
+  Apply,   // Steps with the sum alone, and clears it. It runs no batch.
 };
 
 enum class Optimizer : uint8_t { Sgd, Adam, AdamW, RmsProp, Adagrad };
@@ -59,7 +61,8 @@ struct Update {
 
   std::optional<double> clip_norm{};  // Of all gradients together, before `clip_value`.
   std::optional<double> clip_value{};
-  std::vector<std::string> freeze{};  // Names of params, scopes ("encoder") or patterns ("*.b").
+  std::vector<std::string> freeze{};      // Names of params, scopes ("encoder") or patterns ("*.b").
+  std::vector<std::string> train_only{};  // The same. If there are any, all other params are frozen.
   Accumulation accumulate = Accumulation::None;
   double weight = 1;                   // Of this gradient in an accumulated sum.
   std::optional<double> loss_scale{};  // Multiplies the loss, and divides the gradients again.

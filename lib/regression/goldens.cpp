@@ -8,6 +8,8 @@
 #include "model/tensor_spec.h"
 #include "regression/golden_files.h"
 #include "regression/json_edit.h"
+#include "regression/summary_file.h"
+#include "regression/what_changed.h"
 #include "support/error.h"
 #include "support/file_guard.h"
 #include "support/file_set.h"
@@ -68,6 +70,8 @@ std::string text_of_case(const TestCase& test) {
   return std::string(map_file(test.path).text());
 }
 
+enum class Written : uint8_t { Nothing, Summary, Case };
+
 class Updater {
  public:
   Updater(Json graph, const fs::path& path, std::shared_ptr<DevicePool> devices, const CaseSettings& settings)
@@ -89,6 +93,7 @@ class Updater {
 
   const Case& model() const { return *model_; }
   bool had_steps() const { return had_steps_; }
+  const std::string& summary_problem() const { return summary_problem_; }
 
   // The first device to run gives the values.
   void measure(const std::string& device) {
@@ -104,8 +109,9 @@ class Updater {
               });
   }
 
-  // Whether anything changed.
-  bool write(const TestCase& test, std::string_view old_text) {
+  Written write(const TestCase& test, std::string_view old_text) {
+    const SummaryUpdate summary = update_summary(model_, has_new_goldens_, devices_, settings_);
+    summary_problem_ = summary.problem;
     if (text_of_case(test) != old_text) fail("the case was edited while it ran");
     Json steps = model_->steps;
     for (size_t step = 0; step < runs_.size(); ++step) {
@@ -120,10 +126,12 @@ class Updater {
       allow_replacing(model_->path.parent_path() / file);
       add_tensors(files, model_->path.parent_path() / file, tensors);
     }
+    if (summary.text) files.add(summary_path(model_->path), *summary.text);
     allow_replacing(model_->path);
     if (text) files.add(model_->path, *text);
     files.commit();
-    return text || !files_.empty();
+    if (text || !files_.empty()) return Written::Case;
+    return summary.text ? Written::Summary : Written::Nothing;
   }
 
  private:
@@ -185,6 +193,7 @@ class Updater {
       const auto key_of = [&](const std::string& name) { return gradients ? "grad." + name : name; };
       const auto golden = [&](const std::string& name, const Tensor& tensor) -> Json {
         check_golden(key_of(name), tensor);
+        has_new_goldens_ = true;
         if (tensor.size() <= kMostInline) return inline_golden(tensor);
         writes_file = true;
         return Json::Object{{"file", file}};
@@ -210,6 +219,7 @@ class Updater {
       }
       if (expect.find(group) != nullptr || !entries.empty()) expect.set(group, std::move(entries));
     }
+    has_new_goldens_ |= writes_file;
     if (writes_file) files_.emplace_back(file, outcome.result.tensors());
   }
 
@@ -231,6 +241,8 @@ class Updater {
   Json graph_;
   bool is_for_model_;
   bool had_steps_ = false;
+  bool has_new_goldens_ = false;
+  std::string summary_problem_;
   std::shared_ptr<DevicePool> devices_;
   const CaseSettings& settings_;
   GoldenFiles names_;
@@ -263,9 +275,11 @@ CaseResult update_case(const TestCase& test, const std::vector<std::string>& und
     std::stable_partition(chosen.begin(), chosen.end(), [](const std::string& device) { return device == "ref"; });
 
     for (const std::string& device : chosen) within("on " + device, [&] { updater.measure(device); });
-    if (updater.write(test, text)) {
+    if (const Written written = updater.write(test, text); written != Written::Nothing) {
       result.verdict = CaseResult::Verdict::Updated;
-      result.messages = {"values from " + chosen[0]};
+      result.messages = {written == Written::Case ? "values from " + chosen[0] : "only the summary of its nodes"};
+      if (!updater.summary_problem().empty())
+        result.messages[0] += "; not every step has a summary: " + updater.summary_problem();
     }
   } catch (...) {
     const Error error = current_error();

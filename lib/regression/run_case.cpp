@@ -4,6 +4,7 @@
 #include <array>
 
 #include "regression/rounding_noise.h"
+#include "regression/what_changed.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -29,6 +30,11 @@ bool has_vulkan(DevicePool& devices) {
                              [](const DeviceInfo& info) { return kind_of_device(info.id) == "vulkan"; });
 }
 
+bool has_wrong_values(const Expectation& expectation, StepOutcome outcome) {
+  outcome.has_usual_stats = false;
+  return !expectation.wants_error() && !expectation.unmet(outcome).empty();
+}
+
 }  // namespace
 
 void CaseResult::add_failure(ErrorKind cause, std::string message) {
@@ -51,6 +57,8 @@ Json CaseResult::to_json() const {
                            {"messages", Json::Array(messages.begin(), messages.end())},
                            {"seconds", seconds}};
   if (!software.empty()) json.set("software", true);
+  if (!changes.empty()) json.set("changes", Json::Array(changes.begin(), changes.end()));
+  if (!changed.is_null()) json.set("changed", changed);
   return json;
 }
 
@@ -61,6 +69,10 @@ CaseResult CaseResult::from_json(const Json& json) {
   if (const int64_t status = json.at("status").as_integer()) result.failure = static_cast<ErrorKind>(status);
   for (const Json& message : json.at("messages").as_array()) result.messages.push_back(message.as_string());
   result.seconds = json.at("seconds").as_number();
+  if (const Json* lines = json.find("changes")) {
+    for (const Json& line : lines->as_array()) result.changes.push_back(line.as_string());
+  }
+  if (const Json* moves = json.find("changed")) result.changed = *moves;
   return result;
 }
 
@@ -126,14 +138,18 @@ CaseResult run_case(const TestCase& test, const std::string& device, const std::
     const auto model = std::make_shared<const Case>(std::move(*loaded));
     bool is_blank = true;
     bool has_checked = false;
+    std::optional<size_t> first_wrong;  // Of the steps whose values are wrong.
     run_steps(model, device, devices, settings,
               [&](size_t step, const Expectation& expectation, const StepOutcome& outcome) {
-                for (const std::string& line : expectation.unmet(outcome)) {
+                const std::vector<std::string> unmet = expectation.unmet(outcome);
+                if (!unmet.empty() && !first_wrong && has_wrong_values(expectation, outcome)) first_wrong = step;
+                for (const std::string& line : unmet) {
                   result.add_failure(ErrorKind::Mismatch, fmt::format("{}: {}", place_of_step(*model, step), line));
                 }
                 is_blank &= expectation.is_blank();
                 has_checked |= expectation.checks(outcome);
               });
+    if (first_wrong) explain_failure(model, *first_wrong, devices, settings, result);
     if (is_blank) {
       result.add_failure(ErrorKind::BadInput, "it checks nothing: give a step an \"expect\"" +
                                                   hint(", or have {} write one", Option::Update));

@@ -31,6 +31,9 @@ struct CaseResult {
   std::vector<std::string> messages{};  // What failed, or why it was skipped.
   double seconds = 0;
   std::string software{};  // A line that says so, if the device is a software one.
+  // What has moved since the goldens were made: as lines that follow the messages, and for a script.
+  std::vector<std::string> changes{};
+  Json changed{};
 
   void add_failure(ErrorKind cause, std::string message);
   void skip(std::string reason);

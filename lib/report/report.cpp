@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "report/page.h"
 #include "runtime/benchmark.h"
 #include "runtime/software_device.h"
 #include "support/error.h"
@@ -10,13 +11,6 @@
 
 namespace gradc::report {
 namespace {
-
-std::string_view page_file(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> files = {
-#include "report_files.inc"
-  };
-  return files.at(name);
-}
 
 Json numbers_json(const auto& numbers) { return Json::Array(numbers.begin(), numbers.end()); }
 
@@ -109,20 +103,6 @@ std::string script_safe(const Json& json) {
   return text;
 }
 
-// In one pass, so that nothing put in is searched again. A {{name}} not among `fields` is one of the page's files.
-std::string fill_page(const std::map<std::string_view, std::string>& fields) {
-  std::string page;
-  std::string_view rest = page_file("report.html");
-  for (size_t open = 0; (open = rest.find("{{")) != std::string_view::npos;) {
-    const size_t close = rest.find("}}", open);
-    const std::string_view name = rest.substr(open + 2, close - open - 2);
-    page += rest.substr(0, open);
-    page += fields.contains(name) ? fields.at(name) : page_file(name);
-    rest.remove_prefix(close + 2);
-  }
-  return page += rest;
-}
-
 // Why the latest call, which ended in `error` if any, left nothing to time. Empty if it did.
 std::string reason_untimed(const Step& step, const std::optional<Error>& error) {
   if (error) return fmt::format("Not timed: {}", error->what());
@@ -146,9 +126,9 @@ std::string format_page(Session& session, const Plan& plan, const std::string& u
   data.set("kernels", kernels_json(plan, inspector, times, sources));
   data.set("values", values_json(plan));
   data.set("sources", std::move(sources));
-  return fill_page({{"title", escape_markup(session.model().path.filename().native())},
-                    {"command", command},
-                    {"data", script_safe(data)}});
+  return fill_page("report.html", {{"title", escape_markup(session.model().path.filename().native())},
+                                   {"command", command},
+                                   {"data", script_safe(data)}});
 }
 
 }  // namespace

@@ -11,11 +11,19 @@
 #include "model/model.h"
 #include "optim/update.h"
 #include "runtime/intermediate.h"
+#include "runtime/output_stream.h"
 
 namespace gradc {
 
 // Each input that takes a new value after the call, and the name of that value.
 using Feeds = std::map<std::string, std::string>;
+
+// Which part of advancing state a call does. runtime/state_terms.h defines them.
+enum class StatePart : uint8_t {
+  Whole,
+  Terms,  // It gives them after its intermediates, and leaves state as it is.
+  Fold,   // It advances state from the terms in hidden state, and computes nothing else.
+};
 
 // What a call computes, and how. With the dimensions and the kind of update, it is the key of a recording.
 struct Call {
@@ -31,6 +39,7 @@ struct Call {
   std::vector<Intermediate> intermediates{};  // Further results.
   // If there are any, the sum of these times their slopes is differentiated in place of the loss.
   std::vector<Intermediate> objective{};
+  StatePart state_part = StatePart::Whole;
   bool operator==(const Call&) const = default;
 };
 
@@ -50,6 +59,7 @@ struct Step {
   std::filesystem::path out{};
   std::filesystem::path save{};
   std::filesystem::path checkpoint{};
+  const OutputStream* stream = nullptr;  // For the gradients of Accumulation::Stream.
 
   bool saves_state() const { return !save.empty() || !checkpoint.empty(); }
   bool writes_files() const { return saves_state() || !out.empty(); }
@@ -94,14 +104,21 @@ struct CallResult {
 
 // What a program's slots and outputs are to the session.
 struct Signature {
+  struct Streamed {
+    std::string name;  // Of the param.
+    size_t output;
+  };
+
   std::vector<size_t> variables;  // The session's number for each slot.
   std::vector<size_t> settings;   // The variables that hold the update's settings.
   std::vector<size_t> unread;     // The inputs that the call feeds and does not read, which need no value yet.
-  // The program's outputs are the outputs, the gradients, the call's intermediates and the prints, and then the check
-  // of an update that may be skipped.
+  // The program's outputs are the outputs, the gradients, the call's intermediates and the prints, and then an
+  // update's streamed gradients and its check, if it may be skipped.
   std::vector<std::string> outputs;
   std::vector<std::string> gradients;
+  size_t intermediates = 0;
   std::vector<std::string> prints;
+  std::vector<Streamed> streamed;
   // Variables whose values decided a shape. The program holds only while they are unchanged.
   std::vector<std::pair<size_t, Tensor>> assumptions;
   bool draws_random = false;

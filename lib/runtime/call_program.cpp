@@ -11,6 +11,7 @@
 #include "load/load.h"
 #include "model/elaborate.h"
 #include "optim/optimizer.h"
+#include "runtime/state_terms.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor_io/tensor_file.h"
@@ -37,6 +38,11 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     std::vector<NodeId> intermediates;
     for (const Intermediate& intermediate : call_.intermediates) intermediates.push_back(value_at(intermediate).id());
     if (call_.advances_state) advance_state();
+    if (call_.state_part == StatePart::Fold) return fold_state();
+    if (call_.state_part == StatePart::Terms) {
+      std::ranges::copy(StateTerms(program_).terms(), std::back_inserter(intermediates));
+      program_.commits.clear();
+    }
     if (call_.loss) within("loss", [&] { model_.symbol(*call_.loss); });
     Value loss = call_.grad || update_ ? checked_loss() : Value();
     if (loss && !call_.objective.empty()) loss = objective(loss);
@@ -47,11 +53,17 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
       signature_.gradients.push_back(trained[i].name);
       program_.outputs.push_back(convert(trained[i].gradient, trained[i].param.dtype()).id());
     }
+    const bool runs_batch = !update_ || update_->accumulate != optim::Accumulation::Apply;
+    if (!runs_batch) {
+      intermediates.clear();
+      drop_prints();
+    }
+    signature_.intermediates = intermediates.size();
     program_.outputs.insert(program_.outputs.end(), intermediates.begin(), intermediates.end());
     program_.outputs.insert(program_.outputs.end(), printed_.begin(), printed_.end());
     const auto updating = graph_.with_origin({.phase = Phase::Update});
     signature_.draws_random = static_cast<bool>(counter_);
-    if (counter_) commit(counter_, counter_ + 1);
+    if (counter_ && runs_batch) commit(counter_, counter_ + 1);
     if (update_) optim::build_update(*update_, loss, trained, *this);
     return {std::move(program_), std::move(signature_)};
   }
@@ -61,12 +73,17 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
   bool training() const override { return call_.training.value_or(update_.has_value()); }
   uint64_t seed() const override { return seed_; }
 
+  bool wants_gradient(const TensorDecl& param) const {
+    if (param.role != Role::Param || param.is_frozen) return false;
+    return call_.grad || (update_ && !update_->is_frozen(param.name));
+  }
+
   Value slot_for(size_t variable) {
     Value& value = slots_[variable];
     if (value) return value;
     const TensorDecl& declared = *variables_[variable].declared;
     const Shape shape = shape_of(declared);
-    const std::optional<BlockFormat> format = variables_.settle_format(variable, shape, call_.grad || update_);
+    const std::optional<BlockFormat> format = variables_.settle_format(variable, shape, wants_gradient(declared));
     const Slot& slot = program_.slots.emplace_back(
         format ? Slot{declared.name, DType::U8, shape_of_bytes(*format, shape), true, format}
                : Slot{declared.name, declared.dtype, shape, declared.role == Role::Param});
@@ -177,6 +194,11 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     program_.commits.push_back({tensor.node().as<prim::Input>()->slot, convert(next, tensor.dtype()).id()});
   }
 
+  void stream(const std::string& param, Value gradient) override {
+    signature_.streamed.push_back({param, program_.outputs.size()});
+    program_.outputs.push_back(gradient.id());
+  }
+
   void cancel_if(Value condition) override {
     const Value flag = convert(condition, DType::I32);
     const auto scope = graph_.with_origin({.phase = Phase::Update});
@@ -194,6 +216,21 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
       }
       commit(state, next);
     }
+  }
+
+  void drop_prints() {
+    printed_.clear();
+    signature_.prints.clear();
+  }
+
+  CallProgram fold_state() {
+    drop_prints();
+    const StateTerms state(program_);
+    program_.commits = state.build_fold(graph_, [&](size_t index) {
+      const Node& term = graph_[state.terms()[index]];
+      return hidden_state(state_term_name(index, term.shape), term.dtype, term.shape);
+    });
+    return {std::move(program_), std::move(signature_)};
   }
 
   // It comes after all else that reads an input.
@@ -245,8 +282,12 @@ class CallBuilder : public ModelEnvironment, public optim::UpdateBuilder {
     for (const TensorDecl& declared : model_.tensors) {
       if (declared.role != Role::Param || !is_float(declared.dtype)) continue;
       names.emplace_back(declared.name);
+      if (declared.is_frozen) continue;
       const Value param = elaborator_.value(declared.name);
-      if (!param.node().is<prim::Dequantise>()) trained.push_back({declared.name, param, {}});
+      // Narrow floats keep their place among the step counts while an update freezes them.
+      const std::optional<BlockFormat> format = variables_[declared.name].format();
+      if (!param.node().is<prim::Dequantise>() || (format && traits_of(*format).plain))
+        trained.push_back({declared.name, param, {}});
     }
     if (update_) optim::check_frozen_names(*update_, names);
     optim::differentiate(loss, update_ ? &*update_ : nullptr, trained, *this);

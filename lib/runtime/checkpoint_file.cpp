@@ -97,12 +97,13 @@ SavedRun sort_members(const NamedTensors& members, const Metadata& metadata, con
 
 }  // namespace
 
-void add_checkpoint(FileSet& files, const std::filesystem::path& path, SavedRun run, const GraphFingerprints& graph) {
+void add_checkpoint(FileSet& files, const std::filesystem::path& path, SavedRun run, const Model& model,
+                    const GraphFingerprints& graph) {
   Json record = Json::Object{{"version", kCheckpointVersion}, {"graph", graph.back()}};
   for (auto& [key, value] : run.record.as_object()) {
     if (record.find(key) == nullptr) record.set(key, std::move(value));
   }
-  Metadata metadata = headings_metadata(run.headings);
+  Metadata metadata = saved_metadata(model, run.headings);
   metadata[kRecordKey] = record.dump();
 
   NamedTensors tensors = std::move(run.learned);

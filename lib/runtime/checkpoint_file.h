@@ -20,7 +20,8 @@ struct SavedRun {
 };
 
 // Puts the version and the graph's fingerprint in the record.
-void add_checkpoint(FileSet& files, const std::filesystem::path& path, SavedRun run, const GraphFingerprints& graph);
+void add_checkpoint(FileSet& files, const std::filesystem::path& path, SavedRun run, const Model& model,
+                    const GraphFingerprints& graph);
 // Fails if the file is from another graph. A dimension that is not in `fixed` may have any size.
 SavedRun read_checkpoint(const std::filesystem::path& path, const Model& model, const Dims& fixed,
                          const GraphFingerprints& graph);

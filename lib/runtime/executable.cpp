@@ -75,13 +75,40 @@ std::vector<KernelTime> Executable::profile() {
   return totals;
 }
 
+std::map<size_t, std::vector<size_t>> Executable::groups_by_end(const RunRequest& request) {
+  if (request.stream == nullptr) return {};
+  const size_t kernels = plan_.kernels.size();
+  if (written_by_.empty()) {
+    written_by_.resize(plan_.buffers.size());
+    for (size_t kernel = 0; kernel < kernels; ++kernel) {
+      for (const BufferId buffer : buffers_written(plan_.kernels[kernel]))
+        written_by_[plan_.whole_of(buffer)] = kernel + 1;
+    }
+  }
+  // As in end_of_op, no cut follows the start of a loop.
+  const bool is_cut_otherwise = request.observer != nullptr || request.launch_each_op;
+  const size_t last_cut = is_cut_otherwise ? 0 : plan_.loops.empty() ? kernels : plan_.loops[0].begin;
+  std::map<size_t, size_t> ends;
+  for (size_t output = request.first_streamed; const OutputStream::Place& place : request.stream->places) {
+    const size_t end = kernels == 0 ? 0 : std::max<size_t>(written_by_[plan_.whole_of(plan_.outputs[output++])], 1);
+    ends[place.group] = std::max(ends[place.group], end <= last_cut ? end : kernels);
+  }
+  std::map<size_t, std::vector<size_t>> groups;
+  for (const auto& [group, end] : ends) groups[end].push_back(group);
+  return groups;
+}
+
 RunResult Executable::run(const RunRequest& request) {
   RunResult result;
   std::vector<std::span<std::byte>> downloads;
+  const auto places =
+      request.stream != nullptr ? std::span(request.stream->places) : std::span<const OutputStream::Place>();
   if (request.download) {
     for (const NodeId id : plan_.program.outputs) {
       const Node& node = plan_.program.graph[id];
-      downloads.push_back(result.outputs.emplace_back(node.dtype, node.shape).mutable_bytes());
+      const size_t output = downloads.size();
+      const bool is_streamed = output >= request.first_streamed && output < request.first_streamed + places.size();
+      downloads.push_back(result.outputs.emplace_back(node.dtype, is_streamed ? Shape{0} : node.shape).mutable_bytes());
     }
   }
   Launch next{request.copies, request.uploads};
@@ -109,8 +136,26 @@ RunResult Executable::run(const RunRequest& request) {
   } else if (request.launch_each_op && kernels > 0) {
     for (size_t end = end_of_op(0); end < kernels; end = end_of_op(end)) launch_up_to(end);
   }
+  const auto add_groups = [&](const std::vector<size_t>& groups, std::vector<std::span<std::byte>>& to) {
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (std::ranges::binary_search(groups, places[i].group)) to[request.first_streamed + i] = places[i].bytes;
+    }
+  };
+  std::vector<size_t> last_groups;
+  for (const auto& [end, groups] : groups_by_end(request)) {
+    if (end == kernels) {
+      add_groups(last_groups = groups, downloads);
+      break;
+    }
+    std::vector<std::span<std::byte>> early(downloads.size());
+    add_groups(groups, early);
+    next.downloads = early;
+    launch_up_to(end);
+    for (const size_t group : groups) request.stream->deliver(group);
+  }
   next.downloads = downloads;
   result.failed_check = recording_->launch(next);
+  for (const size_t group : last_groups) request.stream->deliver(group);
   unsent_.clear();
   return result;
 }

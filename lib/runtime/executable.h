@@ -1,6 +1,7 @@
 // A plan made ready on a device: its arena, its constants and its recording.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "device/cursor.h"
 #include "device/device.h"
 #include "runtime/inspector.h"
+#include "runtime/output_stream.h"
 
 namespace gradc {
 
@@ -17,6 +19,8 @@ struct RunRequest {
   bool download = true;
   bool launch_each_op = false;
   const Observer* observer = nullptr;
+  const OutputStream* stream = nullptr;
+  size_t first_streamed = 0;  // The others follow it among the outputs. The result has an empty tensor for each.
 };
 
 struct RunResult {
@@ -53,6 +57,8 @@ class Executable final : public Inspector, private LoopControls {
   void write(BufferId buffer, std::span<const std::byte> bytes) override { device_->write(location_of(buffer), bytes); }
 
   size_t end_of_op(size_t first) const;
+  // The groups of the request's stream, by the number of kernels after which they can leave.
+  std::map<size_t, std::vector<size_t>> groups_by_end(const RunRequest& request);
   // Calls `work` on each run of kernels between two markers, in each pass, for as long as it returns true.
   void for_each_stretch(size_t end, const std::function<bool(const Launch&)>& work);
 
@@ -62,6 +68,7 @@ class Executable final : public Inspector, private LoopControls {
   std::vector<std::unique_ptr<Storage>> owned_;
   std::vector<Location> locations_;
   std::vector<Upload> unsent_;
+  std::vector<size_t> written_by_;  // For each buffer, the number of kernels after which it is complete.
   std::unique_ptr<Recording> recording_;
 };
 

@@ -71,13 +71,13 @@ std::vector<std::string> bind_open_dimensions(Session& session) {
 
 }  // namespace
 
-void make_up_inputs(Session& session, const Step& step, const std::function<void(const std::string&)>& note) {
+NamedSpecs make_up_inputs(Session& session, const Step& step, const std::function<void(const std::string&)>& note) {
   const Model& model = session.model();
   const auto is_wanted = [&](const TensorDecl& declared) {
     return (declared.role == Role::Input || input_of_statistic(model, declared) != nullptr) &&
            lacks_value(session, declared);
   };
-  if (std::ranges::none_of(model.tensors, is_wanted)) return;
+  if (std::ranges::none_of(model.tensors, is_wanted)) return {};
   const std::vector<std::string> dimensions = bind_open_dimensions(session);
   const Program program = within(printable(model.path.native()), [&] { return session.program(step).program; });
   const std::vector<int64_t> limits = index_limits(program);
@@ -99,6 +99,7 @@ void make_up_inputs(Session& session, const Step& step, const std::function<void
   if (!dimensions.empty())
     note(fmt::format("note: made up the size 1 for {}{}", join(dimensions, ", "),
                      hint(": give another with {}", Option::Dim)));
+  return supplies;
 }
 
 }  // namespace gradc

@@ -24,6 +24,21 @@ std::set<std::string_view> running_statistics(const Model& model) {
   return names;
 }
 
+std::set<std::string_view> required_names(const Model& model) {
+  std::set<std::string_view> names;
+  const bool has_adapters = !model.adapters.is_null();
+  if (const Json* given = has_adapters ? model.adapters.find(kGivenKey) : nullptr) {
+    for (const Json& name : given->as_array()) names.insert(name.as_string());
+    return names;
+  }
+  const std::set<std::string_view> statistics = running_statistics(model);
+  for (const TensorDecl& tensor : model.tensors) {
+    if (tensor.role == Role::Param ? tensor.is_frozen == has_adapters : statistics.contains(tensor.name))
+      names.insert(tensor.name);
+  }
+  return names;
+}
+
 void add_headings(const Metadata& metadata, Headings& headings) {
   const auto entry = metadata.find(kHeadingsKey);
   if (entry == metadata.end()) return;
@@ -63,7 +78,7 @@ void load_params(const std::vector<std::string>& paths, const Model& model, bool
   for (const std::string& path : paths) {
     const TensorFile& file = files.emplace_back(path);
     if (std::ranges::none_of(model.tensors, [&](const TensorDecl& tensor) {
-          return is_learned(tensor) && file.contains(tensor.name);
+          return is_param_or_state(tensor) && file.contains(tensor.name);
         })) {
       fail("{} holds none of the params of {}", printable(path), printable(model.path.string()));
     }
@@ -71,15 +86,15 @@ void load_params(const std::vector<std::string>& paths, const Model& model, bool
   }
   std::set<std::string> given;
   for (const auto& supply : options.supplied) given.insert(supply.first);
-  const std::set<std::string_view> statistics = running_statistics(model);
+  const std::set<std::string_view> required = required_names(model);
   std::vector<std::string> missing;
   for (const TensorDecl& tensor : model.tensors) {
-    if (!is_learned(tensor) || given.contains(tensor.name)) continue;
+    if (!is_param_or_state(tensor) || given.contains(tensor.name)) continue;
     const auto file =
         std::find_if(files.rbegin(), files.rend(), [&](const TensorFile& of) { return of.contains(tensor.name); });
     if (file != files.rend()) {
       options.supplied.push_back({tensor.name, {.source = source::File{paths[files.rend() - file - 1], tensor.name}}});
-    } else if (tensor.role == Role::Param || statistics.contains(tensor.name)) {
+    } else if (required.contains(tensor.name)) {
       missing.push_back(in_quotes(tensor.name));
     }
   }
@@ -113,6 +128,12 @@ Metadata headings_metadata(const Headings& headings) {
   Json::Object saved;
   for (const auto& [input, names] : headings) saved.emplace_back(input, Json::Array(names.begin(), names.end()));
   return {{kHeadingsKey, Json(saved).dump()}};
+}
+
+Metadata saved_metadata(const Model& model, const Headings& headings) {
+  Metadata metadata = headings_metadata(headings);
+  if (!model.adapters.is_null()) metadata[kAdaptersKey] = model.adapters.dump();
+  return metadata;
 }
 
 void add_saved_headings(const std::filesystem::path& path, Headings& headings) {

@@ -234,8 +234,9 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   const Observer& watcher = poisoned ? poisoned : observer;
   RunResult ran;
   try {
-    ran = executable.run(
-        {transfers.copies(), transfers.uploads(), step.download, step.call.eager, watcher ? &watcher : nullptr});
+    const std::vector<Signature::Streamed>& streamed = recorded->signature.streamed;
+    ran = executable.run({transfers.copies(), transfers.uploads(), step.download, step.call.eager,
+                          watcher ? &watcher : nullptr, step.stream, streamed.empty() ? 0 : streamed[0].output});
   } catch (...) {
     // The copies are the start of the first launch.
     if (observer && device().counters().launches != counters.launches) transfers.restore_backups();
@@ -271,7 +272,7 @@ CallResult Session::Impl::run(const Step& step, const Observer& observer, const 
   auto next = ran.outputs.begin();
   for (const std::string& name : recorded->signature.outputs) result.outputs.emplace_back(name, std::move(*next++));
   for (const std::string& name : recorded->signature.gradients) result.gradients.emplace_back(name, std::move(*next++));
-  for (size_t i = 0; i < step.call.intermediates.size(); ++i) result.intermediates.push_back(std::move(*next++));
+  for (size_t i = 0; i < recorded->signature.intermediates; ++i) result.intermediates.push_back(std::move(*next++));
   for (const std::string& name : recorded->signature.prints) {
     if (options.print) options.print(name, *next++);
   }

@@ -150,10 +150,10 @@ void StepFiles::write(const Step& step, const NamedTensors& results, SavedRun sa
   FileSet files;
   if (!step.out.empty()) within("out", [&] { add_tensors(files, step.out, results); });
   if (!step.save.empty())
-    within("save", [&] { add_tensors(files, step.save, saved.learned, headings_metadata(saved.headings)); });
+    within("save", [&] { add_tensors(files, step.save, saved.learned, saved_metadata(*model_, saved.headings)); });
   if (!step.checkpoint.empty())
     within("checkpoint",
-           [&] { add_checkpoint(files, step.checkpoint, std::move(saved), graph_fingerprints(*model_)); });
+           [&] { add_checkpoint(files, step.checkpoint, std::move(saved), *model_, graph_fingerprints(*model_)); });
   files.commit();
   written_.insert(destinations.begin(), destinations.end());
   note_checkpoint(step.checkpoint);

@@ -56,7 +56,7 @@ class DeferredSignals {
 // A whole file that is about to take its place. While it has no name, it vanishes with a killed process.
 class FileSet::Draft {
  public:
-  Draft(const fs::path& shown, const fs::path& target, const std::vector<std::span<const std::byte>>& parts,
+  Draft(const fs::path& shown, const fs::path& target, const std::function<void(const Append&)>& produce,
         fs::perms at_most)
       : shown_(shown), target_(target), name_(target.parent_path()) {
     struct stat old {};
@@ -69,7 +69,7 @@ class FileSet::Draft {
       const bool same_group = ::fchown(file_->number(), -1, old.st_gid) == 0;
       ::fchmod(file_->number(), same_group ? mode : mode & (~S_IRWXG | (mode & S_IRWXO) << 3));
     }
-    file_->write(parts);
+    produce([&](const auto& parts) { file_->write(parts); });
     // Only a file that replaces another has something to lose in a power cut.
     if (replaces_) file_->check(::fdatasync(file_->number()));
     if (has_name_) close();
@@ -148,6 +148,10 @@ FileSet::~FileSet() {
 }
 
 void FileSet::add(const fs::path& path, const std::vector<std::span<const std::byte>>& parts) {
+  add_in_pieces(path, [&](const Append& append) { append(parts); });
+}
+
+void FileSet::add_in_pieces(const fs::path& path, const std::function<void(const Append&)>& produce) {
   const fs::path target = destination_of(path);
   refuse_replacing_input(path);
   if (is_appended_to(path)) {
@@ -155,14 +159,14 @@ void FileSet::add(const fs::path& path, const std::vector<std::span<const std::b
     // Opened anew, a redirected file would be written from its start.
     Descriptor stream(own ? ::fcntl(*own, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), O_WRONLY | O_CLOEXEC), "write",
                       path);
-    stream.write(parts);
+    produce([&](const auto& parts) { stream.write(parts); });
     return stream.close();
   }
   if (std::error_code ignored; !path.has_filename() || fs::is_directory(target, ignored))
     fail_on("write", path, EISDIR);
   add_folder(path.parent_path());
   add_folder(target.parent_path());
-  drafts_.push_back(std::make_unique<Draft>(path, target, parts, at_most_));
+  drafts_.push_back(std::make_unique<Draft>(path, target, produce, at_most_));
   if (drafts_.size() > kMostOpenDrafts) drafts_.back()->close();
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -12,6 +13,8 @@ namespace gradc {
 
 class FileSet {
  public:
+  using Append = std::function<void(const std::vector<std::span<const std::byte>>& parts)>;
+
   // A file keeps the permissions of the one that it replaces. No file or new folder gets more than `at_most`.
   explicit FileSet(std::filesystem::perms at_most = std::filesystem::perms::all);
   FileSet(const FileSet&) = delete;
@@ -23,6 +26,8 @@ class FileSet {
   // A full disk is a system failure. A path that cannot be written, or that the command reads, is bad input.
   void add(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& parts);
   void add(const std::filesystem::path& path, std::string_view text);
+  // For a file that is too large to hold: `produce` appends it a piece at a time.
+  void add_in_pieces(const std::filesystem::path& path, const std::function<void(const Append&)>& produce);
   void add_folder(const std::filesystem::path& path);
 
   // Puts the files in place in the order of `add`, so add last the one that refers to the others.

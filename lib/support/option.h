@@ -29,6 +29,7 @@ struct Option {
   static constexpr OptionKey Eager{"eager"};
   static constexpr OptionKey NoFuse{"no_fuse"};
   static constexpr OptionKey Training{"training"};
+  static constexpr OptionKey Memory{"memory"};
   static constexpr OptionKey Output{"output"};
   static constexpr OptionKey Dump{"dump"};
   static constexpr OptionKey Profile{"profile"};
@@ -36,6 +37,11 @@ struct Option {
   // Training it
   static constexpr OptionKey LearningRate{"lr"};
   static constexpr OptionKey Freeze{"freeze"};
+  static constexpr OptionKey TrainOnly{"train_only"};
+  static constexpr OptionKey Loss{"loss"};
+  static constexpr OptionKey Lora{"lora"};
+  static constexpr OptionKey LoraOn{"lora_on"};
+  static constexpr OptionKey Mpi{"mpi"};
   static constexpr OptionKey BatchSize{"batch_size"};
   static constexpr OptionKey Accumulate{"accumulate"};
   static constexpr OptionKey DropLast{"drop_last"};
@@ -45,6 +51,7 @@ struct Option {
   static constexpr OptionKey Checkpoint{"checkpoint"};
   // Testing and importing it
   static constexpr OptionKey Update{"update"};
+  static constexpr OptionKey Against{"against"};
   static constexpr OptionKey AllowNan{"allow_nan"};
   static constexpr OptionKey Junit{"junit"};
   static constexpr OptionKey Overwrite{"overwrite"};

@@ -4,26 +4,20 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 #include <future>
 #include <thread>
 #include <vector>
 
+#include "support/cpu_quota.h"
+
 namespace gradc {
 
 int available_cores() {
-  auto cores = static_cast<long>(std::thread::hardware_concurrency());
+  auto cores = static_cast<int>(std::thread::hardware_concurrency());
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  if (std::FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    long quota = 0;
-    long period = 0;
-    if (std::fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0) {
-      cores = std::min(cores, (quota + period - 1) / period);
-    }
-    std::fclose(file);
-  }
-  return static_cast<int>(std::max(cores, 1L));
+  static const std::optional<int> quota = cpu_quota();
+  return std::max(std::min(cores, quota.value_or(cores)), 1);
 }
 
 void in_parallel(int64_t count, int64_t most_threads, const std::function<void(int64_t)>& work) {

@@ -65,8 +65,11 @@ class HeaderReader {
     return {take(length), length};
   }
 
-  Json value() {
-    const ValueType type = value_type();
+  // Lists and long texts are null, unless they are wanted `whole`.
+  Json value(bool whole) { return value_of(value_type(), whole, 1); }
+
+ private:
+  Json value_of(ValueType type, bool whole, int depth) {
     switch (type) {
       case ValueType::U8: return number<uint8_t>();
       case ValueType::I8: return number<int8_t>();
@@ -89,14 +92,13 @@ class HeaderReader {
       case ValueType::Text: {
         const auto length = number<uint64_t>();
         const std::string_view text(take(length), length);
-        return length <= kLongestGgufText ? Json(text) : Json();
+        return whole || length <= kLongestGgufText ? Json(text) : Json();
       }
-      case ValueType::List: skip_list(1); break;
+      case ValueType::List: break;
     }
-    return {};
+    return list(whole, depth);
   }
 
- private:
   size_t remaining() const { return bytes_.size() - position_; }
 
   ValueType value_type() {
@@ -105,17 +107,23 @@ class HeaderReader {
     return static_cast<ValueType>(type);
   }
 
-  void skip_list(int depth) {
+  Json list(bool whole, int depth) {
     if (depth > kDeepestGgufList) fail("lists nest past the limit of {} levels", kDeepestGgufList);
     const ValueType type = value_type();
     const uint64_t length = count("elements in a list", least_size_of(type));
+    if (whole) {
+      Json::Array elements;
+      for (uint64_t i = 0; i < length; ++i) elements.push_back(value_of(type, true, depth + 1));
+      return elements;
+    }
     if (type == ValueType::Text) {
       for (uint64_t i = 0; i < length; ++i) take(number<uint64_t>());
     } else if (type == ValueType::List) {
-      for (uint64_t i = 0; i < length; ++i) skip_list(depth + 1);
+      for (uint64_t i = 0; i < length; ++i) list(false, depth + 1);
     } else {
       take(length * least_size_of(type));
     }
+    return {};
   }
 
   std::string_view bytes_;
@@ -190,7 +198,7 @@ void refuse_overlaps(const std::vector<GgufTensor>& tensors) {
   }
 }
 
-GgufFile read_shard(const FileBytes& bytes) {
+GgufFile read_shard(const FileBytes& bytes, bool whole_values = false) {
   constexpr size_t kLeastKeySize = 13;
   constexpr size_t kLeastEntrySize = 24;
   HeaderReader header(bytes.text());
@@ -201,7 +209,7 @@ GgufFile read_shard(const FileBytes& bytes) {
   GgufFile file;
   for (uint64_t i = 0; i < keys; ++i) {
     const std::string key = within("the metadata", [&] { return header.name(); });
-    Json value = within("key " + in_quotes(key), [&] { return header.value(); });
+    Json value = within("key " + in_quotes(key), [&] { return header.value(whole_values); });
     if (!file.metadata.emplace(key, std::move(value)).second)
       fail("the file is damaged: it has the key {} twice", in_quotes(key));
   }
@@ -284,6 +292,11 @@ GgufFile read_gguf(const FileBytes& bytes, const std::filesystem::path& path) {
       fail("the file is damaged: two tensors are named {}", in_quotes(tensor.name));
   }
   return file;
+}
+
+Json read_gguf_metadata(const FileBytes& bytes) {
+  GgufFile file = read_shard(bytes, true);
+  return Json::Object(std::make_move_iterator(file.metadata.begin()), std::make_move_iterator(file.metadata.end()));
 }
 
 Contents contents_of(GgufFile file) {

@@ -160,7 +160,7 @@ void write_checkpoint(const std::filesystem::path& path, const RunIdentity& run,
   }
   for (const auto& [name, value] : checkpoint.best) saved.others.emplace_back(std::string(kBestPrefix) + name, value);
   FileSet files;
-  add_checkpoint(files, path, std::move(saved), run.graph);
+  add_checkpoint(files, path, std::move(saved), session.model(), run.graph);
   files.commit();
 }
 

@@ -77,11 +77,11 @@ void take_batches_from_whole(Model& model, const std::vector<Dataset>& sets, con
 }  // namespace
 
 Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
-           const std::shared_ptr<DevicePool>& devices)
+           const std::shared_ptr<DevicePool>& devices, bool takes_every_row)
     : sets_(std::move(sets)),
       batching_(batching),
       devices_(devices),
-      is_resident_(fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
+      is_resident_(takes_every_row && fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
       keeps_pages_(fits_host(sets_, memory)),
       model_(model_for(is_resident_)),
       session_(open(model_, batch_size)) {
@@ -169,11 +169,11 @@ void Feed::limit_mapped_pages(const Dataset& set, int64_t rows) {
   mapped_bytes_ = 0;
 }
 
-CallProgram Feed::build(const Call& call, const std::function<void()>& bind) {
+CallProgram Feed::build(const Step& step, const std::function<void()>& bind) {
   const auto before = session_.snapshot();
   try {
     bind();
-    CallProgram built = session_.program({.call = call});
+    CallProgram built = session_.program(step);
     session_.restore(*before);
     return built;
   } catch (...) {
@@ -182,15 +182,16 @@ CallProgram Feed::build(const Call& call, const std::function<void()>& bind) {
   }
 }
 
-CallProgram Feed::program(const Call& call, int64_t rows) {
-  return build(call, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
+CallProgram Feed::program(const Call& call, int64_t rows, const std::optional<optim::Update>& update) {
+  return build({.call = call, .update = update}, [&] { session_.bind(batch(0, std::vector<int64_t>(rows))); });
 }
 
 RowFlow Feed::row_flow(const Call& call, int64_t rows) {
   Probes probes;
   // As `program`, with no data, and with every op as its plain decomposition.
   const auto probe = [&](int64_t size) {
-    probes.add(size, compiler::decompose(build(call, [&] { session_.bind(batching_.dimension, size); }).program));
+    probes.add(size,
+               compiler::decompose(build({.call = call}, [&] { session_.bind(batching_.dimension, size); }).program));
   };
   try {
     for (const int64_t size : {kProbeRows[0], kProbeRows[1]}) probe(size);

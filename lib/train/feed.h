@@ -14,9 +14,10 @@ namespace gradc::train {
 
 class Feed {
  public:
-  // `memory` is the most bytes of data to hold: by default half of a GPU's, or 256 MiB of mapped files.
+  // `memory` is the most bytes of data to hold: by default half of a GPU's, or 256 MiB of mapped files. A feed that
+  // takes only some of the rows never puts them all on the GPU.
   Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
-       const std::shared_ptr<DevicePool>& devices);
+       const std::shared_ptr<DevicePool>& devices, bool takes_every_row = true);
 
   Session& session() { return session_; }
   const std::vector<Dataset>& sets() const { return sets_; }
@@ -29,7 +30,8 @@ class Feed {
   // `fault`.
   std::string trace_to_data(const diagnose::Fault& fault) const;
   // The call's primitives for a batch of this size. Nothing is compiled or changed.
-  CallProgram program(const Call& call, int64_t rows);
+  CallProgram program(const Call& call, int64_t rows, const std::optional<optim::Update>& update = {});
+  void expect_rows(int64_t rows) { session_.bind(batching_.dimension, rows); }  // For a call that reads none.
   bool accepts(const Call& call, int64_t rows);
   // How the call's primitives depend on the rows. The graph must take a batch of `rows`.
   RowFlow row_flow(const Call& call, int64_t rows);
@@ -43,7 +45,7 @@ class Feed {
   std::shared_ptr<Model> model_for(bool resident) const;
   Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
-  CallProgram build(const Call& call, const std::function<void()>& bind);
+  CallProgram build(const Step& step, const std::function<void()>& bind);
   NamedSpecs gather(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 

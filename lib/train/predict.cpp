@@ -56,7 +56,7 @@ void check_params_are_given(const Model& model, const std::set<std::string>& nee
   for (const auto& supply : supplies) given.insert(supply.first);
   for (const TensorDecl& declared : model.tensors) {
     const bool is_random = declared.role == Role::Param && std::holds_alternative<source::Random>(declared.source);
-    if (!is_random || !needed.contains(declared.name) || given.contains(declared.name)) continue;
+    if (!is_random || declared.is_frozen || !needed.contains(declared.name) || given.contains(declared.name)) continue;
     fail("param {} has only its random first values: give trained ones with {}, or keep these with {}",
          in_quotes(declared.name), Option::Params, Option::PartialParams);
   }

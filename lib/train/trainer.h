@@ -4,12 +4,16 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 
+#include "mpi/world.h"
 #include "optim/lr_schedule.h"
 #include "support/error.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
+#include "train/shared_gradients.h"
 #include "train/shuffle.h"
 
 namespace gradc::train {
@@ -42,6 +46,9 @@ struct TrainOptions {
   // The settings as the user wrote them, for RunIdentity.
   Json::Object tuning{};
   Json::Object other_settings{};
+  // The processes that share out the batches, if there are others. Each has a Trainer, and the first writes
+  // checkpoints.
+  mpi::World* world = nullptr;
 };
 
 struct EpochCost {
@@ -81,9 +88,23 @@ class Trainer {
     int64_t count = 0;
   };
 
+  struct Range {
+    int64_t first = 0;
+    int64_t end = 0;
+  };
+  // How the batches of a step run apart. With no `gradients`, each adds to a sum on the device.
+  struct Sharing {
+    std::unique_ptr<SharedGradients> gradients{};
+    bool draws_random = false;
+    bool folds_state = false;
+    bool takes_turns = false;  // A batch needs the state that the one before it leaves.
+  };
+  using OnOwnBatch = std::function<void(int64_t batch, const Step& step, const CallResult& result)>;
+
   std::vector<Dataset> load(Batching& batching);
   void allow_batch_sizes();
   void check_batch_sizes();
+  void check_memory(DevicePool& devices);
   RunIdentity identity(const Model& model, const Batching& batching);
   void resume();
 
@@ -104,7 +125,16 @@ class Trainer {
   double rate_at(int64_t step) const;
   Step step_for(const Call& call, const Part& part, const Shuffle& order, int64_t batch);
   optim::Update update_for(int64_t batch) const;
-  CallResult train_batch(Step& step, const Shuffle& order, int64_t rows);
+  Range current_step() const;  // Its batches.
+  // Nothing if the loss is not scaled. Otherwise the scale after this many more batches with no overflow.
+  std::optional<double> loss_scale_after(int64_t batches) const;
+  void count_finite_batch();
+  bool halve_loss_scale();  // False if there is none, or it is at its least.
+  CallResult call_until_finite(Step& step, const Shuffle& order, int64_t rows);
+  // These two return how many rows they took.
+  int64_t train_batch(const Shuffle& order, const Totals& step_totals);
+  int64_t train_round(const Shuffle& order, const Totals& step_totals);
+  void apply_sum();
   bool train_epoch();
   std::optional<Metrics> validate();
   void track_best(const EpochRecord& record);
@@ -114,8 +144,19 @@ class Trainer {
   void check_loss(const Metrics& metrics, std::string_view rows) const;
   [[noreturn]] void fail_not_finite(const Step& step, const std::string& when);
 
+  void plan_sharing();
+  bool is_interrupted() { return world_.any(listener_.is_interrupted()); }
+  // The taps of as many of `batches` as there are processes, from a call that changes no state.
+  std::vector<std::vector<Tensor>> measure_round(const Call& call, const Part& part, const Shuffle& order,
+                                                 Range batches, bool draws_random, const OnOwnBatch& on_own);
+  int owner_of(int64_t batch) const;
+  std::vector<Tensor> run_own_batch(Step& step);
+  void follow_state(std::span<const Tensor> report, int64_t rows);
+
   TrainOptions options_;
   TrainListener listener_;
+  mpi::World alone_;
+  mpi::World& world_ = options_.world != nullptr ? *options_.world : alone_;
   std::string model_path_;
   uint64_t seed_;
   std::optional<Feed> feed_;
@@ -127,6 +168,7 @@ class Trainer {
   Call validation_call_;
   Call slope_call_;
   bool slopes_draw_random_ = false;
+  bool validation_draws_random_ = false;
   std::vector<std::string> metric_names_;
   Combiner combiner_;     // With a value for each metric.
   size_t loss_taps_ = 0;  // How many of its first taps the loss has.
@@ -134,6 +176,7 @@ class Trainer {
   EpochCost cost_;
   RunIdentity identity_;
   Checkpoint state_;
+  Sharing sharing_;
 };
 
 }  // namespace gradc::train

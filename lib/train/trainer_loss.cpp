@@ -48,6 +48,8 @@ void Trainer::choose_metrics() {
   if (!slope_call_.intermediates.empty()) {
     slopes_draw_random_ = feed_->program(slope_call_, batch_size_).signature.draws_random;
   }
+  if (validation_.count > 0)
+    validation_draws_random_ = feed_->program(validation_call_, batch_size_).signature.draws_random;
   if (auto& stopping = options_.early_stopping) {
     if (stopping->metric.empty()) stopping->metric = names[0];
     if (std::ranges::count(metric_names_, stopping->metric) > 0) return;
@@ -117,8 +119,7 @@ PartialMetrics Trainer::metrics_so_far() const {
 // A pass of its own, which for a count of labels reads nothing but the labels. Its dropout masks are the step's.
 Totals Trainer::measure_step(const Shuffle& order) {
   const int64_t batch = state_.progress.batches;
-  const int64_t first = batch - batch % options_.accumulate;
-  const int64_t end = std::min(first + options_.accumulate, batches_in(training_));
+  const auto [first, end] = current_step();
   if (slope_call_.intermediates.empty())
     return {.rows = std::min(end * batch_size_, training_.count) - first * batch_size_};
 
@@ -126,10 +127,11 @@ Totals Trainer::measure_step(const Shuffle& order) {
   const int64_t counter = slopes_draw_random_ ? session.random_counter() : 0;
   if (slopes_draw_random_) session.set_random_counter(counter - (batch - first));
   Totals totals;
-  for (int64_t i = first; i < end; ++i) {
-    const CallResult result = session.call(step_for(slope_call_, training_, order, i));
-    add_stats(cost_.stats, result.stats);
-    combiner_.add_slope_batch(totals, result.intermediates, rows_in(training_, i));
+  const auto count_cost = [&](int64_t, const Step&, const CallResult& result) { add_stats(cost_.stats, result.stats); };
+  for (int64_t next = first; next < end;) {
+    for (const auto& tapped :
+         measure_round(slope_call_, training_, order, {next, end}, slopes_draw_random_, count_cost))
+      combiner_.add_slope_batch(totals, tapped, rows_in(training_, next++));
   }
   if (slopes_draw_random_) session.set_random_counter(counter);
   return totals;

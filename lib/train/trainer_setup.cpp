@@ -20,7 +20,9 @@ void check_has_params_to_train(const Model& model, const optim::Update& update) 
     if (declared.role == Role::Param && is_float(declared.dtype)) params.emplace_back(declared.name);
   }
   optim::check_frozen_names(update, params);
-  const auto is_frozen = [&](std::string_view name) { return update.is_frozen(std::string(name)); };
+  const auto is_frozen = [&](std::string_view name) {
+    return model.tensor(std::string(name)).is_frozen || update.is_frozen(std::string(name));
+  };
   if (std::ranges::all_of(params, is_frozen)) fail("there is no param to train");
 }
 
@@ -33,7 +35,8 @@ void pass_over_quantised(const Model& model, const Program& program, optim::Upda
   if (quantised.empty()) return;
   std::vector<std::string> others;
   for (const TensorDecl& declared : model.tensors) {
-    if (declared.role == Role::Param && is_float(declared.dtype) && !quantised.contains(declared.name))
+    if (declared.role == Role::Param && is_float(declared.dtype) && !quantised.contains(declared.name) &&
+        !declared.is_frozen)
       others.push_back(declared.name);
   }
   std::erase_if(update.freeze, [&](const std::string& pattern) {
@@ -43,7 +46,11 @@ void pass_over_quantised(const Model& model, const Program& program, optim::Upda
   });
   const auto trained = std::ranges::count_if(others, [&](const std::string& name) { return !update.is_frozen(name); });
   if (trained == 0) fail("there is no param to train, since those that are quantised cannot be");
-  if (!note) return;
+  // Those that the user chose not to train need no mention.
+  std::erase_if(quantised, [&](const std::string& name) {
+    return model.tensor(name).is_frozen || (!update.train_only.empty() && update.is_frozen(name));
+  });
+  if (!note || quantised.empty()) return;
   note(fmt::format("note: training {} param{}, and not the {} that {} quantised, such as {}", trained,
                    trained == 1 ? "" : "s", quantised.size(), quantised.size() == 1 ? "is" : "are",
                    in_quotes(*quantised.begin())));
@@ -63,12 +70,15 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
       listener_(std::move(listener)),
       model_path_(printable(model.path.native())),
       seed_(session.seed) {
-  if (!model.loss) fail("{}: the graph has no loss to train on: name a one-element value under \"loss\"", model_path_);
+  if (!model.loss) {
+    fail("{}: the graph has no loss to train on: name a one-element value under \"loss\"{}", model_path_,
+         hint(", or add one with {} OP:OUTPUT", Option::Loss));
+  }
   within(model_path_, [&] { check_has_params_to_train(model, options_.update); });
 
   Batching batching = within(model_path_, [&] { return find_batching(model, session); });
   std::vector<Dataset> sets = within(model_path_, [&] { return load(batching); });
-  feed_.emplace(batching, std::move(sets), batch_size_, options_.data_memory, devices);
+  feed_.emplace(batching, std::move(sets), batch_size_, options_.data_memory, devices, world_.size() == 1);
   within(model_path_, [&] {
     allow_batch_sizes();
     choose_metrics();
@@ -79,6 +89,8 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
   });
   identity_ = identity(model, batching);
   if (!options_.resume.empty()) resume();
+  within(model_path_, [&] { plan_sharing(); });
+  within(model_path_, [&] { check_memory(*devices); });
 }
 
 std::vector<Dataset> Trainer::load(Batching& batching) {
@@ -157,7 +169,7 @@ RunIdentity Trainer::identity(const Model& model, const Batching& batching) {
   run.headings = batching.session.tables.headings;
   run.taps = combiner_.taps();
   // The rest takes a pass over the data.
-  if (options_.checkpoint.empty() && options_.resume.empty()) return run;
+  if (options_.checkpoint.empty() && options_.resume.empty() && world_.size() == 1) return run;
   run.data = fingerprints_of(feed_->sets()[0]);
   if (feed_->sets().size() > 1) run.validation = fingerprints_of(feed_->sets()[1]);
   const std::set<std::string> needed = needed_for(model, training_roots(model));

@@ -11,3 +11,4 @@ foreach(suite ${suites})
   add_test(NAME cli_${name} COMMAND ${Python3_EXECUTABLE} -B -m unittest ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(cli_${name} PROPERTIES ENVIRONMENT GRADC=$<TARGET_FILE:gradc>)
 endforeach()
+set_tests_properties(cli_run_test PROPERTIES RUN_SERIAL ON)  # One of its tests takes 20 GiB.

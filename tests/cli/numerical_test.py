@@ -120,7 +120,7 @@ class Fourier(NumericalTest):
             for op in ("ifft", "rfft", "irfft")
         }
         graph = self.write("g.json", {"params": params, "nodes": nodes, "outputs": list(nodes)})
-        for flags in ([], ["--limits=avx2"], ["--limits=portable"]):
+        for flags in ([], ["--limits=avx2"], ["--limits=sse4"], ["--limits=portable"]):
             self.gradc("diff", graph, "--devices=ref,cpu", "--poison", *flags)
 
     def test_bad_signals_are_refused(self):

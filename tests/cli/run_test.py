@@ -235,7 +235,7 @@ def free_bytes():
 
 
 class Large(CommandTest):
-    @unittest.skipIf(free_bytes() < 12 << 30, "needs 12 GiB of free memory")
+    @unittest.skipIf(free_bytes() < 21 << 30, "needs 21 GiB of free memory")
     def test_the_cpu_is_right_past_4_gib(self):
         if b"__tsan_init" in Path(GRADC).read_bytes():
             self.skipTest("the thread sanitizer's shadow memory would not fit")

@@ -36,11 +36,11 @@ struct CommandRow {
 };
 
 // Each is in the file of its name. The list is in the order of --help.
-extern const CommandRow kRun, kDiff, kTrain, kPredict, kDecode, kShrink, kGradcheck, kPlan, kTest, kBench, kCompare,
-    kFuzz, kImport, kDevices, kOps, kGenerate;
-inline constexpr std::array kCommands = {&kRun,       &kDiff,    &kTrain, &kPredict, &kDecode,  &kShrink,
-                                         &kGradcheck, &kPlan,    &kTest,  &kBench,   &kCompare, &kFuzz,
-                                         &kImport,    &kDevices, &kOps,   &kGenerate};
+extern const CommandRow kRun, kDiff, kTrain, kPredict, kDecode, kShrink, kGradcheck, kPlan, kTest, kBench, kTune,
+    kCompare, kFuzz, kImport, kExport, kMerge, kDevices, kOps, kGenerate;
+inline constexpr std::array kCommands = {&kRun,    &kDiff,  &kTrain,   &kPredict, &kDecode,  &kShrink, &kGradcheck,
+                                         &kPlan,   &kTest,  &kBench,   &kTune,    &kCompare, &kFuzz,   &kImport,
+                                         &kExport, &kMerge, &kDevices, &kOps,     &kGenerate};
 
 // Fills the flags of the command that the arguments name, and returns it. Returns null after printing help or the
 // version, and fails on bad usage.

@@ -8,6 +8,7 @@
 #include "runtime/software_device.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "token_files.h"
 
 namespace gradc::cli {
 namespace {
@@ -15,18 +16,6 @@ namespace {
 using decode::Token;
 
 constexpr int64_t kDefaultTokenCount = 128;
-
-// Between commas or blanks, and perhaps in the brackets of a JSON list.
-std::vector<Token> parse_token_ids(const std::string& flag, std::string_view text) {
-  constexpr std::string_view kSeparators = ",[] \t\r\n";
-  std::vector<Token> ids;
-  for (size_t at = text.find_first_not_of(kSeparators); at != std::string_view::npos;) {
-    const size_t end = text.find_first_of(kSeparators, at);
-    ids.push_back(parse_number<Token>(flag, std::string(text.substr(at, end - at))));
-    at = text.find_first_not_of(kSeparators, end);
-  }
-  return ids;
-}
 
 // The rates of each run.
 struct TokenRates {
@@ -61,7 +50,7 @@ class Decode : public Command {
         {"--stats", &graph_.stats, "", "Show rates, launches, transfers and memory on standard error"},
         {"--json", &graph_.json, "", "Print one JSON line at the end, with the tokens, the rates and the totals"}};
     return own + graph_.only({"--device", "--params", "--dim", "--matmul-precision", "--threads", "--limits",
-                              "--no-fuse", "--no-reuse", "--trace"});
+                              "--memory", "--no-fuse", "--no-reuse", "--trace"});
   }
 
   ExitStatus run() override {

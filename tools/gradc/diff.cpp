@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 
+#include "diff_against.h"
 #include "diff_flags.h"
 #include "output.h"
 #include "regression/junit.h"
@@ -144,15 +145,23 @@ class Diff : public Command {
   std::vector<Flag> flags() override {
     const std::vector<Flag> own = {
         {"--every-kernel", &every_kernel_, "", "Check each kernel against the reference even if the results agree"},
-        {"--report", &report_, "FILE", "Check every kernel, and write an HTML page of the error along the graph"},
+        {"--report", &report_, "FILE",
+         "Write an HTML page of the error along the graph. Of two devices, it checks every kernel"},
         {"--junit", &junit_, "FILE", "Write JUnit XML, with a test for each call"}};
-    return graph_.flags({"--device", "--stats"}) + diff_.flags() + own;
+    Flag against{"--against", &against_, "PATH",
+                 "Hold the model to another runtime's values, or to another model, on --device"};
+    against.excluded = {"--devices", "--steps", "--graph-steps", "--repeat", "--check-finite", "--every-kernel"};
+    const Flag device = graph_.only({"--device"})[0];
+    return graph_.flags({"--device", "--stats"}) + std::vector{against, device} + diff_.flags() + own;
   }
 
   ExitStatus run() override {
     protect_input(graph_.graph);
+    if (!against_.empty()) protect_input(against_);
     check_output("--junit", junit_);
     check_output("--report", report_);
+    if (given.contains("--against")) return run_diff_against(graph_, {against_, diff_.tolerance, report_, junit_});
+    if (given.contains("--device")) fail("--device goes with --against: to compare two devices, give --devices A,B");
     const auto began = std::chrono::steady_clock::now();
     diagnose::DiffOptions options = diff_.options();
     options.every_kernel = every_kernel_ || !report_.empty();
@@ -186,6 +195,7 @@ class Diff : public Command {
  private:
   GraphFlags graph_;
   DiffFlags diff_;
+  std::string against_;
   bool every_kernel_ = false;
   std::string report_;
   std::string junit_;
@@ -196,8 +206,9 @@ class Diff : public Command {
 const CommandRow kDiff{
     "diff",
     make_command<Diff>,
-    "Compare two devices, and name the first node that goes wrong",
-    {"gradc diff model.json --grad", "gradc diff model.json --devices ref,vulkan --steps calls.jsonl",
+    "Compare with another runtime, model or device, and name the first node that goes wrong",
+    {"gradc diff model.onnx --against values.safetensors", "gradc diff int8.onnx --against f32.onnx --input x=x.npy",
+     "gradc diff model.json --grad", "gradc diff model.json --devices ref,vulkan --steps calls.jsonl",
      "gradc diff model.json --repeat 20 --check-finite"}};
 
 }  // namespace gradc::cli

@@ -4,48 +4,23 @@
 #include <charconv>
 #include <set>
 
+#include "finetune/added_loss.h"
+#include "finetune/saved_adapters.h"
 #include "input_files.h"
 #include "load/load.h"
+#include "model/dimension_names.h"
 #include "output.h"
 #include "results.h"
 #include "runtime/first_statistics.h"
 #include "runtime/poison.h"
 #include "runtime/saved_params.h"
 #include "support/text.h"
-#include "tensor/formula.h"
 
 namespace gradc::cli {
 namespace {
 
 constexpr int kMostThreads = 1024;
-
-void collect_strings(const Json& json, std::set<std::string>& found) {
-  if (json.is_string()) found.merge(dimensions_in(json.as_string()));
-  if (json.is_array()) {
-    for (const Json& element : json.as_array()) collect_strings(element, found);
-  }
-  if (json.is_object()) {
-    for (const auto& member : json.as_object()) collect_strings(member.second, found);
-  }
-}
-
-// Every word that the graph may be using as a dimension.
-std::set<std::string> dimension_names(const Model& model) {
-  std::set<std::string> names;
-  for (const auto& dim : model.dims) names.insert(dim.first);
-  for (const TensorDecl& tensor : model.tensors) {
-    for (const Extent& extent : tensor.shape) {
-      if (const auto* name = std::get_if<std::string>(&extent)) names.merge(dimensions_in(*name));
-    }
-  }
-  for_each_node(model, [&](const NodeDecl& node) {
-    collect_strings(node.attributes, names);
-    for (const Argument& argument : node.args) {
-      if (argument.kind == Argument::Kind::Dim) names.merge(dimensions_in(argument.name));
-    }
-  });
-  return names;
-}
+constexpr double kMostMebibytes = 0x1p40;
 
 Dims parse_dims(const std::vector<std::string>& assignments, const Model& model) {
   Dims dims;
@@ -88,8 +63,10 @@ std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted
       {"--input", &inputs, "NAME=FILE",
        "Give an input or a param. FILE:a,b picks columns, and FILE alone gives all its inputs"},
       {"--params", &params, "FILE",
-       "Load params and state from a .safetensors, .npz or .gguf file, or an index of shards"},
+       "Load params, state or adapters from a .safetensors, .npz or .gguf file, or an index of shards"},
       {"--partial-params", &partial_params, "", "Params that --params lacks keep the graph's values"},
+      {"--loss", &loss, "OP:OUTPUT",
+       "Add a loss on the input 'labels': cross_entropy, mse, huber or bce_with_logits. next_token needs no labels"},
       {"--dim", &dims, "NAME=N", "Bind a named dimension"},
       {"--seed", &seed, "N", "Seed the random tensors (default 0)"},
       {"--grad", &grad, "", "Compute the gradient of the loss for each param"},
@@ -98,7 +75,10 @@ std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted
       {"--matmul-precision", &matmul_precision, "MODE",
        "f32 (default), f16 to round the operands of products, or int8 to quantise what quantised weights multiply"},
       Flag{"--threads", &threads, "N", "CPU threads (default: one for each core)"}.between(0, kMostThreads),
-      {"--limits", &limits, "PROFILE", "Behave as a weaker device: minimum, no-f64, no-subgroups, avx2 or portable"},
+      {"--limits", &limits, "PROFILE",
+       "Behave as a weaker device: minimum, no-f64, no-subgroups, poor-tiles, avx2, sse4 or portable"},
+      Flag{"--memory", &memory, "MIB", "Keep the arena within this, by computing values again. No result changes"}
+          .between(0, kMostMebibytes, "a number of MiB from 0 to 2^40"),
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},
       {"--no-fuse", &no_fuse, "", "A kernel for each primitive"},
       {"--no-reuse", &no_reuse, "", "A buffer for each value"},
@@ -126,7 +106,21 @@ std::shared_ptr<DevicePool> GraphFlags::device_pool() const {
   return pool;
 }
 
-std::shared_ptr<const Case> GraphFlags::model() const { return std::make_shared<const Case>(load_model(graph)); }
+std::shared_ptr<const Case> GraphFlags::model() const {
+  return std::make_shared<const Case>(model_with(params, [](Model&) {}));
+}
+
+Case GraphFlags::model_with(const std::vector<std::string>& adapter_files,
+                            const std::function<void(Model&)>& edit) const {
+  Case model = load_model(graph);
+  SessionOptions options{.seed = seed, .dims = dimensions(model)};
+  finetune::add_saved_adapters(model, adapter_files, options);
+  within(printable(model.path.native()), [&] { edit(model); });
+  if (loss.empty()) return model;
+  load_params(params, model, true, options);
+  within(printable(model.path.native()), [&] { within("--loss", [&] { finetune::add_loss(model, loss, options); }); });
+  return model;
+}
 
 Dims GraphFlags::dimensions(const Model& model) const { return parse_dims(dims, model); }
 
@@ -156,7 +150,8 @@ Call GraphFlags::call() const {
           .options = {.fuse = !no_fuse,
                       .reuse = !no_reuse,
                       .matmul_precision = parse_matmul_precision(matmul_precision),
-                      .poison = poison}};
+                      .poison = poison,
+                      .memory = memory ? std::optional<int64_t>(*memory * compiler::kMebibyte) : std::nullopt}};
 }
 
 Session GraphFlags::open() const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "command.h"
 #include "numerics/compare.h"
 #include "runtime/session.h"
@@ -37,6 +38,7 @@ struct GraphFlags {
   std::vector<std::string> inputs;
   std::vector<std::string> params;
   bool partial_params = false;
+  std::string loss;
   HeaderFlags header;
   std::vector<std::string> dims;
   uint64_t seed = 0;
@@ -49,6 +51,7 @@ struct GraphFlags {
   bool eager = false;
   bool no_fuse = false;
   bool no_reuse = false;
+  std::optional<double> memory;  // In MiB.
   bool poison = false;
   bool trace = false;
   bool stats = false;
@@ -59,7 +62,9 @@ struct GraphFlags {
   std::vector<Flag> only(const std::vector<std::string_view>& names);
 
   std::shared_ptr<DevicePool> device_pool() const;  // With --device already opening.
-  std::shared_ptr<const Case> model() const;
+  std::shared_ptr<const Case> model() const;        // With the adapters of --params, and the loss of --loss.
+  // The same with the adapters of these files, and with `edit` made before the loss is added.
+  Case model_with(const std::vector<std::string>& adapter_files, const std::function<void(Model&)>& edit) const;
   Dims dimensions(const Model& model) const;
   SessionOptions session_options(const Model& model) const;
   // The same without the statistics that stand in for those of training.

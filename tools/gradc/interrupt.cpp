@@ -28,9 +28,11 @@ void note_signal(int signal) {
 
 }  // namespace
 
+void interrupt_on(int signal) { std::signal(signal, note_signal); }
+
 void catch_interrupts() {
-  std::signal(SIGINT, note_signal);
-  std::signal(SIGTERM, note_signal);
+  interrupt_on(SIGINT);
+  interrupt_on(SIGTERM);
 }
 
 bool is_interrupted() { return caught != 0; }

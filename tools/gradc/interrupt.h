@@ -6,6 +6,7 @@
 namespace gradc::cli {
 
 void catch_interrupts();
+void interrupt_on(int signal);  // A further signal that means the same.
 bool is_interrupted();
 ExitStatus interrupted_status();  // 128 plus the signal, as a shell reports it.
 

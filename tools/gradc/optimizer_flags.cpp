@@ -25,6 +25,8 @@ OptimizerFlags::OptimizerFlags() {
       {"--clip-norm", &chosen_.clip_norm, "X", "Scale the gradients down to this norm over all params"},
       {"--clip-value", &chosen_.clip_value, "X", "Limit each element of the gradients to [-X, X]"},
       {"--freeze", &chosen_.freeze, "NAME", "Do not train this param, scope or pattern, such as 'encoder' or '*.b'"},
+      {"--train-only", &chosen_.train_only, "NAME",
+       "Train no param but this one, scope or pattern. Under --lora, train it beside the adapters"},
       {"--schedule", &schedule_, "NAME", "How the rate falls: constant (default), step or cosine"},
       Flag{"--warmup", &warmup_, "STEPS", "Raise the rate linearly over the first steps"}.at_least(0),
       Flag{"--step-size", &step_size_, "EPOCHS", "How often the step schedule multiplies the rate (default 1)"}

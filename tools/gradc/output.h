@@ -16,6 +16,7 @@ inline ExitStatus exit_status_of(ErrorKind kind) { return static_cast<ExitStatus
 // Flushes, so that a script reading a pipe gets each answer at once. A failed write is a system failure.
 void write_output(std::string_view text);
 void write_note(std::string_view line);
+void keep_quiet();  // From now on those two write nothing. Errors still show.
 // Prints the error, and under `json` an {"error": ...} line as the result. Returns its status.
 ExitStatus report_error(const Error& error, bool json) noexcept;
 

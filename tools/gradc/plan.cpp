@@ -1,4 +1,5 @@
 // gradc plan
+#include "compiler/repeated_kernels.h"
 #include "graph_flags.h"
 #include "output.h"
 #include "report/report.h"
@@ -6,6 +7,7 @@
 #include "runtime/software_device.h"
 #include "support/file_guard.h"
 #include "support/files.h"
+#include "support/text.h"
 
 namespace gradc::cli {
 namespace {
@@ -22,6 +24,7 @@ Json plan_json(const Plan& plan, const std::string& device) {
                                       {"reads", numbers_json(buffers_read(kernel))},
                                       {"writes", numbers_json(buffers_written(kernel))}});
   }
+  for (const auto& [kernel, first] : compiler::find_repeated_kernels(plan)) kernels[kernel].set("repeats", first);
   Json::Array values;
   for (const Buffer& buffer : plan.buffers) {
     const Slot held = plan.value_in(buffer);
@@ -43,11 +46,23 @@ Json plan_json(const Plan& plan, const std::string& device) {
                       {"unplanned_bytes", plan.unplanned_bytes}};
 }
 
+std::string format_repeats(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows = {{"kernel", "repeats", "kind", "nodes"}};
+  for (const auto& [kernel, first] : compiler::find_repeated_kernels(plan)) {
+    rows.push_back({std::to_string(kernel), std::to_string(first), std::string(kind_of(plan.kernels[kernel])),
+                    printable(plan.label(plan.kernels[kernel]))});
+  }
+  if (rows.size() == 1) return "";
+  return fmt::format("\n{}\n{} computed again, to fit the arena in --memory\n", format_table(rows, "rr"),
+                     rows.size() == 2 ? "1 kernel is" : fmt::format("{} kernels are", rows.size() - 1));
+}
+
 // The outputs, then the gradients.
 std::vector<std::string> result_names(const Model& model, const Call& call) {
   std::vector<std::string> names = requested_outputs(model, call);
   for (const TensorDecl& tensor : model.tensors) {
-    if (call.grad && tensor.role == Role::Param && is_float(tensor.dtype)) names.push_back("grad." + tensor.name);
+    if (call.grad && tensor.role == Role::Param && is_float(tensor.dtype) && !tensor.is_frozen)
+      names.push_back("grad." + tensor.name);
   }
   return names;
 }
@@ -82,7 +97,7 @@ class PlanCommand : public Command {
       return ExitStatus::Success;
     }
     if (primitives_ || interprets) write_output(format_program(plan.program) + "\n");
-    if (!interprets) write_output(format_plan(plan, bodies_));
+    if (!interprets) write_output(format_plan(plan, bodies_) + format_repeats(plan));
     return ExitStatus::Success;
   }
 

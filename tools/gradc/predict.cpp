@@ -17,6 +17,8 @@
 namespace gradc::cli {
 namespace {
 
+constexpr int64_t kTokenRowsInBatch = 4;  // Each token has a logit for the whole vocabulary.
+
 class Predict : public Command {
  public:
   std::vector<Flag> flags() override {
@@ -24,13 +26,13 @@ class Predict : public Command {
         {"--output", &outputs_, "NAME", "Compute this, and not the graph's outputs that the data is enough for"},
         {"--out", &out_, "PATH", "Write results to a folder of .npy, a .safetensors or an .npz"},
         {"--csv", &csv_, "FILE", "Write a table with a line for each row"}};
-    return data_.flags("the graph's if it is a number, or 256") + own;
+    return data_.flags("the graph's if it is a number, 4 for --tokens-file, or 256") + own;
   }
 
   ExitStatus run() override {
     const GraphFlags& graph = data_.graph;
     const std::shared_ptr<DevicePool> devices = graph.device_pool();
-    const std::shared_ptr<const Model> model = graph.model();
+    const auto model = std::make_shared<const Model>(data_.model_with(graph.params, [](Model&) {}));
     SessionOptions session = data_.session_options(*model);
     supply_first_statistics(*model, session, show_note);
     std::ranges::for_each(data_.data_files(*model), protect_input);
@@ -42,6 +44,7 @@ class Predict : public Command {
       shown = done;
     };
     train::PredictOptions options{data_.batch_size, graph.call(), after_batch, show_note};
+    if (!data_.tokens_file.empty()) options.batch_size = data_.batch_size.value_or(kTokenRowsInBatch);
     if (!outputs_.empty()) options.call.outputs = outputs_;
     options.allows_random_params = graph.partial_params;
     options.before_batches = [&](const std::vector<std::string>& names) {

@@ -53,8 +53,9 @@ void ProgressBar::advance(int64_t rows, double fraction, const std::function<Tex
   drawn_ = now;
   const Text shown = text();
   const double seconds = std::chrono::duration<double>(now - begun_).count();
+  const std::string rate = rows_ > 0 ? format_rate(static_cast<double>(rows_) / seconds) + "  " : "";
   const std::string pace =
-      fmt::format("{:3.0f}%  {}  {} left  {}", 100 * shown.part, format_rate(static_cast<double>(rows_) / seconds),
+      fmt::format("{:3.0f}%  {}{} left  {}", 100 * shown.part, rate,
                   format_duration(seconds * (1 - fraction) / (fraction - first_fraction_)), shown.detail);
   if (!is_terminal_) return write_note(shown.title + " " + pace);
   const std::string filled(static_cast<size_t>(shown.part * kBarWidth), '=');

@@ -32,6 +32,7 @@ std::string format_result(const regression::CaseResult& result) {
   const size_t shown = std::min(result.messages.size(), kMostMessages);
   for (size_t i = 0; i < shown; ++i) text += "    " + result.messages[i] + "\n";
   if (shown < result.messages.size()) text += fmt::format("    and {} more\n", result.messages.size() - shown);
+  for (const std::string& line : result.changes) text += "    " + line + "\n";
   return text;
 }
 
@@ -47,6 +48,7 @@ std::vector<regression::JunitCase> junit_cases(const std::vector<regression::Cas
                                                                                            : Error;
     cases.push_back(
         {result.device.empty() ? "gradc" : result.device, result.name, outcome, result.messages, result.seconds});
+    std::ranges::copy(result.changes, std::back_inserter(cases.back().messages));
     if (!result.software.empty()) cases.back().messages.push_back(result.software);
   }
   return cases;

@@ -5,7 +5,11 @@
 #include <exception>
 
 #include "data_flags.h"
+#include "finetune/adapters.h"
+#include "finetune/saved_adapters.h"
 #include "interrupt.h"
+#include "lora_flags.h"
+#include "mpi_run.h"
 #include "optimizer_flags.h"
 #include "output.h"
 #include "progress_bar.h"
@@ -23,9 +27,10 @@ namespace gradc::cli {
 namespace {
 
 // With the optimizer's settings, and those that fix the order of the rows.
-constexpr std::array<std::string_view, 11> kRememberedFlags = {
+constexpr std::array<std::string_view, 15> kRememberedFlags = {
     "--epochs", "--drop-last", "--patience",  "--monitor", "--min-delta", "--checkpoint-every",
-    "--dim",    "--header",    "--no-header", "--output",  "--dump"};
+    "--dim",    "--header",    "--no-header", "--output",  "--dump",      "--loss",
+    "--lora",   "--lora-on",   "--lora-alpha"};
 
 std::string format_metrics(const train::Metrics& metrics, std::string_view prefix) {
   std::string text;
@@ -41,6 +46,7 @@ class Train : public Command {
             .at_least(0),
         Flag{"--accumulate", &options_.accumulate, "N", "Batches whose gradients make one step (default 1)"}.at_least(
             1),
+        {"--mpi", &mpi_, "", "Share out each step's batches among the processes of mpirun or srun"},
         {"--no-shuffle", &no_shuffle_, "", "Keep the rows in order"},
         {"--drop-last", &options_.drop_last, "", "Leave out a short last batch"},
         {"--validation", &validation_, "NAME=FILE", "Give an input's validation data"},
@@ -58,22 +64,38 @@ class Train : public Command {
         {"--unset", &unset_, "FLAG", "Do not take this setting, such as 'freeze', from the checkpoint"},
     };
     std::ranges::move(files_.flags(), std::inserter(own, own.end() - 2));
-    return data_.flags("the graph's, or 32") + own + optimizer_.flags();
+    return data_.flags("the graph's, or 32") + own + lora_.flags() + optimizer_.flags();
   }
 
   ExitStatus run() override {
+    if (!mpi_) return fit();
+    return run_under_mpi(data_.graph, [this](mpi::World& world) {
+      options_.world = &world;
+      return fit();
+    });
+  }
+
+ private:
+  ExitStatus fit() {
     const std::shared_ptr<DevicePool> devices = data_.graph.device_pool();
     files_.find_checkpoint();
     take_saved_settings();
     settle_options();
-    const std::shared_ptr<const Model> model = data_.graph.model();
+    if (options_.world != nullptr && !options_.world->leads())
+      files_.save = files_.checkpoint = files_.plot = "";  // One process writes.
+    const auto model = std::make_shared<Model>(load());
     SessionOptions session = data_.session_options(*model);
+    finetune::record_frozen_weights(*model, session);
+    Metadata metadata = saved_metadata(*model, {});  // The same, whether or not there are checkpoints.
+    if (!files_.checkpoint.empty() || !files_.resume.empty())
+      finetune::fingerprint_frozen_weights(*model, session, files_.resume);
     if (!files_.resume.empty()) add_saved_headings(files_.resume, session.tables.headings);
     options_.validation = data_.supplies("--validation", validation_, *model, session.dims);
     files_.check_inputs_are_kept(*model, data_.graph.params, data_.data_files(*model, validation_));
     train::Trainer& trainer = trainer_.emplace(*model, devices, session, options_, listener());
     files_.check_work_is_kept(*model, data_.graph.params);
     device_ = devices->get(session.device)->info();
+    note_adapters(*model);
 
     catch_interrupts();
     train::Trainer::Ending ending{};
@@ -86,14 +108,20 @@ class Train : public Command {
     }
     bar_.clear();
     const std::string saved = files_.save_path(ending != train::Trainer::Ending::Interrupted);
-    if (!saved.empty()) write_tensors(saved, trainer.learned(), headings_metadata(trainer.headings()));
+    metadata.merge(headings_metadata(trainer.headings()));
+    if (!saved.empty()) write_tensors(saved, trainer.learned(), metadata);
     plot(trainer.progress());
     report(ending, trainer.progress(), saved);
     if (output_failure_ && !is_interrupted()) std::rethrow_exception(output_failure_);
     return ending == train::Trainer::Ending::Interrupted ? interrupted_status() : ExitStatus::Success;
   }
 
- private:
+  Model load() {
+    std::vector<std::string> adapter_files = data_.graph.params;
+    if (!files_.resume.empty()) adapter_files.push_back(files_.resume);
+    return data_.model_with(adapter_files, [&](Model& model) { lora_.adapt(model, options_.update); });
+  }
+
   void take_saved_settings() {
     if (files_.resume.empty()) {
       if (!unset_.empty() && !files_.auto_resume) fail("--unset needs --resume");
@@ -119,6 +147,7 @@ class Train : public Command {
     if (flag == "--header" || flag == "--no-header")
       return !given.contains("--header") && !given.contains("--no-header");
     if (flag == "--monitor" || flag == "--min-delta") return patience_.has_value();
+    if (flag == "--lora-on" || flag == "--lora-alpha") return lora_.rank.has_value();
     if (flag == "--checkpoint-every") return !files_.checkpoint.empty();
     const bool is_of_optimizer = std::ranges::count(optimizer_.flags(), flag, &Flag::name) > 0;
     return !is_of_optimizer || optimizer_.still_applies(key_of(flag), saved);
@@ -216,8 +245,10 @@ class Train : public Command {
   }
 
   DataFlags data_;
+  LoraFlags lora_;
   OptimizerFlags optimizer_;
   train::TrainOptions options_;
+  bool mpi_ = false;
   bool no_shuffle_ = false;
   std::vector<std::string> validation_;
   std::optional<int64_t> data_mib_;
@@ -241,6 +272,8 @@ const CommandRow kTrain{
     "Fit a graph's params to data files",
     {"gradc train model.json --input x=x.npy --input labels=labels.npy --epochs 5 --save p.safetensors",
      "gradc train model.json --input x=x.npy --input labels=labels.npy --validation-split 0.1 --patience 3",
-     "gradc train graphs/byte_transformer.json --text text=book.txt --checkpoint run.safetensors"}};
+     "gradc train graphs/byte_transformer.json --text text=book.txt --checkpoint run.safetensors",
+     "gradc train model.onnx --loss cross_entropy:logits --input data.npz --train-only classifier --save p.safetensors",
+     "gradc train model.gguf --tokens-file ids.txt --lora 8 --batch-size 4 --save adapters.safetensors"}};
 
 }  // namespace gradc::cli

@@ -8,12 +8,7 @@ install(EXPORT gradc NAMESPACE gradc:: FILE gradc-config.cmake DESTINATION lib/c
 write_basic_package_version_file(gradc-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gradc-config-version.cmake DESTINATION lib/cmake/gradc)
 
-# These find each other through their own $ORIGIN.
-foreach(library ${GRADC_GLSLANG_LIBRARIES})
-  file(REAL_PATH ${library} target)
-  get_filename_component(name ${library} NAME)
-  install(FILES ${target} DESTINATION lib/gradc RENAME ${name})
-endforeach()
+gradc_install_glslang(lib/gradc)
 
 # Installs what `gradc generate WHAT` prints as folder/name.
 function(gradc_install_generated what folder name)
@@ -35,10 +30,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/graphs DESTINATION share/gradc)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/gradc)
 install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/gradc)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/gradc RENAME copyright)
-# The notices of the libraries that are compiled in or carried.
-foreach(package libicu-dev libvulkan-volk-dev glslang-dev spirv-tools libspirv-cross-c-shared-dev libhwy-dev libxbyak-dev libcli11-dev nlohmann-json3-dev)
-  install(FILES /usr/share/doc/${package}/copyright DESTINATION share/doc/gradc/third-party RENAME ${package} OPTIONAL)
-endforeach()
+gradc_install_notices(share/doc/gradc/third-party)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
@@ -51,4 +43,5 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # The CPU back end needs neither.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvulkan1, mesa-vulkan-drivers | vulkan-icd")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS openmpi-bin)
 include(CPack)

@@ -2,14 +2,19 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
 #include <utility>
+
+#include "backends/vulkan/statistics.h"
 
 namespace gradc::vulkan {
 namespace {
 
 // Only the provisional header names it.
 constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
+
+constexpr uint32_t kNvidia = 0x10de;
+constexpr uint32_t kAmd = 0x1002;
+constexpr uint32_t kIntel = 0x8086;
 
 // Rounded down, so that what fits still does once the heap has aligned it.
 int64_t usable_bytes(VkDeviceSize limit) {
@@ -20,10 +25,12 @@ bool has_vulkan_13(const VkPhysicalDeviceProperties& properties) { return proper
 
 // The same chain asks what a device has and says what to turn on.
 struct Features {
-  explicit Features(bool with_13) {
+  // Vulkan 1.3 took in the extension that controls subgroups, and then only its own structure may stand for it.
+  explicit Features(bool with_13, bool with_subgroup_control = false) {
     chain(all, v11);
     chain(all, v12);
     if (with_13) chain(all, v13);
+    if (!with_13 && with_subgroup_control) chain(all, subgroups);
   }
   Features(const Features&) = delete;
 
@@ -34,6 +41,8 @@ struct Features {
       structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
   VkPhysicalDeviceVulkan13Features v13 =
       structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroups =
+      structure<decltype(subgroups)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
 #if GRADC_MATRIX_UNITS
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices =
       structure<decltype(matrices)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
@@ -54,21 +63,25 @@ class Probe {
       return vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items);
     });
     adapter.is_portability_subset = has_extension(kPortabilitySubset);
+    adapter.reports_statistics =
+        wants_statistics() && has_extension(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
   }
 
   // Fills in the adapter, or says what the device lacks.
-  std::optional<std::string_view> run() {
+  std::string_view run() {
+    adapter.capabilities.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     if (adapter.properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
-    Features features(has_vulkan_13(adapter.properties));
+    Features features(has_vulkan_13(adapter.properties), has_extension(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
     vkGetPhysicalDeviceFeatures2(adapter.handle, &features.all);
     if (!features.v12.bufferDeviceAddress) return "buffer device addresses";
     if (!features.all.features.shaderInt64) return "64-bit integers";
     if (!features.v11.storageBuffer16BitAccess || !features.v12.storageBuffer8BitAccess) return "8- and 16-bit storage";
     if (!find_queue()) return "a compute queue";
     read_limits(features);
+    find_subgroups(features);
     estimate_speed();
     find_matrices(features);
-    return std::nullopt;
+    return {};
   }
 
   Adapter adapter;
@@ -122,7 +135,8 @@ class Probe {
     can.has_f64 = features.all.features.shaderFloat64;
     can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
     can.preserves_special_f64 = v12.shaderSignedZeroInfNanPreserveFloat64;
-    can.is_software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    can.shares_memory = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    can.fuses_fma = adapter.properties.vendorID == kNvidia;
     // A software driver drops a conversion that the next one undoes.
     can.rounds_to_f16 = !can.is_software && features.v12.shaderFloat16 && v12.shaderRoundingModeRTEFloat16 &&
                         v12.shaderDenormPreserveFloat16 &&
@@ -135,17 +149,39 @@ class Probe {
     can.has_byte_dots = features.v13.shaderIntegerDotProduct;
     can.max_buffer = usable_bytes(v13.maxBufferSize);
     can.max_allocation = std::min(can.max_allocation, can.max_buffer);
+  }
+
+  void find_subgroups(const Features& features) {
     constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
-    const uint32_t size = std::clamp(32U, v13.minSubgroupSize, v13.maxSubgroupSize);
-    // In 64 bits, since AMD's drivers allow 2^32 - 1 subgroups.
-    const uint64_t threads = std::bit_floor(uint64_t{v13.maxComputeWorkgroupSubgroups} * size);
-    if ((v11.subgroupSupportedOperations & kOperations) == kOperations && features.v12.shaderSubgroupExtendedTypes &&
-        features.v13.subgroupSizeControl && features.v13.computeFullSubgroups &&
-        (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
-        std::cmp_greater_equal(threads, Capabilities{}.max_threads)) {
-      can.subgroup_size = static_cast<int>(size);
-      can.max_threads = static_cast<int>(std::min<uint64_t>(can.max_threads, threads));
+    const auto v11 =
+        properties<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    if ((v11.subgroupSupportedOperations & kOperations) != kOperations ||
+        (v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0 || !features.v12.shaderSubgroupExtendedTypes)
+      return;
+    // A shader in SPIR-V 1.5 that does not ask for a size gets this one.
+    uint32_t size = v11.subgroupSize;
+    Capabilities& can = adapter.capabilities;
+    uint64_t threads = can.max_threads;
+    const bool asks_full = features.v13.computeFullSubgroups || features.subgroups.computeFullSubgroups;
+    bool asks_size = features.v13.subgroupSizeControl || features.subgroups.subgroupSizeControl;
+    if (asks_size) {
+      const auto control = properties<VkPhysicalDeviceSubgroupSizeControlProperties>(
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
+      asks_size = (control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+      if (asks_size) {
+        // Intel's subgroups have a fixed store of registers, so each thread of a narrow one has more.
+        size = std::clamp(adapter.properties.vendorID == kIntel ? 8U : 32U, control.minSubgroupSize,
+                          control.maxSubgroupSize);
+        // In 64 bits, since AMD's drivers allow 2^32 - 1 subgroups.
+        threads = std::min(threads, std::bit_floor(uint64_t{control.maxComputeWorkgroupSubgroups} * size));
+      }
+      has_one_subgroup_size_ = control.minSubgroupSize == control.maxSubgroupSize;
     }
+    if (size == 1 || std::cmp_less(threads, Capabilities{}.max_threads)) return;
+    can.subgroup_size = static_cast<int>(size);
+    can.max_threads = static_cast<int>(threads);
+    adapter.asks_subgroup_size = asks_size;
+    adapter.asks_full_subgroups = asks_full;
   }
 
   // Core Vulkan does not say how large a device is.
@@ -160,10 +196,9 @@ class Probe {
       can.compute_units = static_cast<int>(properties<VkPhysicalDeviceShaderCoreProperties2AMD>(
                                                VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
                                                .activeComputeUnitCount);
-    } else {
-      // Other makers give a thread fewer registers.
-      std::erase_if(can.tilings, [](const Tiling& each) { return each.has_wide_part(); });
     }
+    if (adapter.properties.vendorID == kNvidia || adapter.properties.vendorID == kAmd) can.register_bytes = 1024;
+    if (adapter.properties.vendorID == kNvidia) can.most_matrix_sums = 4096;
     // Half a second of a unit that does 32 operations in each of 10^9 cycles, which is a slow one.
     can.operations_per_submission = can.is_software ? 1e30 : 1.6e10 * can.compute_units;
     if (can.is_software) {
@@ -178,6 +213,8 @@ class Probe {
     can.why_no_matrices = "the device has none for 16x16x16 f16 products";
     if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16 || can.subgroup_size > 64)
       return;
+    // Their shaders are in SPIR-V 1.6, where a size that is not asked for may vary.
+    if (!has_vulkan_13(adapter.properties) || !(adapter.asks_subgroup_size || has_one_subgroup_size_)) return;
     // An older layer would refuse what it does not know.
     if (const uint32_t known = instance().validated_version; known != 0 && known < VK_MAKE_API_VERSION(0, 1, 4, 311)) {
       can.why_no_matrices = "the validation layer predates them";
@@ -217,33 +254,26 @@ class Probe {
   }
 
   std::vector<VkExtensionProperties> extensions_;
+  bool has_one_subgroup_size_ = false;
 };
 
 int rank_of(const Adapter& adapter) {
-  switch (adapter.properties.deviceType) {
-    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 0;
-    case VK_PHYSICAL_DEVICE_TYPE_CPU: return 2;
-    default: return 1;
-  }
+  if (adapter.capabilities.is_software) return adapter.lack.empty() ? 3 : 4;
+  if (!adapter.lack.empty()) return 2;
+  return adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 0 : 1;
 }
 
 }  // namespace
 
-std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
+std::vector<Adapter> find_adapters() {
   const Instance& loaded = instance();
-  if (loaded.handle == VK_NULL_HANDLE) {
-    refusals.push_back(loaded.why_missing);
-    return {};
-  }
+  if (loaded.handle == VK_NULL_HANDLE) return {};
   std::vector<Adapter> adapters;
   for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>(
            [&](uint32_t*count, auto items) { return vkEnumeratePhysicalDevices(loaded.handle, count, items); })) {
     Probe probe(handle);
-    if (const auto lack = probe.run()) {
-      refusals.push_back(fmt::format("{} lacks {}", probe.adapter.properties.deviceName, *lack));
-    } else {
-      adapters.push_back(std::move(probe.adapter));
-    }
+    probe.adapter.lack = probe.run();
+    adapters.push_back(std::move(probe.adapter));
   }
   std::ranges::stable_sort(adapters, {}, rank_of);
   return adapters;
@@ -251,7 +281,8 @@ std::vector<Adapter> find_adapters(std::vector<std::string>& refusals) {
 
 VkDevice create_device(const Adapter& adapter) {
   const Capabilities& can = adapter.capabilities;
-  Features features(has_vulkan_13(adapter.properties));
+  const bool controls_subgroups = adapter.asks_subgroup_size || adapter.asks_full_subgroups;
+  Features features(has_vulkan_13(adapter.properties), controls_subgroups);
   features.all.features.shaderInt64 = VK_TRUE;
   features.all.features.shaderFloat64 = can.has_f64;
   features.v11.storageBuffer16BitAccess = VK_TRUE;
@@ -259,11 +290,21 @@ VkDevice create_device(const Adapter& adapter) {
   features.v12.bufferDeviceAddress = VK_TRUE;
   features.v12.shaderFloat16 = can.rounds_to_f16;
   features.v13.shaderIntegerDotProduct = can.has_byte_dots;
-  features.v12.shaderSubgroupExtendedTypes = features.v13.subgroupSizeControl = features.v13.computeFullSubgroups =
-      can.subgroup_size > 1;
+  features.v12.shaderSubgroupExtendedTypes = can.subgroup_size > 1;
+  features.v13.subgroupSizeControl = features.subgroups.subgroupSizeControl = adapter.asks_subgroup_size;
+  features.v13.computeFullSubgroups = features.subgroups.computeFullSubgroups = adapter.asks_full_subgroups;
 
   std::vector<const char*> extensions;
   if (adapter.is_portability_subset) extensions.push_back(kPortabilitySubset);
+  if (controls_subgroups && !has_vulkan_13(adapter.properties))
+    extensions.push_back(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+  auto statistics = structure<VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
+  if (adapter.reports_statistics) {
+    extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+    statistics.pipelineExecutableInfo = VK_TRUE;
+    chain(features.all, statistics);
+  }
 #if GRADC_MATRIX_UNITS
   if (can.f16_matrices) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);

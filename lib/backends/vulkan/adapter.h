@@ -17,11 +17,16 @@ struct Adapter {
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   bool is_portability_subset = false;  // Vulkan over another API, which must be acknowledged.
+  // What a pipeline asks of its subgroups. A device that offers neither gives whole ones of its only size.
+  bool asks_subgroup_size = false;
+  bool asks_full_subgroups = false;
+  bool reports_statistics = false;  // See statistics.h.
   Capabilities capabilities;
+  std::string_view lack;  // What gradc needs and the device has not. If empty, gradc can use it.
 };
 
-// Those that gradc can use, best first. `refusals` gets a line for each of the others.
-std::vector<Adapter> find_adapters(std::vector<std::string>& refusals);
+// Best first: the GPUs that gradc can use, those that it cannot, and then software.
+std::vector<Adapter> find_adapters();
 
 // With one compute queue, and the features that the adapter's capabilities need.
 VkDevice create_device(const Adapter& adapter);

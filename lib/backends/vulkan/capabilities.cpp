@@ -19,10 +19,15 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.max_threads = least.max_threads;
     capabilities.shared_bytes = least.shared_bytes;
     capabilities.push_constant_bytes = least.push_constant_bytes;
+    capabilities.register_bytes = least.register_bytes;
+    capabilities.most_matrix_sums = least.most_matrix_sums;
     capabilities.max_groups = least.max_groups;
     capabilities.max_allocation = least.max_allocation;
     capabilities.max_buffer = least.max_buffer;
-    capabilities.rounds_to_f16 = capabilities.has_byte_dots = false;
+    capabilities.rounds_to_f16 = capabilities.has_byte_dots = capabilities.fuses_fma = false;
+  } else if (profile == "poor-tiles") {
+    for (Tiling& tiling : capabilities.tilings)
+      tiling.rate = tiling.lone_rate = (tiling.uses_matrices ? 1e5 : 4e3) / tiling.rate;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
   } else {
@@ -48,6 +53,7 @@ std::vector<std::pair<std::string, std::string>> describe(const Capabilities& ca
   return {
       {"matrix units", matrices},
       {"integer dot products", capabilities.has_byte_dots ? "yes" : "no"},
+      {"shares host memory", capabilities.shares_memory ? "yes" : "no"},
       {"f64", capabilities.has_f64 ? "yes" : "no"},
       {"subgroups", capabilities.subgroup_size > 1 ? fmt::format("{} threads", capabilities.subgroup_size) : "no"},
       {"workgroup",

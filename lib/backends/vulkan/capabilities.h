@@ -23,9 +23,11 @@ struct Capabilities {
   int64_t max_allocation = int64_t{1} << 30;  // Past this one may fail, so only a single tensor asks for more.
   int64_t max_buffer = int64_t{1} << 30;
 
-  // How many threads can shuffle values, where the device lets a pipeline fix that. Otherwise 1.
+  // How many threads can shuffle values. 1 if the device has no shuffles.
   int subgroup_size = 1;
+  bool shares_memory = false;  // With the host, as an integrated GPU does. Transfers then need no staging.
   bool has_f64 = false;
+  bool fuses_fma = false;                 // Known to round once, which Vulkan does not promise.
   bool has_byte_dots = false;             // Dot products of the four bytes in a word.
   bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
   bool preserves_special_f64 = false;
@@ -34,15 +36,19 @@ struct Capabilities {
   bool f16_matrices = false;
   bool bf16_matrices = false;
   bool converts_matrices = false;  // A result can become an operand without leaving registers.
+  int most_matrix_sums = 2048;     // That a subgroup can hold beside its operands, which AMD keeps twice.
   std::string why_no_matrices{};
 
   int compute_units = 8;
+  int register_bytes = 512;                     // The most that a thread can have.
   std::vector<Tiling> tilings = all_tilings();  // A product takes the best of those that fit.
+  TileChoices tuned{};
   // It runs on the CPU: division is exact, unrolled code is slow to compile, and there is no watchdog.
   bool is_software = false;
   // Roughly how many arithmetic operations one submission may hold and stay far from a watchdog.
   double operations_per_submission = 1e11;
 
+  bool has_few_registers() const { return register_bytes < 1024; }
   bool has_matrices(DType dtype) const {
     return (dtype == DType::F16 && f16_matrices) || (dtype == DType::BF16 && bf16_matrices);
   }

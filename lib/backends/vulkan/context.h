@@ -21,6 +21,7 @@ class Context {
 
   const Adapter& adapter() const { return adapter_; }
   const Capabilities& capabilities() const { return adapter_.capabilities; }
+  void set_tuned(TileChoices choices) { adapter_.capabilities.tuned = std::move(choices); }
   VkDevice device() const { return device_.get(); }
 
   // Calls a vkCreate function, and pairs the result with its vkDestroy function.

@@ -4,6 +4,7 @@
 
 #include <array>
 #include "backends/vulkan/transfers.h"
+#include "backends/vulkan/tuning_file.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -27,15 +28,23 @@ DeviceInfo describe(const Adapter& adapter, size_t index) {
   return info;
 }
 
-std::vector<Adapter> restricted_adapters(const DeviceOptions& options, std::vector<std::string>& refusals) {
-  std::vector<Adapter> adapters = find_adapters(refusals);
+std::vector<Adapter> restricted_adapters(const DeviceOptions& options) {
+  std::vector<Adapter> adapters = find_adapters();
   for (Adapter& adapter : adapters) adapter.capabilities = restricted(adapter.capabilities, options);
   return adapters;
 }
 
+std::string usable_names(const DeviceOptions& options) {
+  std::vector<std::string> names;
+  for (const DeviceInfo& device : list_devices(options))
+    names.push_back(fmt::format("{} ({}{})", device.id, device.name, device.is_software() ? ", in software" : ""));
+  return names.empty() ? "none that gradc can use" : join(names, ", ");
+}
+
 }  // namespace
 
-VulkanDevice::VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_waits, DiskCache cache)
+VulkanDevice::VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_waits, DiskCache cache,
+                           std::filesystem::path tuning_file)
     : context(std::move(adapter)),
       memory(context, Heap::Kind::Device),
       staging(context, Heap::Kind::Host),
@@ -44,7 +53,18 @@ VulkanDevice::VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_w
       epilogue(context.allocate_commands()),
       full_barriers(every_kernel_waits),
       info_(std::move(info)),
-      target_(target_for(context.capabilities())) {}
+      target_(target_for(context.capabilities())),
+      tuning_file_(std::move(tuning_file)) {
+  context.set_tuned(read_tuning_file(tuning_file_));
+}
+
+std::optional<TileOptions> VulkanDevice::tile_options(const Kernel& kernel) const {
+  if (!std::holds_alternative<ContractionKernel>(kernel.work)) return std::nullopt;
+  const std::optional<ProductShape> shape = lower_kernel(kernel, context.capabilities()).tiled;
+  return shape ? std::optional(tile_options_of(*shape, context.capabilities())) : std::nullopt;
+}
+
+void VulkanDevice::keep_tile_choices() const { write_tuning_file(tuning_file_, context.adapter(), tile_choices()); }
 
 void VulkanDevice::read(Location source, std::span<std::byte> bytes) {
   if (bytes.empty()) return;
@@ -52,7 +72,7 @@ void VulkanDevice::read(Location source, std::span<std::byte> bytes) {
   VkCommandBuffer commands = epilogue.get();
   context.begin(commands);
   transfers.download(commands, source, bytes);
-  context.barrier(commands, kTransfer, kHost);
+  context.barrier(commands, kCompute | kTransfer, kHost);
   context.end(commands);
   context.submit({&commands, 1});
   transfers.deliver();
@@ -70,7 +90,7 @@ void VulkanDevice::write_together(std::span<const Upload> uploads) {
   context.begin(commands);
   for (const Upload& upload : uploads) transfers.upload(commands, upload);
   context.end(commands);
-  context.submit({&commands, 1});
+  context.submit({&commands, 1}, transfers.write_in_place());
   context.counters.uploads += std::ssize(uploads);
   for (const Upload& upload : uploads) context.counters.upload_bytes += std::ssize(upload.bytes);
 }
@@ -80,30 +100,44 @@ std::unique_ptr<Recording> VulkanDevice::record(const Plan& plan, std::span<cons
 }
 
 std::vector<DeviceInfo> list_devices(const DeviceOptions& options) {
-  std::vector<std::string> refusals;
+  const std::vector<Adapter> adapters = restricted_adapters(options);
   std::vector<DeviceInfo> devices;
-  for (const Adapter& adapter : restricted_adapters(options, refusals))
-    devices.push_back(describe(adapter, devices.size()));
+  for (size_t index = 0; index < adapters.size(); ++index) {
+    if (!adapters[index].lack.empty()) continue;
+    devices.push_back(describe(adapters[index], index));
+    const std::filesystem::path tuning = tuning_file_of(adapters[index], options.limits);
+    if (std::error_code ignored; std::filesystem::exists(tuning, ignored))
+      devices.back().properties.emplace_back("tuning file", tuning.string());
+  }
+  return devices;
+}
+
+std::vector<UnusableDevice> list_unusable_devices() {
+  const std::vector<Adapter> adapters = find_adapters();
+  std::vector<UnusableDevice> devices;
+  for (size_t index = 0; index < adapters.size(); ++index) {
+    const DeviceInfo info = describe(adapters[index], index);
+    if (!adapters[index].lack.empty()) devices.push_back({info.id, info.name, std::string(adapters[index].lack)});
+  }
   return devices;
 }
 
 std::unique_ptr<Device> open_device(size_t index, const DeviceOptions& options) {
-  std::vector<std::string> refusals;
-  const std::vector<Adapter> adapters = restricted_adapters(options, refusals);
+  const std::vector<Adapter> adapters = restricted_adapters(options);
   if (adapters.empty()) {
     fail_system(
         "there is no Vulkan device: {}. Install libvulkan1 and your GPU's driver, or mesa-vulkan-drivers, which also "
         "runs without a GPU",
-        refusals.empty() ? "no driver offers one" : join(refusals, "; "));
+        instance().handle == VK_NULL_HANDLE ? instance().why_missing : "no driver offers one");
   }
-  if (index >= adapters.size()) {
-    std::vector<std::string> names;
-    for (const DeviceInfo& device : list_devices(options))
-      names.push_back(fmt::format("{} ({})", device.id, device.name));
-    fail_system("there is no device vulkan:{}; there is {}", index, join(names, ", "));
+  if (index >= adapters.size()) fail_system("there is no device vulkan:{}; there is {}", index, usable_names(options));
+  if (const Adapter& wanted = adapters[index]; !wanted.lack.empty()) {
+    fail_system("vulkan:{} ({}) lacks {}, which a newer driver may have; there is {}", index,
+                wanted.properties.deviceName, wanted.lack, usable_names(options));
   }
   return std::make_unique<VulkanDevice>(adapters[index], describe(adapters[index], index), options.full_barriers,
-                                        DiskCache(DiskCache::default_folder()));
+                                        DiskCache(DiskCache::default_folder()),
+                                        tuning_file_of(adapters[index], options.limits));
 }
 
 }  // namespace gradc::vulkan

@@ -6,9 +6,10 @@
 
 namespace gradc::vulkan {
 
-class VulkanDevice : public Device {
+class VulkanDevice : public Device, public Tunable {
  public:
-  VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_waits, DiskCache cache);
+  VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_waits, DiskCache cache,
+               std::filesystem::path tuning_file = {});
 
   const DeviceInfo& info() const override { return info_; }
   const Target& target() const override { return target_; }
@@ -19,6 +20,12 @@ class VulkanDevice : public Device {
   void write(Location target, std::span<const std::byte> bytes) override;
   void write_together(std::span<const Upload> uploads) override;
   std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) override;
+
+  std::optional<TileOptions> tile_options(const Kernel& kernel) const override;
+  const TileChoices& tile_choices() const override { return context.capabilities().tuned; }
+  void set_tile_choices(TileChoices choices) override { context.set_tuned(std::move(choices)); }
+  const std::filesystem::path& tuning_file() const override { return tuning_file_; }
+  void keep_tile_choices() const override;
 
   Context context;
   Heap memory;
@@ -32,6 +39,7 @@ class VulkanDevice : public Device {
  private:
   DeviceInfo info_;
   Target target_;
+  std::filesystem::path tuning_file_;
 };
 
 // A plan as command buffers, recorded once. A launch puts its transfers around them and submits the whole.

@@ -26,7 +26,8 @@ void for_each_dispatch(const Lowering& lowering, const Visit& visit) {
 Lowering Executable::lower(size_t index) const {
   const Kernel& kernel = plan_.kernels[index];
   try {
-    const double others = wave_multiply_adds_.at(kernel.wave) - multiply_adds(kernel);
+    const auto* product = std::get_if<ContractionKernel>(&kernel.work);
+    const double others = product != nullptr ? product->other_multiply_adds : 0;
     return lower_kernel(
         kernel, device_.context.capabilities(),
         {plan_.has_checks, others, [this](BufferId id) -> bool { return is_weight_[id]; }, moves_on_device(kernel)});
@@ -39,7 +40,6 @@ Lowering Executable::lower(size_t index) const {
 
 Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
     : device_(device), plan_(plan), steps_(plan.kernels.size()), is_weight_(plan.find_weights()) {
-  for (const Kernel& kernel : plan.kernels) wave_multiply_adds_[kernel.wave] += multiply_adds(kernel);
   for (const Location buffer : buffers) addresses_.push_back(allocation_of(buffer).address() + buffer.offset);
   choose_unrolling();
   std::vector<Lowering> lowerings;

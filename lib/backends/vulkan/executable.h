@@ -1,7 +1,6 @@
 // A plan's kernels made ready to dispatch: their pipelines, their scratch memory and every address that they take.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -66,7 +65,6 @@ class Executable {
   const Plan& plan_;
   std::vector<uint64_t> addresses_;
   std::vector<int64_t> unrolled_;
-  std::map<int64_t, double> wave_multiply_adds_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
   std::vector<Step> packing_steps_;

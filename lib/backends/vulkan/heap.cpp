@@ -8,6 +8,8 @@
 namespace gradc::vulkan {
 namespace {
 
+constexpr VkMemoryPropertyFlags kMappable = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+
 bool is_empty(const Block& block) { return !block.gaps.empty() && block.gaps.begin()->second == block.bytes; }
 
 }  // namespace
@@ -50,17 +52,17 @@ void Heap::release(Block& block, int64_t offset, int64_t bytes) {
 }
 
 uint32_t Heap::choose_memory_type(uint32_t allowed) const {
-  constexpr VkMemoryPropertyFlags kMappable =
-      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  const VkMemoryPropertyFlags needed = kind_ == Kind::Host ? kMappable : 0;
-  const VkMemoryPropertyFlags preferred =
-      kind_ == Kind::Host ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  constexpr VkMemoryPropertyFlags kCached = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  std::vector<VkMemoryPropertyFlags> wishes = {kLocal, 0};
+  if (context_.capabilities().shares_memory) wishes = {kLocal | kMappable | kCached, kLocal | kMappable, kLocal, 0};
+  if (kind_ == Kind::Host) wishes = {kMappable | kCached, kMappable};
   // These need features that are not turned on.
   constexpr VkMemoryPropertyFlags kUnusable =
       VK_MEMORY_PROPERTY_PROTECTED_BIT | VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
   // Types are listed plainest and fastest first.
   const VkPhysicalDeviceMemoryProperties& memory = context_.adapter().memory;
-  for (const VkMemoryPropertyFlags flags : {needed | preferred, needed}) {
+  for (const VkMemoryPropertyFlags flags : wishes) {
     for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
       const VkMemoryPropertyFlags has = memory.memoryTypes[type].propertyFlags;
       if (((allowed >> type) & 1U) != 0 && (has & flags) == flags && (has & kUnusable) == 0) return type;
@@ -101,7 +103,9 @@ Block Heap::create_block(int64_t bytes) const {
   address.buffer = block.buffer.get();
   block.address = vk.vkGetBufferDeviceAddress(context_.device(), &address);
   ensure(block.address % 16 == 0, "a buffer is aligned for 16-byte loads");
-  if (kind_ == Kind::Host) {
+  const VkMemoryPropertyFlags has = context_.adapter().memory.memoryTypes[memory.memoryTypeIndex].propertyFlags;
+  block.is_cached = (has & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
+  if ((kind_ == Kind::Host || context_.capabilities().shares_memory) && (has & kMappable) == kMappable) {
     void* mapped = nullptr;
     check(vk.vkMapMemory(context_.device(), block.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), doing);
     block.mapped = static_cast<std::byte*>(mapped);

@@ -13,6 +13,7 @@ struct Block {
   Owned<VkBuffer> buffer;  // Over the whole of it.
   VkDeviceAddress address = 0;
   std::byte* mapped = nullptr;
+  bool is_cached = false;  // Otherwise the host writes it quickly, but reads it very slowly.
   int64_t bytes = 0;
   std::map<int64_t, int64_t> gaps;  // Offset to size.
 };
@@ -30,6 +31,8 @@ class Allocation : public Storage {
   VkBuffer buffer() const { return block_.buffer.get(); }
   int64_t offset() const { return offset_; }  // Into the buffer.
   VkDeviceAddress address() const { return block_.address + offset_; }
+  bool is_mapped() const { return block_.mapped != nullptr; }
+  bool is_quick_to_read() const { return is_mapped() && block_.is_cached; }
   std::byte* host() const { return block_.mapped + offset_; }
 
   uint64_t version = 1;  // Goes up whenever it is written.
@@ -54,8 +57,8 @@ inline Allocation& allocation_of(Location location) { return static_cast<Allocat
 class Heap {
  public:
   enum class Kind : uint8_t {
-    Device,
-    Host,  // Mapped and coherent.
+    Device,  // Mapped too, where the device shares the host's memory.
+    Host,    // Mapped and coherent.
   };
   static constexpr int64_t kAlignment = kBufferAlignment;
   static constexpr int64_t kBlockBytes = int64_t{16} << 20;  // Anything larger has a block to itself.

@@ -5,6 +5,7 @@
 
 #include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/spirv.h"
+#include "backends/vulkan/statistics.h"
 #include "support/error.h"
 #include "support/hashes.h"
 #include "support/threads.h"
@@ -139,13 +140,14 @@ Pipeline Pipelines::build(const Shader& shader) {
   auto subgroups = structure<VkPipelineShaderStageRequiredSubgroupSizeCreateInfo>(
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO);
   subgroups.requiredSubgroupSize = device.subgroup_size;
-  if (shader.uses_subgroups) {
-    chain(info.stage, subgroups);
+  if (shader.uses_subgroups && context_.adapter().asks_subgroup_size) chain(info.stage, subgroups);
+  if (shader.uses_subgroups && context_.adapter().asks_full_subgroups)
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
-  }
+  if (context_.adapter().reports_statistics) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
   VkPipeline handle = VK_NULL_HANDLE;
   check(vk.vkCreateComputePipelines(context_.device(), cache.get(), 1, &info, nullptr, &handle), kBuilding);
   Pipeline pipeline = context_.own(handle, vk.vkDestroyPipeline);
+  if (context_.adapter().reports_statistics) report_statistics(context_, shader, handle);
   if (cached) return pipeline;
 
   ++compiled_;

@@ -111,7 +111,7 @@ class VulkanRecording : public Recording {
     context_.begin(commands);
     context_.barrier(commands, kCompute, kTransfer);
     for (size_t i = 0; i < outputs_.size(); ++i) transfers.download(commands, outputs_[i], launch.downloads[i]);
-    context_.barrier(commands, kTransfer, kHost);
+    context_.barrier(commands, kTransfer | (context_.capabilities().shares_memory ? kCompute : 0), kHost);
     context_.end(commands);
     return true;
   }
@@ -125,7 +125,7 @@ class VulkanRecording : public Recording {
     for (Allocation* slot : committed_) ++slot->version;
     std::vector<VkCommandBuffer> commands;
     if (has_prologue) commands.push_back(device_.prologue.get());
-    bool is_continuation = false;
+    bool is_continuation = transfers.write_in_place();
     const auto run = [&](std::span<const VkCommandBuffer> group, bool is_last) {
       commands.insert(commands.end(), group.begin(), group.end());
       if (has_epilogue && is_last) commands.push_back(device_.epilogue.get());

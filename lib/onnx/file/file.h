@@ -16,6 +16,7 @@ namespace gradc::onnx {
 
 // For a code of TensorProto.DataType. A small type has the dtype that holds it.
 std::optional<DType> dtype_of(int64_t type);
+int64_t type_of(DType dtype);
 std::string name_of_type(int64_t type);
 
 struct StoredTensor {

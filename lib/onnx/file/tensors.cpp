@@ -170,6 +170,12 @@ std::optional<DType> dtype_of(int64_t type) {
   return is_listed(type) ? kElementTypes[type].dtype : std::nullopt;
 }
 
+int64_t type_of(DType dtype) {
+  int64_t type = 0;
+  while (kElementTypes[type].dtype != dtype) ++type;
+  return type;
+}
+
 Tensor StoredTensor::as_stored() const {
   if (const auto* data = std::get_if<source::Data>(&source)) return data->values;
   const auto& file = std::get<source::File>(source);

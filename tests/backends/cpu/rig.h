@@ -13,7 +13,7 @@ namespace gradc::test {
 using Values = std::vector<double>;
 
 // Each falls back to the next where the processor lacks it.
-inline const std::vector<std::string> kInstructionSets = {"", "avx2", "portable"};
+inline const std::vector<std::string> kInstructionSets = {"", "avx2", "sse4", "portable"};
 
 class Rig {
  public:

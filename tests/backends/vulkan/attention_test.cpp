@@ -126,6 +126,11 @@ TEST_CASE("attention at odd sizes, causal and masked") {
   check_attention(rig, {DType::F32, 70, 45, 24, 7, false, true}, true);
   check_attention(rig, {DType::F16, 33, 77, 5, 16, true, true}, false);
   check_attention(rig, {DType::F32, 20, 37, 8, 8, true, true}, true, Guarded);
+  Rig tight([](Capabilities& device) {
+    device.is_software = false;
+    device.register_bytes = Capabilities{}.register_bytes;
+  });
+  check_attention(tight, {DType::F32, 37, 41, 16, 12, false, true}, true);
   if (rig.capabilities().is_software) return;
 
   Rig plain([](Capabilities& device) { device.converts_matrices = false; });

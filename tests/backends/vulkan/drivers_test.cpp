@@ -6,6 +6,7 @@
 #include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/rig.h"
 #include "backends/vulkan/spirv.h"
+#include "backends/vulkan/vulkan_backend.h"
 #include "scratch.h"
 
 namespace gradc::vulkan::test {
@@ -30,10 +31,12 @@ Structure* find_link(void* head, VkStructureType type) {
   return reinterpret_cast<Structure*>(link);
 }
 
-Adapter first_adapter() {
-  std::vector<std::string> refusals;
-  return find_adapters(refusals).at(0);
+VkPhysicalDeviceSubgroupSizeControlProperties* subgroup_control(VkPhysicalDeviceProperties2* answer) {
+  return find_link<VkPhysicalDeviceSubgroupSizeControlProperties>(
+      answer, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
 }
+
+Adapter first_adapter() { return find_adapters().at(0); }
 
 // A device of 1,024 threads and these limits.
 Capabilities with_limits(uint32_t subgroup_size, uint32_t subgroups, VkDeviceSize buffer_bytes) {
@@ -51,9 +54,11 @@ Capabilities with_limits(uint32_t subgroup_size, uint32_t subgroups, VkDeviceSiz
         Replaced<vkGetPhysicalDeviceProperties2>::real(device, answer);
         if (auto* v13 = find_link<VkPhysicalDeviceVulkan13Properties>(
                 answer, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)) {
-          v13->minSubgroupSize = v13->maxSubgroupSize = limits.minSubgroupSize;
-          v13->maxComputeWorkgroupSubgroups = limits.maxComputeWorkgroupSubgroups;
           v13->maxBufferSize = limits.maxBufferSize;
+        }
+        if (auto* control = subgroup_control(answer)) {
+          control->minSubgroupSize = control->maxSubgroupSize = limits.minSubgroupSize;
+          control->maxComputeWorkgroupSubgroups = limits.maxComputeWorkgroupSubgroups;
         }
       });
   return first_adapter().capabilities;
@@ -75,14 +80,82 @@ TEST_CASE("limits at the ends of their range") {
   CHECK(few.max_threads == 1024);
 }
 
+// A sum of each row, which takes shuffles where a device has them.
+void check_sums_by_subgroups(int subgroup_size) {
+  Rig rig;
+  REQUIRE(rig.capabilities().subgroup_size == subgroup_size);
+  const Shape space = {3, 100};
+  Body body{{load(contiguous(0, DType::F32, space)), {inst::Reduce{Function::Add}, DType::F32, {ValueId(0)}}},
+            {{{BufferId(1), DType::F32, Affine::along(2, 0)}, ValueId(1)}}};
+  const Kernel kernel{RowKernel{space, 1, body}};
+  CHECK(lower_kernel(kernel, rig.capabilities()).dispatches[0].shader.uses_subgroups);
+  std::vector<Tensor> tensors = {Tensor::of_reals(DType::F32, space, Reals(300, 0.5)), poisoned(DType::F32, {3})};
+  rig.run({kernel}, tensors);
+  CHECK(tensors[1].reals() == Reals(3, 50));
+}
+
+TEST_CASE("a device keeps its subgroups where their size cannot be chosen") {
+  const int size = first_adapter().capabilities.subgroup_size;
+  if (!first_adapter().capabilities.is_software) return;  // A GPU's own size may not be the one that gradc asks for.
+  SUBCASE("for compute shaders") {
+    const Replaced<vkGetPhysicalDeviceProperties2> replaced(
+        [](VkPhysicalDevice device, VkPhysicalDeviceProperties2* answer) {
+          Replaced<vkGetPhysicalDeviceProperties2>::real(device, answer);
+          if (auto* control = subgroup_control(answer)) control->requiredSubgroupSizeStages = 0;
+        });
+    CHECK_FALSE(first_adapter().asks_subgroup_size);
+    check_sums_by_subgroups(size);
+  }
+  SUBCASE("in Vulkan 1.2") {
+    const Replaced<vkGetPhysicalDeviceProperties> replaced(
+        [](VkPhysicalDevice device, VkPhysicalDeviceProperties* answer) {
+          Replaced<vkGetPhysicalDeviceProperties>::real(device, answer);
+          answer->apiVersion = VK_API_VERSION_1_2;
+        });
+    CHECK(first_adapter().asks_subgroup_size);
+    check_sums_by_subgroups(size);
+    const Replaced<vkEnumerateDeviceExtensionProperties> no_extensions(
+        [](VkPhysicalDevice, const char*, uint32_t* count, VkExtensionProperties*) {
+          *count = 0;
+          return VK_SUCCESS;
+        });
+    CHECK_FALSE(first_adapter().asks_full_subgroups);
+    check_sums_by_subgroups(size);
+  }
+}
+
+TEST_CASE("a GPU that lacks a feature is not passed over for software") {
+  // The device at hand twice: first as software, and then as a GPU with an old driver.
+  static int asked = 0;
+  static VkPhysicalDevice handle = first_adapter().handle;
+  const Replaced<vkEnumeratePhysicalDevices> twice([](VkInstance, uint32_t* count, VkPhysicalDevice* devices) {
+    asked = 0;
+    *count = 2;
+    if (devices != nullptr) devices[0] = devices[1] = handle;
+    return VK_SUCCESS;
+  });
+  const Replaced<vkGetPhysicalDeviceProperties> replaced(
+      [](VkPhysicalDevice device, VkPhysicalDeviceProperties* answer) {
+        Replaced<vkGetPhysicalDeviceProperties>::real(device, answer);
+        answer->deviceType = asked++ == 0 ? VK_PHYSICAL_DEVICE_TYPE_CPU : VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+        if (asked == 2) answer->apiVersion = VK_API_VERSION_1_1;
+      });
+  REQUIRE(list_devices({}).size() == 1);
+  CHECK(list_devices({})[0].id == "vulkan:1");
+  REQUIRE(list_unusable_devices().size() == 1);
+  CHECK(list_unusable_devices()[0].id == "vulkan:0");
+  check_fails([] { open_device(0, {}); }, "lacks Vulkan 1.2", ErrorKind::SystemFailure);
+  check_fails([] { open_device(0, {}); }, "there is vulkan:1 (", ErrorKind::SystemFailure);
+  CHECK(open_device(1, {})->info().is_software());
+}
+
 TEST_CASE("a list of devices that fails half way is empty") {
   const Replaced<vkEnumeratePhysicalDevices> replaced_devices(
       [](VkInstance, uint32_t* count, VkPhysicalDevice* devices) {
         *count = 2;
         return devices == nullptr ? VK_SUCCESS : VK_ERROR_INITIALIZATION_FAILED;
       });
-  std::vector<std::string> refusals;
-  CHECK(find_adapters(refusals).empty());
+  CHECK(find_adapters().empty());
 }
 
 TEST_CASE("a portability subset is acknowledged") {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "backends/vulkan/rig.h"
+#include "backends/vulkan/transfers.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "scratch.h"
 
@@ -30,6 +31,29 @@ TEST_CASE("a launch is one submission, with its transfers") {
   CHECK(counters.uploads == 2);
   CHECK(counters.downloads == 1);
   CHECK(counters.download_bytes == 40'000'000);
+}
+
+TEST_CASE("memory that the host shares is used in place, but not ahead of a copy") {
+  Rig rig([](Capabilities& device) { device.shares_memory = true; });
+  const auto loaded = rig.load({{elementwise(Function::Neg, DType::F32, 2)}}, {8, 8, 8});
+  const Allocation& input = allocation_of(loaded->locations[0]);
+  if (!input.is_quick_to_read()) return;  // As on a GPU with memory of its own.
+  check_negation(rig, 100'001);
+
+  const Tensor first = Tensor::of_reals(DType::F32, {2}, {1, 2});
+  const Tensor second = Tensor::of_reals(DType::F32, {2}, {3, 4});
+  Transfers transfers(rig.device.context, rig.device.staging);
+  transfers.upload(VK_NULL_HANDLE, {loaded->locations[0], first.bytes()});  // It has no command to record.
+  CHECK(transfers.write_in_place());
+
+  const Copy backup{loaded->locations[0], loaded->locations[2], 8};
+  const Upload upload{loaded->locations[0], second.bytes()};
+  loaded->recording->launch({.copies = {&backup, 1}, .uploads = {&upload, 1}});
+  Tensor got(DType::F32, {2});
+  rig.device.read(loaded->locations[2], got.mutable_bytes());
+  CHECK(got.same_bits(first));
+  rig.device.read(loaded->locations[1], got.mutable_bytes());
+  CHECK(got.reals() == std::vector<double>{-3, -4});
 }
 
 TEST_CASE("work that would near a watchdog is split, within one kernel too") {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/rig.h"
 
 namespace gradc::vulkan::test {
@@ -120,6 +121,41 @@ TEST_CASE("a quotient or a root that is a whole number is exact") {
   tensors[1] = poisoned(DType::F32, {4000});
   rig.run({{elementwise(Function::Sqrt, DType::F32, 4000)}}, tensors);
   CHECK(worst_error(tensors[1], divisors) == 0);
+}
+
+// The shader is edited to act as a driver whose quotients and roots are two places off, and whose fma rounds twice.
+TEST_CASE("quotients and roots are rounded correctly where fma is not fused") {
+  constexpr int kCount = 4000;
+  const auto worst_of = [](Function function, bool believes_fused) {
+    Rig rig([&](Capabilities& device) {
+      device.is_software = false;
+      device.fuses_fma = believes_fused;
+    });
+    Dispatch dispatch = lower_kernel({elementwise(function, DType::F32, kCount)}, rig.capabilities()).dispatches[0];
+    std::string source = expand_includes(dispatch.shader.source);
+    for (const std::string_view rough : {"float rough = a / b", "float rough = sqrt(x)"}) {
+      REQUIRE(source.find(rough) != std::string::npos);
+      source.insert(source.find(rough) + rough.size(), " * 1.0000002");
+    }
+    source.insert(source.find("bool has_sign_bit(float"), "#define fma(a, b, c) (opaque((a) * (b)) + (c))\n");
+    source.insert(source.find("// Polynomials are"), "#undef fma\n");
+    dispatch.shader.source = source;
+    std::vector<double> given;
+    std::vector<double> roots;
+    for (int n = 1; n <= kCount; ++n) {
+      given.push_back(function == Function::Div ? n * n : n);
+      roots.push_back(static_cast<float>(std::sqrt(given.back())));
+    }
+    std::vector<Tensor> tensors = {Tensor::of_reals(DType::F32, {kCount}, given)};
+    if (function == Function::Div) tensors.push_back(Tensor::of_reals(DType::F32, {kCount}, roots));
+    tensors.push_back(poisoned(DType::F32, {kCount}));
+    rig.run(dispatch, tensors);
+    return worst_error(tensors.back(), roots);
+  };
+  for (const Function function : {Function::Div, Function::Sqrt}) {
+    CHECK(worst_of(function, false) == 0);
+    CHECK(worst_of(function, true) > 0);
+  }
 }
 
 TEST_CASE("integer division is defined everywhere") {

@@ -35,7 +35,7 @@ TEST_CASE("the shaders use every parameter, and test no macro that nothing defin
         ScatterSortParameters::kNames, ScatterSumParameters::kNames, AttentionParameters::kNames,
         FormatParameters::kNames, VectorProductParameters::kNames, BlockProductParameters::kNames,
         ShortAttentionParameters::kNames, ChannelwiseParameters::kNames, TopParameters::kNames,
-        EliminationParameters::kNames, SubstitutionParameters::kNames}) {
+        EliminationParameters::kNames, ShortEliminationParameters::kNames, SubstitutionParameters::kNames}) {
     add_words(names, parameters);
   }
   for (const char* operand : {"a_", "b_"}) add_words(OperandParameters::kNames, parameters, operand);

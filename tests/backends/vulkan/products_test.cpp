@@ -85,6 +85,7 @@ void check_product(Rig& rig, const ContractionKernel& kernel) {
 Change only(const Tiling& tiling) {
   return [=](Capabilities& device) {
     device.tilings = {tiling};
+    device.register_bytes = 1024;
     device.compute_units = 1;
   };
 }

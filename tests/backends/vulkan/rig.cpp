@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <random>
 
+#include "backends/vulkan/encoding.h"
 #include "backends/vulkan/spirv.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "support/error.h"
@@ -12,8 +13,8 @@ namespace gradc::vulkan::test {
 namespace {
 
 Adapter best_adapter(const Change& change) {
-  std::vector<std::string> refusals;
-  std::vector<Adapter> adapters = find_adapters(refusals);
+  std::vector<Adapter> adapters = find_adapters();
+  std::erase_if(adapters, [](const Adapter& adapter) { return !adapter.lack.empty(); });
   if (adapters.empty()) fail_system("these tests need a Vulkan device; lavapipe will do");
   if (change) change(adapters[0].capabilities);
   return adapters[0];
@@ -56,15 +57,34 @@ std::optional<NodeId> Rig::run(std::vector<Kernel> kernels, std::vector<Tensor>&
   return loaded->recording->launch({.uploads = uploads, .downloads = downloads});
 }
 
+void Rig::run(const Dispatch& dispatch, std::vector<Tensor>& tensors) {
+  std::vector<std::unique_ptr<Allocation>> buffers;
+  for (const Tensor& tensor : tensors)
+    device.write({buffers.emplace_back(device.memory.allocate(tensor.byte_size())).get()}, tensor.bytes());
+  std::vector<uint64_t> arguments = {0};
+  for (const auto [buffer, literal] : dispatch.arguments)
+    arguments.push_back(buffer.is_none() ? literal : buffers[buffer]->address());
+  const auto pipeline = device.pipelines.get({&dispatch.shader}).at(0);
+  const command::Dispatch command{pipeline->get(), arguments, false, static_cast<uint32_t>(dispatch.groups), {}, 1};
+  Encoding(device, {.commands = {command}}, false).play([&](auto commands, bool) { device.context.submit(commands); });
+  for (size_t i = 0; i < tensors.size(); ++i) device.read({buffers[i].get()}, tensors[i].mutable_bytes());
+}
+
 Change as_gpu(int compute_units) {
   return [=](Capabilities& device) {
     device.compute_units = compute_units;
+    device.register_bytes = 1024;
     device.is_software = false;
   };
 }
 
 Capabilities with_matrix_units() {
-  return {.max_threads = 1024, .shared_bytes = 49152, .subgroup_size = 32, .f16_matrices = true, .bf16_matrices = true};
+  return {.max_threads = 1024,
+          .shared_bytes = 49152,
+          .subgroup_size = 32,
+          .f16_matrices = true,
+          .bf16_matrices = true,
+          .most_matrix_sums = 4096};
 }
 
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {

@@ -31,6 +31,8 @@ class Rig {
   std::unique_ptr<Loaded> load(std::vector<Kernel> kernels, const std::vector<int64_t>& bytes);
   // Uploads the tensors, runs the kernels in order, and downloads into the tensors again.
   std::optional<NodeId> run(std::vector<Kernel> kernels, std::vector<Tensor>& tensors);
+  // The same for one dispatch, whose shader a test has edited.
+  void run(const Dispatch& dispatch, std::vector<Tensor>& tensors);
 
   VulkanDevice device;
 };

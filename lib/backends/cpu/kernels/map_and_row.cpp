@@ -16,13 +16,14 @@ constexpr int64_t kLargestTile = 8192;    // In elements. Any larger would save 
 constexpr int64_t kWholeRowBytes = 1 << 17;   // Beyond this, computing a row's values again beats keeping them.
 constexpr int64_t kLongestPlainSum = 64;      // The most terms that are added one after another in f32.
 constexpr int64_t kFewestCompiled = 1 << 14;  // Elements. With fewer, a page of code is not worth its fetching.
+constexpr int64_t kUsualReadBytes = 8;        // For each element: two operands in f32.
 
 int64_t tile_elements(const TileProgram& program) {
   return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
 }
 
 // Operands and scratch together. Some systems report no size for the cache.
-int64_t prefetched_tile_bytes() {
+int64_t first_level_tile_bytes() {
   static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10, 64 << 10) * 2 / 3;
   return bytes;
 }
@@ -56,7 +57,8 @@ class TiledKernel final : public Runner {
     columns_ = columns;
     ScratchLayout layout;
     program_.fit(rows, columns, layout);
-    if (height_ * width_ >= kFewestCompiled && columns >= machine_.routines.chain.chunk) program_.compile();
+    if (height_ * width_ >= kFewestCompiled && columns >= machine_.routines.chain.chunk)
+      program_.compile(rows, columns);
     pool_.reserve_scratch(layout.size());
     shares_lines_ = can_share_lines() && ceil_div(width_, columns) < tasks_;
     if (shares_lines_)
@@ -152,14 +154,17 @@ std::unique_ptr<Runner> reduce_along_rows(const Body& body, const Grid& grid, co
     columns = even_part(columns, std::min(tile_elements(tiled->program()), kLongestPlainSum * chunk), chunk);
     if (const int64_t cut = tiled->program().column_cut(); cut != 0) columns = std::min(columns, cut);
   }
-  // Each stage has a latency of its own, which a few rows at once should share even if they leave the first-level
-  // cache. But a prefetched tile should stay there, and leave the second level free to take in the next.
   const TileProgram& program = tiled->program();
-  const int64_t elements = program.prefetched_bytes() == 0
-                               ? 4 * std::min(tile_elements(program), kLargestTile / 2)
-                               : prefetched_tile_bytes() / (program.prefetched_bytes() + program.bytes_per_element());
-  const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), tiled->tasks()));
-  tiled->set_tile(even_part(grid.height(), rows), columns);
+  const auto set_elements = [&](int64_t elements) {
+    const int64_t rows = std::min(elements / columns, ceil_div(grid.height(), tiled->tasks()));
+    tiled->set_tile(even_part(grid.height(), rows), columns);
+  };
+  // A prefetched tile should stay in the first-level cache, and leave the second free to take in the next. So should
+  // one whose steps cost little. Any other has stages with a latency of their own, which more rows should share.
+  const int64_t read_bytes = program.prefetched_bytes() != 0 ? program.prefetched_bytes() : kUsualReadBytes;
+  set_elements(first_level_tile_bytes() / (read_bytes + program.bytes_per_element()));
+  if (program.prefetched_bytes() == 0 && !program.is_all_compiled())
+    set_elements(4 * std::min(tile_elements(program), kLargestTile / 2));
   return tiled;
 }
 

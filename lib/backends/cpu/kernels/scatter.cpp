@@ -182,9 +182,14 @@ class RowSums final : public Runner {
         kernel_.index.dtype == DType::I64 ? link(outer, as<int64_t>(indices_)) : link(outer, as<int32_t>(indices_));
     });
     const int64_t blocks = ceil_div(kernel_.inner, kBlock);
-    pool.run(kernel_.outer * kernel_.length * blocks, pool.tasks_for(entries * static_cast<double>(kernel_.inner) / 2),
+    pool.run(kernel_.outer * blocks * kernel_.length, pool.tasks_for(entries * static_cast<double>(kernel_.inner) / 2),
              [&](int64_t first, int64_t end, std::byte*) {
-               for (int64_t unit = first; unit < end; ++unit) sum(unit / blocks, unit % blocks * kBlock);
+               for (int64_t rows = 0; first < end; first += rows) {
+                 const int64_t strip = first / kernel_.length;
+                 const int64_t row = first % kernel_.length;
+                 rows = std::min(end - first, kernel_.length - row);
+                 sum_rows(strip / blocks, strip % blocks * kBlock, row, row + rows);
+               }
              });
   }
 
@@ -209,18 +214,27 @@ class RowSums final : public Runner {
     }
   }
 
-  void sum(int64_t row, int64_t column) const {
-    const int64_t outer = row / kernel_.length;
+  void sum_rows(int64_t outer, int64_t column, int64_t first, int64_t end) const {
+    constexpr int64_t kRowsAhead = 8;
     const int64_t columns = std::min(kBlock, kernel_.inner - column);
     const Affine& element = kernel_.updates.element;
-    const auto update_at = [&](int64_t update) -> const T* {
-      return updates_ + (element.offset + outer * element.strides[0] + update * element.strides[1] + column);
-    };
-    const int64_t* nexts = links(outer) + kernel_.length;
-    T* output = output_ + row * kernel_.inner + column;
-    int64_t update = links(outer)[row % kernel_.length];
+    const T* updates = updates_ + (element.offset + outer * element.strides[0] + column);
+    const int64_t* firsts = links(outer);
+    for (int64_t row = first; row < end; ++row) {
+      // Updates are read in no order that the processor could guess.
+      if (const int64_t coming = firsts[std::min(row + kRowsAhead, end - 1)]; coming != kNoUpdate) {
+        for (int64_t j = 0; j < columns; j += kCacheLine / static_cast<int64_t>(sizeof(T)))
+          __builtin_prefetch(updates + coming * element.strides[1] + j);
+      }
+      sum(updates, firsts[row], firsts + kernel_.length,
+          output_ + (outer * kernel_.length + row) * kernel_.inner + column, columns);
+    }
+  }
+
+  void sum(const T* updates, int64_t update, const int64_t* nexts, T* output, int64_t columns) const {
+    const int64_t pitch = kernel_.updates.element.strides[1];
     if (update == kNoUpdate) return void(std::fill_n(output, columns, 0));
-    if (const T* only = update_at(update); nexts[update] == kNoUpdate) {
+    if (const T* only = updates + update * pitch; nexts[update] == kNoUpdate) {
 #pragma omp simd simdlen(16)
       for (int64_t j = 0; j < columns; ++j) output[j] = 0 + only[j];  // As in any sum, -0 becomes 0.
       return;
@@ -228,7 +242,7 @@ class RowSums final : public Runner {
     Total<T> totals[kBlock];
     std::fill_n(totals, columns, 0);
     for (; update != kNoUpdate; update = nexts[update]) {
-      const T* terms = update_at(update);
+      const T* terms = updates + update * pitch;
 #pragma omp simd simdlen(8)
       for (int64_t j = 0; j < columns; ++j) totals[j] += terms[j];
     }

@@ -63,7 +63,7 @@ GRADC_READS_MARGINS void widen(LoopArguments loop) {
 void narrow_f16(LoopArguments loop) {
   const float* source = as<float>(loop.a);
   int64_t i = 0;
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // Highway's portable conversion truncates.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON  // Highway's own conversion truncates.
   const hn::Rebind<hwy::float16_t, FloatTag> halves;
   for (; i + kLanes <= loop.count; i += kLanes) {
     hn::StoreU(hn::DemoteTo(halves, hn::LoadU(kFloats, source + i)), halves, as<hwy::float16_t>(loop.result) + i);

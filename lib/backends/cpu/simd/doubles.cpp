@@ -59,7 +59,8 @@ HWY_INLINE auto on_doubles([[maybe_unused]] Doubles a, [[maybe_unused]] Doubles 
 template <Function kFunction>
 GRADC_READS_MARGINS void apply_to_doubles(LoopArguments loop) {
   const double* a = as<double>(loop.a);
-  const double* b = arity(kFunction) == 1 ? a : as<double>(loop.b);
+  constexpr bool kIsUnary = arity(kFunction) == 1;
+  const double* b = kIsUnary ? a : as<double>(loop.b);
 #pragma GCC unroll 2
   for (int64_t i = 0; i < loop.count; i += HWY_LANES(double)) {
     hn::StoreU(on_doubles<kFunction>(hn::LoadU(kDoubles, a + i), hn::LoadU(kDoubles, b + i)), kDoubles,

@@ -28,6 +28,10 @@ class Transform {
   struct Complex {
     Vector real, imaginary;
 
+    // An implicit constructor would not be compiled for the target, and NEON's vectors need that.
+    HWY_INLINE Complex() {}
+    HWY_INLINE Complex(Vector real_part, Vector imaginary_part) : real(real_part), imaginary(imaginary_part) {}
+
     static HWY_INLINE Complex load(const T* at) { return {hn::Load(kTag, at), hn::Load(kTag, at + kWidth)}; }
     static HWY_INLINE Complex repeat(const T* at) { return {hn::Set(kTag, at[0]), hn::Set(kTag, at[1])}; }
     HWY_INLINE void store(T* at) const {

@@ -55,6 +55,9 @@ template <Function kFunction>
 HWY_INLINE auto on_longs([[maybe_unused]] Longs a, [[maybe_unused]] Longs b) {
   using enum Function;
   if constexpr (kFunction == Div || kFunction == Rem) return divide<kFunction == Rem>(a, b);
+  if constexpr (kFunction == Add) return a + b;
+  if constexpr (kFunction == Sub) return a - b;
+  if constexpr (kFunction == Xor) return hn::Xor(a, b);
   if constexpr (kFunction == Sign) return hn::Max(hn::Min(a, hn::Set(kLongs, 1)), hn::Set(kLongs, -1));
   if constexpr (kFunction == Max) return hn::Max(a, b);
   if constexpr (kFunction == Min) return hn::Min(a, b);
@@ -67,7 +70,8 @@ HWY_INLINE auto on_longs([[maybe_unused]] Longs a, [[maybe_unused]] Longs b) {
 template <Function kFunction>
 GRADC_READS_MARGINS void apply_to_longs(LoopArguments loop) {
   const int64_t* a = as<int64_t>(loop.a);
-  const int64_t* b = arity(kFunction) == 1 ? a : as<int64_t>(loop.b);
+  constexpr bool kIsUnary = arity(kFunction) == 1;
+  const int64_t* b = kIsUnary ? a : as<int64_t>(loop.b);
   for (int64_t i = 0; i < loop.count; i += kLongLanes) {
     const Longs result = on_longs<kFunction>(hn::LoadU(kLongs, a + i), hn::LoadU(kLongs, b + i));
     if constexpr (is_comparison(kFunction)) {
@@ -80,8 +84,18 @@ GRADC_READS_MARGINS void apply_to_longs(LoopArguments loop) {
   }
 }
 
+GRADC_READS_MARGINS void select_longs(LoopArguments loop) {
+  for (int64_t i = 0; i < loop.count; i += kLongLanes) {
+    const Longs mask = hn::PromoteTo(kLongs, hn::LoadU(hn::Rebind<int32_t, LongTag>(), as<int32_t>(loop.a) + i));
+    const Longs chosen =
+        hn::IfVecThenElse(mask, hn::LoadU(kLongs, as<int64_t>(loop.b) + i), hn::LoadU(kLongs, as<int64_t>(loop.c) + i));
+    hn::StoreU(chosen, kLongs, as<int64_t>(loop.result) + i);
+  }
+}
+
 template <Function kFunction>
 Loop choose_loop() {
+  if constexpr (kFunction == Function::Where) return select_longs;
   if constexpr (!std::is_void_v<decltype(on_longs<kFunction>(Longs(), Longs()))>) return apply_to_longs<kFunction>;
   return nullptr;
 }

@@ -26,9 +26,9 @@ template <class Tag, class Stored>
 HWY_INLINE hn::Vec<Tag> load_widened(Tag tag, const Stored* source) {
   if constexpr (sizeof(Stored) != 2) {
     return hn::LoadU(tag, source);
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSE4
   } else if constexpr (std::is_same_v<Stored, hwy::float16_t>) {
-    // Highway's portable conversion knows no infinity or NaN.
+    // Highway's own conversion knows no infinity or NaN.
     float values[HWY_LANES(float)];
     for (size_t i = 0; i < hn::Lanes(tag); ++i) values[i] = f16_to_float(reinterpret_cast<const uint16_t*>(source)[i]);
     return hn::LoadU(tag, values);

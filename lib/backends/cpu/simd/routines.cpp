@@ -34,6 +34,9 @@ GRADC_DECLARE_ROUTINES(N_AVX3)
 #if HWY_TARGETS & HWY_AVX2
 GRADC_DECLARE_ROUTINES(N_AVX2)
 #endif
+#if HWY_TARGETS & HWY_SSE4
+GRADC_DECLARE_ROUTINES(N_SSE4)
+#endif
 #if HWY_TARGETS & HWY_NEON
 GRADC_DECLARE_ROUTINES(N_NEON)
 #elif HWY_TARGETS & HWY_EMU128
@@ -42,29 +45,38 @@ GRADC_DECLARE_ROUTINES(N_EMU128)
 GRADC_DECLARE_ROUTINES(N_SCALAR)
 #endif
 
+#if HWY_TARGETS & HWY_NEON
+namespace baseline = N_NEON;
+#elif HWY_STATIC_TARGET == HWY_EMU128
+namespace baseline = N_EMU128;
+#elif HWY_STATIC_TARGET == HWY_SCALAR
+namespace baseline = N_SCALAR;
+#elif HWY_STATIC_TARGET == HWY_SSE4
+namespace baseline = N_SSE4;
+#elif HWY_STATIC_TARGET == HWY_AVX2
+namespace baseline = N_AVX2;
+#elif HWY_STATIC_TARGET == HWY_AVX3
+namespace baseline = N_AVX3;
+#endif
+
 Routines choose_routines([[maybe_unused]] std::string_view limit) {
   // A build for one processor (-march=native) has nothing weaker than that processor's instruction set.
 #if HWY_TARGETS & HWY_AVX3
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  if (HWY_STATIC_TARGET == HWY_AVX3 || (has_avx512 && limit != "avx2" && limit != "portable")) {
-    return N_AVX3::routines("AVX-512");
-  }
+  if (HWY_STATIC_TARGET == HWY_AVX3 || (has_avx512 && limit.empty())) return N_AVX3::routines("AVX-512");
 #endif
 #if HWY_TARGETS & HWY_AVX2
   const bool has_avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  if (HWY_STATIC_TARGET == HWY_AVX2 || (has_avx2 && limit != "portable")) return N_AVX2::routines("AVX2");
+  if (HWY_STATIC_TARGET == HWY_AVX2 || (has_avx2 && (limit.empty() || limit == "avx2")))
+    return N_AVX2::routines("AVX2");
 #endif
-#if HWY_TARGETS & HWY_NEON
-  return N_NEON::routines("NEON");
-#elif HWY_TARGETS & HWY_EMU128
-  return N_EMU128::routines("portable");
-#elif HWY_TARGETS & HWY_SCALAR
-  return N_SCALAR::routines("portable");
-#else
-  __builtin_unreachable();
+#if HWY_TARGETS & HWY_SSE4
+  if (HWY_STATIC_TARGET == HWY_SSE4 || (__builtin_cpu_supports("sse4.2") && limit != "portable"))
+    return N_SSE4::routines("SSE4");
 #endif
+  return baseline::routines((HWY_TARGETS & HWY_NEON) != 0 ? "NEON" : "portable");
 }
 
 }  // namespace gradc::cpu

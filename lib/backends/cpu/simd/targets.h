@@ -1,8 +1,10 @@
-// The instruction sets to compile for: AVX-512, AVX2, NEON, and plain C++ for any other processor. Include this before
-// Highway.
+// The instruction sets to compile for: AVX-512, AVX2, SSE4, NEON, and plain C++ for any other processor. Include this
+// before Highway.
 #pragma once
 
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+// Each version of Highway brings new targets, and would make one of them the baseline in place of plain C++.
+#define HWY_DISABLED_TARGETS ~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR)
+#define HWY_DISABLE_PCLMUL_AES  // Unused, and some processors with SSE4 lack them.
 
 // For a routine that loads whole vectors, and so may touch, but never use, bytes that another thread is writing.
 #define GRADC_READS_MARGINS __attribute__((no_sanitize("thread")))

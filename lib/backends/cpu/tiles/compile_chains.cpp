@@ -5,6 +5,7 @@
 #include <xbyak/xbyak_util.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <iterator>
@@ -89,6 +90,33 @@ class ChainAssembler : public Xbyak::CodeGenerator {
     return entry;
   }
 
+  static bool can_assemble_scalars(std::span<const ChainOp> ops) {
+    const auto is_scalar = [](const ChainOp::Choice& op) {
+      return is_root(op) || (is_cheap(op) && !is_sum(op) && op.kind != Kind::Stream && op.kind != Kind::Prefetch);
+    };
+    return std::ranges::all_of(ops, is_scalar, &ChainOp::choice);
+  }
+
+  // For the few values that a tile has for each of its rows, one after another.
+  CompiledChain assemble_scalars(std::span<const ChainOp> ops) {
+    align(32);
+    const auto entry = getCurr<CompiledChain>();
+    const Xbyak::util::StackFrame frame(this, 4, 1);
+    const Xbyak::Reg64 pointer = frame.t[0];
+    xor_(rax, rax);
+    const Xbyak::Label next_row = L();
+    for (const ChainOp& op : ops) {
+      const ChainOp::Choice& choice = op.choice;
+      const bool is_fixed = choice.a_is_scalar || places_[op.operand].kind == Place::Kind::Temporary;
+      mov(pointer, qword[frame.p[0] + op.operand * sizeof(Operand) + offsetof(Operand, data)]);
+      add_scalar_op(choice, is_fixed ? dword[pointer] : dword[pointer + rax], pointer);
+    }
+    add(rax, sizeof(float));
+    cmp(rax, frame.p[3]);
+    jb(next_row, T_NEAR);
+    return entry;
+  }
+
  private:
   // Those that the loop over a row reads or writes. Each takes a register.
   static std::vector<int32_t> operands_of(std::span<const ChainOp> ops) {
@@ -112,6 +140,30 @@ class ChainAssembler : public Xbyak::CodeGenerator {
       return op.type == DType::F32 &&
              (op.function == Add || op.function == Sub || op.function == Mul || op.function == Div);
     return is_sum(op) ? op.function == Add : op.kind != Kind::Convert && op.kind != Kind::FoldRows;
+  }
+
+  static bool is_root(const ChainOp::Choice& op) {
+    return op.kind == Kind::Apply && (op.function == Function::Sqrt || op.function == Function::Rsqrt);
+  }
+
+  void add_scalar_op(const ChainOp::Choice& op, const Xbyak::Address& a, const Xbyak::Reg64& spare) {
+    if (op.kind == Kind::Load) vmovss(xmm0, a);
+    if (op.kind == Kind::Save || op.kind == Kind::Store) vmovss(a, xmm0);
+    if (op.kind == Kind::Square) vmulss(xmm0, xmm0, xmm0);
+    if (is_root(op)) {
+      vsqrtss(xmm0, xmm0, xmm0);
+      if (op.function == Function::Sqrt) return;
+      mov(spare.cvt32(), std::bit_cast<uint32_t>(1.0F));
+      vmovd(xmm1, spare.cvt32());
+      vdivss(xmm0, xmm1, xmm0);
+    } else if (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip) {
+      vmovss(xmm1, a);
+      const auto& [left, right] = op.kind == Kind::Apply ? std::pair(xmm0, xmm1) : std::pair(xmm1, xmm0);
+      if (op.function == Function::Add) vaddss(xmm0, xmm0, xmm1);
+      if (op.function == Function::Mul) vmulss(xmm0, xmm0, xmm1);
+      if (op.function == Function::Sub) vsubss(xmm0, left, right);
+      if (op.function == Function::Div) vdivss(xmm0, left, right);
+    }
   }
 
   Xbyak::Xmm vector(int index) const {
@@ -216,20 +268,26 @@ class ChainAssembler : public Xbyak::CodeGenerator {
 
 }  // namespace
 
-CompiledChains::CompiledChains(const TileCode& code, const Routines& routines) {
+CompiledChains::CompiledChains(const TileCode& code, const Routines& routines, int64_t rows) {
+  constexpr int64_t kMostScalars = 8;  // The interpreter's vectors are quicker for more.
   if (routines.product.vector_bytes < 32) return;
   const auto ops_of = [&](const Step& step) { return std::span(code.ops).subspan(step.index, step.extent); };
   std::vector<Step> chains;
   for (const Pass& pass : code.passes) {
     std::ranges::copy_if(pass.steps, std::back_inserter(chains), [&](const Step& step) {
-      return step.kind == Step::Kind::Chain && step.domain == Spread::Full &&
-             ChainAssembler::can_assemble(ops_of(step));
+      if (step.kind != Step::Kind::Chain) return false;
+      if (step.domain == Spread::Full) return ChainAssembler::can_assemble(ops_of(step));
+      return step.domain == Spread::PerRow && rows <= kMostScalars &&
+             ChainAssembler::can_assemble_scalars(ops_of(step));
     });
   }
   if (chains.empty()) return;
   const auto assembler = std::make_shared<ChainAssembler>(code, static_cast<int>(routines.product.vector_bytes));
   entries_.resize(code.ops.size());
-  for (const Step& chain : chains) entries_[chain.index] = assembler->assemble(ops_of(chain));
+  for (const Step& chain : chains) {
+    entries_[chain.index] =
+        chain.domain == Spread::Full ? assembler->assemble(ops_of(chain)) : assembler->assemble_scalars(ops_of(chain));
+  }
   if (assembler->setProtectModeRE(false)) {
     memory_ = assembler;
   } else {
@@ -241,6 +299,6 @@ CompiledChains::CompiledChains(const TileCode& code, const Routines& routines) {
 
 #else
 
-gradc::cpu::CompiledChains::CompiledChains(const TileCode& /*code*/, const Routines& /*routines*/) {}
+gradc::cpu::CompiledChains::CompiledChains(const TileCode& /*code*/, const Routines& /*routines*/, int64_t /*rows*/) {}
 
 #endif

@@ -12,9 +12,10 @@ namespace gradc::cpu {
 class CompiledChains {
  public:
   CompiledChains() = default;
-  CompiledChains(const TileCode& code, const Routines& routines);
+  // For tiles of at most `rows`.
+  CompiledChains(const TileCode& code, const Routines& routines, int64_t rows);
 
-  // Null for a chain that is left to the interpreter.
+  // Null for a chain that is left to the interpreter. One with a value for each row takes any number of those.
   CompiledChain of(const Step& chain) const { return entries_.empty() ? nullptr : entries_[chain.index]; }
 
  private:

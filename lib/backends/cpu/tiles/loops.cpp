@@ -190,7 +190,10 @@ Loop choose_loop() {
 }  // namespace
 
 Loop loop_applying(Function function, DType type, const Routines& routines) {
-  if (function == Function::Where) return select_wide;
+  if (function == Function::Where) {
+    const Loop loop = routines.loop_on_longs(function);
+    return loop != nullptr ? loop : select_wide;
+  }
   if (const Loop loop = type == DType::F64 ? routines.loop_on_doubles(function) : nullptr) return loop;
   if (const Loop loop = type == DType::I64 ? routines.loop_on_longs(function) : nullptr) return loop;
   const Loop loop = for_compute_type(type, [function]<class T>(T) {

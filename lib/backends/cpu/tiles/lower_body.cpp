@@ -191,6 +191,11 @@ class Lowering {
     const int32_t place = place_for_step(value);
     if (domain == Spread::Uniform || !is_scalar(place, domain)) return place;
     const DType type = body_.code[value].type;
+    if (code_.places[place].kind == Place::Kind::Constant) {
+      const int32_t row = add_place(Place::Kind::Repeated, domain, size_in_tile(type));
+      code_.places[row].repeated = code_.constants[code_.places[place].offset];
+      return row;
+    }
     return add_loop("repeat", loop_repeating(type), domain, size_in_tile(type), {place});
   }
 

@@ -22,6 +22,7 @@ struct Place {
     Outside,    // Always in a buffer, or the caller's accumulator.
     Temporary,  // One chunk, for a value that does not outlive its chain.
     Constant,
+    Repeated,  // A constant, written out once along a row, for loops.
   };
 
   Kind kind = Kind::Scratch;
@@ -29,6 +30,7 @@ struct Place {
   int64_t element_size = 4;
   int64_t offset = 0;  // Into the scratch area, or the constants.
   int64_t pitch = 0;
+  int64_t repeated = 0;  // The bits of that constant.
 };
 
 struct Step {

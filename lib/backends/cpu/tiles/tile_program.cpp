@@ -80,6 +80,7 @@ int64_t TileProgram::preferred_rows() const {
 
 void TileProgram::fit(int64_t rows, int64_t columns, ScratchLayout& layout) {
   const int64_t chunk = routines_.chain.chunk;
+  repeats_.clear();
   table_offset_ = layout.add(std::ssize(code_.places) * static_cast<int64_t>(sizeof(Operand)));
   bound_ops_offset_ = layout.add(std::ssize(code_.ops) * static_cast<int64_t>(sizeof(BoundOp)));
   for (Place& place : code_.places) {
@@ -92,7 +93,41 @@ void TileProgram::fit(int64_t rows, int64_t columns, ScratchLayout& layout) {
       place.offset = layout.add(chunk * place.element_size);
     } else if (place.kind == Place::Kind::Scratch || place.kind == Place::Kind::View) {
       place.offset = layout.add(region.rows * row_bytes);
+    } else if (place.kind == Place::Kind::Repeated) {
+      place.pitch = 0;
+      place.offset = std::ssize(repeats_);
+      repeats_.resize(repeats_.size() + row_bytes / sizeof(int64_t));
+      for (int64_t at = 0; at < row_bytes; at += place.element_size)
+        std::memcpy(reinterpret_cast<std::byte*>(&repeats_[place.offset]) + at, &place.repeated, place.element_size);
     }
+  }
+}
+
+void TileProgram::compile(int64_t rows, int64_t columns) {
+  compiled_ = CompiledChains(code_, routines_, rows);
+  const auto is_direct = [&](const Step& step) {
+    using enum Step::Kind;
+    if (step.kind == Chain) return compiled_.of(step) != nullptr;
+    return (step.kind == Load || step.kind == Locate || step.kind == LocateNext) &&
+           code_.places[step.result].kind == Place::Kind::Outside;
+  };
+  is_all_compiled_ =
+      passes() == 1 && columns % routines_.chain.chunk == 0 && std::ranges::all_of(code_.passes[0].steps, is_direct);
+}
+
+// A norm's tile is a row or two, so what a step costs beside its work counts.
+void TileProgram::run_compiled(std::byte* scratch, const Tile& tile) const {
+  Operand* table = operands(scratch);
+  for (const Step& step : code_.passes[0].steps) {
+    const Tile region = region_of(tile, step.domain);
+    if (step.kind == Step::Kind::Chain) {
+      compiled_.of(step)(table, 0, region.rows, 4 * region.columns);
+      continue;
+    }
+    const int64_t row = region.row + (step.kind == Step::Kind::LocateNext ? region.rows : 0);
+    const Operand located = code_.accesses[step.index].at(row, region.column);
+    table[step.result].data = located.data;
+    if (step.domain == Spread::Full) table[step.result].pitch = located.pitch;
   }
 }
 
@@ -101,6 +136,8 @@ Operand TileProgram::in_scratch(std::byte* scratch, int32_t index) const {
   if (place.kind == Place::Kind::Constant) {
     return {reinterpret_cast<std::byte*>(const_cast<int64_t*>(&code_.constants[place.offset]))};
   }
+  if (place.kind == Place::Kind::Repeated)
+    return {reinterpret_cast<std::byte*>(const_cast<int64_t*>(&repeats_[place.offset]))};
   return {scratch + place.offset, place.pitch, place.kind == Place::Kind::Temporary ? 0 : -1};
 }
 
@@ -135,6 +172,8 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
   const Operand& a = table[step.args[0]];
   switch (step.kind) {
     case Chain:
+      if (const CompiledChain scalars = step.domain == Spread::PerRow ? compiled_.of(step) : nullptr)
+        return scalars(table, 0, 1, 4 * tile.columns);
       return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), compiled_.of(step), table,
                                  as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
     case LocateNext: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;

@@ -23,7 +23,9 @@ class TileProgram {
   // Lays out scratch for tiles of at most this size.
   void fit(int64_t rows, int64_t columns, ScratchLayout& layout);
   // Makes machine code of the chains that gain from it. No bit of any result changes.
-  void compile() { compiled_ = CompiledChains(code_, routines_); }
+  void compile(int64_t rows, int64_t columns);
+  // Whether there is one pass, whose steps are compiled chains or only point at operands where they lie.
+  bool is_all_compiled() const { return is_all_compiled_; }
 
   size_t passes() const { return code_.passes.size(); }
   bool sweeps(size_t pass) const { return code_.passes[pass].sweeps; }
@@ -32,6 +34,7 @@ class TileProgram {
   void prepare(std::byte* scratch) const;
 
   void run(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep) const {
+    if (is_all_compiled_ && (tile.columns & (routines_.chain.chunk - 1)) == 0) return run_compiled(scratch, tile);
     run_pieces(scratch, tile, pass, starts_sweep, {scratch});
   }
   void run_epilogue(std::byte* scratch, const Tile& tile, const Operand& accumulator) const {
@@ -50,6 +53,7 @@ class TileProgram {
   Operand* operands(std::byte* scratch) const { return as<Operand>(scratch + table_offset_); }
   Operand in_scratch(std::byte* scratch, int32_t place) const;
   void choose_cuts(const Body& body, Reduction reduction);
+  void run_compiled(std::byte* scratch, const Tile& tile) const;
   void run_pieces(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep,
                   const Operand& accumulator) const;
   void run_step(const Step& step, std::byte* scratch, const Tile& tile, bool starts_sweep) const;
@@ -60,7 +64,9 @@ class TileProgram {
   std::atomic<uint32_t>& failed_check_;
   TileCode code_;
   CompiledChains compiled_;
-  int64_t row_cut_ = 0;  // Tiles are cut at multiples of these, or if 0 not at all.
+  bool is_all_compiled_ = false;
+  std::vector<int64_t> repeats_;  // For the places of that kind.
+  int64_t row_cut_ = 0;           // Tiles are cut at multiples of these, or if 0 not at all.
   int64_t column_cut_ = 0;
   int64_t table_offset_ = 0;
   int64_t bound_ops_offset_ = 0;

@@ -42,7 +42,8 @@ std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass p
   if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
   Layout layout{.uses_matrices = true, .block = 32};
   // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
-  layout.part = pass == AttentionPass::Forward && widest <= 64 && shape.queries >= 512 ? 32 : 16;
+  const bool has_room = widest <= 64 && device.most_matrix_sums > Capabilities{}.most_matrix_sums;
+  layout.part = pass == AttentionPass::Forward && has_room && shape.queries >= 512 ? 32 : 16;
   // Tiles of 96 rows may fill the last round of workgroups better.
   const int usual_tile = layout.threads / device.subgroup_size * layout.part;
   if (layout.part == 32 && 6 * device.subgroup_size <= device.max_threads &&
@@ -58,14 +59,18 @@ std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass p
 }
 
 std::optional<Layout> team_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
-  // A member has at most 16 elements of a row.
-  const int64_t members = power_of_two_above(ceil_div(std::max(shape.depth, shape.value_depth), 16));
+  // A member has at most 16 elements of a row, and where registers are few, 8 if it can.
+  const int64_t widest = std::max(shape.depth, shape.value_depth);
+  int64_t members = power_of_two_above(ceil_div(widest, 16));
   if (members > device.subgroup_size) return std::nullopt;
+  const bool is_tight = device.has_few_registers() && !device.is_software;
+  if (is_tight) members = std::min<int64_t>(power_of_two_above(ceil_div(widest, 8)), device.subgroup_size);
   Layout layout{.members = static_cast<int>(members), .part = 2, .block = pass == AttentionPass::Forward ? 8 : 4};
+  if (is_tight) layout = {.members = layout.members, .part = 1, .block = widest > 8 * members ? 1 : layout.block / 2};
   if (device.is_software) layout = {.threads = 32, .members = layout.members, .part = 1, .block = 1};
   layout.own_tile = layout.threads / layout.members * layout.part;
   const int64_t runs = members * (ceil_div(shape.depth, 4 * members) + ceil_div(shape.value_depth, 4 * members));
-  return with_stream_tile(layout, runs, device.is_software ? 8 : 32, device.shared_bytes);
+  return with_stream_tile(layout, runs, device.is_software ? 8 : is_tight ? 16 : 32, device.shared_bytes);
 }
 
 std::optional<Layout> choose_layout(const AttentionShape& shape, AttentionPass pass, int64_t heads,

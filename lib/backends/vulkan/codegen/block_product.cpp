@@ -119,6 +119,7 @@ class BlockProduct {
 
   bool fits(const BlockTiling& tiling) const {
     const int threads = threads_of(tiling);
+    if (tiling.part_rows * tiling.part_columns > lowering_.device.most_matrix_sums) return false;
     return depth_ % tiling.depth == 0 && tiling.rows * tiling.depth / 8 % threads == 0 &&
            tiling.columns * tiling.depth / 16 % threads == 0 && threads <= lowering_.device.max_threads &&
            shared_quads(tiling) * 16 <= lowering_.device.shared_bytes;

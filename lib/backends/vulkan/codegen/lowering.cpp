@@ -91,14 +91,6 @@ Shader loop_shader(const Capabilities& device) {
   return lowering.dispatches[0].shader;
 }
 
-double multiply_adds(const Kernel& kernel) {
-  const auto* product = std::get_if<ContractionKernel>(&kernel.work);
-  if (product == nullptr) return 0;
-  double count = 1;
-  for (const int64_t extent : product->space) count *= static_cast<double>(extent);
-  return count;
-}
-
 Target target_for(const Capabilities& device) {
   Target target;
   target.alignment = kBufferAlignment;

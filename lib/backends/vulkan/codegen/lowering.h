@@ -27,6 +27,7 @@ struct Shader {
   Interface interface;
   bool uses_subgroups = false;
   bool uses_matrices = false;
+  std::string skeleton{};  // The file that it was made from.
 };
 
 // A buffer's address, or else a number. Kernels that differ only in these share a shader.
@@ -91,13 +92,11 @@ struct Lowering {
   int phase = 0;
   std::map<BufferId, int64_t> shifts{};  // In bytes, to add to the address of one of the kernel's buffers.
   std::optional<SliceUpdate> update{};
-  BufferId updated{};  // What that moves.
+  BufferId updated{};                   // What that moves.
+  std::optional<ProductShape> tiled{};  // The product, if the table of tiles was asked about it.
 };
 
 Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context = {});
-
-// Of a product, and 0 for any other kernel.
-double multiply_adds(const Kernel& kernel);
 
 // What the compiler should hand to this lowering.
 Target target_for(const Capabilities& device);

@@ -37,9 +37,10 @@ using Code = Parameter<std::string, struct CodeTag>;  // A field `body` replaces
 struct CommonParameters {
   IfGiven status;
   TypeName index;
-  Integer threads, subgroup_size, arguments, arguments_in_table, uses_f64, preserves_f32, rounds_to_f16, is_software;
+  Integer threads, subgroup_size, arguments, arguments_in_table, uses_f64, preserves_f32, rounds_to_f16, fuses_fma,
+      is_software;
   GRADC_PARAMETERS("common.glsl", status, index, threads, subgroup_size, arguments, arguments_in_table, uses_f64,
-                   preserves_f32, rounds_to_f16, is_software)
+                   preserves_f32, rounds_to_f16, fuses_fma, is_software)
 };
 
 struct MatrixParameters {
@@ -136,6 +137,16 @@ struct EliminationParameters {
   Expression load, store, input, output;
   IfGiven order;
   GRADC_PARAMETERS("elimination.comp", rows, columns, pivots, is_shared, value_bytes, value, load, store, input, output,
+                   order)
+};
+
+struct ShortEliminationParameters {
+  Size rows;
+  Integer columns, pivots, is_symmetric;
+  TypeName value;
+  Expression load, store, input, output;
+  IfGiven order;
+  GRADC_PARAMETERS("short_elimination.comp", rows, columns, pivots, is_symmetric, value, load, store, input, output,
                    order)
 };
 

@@ -190,6 +190,7 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
                                .uses_f64 = uses_f64_,
                                .preserves_f32 = device().preserves_special_values,
                                .rounds_to_f16 = device().rounds_to_f16,
+                               .fuses_fma = device().fuses_fma,
                                .is_software = device().is_software});
 
   // A definition may hold a 64-bit literal.
@@ -200,8 +201,9 @@ void ShaderWriter::finish(std::string_view skeleton, int64_t groups, double oper
   for (const BlockFormat format : loaded_formats_) add_line(source, "DEFINE_LOADS({})", name_of(format));
   if (uses_math_) source += "#include \"math.glsl\"\n";
   if (uses_status_) source += "#include \"status.glsl\"\n";
-  source += '\n' + filled(fmt::format("{}{}", uses_matrices_ ? "matrix_" : "", skeleton));
-  lowering_.dispatches.push_back({{std::move(source), interface, uses_subgroups_, uses_matrices_},
+  const std::string file = fmt::format("{}{}", uses_matrices_ ? "matrix_" : "", skeleton);
+  source += '\n' + filled(file);
+  lowering_.dispatches.push_back({{std::move(source), interface, uses_subgroups_, uses_matrices_, file},
                                   arguments_,
                                   groups,
                                   operations,

@@ -1,5 +1,7 @@
 #include "backends/vulkan/codegen/tiling.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -18,10 +20,19 @@ constexpr double kBytesPerCycle = 24;  // From the last cache to one compute uni
 // A longer run of additions loses accuracy, and lavapipe ends a thread's loops after 65,535 iterations.
 constexpr int64_t kLongestSum = int64_t{1} << 15;
 
+// Operands, their next loads and their addresses take as many registers as the sums, or more where there are few.
+bool fits_registers(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
+  const int sums = tiling.part_rows * tiling.part_columns;
+  if (tiling.uses_matrices) return sums <= device.most_matrix_sums;
+  const bool is_wide = shape.dtype == DType::F64;
+  const int parts = device.has_few_registers() ? (shape.is_vectorized ? 4 : 8) : is_wide ? 4 : 2;
+  return sums <= 16 || sums * (is_wide ? 8 : 4) * parts <= device.register_bytes;
+}
+
 bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
   const bool is_wide = shape.dtype == DType::F64;
   if (tiling.uses_matrices && !device.has_matrices(shape.dtype)) return false;
-  if (is_wide && tiling.part_rows * tiling.part_columns > 32) return false;
+  if (!fits_registers(tiling, shape, device)) return false;
   const int quads = tiling.shared_quads(device.subgroup_size, shape.a_along_depth, shape.b_along_depth);
   return tiling.threads(device.subgroup_size) <= device.max_threads &&
          quads * (is_wide ? 32 : 16) <= device.shared_bytes;
@@ -60,7 +71,63 @@ double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, doubl
   return cycles;
 }
 
+constexpr std::string_view kAsRows = "rows";
+
+bool may_be_rows(const ProductShape& shape) {
+  return shape.depth <= kLongestSum && is_float(shape.dtype);  // Integers are words of bytes.
+}
+
+int64_t fewest_splits(const ProductShape& shape) { return ceil_div(shape.depth, kLongestSum); }
+
+int64_t most_splits(const ProductShape& shape, const Capabilities& device) {
+  const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
+  return std::max(fewest_splits(shape), std::min<int64_t>(8 * device.compute_units, (int64_t{1} << 26) / result_bytes));
+}
+
+ProductPlan in_splits(const Tiling& tiling, const ProductShape& shape, int64_t splits) {
+  const int64_t all_steps = ceil_div(shape.depth, tiling.depth);
+  const int64_t steps = ceil_div(all_steps, splits);
+  return {tiling, ceil_div(all_steps, steps), steps};
+}
+
+struct CostedPlan {
+  ProductPlan plan{};
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+CostedPlan with_best_splits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device, double share) {
+  CostedPlan best;
+  const int64_t most = std::min(most_splits(shape, device), ceil_div(shape.depth, tiling.depth));
+  for (int64_t splits = fewest_splits(shape); splits <= most; splits += 1 + splits / 32) {
+    const ProductPlan plan = in_splits(tiling, shape, splits);
+    if (const double cycles = cycles_in_tiles(plan, shape, device.compute_units, share); cycles < best.cycles)
+      best = {plan, cycles};
+  }
+  return best;
+}
+
+// Nothing for a choice that does not suit, such as one for matrix units while they are turned off.
+std::optional<ProductPlan> as_tuned(const ProductShape& shape, const Capabilities& device) {
+  if (device.tuned.empty()) return std::nullopt;
+  const auto found = device.tuned.find(shape.name());
+  if (found == device.tuned.end()) return std::nullopt;
+  const TileChoice& choice = found->second;
+  if (choice.tile == kAsRows && may_be_rows(shape)) return ProductPlan{};
+  const auto tiling = std::ranges::find(device.tilings, choice.tile, &Tiling::name);
+  if (tiling == device.tilings.end() || !fits(*tiling, shape, device)) return std::nullopt;
+  return in_splits(*tiling, shape, std::clamp(choice.splits, fewest_splits(shape), most_splits(shape, device)));
+}
+
 }  // namespace
+
+std::string Tiling::name() const {
+  return fmt::format("{}x{}x{}{}", rows, columns, depth, uses_matrices ? " on matrix units" : "");
+}
+
+std::string ProductShape::name() const {
+  return fmt::format("{} {}x{}x{}x{} {}{}{}", name_of(dtype), batch, rows, columns, depth, a_along_depth ? 'N' : 'T',
+                     b_along_depth ? 'T' : 'N', is_vectorized ? "" : " unaligned");
+}
 
 int Tiling::threads(int subgroup_size) const {
   return rows / part_rows * (columns / part_columns) * slices * (uses_matrices ? subgroup_size : 1);
@@ -108,29 +175,33 @@ const std::vector<Tiling>& all_tilings() {
 }
 
 ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double other_multiply_adds) {
+  if (const std::optional<ProductPlan> tuned = as_tuned(shape, device)) return *tuned;
   const double share =
       other_multiply_adds > 0 ? shape.multiply_adds() / (shape.multiply_adds() + other_multiply_adds) : 1;
-  const double units = device.compute_units;
-  ProductPlan best;
-  const bool may_be_rows = shape.depth <= kLongestSum && is_float(shape.dtype);  // Integers are words of bytes.
-  double least = may_be_rows ? cycles_as_rows(shape, units) : std::numeric_limits<double>::infinity();
-  const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
-  const int64_t fewest_splits = ceil_div(shape.depth, kLongestSum);
-  const int64_t most_splits =
-      std::max(fewest_splits, std::min<int64_t>(8 * device.compute_units, (int64_t{1} << 26) / result_bytes));
+  CostedPlan best;
+  if (may_be_rows(shape)) best.cycles = cycles_as_rows(shape, device.compute_units);
   for (const Tiling& tiling : device.tilings) {
     if (!fits(tiling, shape, device)) continue;
-    const int64_t all_steps = ceil_div(shape.depth, tiling.depth);
-    for (int64_t splits = fewest_splits; splits <= std::min(most_splits, all_steps); splits += 1 + splits / 32) {
-      const int64_t steps = ceil_div(all_steps, splits);
-      const ProductPlan plan{tiling, ceil_div(all_steps, steps), steps};
-      if (const double cycles = cycles_in_tiles(plan, shape, units, share); cycles < least) {
-        least = cycles;
-        best = plan;
-      }
-    }
+    if (const CostedPlan costed = with_best_splits(tiling, shape, device, share); costed.cycles < best.cycles)
+      best = costed;
   }
-  return best;
+  return best.plan;
+}
+
+TileOptions tile_options_of(const ProductShape& shape, const Capabilities& device) {
+  constexpr int64_t kThin = 16;  // A row kernel reads an operand again for each result.
+  constexpr int64_t kShortestSplit = 64;
+  TileOptions options{shape.name(), {}, {}};
+  if (may_be_rows(shape) && std::min(shape.rows, shape.columns) <= kThin)
+    options.tiles.push_back({std::string(kAsRows)});
+  for (const Tiling& tiling : device.tilings) {
+    if (fits(tiling, shape, device))
+      options.tiles.push_back({tiling.name(), with_best_splits(tiling, shape, device, 1).plan.splits});
+  }
+  const int64_t most = std::min(most_splits(shape, device), ceil_div(shape.depth, kShortestSplit));
+  for (int64_t splits = fewest_splits(shape); splits <= most; splits += std::max<int64_t>(splits / 2, 1))
+    options.splits.push_back(splits);
+  return options;
 }
 
 }  // namespace gradc::vulkan

@@ -1,11 +1,12 @@
 // How a product is cut among workgroups: a table of tile shapes, and a cost model that picks one. The choice depends
-// only on the product and the device, so results repeat.
+// only on the product, the device and its tuning file, so results repeat.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "device/tunable.h"
 #include "tensor/dtype.h"
 
 namespace gradc::vulkan {
@@ -23,6 +24,7 @@ struct Tiling {
   int resident;
   double rate, lone_rate;
 
+  std::string name() const;
   // Whether a thread needs nearly 256 registers.
   bool has_wide_part() const { return !uses_matrices && part_rows * part_columns > 64; }
   int threads(int subgroup_size) const;
@@ -38,6 +40,7 @@ struct ProductShape {
   bool a_along_depth, b_along_depth;  // Which way each operand runs in memory.
   bool is_vectorized;                 // Whether both can be read 16 bytes at a time.
 
+  std::string name() const;
   double multiply_adds() const { return static_cast<double>(batch * rows * columns) * static_cast<double>(depth); }
 };
 
@@ -49,5 +52,6 @@ struct ProductPlan {
 
 // `other_multiply_adds` are those of the products that run beside this one.
 ProductPlan plan_product(const ProductShape& shape, const Capabilities& device, double other_multiply_adds);
+TileOptions tile_options_of(const ProductShape& shape, const Capabilities& device);
 
 }  // namespace gradc::vulkan
