@@ -64,7 +64,10 @@ def measure(gradc: Gradc, case: Case, device: str, path: Path) -> list[report.Ro
 
     def backward() -> dict[str, Tensor]:
         params = [arg for arg in args if arg.requires_grad]
-        return {"grad": written_out(torch.autograd.grad(forward()["y"], params, slope)[0])}
+        # As backward() does, which would not keep a gradient that is a piece of the slope.
+        gradients = torch.autograd.grad(forward()["y"], params, slope)
+        dense = [each if each._base is not slope else each.clone() for each in gradients]
+        return {"grad": written_out(dense[0])}
 
     def timed(label: str, graph: Graph, call: torch_peer.Call) -> report.Row:
         path.write_text(json.dumps(graph))
