@@ -29,6 +29,18 @@ int64_t saturate_i64(real x) {
 // x * 2^n, where 2^n itself may be out of range.
 real scaled(real x, int n) { return shifted(shifted(x, n >> 1), n - (n >> 1)); }
 
+real exponent_of(real x) {
+  int exponent;
+  const real fraction = fraction_of(abs(x), exponent);
+  return real(mix(0, exponent - int(fraction < 1.0), all(bvec2(x != 0.0, abs(x) < INFINITY))));
+}
+
+// Past the clamp, every result is a zero or an infinity. Each third of the power is normal.
+real times_power_of_two(real x, real power) {
+  const int n = int(clamp(power, real(-3.0 * EXP_LIMIT), real(3.0 * EXP_LIMIT)));
+  return shifted(shifted(shifted(x, n / 3), n / 3), n - 2 * (n / 3));
+}
+
 // The p and n for which exp(x + correction) = (1 + p) * 2^n.
 real reduced_exp(real x, real correction, out int n) {
   precise real rounded = fma(x, LOG2_E, ROUNDER);

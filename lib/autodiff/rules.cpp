@@ -32,6 +32,7 @@ Gradients map_rule(Function function, const GradientRequest& request) {
     case Function::Tanh: return {g * (1 - y * y)};
     case Function::Sigmoid: return {g * (1 - y) * y};
     case Function::Erf: return {g * (2 * std::numbers::inv_sqrtpi * exp(-(a * a)))};
+    case Function::Ldexp: return {apply(Function::Ldexp, {g, b}), {}};
     case Function::Add: return {g, g};
     case Function::Sub: return {g, -g};
     case Function::Mul: return {g * b, g * a};
@@ -51,6 +52,7 @@ Gradients map_rule(Function function, const GradientRequest& request) {
     case Function::Floor:
     case Function::Ceil:
     case Function::Round:
+    case Function::Exponent:
     case Function::Not:
     case Function::And:
     case Function::Or:

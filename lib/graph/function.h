@@ -30,7 +30,9 @@ enum class Function : uint8_t {
   Erf,
   Floor,
   Ceil,
-  Round,  // Halves go to even.
+  Round,     // Halves go to even.
+  Exponent,  // floor(log2 |x|), and 0 for a zero, an infinity or NaN.
+  Ldexp,     // a * 2^b, where b is a whole number of any size.
   Not,
   And,
   Or,
@@ -101,6 +103,8 @@ constexpr FunctionTraits traits_of(Function function) {
     case Function::Floor: return {"floor", 1, Floats, Piecewise, Cheap, 0};
     case Function::Ceil: return {"ceil", 1, Floats, Piecewise, Cheap, 0};
     case Function::Round: return {"round", 1, Floats, Piecewise, Cheap, 0};
+    case Function::Exponent: return {"exponent", 1, Floats, Piecewise, Cheap, 0};
+    case Function::Ldexp: return {"ldexp", 2, Floats, Smooth, Cheap, 1};
     case Function::Not: return {"not", 1, Bits, Piecewise, Cheap, 0};
     case Function::And: return {"and", 2, Bits, Piecewise, Cheap, 0};
     case Function::Or: return {"or", 2, Bits, Piecewise, Cheap, 0};

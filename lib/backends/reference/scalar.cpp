@@ -58,6 +58,8 @@ Number apply(Function function, DType operands, Number a, Number b, Number c) {
     case Function::Floor: return real(std::floor(x));
     case Function::Ceil: return real(std::ceil(x));
     case Function::Round: return real(std::nearbyint(x));
+    case Function::Exponent: return real(std::isfinite(x) && x != 0 ? std::logb(x) : 0);
+    case Function::Ldexp: return real(std::ldexp(x, static_cast<int>(std::fmin(std::fmax(y, -1e4), 1e4))));
     case Function::Not: return whole(~u);
     case Function::And: return whole(u & v);
     case Function::Or: return whole(u | v);

@@ -105,6 +105,8 @@ Wire function_of(Function function, const Wires& args, bool is_tame) {
     case Function::Floor: return op("Floor", args);
     case Function::Ceil: return op("Ceil", args);
     case Function::Round: return op("Round", args);
+    case Function::Exponent:
+    case Function::Ldexp: fail_system("only the compiler makes {}, so it cannot be exported", name_of(function));
     case Function::Not: return ~x;
     case Function::And: return x & args[1];
     case Function::Or: return x | args[1];

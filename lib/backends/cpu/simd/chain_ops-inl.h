@@ -162,12 +162,24 @@ struct Convert {
   }
 };
 
+template <class Tag = FloatTag>
+HWY_INLINE float product_of_lanes(hn::Vec<Tag> x) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(Tag()) > 1) {
+    using Half = hn::Half<Tag>;
+    return product_of_lanes<Half>(hn::LowerHalf(Half(), x) * hn::UpperHalf(Half(), x));
+  }
+#endif
+  return hn::GetLane(x);
+}
+
 template <Function kFunction>
 struct ReduceRow {
   static HWY_INLINE Floats fold(Floats a, Floats b) { return on_floats<kFunction>(a, b); }
 
   static HWY_INLINE float fold_lanes(Floats x) {
     if constexpr (kFunction == Function::Add) return hn::GetLane(hn::SumOfLanes(kFloats, x));
+    if constexpr (kFunction == Function::Mul) return product_of_lanes(x);
     if (!hn::AllFalse(kFloats, hn::IsNaN(x))) return std::numeric_limits<float>::quiet_NaN();
     return hn::GetLane(kFunction == Function::Max ? hn::MaxOfLanes(kFloats, x) : hn::MinOfLanes(kFloats, x));
   }
@@ -187,7 +199,8 @@ struct ReduceRow {
 template <Function kFunction>
 struct ReduceEndOfRow {
   static HWY_INLINE int run(At at, const Floats* v) {
-    constexpr float kIdentity = kFunction == Function::Add ? 0 : kFunction == Function::Max ? -kInfinity : kInfinity;
+    using enum Function;
+    constexpr float kIdentity = kFunction == Add ? 0 : kFunction == Mul ? 1 : kFunction == Max ? -kInfinity : kInfinity;
     const auto floats_left = at.left / 4;
     const Floats count = splat(static_cast<float>(floats_left));
     Floats masked[kChunkVectors];

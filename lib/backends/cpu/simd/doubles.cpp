@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/doubles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/exponents-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradc::cpu::HWY_NAMESPACE {
@@ -49,6 +49,8 @@ HWY_INLINE auto on_doubles([[maybe_unused]] Doubles a, [[maybe_unused]] Doubles 
   if constexpr (kFunction == Sub) return a - b;
   if constexpr (kFunction == Mul) return a * b;
   if constexpr (kFunction == Div) return a / b;
+  if constexpr (kFunction == Exponent) return Exponents<double>::of(a);
+  if constexpr (kFunction == Ldexp) return Exponents<double>::scale(a, b);
   if constexpr (kFunction == Exp) return exp_of_doubles(a);
   if constexpr (kFunction == Sigmoid) {
     const Doubles e = exp_of_doubles(hn::Or(a, wide(-0.0)));

@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/exponents-inl.h"
 #include "graph/function.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -70,6 +70,8 @@ HWY_INLINE auto on_floats([[maybe_unused]] Floats a, [[maybe_unused]] Floats b) 
   if constexpr (kFunction == Sigmoid) return sigmoid(a);
   if constexpr (kFunction == Erf) return erf(a);
   if constexpr (kFunction == Floor || kFunction == Ceil || kFunction == Round) return round_by<kFunction>(a);
+  if constexpr (kFunction == Exponent) return Exponents<float>::of(a);
+  if constexpr (kFunction == Ldexp) return Exponents<float>::scale(a, b);
   if constexpr (kFunction == Add) return a + b;
   if constexpr (kFunction == Sub) return a - b;
   if constexpr (kFunction == Mul) return a * b;

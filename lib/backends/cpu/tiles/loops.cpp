@@ -182,8 +182,9 @@ Loop choose_loop() {
   constexpr Domain kDomain = traits_of(kFunction).domain;
   constexpr bool kSuits =
       std::is_integral_v<T> ? kDomain != Domain::Floats : kDomain != Domain::Integers && kDomain != Domain::Bits;
-  // Hash is for i32 alone, and so always in a chain.
-  if constexpr (kSuits && kFunction != Function::Where && kFunction != Function::Hash) return apply<kFunction, T>;
+  using enum Function;
+  constexpr bool kIsAlwaysInVectors = kFunction == Hash || kFunction == Exponent || kFunction == Ldexp;
+  if constexpr (kSuits && kFunction != Where && !kIsAlwaysInVectors) return apply<kFunction, T>;
   return nullptr;
 }
 

@@ -46,6 +46,8 @@ std::string_view spelling_of(Function function, DType type) {
     case Floor: return "round_down";
     case Ceil: return "round_up";
     case Round: return "nearest";
+    case Exponent: return "exponent_of";
+    case Ldexp: return "times_power_of_two";
     case Div: return "divide";
     case Rem: return "remainder";
     case Pow: return "power";
