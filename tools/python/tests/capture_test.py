@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import os
 import struct
 from pathlib import Path
 
@@ -95,3 +97,42 @@ def test_other_files_are_kept(normal):
     with pytest.raises(RuntimeError):
         gradc.capture(Block(), {"x": normal(2, 5)}, "model.safetensors", overwrite=True)
     assert [path.read_text() for path in Path().iterdir()] == ["weights"]
+
+
+def test_a_link_and_a_pipe_stay_what_they_are(normal):
+    os.symlink("elsewhere/values.safetensors", "link")
+    gradc.capture(Block(), {"x": normal(2, 4)}, "link")
+    os.mkfifo("pipe")
+    with pytest.raises(FileExistsError, match="a pipe"):
+        gradc.capture(Block(), {"x": normal(2, 4)}, "pipe", overwrite=True)
+    assert Path("link").is_symlink() and "output" in read("link") and Path("pipe").is_fifo()
+
+
+def test_training_mode_leaves_the_running_statistics(normal):
+    model = Block()
+    values = read(gradc.capture(model, {"x": normal(8, 4)}, "values.safetensors", train=True, loss=torch.sum))
+    assert_allclose(values["norm"].mean(0), 0, atol=1e-6)
+    assert model.norm.num_batches_tracked == 0 and not model.norm.running_mean.any()
+
+
+def test_a_dataclass_of_results(normal):
+    model = torch.nn.Module()
+    model.forward = dataclasses.make_dataclass("Result", ["logits"])
+    assert "output:logits" in read(gradc.capture(model, {"logits": normal(2)}, "values.safetensors"))
+
+
+def test_onnx_values_of_types_that_numpy_lacks():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21]>g (float[2] x, bfloat16[2] b) => (float[2] y) {
+            half = Cast<to=16>(x) eighth = Cast<to=17>(x) nibbles = Cast<to=22>(x) list = SequenceConstruct(x)
+            y = Cast<to=1>(b)
+        }"""
+    )
+    inputs = {"x": np.array([1, 2], ">f4"), "b": torch.tensor([3, 4]).bfloat16()}
+    values = read(gradc.capture(model, inputs, "values.safetensors"))
+    assert {name: value.tolist() for name, value in values.items()} == {
+        "x": [1, 2],
+        "b": [0x4040, 0x4080],
+        "half": [0x3F80, 0x4000],
+        "y": [3, 4],
+    }

@@ -1,4 +1,5 @@
 import gradc
+import numpy as np
 import pytest
 import torch
 from gradc import ops
@@ -47,3 +48,19 @@ def test_a_diff_that_cannot_be_made_raises(module, normal):
         gradc.diff(port(module), {"other": normal(5, 7)}, {"x": normal(8, 16)})
     with pytest.raises(gradc.BadInput, match="did you mean '--rtol'"):
         gradc.diff(port(module), "values.safetensors", rtoll=1)
+
+
+def test_training_applies_to_both_sides(normal):
+    g, module = gradc.Graph(), torch.nn.BatchNorm1d(4, affine=False)
+    statistics = g.constant("mean", data=module.running_mean), g.constant("var", data=module.running_var)
+    g.output(ops.batch_norm(g.input("x", [8, 4]), *statistics), "y")
+    findings = gradc.diff(g, module, {"x": normal(8, 4)}, training=True, device="cpu")
+    assert findings, str(findings)
+
+
+def test_no_flag_is_dropped(regression, normal):
+    np.savez("target.npz", target=normal(2, 1))
+    assert gradc.diff(regression, inputs={"x": normal(2, 3)}, input="target.npz", devices="ref,cpu")
+    with pytest.raises(gradc.BadInput, match="bach"):
+        gradc.diff(regression, dim="bach=2")
+    assert gradc.findings._words("fuse", False) == ["--no-fuse"]

@@ -6,15 +6,17 @@ This file imports nothing else of gradc, so it also works alone, on a machine th
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import dataclasses
 import inspect
 import json
+import math
 import os
 import struct
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import MethodWrapperType
 from typing import IO, Any
@@ -60,7 +62,7 @@ def capture(
     - `block.relu` is the result of that submodule, `block.relu#2` is that of its second call, and `rnn:1` is a
       further result.
     - `block/add` is the result of a torch function that `block` called. `functions=False` leaves these out.
-    - `output` is the model's result, or `output:KEY` where it returns a mapping.
+    - `output` is the model's result, or `output:KEY` where it returns a mapping or a dataclass.
     - `grad.NAME` is the gradient of a param, an input or one of the above, with `grad=True` or a `loss`.
 
     A module takes the inputs by keyword if `forward` has such parameters, and otherwise in their order. It runs in
@@ -68,7 +70,7 @@ def capture(
 
     An earlier capture at `path` is replaced. Any other file is replaced only with `overwrite`.
     """
-    target = Path(path)
+    target = Path(path).resolve()  # A link stays a link.
     if not isinstance(inputs, Mapping):
         raise TypeError(f"inputs must map names to arrays, as in {{'x': array}}, and is a {type(inputs).__name__}")
     _check_target(target, model, overwrite)
@@ -82,10 +84,13 @@ def capture(
         else:
             _capture_onnx(model, inputs, values)
         values.write(target)
-    return target
+    return Path(path)
 
 
 def _check_target(target: Path, model: Any, overwrite: bool) -> None:
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{target}: a capture is a regular file, and this is a folder, a pipe or a device")
+    target.parent.mkdir(parents=True, exist_ok=True)
     if not target.exists() or target.stat().st_size == 0:
         return
     source = model if isinstance(model, (str, os.PathLike)) else getattr(model, "_model_path", None)
@@ -97,7 +102,7 @@ def _check_target(target: Path, model: Any, overwrite: bool) -> None:
             raise FileExistsError(f"{target}: this is not an earlier capture, so only overwrite=True replaces it")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Stored:
     dtype: str
     shape: tuple[int, ...]
@@ -145,7 +150,9 @@ class _Values:
 
 
 def _as_array(value: Any) -> np.ndarray:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    """A contiguous copy in the machine's byte order, which both runtimes assume."""
+    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
 def _capture_onnx(model: Any, inputs: Mapping[str, Any], values: _Values) -> None:
@@ -174,10 +181,27 @@ def _capture_onnx(model: Any, inputs: Mapping[str, Any], values: _Values) -> Non
     names = [name for node in proto.graph.node if node.op_type != "Constant" for name in node.output if name]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options, providers)
-    feeds = {name: _as_array(value) for name, value in inputs.items()}
-    for name, value in [*feeds.items(), *zip(names, session.run(names, feeds), strict=True)]:
-        if isinstance(value, np.ndarray) and value.dtype.name in _DTYPES:
-            values.named[name] = values.store(value, value.dtype.name)
+    # A plain `run` fails on a type that NumPy lacks, or passes it off as bytes.
+    feeds = {name: _as_ort_value(value) for name, value in inputs.items()}
+    for name, value in [*feeds.items(), *zip(names, session.run_with_ort_values(names, feeds), strict=True)]:
+        if not value.has_value() or not value.is_tensor():
+            continue
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type()).name
+        if value.element_type() == onnx.TensorProto.BFLOAT16:
+            raw = ctypes.string_at(value.data_ptr(), 2 * math.prod(value.shape()))
+            values.named[name] = values.store(np.frombuffer(raw, np.int16).reshape(value.shape()), "bfloat16")
+        elif dtype in _DTYPES:
+            values.named[name] = values.store(value.numpy(), dtype)
+
+
+def _as_ort_value(value: Any) -> Any:
+    import onnx
+    from onnxruntime import OrtValue
+
+    if _dtype_name(value) != "bfloat16":
+        return OrtValue.ortvalue_from_numpy(_as_array(value))
+    bits = _as_array(value.view(sys.modules["torch"].int16 if hasattr(value, "detach") else np.int16))
+    return OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
 
 
 class _Recorder:
@@ -211,6 +235,10 @@ class _Recorder:
                     leaves[name] = value.requires_grad_()
                     arguments[name] = value.clone()
                 self._record(self._values.fresh_name(name), value, watch=False)
+            for buffer in model.buffers() if train else []:
+                # Training moves the running statistics.
+                if not torch.nn.parameter.is_lazy(buffer):
+                    undo.callback(buffer.data.copy_, buffer.detach().clone())
             for name, module in model.named_modules():
                 undo.callback(setattr, module, "training", module.training)
                 module.training = train
@@ -229,7 +257,7 @@ class _Recorder:
         if self._torch.is_tensor(value):
             return value.detach().clone()
         if hasattr(value, "__array__"):
-            return self._torch.from_numpy(np.array(value, order="C")).to(weights[0].device if weights else "cpu")
+            return self._torch.from_numpy(_as_array(value)).to(weights[0].device if weights else "cpu")
         return value
 
     def _entering(self, name: str) -> Callable[[Any, Any], None]:
@@ -285,6 +313,9 @@ class _Recorder:
         elif isinstance(value, (Mapping, tuple, list)):
             for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                 yield from self._tensors(item, suffix if key == 0 and not suffix else f"{suffix}:{key}")
+        elif dataclasses.is_dataclass(type(value)):
+            fields = dataclasses.fields(value)
+            yield from self._tensors({field.name: getattr(value, field.name, None) for field in fields}, suffix)
 
     def _record(self, prefix: str, value: Any, watch: bool = True) -> None:
         named = self._values.named
@@ -331,7 +362,7 @@ def _version(tensor: Any) -> int:
 
 
 def _dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return str(getattr(tensor, "dtype", None)).removeprefix("torch.")
 
 
 def _split_arguments(module: Any, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

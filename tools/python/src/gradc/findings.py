@@ -54,7 +54,7 @@ class Findings(Record):
         for row in self.get("ranking", [])[:_SHOWN_NODES]:
             errors = f"own error {row.own_error:.2g}, total error {row.total_error:.2g}"
             lines.append(f"  {row.node} against {row.against}: {errors}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.get("notes", [])])
 
 
 def diff(
@@ -69,17 +69,17 @@ def diff(
 
     `against` is a capture, another model, a mapping of arrays, or a PyTorch module or ONNX Runtime session to capture
     on `inputs`. With none, two devices are compared. Other keywords are flags of `gradc diff`, such as `device`,
-    `grad`, `rtol` or `report`. A difference is a finding. A diff that cannot be made raises an exception.
+    `grad`, `rtol`, `report` or `fuse=False`. A difference is a finding. A diff that cannot be made raises an exception.
     """
     with tempfile.TemporaryDirectory(prefix="gradc-") as name:
         folder = Path(name)
         if against is not None:
-            flags["against"] = _other_side(against, inputs, bool(flags.get("grad")), folder)
-        if inputs and (against is None or isinstance(against, (str, os.PathLike, Graph, Mapping))):
-            flags["input"] = folder / "inputs.safetensors"
-            _native.write_arrays(flags["input"], dict(inputs))
-        flags["dim"] = [f"{dimension}={size}" for dimension, size in (dims or {}).items()]
+            flags["against"] = _other_side(against, inputs, flags, folder)
         words = [word for key, value in flags.items() for word in _words(key, value)]
+        words += [f"--dim={dimension}={size}" for dimension, size in (dims or {}).items()]
+        if inputs and (against is None or isinstance(against, (str, os.PathLike, Graph, Mapping))):
+            _native.write_arrays(folder / "inputs.safetensors", dict(inputs))
+            words += _words("input", folder / "inputs.safetensors")
         command = [PROGRAM, "diff", "--json", *words, "--", _as_file(model, folder / "model.json")]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if not done.stdout:
@@ -90,7 +90,7 @@ def diff(
     return Findings(reply)
 
 
-def _other_side(against: Any, inputs: Mapping[str, Any] | None, grad: bool, folder: Path) -> str:
+def _other_side(against: Any, inputs: Mapping[str, Any] | None, flags: Mapping[str, Any], folder: Path) -> str:
     if isinstance(against, (str, os.PathLike, Graph)):
         return _as_file(against, folder / "against.json")
     values = folder / "against.safetensors"
@@ -99,7 +99,7 @@ def _other_side(against: Any, inputs: Mapping[str, Any] | None, grad: bool, fold
     elif inputs is None:
         raise TypeError(f"to run a {type(against).__name__}, diff needs its inputs, as in {{'x': array}}")
     else:
-        capture(against, inputs, values, grad=grad)
+        capture(against, inputs, values, grad=bool(flags.get("grad")), train=bool(flags.get("training")))
     return str(values)
 
 
@@ -112,6 +112,8 @@ def _as_file(model: FilePath | Graph, place: Path) -> str:
 
 def _words(key: str, value: Any) -> list[str]:
     flag = "--" + key.replace("_", "-")
+    if key in ("fuse", "reuse"):  # On by default, and spelt as a step's keys are.
+        return ["--no-" + key] if value is False else []
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, (list, tuple)):
