@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from .graph import Body, Graph, Operand, Size, Value, apply
+from .graph import Body, Graph, Operand, Size, Value, apply, spread
 '''
 TYPES = {
     "integer": "Size",
@@ -48,7 +48,7 @@ def write_function(op: dict[str, Any]) -> str:
     parameters, arguments = [], []
     for parameter in op["parameters"]:
         name = python_name(parameter["name"])
-        arguments.append("*" + name if parameter["variadic"] else name)
+        arguments.append(f"*spread({name})" if parameter["variadic"] else name)
         if parameter["variadic"]:
             parameters.append(f"*{name}: Operand | Sequence[Operand]")
         else:

@@ -3,9 +3,12 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <optional>
 
+#include "gil.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "values.h"
@@ -34,34 +37,75 @@ std::optional<DType> dtype_of(const HostArray& array) {
   return found != all_dtypes().end() ? std::optional(*found) : std::nullopt;
 }
 
-// Nothing for an array that is strided, or of a type that gradc lacks.
-std::optional<Tensor> copy_if_plain(nb::handle value) {
-  // PyTorch may hold a negation as a flag, which DLPack drops.
-  if (nb::hasattr(value, "is_neg") && nb::cast<bool>(value.attr("is_neg")())) return std::nullopt;
+// Appends the elements from `axis` on, in row-major order. A stride may be negative or zero.
+template <size_t kWidth>
+std::byte* gather(const HostArray& array, size_t axis, const std::byte* from, std::byte* to) {
+  const auto count = static_cast<int64_t>(array.shape(axis));
+  const int64_t step = array.stride(axis) * static_cast<int64_t>(kWidth);
+  if (axis + 1 < array.ndim()) {
+    for (int64_t i = 0; i < count; ++i) to = gather<kWidth>(array, axis + 1, from + i * step, to);
+    return to;
+  }
+  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kWidth, from + i * step, kWidth);
+  return to + count * kWidth;
+}
+
+bool is_contiguous(const HostArray& array) {
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0; stride *= static_cast<int64_t>(array.shape(axis))) {
+    if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+  }
+  return true;
+}
+
+void copy_elements(const HostArray& array, Tensor& tensor) {
+  const auto* from = static_cast<const std::byte*>(array.data());
+  const std::span<std::byte> to = tensor.mutable_bytes();
+  if (is_contiguous(array)) {
+    std::memcpy(to.data(), from, to.size());
+  } else {
+    constexpr std::array kByWidth = {gather<1>, gather<2>, gather<4>, gather<8>};
+    kByWidth.at(std::countr_zero(array.itemsize()))(array, 0, from, to.data());
+  }
+  // NumPy takes any byte but 0 as true, and Pillow's masks hold 255.
+  if (tensor.dtype() == DType::Bool) {
+    for (std::byte& value : to) value = std::min(value, std::byte{1});
+  }
+}
+
+// `source` is a NumPy array or a DLPack capsule. Nothing if it has a type or a byte order that gradc lacks.
+std::optional<Tensor> copy_of(nb::handle source) {
   HostArray array;
-  if (!nb::try_cast(value, array, false) || !array.is_valid()) return std::nullopt;
+  if (!nb::try_cast(source, array, false) || !array.is_valid()) return std::nullopt;
   const std::optional<DType> dtype = dtype_of(array);
   if (!dtype) return std::nullopt;
-  Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0 && array.size() > 0; stride *= shape[axis]) {
-    if (shape[axis] > 1 && array.stride(axis) != stride) return std::nullopt;
-  }
-  Tensor tensor(*dtype, std::move(shape));
-  std::optional<nb::gil_scoped_release> released;
+  if (array.ndim() > kMaxRank) fail("rank {} is past the limit of {}", array.ndim(), kMaxRank);
+  if (array.size() > 0 && array.data() == nullptr) fail("the array has a shape, but no memory");
+  Tensor tensor(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()));
+  std::optional<WithoutGil> released;
   if (tensor.byte_size() > kBytesWorthReleasing) released.emplace();
-  if (tensor.size() > 0) std::memcpy(tensor.mutable_bytes().data(), array.data(), tensor.byte_size());
+  if (tensor.size() > 0) copy_elements(array, tensor);
   return tensor;
+}
+
+bool is_numpy_array(nb::handle value) {
+  static PyObject* type = nullptr;  // With an initializer, one thread could hold its guard and another the GIL.
+  if (type == nullptr) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release().ptr();
+  return value.type().ptr() == type;
 }
 
 }  // namespace
 
 Tensor to_tensor(nb::handle value) {
-  if (std::optional<Tensor> tensor = copy_if_plain(value)) return std::move(*tensor);
-  const nb::object plain = nb::module_::import_("gradc._arrays").attr("plain")(value);
-  if (std::optional<Tensor> tensor = copy_if_plain(plain)) return std::move(*tensor);
-  fail("expected an array of real numbers, not {} with the dtype {}", type_of(value),
-       printable(nb::str(nb::getattr(plain, "dtype")).c_str()));
+  // nanobind drops whatever a `__dlpack__` raises. In one that is written in Python, that may be a KeyboardInterrupt.
+  if (is_numpy_array(value)) {
+    if (std::optional<Tensor> tensor = copy_of(value)) return std::move(*tensor);
+  }
+  const nb::object source = nb::module_::import_("gradc._arrays").attr("on_host")(value);
+  if (std::optional<Tensor> tensor = copy_of(source)) return std::move(*tensor);
+  const nb::object dtype = nb::getattr(source, "dtype", nb::none());
+  fail("expected an array of real numbers, not {} {}", type_of(value),
+       dtype.is_none() ? "of another dtype" : "with the dtype " + printable(nb::str(dtype).c_str()));
 }
 
 NamedTensors to_tensors(const nb::dict& values) {

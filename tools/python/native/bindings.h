@@ -3,7 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "model/model.h"
 
@@ -23,7 +26,18 @@ void bind_sessions(nb::module_& module);
 void bind_decoding(nb::module_& module);
 void bind_op_table(nb::module_& module);
 
-// Writes a line to sys.stderr. The caller need not hold the GIL.
+// Lines for sys.stderr, which wait until the thread has the GIL again.
+class Notes {
+ public:
+  std::function<void(const std::string&)> listener() {
+    return [this](const std::string& line) { lines_.push_back(line); };
+  }
+  void show();
+
+ private:
+  std::vector<std::string> lines_;
+};
+
 void show_note(const std::string& line);
 
 }  // namespace gradc::python

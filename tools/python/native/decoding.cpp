@@ -1,12 +1,15 @@
 // What gradc.generate needs: a GGUF file's vocabulary, and the tokens that follow a prompt.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "bindings.h"
 #include "decode/decoder.h"
+#include "gil.h"
 #include "settings.h"
 #include "support/text.h"
 #include "tensor_io/gguf.h"
@@ -34,34 +37,48 @@ decode::Sampling sampling_of(const Json& settings) {
   return {temperature, top_k.value_or(0), top_p.value_or(1)};
 }
 
-// Tells `hear` of each new token, until it answers False.
-void continue_tokens(const LoadedModel& loaded, const Tokens& prompt, const nb::dict& keywords,
-                     const nb::callable& hear) {
-  const Json settings = to_json(keywords);
-  const nb::gil_scoped_release released;
-  const std::optional<int64_t> wanted = setting(settings, "count", as_count);
-  Model model = *loaded.model;
-  const decode::DecoderOptions options{.longest_prompt = std::ssize(prompt),
-                                       .most_tokens = wanted.value_or(kDefaultTokenCount),
-                                       .sampling = sampling_of(settings),
-                                       .session = apply_settings(settings, model),
-                                       .compile = compile_options(settings),
-                                       .note = show_note};
-  decode::Decoder decoder(model, std::make_shared<DevicePool>(device_options(settings)), options);
-  decoder.check(prompt, wanted.value_or(1));
-  const int64_t count = wanted.value_or(std::min(kDefaultTokenCount, decoder.context() - std::ssize(prompt) + 1));
-  for (int64_t made = 0; made < count; ++made) {
-    const decode::Token token = made == 0 ? decoder.start(prompt) : decoder.next();
-    const nb::gil_scoped_acquire held;
-    if (!nb::cast<bool>(hear(token))) return;
+// The tokens that follow a prompt. One thread uses it.
+class TokenStream {
+ public:
+  TokenStream(TokenStream&&) = delete;  // The decoder points to the notes.
+  TokenStream(const LoadedModel& loaded, Tokens prompt, const nb::dict& keywords) : prompt_(std::move(prompt)) {
+    const Json settings = to_json(keywords);
+    const WithoutGil released;
+    const std::optional<int64_t> wanted = setting(settings, "count", as_count);
+    Model model = *loaded.model;
+    const decode::DecoderOptions options{.longest_prompt = std::ssize(prompt_),
+                                         .most_tokens = wanted.value_or(kDefaultTokenCount),
+                                         .sampling = sampling_of(settings),
+                                         .session = apply_settings(settings, model),
+                                         .compile = compile_options(settings),
+                                         .note = notes_.listener()};
+    decoder_.emplace(model, std::make_shared<DevicePool>(device_options(settings)), options);
+    decoder_->check(prompt_, wanted.value_or(1));
+    count_ = wanted.value_or(std::min(kDefaultTokenCount, decoder_->context() - std::ssize(prompt_) + 1));
   }
-}
+
+  std::optional<decode::Token> next() {
+    notes_.show();
+    if (made_ == count_) return std::nullopt;
+    const WithoutGil released;
+    return made_++ == 0 ? decoder_->start(prompt_) : decoder_->next();
+  }
+
+ private:
+  Tokens prompt_;
+  Notes notes_;
+  std::optional<decode::Decoder> decoder_;
+  int64_t count_ = 0;
+  int64_t made_ = 0;
+};
 
 }  // namespace
 
 void bind_decoding(nb::module_& module) {
   module.def("gguf_metadata", gguf_metadata);
-  module.def("continue_tokens", continue_tokens);
+  nb::class_<TokenStream>(module, "TokenStream")
+      .def(nb::init<const LoadedModel&, Tokens, const nb::dict&>())
+      .def("next", &TokenStream::next);
 }
 
 }  // namespace gradc::python

@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "gil.h"
 #include "load/load.h"
 #include "model/elaborate.h"
 #include "model/graph_file.h"
@@ -25,7 +26,7 @@ constexpr const char* kBuilder = "gradc.Graph";
 constexpr const char* kWriterKey = "written_by";
 constexpr int64_t kMostInlineElements = 256;
 
-// A tensor's file is read by the first call that needs it, and the program may change its folder before then.
+// An input's file is read by the first call that needs it, and the program may change its folder before then.
 LoadedModel with_absolute_files(Case model) {
   for (TensorDecl& tensor : model.tensors) {
     if (auto* file = std::get_if<source::File>(&tensor.source)) file->path = fs::absolute(file->path);
@@ -103,9 +104,9 @@ void save_model(const LoadedModel& loaded, const fs::path& path, bool overwrite)
 
 void bind_models(nb::module_& module) {
   nb::class_<LoadedModel>(module, "Model")
-      .def_static("read", read_model, nb::call_guard<nb::gil_scoped_release>())
+      .def_static("read", read_model, nb::call_guard<WithoutGil>())
       .def_static("build", build_model)
-      .def("save", save_model, nb::call_guard<nb::gil_scoped_release>());
+      .def("save", save_model, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace gradc::python

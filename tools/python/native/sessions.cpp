@@ -4,11 +4,14 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "arrays.h"
 #include "bindings.h"
 #include "device/device.h"
+#include "gil.h"
 #include "model/tensor_spec.h"
 #include "runtime/first_statistics.h"
 #include "runtime/variables.h"
@@ -40,22 +43,40 @@ NamedSpecs to_specs(const nb::dict& values) {
 }
 
 void print_tensor(const std::string& name, const Tensor& value) {
-  const nb::gil_scoped_acquire held;
   show_note(fmt::format("{}  {}  {}", printable(name), format_type(value.dtype(), value.shape()),
-                        nb::str(to_numpy(own_copy(value))).c_str()));
+                        nb::str(to_numpy(value)).c_str()));
+}
+
+// A session would leave this to its first call. By then a program may have exported another model to the same path, or
+// removed a temporary folder. A file that is missing now is left to the call that needs it.
+void read_weights(Session& session) {
+  const auto has_size = [&](const Extent& extent) { return is_bound(extent, session.dims()); };
+  for (const TensorDecl& tensor : session.model().tensors) {
+    const auto* file = std::get_if<source::File>(&tensor.source);
+    std::error_code ignored;
+    if (file != nullptr && tensor.role != Role::Input && std::ranges::all_of(tensor.shape, has_size) &&
+        std::filesystem::exists(file->path, ignored)) {
+      within(printable(session.model().path.native()), [&] { session.read(tensor.name); });
+    }
+  }
 }
 
 class SharedSession {
  public:
   SharedSession(const LoadedModel& loaded, const nb::dict& settings) {
     const Json json = to_json(settings);
-    const nb::gil_scoped_release released;
-    const auto model = std::make_shared<Model>(*loaded.model);
-    SessionOptions options = apply_settings(json, *model);
-    supply_first_statistics(*model, options, show_note);
-    options.print = print_tensor;
-    defaults_.options = compile_options(json);
-    session_ = std::make_unique<Session>(model, std::make_shared<DevicePool>(device_options(json)), std::move(options));
+    Notes notes;
+    without_gil([&] {
+      const auto model = std::make_shared<Model>(*loaded.model);
+      SessionOptions options = apply_settings(json, *model);
+      supply_first_statistics(*model, options, notes.listener());
+      options.print = [this](const std::string& name, const Tensor& value) { printed_.emplace_back(name, value); };
+      defaults_.options = compile_options(json);
+      session_ =
+          std::make_unique<Session>(model, std::make_shared<DevicePool>(device_options(json)), std::move(options));
+      read_weights(*session_);
+    });
+    notes.show();
   }
   SharedSession(const SharedSession&) = delete;
   SharedSession& operator=(const SharedSession&) = delete;
@@ -69,11 +90,16 @@ class SharedSession {
     Step step = keys.size() == 0 ? Step{.call = defaults_} : parse_step(to_json(keys), {}, defaults_);
     step.set = to_specs(set);
     step.rebind = to_specs(rebind);
+    NamedTensors printed;
     NamedTensors tensors = alone([&](Session& session) {
+      printed_.clear();
       const CallResult result = session.call(step);
       stats_ = result.stats;
+      skipped_ = result.skipped;
+      printed = std::exchange(printed_, {});
       return result.tensors();
     });
+    for (const auto& [name, value] : printed) print_tensor(name, value);
     nb::dict results;
     for (auto& [name, tensor] : tensors) results[to_str(name)] = to_numpy(std::move(tensor));
     return results;
@@ -105,12 +131,13 @@ class SharedSession {
       for (const auto& [name, value] : stats_.named()) stats.set(name, value);
       return Json(Json::Object{{"device", session.device().info().id},
                                {"dims", Json::Object(session.dims().begin(), session.dims().end())},
-                               {"stats", std::move(stats)}});
+                               {"stats", std::move(stats)},
+                               {"skipped", skipped_}});
     }));
   }
 
   void close() {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     if (::getpid() != owner_) return;
     const std::scoped_lock lock(mutex_);
     session_.reset();
@@ -121,7 +148,7 @@ class SharedSession {
   template <class Work>
   std::invoke_result_t<Work, Session&> alone(const Work& work) {
     if (::getpid() != owner_) fail("a session does not survive a fork: load the model in the child process");
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     const std::scoped_lock lock(mutex_);
     if (!session_) fail("the session is closed");
     return work(*session_);
@@ -131,7 +158,10 @@ class SharedSession {
   Call defaults_;
   std::mutex mutex_;
   std::unique_ptr<Session> session_;
+  // Of the latest call.
+  NamedTensors printed_;
   Stats stats_;
+  bool skipped_ = false;
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ Dims read_dims(const Json& json, const Model& model) {
   return dims;
 }
 
-// Absolute, since a file is read by the first call that needs it.
+// Absolute, since the program may change its folder before a step saves over one.
 std::vector<std::string> read_paths(const Json& json) {
   std::vector<std::string> paths;
   for (const Json& path : json.is_array() ? json.as_array() : Json::Array{json})

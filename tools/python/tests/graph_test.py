@@ -104,6 +104,15 @@ def test_bodies_nest_and_capture(normal):
     assert_all_close(run(build, xs, np.array(-3, np.float32)), [total, np.array(totals), np.array(300 / 512)])
 
 
+def test_data_keeps_its_dtype_and_is_copied():
+    g, listed = gradc.Graph(), [1, 2]
+    weight = g.param("w", data=torch.tensor([3, 4], dtype=torch.bfloat16))
+    g.output(g.input("x", dtype="bf16", data=listed) * weight + torch.ones(2, dtype=torch.bfloat16), "y")
+    listed[0] = 0
+    session = gradc.load(g, "cpu")
+    assert session.params["w"].dtype == "bf16" and session()["y"].tolist() == [4, 9]
+
+
 def test_state_and_dimensions():
     g = gradc.Graph(dims={"width": 2})
     x, total = g.input("x", ["n", "width"]), g.state("total", ["width"], data=0)
@@ -160,6 +169,9 @@ def test_mistakes_are_named():
         (lambda: ops.softmax(x, axes=1), "axes"),
         (lambda: x[[True, False]], "mask"),
         (lambda: x[0, [1]], "ops.take"),
+        (lambda: x[(0, 1), (1, 0)], "ops.take"),
+        (lambda: x[torch.tensor([0]), torch.tensor([1])], "ops.take"),
+        (lambda: ops.linear(x, [x, x]), "ops.stack"),
     ]:
         with pytest.raises((gradc.BadInput, TypeError), match=message):
             mistake()

@@ -3,6 +3,8 @@ import gc
 import json
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import gradc
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,6 +27,24 @@ def echo(dtype="f32", device="cpu"):
 class OnlyDlpack:
     def __init__(self, values):
         self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+
+
+class OnAGpu:
+    """As CuPy's arrays behave."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, *_, **__):
+        raise TypeError("no implicit conversion")
+
+    def __dlpack_device__(self):
+        return (2, 0)
+
+    def __dlpack__(self, *, dl_device=None, **keywords):
+        if dl_device != (1, 0):
+            raise BufferError
+        return self.values.__dlpack__(**keywords)
 
 
 def test_results_and_gradients_are_pytorchs(regression, normal, device):
@@ -102,11 +123,87 @@ def test_any_layout_and_any_producer_goes_in():
         (tensor[1:], x[1:]),
         (torch.tensor([2j]).conj().imag, [-2]),
         (OnlyDlpack(x.T), x.T),
+        (OnlyDlpack(tensor.bfloat16()[:, ::2]), x[:, ::2]),
+        (OnlyDlpack(np.broadcast_to(x, (2, 4, 6))), [x, x]),
+        (OnlyDlpack(x.astype(np.uint64)), x),
+        (OnAGpu(x), x),
+        *((x.astype(dtype).T[::-1], x.T[::-1]) for dtype in ("i1", "f2", "f8")),
+        (tensor[:2].to(torch.float8_e4m3fn), x[:2]),
+        (x[:2].astype(ml_dtypes.float8_e4m3fn), x[:2]),
+        (tensor.to(torch.uint64), x),
+        (tensor.to_sparse(), x),
+        (ml_dtypes.bfloat16(3), 3),
+        (np.uint8([0, 255]).view(bool), [0, 1]),
         (array.array("h", [1, -2]), [1, -2]),
         (b"ab", [97, 98]),
         (np.float32(2), 2),
     ]:
         assert_array_equal(session(x=given)["y"], np.array(wanted, np.float32), strict=True)
+
+
+def test_an_interrupt_is_not_lost_while_an_array_goes_in():
+    interrupts = [KeyboardInterrupt()]
+
+    class Interrupted:
+        def __dlpack_device__(self):
+            return (1, 0)
+
+        def __dlpack__(self, **keywords):
+            if interrupts:
+                raise interrupts.pop()
+            return np.ones(1).__dlpack__(**keywords)
+
+    with pytest.raises(KeyboardInterrupt):
+        echo()(x=Interrupted())
+
+
+def test_a_session_keeps_the_weights_that_it_was_loaded_with():
+    def export(weight):
+        header = '<ir_version: 9, opset_import: ["": 17]>'
+        model = onnx.parser.parse_model(header + "g (float[600] x) => (float[600] y) { y = MatMul(x, w) }")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((600, 600), weight, np.float32), "w"))
+        onnx.save(model, "net.onnx")
+        g = gradc.Graph()
+        g.output(g.input("x", [600]) @ g.constant("w", data=np.full((600, 600), weight, np.float32)), "y")
+        g.save("net.json")
+        return [gradc.load(path, "cpu") for path in ("net.onnx", "net.json")]
+
+    sessions = export(1) + export(2)
+    assert [session(x=1)["y"][0] for session in sessions[:2]] == [600, 600]
+    for path in Path().glob("net.*"):
+        path.unlink()
+    assert [session(x=1)["y"][0] for session in sessions[2:]] == [1200, 1200]
+
+
+def test_a_skipped_update_says_so(regression):
+    session, update = gradc.load(regression, "cpu"), {"optimizer": "sgd", "lr": 0.1, "skip_non_finite": True}
+    assert session.step({"x": [[1, 2, 3]], "target": [[np.nan]]}, update=update) == {} and session.skipped
+    assert "loss" in session.step({"target": [[1]]}, update=update, save=None) and not session.skipped
+
+
+def test_a_program_ends_only_after_a_daemon_threads_call():
+    # The call waits on a pipe, which is filled once the interpreter is all but gone.
+    program = """
+import os, pathlib, threading, gradc
+class LastWords:
+    def __del__(self, write=os.write):
+        write(1, b"ending")
+g = gradc.Graph()
+g.output(g.input("x", ["n"]), "y")
+keys = {"set": {"x": pathlib.Path("x.csv")}, "out": "y.npz"}
+threading.Thread(target=gradc.load(g, "cpu").step, kwargs=keys, daemon=True).start()
+input()
+last = LastWords()
+"""
+    os.mkfifo("x.csv")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as child, open("x.csv", "w") as values:
+        child.stdin.write(b"\n")
+        assert child.stdout.read(6) == b"ending"
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.wait(0.2)
+        values.write("1\n2\n")
+    assert child.returncode == 0 and np.load("y.npz")["y"].tolist() == [1, 2]
 
 
 def test_results_go_out_by_dlpack_and_bf16_widens():
@@ -194,6 +291,8 @@ def test_bad_values_are_refused_and_change_nothing(regression, normal):
     for bad in (normal(6), normal(2, 3) * 1j, np.array([["a"] * 3] * 2), None, "x", {1}, endless, 2**70, [[1], []]):
         with pytest.raises(gradc.BadInput, match="'x'"):
             session(target=normal(2, 1), x=bad)
+    with pytest.raises(gradc.BadInput, match="no memory"):
+        session(x=torch._efficientzerotensor((2, 3), dtype=torch.bfloat16))
     with pytest.raises(TypeError, match="by name"):
         session(normal(2, 3))
     assert session()["loss"] == before["loss"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tokenizers
 from gradc import _native
+from gradc.text import _Continuation
 from gradc.vocabulary import Vocabulary
 
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}{% if add_generation_prompt %} one{% endif %}"
@@ -12,16 +13,16 @@ TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}{% if 
 @pytest.fixture
 def trained():
     tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(["go one two three"] * 9, special_tokens=["<end>"], show_progress=False)
+    tokenizer.train_from_iterator(["go one two three"] * 9, special_tokens=["</s>"], show_progress=False)
     tokenizer.save("tokenizer.json")
     tokenizer.save_model(".")
     return tokenizer
 
 
-def write_reciter(tokenizer, pre="gpt-2"):
+def write_reciter(tokenizer, pre="gpt-2", names_its_end=True):
     """A llama whose layer adds nothing, and whose head maps each token of a text to the next."""
     tokens = sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id)
-    chain, width = tokenizer.encode("go one twoé three<end> x").ids, 32
+    chain, width = tokenizer.encode("go one twoé three</s> x").ids, 32
     out = gguf.GGUFWriter("model.gguf", "llama")
     out.add_context_length(64)
     out.add_embedding_length(width)
@@ -32,10 +33,11 @@ def write_reciter(tokenizer, pre="gpt-2"):
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre(pre)
     out.add_token_list(tokens)
-    out.add_token_types([3 if token == "<end>" else 1 for token in tokens])
+    out.add_token_types([3 if token == "</s>" else 1 for token in tokens])
     with open("merges.txt", encoding="utf-8") as file:
         out.add_token_merges(file.read().splitlines()[1:])
-    out.add_eos_token_id(tokens.index("<end>"))
+    if names_its_end:
+        out.add_eos_token_id(tokens.index("</s>"))
     out.add_chat_template(TEMPLATE)
     for name, ids in (("token_embd", chain[:-1]), ("output", chain[1:])):
         table = np.zeros((len(tokens), width), np.float32)
@@ -75,7 +77,7 @@ def test_counts_stops_and_chats(trained):
 def test_the_files_vocabulary_is_the_tokenizer_that_it_came_from(trained):
     write_reciter(trained)
     rebuilt = Vocabulary(_native.gguf_metadata("model.gguf"), "model.gguf").tokenizer()
-    for text in ("one  two\n\n three's 123", "été 🙂<end>go", ""):
+    for text in ("one  two\n\n three's 123", "été 🙂</s>go", ""):
         assert rebuilt.encode(text).ids == trained.encode(text).ids
 
 
@@ -94,3 +96,18 @@ def test_an_unknown_way_to_split_words_is_not_guessed(trained):
     with pytest.raises(gradc.BadInput, match="'new'.*tokenizer="):
         gradc.generate("model.gguf", "go")
     assert gradc.generate("model.gguf", "go", 1, tokenizer="tokenizer.json") == " one"
+
+
+def test_a_given_tokenizer_knows_the_end_and_does_not_cut_the_prompt(trained):
+    write_reciter(trained, names_its_end=False)
+    trained.enable_truncation(1)
+    trained.save("tokenizer.json")
+    assert gradc.generate("model.gguf", "go one", tokenizer="tokenizer.json") == " twoé three"
+
+
+def test_characters_in_bytes_follow_a_prompt_of_them():
+    tokens = [f"<0x{byte:02X}>" for byte in range(256)]
+    keys = {"model": "llama", "tokens": tokens, "scores": [0] * 256, "token_type": [6] * 256}
+    tokenizer = Vocabulary({f"tokenizer.ggml.{key}": value for key, value in keys.items()}, "").tokenizer()
+    text = _Continuation(tokenizer, list("日本".encode()), [], None)
+    assert all(map(text.add, "語だ".encode())) and text.finish() == "語だ"

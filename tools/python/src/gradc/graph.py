@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import plain
 from ._errors import BadInput
 
 Size: TypeAlias = int | str
@@ -117,9 +116,9 @@ class Value:
         """NumPy's indexing by integers, slices, None and `...`, or by one value or list of indices."""
         keys = list(key) if isinstance(key, tuple) else [key]
         gaps = [place for place, index in enumerate(keys) if index is Ellipsis]
-        gathers = sum(isinstance(index, (Value, list, np.ndarray)) for index in keys)
-        integers = sum(isinstance(index, (int, np.integer)) for index in keys)
-        if len(gaps) > 1 or (gathers > 0 and gathers + integers > 1):
+        picks = [index for index in keys if not (index is None or index is Ellipsis or isinstance(index, slice))]
+        # NumPy would broadcast these together, and perhaps move the axes that they give.
+        if len(gaps) > 1 or (len(picks) > 1 and not all(isinstance(index, (int, np.integer)) for index in picks)):
             raise BadInput("an index takes one `...`, and a tensor of indices only beside slices: use ops.take")
         gap = gaps[0] if gaps else len(keys)
         # The rank is not known yet, so axes count from the nearer end. Those furthest from it change first.
@@ -236,15 +235,16 @@ class Graph:
 
     def _declare(self, role: str, name: str | None, shape: Any, dtype: Any, source: dict[str, Any]) -> Value:
         value = Value(self, self._scopes[0], "constant")
-        keys = dict(source)
+        keys = {key: _frozen(given) for key, given in source.items()}
         if _is_array(shape):
             raise TypeError("the second argument is a shape: give values as data=array")
-        array = _own_array(keys.pop("data")) if _is_array(keys.get("data")) else None
-        if array is not None:
+        array = None
+        if _is_array(keys.get("data")):
+            array, own_dtype = _native.copy_array(keys["data"])
             keys["data"] = 0  # The array itself goes beside the description.
             shape = array.shape if shape is None else shape
             # NumPy's float64 is seldom a choice, and would not combine with the f32 of other tensors.
-            dtype = dtype or ("f32" if array.dtype == np.float64 else array.dtype)
+            dtype = dtype or ("f32" if own_dtype == "f64" else own_dtype)
         if shape is not None:
             keys["shape"] = [shape] if isinstance(shape, (int, str)) else list(shape)
         if dtype is not None:
@@ -276,6 +276,8 @@ class Graph:
             return {"dim": operand}
         if operand is None or isinstance(operand, (int, float, np.generic)):
             return operand
+        if _holds_values(operand):
+            raise TypeError("this argument is one tensor, and not a list of values: join them with ops.stack")
         if isinstance(operand, (list, tuple)):
             return np.array(operand).tolist()
         if _is_array(operand):
@@ -309,10 +311,10 @@ def apply(
     graph: Graph | None = None,
 ) -> Value:
     """Adds a node. Each attribute is its name, its value and its default. `gradc.ops` is made of calls of this."""
-    operands = list(_spread(operands))
+    operands = list(operands)
     while operands and operands[-1] is None:
         operands.pop()
-    graph = next((operand.graph for operand in operands if isinstance(operand, Value)), graph or _traced_graph.get())
+    graph = next((item.graph for item in spread(operands) if isinstance(item, Value)), graph or _traced_graph.get())
     if graph is None:
         raise BadInput(f"{op} has no argument that is a value of a graph: give it one, or graph= if it takes that")
     node = _Node(op, [graph._argument(operand) for operand in operands], {})
@@ -330,13 +332,14 @@ def apply(
     return node.results[0]
 
 
-def _spread(operands: Sequence[Any]) -> Iterator[Any]:
+def spread(operands: Sequence[Any]) -> Iterator[Any]:
     """A list that holds values stands for them, as in `concat([a, b])`."""
     for operand in operands:
-        if isinstance(operand, (list, tuple)) and any(isinstance(item, Value) for item in operand):
-            yield from operand
-        else:
-            yield operand
+        yield from operand if _holds_values(operand) else [operand]
+
+
+def _holds_values(operand: Any) -> bool:
+    return isinstance(operand, (list, tuple)) and any(isinstance(item, Value) for item in operand)
 
 
 def _frozen(attribute: Any) -> Any:
@@ -346,13 +349,6 @@ def _frozen(attribute: Any) -> Any:
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__dlpack__")
-
-
-def _own_array(value: Any) -> np.ndarray:
-    host = plain(value)
-    if isinstance(host, np.ndarray):
-        return host
-    return np.array((host.float() if _dtype_name(host.dtype) == "torch.bfloat16" else host).numpy())
 
 
 def _dtype_name(dtype: Any) -> str:

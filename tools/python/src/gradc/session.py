@@ -29,7 +29,7 @@ class TensorType(NamedTuple):
 
 class StepKeys(TypedDict, total=False):
     device: str
-    resume: FilePath
+    resume: FilePath | None
     release: bool
     outputs: Sequence[str]
     grad: bool
@@ -38,13 +38,13 @@ class StepKeys(TypedDict, total=False):
     fuse: bool
     reuse: bool
     matmul_precision: Literal["f32", "f16", "int8"]
-    update: dict[str, Any]
+    update: dict[str, Any] | None
     loss: str
     advance: bool
     feed: dict[str, str]
-    out: FilePath
-    save: FilePath
-    checkpoint: FilePath
+    out: FilePath | None
+    save: FilePath | None
+    checkpoint: FilePath | None
 
 
 def devices() -> list[Device]:
@@ -96,8 +96,6 @@ def load(
 def _named_values(values: Mapping[str, Any] | None) -> dict[str, Any]:
     if values is None:
         return {}
-    if type(values) is dict:
-        return values
     if not isinstance(values, Mapping):
         raise TypeError(f"values go by name, as in session(x=array), and this is a bare {type(values).__name__}")
     return dict(values)
@@ -132,11 +130,12 @@ class Session:
     ) -> Results:
         """Makes one call with the keys of a step, and gives its outputs, and its gradients as "grad.NAME".
 
-        A step that fails changes nothing.
+        A key that is None is left out. A step that fails changes nothing.
         """
         if "expect" in keys:
             raise BadInput("only `gradc test` checks `expect`: assert on the results")
-        return self._native.call(_named_values(set), _named_values(rebind), dict(keys))
+        given = {key: value for key, value in keys.items() if value is not None}
+        return self._native.call(_named_values(set), _named_values(rebind), given)
 
     def read(self, name: str) -> NDArray[Any]:
         """A copy of the current value of an input, a param or a state."""
@@ -175,6 +174,11 @@ class Session:
     def stats(self) -> dict[str, int]:
         """The launches, transfers and memory of the latest call."""
         return dict(self._native.status()["stats"])
+
+    @property
+    def skipped(self) -> bool:
+        """Whether `skip_non_finite` cancelled the latest call's update. Such a call gives no results."""
+        return bool(self._native.status()["skipped"])
 
     def close(self) -> None:
         """Frees the device's memory now, and not when the session is collected. Earlier results stay valid."""

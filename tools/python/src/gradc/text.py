@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 from . import _native
 from ._errors import BadInput
 from .session import FilePath
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, usual_ends
 
 
 def generate(
@@ -39,13 +39,15 @@ def generate(
     or the path of a tokenizer.json.
     """
     vocabulary = Vocabulary(_native.gguf_metadata(model), os.fspath(model))
+    named_end = getattr(tokenizer, "eos_token_id", None)  # transformers knows it.
     tokenizer = _open_tokenizer(tokenizer, vocabulary)
+    ends = (vocabulary.ends() or usual_ends(tokenizer)) | ({named_end} if named_end is not None else set())
     if isinstance(prompt, str):
         ids = tokenizer.encode(prompt).ids
     else:
         ids = tokenizer.encode(_render_chat(prompt, vocabulary, os.fspath(model)), add_special_tokens=False).ids
     stops = [stop] if isinstance(stop, (str, int)) else list(stop)
-    text = _Continuation(tokenizer, ids, stops + list(vocabulary.ends()), on_text)
+    text = _Continuation(tokenizer, ids, [*stops, *ends], on_text)
     settings = {
         "count": count,
         "temperature": temperature,
@@ -57,7 +59,9 @@ def generate(
         "threads": threads,
         "matmul_precision": matmul_precision,
     }
-    _native.continue_tokens(_native.Model.read(model), ids, settings, text.add)
+    for token in iter(_native.TokenStream(_native.Model.read(model), ids, settings).next, None):
+        if not text.add(token):
+            break
     return text.finish()
 
 
@@ -74,8 +78,14 @@ def _open_tokenizer(given: Any, vocabulary: Vocabulary) -> Any:
         return vocabulary.tokenizer()
     if isinstance(given, (str, os.PathLike)):
         with open(given, encoding="utf-8") as file:
-            return tokenizers.Tokenizer.from_str(file.read())
-    return getattr(given, "backend_tokenizer", given)  # transformers wraps one.
+            description = file.read()
+    else:
+        description = getattr(given, "backend_tokenizer", given).to_str()  # transformers wraps one.
+    # A tokenizer keeps the settings of its last use, which would cut a prompt short or pad it.
+    tokenizer = tokenizers.Tokenizer.from_str(description)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def _render_chat(messages: Sequence[Mapping[str, Any]], vocabulary: Vocabulary, path: str) -> str:
@@ -109,9 +119,6 @@ def _render_chat(messages: Sequence[Mapping[str, Any]], vocabulary: Vocabulary, 
 class _Continuation:
     """Turns tokens into text as they come. It holds back half a character, and what may be the start of a stop."""
 
-    # A token's text depends on those just before it, as where the first one loses its space.
-    _CONTEXT = 4
-
     def __init__(
         self, tokenizer: Any, prompt: list[int], stops: list[str | int], on_text: Callable[[str], object] | None
     ) -> None:
@@ -123,7 +130,8 @@ class _Continuation:
         special = {token.content: id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
         self._stop_ids = {special.get(stop) if isinstance(stop, str) else stop for stop in stops}
         self._on_text = on_text
-        self._settled = prompt[-self._CONTEXT :]
+        # A token's text depends on those before it. The last few of the prompt might start inside a character.
+        self._settled = prompt
         self._pending: list[int] = []
         self._held = ""
         self._pieces: list[str] = []

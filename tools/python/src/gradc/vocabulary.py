@@ -27,6 +27,12 @@ _ENDS_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endo
 _SPACE = "\u2581"
 
 
+def usual_ends(tokenizer: Any) -> set[int]:
+    """For a model that does not name its end, as an ONNX one does not."""
+    added = tokenizer.get_added_tokens_decoder()
+    return {id for id, token in added.items() if token.special and token.content in (*_ENDS_OF_TURN, "</s>", "<eos>")}
+
+
 class Vocabulary:
     def __init__(self, metadata: Mapping[str, Any], path: str) -> None:
         prefix = "tokenizer.ggml."
