@@ -1,9 +1,6 @@
 #include "runtime/step_files.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <map>
 
 #include "runtime/checkpoint_file.h"
@@ -18,12 +15,6 @@ namespace gradc {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path make_scratch_folder() {
-  std::string folder = fs::temp_directory_path() / "gradc-steps-XXXXXX";
-  if (::mkdtemp(folder.data()) == nullptr) fail_system("cannot make a scratch folder: {}", std::strerror(errno));
-  return folder;
-}
 
 void check_outputs_differ(const Step& step) {
   std::map<fs::path, std::string_view> keys;
@@ -53,12 +44,8 @@ StepFiles::StepFiles(std::shared_ptr<const Model> model, Writing writing, const 
   note_sources(supplied);
 }
 
-StepFiles::~StepFiles() {
-  if (std::error_code ignored; !scratch_.empty()) fs::remove_all(scratch_, ignored);
-}
-
 bool StepFiles::may_move(const Step& step) const {
-  return writing_ == Writing::ToScratch && (step.writes_files() || !scratch_.empty());
+  return writing_ == Writing::ToScratch && (step.writes_files() || scratch_);
 }
 
 fs::path StepFiles::in_scratch(const fs::path& path) const {
@@ -66,12 +53,12 @@ fs::path StepFiles::in_scratch(const fs::path& path) const {
   const fs::path whole = fs::absolute(path);
   const bool has_name = whole.has_filename() && whole.filename() != "." && whole.filename() != "..";
   const fs::path place = has_name ? destination_of(whole.parent_path()) / whole.filename() : destination_of(whole);
-  return scratch_ / place.relative_path();
+  return scratch_.value().path() / place.relative_path();
 }
 
 Step StepFiles::located(Step step) {
   if (!may_move(step)) return step;
-  if (scratch_.empty()) scratch_ = make_scratch_folder();
+  if (!scratch_) scratch_.emplace("steps");
   const auto find_written = [&](fs::path& path) {
     if (std::error_code ignored; !path.empty() && fs::exists(in_scratch(path), ignored)) path = in_scratch(path);
   };

@@ -3,10 +3,12 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
 #include "runtime/call.h"
+#include "support/temporary_folder.h"
 
 namespace gradc {
 
@@ -15,9 +17,6 @@ struct SavedRun;
 class StepFiles {
  public:
   StepFiles(std::shared_ptr<const Model> model, Writing writing, const NamedSpecs& supplied);
-  StepFiles(const StepFiles&) = delete;
-  StepFiles& operator=(const StepFiles&) = delete;
-  ~StepFiles();
 
   bool may_move(const Step& step) const;  // Whether `located` may differ.
   // With the paths of the scratch folder, for what it writes and for what it reads of earlier steps' files.
@@ -38,9 +37,9 @@ class StepFiles {
 
   std::shared_ptr<const Model> model_;
   Writing writing_;
-  std::filesystem::path scratch_;  // Empty until a step needs it.
-  std::set<std::string> params_;   // The files that have given params or state under their own names.
-  std::set<std::string> data_;     // Those that have given anything else.
+  std::optional<TemporaryFolder> scratch_;  // Empty until a step needs it.
+  std::set<std::string> params_;            // The files that have given params or state under their own names.
+  std::set<std::string> data_;              // Those that have given anything else.
   // Destinations.
   std::set<std::filesystem::path> written_;
   std::set<std::filesystem::path> checkpoints_;  // Written or resumed from.

@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <thread>
 
@@ -20,8 +19,6 @@
 
 namespace gradc::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 // In a process group of its own, so that all that it starts can be ended, and Ctrl-C does not pass for its failure.
 pid_t start_shell(std::string script) {
@@ -41,9 +38,6 @@ pid_t start_shell(std::string script) {
 }  // namespace
 
 UserCheck::UserCheck(std::string command) : command_(std::move(command)) {
-  std::string folder = (fs::temp_directory_path() / "gradc-shrink-XXXXXX").string();
-  if (mkdtemp(folder.data()) == nullptr) fail_system("cannot make a scratch folder: {}", std::strerror(errno));
-  file_ = fs::path(folder) / "candidate.json";
   const std::string path = shell_word(file_.string());
   if (command_.find("{}") == std::string::npos) command_ += " {}";
   for (size_t at = 0; (at = command_.find("{}", at)) != std::string::npos; at += path.size()) {
@@ -51,14 +45,9 @@ UserCheck::UserCheck(std::string command) : command_(std::move(command)) {
   }
 }
 
-UserCheck::~UserCheck() {
-  std::error_code ignored;
-  fs::remove_all(file_.parent_path(), ignored);
-}
-
 std::optional<int> UserCheck::status_on(const Case& model, const std::function<bool()>& should_stop) const {
   using namespace std::chrono_literals;
-  write_file(file_, format_model(model, file_.parent_path()));
+  write_file(file_, format_model(model, folder_.path()));
   const pid_t child = start_shell(fmt::format("exec </dev/null >/dev/null 2>&1\n{}", command_));
   int status = 0;
   for (auto pause = 1ms;; pause = std::min(pause + 1ms, 20ms)) {
