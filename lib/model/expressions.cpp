@@ -56,7 +56,11 @@ Json fold_numbers(std::string_view symbol, const Json& a, const Json& b) {
   if (symbol == "**") return std::pow(x, y);
   if (y == 0) fail("it divides by zero");
   if (symbol == "/") return x / y;
-  return symbol == "//" ? std::floor(x / y) : x - y * std::floor(x / y);
+  // From the exact remainder, as the ops are: 1 / 0.1 rounds up to 10, yet 1 // 0.1 is 9.
+  const double rest = std::fmod(x, y);
+  const bool has_rounded_up = rest != 0 && (rest < 0) != (y < 0);
+  if (symbol == "%") return has_rounded_up ? rest + y : rest;
+  return std::round((x - rest) / y) - (has_rounded_up ? 1 : 0);
 }
 
 // Turns one expression into nodes, in two sweeps over its terms.
@@ -196,15 +200,21 @@ class ExpressionLowering {
 
   // A list may stand for several arguments, as in concat([a, b]).
   void add_arguments(size_t index, Json::Array& args) const {
-    if (values_[index].kind != Kind::Values) return args.push_back(argument(index));
+    if (terms_[index].kind != Term::Kind::List) return args.push_back(argument(index));
     for (const size_t item : terms_[index].operands) args.push_back(argument(item));
+  }
+
+  // A list of numbers beside other arguments is a tensor, and so is one that a loop carries.
+  bool stands_for_arguments(const Term& call, const Op* op, size_t operand) const {
+    if (op == nullptr || op->signature.find("...") == std::string_view::npos) return false;
+    const bool is_alone = call.operands.size() == 1 || !terms_[call.operands[1]].keyword.empty();
+    return values_[operand].kind == Kind::Values || (is_alone && op->bodies.empty());
   }
 
   Meaning call(const Term& term) {
     const Block* block = block_called(term);
     const Op* op = block == nullptr ? find_native_op(term.text) : nullptr;
     if (block == nullptr && op == nullptr && term.text.find('.') == std::string::npos) fail_unknown_callee(term.text);
-    const bool is_variadic = op != nullptr && op->signature.find("...") != std::string_view::npos;
     Json::Object keys = {{block != nullptr ? "block" : "op", term.text}};
     Json dims = Json::Object{};
     Json::Array args;
@@ -212,7 +222,7 @@ class ExpressionLowering {
     for (const size_t operand : term.operands) {
       const std::string& keyword = terms_[operand].keyword;
       if (keyword.empty()) {
-        is_variadic ? add_arguments(operand, args) : args.push_back(argument(operand));
+        stands_for_arguments(term, op, operand) ? add_arguments(operand, args) : args.push_back(argument(operand));
         continue;
       }
       const std::optional<size_t> position = position_of(term, keyword);

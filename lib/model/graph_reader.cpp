@@ -12,6 +12,7 @@
 #include "model/table_keys.h"
 #include "model/tensor_spec.h"
 #include "support/error.h"
+#include "support/expression.h"
 #include "support/file_guard.h"
 #include "support/text.h"
 #include "tensor/formula.h"
@@ -35,9 +36,15 @@ void check_version(const Json& json) {
   if (version < 1) fail("there is no version {}; this gradc reads version {}", version, kVersion);
 }
 
+// Whether a default follows other dimensions. read_body puts such a one in the place of its name.
+bool is_derived(const Json& size) {
+  return size.is_string() && !size.is_number() &&
+         (is_plain_name(size.as_string()) || Formula::parse(size.as_string(), {}));
+}
+
 void read_dims(const Json& json, Dims& dims) {
   for (const auto& member : json.as_object()) {
-    if (member.second.is_string() && Formula::parse(member.second.as_string(), {})) continue;  // See read_body.
+    if (is_derived(member.second)) continue;
     const int64_t size = within(in_quotes(member.first), [&] { return member.second.as_integer(); });
     if (size < 0) fail("{} is {}, but a dimension cannot be negative", in_quotes(member.first), size);
     dims[member.first] = size;
@@ -224,6 +231,11 @@ std::optional<std::filesystem::path> model_of_case(const Json& json, const std::
 Case parse_case_for(Model named, const Json& json, const std::filesystem::path& path) {
   read_key(json, "version", check_version);
   json.allow_keys({"version", "about", "$schema", "model", "dims", "inputs", "steps", "devices"});
+  read_key(json, "dims", [](const Json& dims) {
+    for (const auto& [name, size] : dims.as_object()) {
+      if (is_derived(size)) fail("{} must be a number: only the model can derive it from others", in_quotes(name));
+    }
+  });
   Case model{std::move(named)};
   model.path = path;
   read_case_keys(json, model);

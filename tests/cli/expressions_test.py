@@ -33,6 +33,8 @@ class ExpressionTest(GraphTest):
             "take(x, [1, 1, 0])": [2, 2, 1],
             "i * [9007199254740993, 1]": [9007199254740993, 0],
             "concat([x, x * 2], axis=-1)": [1, 2, 2, 4],
+            "concat([[1], [2, 3]])": [1, 2, 3],
+            "concat([4, 5], x)": [4, 5, 1, 2],
             "where([true, false], x, -inf)": [1, "-inf"],
             "linear(x, [[1, 1]], b=[4])": [7],
             "cast(x / n, dtype=i32) + cast(x, dtype='i32')": [1, 2],
@@ -40,6 +42,18 @@ class ExpressionTest(GraphTest):
         }.items():
             with self.subTest(text):
                 self.assertEqual(self.values(self.graph(dims={"n": 3}, inputs=inputs, nodes={"y": text}))["y"], want)
+
+    def test_numbers_are_divided_as_in_python(self):
+        for text in ("1 // 0.1", "1 % 0.1", "-7.5 // 2", "-7.5 % 2", "7.5 // -2", "7.5 % -2", "1e17 % 0.3", "-7 // 2"):
+            with self.subTest(text):
+                graph = self.graph(inputs={"x": {"dtype": "f64", "data": 0}}, nodes={"y": f"x + {text}"})
+                self.assertEqual(self.values(graph)["y"], [eval(text)])
+
+    def test_with_lists_arguments_even_if_all_are_numbers(self):
+        blocks = {"step": {"args": ["h", "gain", "shift"], "nodes": {"n": "h * gain + shift"}, "outputs": ["n"]}}
+        for given, want in {"[2, 0.5]": [5.5, 9.5], "[[2, 3], 0]": [4, 18]}.items():
+            graph = self.graph(blocks=blocks, nodes={"y": f"scan([1, 2], body=step, steps=2, with={given})"})
+            self.assertEqual(self.values(graph)["y"], want)
 
     def test_inner_values_are_named_after_their_node(self):
         nodes = {"y": "relu(x + 1) + (x + 2)", "y.relu": "x * 10", "z": {"op": "neg", "args": ["y.add2"]}}
@@ -92,6 +106,15 @@ class SizeTest(GraphTest):
         self.assertEqual(self.shape(graph), [4, 6])
         self.assertEqual(self.shape(graph, "--dim", "width=6"), [6, 9])
         self.assertIn("is not an integer", self.error(graph, "--dim", "heads=0"))
+
+    def test_a_dimension_may_equal_another(self):
+        graph = self.graph(dims={"heads": 2, "key_heads": "heads"}, nodes={"y": "broadcast(1, shape=[key_heads])"})
+        self.assertEqual(self.shape(graph, "--dim", "heads=5"), [5])
+
+    def test_a_case_cannot_derive_a_dimension_of_its_model(self):
+        model = self.graph(dims={"a": 1, "b": 1}, nodes={"y": "broadcast(1, shape=[a, b])"})
+        case = self.write("g.case.json", {"model": model, "dims": {"a": 3, "b": "2 * a"}})
+        self.assertIn("'b' must be a number", self.error(case))
 
     def test_a_declared_name_wins(self):
         graph = self.graph(dims={"a": 5, "b": 1, "a-b": 2}, nodes={"y": "broadcast(1, shape=[`a-b`, a - b])"})
