@@ -248,7 +248,7 @@ class Expander {
       const BlockDims dims = within(where, [&] { return bind_dims(block, use); });
       if (use.with.size() > block.args.size())
         fail("{}: \"with\" gives more arguments than block {} takes", where, in_quotes(block.name));
-      const std::string branch = blocks.size() > 1 ? fmt::format("{}.", body_keys(node.op)[i]) : "";
+      const std::string branch = blocks.size() > 1 ? fmt::format("{}.", body_keys(blocks.size())[i]) : "";
       Scope scope{block, budget_, budget_.add_text(prefix + branch), dims, declared_};
       const size_t own = block.args.size() - use.with.size();
       for (size_t k = 0; k < use.with.size(); ++k) scope.bound[block.args[own + k]] = use.with[k];

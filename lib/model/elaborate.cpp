@@ -29,7 +29,8 @@ void check_node(const NodeDecl& node, const Op& op) {
   const auto fewest = std::ranges::count(parameters, false, &Parameter::optional);
   const bool unlimited = !parameters.empty() && parameters.back().variadic;
   const std::span<const Argument> args = node.own_args();
-  if (node.bodies.size() != op.bodies.size()) fail("it needs a block as its body");
+  if (node.bodies.size() != op.bodies.size())
+    fail("its blocks do not fit the op, which is {}({})", op.name, format_signature(op));
   if (std::ssize(args) < fewest || (!unlimited && args.size() > parameters.size())) {
     fail("{} argument{} given, but the op is {}({}){}", args.size(), args.size() == 1 ? " is" : "s are", op.name,
          format_signature(op), node.column > 0 && !op.attributes.empty() ? ", with those after ';' by keyword" : "");

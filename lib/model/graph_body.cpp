@@ -4,6 +4,7 @@
 
 #include "model/expressions.h"
 #include "model/tensor_spec.h"
+#include "ops/op.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -50,6 +51,12 @@ BlockUse parse_use(const Json& json, const std::vector<std::string_view>& block_
   return use;
 }
 
+// The other tables of ops lie above this folder, so their nodes are taken at their word until check_ops.
+size_t count_bodies(std::string_view op, const Json& node) {
+  if (const Op* native = find_native_op(op)) return native->bodies.size();
+  return node.find("body") != nullptr ? 1 : node.find("then") != nullptr ? 2 : 0;
+}
+
 [[noreturn]] void fail_without_op(const Json& json) {
   for (const auto& member : json.as_object()) {
     const std::string hint =
@@ -88,10 +95,9 @@ void parse_members(const Json& json, std::string_view key, std::string_view kind
 
 }  // namespace
 
-std::vector<std::string_view> body_keys(std::string_view op) {
-  if (op == "if" || op == "onnx.IfInLoop") return {"then", "else"};
-  if (op == "scan" || op == "while" || op == "onnx.Loop" || op == "onnx.Scan") return {"body"};
-  return {};
+std::vector<std::string_view> body_keys(size_t bodies) {
+  if (bodies == 1) return {"body"};
+  return {"then", "else"};
 }
 
 BodyNode parse_node(const std::string& name, const Json& json) {
@@ -108,7 +114,8 @@ BodyNode parse_node(const std::string& name, const Json& json) {
   std::vector<std::string_view> own_keys = {"op", "args", "results", "about"};
   if (const Json* op = json.find("op")) {
     declaration.op = within("op", [&] { return op->as_string(); });
-    if (const std::vector<std::string_view> keys = body_keys(declaration.op); !keys.empty()) {
+    if (const size_t bodies = count_bodies(declaration.op, json); bodies > 0) {
+      const std::vector<std::string_view> keys = body_keys(bodies);
       node.use = parse_use(json, keys);
       own_keys.insert(own_keys.end(), keys.begin(), keys.end());
       own_keys.insert(own_keys.end(), {"dims", "with"});

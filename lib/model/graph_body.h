@@ -51,8 +51,8 @@ struct GraphBody {
 // Reads the keys of `json` that a graph and a block share. Files are relative to `folder`.
 GraphBody parse_body(const Json& json, const std::filesystem::path& folder);
 
-// The keys that name the blocks of a loop or a branch. Empty for any other op.
-std::vector<std::string_view> body_keys(std::string_view op);
+// The keys that name the one block of a loop, or the two of a branch.
+std::vector<std::string_view> body_keys(size_t bodies);
 
 BodyNode parse_node(const std::string& name, const Json& json);
 

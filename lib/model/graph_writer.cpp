@@ -68,7 +68,7 @@ class NodeWriter {
     };
     Json::Object members = {{"op", node.op}, {"args", arguments(node.own_args())}};
     for (size_t i = 0; i < node.bodies.size(); ++i) {
-      const std::string_view key = body_keys(node.op)[i];
+      const std::string_view key = body_keys(node.bodies.size())[i];
       const std::string prefix = node.name + (node.bodies.size() > 1 ? fmt::format(".{}.", key) : ".");
       members.emplace_back(key,
                            add_block(fmt::format("{}.{}", node.name, key), without_prefix(*node.bodies[i], prefix)));

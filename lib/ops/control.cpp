@@ -12,8 +12,6 @@
 namespace gradc {
 namespace {
 
-std::string type_of(Value x) { return fmt::format("{}{}", name_of(x.dtype()), format_shape(x.shape())); }
-
 void require_arguments(const Subgraph& body, std::string_view key, size_t given, std::string_view what) {
   if (body.arguments != given)
     fail("the block under \"{}\" takes {} arguments, but it is given {}: {}", key, body.arguments, given, what);
@@ -119,7 +117,7 @@ void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Subgraph&
     const Value next = outputs[first_output + i];
     if (next.dtype() != carried[i].dtype() || next.shape() != carried[i].shape()) {
       fail("carried value {} starts as {}, but the body's output {} is {}: it must keep its dtype and shape", i,
-           type_of(carried[i]), in_quotes(body.outputs[first_output + i]), type_of(next));
+           carried[i].type(), in_quotes(body.outputs[first_output + i]), next.type());
     }
     loop.set_next(carried[i], next);
   }
@@ -134,7 +132,7 @@ Value with_axis_moved(Value x, size_t from, size_t to) {
 }
 
 Value as_condition(Value x, std::string_view role) {
-  if (x.size() != 1) fail("{} must have one element, but it is {}; where() chooses for each element", role, type_of(x));
+  if (x.size() != 1) fail("{} must have one element, but it is {}; where() chooses for each element", role, x.type());
   return reshape(to_bool(x), {});
 }
 
@@ -145,8 +143,8 @@ std::vector<Value> branch(Value condition, const std::vector<Subgraph>& bodies, 
   const std::vector<Value> others = run_if(~condition, bodies[1], args);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].dtype() != others[i].dtype() || results[i].shape() != others[i].shape()) {
-      fail("the branches must agree, but {} is {} and {} is {}", in_quotes(bodies[0].outputs[i]), type_of(results[i]),
-           in_quotes(bodies[1].outputs[i]), type_of(others[i]));
+      fail("the branches must agree, but {} is {} and {} is {}", in_quotes(bodies[0].outputs[i]), results[i].type(),
+           in_quotes(bodies[1].outputs[i]), others[i].type());
     }
     results[i] = where(condition, results[i], others[i]);
   }
