@@ -56,6 +56,16 @@ class Dot(CommandTest):
         self.assertTrue(wanted)
         self.assertEqual({(int(a), int(b)) for a, b in re.findall(r"k(\d+) -> k(\d+)", text)}, wanted)
 
+    def test_a_quantised_param_has_no_gradient_to_name(self):
+        graph = {
+            "inputs": {"x": {"shape": [32], "data": 1}},
+            "params": {"w": {"format": "q4_0", "data": ["003c" + "99" * 16]}, "b": [1]},
+            "nodes": {"loss": "sum(linear(x, w, b))"},
+            "loss": "loss",
+        }
+        text = self.gradc("plan", self.write("g.json", graph), *CPU, "--grad", "--dot").stdout
+        self.assertEqual(re.findall(r'out\d+ \[label="([\w.]+)', text), ["grad.b"])
+
     def test_results_have_the_names_that_run_gives_them(self):
         result = self.json("run", REGRESSION, *CPU, "--grad")
         text = self.gradc("plan", REGRESSION, *CPU, "--grad", "--dot").stdout

@@ -20,6 +20,13 @@ def secrets(count, seed):
     return [dice.randrange(101, 999) + 0.125 for _ in range(count)]
 
 
+class FlagsTest(CommandTest):
+    def test_the_suggested_command_keeps_the_budget_for_memory(self):
+        graph = self.write("g.json", {"inputs": {"x": [100]}, "nodes": {"y": "log(exp(x))"}, "outputs": ["y"]})
+        printed = self.gradc("shrink", graph, *AGAINST_REF, "--memory", "1.5", "--out", "s.json").stdout
+        self.assertIn("gradc diff s.json --devices ref,cpu --graph-steps --memory 1.5\n", printed)
+
+
 class PrivacyTest(CommandTest):
     def shrink(self, nodes, x, *flags):
         """Returns the summary, and the numbers of x and of the weights that are in the small graph."""

@@ -59,6 +59,7 @@ std::string diff_command_line(const std::string& file, const GraphFlags& graph, 
   std::string text = fmt::format("gradc diff {} --devices {} --graph-steps", shell_word(file), diff.devices);
   if (!graph.limits.empty()) text += " --limits " + graph.limits;
   if (graph.seed != 0) text += fmt::format(" --seed {}", graph.seed);
+  if (graph.memory) text += fmt::format(" --memory {}", *graph.memory);
   if (graph.poison) text += " --poison";
   if (diff.repeat > 1) text += fmt::format(" --repeat {}", diff.repeat);
   if (diff.check_finite) text += " --check-finite";

@@ -154,10 +154,12 @@ Call GraphFlags::call() const {
                       .memory = memory ? std::optional<int64_t>(*memory * compiler::kMebibyte) : std::nullopt}};
 }
 
-Session GraphFlags::open() const {
+Session GraphFlags::open(Writing writing) const {
   std::shared_ptr<DevicePool> pool = device_pool();
   const std::shared_ptr<const Model> loaded = model();
-  return {loaded, std::move(pool), session_options(*loaded)};
+  SessionOptions options = session_options(*loaded);
+  options.writing = writing;
+  return {loaded, std::move(pool), std::move(options)};
 }
 
 }  // namespace gradc::cli

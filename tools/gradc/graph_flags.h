@@ -70,7 +70,7 @@ struct GraphFlags {
   // The same without the statistics that stand in for those of training.
   SessionOptions given_options(const Model& model, const NamedSpecs& given_otherwise = {}) const;
   Call call() const;
-  Session open() const;
+  Session open(Writing writing = Writing::ToScratch) const;
 };
 
 void show_note(const std::string& line);

@@ -58,12 +58,9 @@ std::string format_repeats(const Plan& plan) {
 }
 
 // The outputs, then the gradients.
-std::vector<std::string> result_names(const Model& model, const Call& call) {
-  std::vector<std::string> names = requested_outputs(model, call);
-  for (const TensorDecl& tensor : model.tensors) {
-    if (call.grad && tensor.role == Role::Param && is_float(tensor.dtype) && !tensor.is_frozen)
-      names.push_back("grad." + tensor.name);
-  }
+std::vector<std::string> result_names(const Signature& signature) {
+  std::vector<std::string> names = signature.outputs;
+  for (const std::string& param : signature.gradients) names.push_back("grad." + param);
   return names;
 }
 
@@ -87,7 +84,7 @@ class PlanCommand : public Command {
     if (!report_.empty()) write_file(report_, report::format_plan_report(session, step));
     const bool interprets = session.device().info().is_reference();
     if (dot_) {
-      write_output(report::format_dot(plan, result_names(session.model(), step.call), !interprets));
+      write_output(report::format_dot(plan, result_names(session.program(step).signature), !interprets));
       return ExitStatus::Success;
     }
     if (graph_.json) {

@@ -33,7 +33,7 @@ class Run : public Command {
     check_output("--profile", profile_);
     // With steps, the files are numbered, and each is checked as it is written.
     if (steps_.empty() || !names_one_tensor_file(out_)) check_tensor_output("--out", out_);
-    Session session = open();
+    Session session = graph_.open(overwrite_ ? Writing::Overwriting : Writing::InPlace);
     if (!profile_.empty()) report::check_can_profile(session.device(), call);
     const ExitStatus status = make_calls(session, call);
     check_holds_no_work("--profile", profile_);  // A step may have put a checkpoint there.
@@ -42,14 +42,6 @@ class Run : public Command {
   }
 
  private:
-  Session open() const {
-    std::shared_ptr<DevicePool> devices = graph_.device_pool();
-    const std::shared_ptr<const Model> model = graph_.model();
-    SessionOptions options = graph_.session_options(*model);
-    options.writing = overwrite_ ? Writing::Overwriting : Writing::InPlace;
-    return {model, std::move(devices), std::move(options)};
-  }
-
   ExitStatus make_calls(Session& session, const Call& call) const {
     if (steps_.empty()) {
       const CallResult result = call_once(session, {.call = call});

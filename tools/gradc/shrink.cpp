@@ -55,8 +55,9 @@ class Shrink : public Command {
                                         if (Clock::now() >= next_save_ && !is_appended_to(out_)) save(best);
                                       }};
     catch_interrupts();
+    const compiler::CompileOptions beyond_steps{.poison = graph_.poison, .memory = graph_.call().options.memory};
     const std::optional<fuzz::ShrunkFault> small =
-        command_.empty() ? fuzz::shrink_fault(model, options, how, {.options = {.poison = graph_.poison}})
+        command_.empty() ? fuzz::shrink_fault(model, options, how, {.options = beyond_steps})
                          : shrink_for_command(model, options);
     if (!small && is_interrupted()) {
       report_error({ErrorKind::SystemFailure, "interrupted before the check had failed once"}, graph_.json);
