@@ -9,7 +9,6 @@
 #include <span>
 
 #include "against/causes.h"
-#include "against/matching.h"
 #include "against/measure.h"
 #include "against/rounding.h"
 #include "support/text.h"

@@ -9,7 +9,4 @@ namespace gradc::against {
 // Matches the units from `first` on: either the whole forward pass, or the whole backward one.
 void match_values(Pairing& pairing, UnitId first, bool are_they_quantised);
 
-// The most that a search may cost, in Network::work.
-constexpr int64_t kMostSearchWork = 60'000;
-
 }  // namespace gradc::against

@@ -55,6 +55,9 @@ struct Unit {
   bool reads_only_shapes() const { return op == "onnx.Shape" || op == "onnx.Size"; }
 };
 
+// The most that a search may cost, in Network::work.
+constexpr int64_t kMostSearchWork = 60'000;
+
 class Network {
  public:
   // Runs the model. It keeps what `outputs` need, and any other value whose name `is_wanted`.

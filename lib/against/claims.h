@@ -1,0 +1,63 @@
+// What the matching of one pass has settled so far: which of their values are taken or promised, and how near the
+// matches have been.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "against/pairing.h"
+
+namespace gradc::against {
+
+// Distances.
+constexpr double kSame = 2e-6;
+constexpr double kAlike = 0.05;
+constexpr double kRelated = 0.3;
+constexpr double kMuchNearer = 4;
+
+class Claims {
+ public:
+  // For the units from `first_unit` on. Each of their values that has the name of one of ours is reserved for it.
+  Claims(Pairing& pairing, UnitId first_unit);
+
+  bool is_free(DumpedId id) const;
+  Dump::Filter free_filter() const {
+    return [this](DumpedId id) { return is_free(id); };
+  }
+  std::vector<DumpedId> free_values_for(const NamedValue& value) const;
+  // Whether it is worth computing, to see what it is like.
+  bool is_telling(ValueId id) const;
+
+  const std::map<ValueId, DumpedId>& reserved() const { return named_; }
+  std::optional<DumpedId> reserved_for(ValueId id) const;
+  void pass_name_on(ValueId from, std::optional<ValueId> to);  // To none, it frees their value.
+
+  void accept(ValueId id, Match::By by, const Likeness& likeness);
+  void withdraw(ValueId id);
+  // Whether a unit's results have been looked for since they last changed.
+  bool is_searched(UnitId unit) const { return is_searched_[unit]; }
+  void set_searched(UnitId unit) { is_searched_[unit] = true; }
+
+  double rounding_distance(DumpedId id) const;
+  // What a distance is between these two sides where nothing is wrong, at the most.
+  double close_distance() const;
+
+  const UnitId first;
+  const bool is_backward;
+
+ private:
+  std::optional<DumpedId> find_by_name(const NamedValue& value) const;
+  void reserve_names();
+
+  Pairing& pairing_;
+  Network& network_;
+  Dump& dump_;
+  std::vector<bool> is_searched_;
+  std::vector<bool> is_reserved_;  // For each of their values.
+  std::map<ValueId, DumpedId> named_;
+  std::vector<double> distances_;
+  double coarsest_ = 0;  // The most that rounding to one of their dtypes makes of a distance.
+};
+
+}  // namespace gradc::against
