@@ -35,23 +35,28 @@ std::vector<StepSummary> parse_summary(std::string_view text) {
     text.remove_prefix(whole.size());
     return parse_json(whole);
   };
+  int64_t version = 0;
+  std::vector<StepSummary> steps;
   try {
-    if (next_line().at("gradc_summary").as_integer() != kSummaryVersion) fail("it is of another version");
-    std::vector<StepSummary> steps;
-    while (!text.empty()) {
+    version = next_line().at("gradc_summary").as_integer();
+    while (version == kSummaryVersion && !text.empty()) {
       const Json heading = next_line();
       steps.push_back({static_cast<size_t>(heading.at("step").as_integer()), heading.at("key").as_string()});
       for (int64_t left = heading.at("values").as_integer(); left > 0; --left)
         steps.back().values.push_back(ValueSummary::from_json(next_line()));
     }
-    return steps;
   } catch (const Error&) {
     fail("line {} is damaged", line);
   }
+  if (version != kSummaryVersion)
+    fail("it is of version {}, and this gradc reads version {}", version, kSummaryVersion);
+  return steps;
 }
 
 bool may_write_summary(const std::filesystem::path& path) {
   std::error_code ignored;
+  const std::filesystem::file_status folder = std::filesystem::status(path.parent_path(), ignored);
+  if (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder)) return false;
   const std::filesystem::file_status status = std::filesystem::symlink_status(path, ignored);
   if (!std::filesystem::is_regular_file(status)) return !std::filesystem::exists(status);
   const FileBytes old = peek_file(path);

@@ -157,7 +157,7 @@ void add_changes(const std::shared_ptr<const Case>& model, size_t failed_step, c
 SummaryUpdate update_summary(const std::shared_ptr<const Case>& model, bool has_new_goldens,
                              const std::shared_ptr<DevicePool>& devices, const CaseSettings& settings) {
   const std::filesystem::path path = summary_path(model->path);
-  if (!may_write_summary(path)) return {.problem = in_quotes(path.native()) + " is in the way"};
+  if (!may_write_summary(path)) return {.problem = "another file is in the way of " + in_quotes(path.native())};
   SummarisedSteps run = summarise_steps(model, model->steps.size(), devices, settings);
   SummaryUpdate update{format_summary(run.steps), run.failure};
   if (!has_summary(path)) return run.steps.empty() ? SummaryUpdate{.problem = run.failure} : update;

@@ -166,6 +166,8 @@ class WhatChanged(CommandTest):
         self.gradc("test", "case.json", *CPU)
         self.model(NODES | {"y": "res * 2"})
         self.assertIn("is damaged", self.failure()["changes"][0])
+        summary.write_text('{"gradc_summary": 2}\n')
+        self.assertIn("version 2", self.failure()["changes"][0])
         summary.unlink()
         self.assertNotIn("changes", self.failure())
         self.model()
@@ -175,3 +177,8 @@ class WhatChanged(CommandTest):
         self.model(NODES | {"y": "res * 2"})
         self.assertIn("is in the way", self.gradc("test", "case.json", "--update", *CPU).stdout)
         self.assertEqual(summary.read_text(), "mine")
+
+    def test_a_file_with_the_name_of_the_folder_stops_no_update(self):
+        (self.folder / "case.golden").write_text("mine")
+        self.record()
+        self.assertEqual((self.folder / "case.golden").read_text(), "mine")
