@@ -61,8 +61,8 @@ class Comparer {
     if (has_gradients()) match_gradients(pairing);
     set_other_weights_aside();
     count(pairing);
-    judge_matches(pairing, circumstances(), findings_);
     compare_results(pairing);
+    judge_matches(pairing, circumstances(), findings_);
     decide(pairing);
     return std::move(findings_);
   }
@@ -147,7 +147,7 @@ class Comparer {
         continue;
       // Levels mean nothing apart from their scale.
       if (!is_float(value.dtype) && !value.is_output && theirs_->unit(value.unit).is_quantised) continue;
-      dump_.add(value.name, value.is_output ? results.at(value.name) : run.computed(id));
+      dump_.add(value.name, value.is_output ? results.at(value.name) : run.computed(id), value.is_output);
     }
   }
 
@@ -240,6 +240,8 @@ class Comparer {
       fail("{}: none of its gradients matches one of {}", other_name(), printable(findings_.model));
   }
 
+  bool do_results_agree() const { return !findings_.results.empty() && findings_.results_agree(); }
+
   Circumstances circumstances() {
     const auto their_weights = [this](const std::string& name) -> std::optional<Tensor> {
       if (theirs_)
@@ -251,6 +253,7 @@ class Comparer {
     };
     return {.are_they_quantised = are_they_quantised_,
             .have_they_half_weights = theirs_ && std::ranges::any_of(theirs_->units(), &Unit::has_half_weights),
+            .do_results_agree = do_results_agree(),
             .our_products = request_.call.options.matmul_precision,
             .their_weights = their_weights};
   }
@@ -279,8 +282,7 @@ class Comparer {
   }
 
   void compare_results(Pairing& pairing) {
-    std::map<std::string, Tensor> whole;
-    for (const auto& [name, value] : ours_->run_whole()) whole[name] = value;
+    for (const auto& [name, value] : ours_->run_whole()) whole_[name] = value;
     const std::vector<ValueId> matched = pairing.matched();
     has_output_ = std::ranges::any_of(matched, [&](ValueId id) { return (*ours_)[id].is_output; });
     for (const ValueId id : matched) {
@@ -289,24 +291,33 @@ class Comparer {
                                  ? value.is_output || (!has_output_ && findings_.is_tolerance_given)
                                  : ours_->is_weight(value.gradient_of);
       if (!is_result) continue;
-      const Tensor ours = value.is_output ? whole.at(value.name) : pairing.plain.computed(id);
+      const Tensor ours = value.is_output ? whole_.at(value.name) : pairing.plain.computed(id);
       const Tensor& theirs = pairing.match_of(id)->theirs;
       const Difference difference = difference_of(ours, theirs);
       findings_.results.push_back(
           {value.name, numerics::compare_at_scale(ours, theirs, request_.tolerance), difference.strict_error()});
-      if (value.is_output && !of_results_) of_results_ = fault_of_result(value, ours, findings_.results.back());
+      const Likeness& likeness = pairing.match_of(id)->likeness;
+      if (value.is_output && likeness.layout.kind != Layout::Kind::InOrder &&
+          squeezed(dump_[likeness.id].value.shape()) == squeezed(value.shape))
+        findings_.notes.push_back(fmt::format("the output {} has the shape of their {}, but is in another order",
+                                              in_quotes(value.name), in_quotes(dump_[likeness.id].name)));
     }
   }
 
   // For an output that is useless though no node is wrong.
-  std::optional<Culprit> fault_of_result(const NamedValue& value, const Tensor& whole,
-                                         const ResultComparison& result) const {
+  std::optional<Culprit> fault_of_result(const ResultComparison& result) const {
+    if (!whole_.contains(result.name)) return std::nullopt;
+    const NamedValue& value = (*ours_)[ours_->find(result.name).value()];
     Culprit fault{.node = value.name, .op = ours_->unit(value.unit).op};
     const ComparedValue& compared = *std::ranges::find(findings_.values, value.name, &ComparedValue::node);
-    const double by_fusion = difference_of(whole, *value.plain).strict_error();
+    const double by_fusion = difference_of(whole_.at(value.name), *value.plain).strict_error();
     if (result.comparison.is_all_nan()) {
       fault.kind = Culprit::Kind::NothingCompared;
       fault.detail = "is all NaN on both sides, and so has no number to compare";
+    } else if (std::ranges::all_of(findings_.results, &numerics::Comparison::has_no_number,
+                                   &ResultComparison::comparison)) {
+      fault.kind = Culprit::Kind::NothingCompared;
+      fault.detail = "is infinite on both sides, and so has no number to compare";
     } else if (result.comparison.passed() || !is_float(value.dtype)) {
       return std::nullopt;
     } else if (by_fusion > 100 * std::max(compared.total_error, numerics::default_rtol(value.dtype)) &&
@@ -328,9 +339,11 @@ class Comparer {
 
   void decide(const Pairing& pairing) {
     std::optional<Culprit>& fault = findings_.fault;
-    const bool agrees = !findings_.results.empty() && findings_.results_agree();
+    const bool agrees = do_results_agree();
     if (fault && agrees && (findings_.is_tolerance_given || fault->kind == Culprit::Kind::Quantisation)) fault.reset();
-    if (!fault) fault = of_results_;
+    for (const ResultComparison& result : findings_.results) {
+      if (!fault) fault = fault_of_result(result);
+    }
     if (wrong_input_) fault = wrong_input_;
     if (!fault) check_enough_matched(pairing);
     findings_.passed = !fault && (agrees || !findings_.is_tolerance_given);
@@ -358,7 +371,7 @@ class Comparer {
   std::optional<Network> theirs_;
   std::set<DumpedId> aside_;  // Inputs and weights.
   std::optional<Culprit> wrong_input_;
-  std::optional<Culprit> of_results_;
+  std::map<std::string, Tensor> whole_;  // The outputs of the usual call.
   bool are_they_quantised_ = false;
   bool has_output_ = false;
   bool may_have_lost_track_ = false;  // A value of theirs is left that has the size of an uncovered one of ours.

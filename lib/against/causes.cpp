@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
 
 #include "against/measure.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace gradc::against {
 namespace {
@@ -177,7 +179,7 @@ std::optional<Explanation> find_part(const std::vector<double>& ours, const std:
       places.insert(worst - gaps.begin());
       *worst = 0;
       const double remaining = error * std::sqrt(std::accumulate(gaps.begin(), gaps.end(), 0.0) / whole);
-      if (remaining > allowed || remaining * kClearCut > error) continue;
+      if (!(remaining <= allowed) || remaining * kClearCut > error) continue;
       const std::string listed = format_shape(Shape(places.begin(), places.end()));
       return Explanation{"part", fmt::format("theirs differs only at {} along axis {}", listed, axis), {}, remaining};
     }
@@ -224,10 +226,27 @@ std::optional<Explanation> find_edit(Pairing& pairing, ValueId value, const std:
   return search.best;
 }
 
+std::optional<Explanation> find_further_nodes(Pairing& pairing, ValueId output, double allowed) {
+  const Tensor ours = pairing.forced.computed(output);
+  const auto is_inner = [&](DumpedId id) {
+    return !pairing.dump[id].is_gradient() && id != pairing.match_of(output)->likeness.id;
+  };
+  const std::optional<Likeness> near = pairing.dump.nearest(ours, is_inner, kUnrelated / 10);
+  if (!near) return std::nullopt;
+  const Dumped& inner = pairing.dump[near->id];
+  const double remaining = difference_of(ours, near->layout.to_ours(inner.value, ours.shape())).strict_error();
+  if (remaining > allowed) return std::nullopt;
+  return Explanation{"last_node",
+                     fmt::format("ours is their {}, and they go on from it", in_quotes(inner.name)),
+                     {pairing.network[output].unit},
+                     remaining};
+}
+
 std::optional<Explanation> find_pattern(const Tensor& ours, const Tensor& theirs, double allowed) {
   constexpr int64_t kFewestInChannel = 4;
   const double error = difference_of(ours, theirs).strict_error();
-  if (!std::isfinite(error) || ours.size() < kFewestInChannel) return std::nullopt;
+  if (!std::isfinite(error) || error <= std::numeric_limits<double>::epsilon() || ours.size() < kFewestInChannel)
+    return std::nullopt;
   const std::vector<double> a = reals_of(ours);
   const std::vector<double> b = reals_of(theirs);
   if (const AffineFit fit = fit_channels(a, b, 1, 1, true, false); explains(fit.remaining, error, allowed))

@@ -21,6 +21,9 @@ struct Explanation {
 std::optional<Explanation> find_edit(Pairing& pairing, ValueId value, const std::vector<UnitId>& region, double allowed,
                                      const TheirWeights& their_weights, int64_t& work_left);
 
+// Whether an output of ours is an inner value of theirs, as when an export leaves out the last softmax.
+std::optional<Explanation> find_further_nodes(Pairing& pairing, ValueId output, double allowed);
+
 // Whether theirs is ours scaled or shifted, as a whole or by channel, or differs only in a small part.
 std::optional<Explanation> find_pattern(const Tensor& ours, const Tensor& theirs, double allowed);
 

@@ -15,6 +15,11 @@ Claims::Claims(Pairing& pairing, UnitId first_unit)
       is_reserved_(dump_.size()) {
   for (DumpedId id = 0; id < dump_.size(); ++id) coarsest_ = std::max(coarsest_, rounding_distance(id));
   reserve_names();
+  const auto results = last_results();
+  if (!results || dump_[results->second].value.size() != network_[results->first].size()) return;
+  by_role_ = results->first;
+  named_.insert(*results);
+  is_reserved_[results->second] = true;
 }
 
 bool Claims::is_free(DumpedId id) const {
@@ -69,6 +74,21 @@ void Claims::pass_name_on(ValueId from, std::optional<ValueId> to) {
   const DumpedId theirs = named_.extract(from).mapped();
   is_reserved_[theirs] = to.has_value();
   if (to) named_[*to] = theirs;
+}
+
+std::optional<std::pair<ValueId, DumpedId>> Claims::last_results() const {
+  std::vector<ValueId> ours;
+  std::vector<DumpedId> theirs;
+  for (ValueId id = 0; id < network_.values().size(); ++id) {
+    if (network_[id].is_output) ours.push_back(id);
+  }
+  for (DumpedId id = 0; id < dump_.size(); ++id) {
+    if (dump_[id].is_result) theirs.push_back(id);
+  }
+  if (ours.size() != theirs.size()) return std::nullopt;
+  std::erase_if(ours, [&](ValueId id) { return named_.contains(id) || pairing_.match_of(id) != nullptr; });
+  std::erase_if(theirs, [&](DumpedId id) { return !is_free(id); });
+  return ours.size() == 1 && theirs.size() == 1 ? std::optional(std::pair(ours[0], theirs[0])) : std::nullopt;
 }
 
 void Claims::accept(ValueId id, Match::By by, const Likeness& likeness) {

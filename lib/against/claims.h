@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "against/pairing.h"
@@ -19,6 +20,8 @@ constexpr double kMuchNearer = 4;
 class Claims {
  public:
   // For the units from `first_unit` on. Each of their values that has the name of one of ours is reserved for it.
+  // So is their result for our output, or an inner value of theirs could stand for it and hide a fault in the last
+  // node.
   Claims(Pairing& pairing, UnitId first_unit);
 
   bool is_free(DumpedId id) const;
@@ -31,7 +34,10 @@ class Claims {
 
   const std::map<ValueId, DumpedId>& reserved() const { return named_; }
   std::optional<DumpedId> reserved_for(ValueId id) const;
+  Match::By ground_of_reserving(ValueId id) const { return id == by_role_ ? Match::By::Role : Match::By::Name; }
   void pass_name_on(ValueId from, std::optional<ValueId> to);  // To none, it frees their value.
+  // Our only output that has no claim, and their only result that is free, if the sides have as many.
+  std::optional<std::pair<ValueId, DumpedId>> last_results() const;
 
   void accept(ValueId id, Match::By by, const Likeness& likeness);
   void withdraw(ValueId id);
@@ -56,6 +62,7 @@ class Claims {
   std::vector<bool> is_searched_;
   std::vector<bool> is_reserved_;  // For each of their values.
   std::map<ValueId, DumpedId> named_;
+  std::optional<ValueId> by_role_;
   std::vector<double> distances_;
   double coarsest_ = 0;  // The most that rounding to one of their dtypes makes of a distance.
 };

@@ -23,13 +23,14 @@ std::string plain_name(std::string_view name) {
   return plain;
 }
 
-Dump::Dump(NamedTensors values) {
-  for (auto& [name, value] : values) add(std::move(name), value);
+Dump::Dump(const NamedTensors& values) {
+  for (const auto& [name, value] : values) add(name, value, name == "output" || name.starts_with("output:"));
 }
 
-void Dump::add(std::string name, const Tensor& value) {
+void Dump::add(std::string name, const Tensor& value, bool is_result) {
   const DumpedId id = values_.size();
   Dumped& dumped = values_.emplace_back(Dumped{std::move(name), value.decoded()});
+  dumped.is_result = is_result;
   dumped.samples = samples_of(dumped.value);
   dumped.is_uniform =
       value.size() != 1 && std::ranges::adjacent_find(dumped.samples, std::not_equal_to()) == dumped.samples.end();

@@ -23,6 +23,7 @@ struct Dumped {
   std::vector<double> samples{};
   bool is_uniform = false;  // Its samples are all one number, so its content tells nothing.
   bool is_used = false;
+  bool is_result = false;  // It is known to be an output of their model.
 
   bool is_gradient() const { return name.starts_with(kGradientPrefix); }
 };
@@ -40,8 +41,9 @@ class Dump {
  public:
   using Filter = std::function<bool(DumpedId)>;
 
-  explicit Dump(NamedTensors values);
-  void add(std::string name, const Tensor& value);
+  // The results among them are those that have the names that gradc.capture gives to results.
+  explicit Dump(const NamedTensors& values);
+  void add(std::string name, const Tensor& value, bool is_result);
 
   size_t size() const { return values_.size(); }
   const Dumped& operator[](DumpedId id) const { return values_[id]; }

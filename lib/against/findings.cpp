@@ -41,7 +41,7 @@ std::string format_matching(const Findings& findings) {
   std::map<std::string, size_t> ways;
   for (const ComparedValue& value : findings.values) ++ways[value.matched_by];
   std::vector<std::string> parts;
-  for (const char* way : {"name", "content", "effect", "shape"}) {
+  for (const char* way : {"name", "role", "content", "effect", "shape"}) {
     if (ways.contains(way)) parts.push_back(fmt::format("{} by {}", ways[way], way));
   }
   if (findings.matched > findings.values.size())
@@ -146,10 +146,14 @@ std::string format_comparison(const Findings& findings) {
 std::string format_verdict(const Findings& findings) {
   if (findings.fault) return format_culprit(*findings.fault);
   const std::string both = fmt::format("{} and {}", printable(findings.model), printable(findings.against));
+  const std::string caveat = findings.unchecked_outputs.empty()
+                                 ? ""
+                                 : ", but nothing checks the output " + some_of(findings.unchecked_outputs);
   if (findings.passed && findings.results_agree())
-    return both + (findings.is_tolerance_given ? " agree within the given tolerance\n" : " agree\n");
-  return fmt::format("{} differ {}only by rounding: every node is right on their inputs\n", both,
-                     findings.passed ? "" : "beyond the given tolerance, but ");
+    return fmt::format("{} agree{}{}\n", both, findings.is_tolerance_given ? " within the given tolerance" : "",
+                       caveat);
+  return fmt::format("{} differ {}only by rounding: every node is right on their inputs{}\n", both,
+                     findings.passed ? "" : "beyond the given tolerance, but ", caveat);
 }
 
 Json findings_json(const Findings& findings) {

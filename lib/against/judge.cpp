@@ -32,6 +32,7 @@ struct Judged {
   Arithmetic arithmetic{};
   Product product = Product::None;
   std::optional<Precision> excuse{};  // What its products round to, if that is coarser than their results show.
+  size_t strays = 0;                  // If only some elements show the fault, how many.
 };
 
 class Judge {
@@ -48,6 +49,7 @@ class Judge {
     doubt_excuses();
     note_excuses();
     doubt_outliers();
+    if (!given_.do_results_agree) doubt_elements();
     for (Judged& each : judged_) {
       if (each.value.verdict == Verdict::Wrong && std::isfinite(each.error) && is_quantised(each))
         each.value.verdict = Verdict::Quantisation;
@@ -75,14 +77,15 @@ class Judge {
     Judged result{.id = id, .region = pairing_.region_of(id), .own = difference_of(ours, match.theirs)};
     result.error = result.own.error > kNoiseError ? std::min(result.own.error, difference_of(match.theirs, ours).error)
                                                   : result.own.error;
-    result.value = {.node = value.name,
-                    .op = network_.unit(value.unit).op,
-                    .against = pairing_.dump[match.likeness.id].name,
-                    .matched_by = std::array{"name", "content", "effect", "shape"}[static_cast<size_t>(match.by)],
-                    .layout = std::string(name_of(match.likeness.layout.kind)),
-                    .own_error = result.own.error,
-                    .total_error = difference_of(pairing_.plain.computed(id), match.theirs).strict_error(),
-                    .nodes = std::max<size_t>(computing_units(result.region).size(), 1)};
+    result.value = {
+        .node = value.name,
+        .op = network_.unit(value.unit).op,
+        .against = pairing_.dump[match.likeness.id].name,
+        .matched_by = std::array{"name", "role", "content", "effect", "shape"}[static_cast<size_t>(match.by)],
+        .layout = std::string(name_of(match.likeness.layout.kind)),
+        .own_error = result.own.error,
+        .total_error = difference_of(pairing_.plain.computed(id), match.theirs).strict_error(),
+        .nodes = std::max<size_t>(computing_units(result.region).size(), 1)};
     // An embedding of bf16 weights looks like bf16 on both sides, and was not rounded.
     const Precision shown = precision_of_content(match.theirs);
     const Precision theirs =
@@ -112,18 +115,14 @@ class Judge {
       for (const ValueId input : unit.inputs) values = std::max(values, precision_of(network_[input].dtype));
       of.product = std::max(of.product, unit.product);
       const bool may_be_half = unit.has_half_weights || (given_.have_they_half_weights && !unit.weights.empty());
-      if (may_be_half && unit.product == Product::None && reads_params(unit)) values = std::max(values, Precision::F16);
+      if (may_be_half && unit.product == Product::None && network_.reads_params(unit))
+        values = std::max(values, Precision::F16);
     }
     // Under mixed precision, what lies between two f32 values may be narrow. So may what a table was made from.
     if (of.value.nodes > 1 || of.product != Product::None || !network_[of.id].varies)
       values = std::max(values, coarsest_);
     const bool are_ours_half = given_.our_products == MatmulPrecision::F16;
     of.arithmetic = {values, are_ours_half ? std::max(values, Precision::F16) : values};
-  }
-
-  bool reads_params(const Unit& unit) const {
-    return std::ranges::any_of(
-        unit.weights, [&](const std::string& name) { return network_.model().tensor(name).role == Role::Param; });
   }
 
   void judge(Judged& of) {
@@ -147,8 +146,13 @@ class Judge {
     if (!of.own.differs_in_range()) return;
     out_of_range_.insert(of.id);
     of.value.own_error = of.error = std::numeric_limits<double>::infinity();
+    if (has_only_unlike_non_finite(of)) return;
     if (of.arithmetic.values == Precision::F16 || (first_non_finite(of) && has_infinity(*first_non_finite(of))))
       of.value.verdict = Verdict::Overflow;
+  }
+
+  static bool has_only_unlike_non_finite(const Judged& of) {
+    return of.own.unlike_non_finite > 0 && of.own.only_ours_finite + of.own.only_theirs_finite == 0;
   }
 
   // A value near the middle of two levels may go either way.
@@ -260,10 +264,34 @@ class Judge {
     }
   }
 
-  std::optional<Culprit> find_culprit() {
-    for (const Judged& each : judged_) {
-      if (each.value.verdict == Verdict::Wrong || each.value.verdict == Verdict::Overflow) return blame(each);
+  // A root mean square hides a fault in a few elements, or in small ones beside a mask. So before results that differ
+  // are put down to rounding, the elements are judged too. A gradient's may jump at a kink, and a level's at a tie.
+  void doubt_elements() {
+    if (std::ranges::any_of(judged_, is_faulty)) return;
+    Precision products = coarsest_;
+    for (const Judged& each : judged_) products = std::max(products, each.excuse.value_or(products));
+    for (Judged& each : judged_) {
+      const NamedValue& value = network_[each.id];
+      if (!is_float(value.dtype) || !value.gradient_of.empty() || is_quantised(each)) continue;
+      const Precision values = std::max(each.arithmetic.values, coarsest_);
+      const std::optional<Strays> strays = probe_.unexplained_strays(
+          each.id,
+          {values, each.product == Product::None ? values : std::max({values, each.arithmetic.products, products})});
+      if (!strays) continue;
+      each.strays = strays->count;
+      each.value.own_error = strays->error;
+      each.value.allowed = strays->allowed;
+      each.value.verdict = Verdict::Wrong;
+      return;
     }
+  }
+
+  static bool is_faulty(const Judged& of) {
+    return of.value.verdict == Verdict::Wrong || of.value.verdict == Verdict::Overflow;
+  }
+
+  std::optional<Culprit> find_culprit() {
+    if (const auto first = std::ranges::find_if(judged_, is_faulty); first != judged_.end()) return blame(*first);
     const Judged* costliest = nullptr;
     for (const Judged& each : judged_) {
       if (each.value.verdict == Verdict::Quantisation &&
@@ -319,7 +347,10 @@ class Judge {
     const Tensor& theirs = pairing_.match_of(of.id)->theirs;
     const std::optional<UnitId> spoilt = first_non_finite(of);
     const auto too_large = of.arithmetic.values == Precision::F16 ? first_beyond_f16(of) : std::nullopt;
-    if (of.own.differs_in_range() || (spoilt && !has_non_finite(theirs))) {
+    if (has_only_unlike_non_finite(of)) {
+      fault.kind = Culprit::Kind::NotFinite;
+      fault.detail = "has NaN against an infinity, or infinities of opposite signs";
+    } else if (of.own.differs_in_range() || (spoilt && !has_non_finite(theirs))) {
       const bool is_ours = of.own.only_ours_finite == 0;
       const bool overflows = of.value.verdict == Verdict::Overflow || (spoilt && has_infinity(*spoilt));
       if (is_ours ? spoilt.has_value() : too_large.has_value())
@@ -369,6 +400,10 @@ class Judge {
                             suspects.size())
               : fmt::format("and {} more like it differ from theirs, on their own inputs", suspects.size() - 1);
     }
+    if (of.strays > 0)
+      findings_.notes.push_back(
+          fmt::format("the own error of {} is that of the {} of its {} elements that are out of tolerance",
+                      in_quotes(of.value.node), of.strays, theirs.size()));
     fault.node = network_.unit(guilty).name;
     fault.op = network_.unit(guilty).op;
     fault.is_backward = network_.unit(guilty).is_backward;
@@ -378,10 +413,10 @@ class Judge {
   }
 
   std::optional<Explanation> explain(const Judged& of, const std::vector<UnitId>& suspects) {
-    // Quantisation leaves an error that no edit removes.
-    const double allowed = of.value.verdict == Verdict::Quantisation ? of.error / 4
-                           : std::isfinite(of.error)                 ? std::max(of.value.allowed, usual_excuse(of))
-                                                                     : probe_.allowance(of.id, of.arithmetic, 1);
+    // Quantisation leaves an error that no edit removes, and so does the rounding of all but the strays.
+    const double allowed = of.value.verdict == Verdict::Quantisation || of.strays > 0 ? of.error / 4
+                           : std::isfinite(of.error) ? std::max(of.value.allowed, usual_excuse(of))
+                                                     : probe_.allowance(of.id, of.arithmetic, 1);
     int64_t work_left = kMostSearchWork;
     auto found = find_edit(pairing_, of.id, suspects, allowed, given_.their_weights, work_left);
     if (!found && of.value.verdict != Verdict::Quantisation)
@@ -389,6 +424,7 @@ class Judge {
     // A node that a sound value depends on may still be the one, if its error is too faint there.
     if (!found && suspects != of.region)
       found = find_edit(pairing_, of.id, of.region, allowed, given_.their_weights, work_left);
+    if (!found && network_[of.id].is_output) found = find_further_nodes(pairing_, of.id, allowed);
     if (!found && work_left <= 0)
       findings_.notes.emplace_back("too many nodes lie between the matched values to try every usual cause");
     return found;

@@ -11,6 +11,7 @@ namespace gradc::against {
 struct Circumstances {
   bool are_they_quantised = false;
   bool have_they_half_weights = false;
+  bool do_results_agree = false;
   MatmulPrecision our_products = MatmulPrecision::F32;
   TheirWeights their_weights{};
 };

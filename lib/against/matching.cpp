@@ -81,7 +81,7 @@ class Walk {
   void consider_by_name(ValueId id, const Tensor& ours, DumpedId theirs) {
     const Likeness named = likeness_by_name(id, ours, theirs);
     if (network_[id].is_output || named.distance < kAlike || dump_[theirs].is_uniform || ours.size() < kFewestTelling)
-      return claims_.accept(id, Match::By::Name, named);
+      return claims_.accept(id, claims_.ground_of_reserving(id), named);
     const bool is_rough = is_quantised_ && named.distance > kRelated;
     const double limit = named.distance * (is_rough ? 0.75 : 1 / kMuchNearer);
     const std::optional<Likeness> other =
@@ -137,7 +137,8 @@ class Walk {
     if (error < kSame / 2) return;
     for (const ValueId input : pairing_.inputs_of(pairing_.region_of(id))) {
       const Match* earlier = pairing_.match_of(input);
-      if (earlier == nullptr || earlier->by == Match::By::Name || !is_float(network_[input].dtype)) continue;
+      if (earlier == nullptr || claims_.reserved_for(input) == earlier->likeness.id || !is_float(network_[input].dtype))
+        continue;
       const std::vector<Likeness> others = dump_.near(earlier->theirs, claims_.free_filter(), kAlike);
       for (const Likeness& other : std::span(others).first(std::min(others.size(), kMostWitnesses))) {
         Evaluation trial = Evaluation::over(pairing_.forced);
@@ -171,6 +172,8 @@ class Walk {
                     [&](DumpedId other) { return squeezed(dump_[other].value.shape()) != squeezed(value.shape); });
       if (!left.empty()) claims_.accept(id, Match::By::Shape, {left.back(), {}, kUnrelated});
     }
+    if (const auto results = claims_.last_results())
+      pairing_.add(results->first, Match::By::Role, {results->second, {}, kUnrelated});
   }
 
   bool leads_to_doubt(ValueId id) const {

@@ -4,7 +4,11 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 
+#include "numerics/compare.h"
+#include "numerics/estimate.h"
+#include "numerics/scales.h"
 #include "support/hashes.h"
 
 namespace gradc::against {
@@ -12,11 +16,30 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kSamples = 512;
-constexpr size_t kFirstLook = 24;      // Samples, after which a hopeless pair is dropped.
-constexpr double kHighestMask = -6e4;  // Runtimes hide a score with the lowest number of their dtype, or with -inf.
+constexpr size_t kFirstLook = 24;  // Samples, after which a hopeless pair is dropped.
 constexpr int64_t kPiece = 1 << 14;
 
-bool are_both_masks(double a, double b) { return a <= kHighestMask && b <= kHighestMask; }
+constexpr double kHighestMask = -9.7e3;
+constexpr double kHighestOfLowest = -6.3e4;  // Near the lowest f16.
+constexpr double kLowestNumber = -1e30;      // Nothing but a mask goes below it.
+
+// Runtimes hide a score with -inf, the lowest number of their dtype, or a power of ten. Rounding and jitter move those.
+bool may_be_mask(double x) {
+  if (!(x <= kHighestMask)) return false;
+  if (x <= kLowestNumber || (x <= kHighestOfLowest && x >= -0x1p16)) return true;
+  const double share = -x / std::pow(10.0, std::round(std::log10(-x)));
+  return share > 0.97 && share < 1.005;
+}
+
+// Two near -1e4 are compared, since f32 keeps the scores beneath such a mask.
+bool are_both_masks(double a, double b) {
+  return std::min(a, b) <= kHighestOfLowest && (a == b || (may_be_mask(a) && may_be_mask(b)));
+}
+
+// As opposed to two numbers of a size, which only look like masks.
+bool are_unlike_masks(double a, double b) {
+  return are_both_masks(a, b) && (std::max(a, b) <= kLowestNumber || std::min(a, b) < 1.5 * std::max(a, b));
+}
 
 // So that a large tensor is never held as doubles.
 template <class Visit>
@@ -62,12 +85,46 @@ Difference difference_of(const Tensor& ours, const Tensor& theirs) {
         ++result.only_ours_finite;
       } else if (std::isfinite(b[i])) {
         ++result.only_theirs_finite;
+      } else if (numerics::real_distance(a[i], b[i]) > 0) {
+        ++result.unlike_non_finite;
       }
     }
   });
   if (gaps > 0)
     result.error = std::isfinite(gaps) ? std::sqrt(gaps / (their_squares > 0 ? their_squares : our_squares)) : 1;
+  // A double drops the last digits of a large integer.
+  if (gaps == 0 && ours.dtype() == DType::I64 && theirs.dtype() == DType::I64 &&
+      !std::ranges::equal(ours.bytes(), theirs.bytes()))
+    result.error = std::numeric_limits<double>::epsilon();
   return result;
+}
+
+std::vector<int64_t> stray_positions(const Tensor& ours, const Tensor& theirs, DType dtype) {
+  const double rtol = numerics::default_rtol(dtype);
+  const double underflow = numerics::precision_of(dtype).tiny;
+  std::optional<numerics::Scales> scales;
+  std::vector<int64_t> positions;
+  const Tensor our_elements = flat(ours);
+  const Tensor their_elements = flat(theirs);
+  for_each_piece(ours.size(), [&](int64_t first, int64_t count) {
+    const std::vector<double> a = reals_of(our_elements.rows(first, count));
+    const std::vector<double> b = reals_of(their_elements.rows(first, count));
+    for (int64_t i = 0; i < count; ++i) {
+      const double excess = std::abs(a[i] - b[i]) - rtol * std::abs(b[i]);
+      if (!std::isfinite(excess) || excess <= underflow || are_unlike_masks(a[i], b[i])) continue;
+      if (!scales) scales.emplace(theirs, dtype);
+      if (excess > rtol * scales->at(first + i)) positions.push_back(first + i);
+    }
+  });
+  return positions;
+}
+
+double gap_at(const Tensor& a, const Tensor& b, std::span<const int64_t> positions) {
+  numerics::RootMeanSquare gaps;
+  for (const int64_t position : positions) {
+    if (const double gap = a.at(position).real - b.at(position).real; std::isfinite(gap)) gaps.add(gap);
+  }
+  return gaps.value();
 }
 
 double distance_between(std::span<const double> a, std::span<const double> b, double limit) {

@@ -18,15 +18,22 @@ struct Difference {
   int64_t compared = 0;
   int64_t only_ours_finite = 0;
   int64_t only_theirs_finite = 0;
+  int64_t unlike_non_finite = 0;  // Such as NaN against an infinity.
 
-  bool differs_in_range() const { return only_ours_finite + only_theirs_finite > 0; }
-  double strict_error() const;  // Infinite if an element is finite on one side only.
+  bool differs_in_range() const { return only_ours_finite + only_theirs_finite + unlike_non_finite > 0; }
+  double strict_error() const;  // Infinite if it differs in range.
 };
 
 Difference difference_of(const Tensor& ours, const Tensor& theirs);
 
 // Whether the two would be left out of a Difference.
 bool is_left_out(double ours, double theirs);
+
+// The positions of the elements that are out of tolerance for `dtype`, at the scale of their neighbours. A few of them,
+// or small ones beside large ones, are lost in a Difference.
+std::vector<int64_t> stray_positions(const Tensor& ours, const Tensor& theirs, DType dtype);
+// The root mean square of the difference at those positions, where both are finite.
+double gap_at(const Tensor& a, const Tensor& b, std::span<const int64_t> positions);
 
 // Distances say whether two values are the same one, which a few huge elements must not decide. So a distance is the
 // mean of abs(a - b) / (abs(a) + abs(b)) over samples. Unrelated values are about 0.7 apart, or 0.4 if all are

@@ -159,9 +159,17 @@ Shape Network::shape_of_tensor(const std::string& name) const {
   return resolve_extents(session_.declaration(name).shape, session_.dims());
 }
 
+bool Network::reads_params(const Unit& unit) const {
+  return std::ranges::any_of(unit.weights,
+                             [&](const std::string& name) { return model().tensor(name).role == Role::Param; });
+}
+
 bool Network::is_quantised() const { return std::ranges::any_of(units_, &Unit::is_quantised); }
 
-NamedTensors Network::run_whole() { return session_.call({.release = true, .call = whole_call_}).outputs; }
+NamedTensors Network::run_whole() {
+  session_.set_random_counter(0);
+  return session_.call({.release = true, .call = whole_call_}).outputs;
+}
 
 ValueId Network::add_value(NamedValue value) {
   by_name_.emplace(value.name, values_.size());
@@ -172,10 +180,14 @@ ValueId Network::add_value(NamedValue value) {
 void Network::add_unit(Unit unit) {
   const bool varies = !unit.reads_only_shapes() &&
                       std::ranges::any_of(unit.inputs, [&](ValueId input) { return values_[input].varies; });
+  const bool is_learned = !unit.reads_only_shapes() &&
+                          (reads_params(unit) ||
+                           std::ranges::any_of(unit.inputs, [&](ValueId input) { return values_[input].is_learned; }));
   for (const ValueId input : unit.inputs) values_[input].readers.push_back(units_.size());
   for (const ValueId output : unit.outputs) {
     values_[output].unit = units_.size();
     values_[output].varies = varies;
+    values_[output].is_learned = is_learned;
   }
   units_.push_back(std::move(unit));
 }
@@ -188,15 +200,20 @@ void Network::add_node(const NodeDecl& node, bool is_live) {
             .product = product_of(node),
             .is_live = is_live,
             .only_moves = op_only_moves(node.op)};
+  // A gradient is taken through the nodes before it, so its unit has them all.
+  const bool differentiates = node.op == "grad";
+  if (differentiates) unit.product = Product::Matrix;
   std::set<std::string> seen;
   for (size_t i = 0; i < unit.nodes.size(); ++i) {
     unit.is_quantised |= op_quantises(unit.nodes[i].op);
     for (const Argument& arg : std::vector(unit.nodes[i].args)) {
       if (arg.kind != Argument::Kind::Name || !seen.insert(arg.name).second) continue;
-      if (const auto value = find(arg.name)) {
+      const std::optional<ValueId> value = find(arg.name);
+      if (weight_nodes_.contains(arg.name) || (differentiates && value && values_[*value].unit != kNoUnit)) {
+        const NodeDecl& earlier = unit.nodes.emplace_back(model().nodes[model().symbol(arg.name).index]);
+        std::ranges::copy(names_of(earlier), std::inserter(seen, seen.end()));
+      } else if (value) {
         unit.inputs.push_back(*value);
-      } else if (weight_nodes_.contains(arg.name)) {
-        unit.nodes.push_back(model().nodes[model().symbol(arg.name).index]);
       } else if (is_weight(arg.name)) {
         unit.weights.push_back(arg.name);
       }
@@ -277,6 +294,7 @@ std::optional<std::vector<Tensor>> Network::run(UnitId id, const std::vector<Ten
     const auto found = std::ranges::find_if(recent_, [&](const auto& entry) { return entry.first == id; });
     if (found != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, found);
+      recent_.front().second->set_random_counter(0);  // So that it draws what the model did.
     } else {
       recent_.emplace_front(id, open(unit, inputs));
       if (recent_.size() > kMostOpenUnits) recent_.pop_back();

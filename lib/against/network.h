@@ -27,8 +27,9 @@ struct NamedValue {
   std::vector<UnitId> readers{};
   std::optional<Tensor> plain{};  // From the model's own run. A gradient has none.
   bool is_output = false;
-  bool varies = false;   // With the inputs' elements, and not only with their shapes.
-  bool is_part = false;  // Of a gradient that is a sum, so that no other runtime has it.
+  bool varies = false;      // With the inputs' elements, and not only with their shapes.
+  bool is_learned = false;  // It depends on a param.
+  bool is_part = false;     // Of a gradient that is a sum, so that no other runtime has it.
   std::string gradient_of{};
 
   int64_t size() const { return element_count(shape); }
@@ -74,6 +75,7 @@ class Network {
   bool is_weight(const std::string& name) const;  // A tensor that is no input, or a node that only unpacks one.
   Tensor weight(const std::string& name) { return session_.read(name); }
   Shape shape_of_tensor(const std::string& name) const;
+  bool reads_params(const Unit& unit) const;
   bool is_quantised() const;
 
   // The outputs as a user gets them, from a call that is fused as usual.

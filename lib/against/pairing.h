@@ -12,6 +12,7 @@ namespace gradc::against {
 struct Match {
   enum class By : uint8_t {
     Name,
+    Role,  // An output, and their result, where each side has just one that no name accounts for.
     Content,
     Effect,  // They are not alike, but later values of ours are like theirs if ours go on from it.
     Shape,   // An output, and the last value of its shape that is left.

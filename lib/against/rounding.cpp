@@ -6,6 +6,7 @@
 #include <set>
 
 #include "against/measure.h"
+#include "numerics/scales.h"
 #include "support/hashes.h"
 
 namespace gradc::against {
@@ -20,6 +21,9 @@ constexpr std::array kJitterOfProducts = {3e-14, 3e-6, 1e-3, 8e-3};  // A long s
 constexpr std::array kJitterAtSteps = {1e-12, 1e-5, 1e-3, 8e-3};
 constexpr double kMargin = 3;
 constexpr uint64_t kMostProbes = 3;
+// Strays are picked for their large errors, and may be few. One may have crossed a step that few probes cross.
+constexpr double kMarginOfStrays = 10;
+constexpr uint64_t kMostProbesOfStrays = 8;
 constexpr int64_t kLargestSetting = 8;  // A small value that does not vary may decide a shape.
 constexpr double kLargestJittered = 6e4;
 
@@ -117,6 +121,25 @@ Precision precision_of_content(const Tensor& tensor) {
   return precision_of(tensor.dtype());
 }
 
+Evaluation& RoundingProbe::jittered_run(Arithmetic arithmetic, uint64_t probe) {
+  const Network& network = pairing_.network;
+  const auto level = static_cast<size_t>(arithmetic.values);
+  const auto disturb = [&network, arithmetic, level, probe](const Unit& unit, ValueId id, const Tensor& input) {
+    const bool is_setting = !network[id].varies && !network[id].is_learned && input.size() <= kLargestSetting;
+    if (!is_float(input.dtype()) || is_setting || unit.only_moves || unit.reads_only_shapes())
+      return std::optional<Tensor>();
+    double amplitude = (unit.is_backward || unit.is_quantised ? kJitterAtSteps : kJitter)[level];
+    if (unit.product != Product::None)
+      amplitude = std::max(amplitude, kJitterOfProducts[static_cast<size_t>(arithmetic.products)]);
+    return std::optional(jittered(input, amplitude, splitmix64(probe, id)));
+  };
+  const auto [entry, is_new] = jittered_.try_emplace({arithmetic.values, arithmetic.products, probe},
+                                                     Evaluation::over(pairing_.forced, disturb));
+  Evaluation& noisy = entry->second;
+  if (is_new && arithmetic.values > Precision::F32) jitter_tables(noisy, pairing_.network, kJitter[level], probe);
+  return noisy;
+}
+
 double RoundingProbe::allowance(ValueId value, Arithmetic arithmetic, double error) {
   const Network& network = pairing_.network;
   const auto level = static_cast<size_t>(arithmetic.values);
@@ -124,25 +147,33 @@ double RoundingProbe::allowance(ValueId value, Arithmetic arithmetic, double err
   const double least = !is_float(network[value].dtype) ? 0 : (is_gradient ? kJitterAtSteps : kLeastAllowed)[level];
   double allowed = least;
   for (uint64_t probe = 0; probe < kMostProbes && error > allowed; ++probe) {
-    const auto disturb = [&network, arithmetic, level, probe](const Unit& unit, ValueId id, const Tensor& input) {
-      const bool is_setting = !network[id].varies && input.size() <= kLargestSetting;
-      if (!is_float(input.dtype()) || is_setting || unit.only_moves || unit.reads_only_shapes())
-        return std::optional<Tensor>();
-      double amplitude = (unit.is_backward || unit.is_quantised ? kJitterAtSteps : kJitter)[level];
-      if (unit.product != Product::None)
-        amplitude = std::max(amplitude, kJitterOfProducts[static_cast<size_t>(arithmetic.products)]);
-      return std::optional(jittered(input, amplitude, splitmix64(probe, id)));
-    };
-    const auto [entry, is_new] = jittered_.try_emplace({arithmetic.values, arithmetic.products, probe},
-                                                       Evaluation::over(pairing_.forced, disturb));
-    Evaluation& noisy = entry->second;
-    if (is_new && arithmetic.values > Precision::F32) jitter_tables(noisy, pairing_.network, kJitter[level], probe);
-    const double noise = difference_of(noisy.computed(value), pairing_.forced.computed(value)).error;
+    const double noise =
+        difference_of(jittered_run(arithmetic, probe).computed(value), pairing_.forced.computed(value)).error;
     if (std::isfinite(noise)) allowed = std::max(allowed, least + kMargin * noise);
     // Probes of a large value all come out alike.
     if (network[value].size() > 1024 && !is_gradient && is_float(network[value].dtype)) break;
   }
   return allowed;
+}
+
+std::optional<Strays> RoundingProbe::unexplained_strays(ValueId value, Arithmetic arithmetic) {
+  constexpr std::array kDTypes = {DType::F64, DType::F32, DType::F16, DType::BF16};
+  const Tensor ours = pairing_.forced.computed(value);
+  const Tensor& theirs = pairing_.match_of(value)->theirs;
+  const std::vector<int64_t> positions =
+      stray_positions(ours, theirs, kDTypes[static_cast<size_t>(arithmetic.products)]);
+  if (positions.empty()) return std::nullopt;
+  const double gap = gap_at(ours, theirs, positions);
+  double allowed = 0;
+  for (uint64_t probe = 0; probe < kMostProbesOfStrays; ++probe) {
+    const Tensor noisy = jittered_run(arithmetic, probe).computed(value);
+    if (noisy.size() == ours.size()) allowed = std::max(allowed, kMarginOfStrays * gap_at(noisy, ours, positions));
+    if (gap <= allowed) return std::nullopt;
+  }
+  numerics::RootMeanSquare size;
+  for (const int64_t position : positions)
+    size.add(std::max(std::abs(ours.at(position).real), std::abs(theirs.at(position).real)));
+  return Strays{positions.size(), gap / size.value(), allowed / size.value()};
 }
 
 }  // namespace gradc::against

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string_view>
 #include <tuple>
 
@@ -27,6 +28,13 @@ struct Arithmetic {
 bool is_nearer_with_rounded_operands(Pairing& pairing, ValueId value, const std::vector<UnitId>& region,
                                      Precision precision);
 
+// Errors are relative to the size of these elements alone.
+struct Strays {
+  size_t count = 0;
+  double error = 0;
+  double allowed = 0;
+};
+
 class RoundingProbe {
  public:
   explicit RoundingProbe(Pairing& pairing) : pairing_(pairing) {}
@@ -34,8 +42,12 @@ class RoundingProbe {
   // The relative error that `value` is allowed. The probe stops once it allows `error`, so this may be less than it
   // could be.
   double allowance(ValueId value, Arithmetic arithmetic, double error);
+  // Nothing if rounding explains the elements that are out of tolerance, or if there are none.
+  std::optional<Strays> unexplained_strays(ValueId value, Arithmetic arithmetic);
 
  private:
+  Evaluation& jittered_run(Arithmetic arithmetic, uint64_t probe);
+
   Pairing& pairing_;
   std::map<std::tuple<Precision, Precision, uint64_t>, Evaluation> jittered_;
 };

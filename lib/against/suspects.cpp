@@ -177,6 +177,14 @@ void add_settings(Lineup& lineup) {
   }
 }
 
+void add_last_node(Lineup& lineup) {
+  const NamedValue& result = lineup.network[lineup.unit.outputs[0]];
+  const NamedValue* x = lineup.value_at(0);
+  if (result.is_output && x != nullptr && x->shape == result.shape && x->dtype == result.dtype)
+    lineup.add("last_node", "they stop before this node",
+               [](UnitEditor& editor) { editor.become("identity", {editor.arg(0)}); });
+}
+
 void add_their_weights(Lineup& lineup, const TheirWeights& their_weights) {
   NamedTensors differing;
   std::vector<std::string> parts;
@@ -200,7 +208,7 @@ std::vector<Suspect> suspects_of(Network& network, const Unit& unit, const Their
   if (unit.is_backward || !unit.nodes.back().bodies.empty()) return {};
   Lineup lineup(network, unit);
   for (const auto add : {add_norms, add_activations, add_weights, add_rope_suspects, add_padding_suspects,
-                         add_attention, add_arithmetic, add_settings})
+                         add_attention, add_arithmetic, add_settings, add_last_node})
     add(lineup);
   if (their_weights) add_their_weights(lineup, their_weights);
   return std::move(lineup.suspects);

@@ -264,9 +264,89 @@ class Rounding(AgainstTest):
     def test_one_product_that_is_a_little_off_is_not_tf32(self):
         self.assertEqual(self.blamed(other_runtime("nudged wo")), ("out", "scale"))
 
+    def test_a_sum_of_a_few_params_may_cancel(self):
+        w = [rounded(v) for v in (0.7, 0.9, -0.8, -0.79)]
+        graph = {"params": {"w": w}, "nodes": {"h": "sin(w)", "y": "sum(h)"}, "outputs": ["y"]}
+        self.diff({"h": each(math.sin, w), "y": sum(each(math.sin, w))}, graph=graph)
+
     def test_a_given_tolerance_decides(self):
         self.diff(other_runtime("gelu"), "--rtol", 0.1)
         self.assertIsNone(self.diff(other_runtime(operand=as_tf32), "--rtol", 1e-6, status=1)["fault"])
+
+
+def graph_of(x, nodes, outputs=("y",), dtype="f32"):
+    return {"inputs": {"x": {"data": x, "dtype": dtype}}, "nodes": nodes, "outputs": list(outputs)}
+
+
+class HiddenFaults(AgainstTest):
+    """Those that a root mean square of the finite elements does not show."""
+
+    def fault_kind(self, expression, x, y):
+        return self.diff({"y": y}, graph=graph_of(x, {"y": expression}), status=1)["fault"]["kind"]
+
+    def test_a_large_negative_number_is_no_mask(self):
+        self.assertEqual(self.fault_kind("x * -1000", [250.0], [-5e5]), "wrong_node")
+        self.assertEqual(self.fault_kind("x * -1000", [250.0], [-math.inf]), "not_finite")
+        self.assertEqual(self.fault_kind("x * -1000", [100.0], [-0.98e5]), "wrong_node")
+
+    def test_infinities_and_nan_must_be_alike(self):
+        for theirs in (math.nan, -math.inf):
+            self.assertEqual(self.fault_kind("1 / x", [0.0, 2.0], [theirs, 0.5]), "not_finite")
+        self.diff({"y": [math.inf, 0.5]}, graph=graph_of([0.0, 2.0], {"y": "1 / x"}))
+        self.assertEqual(self.fault_kind("1 / x", [0.0, 0.0], [math.inf, math.inf]), "nothing_compared")
+
+    def test_beside_a_mask(self):
+        def values(scale, mask):
+            scores = [[rounded(v * scale + (mask if j > i else 0)) for j, v in enumerate(X[i])] for i in range(TIME)]
+            shares = each(math.exp, scores)
+            return {"scores": scores, "y": [[v / sum(row) for v in row] for row in shares]}
+
+        graph = graph_of(X, {"scores": "x * 0.25 + mask", "y": "softmax(scores)"})
+        graph["constants"] = {"mask": values(0, -1e4)["scores"]}
+        for mask in (-1e4, -1e9, -math.inf):
+            self.diff(values(0.25, mask), graph=graph)
+            self.assertEqual(self.blamed(values(0.255, mask), graph=graph)[1], "constant")
+
+    def test_one_element_among_many(self):
+        x = matrix(0, 1024)
+        y = each(math.tanh, x)
+        self.diff(self.save({"y": y}, "F16"), graph=graph_of(x, {"y": "tanh(x)"}))
+        y[5][5] += 0.05
+        self.assertEqual(self.blamed(self.save({"y": y}, "F16"), graph=graph_of(x, {"y": "tanh(x)"}))[0], "y")
+
+    def test_the_ends_of_wide_types(self):
+        for x, dtype, theirs in (([1e-200] * 4, "f64", "x * 2.01"), ([2**60] * 4, "i64", "x * 2 + 1")):
+            other = self.write("other.json", graph_of(x, {"y": theirs}, dtype=dtype))
+            self.assertEqual(self.blamed(other, graph=graph_of(x, {"y": "x * 2"}, dtype=dtype)), ("y", None))
+
+
+class Results(AgainstTest):
+    """Our output is held to their result, though the names differ and an inner value is more like it."""
+
+    def model(self, **last):
+        nodes = {"h": "tanh(x)", "z": "h @ x"} | last
+        return graph_of(WEIGHTS["up"], nodes, outputs=list(nodes)[-1:])
+
+    def test_a_last_node_that_one_side_lacks(self):
+        short, long = self.model(y="z * 2"), self.model(scores="z * 2", p="softmax(scores)")
+        self.assertEqual(self.blamed(self.write("other.json", short), graph=long), ("p", "last_node"))
+        self.assertEqual(self.blamed(self.write("other.json", long), graph=short), ("y", "last_node"))
+
+    def test_a_captured_result(self):
+        values = other_runtime()
+        y = values.pop("y")
+        self.diff(values | {"output": y})
+        self.assertEqual(self.blamed(values | {"last": y, "output": each(math.tanh, y)}), ("y", "last_node"))
+        self.assertEqual(self.diff(values | {"output": y[1:]}, status=1)["fault"]["kind"], "shape")
+
+    def test_another_order(self):
+        other = self.write("other.json", self.model(out="transpose(z * 2)"))
+        self.diff(other, graph=self.model(y="z * 2"), status=1)
+
+    def test_a_pass_names_an_output_that_it_did_not_check(self):
+        values = self.save(only(other_runtime(), "sum", "act"))
+        text = self.gradc("diff", self.write("g.json", BLOCK), "--against", values, "--device", "cpu").stdout
+        self.assertIn("nothing checks the output 'y'", text.splitlines()[-1])
 
 
 def network(dtype="f32", gain=1, step=None):
@@ -296,6 +376,12 @@ class Models(AgainstTest):
             found = self.diff(self.write("other.json", network(theirs, 5e4)), graph=network(ours, 5e4), status=1)
             self.assertEqual((found["fault"]["kind"], found["fault"]["node"]), ("overflow", "loud"))
             self.assertEqual([row["node"] for row in found["ranking"] if row["verdict"] == "overflow"], ["loud"])
+
+    def test_a_node_draws_the_same_random_numbers_each_time(self):
+        graph = graph_of(X, {"h": "tanh(x)", "kept": "dropout(h, p=0.5)", "y": "exp(kept)"})
+        for device in ("cpu", "vulkan"):
+            found = self.diff(self.write("other.json", graph), "--training", graph=graph, device=device)
+            self.assertTrue(found["results"]["y"]["passed"])
 
     def test_the_ranking_of_a_quantised_model(self):
         graph = network()
@@ -334,6 +420,12 @@ class Gradients(AgainstTest):
             self.assertLessEqual({"grad.up", "grad.wo", "grad.down"}, {row["node"] for row in found["ranking"]})
             fault = self.diff(self.values(slope=lambda c: 1 - abs(c)), graph=graph, status=1)["fault"]
             self.assertEqual((fault["node"], fault["pass"]), ("c", "backward"))
+
+    def test_a_gradient_that_is_a_node(self):
+        graph = graph_of(X, {"h": "tanh(x)", "total": "sum(h * h)", "y": "grad(total, x)"})
+        values = {"h": each(math.tanh, X), "y": each(lambda v: 2 * math.tanh(v) / math.cosh(v) ** 2, X)}
+        self.diff(values, graph=graph)
+        self.assertEqual(self.blamed(values | {"y": each(lambda v: 2 * v, values["y"])}, graph=graph), ("y", "scale"))
 
     def test_grad_needs_some(self):
         found = self.diff({"y": self.values()["y"]}, "--grad", graph=network(), status=2)
