@@ -62,7 +62,7 @@ Dataset of_equal_length(std::vector<Column> columns) {
 
 int64_t Column::row_bytes() const { return values.byte_size() / values.shape()[0]; }
 
-Tensor Column::gather(std::span<const int64_t> rows) const {
+Tensor Column::gather(std::span<const int64_t> rows, DType converted) const {
   Shape shape = values.shape();
   shape[0] = std::ssize(rows);
   Tensor batch(values.dtype(), shape);
@@ -70,7 +70,7 @@ Tensor Column::gather(std::span<const int64_t> rows) const {
   for (size_t i = 0; bytes > 0 && i < rows.size(); ++i) {
     std::memcpy(&batch.mutable_bytes()[i * bytes], &values.bytes()[rows[i] * bytes], bytes);
   }
-  return within(place, [&] { return convert_values(batch, dtype); });
+  return within(place, [&] { return convert_values(batch, converted); });
 }
 
 void Column::for_each_piece(DType converted, const std::function<void(int64_t, const Tensor&)>& visit) const {

@@ -24,7 +24,7 @@ struct Column {
   bool allows_missing = false;
 
   int64_t row_bytes() const;
-  Tensor gather(std::span<const int64_t> rows) const;
+  Tensor gather(std::span<const int64_t> rows, DType converted) const;
   // Every row in order, converted, in pieces that leave no more of a mapped file in memory.
   void for_each_piece(DType converted, const std::function<void(int64_t first_row, const Tensor& piece)>& visit) const;
   // The type and a CRC-32 of the converted values, which are the same in whichever format they were saved.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "compiler/passes.h"
 #include "diagnose/non_finite.h"
@@ -21,8 +22,13 @@ constexpr int64_t kFaultBytes = int64_t{64} << 10;       // Linux maps this much
 constexpr std::array<int64_t, 3> kProbeRows = {11, 103, 107};
 constexpr int64_t kLargeProbeRows = 65521;
 constexpr const char* kRowsInput = "rows of the batch";
+constexpr const char* kTableRows = "rows in the tables";  // A dimension, where they hold just a batch.
 
-std::string whole_name(const Column& column) { return "all rows of " + column.input; }
+std::string table_name(const Column& column) { return "rows of " + column.input; }
+
+NamedSpecs::value_type list_of_rows(const std::vector<int64_t>& rows) {
+  return {kRowsInput, {.source = source::Data{Tensor::of_integers(DType::I32, {std::ssize(rows)}, rows)}}};
+}
 
 int64_t total_rows(std::span<const Dataset> sets) {
   int64_t rows = 0;
@@ -31,24 +37,18 @@ int64_t total_rows(std::span<const Dataset> sets) {
 }
 
 // Pixels stay bytes on the device, and become floats as a batch is taken.
-DType resident_dtype(const std::vector<Dataset>& sets, size_t column) {
+DType table_dtype(const std::vector<Dataset>& sets, size_t column) {
   const Column& first = sets[0].columns[column];
   const auto is_bytes = [&](const Dataset& set) { return set.columns[column].values.dtype() == DType::U8; };
   return size_of(first.dtype) > 1 && std::ranges::all_of(sets, is_bytes) ? DType::U8 : first.dtype;
 }
 
-Shape resident_shape(const std::vector<Dataset>& sets, size_t column) {
-  Shape shape = sets[0].columns[column].values.shape();
-  shape[0] = total_rows(sets);
-  return shape;
-}
-
 bool fits_device(const std::vector<Dataset>& sets, const DeviceInfo& device, std::optional<int64_t> memory) {
   int64_t bytes = 0;
   for (size_t column = 0; column < sets[0].columns.size(); ++column) {
-    bytes += element_count(resident_shape(sets, column)) * size_of(resident_dtype(sets, column));
+    for (const Dataset& set : sets) bytes += set.columns[column].values.size() * size_of(table_dtype(sets, column));
   }
-  return !device.uses_host_memory && total_rows(sets) <= INT32_MAX && bytes <= memory.value_or(device.memory_bytes / 2);
+  return total_rows(sets) <= INT32_MAX && bytes <= memory.value_or(device.memory_bytes / 2);
 }
 
 bool fits_host(const std::vector<Dataset>& sets, std::optional<int64_t> memory) {
@@ -60,14 +60,16 @@ bool fits_host(const std::vector<Dataset>& sets, std::optional<int64_t> memory) 
 }
 
 // Each data input becomes a node of the same name.
-void take_batches_from_whole(Model& model, const std::vector<Dataset>& sets, const std::string& dimension) {
+void take_batches_from_tables(Model& model, const std::vector<Dataset>& sets, const std::string& dimension,
+                              const Extent& table_rows) {
   for (size_t i = 0; i < sets[0].columns.size(); ++i) {
     const Column& column = sets[0].columns[i];
-    const Shape shape = resident_shape(sets, i);
+    std::vector<Extent> shape(column.values.shape().begin(), column.values.shape().end());
+    shape[0] = table_rows;
     const std::string taken = "the batch of " + column.input;
-    model.tensors[model.symbol(column.input).index] = {
-        whole_name(column), Role::Input, resident_dtype(sets, i), {shape.begin(), shape.end()}};
-    model.nodes.push_back({taken, "take", {{.name = whole_name(column)}, {.name = kRowsInput}}});
+    model.tensors[model.symbol(column.input).index] = {table_name(column), Role::Input, table_dtype(sets, i),
+                                                       std::move(shape)};
+    model.nodes.push_back({taken, "take", {{.name = table_name(column)}, {.name = kRowsInput}}});
     model.nodes.push_back({column.input, "cast", {{.name = taken}}, Json::Object{{"dtype", name_of(column.dtype)}}});
   }
   model.tensors.push_back({kRowsInput, Role::Input, DType::I32, {dimension}});
@@ -76,36 +78,40 @@ void take_batches_from_whole(Model& model, const std::vector<Dataset>& sets, con
 
 }  // namespace
 
-Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
-           const std::shared_ptr<DevicePool>& devices, bool takes_every_row)
+Feed::Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size,
+           const std::shared_ptr<DevicePool>& devices, Reading reading, std::optional<int64_t> memory)
     : sets_(std::move(sets)),
       batching_(batching),
       devices_(devices),
-      is_resident_(takes_every_row && fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
-      keeps_pages_(fits_host(sets_, memory)),
-      model_(model_for(is_resident_)),
+      has_tables_(reading != Reading::Once && !devices->get(batching.session.device)->info().uses_host_memory),
+      is_resident_(has_tables_ && reading == Reading::EveryRowOften &&
+                   fits_device(sets_, devices->get(batching.session.device)->info(), memory)),
+      keeps_pages_(reading != Reading::Once && fits_host(sets_, memory)),
+      model_(model_for(has_tables_)),
       session_(open(model_, batch_size)) {
   if (is_resident_) upload();
 }
 
-std::shared_ptr<Model> Feed::model_for(bool resident) const {
+std::shared_ptr<Model> Feed::model_for(bool with_tables) const {
   auto model = std::make_shared<Model>(batching_.model);
   for (const Column& column : sets_[0].columns) model->tensors[model->symbol(column.input).index].source = {};
-  if (resident) take_batches_from_whole(*model, sets_, batching_.dimension);
+  const Extent table_rows = is_resident_ ? Extent(total_rows(sets_)) : Extent(kTableRows);
+  if (with_tables) take_batches_from_tables(*model, sets_, batching_.dimension, table_rows);
   return model;
 }
 
 Session Feed::open(const std::shared_ptr<Model>& model, int64_t batch_size) const {
   SessionOptions options = batching_.session;
   options.dims[batching_.dimension] = batch_size;
+  if (has_tables_ && !is_resident_) options.dims[kTableRows] = batch_size;
   return {model, devices_, options};
 }
 
 void Feed::upload() {
   for (size_t column = 0; column < sets_[0].columns.size(); ++column) {
-    session_.bind_in_pieces(whole_name(sets_[0].columns[column]), [&](const Session::Append& append) {
+    session_.bind_in_pieces(table_name(sets_[0].columns[column]), [&](const Session::Append& append) {
       for (const Dataset& set : sets_) {
-        set.columns[column].for_each_piece(resident_dtype(sets_, column),
+        set.columns[column].for_each_piece(table_dtype(sets_, column),
                                            [&](int64_t /*first_row*/, const Tensor& piece) { append(piece); });
       }
     });
@@ -119,24 +125,35 @@ NamedSpecs Feed::batch(size_t set, std::span<const int64_t> rows) {
     std::vector<int64_t> in_whole(rows.begin(), rows.end());
     const int64_t first = total_rows(std::span(sets_).first(set));
     for (int64_t& row : in_whole) row += first;
-    return {{kRowsInput, {.source = source::Data{Tensor::of_integers(DType::I32, {std::ssize(rows)}, in_whole)}}}};
+    return {list_of_rows(in_whole)};
   }
   if (!keeps_pages_) limit_mapped_pages(sets_[set], std::ssize(rows));
-  return gather(set, rows);
+  return has_tables_ ? as_tables(set, rows) : as_inputs(set, rows);
 }
 
-NamedSpecs Feed::gather(size_t set, std::span<const int64_t> rows) const {
+NamedSpecs Feed::as_inputs(size_t set, std::span<const int64_t> rows) const {
   NamedSpecs supplies;
   for (const Column& column : sets_[set].columns) {
-    supplies.push_back({column.input, {.source = source::Data{column.gather(rows)}}});
+    supplies.push_back({column.input, {.source = source::Data{column.gather(rows, column.dtype)}}});
+  }
+  return supplies;
+}
+
+NamedSpecs Feed::as_tables(size_t set, std::span<const int64_t> rows) const {
+  std::vector<int64_t> in_order(rows.size());
+  std::iota(in_order.begin(), in_order.end(), 0);
+  NamedSpecs supplies = {list_of_rows(in_order)};
+  for (size_t i = 0; i < sets_[set].columns.size(); ++i) {
+    const Column& column = sets_[set].columns[i];
+    supplies.push_back({table_name(column), {.source = source::Data{column.gather(rows, table_dtype(sets_, i))}}});
   }
   return supplies;
 }
 
 std::optional<diagnose::Fault> Feed::find_non_finite(const Call& call) {
-  const Step step{.set = gather(latest_set_, latest_rows_), .call = call};
-  if (!is_resident_) return diagnose::find_non_finite(session_, step);
-  // The search widens every tensor that a kernel reads, so it runs in a session that does not hold the whole data.
+  const Step step{.set = as_inputs(latest_set_, latest_rows_), .call = call};
+  if (!has_tables_) return diagnose::find_non_finite(session_, step);
+  // The search widens every tensor that a kernel reads, so it runs in a session with no tables.
   Session streamed = open(model_for(false), std::ssize(latest_rows_));
   std::vector<std::string> results = requested_outputs(*model_, call);
   std::ranges::copy(training_roots(*model_), std::back_inserter(results));

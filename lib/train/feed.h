@@ -1,5 +1,6 @@
-// A session that is fed batches. Data that fits a GPU is put there once, and the graph is rewritten to take each batch
-// from it by a list of rows. Otherwise each batch is gathered on the host.
+// A session that is fed batches. To train on a GPU, the graph is rewritten to take each batch from tables, by a list of
+// rows. Data that fits is put in them once. Otherwise they hold just the batch, which is gathered on the host. A GPU
+// tiles a product by what runs beside it, so only the same graph gives the same bits wherever the data lies.
 #pragma once
 
 #include <optional>
@@ -14,10 +15,15 @@ namespace gradc::train {
 
 class Feed {
  public:
-  // `memory` is the most bytes of data to hold: by default half of a GPU's, or 256 MiB of mapped files. A feed that
-  // takes only some of the rows never puts them all on the GPU.
-  Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size, std::optional<int64_t> memory,
-       const std::shared_ptr<DevicePool>& devices, bool takes_every_row = true);
+  enum class Reading : uint8_t {
+    Once,
+    EveryRowOften,  // Only then is the data put on a GPU.
+    SomeRowsOften,  // Other processes take the rest.
+  };
+
+  // `memory` is the most bytes of data to hold: by default half of a GPU's, or 256 MiB of mapped files.
+  Feed(const Batching& batching, std::vector<Dataset> sets, int64_t batch_size,
+       const std::shared_ptr<DevicePool>& devices, Reading reading, std::optional<int64_t> memory = {});
 
   Session& session() { return session_; }
   const std::vector<Dataset>& sets() const { return sets_; }
@@ -42,17 +48,19 @@ class Feed {
   void check_batch_size(const Call& call, int64_t rows, std::string_view advice);
 
  private:
-  std::shared_ptr<Model> model_for(bool resident) const;
+  std::shared_ptr<Model> model_for(bool with_tables) const;
   Session open(const std::shared_ptr<Model>& model, int64_t batch_size) const;
   void upload();
   CallProgram build(const Step& step, const std::function<void()>& bind);
-  NamedSpecs gather(size_t set, std::span<const int64_t> rows) const;
+  NamedSpecs as_inputs(size_t set, std::span<const int64_t> rows) const;
+  NamedSpecs as_tables(size_t set, std::span<const int64_t> rows) const;
   void limit_mapped_pages(const Dataset& set, int64_t rows);
 
   std::vector<Dataset> sets_;
   Batching batching_;
   std::shared_ptr<DevicePool> devices_;
-  bool is_resident_;
+  bool has_tables_;
+  bool is_resident_;  // Whether they hold all the data.
   bool keeps_pages_;
   int64_t mapped_bytes_ = 0;
   std::shared_ptr<Model> model_;

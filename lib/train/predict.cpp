@@ -102,8 +102,7 @@ CallResult predict(const Model& model, const std::shared_ptr<DevicePool>& device
                                 ? batching.own_size.value_or(kPredictionBatchSize)
                                 : kPredictionBatchSize;
   const int64_t batch_size = std::clamp<int64_t>(options.batch_size.value_or(preferred), 1, set.rows());
-  // Each row is read once, so nothing is gained by holding any.
-  Feed feed(batching, {set}, batch_size, -1, devices);
+  Feed feed(batching, {set}, batch_size, devices, Feed::Reading::Once);
   Joiner joiner = within(file, [&] {
     feed.allow_batch_sizes(call, {batch_size, set.rows() % batch_size}, options.note);
     feed.check_batch_size(call, batch_size, fmt::format("check the graph and {}", Option::BatchSize));

@@ -1,8 +1,8 @@
 // All that a Trainer settles and checks before its first step.
 #include <algorithm>
 #include <cmath>
-
 #include <set>
+
 #include "optim/optimizer.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -78,7 +78,8 @@ Trainer::Trainer(const Model& model, const std::shared_ptr<DevicePool>& devices,
 
   Batching batching = within(model_path_, [&] { return find_batching(model, session); });
   std::vector<Dataset> sets = within(model_path_, [&] { return load(batching); });
-  feed_.emplace(batching, std::move(sets), batch_size_, options_.data_memory, devices, world_.size() == 1);
+  const Feed::Reading reading = world_.size() == 1 ? Feed::Reading::EveryRowOften : Feed::Reading::SomeRowsOften;
+  feed_.emplace(batching, std::move(sets), batch_size_, devices, reading, options_.data_memory);
   within(model_path_, [&] {
     allow_batch_sizes();
     choose_metrics();
