@@ -1,6 +1,8 @@
 #include "mpi/ordered_sum.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 namespace gradc::mpi {
 namespace {
@@ -11,13 +13,18 @@ constexpr int64_t kLeastSliceBytes = 32 << 10;
 constexpr int64_t kCachedElements = 4096;
 
 template <class Real>
+Real flushed(Real x) {
+  return std::abs(x) < std::numeric_limits<Real>::min() ? 0 : x;
+}
+
+template <class Real>
 void add_in_order(Tensor& sum, const std::vector<Tensor>& terms) {
   Real* total = reinterpret_cast<Real*>(sum.mutable_bytes().data());
   for (int64_t first = 0; first < sum.size(); first += kCachedElements) {
     const int64_t end = std::min(first + kCachedElements, sum.size());
     for (const Tensor& term : terms) {
       const Real* values = reinterpret_cast<const Real*>(term.bytes().data());
-      for (int64_t i = first; i < end; ++i) total[i] += values[i];
+      for (int64_t i = first; i < end; ++i) total[i] = flushed(total[i] + flushed(values[i]));
     }
   }
 }

@@ -1,5 +1,5 @@
 // A running sum of lists of tensors, whose terms come from several processes and are added in one stated order. So its
-// bits do not depend on how many processes there are.
+// bits do not depend on how many processes there are. Subnormals count as zero, as they do in an optimizer's own sum.
 //
 // The tensors lie in a few buckets. Each process keeps one slice of each bucket's sum, and gets that slice of every
 // term. A term thus costs its sender its own size, and so does gathering the total, as in a ring all-reduce.

@@ -3,6 +3,7 @@
 #include "optim/optimizer.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <map>
 
 #include "autodiff/gradients.h"
@@ -17,6 +18,9 @@ using enum Setting;
 
 constexpr Origin kShared{.phase = Phase::Backward};  // What all params share belongs to none.
 constexpr double kNormMargin = 1e-6;                 // As in PyTorch's clip_grad_norm_.
+
+// Some devices flush subnormals and some do not. A sum that has none can be made anywhere, as mpi::OrderedSum does.
+Value flushed(Value x) { return where(abs(x) < (x.dtype() == DType::F64 ? DBL_MIN : FLT_MIN), 0, x); }
 
 class UpdateWriter {
  public:
@@ -71,9 +75,10 @@ class UpdateWriter {
     if (how == Add || how == Stream) trained.gradient = materialize(trained.gradient);
     if (how == Stream) return builder_.stream(trained.name, trained.gradient);
     const Value sum = builder_.hidden_state(sum_name(trained.name), dtype(), trained.param.shape());
-    trained.gradient = how == Apply ? sum : sum + setting(Weight) * trained.gradient;
+    const Value term = how == Apply ? Value() : setting(Weight) * trained.gradient;
+    trained.gradient = term ? sum + term : sum;
     const auto scope = graph_.with_origin({trained.param.node().origin.source, Phase::Update});
-    builder_.commit(sum, how == Add ? trained.gradient : zeros_like(sum));
+    builder_.commit(sum, how == Add ? flushed(sum + flushed(term)) : zeros_like(sum));
   }
 
   // The sum of term(gradient) over every element of every gradient.
