@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -73,6 +74,17 @@ class Resuming(TrainingTest):
             self.assertIn(b"--resume c.ckpt", run.stderr.read())
             self.assertEqual(set(self.saved("p.safetensors")), {"w", "head", "mean", "var"})
             self.assert_resumes_to_the_same_bits(self.epochs_in_checkpoint() + 2, "--batch-size=2")
+
+    def test_a_signal_saves_a_run_whose_output_is_not_read(self):
+        run = self.start(10**6, "--save=p.safetensors")
+        run.stdout.readline()
+        with open(f"/proc/{run.pid}/fd/1", "wb") as same_pipe:
+            while select.select([], [same_pipe], [], 0)[1]:
+                time.sleep(0.01)
+        time.sleep(0.2)  # For the last page of the pipe to fill too.
+        run.terminate()
+        self.assertEqual(run.wait(timeout=30), 128 + signal.SIGTERM)
+        self.assertEqual(set(self.saved("p.safetensors")), {"w", "head", "mean", "var"})
 
     def test_a_kill_during_a_checkpoint_write(self):
         run = self.start(10**6, "--checkpoint=c.ckpt", "--checkpoint-every=1", "--batch-size=2")

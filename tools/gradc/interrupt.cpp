@@ -1,8 +1,11 @@
 #include "interrupt.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <ctime>
 
@@ -14,7 +17,18 @@ constexpr int kSignalStatus = 128;
 std::atomic<int> caught = 0;
 std::atomic<int64_t> caught_at_ms = 0;
 
+// A write that waits for its reader would keep the run from stopping, and mpirun stops reading before it signals.
+// The write begins again after the handler, and then goes nowhere.
+void drop_output_if_stalled() {
+  pollfd output{.fd = STDOUT_FILENO, .events = POLLOUT, .revents = 0};
+  if (::poll(&output, 1, 0) != 0) return;
+  const int nowhere = ::open("/dev/null", O_WRONLY | O_CLOEXEC);
+  ::dup2(nowhere, STDOUT_FILENO);
+  ::close(nowhere);
+}
+
 void note_signal(int signal) {
+  const int error_before = errno;
   timespec now{};
   ::clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
@@ -24,6 +38,8 @@ void note_signal(int signal) {
     ::_exit(kSignalStatus + signal);
   }
   caught = signal;
+  drop_output_if_stalled();
+  errno = error_before;
 }
 
 }  // namespace

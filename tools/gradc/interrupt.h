@@ -1,4 +1,5 @@
 // Turns SIGINT and SIGTERM into a request to stop. Another, a second or more later, ends the process at once.
+// If standard output is full when the signal comes, nothing more is written to it.
 #pragma once
 
 #include "output.h"
