@@ -31,7 +31,9 @@ Library load_library() {
   find(loaded.isend, "MPI_Isend");
   find(loaded.irecv, "MPI_Irecv");
   find(loaded.test, "MPI_Test");
+  find(loaded.wait, "MPI_Wait");
   find(loaded.cancel, "MPI_Cancel");
+  if (Dl_info place{}; ::dladdr(loaded.world, &place) != 0) loaded.path = place.dli_fname;
   return loaded;
 }
 

@@ -29,12 +29,16 @@ constexpr auto kNap = 50us;
 constexpr auto kPumpInterval = 500us;  // Too short for a socket's buffer to drain, and too long to slow the kernels.
 
 // A launcher that Open MPI cannot talk to leaves each process alone, and all would write the same files.
+// The innermost launcher comes first, since mpirun may itself run in a step of Slurm's.
 void check_launcher_is_known(int size) {
-  for (const char* name : {"PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* started = std::getenv(name);
-    if (size > 1 || started == nullptr || std::string_view(started) == "1") continue;
-    fail("{}: {} is {}, but Open MPI finds no other process: start them with Open MPI's mpirun, or srun --mpi=pmix",
-         Option::Mpi, name, printable(started));
+    if (started == nullptr) continue;
+    if (size > 1 || std::string_view(started) == "1") return;
+    fail(
+        "{}: {} is {}, but Open MPI finds no other process: start them with the mpirun that belongs to {}, or with "
+        "srun --mpi=pmix",
+        Option::Mpi, name, printable(started), printable(library().path));
   }
 }
 
@@ -53,7 +57,10 @@ class World::Connection {
   // The transfers that an abandoned run left keep their memory until MPI has let go of it.
   ~Connection() {
     pump_ = {};
-    if (!is_alarmed_) mpi_.cancel(&alarm_);
+    if (!is_alarmed_) {
+      mpi_.cancel(&alarm_);
+      mpi_.wait(&alarm_, nullptr);
+    }
     mpi_.finalize();
   }
 
@@ -74,8 +81,9 @@ class World::Connection {
     const auto start = std::chrono::steady_clock::now();
     while (!is_done(channel)) {
       if (channel != Channel::Ending && hears_alarm()) fail_system("another process has failed");
-      std::chrono::steady_clock::now() - start < kYieldingTime ? std::this_thread::yield()
-                                                               : std::this_thread::sleep_for(kNap);
+      // A nap would hold up each piece of a large message.
+      const bool naps = channel != Channel::Bulk && std::chrono::steady_clock::now() - start >= kYieldingTime;
+      naps ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
     }
   }
 

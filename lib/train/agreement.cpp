@@ -25,14 +25,14 @@ std::string arithmetic_of(const Device& opened) {
   const DeviceInfo& device = opened.info();
   std::string text = device.is_vulkan() ? device.name : device.id;
   for (const auto& [key, value] : device.properties) {
-    if (key == "instruction set" || key == "driver") text += ", " + value;
+    if (key != "threads" && key != "shares host memory") text += fmt::format("; {}: {}", key, value);
   }
   if (const auto* tunable = dynamic_cast<const Tunable*>(&opened);
       tunable != nullptr && !tunable->tile_choices().empty()) {
     std::string tiles;
     for (const auto& [product, choice] : tunable->tile_choices())
       tiles += fmt::format("{} {} {}\n", product, choice.tile, choice.splits);
-    text += fmt::format(", a tuning file with the checksum {:08x}", checksum(std::as_bytes(std::span(tiles))));
+    text += fmt::format("; a tuning file with the checksum {:08x}", checksum(std::as_bytes(std::span(tiles))));
   }
   return text;
 }

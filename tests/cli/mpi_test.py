@@ -95,6 +95,21 @@ class UnderMpi(TrainingTest):
         self.mpirun(*3 * [[*args, "--save=p.safetensors"]])
         self.assertAlmostEqual(self.saved("p.safetensors")["w"][0], 0.25 * 2 * 4.5, places=6)
 
+    def test_a_gpu_tiles_products_alike_wherever_the_data_lies(self):
+        shapes = {"w": [256, 32], "a": [32, 4096], "b": [4096, 32]}
+        params = {name: {"shape": shape, "normal": [0, 0.1]} for name, shape in shapes.items()}
+        inputs = {"x": {"shape": [64, 256], "normal": [0, 1]}}
+        nodes = {"loss": "mean(tanh((x @ w) @ (a @ b)) ** 2)"}  # `a @ b` does not wait for the rows to be taken.
+        self.write("beside.json", {"inputs": inputs, "params": params, "nodes": nodes, "loss": "loss"})
+        self.check_same("beside.json", "--batch-size=32", "--accumulate=2", processes=(2,), device="vulkan")
+
+    def test_sums_drop_subnormals_as_a_gpu_may(self):
+        self.write("sum.json", changed(MEAN, nodes={"loss": "sum(w * x)"}))
+        self.npy("x.npy", [3 * 2.0**-126, -2.5 * 2.0**-126, 2.0**-126, 2.0**-127])
+        args = ["--input=x=x.npy", "--optimizer=sgd", "--lr=1", "--batch-size=1", "--accumulate=4", "--no-shuffle"]
+        self.check_same("sum.json", *args, processes=(2,))
+        self.assertEqual(self.saved("2.safetensors")["w"], [-(2.0**-126)])
+
     def test_overflows_and_ignored_labels(self):
         self.npy("labels.npy", 20 * [-100] + self.labels[20:], code="q")
         self.write("g.json", changed(CLASSIFIER, nodes={"loss": "1000 * cross_entropy(logits, labels)"}))
@@ -142,6 +157,8 @@ class UnderMpi(TrainingTest):
             "the device": [*usual, "--device=ref"],
         }.items():
             self.assertRegex(self.failure(usual, usual, other), f"disagree on {subject}: process 0 .* process 2 ")
+        gpu = [*usual, "--device=vulkan"]
+        self.assertIn("disagree on the device", self.failure(gpu, [*gpu, "--limits=no-subgroups"]))
         self.assertFalse((self.folder / "run").exists())
 
     def test_error_in_one_process_ends_all(self):
@@ -154,8 +171,12 @@ class UnderMpi(TrainingTest):
         self.assertTrue(self.failure(args, args, args, status=1).endswith(alone))
 
     def test_launcher_that_open_mpi_does_not_know(self):
-        message = self.error("g.json", *self.data, "--mpi", env={"PMI_SIZE": "2", "OMPI_MCA_btl": "self"})
-        self.assertIn("finds no other process", message)
+        alone = {"OMPI_MCA_btl": "self", "OMPI_MCA_pml": "ob1"}
+        for count in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
+            message = self.error("g.json", *self.data, "--mpi", env=alone | {count: "2"})
+            self.assertRegex(message, "finds no other process.* /.*libmpi.so.40")
+        within_slurm = {"OMPI_COMM_WORLD_SIZE": "1", "SLURM_STEP_NUM_TASKS": "4"}
+        self.assertEqual(len(self.train("g.json", *self.data, "--mpi", env=alone | within_slurm)), 1)
 
     def stop_one_process(self, how, args):
         job = subprocess.Popen(
