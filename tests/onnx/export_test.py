@@ -1,13 +1,15 @@
 """gradc export, held to the graph that it came from by way of the importer. scripts/check-export uses ONNX Runtime."""
 
 import json
+import math
 import re
 import unittest
 
+import protos
 from case import OnnxTest
 from gguf_files import encode, tiny_model
 from harness import ROOT
-from protos import external, model, node, pack, port
+from protos import INT64, external, model, node, pack, port, tensor
 
 NORMAL = {"normal": [0, 1]}
 DENSE = {
@@ -78,6 +80,49 @@ class Export(OnnxTest):
                 done = self.gradc("export", self.write("g.json", graph), "--out", "m.onnx")
                 self.assertIn(f"dimension 'batch' is fixed at 4: {reason}", done.stderr)
                 self.assertIn("x  f32[4, ", done.stdout)
+
+    def test_a_slice_that_stops_far_along_is_seen(self):
+        inputs = {"x": {"shape": ["batch", "time", 256], **NORMAL}}
+        nodes = {"head": "slice(x, axis=1, stop=4096)", "y": "sum(slice(x, axis=1, start=4096), axes=[2])"}
+        self.write("g.json", {"dims": {"batch": 1, "time": 4}, "inputs": inputs, "nodes": nodes, "outputs": ["y"]})
+        self.assertEqual(self.export("g.json", "--output", "head")["outputs"][0]["shape"], ["batch", None, 256])
+        self.assert_same("g.json", self.export("g.json"), "--dim", "time=4098")
+
+    def test_a_form_that_fails_outside_the_samples_fixes_its_dimension(self):
+        slices = [f"grad(sum(slice(x, {bound}) ** 2), x)" for bound in ["start=2", "stop=80000"]]
+        for y in [*slices, "var(x, axes=[0], correction=3)"]:
+            with self.subTest(y):
+                self.assertEqual(self.export(self.write("g.json", over_rows({"y": y})))["fixed_dims"], {"batch": 4})
+
+    def test_a_size_that_inputs_decide_is_no_constant(self):
+        counted = [node("NonZero", "x", "found"), node("Size", "found", "count"), node("Add", "count one", "more")]
+        then, otherwise = (protos.graph([node(op, "x", op)], outputs=op) for op in ("Neg", "Exp"))
+        readers = {
+            "Cast": [node("Cast", "count", "y", to=1)],
+            "Range": [node("Range", "one more one", "steps"), node("Cast", "steps", "y", to=1)],
+            "If": [node("Equal", "more one", "none"), node("If", "none", "y", then_branch=then, else_branch=otherwise)],
+        }
+        for name, nodes in readers.items():
+            with self.subTest(name):
+                self.export(self.save(model(counted + nodes, [port("x", [3])], "y", [tensor("one", [], [1], INT64)])))
+                for x in ([0, 0, 0], [1, 0, 2]):
+                    self.assertEqual(self.result("m.onnx", x=x), self.result("model.onnx", x=x))
+
+    def test_a_clamp_with_one_bound_keeps_the_other_infinity(self):
+        self.export(self.write("g.json", over_rows({"y": "clamp(x, max=1)"})))
+        self.assertIn(pack([-math.inf]), (self.folder / "m.onnx").read_bytes())
+
+    def test_groups_of_an_axis_that_may_be_empty_are_instances(self):
+        params = {name: {"shape": [6], **NORMAL} for name in "wb"}
+        nodes = {"y": "group_norm(reshape(x, shape=[batch, 6, 2]), w, b, groups=3)"}
+        summary = self.export(self.write("g.json", over_rows(nodes, width=12, params=params)))
+        self.assertNotIn(b"GroupNormalization", (self.folder / "m.onnx").read_bytes())
+        self.assert_same("g.json", summary, "--dim", "batch=5")
+
+    def test_attention_is_spelled_out_for_a_mask_that_broadcasts(self):
+        inputs = [port("q", ["batch", 2, "time", 4]), port("mask", ["batch", 1, 1, "time"])]
+        summary = self.export(self.save(model([node("Attention", "q q q mask", "y")], inputs, opset=23)))
+        self.assertEqual((summary["opset"], summary["fixed_dims"]), (21, {}))
 
     def test_dim_fixes_a_dimension(self):
         summary = self.export(self.write("g.json", DENSE), "--dim", "batch=7")

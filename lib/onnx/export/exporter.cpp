@@ -164,7 +164,7 @@ class Attempt {
         if (own.empty()) extent = resolve_extents({extent}, scope_.first_frame().dims())[0];
         dims.merge(own);
       }
-      Exported value = scope_.describe(input->name, std::move(dims), false);
+      Exported value = scope_.describe(input->name, std::move(dims));
       value.wire = *wire++;
       writer_.draft.graph.inputs.push_back({value.wire.id, value.dtype, std::move(shape)});
       scope_.bind(input->name, std::move(value));

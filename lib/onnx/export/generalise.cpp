@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
 
 #include "onnx/export/tidy.h"
 
@@ -17,7 +18,7 @@ constexpr int64_t kLongestFitted = 32;  // A longer constant is a table, and no 
 struct Basis {
   std::string_view joined_by;
   std::vector<size_t> sizes;
-  std::vector<double> samples;
+  std::vector<double> probed;  // As in RunTimeSize.
 };
 
 // (scale * basis / divisor + offset) in integers, or else scale * basis ** power.
@@ -27,22 +28,24 @@ struct SizeFormula {
   double divisor = 1;
   double offset = 0;
   double power = 0;
+
+  double at(double x) const { return power != 0 ? scale * std::pow(x, power) : scale * x / divisor + offset; }
 };
 
 // The simplest first.
-std::vector<Basis> bases_of(const std::vector<RunTimeSize>& sizes) {
+std::vector<Basis> bases_of(const std::vector<RunTimeSize>& sizes, size_t samples) {
   std::vector<Basis> bases;
   const auto extend = [&](Basis basis, std::string_view by, size_t size) {
-    for (size_t i = 0; i < basis.samples.size(); ++i) {
-      const auto term = static_cast<double>(sizes[size].samples[i]);
-      basis.samples[i] = by == "Mul" ? basis.samples[i] * term : basis.samples[i] + (by == "Add" ? term : -term);
+    for (size_t i = 0; i < basis.probed.size(); ++i) {
+      const auto term = static_cast<double>(sizes[size].probed[i]);
+      basis.probed[i] = by == "Mul" ? basis.probed[i] * term : basis.probed[i] + (by == "Add" ? term : -term);
     }
     basis.joined_by = by;
     basis.sizes.push_back(size);
     bases.push_back(std::move(basis));
   };
   for (size_t i = 0; i < sizes.size(); ++i)
-    bases.push_back({"Mul", {i}, {sizes[i].samples.begin(), sizes[i].samples.end()}});
+    bases.push_back({"Mul", {i}, {sizes[i].probed.begin(), sizes[i].probed.end()}});
   for (size_t i = 0; i < bases.size() && bases[i].sizes.size() < kMostFactors; ++i) {
     for (size_t next = bases[i].sizes.back(); next < sizes.size(); ++next) extend(bases[i], "Mul", next);
   }
@@ -52,8 +55,9 @@ std::vector<Basis> bases_of(const std::vector<RunTimeSize>& sizes) {
       extend(bases[i], "Sub", other);
     }
   }
-  std::erase_if(bases, [](const Basis& basis) {
-    return std::set(basis.samples.begin(), basis.samples.end()).size() < kFewestSamples;
+  std::erase_if(bases, [&](const Basis& basis) {
+    const std::span at = std::span(basis.probed).first(samples);
+    return std::set(at.begin(), at.end()).size() < kFewestSamples;
   });
   return bases;
 }
@@ -62,14 +66,17 @@ std::optional<SizeFormula> fit_formula(const std::vector<Basis>& bases, const st
                                        DType dtype) {
   const double rounding = !is_float(dtype) ? 0 : dtype == DType::F64 ? 0x1p-50 : 0x1p-21;
   const auto gives_values = [&](const SizeFormula& formula) {
-    return std::ranges::equal(formula.basis->samples, values, [&](double at, double value) {
-      const double found = formula.power != 0 ? formula.scale * std::pow(at, formula.power)
-                                              : formula.scale * at / formula.divisor + formula.offset;
-      return std::abs(found - value) <= rounding * std::abs(value);
-    });
+    const std::span probed(formula.basis->probed);
+    const auto is_near = [&](double at, double value) {
+      return std::abs(formula.at(at) - value) <= rounding * std::abs(value);
+    };
+    // A count that would fall below zero stops there, which no formula says.
+    const auto is_negative = [&](double at) { return formula.at(at) < 0; };
+    return std::ranges::equal(probed.first(values.size()), values, is_near) &&
+           (std::ranges::min(values) < 0 || std::ranges::none_of(probed, is_negative));
   };
   for (const Basis& basis : bases) {
-    const std::vector<double>& at = basis.samples;
+    const std::vector<double>& at = basis.probed;
     const auto other = std::ranges::find_if(at, [&](double sample) { return sample != at[0]; }) - at.begin();
     const double slope = std::round((values[other] - values[0]) / (at[other] - at[0]));
     std::vector<SizeFormula> candidates = {
@@ -85,10 +92,23 @@ std::optional<SizeFormula> fit_formula(const std::vector<Basis>& bases, const st
   return std::nullopt;
 }
 
+// How many of the points, from the first on, lie on one line.
+size_t points_in_line(const std::vector<int64_t>& x, const std::vector<int64_t>& y) {
+  const auto area = [&](size_t i, size_t j) {
+    return static_cast<double>(x[i] - x[0]) * static_cast<double>(y[j] - y[0]);
+  };
+  size_t second = 0;
+  for (size_t i = 1; i < x.size(); ++i) {
+    if (area(i, second) != area(second, i)) return i;
+    if (x[i] != x[0] || y[i] != y[0]) second = i;
+  }
+  return x.size();
+}
+
 class Generaliser {
  public:
-  Generaliser(Writer& writer, std::vector<RunTimeSize> sizes)
-      : writer_(writer), sizes_(std::move(sizes)), bases_(bases_of(sizes_)) {}
+  Generaliser(Writer& writer, std::vector<RunTimeSize> sizes, size_t samples)
+      : writer_(writer), sizes_(std::move(sizes)), bases_(bases_of(sizes_, samples)) {}
 
   // Rewrites the first of the graphs.
   bool merge(const std::vector<DraftGraph*>& graphs) {
@@ -167,6 +187,16 @@ class Generaliser {
 
 }  // namespace
 
+bool keep_in_step(const std::vector<RunTimeSize>& sizes, size_t samples) {
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    for (size_t other = 0; other < i; ++other) {
+      const size_t in_line = points_in_line(sizes[i].probed, sizes[other].probed);
+      if (in_line >= samples && in_line < sizes[i].probed.size()) return false;
+    }
+  }
+  return true;
+}
+
 std::optional<Wires> generalise(Writer& writer, size_t samples, const std::function<Wires(size_t)>& write,
                                 std::vector<RunTimeSize> sizes) {
   // Each sample's values get the same ids, so that equal nodes look equal.
@@ -182,9 +212,9 @@ std::optional<Wires> generalise(Writer& writer, size_t samples, const std::funct
     results = own;
   }
   std::set<std::vector<int64_t>> seen;
-  std::erase_if(
-      sizes, [&](const RunTimeSize& size) { return seen.size() == kMostSizes || !seen.insert(size.samples).second; });
-  if (!Generaliser(writer, std::move(sizes)).merge(each)) return std::nullopt;
+  std::erase_if(sizes,
+                [&](const RunTimeSize& size) { return seen.size() == kMostSizes || !seen.insert(size.probed).second; });
+  if (!Generaliser(writer, std::move(sizes), samples).merge(each)) return std::nullopt;
   std::ranges::move(graphs[0].nodes, std::back_inserter(writer.graph().nodes));
   return results;
 }

@@ -16,9 +16,14 @@ constexpr size_t kFewestSamples = 4;
 
 // A size that the model can read as it runs.
 struct RunTimeSize {
-  std::vector<int64_t> samples;
+  // At each sample, and then at each witness. That is a probe whose nodes may have another form, as for an axis of 1,
+  // but which can still show that a formula does not hold.
+  std::vector<int64_t> probed;
   std::function<Wire()> read;  // An i64 vector of one element.
 };
+
+// Whether each two that lie on a line over the samples stay on it at the witnesses. A slice that runs out does not.
+bool keep_in_step(const std::vector<RunTimeSize>& sizes, size_t samples);
 
 // `write(i)` writes the nodes for sample i. This succeeds if they differ only in constants, each of which is a simple
 // formula in `sizes`.

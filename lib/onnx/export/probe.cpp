@@ -100,12 +100,7 @@ class Surveyor {
       const std::shared_ptr<Frame> frame = resized(groups, [&](int64_t first, int64_t group) {
         return (size + group * gap) * (multiplies ? std::max<int64_t>(first, 1) : 1);
       });
-      if (!frame) return;
-      frames.push_back(frame);
-      Probe& probe = *frame->probe();
-      probe.is_sample = !sum_;  // A sum may be only one of the ways in which the sizes can fit.
-      for (NodeId id = 0; id < probe.graph.size(); ++id) probe.is_sample &= probe.graph[id].size() < INT32_MAX;
-      samples_ += probe.is_sample || sum_ ? 1 : 0;
+      if (frame) add_as_sample(frame, frames);
     };
     for (const int64_t size : kSizes) add_sample(size, false);
     if (const std::optional<int64_t> least = least_size_past_refusals(groups)) add_sample(*least + 2, false);
@@ -114,12 +109,17 @@ class Surveyor {
         if (samples_ <= kFewestSamples) add_sample(size, multiplies);
       }
     }
-    for (int64_t small = 0; small < std::min(std::ssize(groups), kMostMadeSmall); ++small) {
+    for (int64_t alone = 0; alone < std::min(std::ssize(groups), kMostMovedAlone); ++alone) {
+      const auto at = [&](int64_t size) {
+        return resized(groups,
+                       [&](int64_t, int64_t group) { return group == alone ? size : kSpareSizes[0] + 2 * group; });
+      };
       for (const int64_t size : kSmallSizes) {
-        const auto sized = [&](int64_t, int64_t group) { return group == small ? size : kSpareSizes[0] + 2 * group; };
-        if (const std::shared_ptr<Frame> frame = resized(groups, sized))
-          frames.emplace_back(frame)->probe()->small_size = size;
+        if (const std::shared_ptr<Frame> frame = at(size)) frames.emplace_back(frame)->probe()->small_size = size;
       }
+      std::shared_ptr<Frame> large;
+      for (const int64_t size : kLargeSizes) large = large ? large : at(size);
+      if (large) add_as_sample(large, frames);
     }
     for (int64_t size = 1; size <= kSpareSizes[0]; ++size) {
       if (const std::shared_ptr<Frame> frame = resized(groups, [&](int64_t, int64_t) { return size; }))
@@ -128,9 +128,19 @@ class Surveyor {
   }
 
  private:
-  static constexpr ptrdiff_t kMostMadeSmall = 4;
+  static constexpr ptrdiff_t kMostMovedAlone = 4;
   static constexpr std::array<int64_t, 6> kSizes = {13, 22, 47, 269, 1531, 70001};
   static constexpr std::array<int64_t, 5> kSpareSizes = {7, 10, 5, 9, 6};
+  // A slice may stop far along an axis. Samples of several dimensions cannot go so far, since they grow together.
+  // The first is past 30 seconds of speech, and a larger one would make the tables of some ops costly.
+  static constexpr std::array<int64_t, 3> kLargeSizes = {524309, 140009, 8209};
+
+  void add_as_sample(const std::shared_ptr<Frame>& frame, Frames& frames) {
+    Probe& probe = *frames.emplace_back(frame)->probe();
+    probe.is_sample = !sum_;  // A sum may be only one of the ways in which the sizes can fit.
+    for (NodeId id = 0; id < probe.graph.size(); ++id) probe.is_sample &= probe.graph[id].size() < INT32_MAX;
+    samples_ += probe.is_sample || sum_ ? 1 : 0;
+  }
 
   // Where the model refuses the small samples, an op may take another form between the least size that works and the
   // next sample.

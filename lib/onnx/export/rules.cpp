@@ -1,6 +1,7 @@
 #include "onnx/export/rules.h"
 
 #include <algorithm>
+#include <span>
 
 #include "onnx/export/fragment.h"
 #include "onnx/export/generalise.h"
@@ -53,8 +54,10 @@ NodeExport::NodeExport(Scope& its_scope, const NodeDecl& its_node)
     const Exported value = argument.kind == Argument::Kind::Name ? scope.at(argument.name) : literal(argument, call[i]);
     dims_.insert(value.dims.begin(), value.dims.end());
     is_dynamic_ |= value.is_dynamic;
+    hides_inputs_ |= value.hides_inputs;
     if (i < call.args().size()) args_.push_back(value);
   }
+  is_dynamic_ |= hides_inputs_ && scope.first_frame().built(declared.name).reads_values;
   for (const auto& [name, value] : declared.attributes.as_object()) {
     if (call.op().find_attribute(name)->type != AttributeType::Text) note_dimensions(name, value);
   }
@@ -67,7 +70,8 @@ NodeExport::NodeExport(Scope& its_scope, const NodeDecl& its_node)
     });
   }
   symbolic_attributes_.erase("");  // A body's nodes answer for themselves.
-  for (const std::string& name : results_of(declared)) results_.push_back(scope.describe(name, dims_, is_dynamic_));
+  for (const std::string& name : results_of(declared))
+    results_.push_back(scope.describe(name, dims_, is_dynamic_, hides_inputs_));
 }
 
 void NodeExport::note_dimensions(const std::string& attribute, const Json& value) {
@@ -203,8 +207,16 @@ std::optional<Wires> NodeExport::at_any_size(int64_t small_size, bool long_sums)
   }
   std::vector<Program> programs;
   std::vector<Wires> slots;
-  for (const size_t sample : samples)
+  for (const size_t sample : samples) {
     slots.push_back(slots_of(programs.emplace_back(fragment_in(*scope.frames[sample]))));
+    // It stops early, since the tables of a Fourier transform are slow to make at the largest samples.
+    if (programs.back().graph.size() != programs[0].graph.size()) return std::nullopt;
+  }
+
+  std::vector<size_t> probes = samples;  // The witnesses follow.
+  for (size_t i = 0; i < scope.frames.size(); ++i) {
+    if (scope.frames[i] && std::ranges::count(samples, i) == 0) probes.push_back(i);
+  }
 
   // An axis that varies only outside the samples would be taken for a constant.
   std::vector<RunTimeSize> sizes;
@@ -213,20 +225,23 @@ std::optional<Wires> NodeExport::at_any_size(int64_t small_size, bool long_sums)
       if (value.is_fixed(axis)) continue;
       if (!value.is_surveyed) return false;
       RunTimeSize size{{}, [wire = value.wire, axis] { return size_along(wire, axis); }};
-      for (const size_t sample : samples) size.samples.push_back((*value.probed[sample])[axis]);
-      if (std::ranges::count(size.samples, size.samples[0]) == std::ssize(samples)) return false;
-      if (value.wire) sizes.push_back(std::move(size));
+      for (const size_t probe : probes) size.probed.push_back((*value.probed[probe])[axis]);
+      if (std::ranges::count(std::span(size.probed).first(samples.size()), size.probed[0]) == std::ssize(samples))
+        return false;
+      sizes.push_back(std::move(size));
     }
     return true;
   };
   for (const Slot* slot : slots_read_by(programs[0])) {
     if (!shows_its_axes(scope.at(slot->name))) return std::nullopt;
   }
-  if (!std::ranges::all_of(args_, shows_its_axes) || !std::ranges::all_of(results_, shows_its_axes))
-    return std::nullopt;
+  if (!std::ranges::all_of(args_, shows_its_axes)) return std::nullopt;
+  const size_t readable = sizes.size();
+  if (!std::ranges::all_of(results_, shows_its_axes) || !keep_in_step(sizes, samples.size())) return std::nullopt;
+  sizes.resize(readable);
   for (const std::string& name : dims_) {
     RunTimeSize& size = sizes.emplace_back(RunTimeSize{{}, [this, &name] { return scope.file.size_wire(name, {}); }});
-    for (const size_t sample : samples) size.samples.push_back(scope.frames[sample]->dims().at(name));
+    for (const size_t probe : probes) size.probed.push_back(scope.frames[probe]->dims().at(name));
   }
   const auto write_sample = [&](size_t i) { return write_primitives(writer, programs[i], slots[i], long_sums); };
   return generalise(writer, samples.size(), write_sample, std::move(sizes));

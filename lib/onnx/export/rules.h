@@ -47,6 +47,7 @@ class NodeExport {
   const std::vector<Exported>& results() const { return results_; }
   const std::set<std::string>& dims() const { return dims_; }
   bool is_dynamic() const { return is_dynamic_; }
+  bool hides_inputs() const { return hides_inputs_; }
 
   // These are i64 vectors. A node is declined for an attribute with a symbolic dimension, unless it is read so.
   Wire size(size_t index, int64_t axis) const;
@@ -74,6 +75,7 @@ class NodeExport {
   std::set<std::string> symbolic_attributes_;  // That have not been read as such.
   bool names_dimensions_ = false;
   bool is_dynamic_ = false;
+  bool hides_inputs_ = false;
 };
 
 }  // namespace gradc::onnx::exporting

@@ -115,13 +115,14 @@ const Exported& Scope::at(const std::string& name) {
   if (const auto found = values_.find(name); found != values_.end()) return found->second;
   if (around_ != nullptr) return around_->at(name);
   const TensorDecl& declared = model.tensor(name);
-  Exported weight = describe(name, {}, false);
+  Exported weight = describe(name, {});
   weight.wire = file.add_weight(declared, weight.shape);
   weight.stored = &declared;
   return values_[name] = std::move(weight);
 }
 
-Exported Scope::describe(const std::string& name, std::set<std::string> dims, bool is_dynamic) const {
+Exported Scope::describe(const std::string& name, std::set<std::string> dims, bool is_dynamic,
+                         bool hides_inputs) const {
   const Value first = first_frame().value(name);
   Exported value{.dtype = first.dtype(), .shape = first.shape(), .dims = std::move(dims)};
   size_t count = 0;
@@ -133,6 +134,7 @@ Exported Scope::describe(const std::string& name, std::set<std::string> dims, bo
   }
   const auto is_unmoved = [&](const std::string& dim) { return file.unmoved.contains(dim); };
   value.is_dynamic = is_dynamic && value.rank() > 0;
+  value.hides_inputs = (is_dynamic || hides_inputs) && !first_frame().follows_inputs(first);
   value.is_surveyed = !value.is_dynamic && keeps_rank &&
                       (value.dims.empty() || (count > kFewestSamples && std::ranges::none_of(value.dims, is_unmoved)));
   return value;
@@ -205,7 +207,8 @@ std::vector<Exported> Scope::write_branches(const NodeDecl& node) {
   const Value value = first_frame().value(name);
   const size_t count = node.args.size() / 2;
   std::set<std::string> dims = condition.dims;
-  bool is_dynamic = first_frame().follows_inputs(value);
+  bool is_dynamic = first_frame().follows_inputs(value) || condition.hides_inputs;
+  bool hides_inputs = false;
   const auto write_branch = [&](Scope& scope, size_t which) {
     std::vector<std::string> names;
     for (const Argument& result : std::span(node.args).subspan(1 + which * count, count)) names.push_back(result.name);
@@ -213,6 +216,7 @@ std::vector<Exported> Scope::write_branches(const NodeDecl& node) {
     for (const Exported& result : scope.write(names)) {
       dims.insert(result.dims.begin(), result.dims.end());
       is_dynamic |= result.is_dynamic;
+      hides_inputs |= result.hides_inputs;
       wires.push_back(as_type(result.wire, held_type(result.dtype)));
     }
     return wires;
@@ -225,7 +229,7 @@ std::vector<Exported> Scope::write_branches(const NodeDecl& node) {
                             });
   std::vector<Exported> results;
   for (const std::string& result : results_of(node)) {
-    results.push_back(describe(result, dims, is_dynamic));
+    results.push_back(describe(result, dims, is_dynamic, hides_inputs));
     results.back().wire = wires[results.size() - 1];
   }
   return results;

@@ -21,6 +21,7 @@ struct Exported {
   std::vector<std::optional<Shape>> probed{};  // In each.
   std::set<std::string> dims{};                // The symbolic dimensions that it is computed from.
   bool is_dynamic = false;                     // The values of inputs may decide its shape.
+  bool hides_inputs = false;                   // It follows from such a shape, so only probes see a constant.
   bool is_surveyed = false;                    // The probes show all the ways in which its shape varies.
   const TensorDecl* stored = nullptr;          // If it is a param or a constant.
 
@@ -67,8 +68,9 @@ class Scope {
   bool has(const std::string& name) const;
   void bind(const std::string& name, Exported value) { values_[name] = std::move(value); }
 
-  // All but its wire.
-  Exported describe(const std::string& name, std::set<std::string> dims, bool is_dynamic) const;
+  // All but its wire. `hides_inputs` is of what it is computed from.
+  Exported describe(const std::string& name, std::set<std::string> dims, bool is_dynamic = false,
+                    bool hides_inputs = false) const;
   std::vector<Extent> declared_shape(const Exported& value) const;
   Frame& first_frame() const;
 

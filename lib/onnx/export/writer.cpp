@@ -94,9 +94,11 @@ Wire as_type(Wire x, DType dtype) {
 }
 
 Wire reshape(Wire x, const Shape& shape) {
-  const bool infers = std::ranges::count(shape, -1) > 0;
-  return op("Reshape", {x, x.writer->integers(shape)}, infers ? DraftAttributes{} : DraftAttributes{{"allowzero", 1}});
+  const Wire sizes = x.writer->integers(shape);
+  return std::ranges::count(shape, -1) > 0 ? op("Reshape", {x, sizes}) : reshape_to(x, sizes);
 }
+
+Wire reshape_to(Wire x, Wire shape) { return op("Reshape", {x, shape}, {{"allowzero", 1}}); }
 
 Wire unsqueeze(Wire x, const std::vector<int64_t>& axes) {
   return axes.empty() ? x : op("Unsqueeze", {x, x.writer->integers(axes)});

@@ -98,6 +98,7 @@ inline Wire is_nan(Wire x) { return op_giving(DType::Bool, "IsNaN", {x}); }
 
 Wire as_type(Wire x, DType dtype);  // By a plain Cast, if any is needed.
 Wire reshape(Wire x, const Shape& shape);
+Wire reshape_to(Wire x, Wire shape);  // In which 0 is a size.
 Wire unsqueeze(Wire x, const std::vector<int64_t>& axes);
 Wire squeeze(Wire x, const std::vector<int64_t>& axes);
 Wire transpose(Wire x, const std::vector<int64_t>& order);

@@ -54,10 +54,12 @@ class Body {
     for (size_t i = 0; i < model_.tensors.size(); ++i) {
       const std::string& name = model_.tensors[i].name;
       const bool is_own = i < args_.size();
-      const Exported outer =
-          is_own ? Exported{.wire = args_[i].wire, .dims = node_.dims(), .is_dynamic = is_dynamic || has_dynamic_args()}
-                 : node_.scope.at(captured()[i - args_.size()].name);
-      Exported value = scope_.describe(name, outer.dims, outer.is_dynamic);
+      const Exported outer = is_own ? Exported{.wire = args_[i].wire,
+                                               .dims = node_.dims(),
+                                               .is_dynamic = is_dynamic || has_dynamic_args(),
+                                               .hides_inputs = node_.hides_inputs()}
+                                    : node_.scope.at(captured()[i - args_.size()].name);
+      Exported value = scope_.describe(name, outer.dims, outer.is_dynamic, outer.hides_inputs);
       value.wire = outer.wire;
       value.stored = outer.stored;
       scope_.bind(name, std::move(value));

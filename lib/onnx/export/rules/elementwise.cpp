@@ -1,4 +1,6 @@
 // Unary and binary ops, and activations.
+#include <cmath>
+
 #include "graph/views.h"
 #include "onnx/export/primitives.h"
 #include "onnx/export/rules.h"
@@ -22,12 +24,14 @@ Rule comparison(std::string_view name) {
   };
 }
 
+// A bound that Clip is not given is the last finite number, which an infinity would become.
 Written write_clamp(NodeExport& node) {
   const Wire x = node[0];
-  const auto bound = [&](std::string_view name) {
-    return node.call.has(name) ? node.writer.scalar(x.dtype, node.call.scalar(name, x.dtype)) : Wire();
+  const auto bound = [&](std::string_view name, double none) {
+    if (node.call.has(name)) return node.writer.scalar(x.dtype, node.call.scalar(name, x.dtype));
+    return is_float(x.dtype) ? node.writer.scalar(x.dtype, Scalar::of_real(none)) : Wire();
   };
-  return op("Clip", {x, bound("min"), bound("max")});
+  return op("Clip", {x, bound("min", -INFINITY), bound("max", INFINITY)});
 }
 
 }  // namespace
@@ -39,7 +43,8 @@ Written write_pointwise(NodeExport& node) {
   std::vector<Value> args;
   for (size_t i = 0; i < node.arg_count(); ++i) {
     const Value given = node.call[i];
-    if (given.node().is<prim::Fill>() && given.rank() == 0 && node.arg(i).dims.empty()) {
+    const bool may_change = !node.arg(i).dims.empty() || node.arg(i).hides_inputs;
+    if (given.node().is<prim::Fill>() && given.rank() == 0 && !may_change) {
       args.emplace_back(program.graph, program.graph.add(given.node().primitive, {}, given.dtype(), {}));
     } else {
       args.emplace_back(program.graph, program.graph.add(prim::Input{slots.size()}, {}, given.dtype(), {}));

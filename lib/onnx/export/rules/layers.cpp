@@ -188,10 +188,30 @@ Written write_batch_norm(NodeExport& node) {
   return {y, node[1], node[2]};
 }
 
+// ONNX defines GroupNormalization by reshapes that fail on an empty axis. So where there may be one, each group is
+// an instance.
 Written write_group_norm(NodeExport& node) {
-  const Wire channels = node.size(0, 1);
-  return op("GroupNormalization", {node[0], given_or(node, 1, channels, 1), given_or(node, 2, channels, 0)},
-            {{"num_groups", node.call.integer("groups")}, {"epsilon", as_float(node, "eps")}});
+  Writer& writer = node.writer;
+  const Wire x = node[0];
+  const int64_t count = node.call.integer("groups");
+  const float epsilon = as_float(node, "eps");
+  if (node.arg(0).is_fixed()) {
+    const Wire channels = node.size(0, 1);
+    return op("GroupNormalization", {x, given_or(node, 1, channels, 1), given_or(node, 2, channels, 0)},
+              {{"num_groups", count}, {"epsilon", epsilon}});
+  }
+  const Wire groups = writer.integers({count});
+  Wire length = node.size(0, 1) / groups;
+  std::vector<int64_t> space;  // Its axes, counted from that of the channels.
+  for (int64_t axis = 2; axis < std::ssize(node.arg(0).shape); ++axis) {
+    length = length * node.size(0, axis);
+    space.push_back(axis - 1);
+  }
+  const Wire instances = reshape_to(x, concat({node.size(0, 0), groups, length}, 0));
+  const Wires unchanged = {instances, filled(groups, x.dtype, Scalar::of_integer(1)), filled(groups, x.dtype, {})};
+  Wire y = reshape_to(op("InstanceNormalization", unchanged, {{"epsilon", epsilon}}), shape_of(x));
+  if (node.has(1)) y = y * unsqueeze(node[1], space);
+  return node.has(2) ? y + unsqueeze(node[2], space) : y;
 }
 
 // `order` has PyTorch's number for each of ONNX's gates.

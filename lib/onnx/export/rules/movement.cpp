@@ -10,8 +10,8 @@ namespace {
 
 Written write_reshape(NodeExport& node) {
   const bool infers = std::ranges::count(node.call.integers("shape"), -1) > 0;
-  return op("Reshape", {node.held(0), node.sizes("shape")},
-            infers ? DraftAttributes{} : DraftAttributes{{"allowzero", 1}});
+  const Wire shape = node.sizes("shape");
+  return infers ? op("Reshape", {node.held(0), shape}) : reshape_to(node.held(0), shape);
 }
 
 Written write_transpose(NodeExport& node) {
@@ -96,7 +96,7 @@ Written write_roll(NodeExport& node) {
     const Wire sources = positions(length) - take(shifts, node.writer.integer(i++), 0);
     x = take(x, op("Mod", {sources, binary("Max", length, 1)}), axis);
   }
-  return is_flat ? op("Reshape", {x, shape_of(node.held(0))}, {{"allowzero", 1}}) : x;
+  return is_flat ? reshape_to(x, shape_of(node.held(0))) : x;
 }
 
 Rule triangle(bool is_upper) {

@@ -104,9 +104,13 @@ class OperatorExport {
   }
 
   bool masks_each_score() const {
-    const Exported& mask = node_.arg(3);
-    const int64_t keys = node_.arg(1).size(-2) + (node_.has(4) ? node_.arg(4).size(-2) : 0);
-    return mask.rank() >= 2 && mask.size(-1) == keys && mask.size(-2) == node_.arg(0).size(-2);
+    return std::ranges::all_of(node_.scope.frames, [&](const std::shared_ptr<Frame>& frame) {
+      if (!frame) return true;
+      const std::vector<Value>& args = frame->built(node_.declared.name).args;
+      const Value mask = args[3];
+      const int64_t keys = args[1].dim(-2) + (node_.has(4) ? args[4].dim(-2) : 0);
+      return mask.rank() >= 2 && mask.dim(-1) == keys && mask.dim(-2) == args[0].dim(-2);
+    });
   }
 
   Wire input(size_t index, const Parameter& parameter) {
