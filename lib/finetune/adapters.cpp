@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <memory>
 #include <optional>
 #include <set>
+
 #include "finetune/matrices.h"
 #include "finetune/node_list.h"
 #include "optim/update.h"
@@ -23,19 +23,27 @@ class AdapterWriter {
   void adapt(NodeDecl& node) {
     if (!captured_ && matrices_.view(node.name) != nullptr) return;
     if (!node.bodies.empty()) return adapt_bodies(node);
+    if (node.op == "grad" && node.args.size() == 2 && is_adapted(node.args[1])) {
+      fail("{}: it is a gradient by {}, so that matrix can have no adapter", place_of(node),
+           in_quotes(matrix_of(node.args[1].name).name));
+    }
     std::optional<Use> use = matrices_.use_in(node);
     if (use && !is_adapted(use->view)) use.reset();
     const size_t weights = use && (use->form == Use::Form::TimesData || use->form == Use::Form::Rows) ? 0 : 1;
     for (size_t i = 0; i < node.args.size(); ++i) {
       Argument& argument = node.args[i];
-      if (argument.kind == Argument::Kind::Name && is_adapted(argument.name) && !(use && i == weights))
-        argument = whole(argument.name);
+      if (is_adapted(argument) && !(use && i == weights)) argument = whole(argument.name);
     }
     if (!use) return;
     use->data = node.args[1 - weights];
     const Argument change = change_in(node.name, *use);
     const Argument base = added_.add(node.name + ".lora_base", node.op, node.args, node.attributes.as_object());
     node = {node.name, "add", {base, change}};
+  }
+
+  // Of a value that is passed on, and so has no node for a reader.
+  void adapt(std::string& name) {
+    if (is_adapted(name)) name = whole(name).name;
   }
 
   // For a reader that cannot take the factors. It is as large as the matrix in floats.
@@ -53,7 +61,7 @@ class AdapterWriter {
     std::set<std::string> factor_names;
     for (size_t i = 0; i < node.args.size(); ++i) {
       Argument& argument = node.args[i];
-      if (argument.kind != Argument::Kind::Name || !is_adapted(argument.name)) continue;
+      if (!is_adapted(argument)) continue;
       if (i + node.captures < node.args.size()) {
         argument = whole(argument.name);
         continue;
@@ -69,9 +77,7 @@ class AdapterWriter {
       AdapterWriter inner(matrices_, adapters_, added);
       inner.captured_ = views;
       for (NodeDecl& each : body.nodes) inner.adapt(each);
-      for (std::string& output : body.outputs) {
-        if (inner.is_adapted(output)) output = inner.whole(output).name;
-      }
+      for (std::string& output : body.outputs) inner.adapt(output);
       std::move(added).join(body);
       shared = std::make_shared<const Model>(std::move(body));
     }
@@ -84,6 +90,7 @@ class AdapterWriter {
     if (captured_) return captured_->contains(value);
     return matrices_.view(value) != nullptr && adapters_.contains(matrix_of(value).name);
   }
+  bool is_adapted(const Argument& x) const { return x.kind == Argument::Kind::Name && is_adapted(x.name); }
   double scale_of(const std::string& view) const {
     const Adapter& adapter = adapters_.at(matrix_of(view).name);
     return adapter.alpha / static_cast<double>(adapter.rank);
@@ -188,6 +195,7 @@ void add_adapters(Model& model, const Adapters& adapters) {
   NodeList added(model);
   AdapterWriter writer(matrices, adapters, added);
   for (NodeDecl& node : model.nodes) writer.adapt(node);
+  for (TensorDecl& tensor : model.tensors) writer.adapt(tensor.next);
   for (const Matrix& matrix : matrices.all()) {
     if (const auto found = adapters.find(matrix.name); found != adapters.end())
       declare_adapter(model, matrix, found->second.rank);

@@ -28,7 +28,7 @@ using Adapters = std::map<std::string, Adapter>;  // By the name of the matrix.
 Adapters choose_adapters(const Model& model, const std::vector<std::string>& patterns, Adapter adapter);
 
 // Freezes every param that the model has, and adds the adapters, whose first values change no result. Each node keeps
-// its name and gives its adapted value.
+// its name and gives its adapted value, but for the transposes and casts of a matrix.
 void add_adapters(Model& model, const Adapters& adapters);
 Adapters adapters_of(const Model& model);
 

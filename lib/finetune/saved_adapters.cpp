@@ -1,8 +1,10 @@
 #include "finetune/saved_adapters.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -23,13 +25,30 @@ namespace {
 constexpr const char* kSeedKey = "seed";
 constexpr const char* kFingerprintKey = "frozen";
 
-// Ours, or else what llama.cpp's converter writes.
+// What llama.cpp's converter writes.
+Json record_of_gguf(const GgufFile& file) {
+  constexpr std::string_view kAlpha = "adapter.lora.alpha";
+  constexpr std::array<std::string_view, 3> kIdleKeys = {"adapter.type", "adapter.lora.task_name",
+                                                         "adapter.lora.prompt_prefix"};
+  Json record = Json::Object{};
+  for (const auto& [key, value] : file.metadata) {
+    const bool is_off = value.is_bool() && !value.as_bool();
+    if (key == kAlpha) {
+      // llama.cpp takes 0 for none.
+      if (within("key " + in_quotes(key), [&number = value] { return number.as_number(); }) != 0)
+        record.set(kAlphaKey, value);
+    } else if (key.starts_with("adapter.") && !is_off && std::ranges::count(kIdleKeys, key) == 0) {
+      fail("the key {} is not supported, and may change what its adapters mean", in_quotes(key));
+    }
+  }
+  return record;
+}
+
 Json record_of(const TensorFile& file, const std::string& path) {
   if (const auto own = file.metadata().find(kAdaptersKey); own != file.metadata().end()) return parse_json(own->second);
-  if (!path.ends_with(".gguf")) return Json::Object{};
-  const GgufFile gguf = read_gguf(map_file(path), path);
-  const auto alpha = gguf.metadata.find("adapter.lora.alpha");
-  return alpha != gguf.metadata.end() ? Json::Object{{kAlphaKey, alpha->second}} : Json::Object{};
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return Json::Object{};
+  const FileBytes bytes = map_file(path);
+  return looks_like_gguf(bytes.text()) ? record_of_gguf(read_gguf(bytes, path)) : Json::Object{};
 }
 
 // Of the adapters that the model does not declare for itself.

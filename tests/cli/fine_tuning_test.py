@@ -198,6 +198,19 @@ class Adapters(TuningTest):
                 got = self.output("y", "run", "base.json", "--params=a.safetensors")
                 self.assert_close(got, self.output("y", "run", "merged.json"))
 
+    def test_state_that_copies_a_matrix_gets_the_adapted_one(self):
+        a, b = matrix(2, 4, 2), matrix(3, 2, 3)
+        self.tensors("a.safetensors", {"w.lora_a": a, "w.lora_b": b})
+        self.write("g.json", LINEAR | {"state": {"copy": {"shape": [3, 4], "data": 0, "next": "w"}}})
+        steps = '{}\n{"outputs": ["copy"]}\n'
+        flags = ["g.json", *self.inputs, "--params=a.safetensors", "--device=cpu", "--steps=-", "--json"]
+        last = json.loads(self.gradc("run", *flags, input=steps).stdout.splitlines()[-1])
+        self.assert_close(last["outputs"]["copy"]["data"], flat(plus(W, times(b, a))))
+
+    def test_a_matrix_that_the_graph_differentiates_by_takes_none(self):
+        self.write("linear.json", LINEAR | {"nodes": LINEAR["nodes"] | {"slope": "grad(sum(y), w)"}})
+        self.assertIn("it is a gradient by 'w'", self.error(*self.fit, "--lora=1"))
+
     def test_nothing_is_as_large_as_a_frozen_matrix(self):
         graph = {
             "inputs": {"x": {"shape": [2, 512], "normal": [0, 1]}},
@@ -315,8 +328,13 @@ class LanguageModels(TuningTest):
         name, width = "blk.0.attn_q.weight", gguf_files.WIDTH
         a, b = gguf_files.seeded([2, width], seed=1), gguf_files.seeded([width, 2], seed=2)
         stored = {f"{name}.lora_a": a, f"{name}.lora_b": b}
-        (self.folder / "a.gguf").write_bytes(gguf_files.encode({"adapter.lora.alpha": 6.0}, stored))
-        self.gradc("merge", self.model(), "--params=a.gguf", "--out=m.safetensors")
         w = rows_of(gguf_files.tiny_model()[1][name].values, width)
-        wanted = plus(w, times(rows_of(b.values, 2), rows_of(a.values, width)), 3)
-        self.assert_close(self.saved("m.safetensors")[name], flat(wanted))
+        merge = ["merge", self.model(), "--out=m.safetensors", "--overwrite"]
+        for file, alpha, scale in (("a.gguf", 6.0, 3), ("a.bin", 6.0, 3), ("a.gguf", 0.0, 1)):
+            keys = {"adapter.type": "lora", "adapter.lora.alpha": alpha}
+            (self.folder / file).write_bytes(gguf_files.encode(keys, stored))
+            self.gradc(*merge, f"--params={file}")
+            wanted = plus(w, times(rows_of(b.values, 2), rows_of(a.values, width)), scale)
+            self.assert_close(self.saved("m.safetensors")[name], flat(wanted))
+        (self.folder / "a.gguf").write_bytes(gguf_files.encode({"adapter.alora.invocation_tokens": [1, 2]}, stored))
+        self.assertIn("'adapter.alora.invocation_tokens'", self.gradc(*merge, "--params=a.gguf", status=2).stderr)
