@@ -4,7 +4,7 @@ import json
 import math
 
 from case import OnnxTest
-from protos import FLOAT16, INT64, model, node, noise, port, tensor
+from protos import FLOAT16, INT64, UINT8, model, node, noise, port, tensor
 from quantised_test import DEPTH, DEQUANTISED, N_BIT_WEIGHTS, ROWS, SIGNED_WEIGHTS, WANTED, X, n_bits
 
 
@@ -49,8 +49,17 @@ class Tuning(OnnxTest):
             self.assert_close(losses[:1], [1], 1e-3)
             got = self.predicted(*data, "--params=a.safetensors")
             self.assertLess(sum((one - y - 1) ** 2 for one, y in zip(got, WANTED, strict=True)) / ROWS, 0.2)
-            refusal = self.gradc("merge", "model.onnx", "--params=a.safetensors", "--out=m.npz", status=2).stderr
-            self.assertIn("cannot be merged", refusal)
+            self.gradc("merge", "model.onnx", "--params=a.safetensors", "--out=m.safetensors", "--overwrite")
+            self.assert_close(self.predicted(*data, "--params=m.safetensors"), got, 1e-4)
+
+    def test_weights_that_stay_integers_are_not_merged(self):
+        nodes = [node("DequantizeLinear", "codes scale", "w"), node("MatMul", "x w", "y")]
+        stored = [tensor("codes", [2, 2], [1, 2, 3, 4], UINT8), tensor("scale", [], [0.5])]
+        self.save(model(nodes, [port("x", ["batch", 2])], stored=stored))
+        rows = self.table("x.csv", [[1, 2]])
+        self.losses("--loss=mse:y", "--lora=1", f"--input=x={rows}", f"--input=labels={rows}")
+        refusal = self.gradc("merge", "model.onnx", "--params=a.safetensors", "--out=m.npz", status=2).stderr
+        self.assertIn("cannot be merged", refusal)
 
     def test_adapters_of_halves_are_f32(self):
         inputs = [port("x", ["batch", 2], FLOAT16)]

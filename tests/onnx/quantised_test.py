@@ -43,7 +43,8 @@ class Blocks(OnnxTest):
     def assert_only_in_blocks(self, contents):
         graph = self.imported(contents)
         self.assertEqual(list(graph["params"]), ["codes.blocks"])
-        self.assertEqual(graph["params"]["codes.blocks"]["shape"], [ROWS, 36])
+        self.assertEqual(graph["params"]["codes.blocks"]["shape"], [ROWS, DEPTH])
+        self.assertLess((self.folder / "graph.safetensors").stat().st_size, 4 * ROWS * DEPTH)
         self.assertNotIn("constants", graph)
         for path in ("model.onnx", "graph.json"):
             self.assert_close(self.result(path, x=X), WANTED)

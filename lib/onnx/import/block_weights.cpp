@@ -143,21 +143,22 @@ class Repacker {
 };
 
 std::string key_of(const QuantisedMatrix& matrix) {
-  Json::Array key = {matrix.rows, matrix.columns, matrix.block, matrix.is_centred};
+  Json::Array key = {matrix.rows, matrix.columns, matrix.block, matrix.is_centred, name_of(matrix.dtype)};
   for (const MatrixLayout& part : {matrix.codes, matrix.scales, matrix.zeros})
     key.emplace_back(Json::Array{part.tensor.name, part.bits, part.row_stride, part.column_stride});
   return Json(std::move(key)).dump();
 }
 
-std::optional<ModelBuilder::Blocks> repack(const QuantisedMatrix& matrix, ModelBuilder& builder) {
+std::optional<Argument> repack(const QuantisedMatrix& matrix, ModelBuilder& builder) {
   const Repacker repacker(matrix, builder);
   const std::optional<BlockFormat> format = repacker.format();
   if (!format) return std::nullopt;
-  const Tensor bytes = repacker.bytes(*format);
+  const Tensor values = Tensor::of_blocks(*format, repacker.bytes(*format), matrix.dtype);
   const std::string name = builder.fresh_name(matrix.codes.tensor.name + ".blocks");
-  builder.add({name, Role::Param, DType::U8, {bytes.shape().begin(), bytes.shape().end()}, source::Data{bytes}}, false);
+  builder.add({name, Role::Param, matrix.dtype, {values.shape().begin(), values.shape().end()}, source::Data{values}},
+              false);
   for (const MatrixLayout& part : {matrix.codes, matrix.scales, matrix.zeros}) builder.drop_if_unread(part.tensor);
-  return ModelBuilder::Blocks{name, *format};
+  return named(name);
 }
 
 }  // namespace
@@ -174,10 +175,7 @@ std::optional<Argument> add_in_blocks(Translation& t, const QuantisedMatrix& mat
   // Tied weights are repacked once.
   const auto [entry, is_new] = builder.repacked.try_emplace(key_of(matrix));
   if (is_new) entry->second = repack(matrix, builder);
-  if (!entry->second) return std::nullopt;
-  Json::Object attributes = {{"format", name_of(entry->second->format)}};
-  if (matrix.dtype != DType::F32) attributes.emplace_back("dtype", name_of(matrix.dtype));
-  return t.add_node("weights", "dequantise", {named(entry->second->name)}, std::move(attributes));
+  return entry->second;
 }
 
 }  // namespace gradc::onnx

@@ -32,7 +32,7 @@ struct QuantisedMatrix {
   bool is_centred = true;  // With no zeros, whether the zero is the middle code rather than the lowest.
 };
 
-// Adds the matrix as a param of bytes and a `dequantise`, and returns that. Its rows are padded to whole blocks. Adds
+// Adds the matrix as a param in blocks, and returns that. Its rows are padded to whole blocks. Adds
 // nothing unless its tensors are stored in the file, and a format holds it exactly.
 std::optional<Argument> add_in_blocks(Translation& t, const QuantisedMatrix& matrix);
 

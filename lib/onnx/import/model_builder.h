@@ -42,12 +42,8 @@ class ModelBuilder {
   // Without `keeps_dead_nodes`, drops the nodes and literals that no output or state needs.
   Model finish(Model model, bool keeps_dead_nodes) &&;
 
-  // A param of bytes. See block_weights.h.
-  struct Blocks {
-    std::string name;
-    BlockFormat format;
-  };
-  std::map<std::string, std::optional<Blocks>> repacked;  // By what each was made from.
+  // The params of block_weights.h, by what each was made from.
+  std::map<std::string, std::optional<Argument>> repacked;
 
  private:
   struct Entry {
