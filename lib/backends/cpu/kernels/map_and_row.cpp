@@ -13,10 +13,9 @@ namespace {
 
 constexpr int64_t kTileBytes = 20 << 10;  // With its operands, a tile's scratch should stay in the first-level cache.
 constexpr int64_t kLargestTile = 8192;    // In elements. Any larger would save no overhead worth having.
-constexpr int64_t kWholeRowBytes = 1 << 17;   // Beyond this, computing a row's values again beats keeping them.
-constexpr int64_t kLongestPlainSum = 64;      // The most terms that are added one after another in f32.
-constexpr int64_t kFewestCompiled = 1 << 14;  // Elements. With fewer, a page of code is not worth its fetching.
-constexpr int64_t kUsualReadBytes = 8;        // For each element: two operands in f32.
+constexpr int64_t kWholeRowBytes = 1 << 17;  // Beyond this, computing a row's values again beats keeping them.
+constexpr int64_t kLongestPlainSum = 64;     // The most terms that are added one after another in f32.
+constexpr int64_t kUsualReadBytes = 8;       // For each element: two operands in f32.
 
 int64_t tile_elements(const TileProgram& program) {
   return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
@@ -57,8 +56,6 @@ class TiledKernel final : public Runner {
     columns_ = columns;
     ScratchLayout layout;
     program_.fit(rows, columns, layout);
-    if (height_ * width_ >= kFewestCompiled && columns >= machine_.routines.chain.chunk)
-      program_.compile(rows, columns);
     pool_.reserve_scratch(layout.size());
     shares_lines_ = can_share_lines() && ceil_div(width_, columns) < tasks_;
     if (shares_lines_)

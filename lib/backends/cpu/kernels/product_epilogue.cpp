@@ -5,11 +5,28 @@
 #include "backends/cpu/tiles/choose_grid.h"
 
 namespace gradc::cpu {
+namespace {
+
+// Enough to share the cost of a tile's steps, and few enough that its sums are still in the first-level cache.
+int64_t rows_of_tile(const ProductPlan& plan, const TileProgram& program) {
+  constexpr int64_t kTileBytes = 16 << 10;
+  constexpr int64_t kUnit = 2 * ProductRoutines::kPanelRows;
+  const int64_t row_bytes =
+      std::min(plan.task_columns, plan.columns) * (size_of(plan.type) + program.bytes_per_element());
+  return kUnit * std::clamp<int64_t>(kTileBytes / row_bytes / kUnit, 1, 8);
+}
+
+}  // namespace
 
 ProductEpilogue::ProductEpilogue(const ProductPlan& plan, const Binding& binding)
-    : plan_(plan), routines_(binding.machine.routines), program_(plan.epilogue, plan.grid, binding) {
+    : plan_(plan),
+      routines_(binding.machine.routines),
+      program_(plan.epilogue, plan.grid, binding),
+      plain_rows_(rows_of_tile(plan, program_)) {
   const bool has_whole_rows = !plan.is_transposed && plan.task_columns >= plan.columns && !plan.grid.rows.empty();
-  if (has_whole_rows && plan.type == DType::F32) choose_fold(binding);
+  // Machine code leaves no vector idle.
+  const bool fills_lanes = program_.compiles() && plan.columns >= routines_.lanes();
+  if (has_whole_rows && !fills_lanes && plan.type == DType::F32) choose_fold(binding);
 }
 
 void ProductEpilogue::choose_fold(const Binding& binding) {
@@ -48,7 +65,7 @@ void ProductEpilogue::fit(int64_t rows, ScratchLayout& layout) {
     offsets_.folded = layout.add(rows_at_once() * plan_.columns * 4 + Memory::kMargin);
     folded_->fit(rows_at_once() / fold_, fold_ * plan_.columns, layout);
   }
-  if (!plan_.is_transposed) return program_.fit(kRowsAtOnce, plan_.task_columns, layout);
+  if (!plan_.is_transposed) return program_.fit(plain_rows_, plan_.task_columns, layout);
   const int64_t line = kCacheLine / size_of(plan_.type);
   transposed_pitch_ = round_up(rows, line) + line;
   offsets_.rows = layout.add(rows * 8);
@@ -58,8 +75,8 @@ void ProductEpilogue::fit(int64_t rows, ScratchLayout& layout) {
 }
 
 void ProductEpilogue::run_plain(int64_t first_row, const Tile& slab, const Operand& sums, std::byte* scratch) const {
-  for (int64_t row = 0; row < slab.rows; row += kRowsAtOnce) {
-    program_.run_epilogue(scratch, {first_row + row, std::min(kRowsAtOnce, slab.rows - row), slab.column, slab.columns},
+  for (int64_t row = 0; row < slab.rows; row += plain_rows_) {
+    program_.run_epilogue(scratch, {first_row + row, std::min(plain_rows_, slab.rows - row), slab.column, slab.columns},
                           {sums.row(row), sums.pitch});
   }
 }

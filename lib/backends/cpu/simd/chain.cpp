@@ -132,6 +132,7 @@ Handler choose_alone(const Choice& choice) {
     case Kind::ApplyFlip: return choose_apply(choice);
     case Kind::Square: return handler<Square>;
     case Kind::Convert: return choose_convert(choice.type, choice.result);
+    case Kind::Narrow: return nullptr;
     case Kind::ReduceRow:
     case Kind::FoldRows:
       if (choice.type != DType::F32) {
@@ -206,10 +207,7 @@ void join([[maybe_unused]] std::span<ChainOp> ops) {
 #endif
 }
 
-void run(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* operands, BoundOp* bound, int64_t rows,
-         int64_t columns) {
-  const int64_t compiled_bytes = compiled != nullptr ? columns / kChunk * kChunkBytes : 0;
-  if (compiled_bytes > 0 && compiled_bytes == 4 * columns) return compiled(operands, 0, rows, compiled_bytes);
+void run(std::span<const ChainOp> ops, const Operand* operands, BoundOp* bound, int64_t rows, int64_t columns) {
   for (size_t i = 0; i < ops.size(); ++i) {
     const Operand& operand = operands[ops[i].operand];
     bound[i] = {ops[i].code, {operand.data, operand.pitch, operand.column_mask}};
@@ -218,8 +216,7 @@ void run(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* op
   const auto first = reinterpret_cast<Handler>(bound->code);
   const Floats zero = splat(0);
   for (int64_t row = 0;;) {
-    if (compiled_bytes > 0) compiled(operands, row, row + 1, compiled_bytes);
-    for (int64_t column = compiled_bytes; column < 4 * columns; column += kLapBytes) {
+    for (int64_t column = 0; column < 4 * columns; column += kLapBytes) {
       first(bound, row, column, 4 * columns - column, zero, zero, zero, zero, zero, zero, zero, zero);
     }
     if (++row == rows) break;
@@ -233,7 +230,9 @@ void run(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* op
 
 }  // namespace
 
-ChainRoutines chain_routines() { return {kChunk, choose, join, run}; }
+Loop loop_on_lanes(Function function, DType type);
+
+ChainRoutines chain_routines() { return {kChunk, choose, join, run, loop_on_lanes}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

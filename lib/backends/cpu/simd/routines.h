@@ -31,6 +31,7 @@ struct ChainOp {
     ApplyFlip,    // accumulator = function(a, accumulator)
     Square,       // accumulator *= accumulator
     Convert,      // accumulator = accumulator as `result`
+    Narrow,       // accumulator = accumulator rounded or wrapped to `stored`
     ReduceRow,    // a[row] = function over the row, with b as one vector of scratch
     SumSquares,   // As ReduceRow, the sum of accumulator * accumulator. The accumulator stays as it is.
     SumProducts,  // The same of accumulator * c.
@@ -48,6 +49,7 @@ struct ChainOp {
     bool a_is_scalar = false;  // One value for the whole row.
     bool b_is_scalar = false;
     int parts = 1;
+    DType stored = DType::F32;  // For Load, Store and Narrow. Only machine code takes one of under 32 bits.
   };
 
   Code code = nullptr;
@@ -69,10 +71,6 @@ struct BoundOp {
   ChainOp::Code code;
   Operand operand;
 };
-
-// A chain as machine code. It runs the first `bytes` of some rows, which are whole chunks. The interpreter
-// can then run the rest of the last row.
-using CompiledChain = void (*)(const Operand* operands, int64_t first_row, int64_t end_row, int64_t bytes);
 
 // A routine over `count` contiguous elements.
 struct LoopArguments {
@@ -155,9 +153,10 @@ struct ChainRoutines {
   ChainOp::Code (*choose)(const ChainOp::Choice& choice);
   // Gives neighbouring ops one piece of code where that is faster.
   void (*join)(std::span<ChainOp> ops);
-  // `compiled` may be null, and `room` has an entry for each op.
-  void (*run)(std::span<const ChainOp> ops, CompiledChain compiled, const Operand* operands, BoundOp* room,
-              int64_t rows, int64_t columns);
+  // `room` has an entry for each op.
+  void (*run)(std::span<const ChainOp> ops, const Operand* operands, BoundOp* room, int64_t rows, int64_t columns);
+  // What Apply does, to whole vectors, for machine code to call. Only for a function that takes many instructions.
+  Loop (*loop_on_lanes)(Function function, DType type);
 };
 
 // For a Product of f32 that accumulates, where `a` is pixels of kChannels values, each row starts at a pixel, and the

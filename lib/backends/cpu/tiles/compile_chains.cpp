@@ -1,98 +1,95 @@
 // The code does what the interpreter's handlers do, in the same order, and finds its operands in the same table.
 #include "backends/cpu/tiles/compile_chains.h"
 
-#if defined(__x86_64__) && __has_include(<xbyak/xbyak.h>)
-#include <xbyak/xbyak_util.h>
+#include "backends/cpu/tiles/vector_assembler.h"
 
+#ifdef GRADC_HAS_ASSEMBLER
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <functional>
-#include <iterator>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
+#include <vector>
+
+#include "support/error.h"
 
 namespace gradc::cpu {
 namespace {
 
-class ChainAssembler : public Xbyak::CodeGenerator {
+class ChainAssembler : public VectorAssembler {
   using Kind = ChainOp::Kind;
 
-  // The vector registers, in order.
+  // The vector registers, in order. The last two temporaries are the spares.
   static constexpr int kAccumulators = 8;
   static constexpr int kTemporaries = 4;
-  static constexpr int kMostSums = 4;
+  static constexpr int kTotals = 4;
 
-  static constexpr size_t kMostOperands = 9;
-  static constexpr size_t kMostBytesOfOp = 320;
+  static constexpr int kLargestChunk = kAccumulators * 16;
+  static constexpr size_t kMostBytesOfOp = 4096;
+
+  // The stack frame: a call's arguments, the caller's stack pointer, and room for two accumulators.
+  static constexpr int kSavedStack = sizeof(LoopArguments);
+  static constexpr int kRoom = kCacheLine;
+  static constexpr int kSecondRoom = kRoom + 4 * kLargestChunk;
+  static constexpr int kFrameBytes = kSecondRoom + 4 * kLargestChunk;
+
+  // A part of a row, from the current column on.
+  struct Stretch {
+    int vectors = kAccumulators;
+    int whole_vectors = kAccumulators;  // The others may lie partly or wholly past the end.
+  };
 
  public:
-  ChainAssembler(const TileCode& code, int vector_bytes)
-      : CodeGenerator(code.ops.size() * kMostBytesOfOp, Xbyak::DontSetProtectRWE),
-        places_(code.places),
-        vector_bytes_(vector_bytes) {}
+  ChainAssembler(const TileCode& code, const Routines& routines)
+      : VectorAssembler((code.ops.size() + 1) * kMostBytesOfOp, static_cast<int>(routines.product.vector_bytes)),
+        code_(code),
+        routines_(routines) {}
 
   static bool can_assemble(std::span<const ChainOp> ops) {
-    return std::ranges::all_of(ops, is_cheap, &ChainOp::choice) &&
-           std::ranges::count_if(ops, is_sum, &ChainOp::choice) <= kMostSums &&
-           operands_of(ops).size() <= kMostOperands;
+    const auto suits = [](const ChainOp::Choice& op) {
+      return !reduces_row(op) || can_compile_along_rows(op.function);
+    };
+    return std::ranges::all_of(ops, suits, &ChainOp::choice);
   }
 
-  CompiledChain assemble(std::span<const ChainOp> ops) {
-    align(32);
-    const auto entry = getCurr<CompiledChain>();
-    const std::vector<int32_t> operands = operands_of(ops);
-    const Xbyak::util::StackFrame frame(this, 4, static_cast<int>(operands.size()) + 1);  // It returns as it ends.
-    const Xbyak::Reg64 table = frame.p[0];
-    const Xbyak::Reg64 row = frame.p[1];
-    const Xbyak::Reg64 end_row = frame.p[2];
-    const Xbyak::Reg64 bytes = frame.p[3];
-    const Xbyak::Reg64 prefetched = frame.t[operands.size()];
-    const auto point_at_row = [&](const Xbyak::Reg64& pointer, int32_t operand) {
-      mov(pointer, qword[table + operand * sizeof(Operand) + offsetof(Operand, pitch)]);
-      imul(pointer, row);
-      add(pointer, qword[table + operand * sizeof(Operand) + offsetof(Operand, data)]);
-    };
-    std::vector<const ChainOp*> sums;
+  // A call costs about as much as the jumps between a few ops.
+  bool is_mostly_calls(std::span<const ChainOp> ops) const {
+    const auto converts = [](const ChainOp::Choice& op) { return size_of(op.stored) < 4; };
+    return 4 * count_calls(ops) >= std::ssize(ops) && std::ranges::none_of(ops, converts, &ChainOp::choice);
+  }
+
+  CompiledChain assemble(std::span<const ChainOp> ops, const std::set<int64_t>& usual_widths) {
+    const CompiledChain entry = enter();
+    has_calls_ = count_calls(ops) > 0;
+    reductions_.clear();
     for (const ChainOp& op : ops) {
-      if (is_sum(op.choice)) sums.push_back(&op);
+      if (reduces_row(op.choice)) reductions_.push_back(&op);
     }
-
     const Xbyak::Label next_row = L();
-    pointers_.clear();
-    for (size_t i = 0; i < operands.size(); ++i) point_at_row(pointers_[operands[i]] = frame.t[i], operands[i]);
-    // A sum starts from -0, which changes no term.
-    mov(eax, 0x80000000U);
-    vmovd(xmm0, eax);
-    for (size_t index = 0; index < sums.size(); ++index) vbroadcastss(total(index), xmm0);
-    xor_(rax, rax);
-    xor_(prefetched, prefetched);
-
-    const Xbyak::Label next_chunk = L();
-    for (const ChainOp& op : ops) add_op(&op, total(std::ranges::lower_bound(sums, &op) - sums.begin()), prefetched);
-    add(prefetched, prefetch_step(ops[ops.size() - 2].choice));
-    add(rax, kAccumulators * vector_bytes_);
-    cmp(rax, bytes);
-    jb(next_chunk, T_NEAR);
-
-    // If the row goes on, the interpreter takes up each vector of partial sums, and stores over its total.
-    for (size_t index = 0; index < sums.size(); ++index) {
-      point_at_row(rax, sums[index][1].operand);
-      vmovups(ptr[rax], total(index));
-      point_at_row(rax, sums[index][0].operand);
-      vmovss(dword[rax], sum_of_lanes(total(index)));
-    }
-    inc(row);
-    cmp(row, end_row);
-    jb(next_row, T_NEAR);
-    vzeroupper();
+    start_row(ops);
+    Xbyak::Label end_of_row;
+    if (*usual_widths.rbegin() >= chunk() || !reductions_.empty()) add_chunks(ops, end_of_row);
+    // A reduction takes its terms in the order of a chunk.
+    reductions_.empty() ? add_last_vectors(ops, usual_widths, end_of_row) : add_ops(ops, {kAccumulators, 0});
+    L(end_of_row);
+    for (const ChainOp* reduction : reductions_) finish_reduction(reduction);
+    leave_after(next_row);
     return entry;
   }
 
   static bool can_assemble_scalars(std::span<const ChainOp> ops) {
     const auto is_scalar = [](const ChainOp::Choice& op) {
-      return is_root(op) || (is_cheap(op) && !is_sum(op) && op.kind != Kind::Stream && op.kind != Kind::Prefetch);
+      using enum Function;
+      if (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip) {
+        return op.type == DType::F32 &&
+               (op.function == Add || op.function == Sub || op.function == Mul || op.function == Div || is_root(op));
+      }
+      return op.kind != Kind::Convert;
     };
     return std::ranges::all_of(ops, is_scalar, &ChainOp::choice);
   }
@@ -101,45 +98,32 @@ class ChainAssembler : public Xbyak::CodeGenerator {
   CompiledChain assemble_scalars(std::span<const ChainOp> ops) {
     align(32);
     const auto entry = getCurr<CompiledChain>();
-    const Xbyak::util::StackFrame frame(this, 4, 1);
-    const Xbyak::Reg64 pointer = frame.t[0];
     xor_(rax, rax);
     const Xbyak::Label next_row = L();
     for (const ChainOp& op : ops) {
-      const ChainOp::Choice& choice = op.choice;
-      const bool is_fixed = choice.a_is_scalar || places_[op.operand].kind == Place::Kind::Temporary;
-      mov(pointer, qword[frame.p[0] + op.operand * sizeof(Operand) + offsetof(Operand, data)]);
-      add_scalar_op(choice, is_fixed ? dword[pointer] : dword[pointer + rax], pointer);
+      const bool is_fixed = op.choice.a_is_scalar || code_.places[op.operand].kind == Place::Kind::Temporary;
+      mov(rsi, qword[rdi + op.operand * sizeof(Operand) + offsetof(Operand, data)]);
+      add_scalar_op(op.choice, is_fixed ? dword[rsi] : dword[rsi + rax * 4], rsi);
     }
-    add(rax, sizeof(float));
-    cmp(rax, frame.p[3]);
+    inc(rax);
+    cmp(rax, rdx);
     jb(next_row, T_NEAR);
+    ret();
     return entry;
   }
 
  private:
-  // Those that the loop over a row reads or writes. Each takes a register.
-  static std::vector<int32_t> operands_of(std::span<const ChainOp> ops) {
-    std::set<int32_t> operands;
-    for (size_t op = 0; op < ops.size(); ++op) {
-      const Kind kind = ops[op].choice.kind;
-      if (kind == Kind::SumProducts) operands.insert(ops[op + 2].operand);
-      if (!is_sum(ops[op].choice) && kind != Kind::Square && kind != Kind::Argument && kind != Kind::End)
-        operands.insert(ops[op].operand);
-    }
-    return {operands.begin(), operands.end()};
-  }
-
-  static bool is_sum(const ChainOp::Choice& op) {
+  static bool reduces_row(const ChainOp::Choice& op) {
     return op.kind == Kind::ReduceRow || op.kind == Kind::SumSquares || op.kind == Kind::SumProducts;
   }
 
-  static bool is_cheap(const ChainOp::Choice& op) {
-    using enum Function;
-    if (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip)
-      return op.type == DType::F32 &&
-             (op.function == Add || op.function == Sub || op.function == Mul || op.function == Div);
-    return is_sum(op) ? op.function == Add : op.kind != Kind::Convert && op.kind != Kind::FoldRows;
+  bool calls(const ChainOp::Choice& op) const {
+    return (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip) && op.function != Function::Where &&
+           !can_apply(op.function, op.type);
+  }
+
+  int64_t count_calls(std::span<const ChainOp> ops) const {
+    return std::ranges::count_if(ops, [this](const ChainOp& op) { return calls(op.choice); });
   }
 
   static bool is_root(const ChainOp::Choice& op) {
@@ -166,139 +150,384 @@ class ChainAssembler : public Xbyak::CodeGenerator {
     }
   }
 
-  Xbyak::Xmm vector(int index) const {
-    return {vector_bytes_ == 64 ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index};
-  }
-  Xbyak::Xmm temporary(int index) const { return vector(kAccumulators + index); }
-  Xbyak::Xmm total(size_t index) const { return temporary(kTemporaries + static_cast<int>(index)); }
-  int prefetch_step(const ChainOp::Choice& op) const {
-    return (kAccumulators * vector_bytes_ + op.parts - 1) / op.parts;
+  int chunk() const { return kAccumulators * lanes(); }
+  Vector temporary(int index) const { return vector(kAccumulators + index); }
+  int prefetch_step(const ChainOp::Choice& op) const { return (4 * chunk() + op.parts - 1) / op.parts; }
+  std::array<Xbyak::Reg64, 6> kept_registers() const {
+    return {table_, row_, end_row_, columns_, column_, prefetched_};
   }
 
-  // rax counts the bytes along the row.
-  Xbyak::Address in_memory(const ChainOp* op, int index) const {
-    const Xbyak::RegExp start = pointers_.at(op->operand) + index * vector_bytes_;
-    return ptr[places_[op->operand].kind == Place::Kind::Temporary ? start : start + rax];
+  CompiledChain enter() {
+    align(32);
+    const auto entry = getCurr<CompiledChain>();
+    for (const Xbyak::Reg64& kept : kept_registers()) push(kept);
+    mov(rax, rsp);
+    and_(rsp, -kCacheLine);
+    sub(rsp, kFrameBytes);
+    mov(qword[rsp + kSavedStack], rax);
+    mov(table_, rdi);
+    mov(end_row_, rsi);
+    mov(columns_, rdx);
+    xor_(row_, row_);
+    return entry;
   }
 
-  // Calls `use` for each vector of the accumulator, with the same part of the op's operand.
-  void for_each_vector(const ChainOp* op, const std::function<void(const Xbyak::Xmm&, const Xbyak::Operand&)>& use) {
-    if (op->choice.a_is_scalar) vbroadcastss(temporary(0), dword[pointers_.at(op->operand)]);
-    for (int i = 0; i < kAccumulators; ++i)
-      op->choice.a_is_scalar ? use(vector(i), temporary(0)) : use(vector(i), in_memory(op, i));
+  void leave_after(const Xbyak::Label& next_row) {
+    inc(row_);
+    cmp(row_, end_row_);
+    jb(next_row, T_NEAR);
+    mov(rsp, qword[rsp + kSavedStack]);
+    const auto kept = kept_registers();
+    std::for_each(kept.rbegin(), kept.rend(), [&](const Xbyak::Reg64& each) { pop(each); });
+    vzeroupper();
+    ret();
   }
 
-  void apply(Function function, const Xbyak::Xmm& result, const Xbyak::Xmm& a, const Xbyak::Operand& b) {
-    if (function == Function::Add) vaddps(result, a, b);
-    if (function == Function::Sub) vsubps(result, a, b);
-    if (function == Function::Mul) vmulps(result, a, b);
-    if (function == Function::Div) vdivps(result, a, b);
+  // Jumps to `end_of_row` if they leave nothing.
+  void add_chunks(std::span<const ChainOp> ops, const Xbyak::Label& end_of_row) {
+    Xbyak::Label rest;
+    cmp(columns_, chunk());
+    jb(rest, T_NEAR);
+    const Xbyak::Label next_chunk = L();
+    add_ops(ops, {});
+    add(prefetched_, prefetch_step(ops[ops.size() - 2].choice));
+    add(column_, chunk());
+    lea(rax, ptr[column_ + chunk()]);
+    cmp(rax, columns_);
+    jbe(next_chunk, T_NEAR);
+    cmp(column_, columns_);
+    je(end_of_row, T_NEAR);
+    L(rest);
   }
 
-  void add_op(const ChainOp* op, const Xbyak::Xmm& sum, const Xbyak::Reg64& prefetched) {
+  // Rows of the usual widths end in code of their own, and others a vector at a time.
+  void add_last_vectors(std::span<const ChainOp> ops, const std::set<int64_t>& usual_widths,
+                        const Xbyak::Label& end_of_row) {
+    for (const int64_t width : usual_widths) {
+      const auto rest = static_cast<int>(width % chunk());
+      if (rest == 0) continue;
+      Xbyak::Label other;
+      cmp(columns_, static_cast<uint32_t>(width));
+      jne(other, T_NEAR);
+      add_ops(ops, {static_cast<int>(ceil_div(rest, lanes())), rest / lanes()});
+      jmp(end_of_row, T_NEAR);
+      L(other);
+    }
+    const Xbyak::Label next_vector = L();
+    add_ops(ops, {1, 0});
+    add(column_, lanes());
+    cmp(column_, columns_);
+    jb(next_vector, T_NEAR);
+  }
+
+  void add_ops(std::span<const ChainOp> ops, Stretch stretch) {
+    stretch_ = stretch;
+    for (const ChainOp& op : ops) add_op(&op);
+  }
+
+  bool is_whole_chunk() const { return stretch_.whole_vectors == kAccumulators; }
+
+  void start_row(std::span<const ChainOp> ops) {
+    xor_(column_, column_);
+    xor_(prefetched_, prefetched_);
+    rows_.clear();
+    for (const ChainOp* reduction : reductions_) {
+      // A sum starts from -0, which changes no term.
+      const float start = reduction->choice.function == Function::Add ? -0.0F : 1.0F;
+      update_total(reduction, [&](const Vector& total) { vmovups(total, constant(std::bit_cast<uint32_t>(start))); });
+    }
+    // The first few operands keep a register for their row, unless a call would overwrite it.
+    const std::array free = {r8, r9, r10, r11, rdi};
+    for (const ChainOp& op : ops) {
+      const Place& place = code_.places[op.operand];
+      const bool is_tile =
+          op.operand != TileCode::kAccumulator && place.spread == Spread::Full && place.kind != Place::Kind::Temporary;
+      if (has_calls_ || !is_tile || rows_.contains(op.operand) || rows_.size() == free.size()) continue;
+      const Xbyak::Reg64 row = start_of_row(op.operand, free[rows_.size()]);
+      rows_.emplace(op.operand, row);
+    }
+  }
+
+  // `pointer` may be used to hold it.
+  Xbyak::Reg64 start_of_row(int32_t operand, const Xbyak::Reg64& pointer) {
+    if (const auto held = rows_.find(operand); held != rows_.end()) return held->second;
+    const Place& place = code_.places[operand];
+    const Xbyak::RegExp entry = table_ + operand * sizeof(Operand);
+    if (place.kind == Place::Kind::Temporary || !varies(place.spread, Spread::PerRow)) {
+      mov(pointer, qword[entry + offsetof(Operand, data)]);
+    } else {
+      mov(pointer, row_);
+      imul(pointer, qword[entry + offsetof(Operand, pitch)]);
+      add(pointer, qword[entry + offsetof(Operand, data)]);
+    }
+    return pointer;
+  }
+
+  // Leaves it in `pointer`.
+  void start_of_stretch(int32_t operand, const Xbyak::Reg64& pointer, DType stored = DType::F32) {
+    const Xbyak::Reg64 row = start_of_row(operand, pointer);
+    if (code_.places[operand].kind != Place::Kind::Temporary)
+      lea(pointer, ptr[row + column_ * static_cast<int>(size_of(stored))]);
+  }
+
+  using Use = std::function<void(int, const Source&)>;
+
+  // Returns what calls its Use with each vector of an operand. `which` of an op's two it is.
+  std::function<void(int, const Use&)> open(int32_t operand, bool is_scalar, int which = 0) {
+    const Xbyak::Reg64 pointer = which == 0 ? rax : rsi;
+    if (is_scalar) {
+      vbroadcastss(temporary(which), dword[start_of_row(operand, pointer)]);
+      return [this, which](int i, const Use& use) { use(i, temporary(which)); };
+    }
+    start_of_stretch(operand, pointer);
+    return [this, pointer](int i, const Use& use) { use(i, ptr[pointer + i * vector_bytes()]); };
+  }
+
+  void for_each_vector(const std::function<void(int)>& work) const {
+    for (int i = 0; i < stretch_.vectors; ++i) work(i);
+  }
+
+  void for_each_vector(const ChainOp* op, const Use& use) {
+    const auto operand = open(op->operand, op->choice.a_is_scalar);
+    for_each_vector([&](int i) { operand(i, use); });
+  }
+
+  // The op's operand, if that is a constant float.
+  std::optional<float> constant_of(const ChainOp* op) const {
+    const Place& place = code_.places[op->operand];
+    if (place.kind != Place::Kind::Constant || op->choice.type != DType::F32) return std::nullopt;
+    return std::bit_cast<float>(static_cast<uint32_t>(code_.constants[place.offset]));
+  }
+
+  void add_op(const ChainOp* op) {
     const ChainOp::Choice& choice = op->choice;
     switch (choice.kind) {
-      case Kind::Load: return for_each_vector(op, [&](const auto& v, const auto& a) { vmovups(v, a); });
+      case Kind::Load: return add_load(op);
       case Kind::Save:
+        start_of_stretch(op->operand, rax);
+        return for_each_vector([&](int i) { vmovups(ptr[rax + i * vector_bytes()], vector(i)); });
       case Kind::Store:
-      case Kind::Stream:
-        for (int i = 0; i < kAccumulators; ++i)
-          choice.kind == Kind::Stream ? vmovntps(in_memory(op, i), vector(i)) : vmovups(in_memory(op, i), vector(i));
-        return;
+      case Kind::Stream: return add_store(op);
       case Kind::Apply:
-      case Kind::ApplyFlip:
-        return for_each_vector(op, [&](const Xbyak::Xmm& v, const Xbyak::Operand& a) {
-          const bool commutes = choice.function == Function::Add || choice.function == Function::Mul;
-          if (choice.kind == Kind::Apply || commutes) return apply(choice.function, v, v, a);
-          vmovups(temporary(1), a);
-          apply(choice.function, v, temporary(1), v);
-        });
-      case Kind::Square:
-        for (int i = 0; i < kAccumulators; ++i) vmulps(vector(i), vector(i), vector(i));
-        return;
-      case Kind::SumProducts:
-      case Kind::ReduceRow:
-      case Kind::SumSquares: return vaddps(sum, sum, sum_in_pairs(op, 0, kAccumulators, 0));
+      case Kind::ApplyFlip: return calls(choice) ? add_call(op) : add_apply(op);
+      case Kind::Square: return for_each_vector([&](int i) { vmulps(vector(i), vector(i), vector(i)); });
+      case Kind::Convert: {
+        // A chain starts with a load, so there is an op before this one.
+        const bool follows_limit = op[-1].choice.kind == Kind::Apply && op[-1].choice.function == Function::Min;
+        const bool is_small = follows_limit && constant_of(op - 1).value_or(INFINITY) < 0x1p31F;
+        return for_each_vector([&](int i) { convert(vector(i), choice.type, choice.result, is_small); });
+      }
+      case Kind::Narrow: return for_each_vector([&](int i) { narrow(vector(i), choice.stored); });
+      case Kind::FoldRows: return add_fold(op);
       case Kind::Prefetch:
-        for (int offset = 0; offset < prefetch_step(choice); offset += kCacheLine)
-          prefetcht1(ptr[pointers_.at(op->operand) + prefetched + offset]);
+        if (!is_whole_chunk()) return;
+        lea(rax, ptr[start_of_row(op->operand, rax) + prefetched_]);
+        for (int offset = 0; offset < prefetch_step(choice); offset += kCacheLine) prefetcht1(ptr[rax + offset]);
         return;
-      case Kind::Convert:
-      case Kind::FoldRows:
+      case Kind::ReduceRow:
+      case Kind::SumSquares:
+      case Kind::SumProducts: return add_reduction(op);
       case Kind::Argument:
       case Kind::End: return;
     }
   }
 
-  // Of the terms from `count` vectors, using the temporaries from `spare` on.
-  Xbyak::Xmm sum_in_pairs(const ChainOp* op, int first, int count, int spare) {
+  int stored_bytes(DType stored) const { return lanes() * static_cast<int>(size_of(stored)); }
+
+  void add_load(const ChainOp* op) {
+    if (op->choice.a_is_scalar) return for_each_vector(op, [&](int i, const Source& a) { vmovups(vector(i), a); });
+    const DType stored = op->choice.stored;
+    start_of_stretch(op->operand, rax, stored);
+    for_each_vector([&](int i) { load(vector(i), ptr[rax + i * stored_bytes(stored)], stored); });
+  }
+
+  void add_store(const ChainOp* op) {
+    const DType stored = op->choice.stored;
+    start_of_stretch(op->operand, rax, stored);
+    Xbyak::Label done;
+    for_each_vector([&](int i) {
+      const Xbyak::RegExp target = rax + i * stored_bytes(stored);
+      if (is_whole_chunk() && op->choice.kind == Kind::Stream) return vmovntps(ptr[target], vector(i));
+      if (i < stretch_.whole_vectors) return store(ptr[target], vector(i), stored);
+      Xbyak::Label whole;
+      lea(rsi, ptr[columns_ - i * lanes()]);
+      sub(rsi, column_);
+      cmp(rsi, lanes());
+      jg(whole, T_NEAR);
+      store_first(target, vector(i), stored, rsi, rsp + kRoom);
+      jmp(done, T_NEAR);
+      L(whole);
+      store(ptr[target], vector(i), stored);
+    });
+    L(done);
+  }
+
+  void add_apply(const ChainOp* op) {
+    const ChainOp::Choice& choice = op->choice;
+    if (choice.function == Function::Where) {
+      const auto otherwise = open(op[1].operand, choice.b_is_scalar, 1);
+      return for_each_vector(op, [&](int i, const Source& a) {
+        otherwise(i, [&](int /*i*/, const Source& b) { select(vector(i), a, b); });
+      });
+    }
+    if (arity(choice.function) == 1)
+      return for_each_vector([&](int i) { apply(choice.function, choice.type, vector(i), vector(i), vector(i)); });
+    const bool flips =
+        choice.kind == Kind::ApplyFlip && choice.function != Function::Add && choice.function != Function::Mul;
+    const bool is_number = !std::isnan(constant_of(op).value_or(NAN));
+    for_each_vector(op, [&](int i, const Source& a) {
+      if (!flips) return apply(choice.function, choice.type, vector(i), vector(i), a, is_number);
+      vmovups(temporary(1), a);
+      apply(choice.function, choice.type, vector(i), temporary(1), vector(i));
+    });
+  }
+
+  // What has no instructions here is left to a compiled loop, so that each function is written only once.
+  void add_call(const ChainOp* op) {
+    const ChainOp::Choice& choice = op->choice;
+    const auto in_room = [&](int room, int i) { return ptr[rsp + room + i * vector_bytes()]; };
+    for_each_vector([&](int i) { vmovups(in_room(kRoom, i), vector(i)); });
+    if (arity(choice.function) == 2) {
+      for_each_vector(op, [&](int i, const Source& a) {
+        vmovups(temporary(1), a);
+        vmovups(in_room(kSecondRoom, i), temporary(1));
+      });
+    }
+    // A struct of this size is passed on the stack.
+    const bool flips = choice.kind == Kind::ApplyFlip;
+    lea(rax, ptr[rsp + kRoom]);
+    lea(rsi, ptr[rsp + kSecondRoom]);
+    mov(qword[rsp + offsetof(LoopArguments, result)], rax);
+    mov(qword[rsp + offsetof(LoopArguments, a)], flips ? rsi : rax);
+    mov(qword[rsp + offsetof(LoopArguments, b)], flips ? rax : rsi);
+    mov(qword[rsp + offsetof(LoopArguments, count)], stretch_.vectors * lanes());
+    const Loop loop = routines_.chain.loop_on_lanes(choice.function, choice.type);
+    ensure(loop != nullptr, "each function of a chain is assembled or called");
+    mov(rax, reinterpret_cast<uintptr_t>(loop));
+    call(rax);
+    for_each_vector([&](int i) { vmovups(vector(i), in_room(kRoom, i)); });
+  }
+
+  void add_fold(const ChainOp* op) {
+    Xbyak::Label first_row;
+    Xbyak::Label done;
+    const auto partial = [&](int i) { return ptr[rax + i * vector_bytes()]; };
+    start_of_stretch(op->operand, rax);
+    test(row_, row_);
+    jz(first_row, T_NEAR);
+    for_each_vector([&](int i) {
+      vmovups(temporary(1), partial(i));
+      apply(op->choice.function, op->choice.type, temporary(1), temporary(1), vector(i));
+      vmovups(partial(i), temporary(1));
+    });
+    jmp(done, T_NEAR);
+    L(first_row);
+    for_each_vector([&](int i) { vmovups(partial(i), vector(i)); });
+    L(done);
+  }
+
+  // A vector of partial results stays in a register if it can, and otherwise where the interpreter keeps it.
+  void update_total(const ChainOp* reduction, const std::function<void(const Vector&)>& update) {
+    const auto index = static_cast<int>(std::ranges::find(reductions_, reduction) - reductions_.begin());
+    if (!has_calls_ && index < kTotals) return update(temporary(kTemporaries + index));
+    start_of_row(reduction[1].operand, rcx);
+    vmovups(temporary(1), ptr[rcx]);
+    update(temporary(1));
+    vmovups(ptr[rcx], temporary(1));
+  }
+
+  void add_reduction(const ChainOp* op) {
+    if (op->choice.kind == Kind::SumProducts) start_of_stretch(op[2].operand, rax);
+    if (!is_whole_chunk()) {
+      // As many ones as the row has elements left, and then zeros.
+      static constexpr auto kMasks = [] {
+        std::array<int32_t, 2 * kLargestChunk> masks{};
+        std::fill_n(masks.begin(), kLargestChunk, -1);
+        return masks;
+      }();
+      mov(rsi, column_);
+      sub(rsi, columns_);
+      mov(rdx, reinterpret_cast<uintptr_t>(&kMasks[kLargestChunk]));
+      lea(rsi, ptr[rdx + rsi * 4]);
+    }
+    const Vector terms = fold_in_pairs(op, 0, kAccumulators, 0);
+    update_total(op, [&](const Vector& total) { apply(op->choice.function, DType::F32, total, total, terms); });
+  }
+
+  // The terms of `count` vectors, using the temporaries from `spare` on.
+  Vector fold_in_pairs(const ChainOp* op, int first, int count, int spare) {
+    const Vector result = temporary(spare);
     if (count > 1) {
-      const Xbyak::Xmm low = sum_in_pairs(op, first, count / 2, spare);
-      vaddps(temporary(spare), low, sum_in_pairs(op, first + count / 2, count / 2, spare + 1));
-    } else if (op->choice.kind == Kind::SumSquares) {
-      vmulps(temporary(spare), vector(first), vector(first));
-    } else if (op->choice.kind == Kind::SumProducts) {
-      vmulps(temporary(spare), vector(first), in_memory(op + 2, first));
-    } else {
-      return vector(first);
+      const Vector low = fold_in_pairs(op, first, count / 2, spare);
+      apply(op->choice.function, DType::F32, result, low, fold_in_pairs(op, first + count / 2, count / 2, spare + 1));
+      return result;
     }
-    return temporary(spare);
+    if (op->choice.kind == Kind::SumSquares) vmulps(result, vector(first), vector(first));
+    if (op->choice.kind == Kind::SumProducts) vmulps(result, vector(first), ptr[rax + first * vector_bytes()]);
+    const Vector term = op->choice.kind == Kind::ReduceRow ? vector(first) : result;
+    if (is_whole_chunk()) return term;
+    // Past the end of the row, a term is 0 and a factor is 1.
+    const bool multiplies = op->choice.function == Function::Mul;
+    if (multiplies) vxorps(result, term, constant(std::bit_cast<uint32_t>(1.0F)));
+    vandps(result, multiplies ? result : term, ptr[rsi + first * vector_bytes()]);
+    if (multiplies) vxorps(result, result, constant(std::bit_cast<uint32_t>(1.0F)));
+    return result;
   }
 
-  // By halves.
-  Xbyak::Xmm sum_of_lanes(const Xbyak::Xmm& sum) {
-    const Xbyak::Ymm half(sum.getIdx());
-    if (vector_bytes_ == 64) {
-      vextractf32x8(ymm0, Xbyak::Zmm(sum.getIdx()), 1);
-      vaddps(half, half, ymm0);
-    }
-    vextractf128(xmm0, half, 1);
-    vaddps(xmm0, xmm0, Xbyak::Xmm(sum.getIdx()));
-    vmovhlps(xmm1, xmm0, xmm0);
-    vaddps(xmm0, xmm0, xmm1);
-    vmovshdup(xmm1, xmm0);
-    vaddss(xmm0, xmm0, xmm1);
-    return xmm0;
+  void finish_reduction(const ChainOp* reduction) {
+    update_total(reduction, [&](const Vector& total) {
+      fold_lanes(reduction->choice.function, total);
+      vmovss(dword[start_of_row(reduction->operand, rax)], Xbyak::Xmm(total.getIdx()));
+    });
   }
 
-  std::span<const Place> places_;
-  std::map<int32_t, Xbyak::Reg64> pointers_;  // To the current row of each operand.
-  int vector_bytes_;
+  // A call leaves these registers as they are.
+  const Xbyak::Reg64 table_ = rbx, row_ = rbp, end_row_ = r12, columns_ = r13, column_ = r14, prefetched_ = r15;
+
+  const TileCode& code_;
+  const Routines& routines_;
+  // Of the chain in hand.
+  bool has_calls_ = false;
+  std::vector<const ChainOp*> reductions_;
+  Stretch stretch_;
+  std::map<int32_t, Xbyak::Reg64> rows_;  // By operand.
 };
 
 }  // namespace
 
-CompiledChains::CompiledChains(const TileCode& code, const Routines& routines, int64_t rows) {
+bool can_compile_chains(const Routines& routines) {
+  if (routines.product.vector_bytes < 32) return false;
+  static const bool may_execute = VectorAssembler(1, 32).finish();
+  return may_execute;
+}
+
+CompiledChains::CompiledChains(const TileCode& code, const Routines& routines, int64_t rows, int64_t columns,
+                               int64_t last_columns)
+    : entries_(code.ops.size()) {
   constexpr int64_t kMostScalars = 8;  // The interpreter's vectors are quicker for more.
-  if (routines.product.vector_bytes < 32) return;
-  const auto ops_of = [&](const Step& step) { return std::span(code.ops).subspan(step.index, step.extent); };
-  std::vector<Step> chains;
+  const auto assembler = std::make_shared<ChainAssembler>(code, routines);
   for (const Pass& pass : code.passes) {
-    std::ranges::copy_if(pass.steps, std::back_inserter(chains), [&](const Step& step) {
-      if (step.kind != Step::Kind::Chain) return false;
-      if (step.domain == Spread::Full) return ChainAssembler::can_assemble(ops_of(step));
-      return step.domain == Spread::PerRow && rows <= kMostScalars &&
-             ChainAssembler::can_assemble_scalars(ops_of(step));
-    });
+    for (const Step& step : pass.steps) {
+      if (step.kind != Step::Kind::Chain) continue;
+      const auto ops = std::span(code.ops).subspan(step.index, step.extent);
+      if (step.domain == Spread::PerRow && rows <= kMostScalars && ChainAssembler::can_assemble_scalars(ops))
+        entries_[step.index] = assembler->assemble_scalars(ops);
+      const bool is_quicker_interpreted = columns >= 4 * routines.chain.chunk && assembler->is_mostly_calls(ops);
+      if (step.domain == Spread::Full && ChainAssembler::can_assemble(ops) && !is_quicker_interpreted)
+        entries_[step.index] = assembler->assemble(ops, {columns, last_columns});
+    }
   }
-  if (chains.empty()) return;
-  const auto assembler = std::make_shared<ChainAssembler>(code, static_cast<int>(routines.product.vector_bytes));
-  entries_.resize(code.ops.size());
-  for (const Step& chain : chains) {
-    entries_[chain.index] =
-        chain.domain == Spread::Full ? assembler->assemble(ops_of(chain)) : assembler->assemble_scalars(ops_of(chain));
-  }
-  if (assembler->setProtectModeRE(false)) {
-    memory_ = assembler;
-  } else {
-    entries_.clear();
-  }
+  if (!assembler->finish()) fail_system("the system refused memory for a kernel's machine code");
+  memory_ = assembler;
 }
 
 }  // namespace gradc::cpu
 
 #else
 
-gradc::cpu::CompiledChains::CompiledChains(const TileCode& /*code*/, const Routines& /*routines*/, int64_t /*rows*/) {}
+bool gradc::cpu::can_compile_chains(const Routines& /*routines*/) { return false; }
+
+gradc::cpu::CompiledChains::CompiledChains(const TileCode& /*code*/, const Routines& /*routines*/, int64_t /*rows*/,
+                                           int64_t /*columns*/, int64_t /*last_columns*/) {}
 
 #endif

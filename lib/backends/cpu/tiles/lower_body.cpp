@@ -19,13 +19,15 @@ constexpr int32_t kNone = -1;
 // A step that needs nothing from the open chain goes before it, so that the chain stays whole.
 class Lowering {
  public:
-  Lowering(const QuantisingBody& fused, const Grid& grid, const Binding& binding, Reduction reduction)
+  Lowering(const QuantisingBody& fused, const Grid& grid, const Binding& binding, Reduction reduction,
+           bool will_be_compiled)
       : body_(fused.body),
         byte_loops_(fused.loops),
         grid_(grid),
         binding_(binding),
         routines_(binding.machine.routines),
         reduction_(reduction),
+        will_be_compiled_(will_be_compiled),
         schedule_(schedule_body(body_, grid, reduction)),
         place_of_(body_.code.size(), kNone),
         uses_left_(body_.code.size()) {
@@ -92,6 +94,11 @@ class Lowering {
   // Chains.
 
   bool chain_has(const ChainOp::Choice& choice) const { return routines_.chain.choose(choice) != nullptr; }
+
+  bool chain_converts(DType stored, Spread domain) const {
+    return will_be_compiled_ && domain == Spread::Full &&
+           (size_of(stored) == 1 || (size_of(stored) == 2 && is_float(stored)));
+  }
 
   void add_op(std::string_view name, const ChainOp::Choice& choice, int32_t a = 0, int32_t b = kNone) {
     code_.ops.push_back({routines_.chain.choose(choice), a, choice});
@@ -177,6 +184,14 @@ class Lowering {
     load_accumulator(args[0]);
     release_accumulator(static_cast<int32_t>(std::ranges::count(body_.code[index].args, args[0])));
     add_op(name, choice, a, b);
+    accumulator_ = index;
+  }
+
+  void chain_widening_load(ValueId index, const Access& load) {
+    const int32_t place = lower_as_stored(load, Spread::Full, binding_.address(load.buffer));
+    open_chain(Spread::Full);
+    release_accumulator(0);
+    add_op("widen", {.kind = Op::Load, .stored = load.dtype}, place);
     accumulator_ = index;
   }
 
@@ -319,6 +334,11 @@ class Lowering {
       place_of_[index] = lower_byte_loop(index);
       return;
     }
+    const Spread spread = schedule_.spreads[index];
+    if (const auto* load = instruction.as<inst::Load>(); load != nullptr && chain_converts(load->access.dtype, spread))
+      return chain_widening_load(index, load->access);
+    if (const auto* narrow = instruction.as<inst::Narrow>(); narrow != nullptr && chain_converts(narrow->dtype, spread))
+      return chain_instruction(index, "narrow", {.kind = Op::Narrow, .stored = narrow->dtype});
     const bool converts = instruction.is<inst::Convert>();
     if (converts || instruction.is<inst::Apply>()) {
       const Function function = converts ? Function::Add : instruction.as<inst::Apply>()->function;
@@ -408,6 +428,10 @@ class Lowering {
                            code_.accesses[access].has_aligned_rows() && body_.count<inst::Accumulator>() == 0;
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
+    } else if (chain_converts(dtype, spread)) {
+      enter_chain(spread, {&store.value, 1});
+      load_accumulator(store.value);
+      add_op("store", {.kind = Op::Store, .stored = dtype}, place);
     } else if (const Loop quantise = byte_loops_[store.value]; quantise != nullptr && !is_float(dtype)) {
       const std::vector<ValueId>& args = body_.code[store.value].args;
       const std::array places = {whole_rows_of(args[0], spread), place_for_step(args[1]), place_for_step(args[2])};
@@ -426,6 +450,7 @@ class Lowering {
   const Binding& binding_;
   const Routines& routines_;
   Reduction reduction_;
+  bool will_be_compiled_;
   Schedule schedule_;
   TileCode code_;
 
@@ -440,8 +465,11 @@ class Lowering {
 
 }  // namespace
 
-TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction) {
-  return Lowering(fuse_quantising(body, binding.machine.routines.bytes), grid, binding, reduction).run();
+TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction,
+                    bool will_be_compiled) {
+  const QuantisingBody fused = will_be_compiled ? QuantisingBody{body, std::vector<Loop>(body.code.size())}
+                                                : fuse_quantising(body, binding.machine.routines.bytes);
+  return Lowering(fused, grid, binding, reduction, will_be_compiled).run();
 }
 
 }  // namespace gradc::cpu

@@ -78,6 +78,8 @@ struct TileCode {
   int64_t prefetched_loads = 0;
 };
 
-TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction);
+// `will_be_compiled` promises that every chain over a whole tile becomes machine code, which also widens and narrows.
+TileCode lower_body(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction,
+                    bool will_be_compiled);
 
 }  // namespace gradc::cpu

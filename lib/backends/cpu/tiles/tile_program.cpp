@@ -16,6 +16,7 @@ bool touches_tile(const Step& step) {
   return step.domain == Spread::Full && (step.kind == Step::Kind::Load || step.kind == Step::Kind::Locate);
 }
 
+constexpr int64_t kFewestCompiled = 1 << 14;  // Elements. With fewer, a page of code is not worth its fetching.
 constexpr int64_t kCheckedAtOnce = 32;
 
 // It has a fixed length and no branch, so that it is vectorised.
@@ -27,6 +28,12 @@ bool are_below(const T* indices, int64_t limit) {
   for (int64_t i = 0; i < kCheckedAtOnce; ++i)
     signs |= static_cast<Bits>(indices[i]) | (last - static_cast<Bits>(indices[i]));
   return static_cast<T>(signs) >= 0;
+}
+
+bool can_compile_reductions(const Body& body) {
+  return std::ranges::all_of(body.code, [](const Instruction& instruction) {
+    return !instruction.is<inst::Reduce>() || can_compile_along_rows(instruction.as<inst::Reduce>()->function);
+  });
 }
 
 // The part of a tile on which a value of this spread is computed.
@@ -45,7 +52,10 @@ Tile region_of(const Tile& tile, Spread spread) {
 TileProgram::TileProgram(const Body& body, const Grid& grid, const Binding& binding, Reduction reduction)
     : routines_(binding.machine.routines),
       failed_check_(binding.failed_check),
-      code_(lower_body(body, grid, binding, reduction)) {
+      width_(grid.width()),
+      compiles_(grid.height() * width_ >= kFewestCompiled && can_compile_chains(routines_)),
+      code_(lower_body(body, grid, binding, reduction,
+                       compiles_ && (reduction.is_down_rows || can_compile_reductions(body)))) {
   choose_cuts(body, reduction);
 }
 
@@ -101,18 +111,18 @@ void TileProgram::fit(int64_t rows, int64_t columns, ScratchLayout& layout) {
         std::memcpy(reinterpret_cast<std::byte*>(&repeats_[place.offset]) + at, &place.repeated, place.element_size);
     }
   }
+  if (compiles_) compile(rows, std::min({columns, width_, column_cut_ != 0 ? column_cut_ : columns}));
 }
 
 void TileProgram::compile(int64_t rows, int64_t columns) {
-  compiled_ = CompiledChains(code_, routines_, rows);
+  compiled_ = CompiledChains(code_, routines_, rows, columns, (width_ - 1) % columns + 1);
   const auto is_direct = [&](const Step& step) {
     using enum Step::Kind;
     if (step.kind == Chain) return compiled_.of(step) != nullptr;
     return (step.kind == Load || step.kind == Locate || step.kind == LocateNext) &&
            code_.places[step.result].kind == Place::Kind::Outside;
   };
-  is_all_compiled_ =
-      passes() == 1 && columns % routines_.chain.chunk == 0 && std::ranges::all_of(code_.passes[0].steps, is_direct);
+  is_all_compiled_ = passes() == 1 && std::ranges::all_of(code_.passes[0].steps, is_direct);
 }
 
 // A norm's tile is a row or two, so what a step costs beside its work counts.
@@ -121,7 +131,7 @@ void TileProgram::run_compiled(std::byte* scratch, const Tile& tile) const {
   for (const Step& step : code_.passes[0].steps) {
     const Tile region = region_of(tile, step.domain);
     if (step.kind == Step::Kind::Chain) {
-      compiled_.of(step)(table, 0, region.rows, 4 * region.columns);
+      compiled_.of(step)(table, region.rows, region.columns);
       continue;
     }
     const int64_t row = region.row + (step.kind == Step::Kind::LocateNext ? region.rows : 0);
@@ -172,9 +182,8 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
   const Operand& a = table[step.args[0]];
   switch (step.kind) {
     case Chain:
-      if (const CompiledChain scalars = step.domain == Spread::PerRow ? compiled_.of(step) : nullptr)
-        return scalars(table, 0, 1, 4 * tile.columns);
-      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), compiled_.of(step), table,
+      if (const CompiledChain compiled = compiled_.of(step)) return compiled(table, tile.rows, tile.columns);
+      return routines_.chain.run(std::span(code_.ops).subspan(step.index, step.extent), table,
                                  as<BoundOp>(scratch + bound_ops_offset_), tile.rows, tile.columns);
     case LocateNext: result = code_.accesses[step.index].at(tile.row + tile.rows, tile.column); return;
     case Load:

@@ -20,10 +20,10 @@ class TileProgram {
   int64_t preferred_rows() const;
   // The most columns that are run at a time, or 0 for any number.
   int64_t column_cut() const { return column_cut_; }
-  // Lays out scratch for tiles of at most this size.
+  // Whether its chains become machine code, which changes no bit of any result.
+  bool compiles() const { return compiles_; }
+  // Lays out scratch and compiles, for tiles of at most this size.
   void fit(int64_t rows, int64_t columns, ScratchLayout& layout);
-  // Makes machine code of the chains that gain from it. No bit of any result changes.
-  void compile(int64_t rows, int64_t columns);
   // Whether there is one pass, whose steps are compiled chains or only point at operands where they lie.
   bool is_all_compiled() const { return is_all_compiled_; }
 
@@ -34,7 +34,7 @@ class TileProgram {
   void prepare(std::byte* scratch) const;
 
   void run(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep) const {
-    if (is_all_compiled_ && (tile.columns & (routines_.chain.chunk - 1)) == 0) return run_compiled(scratch, tile);
+    if (is_all_compiled_) return run_compiled(scratch, tile);
     run_pieces(scratch, tile, pass, starts_sweep, {scratch});
   }
   void run_epilogue(std::byte* scratch, const Tile& tile, const Operand& accumulator) const {
@@ -53,6 +53,7 @@ class TileProgram {
   Operand* operands(std::byte* scratch) const { return as<Operand>(scratch + table_offset_); }
   Operand in_scratch(std::byte* scratch, int32_t place) const;
   void choose_cuts(const Body& body, Reduction reduction);
+  void compile(int64_t rows, int64_t columns);
   void run_compiled(std::byte* scratch, const Tile& tile) const;
   void run_pieces(std::byte* scratch, const Tile& tile, size_t pass, bool starts_sweep,
                   const Operand& accumulator) const;
@@ -62,6 +63,8 @@ class TileProgram {
 
   const Routines& routines_;
   std::atomic<uint32_t>& failed_check_;
+  int64_t width_;
+  bool compiles_;
   TileCode code_;
   CompiledChains compiled_;
   bool is_all_compiled_ = false;
