@@ -8,8 +8,8 @@
 namespace gradc::compiler {
 namespace {
 
-// A mantissa is below 2, so a group's product is below 2^127, and the sum of its exponents is exact as a float.
-constexpr int64_t kFactorsInGroup = 127;
+// A mantissa is below 2, so a group's product is finite, and the sum of its exponents is exact as a float.
+constexpr int64_t kFactorsInGroup = 128;
 
 // The groups that a row is cut into. Padding costs a guard, so a few more are taken if that avoids it.
 int64_t count_groups(int64_t length) {
@@ -35,13 +35,15 @@ Value scaled_product(Value x, const Axes& axes) {
   const int64_t length = count_along(x, axes);
   const DType counter = length < INT32_MAX / 2048 ? DType::I32 : DType::I64;
   Value product = reshape(permute(x, order), {x.size() / length, length});
-  Value power = fill(x.graph(), counter, {product.dim(0), 1}, {});
+  Value own_power = apply(Function::Exponent, {product});
+  Value power = own_power;
   while (product.dim(1) > 1) {
-    const Value exponents = apply(Function::Exponent, {product});
-    power = power + sum(cast(reduce_groups(Function::Add, exponents), counter), {1});
-    product = reduce_groups(Function::Mul, apply(Function::Ldexp, {product, -exponents}));
+    product = reduce_groups(Function::Mul, apply(Function::Ldexp, {product, -own_power}));
+    own_power = apply(Function::Exponent, {product});
+    // Storing this joins both reductions in one kernel.
+    power = materialize(cast(reduce_groups(Function::Add, power), counter) + cast(own_power, counter));
   }
-  return apply(Function::Ldexp, {product, cast(power, product.dtype())});
+  return apply(Function::Ldexp, {product, cast(power - cast(own_power, counter), product.dtype())});
 }
 
 }  // namespace

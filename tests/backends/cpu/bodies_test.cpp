@@ -152,6 +152,25 @@ TEST_CASE("random maps and row kernels equal an element-by-element evaluation") 
   }
 }
 
+TEST_CASE("maps of bools alone are right at any length and offset") {
+  for (const int64_t width : {64, 65, 20003}) {
+    for (const int64_t offset : {0, 3, 4}) {
+      Rig rig;
+      const int64_t pitch = round_up(width + offset, 4);
+      BodyBuilder builder;
+      const auto input = [&](uint32_t seed) {
+        return builder.load(rig.access(rig.add(Bool, Random(seed).integers(3 * pitch, 0, 1)), {pitch, 1}, offset));
+      };
+      const ValueId negated = builder.apply(Function::Not, input(1));
+      const BufferId output = rig.add_output(Bool, 3 * pitch);
+      builder.store(rig.access(output, {pitch, 1}), builder.apply(Function::And, negated, input(2)));
+      const Values expected = rig.evaluate({{3, width}, 2, builder.body})[output];
+      rig.run({MapKernel{{3, width}, builder.body}});
+      CHECK(rig.read(output) == expected);
+    }
+  }
+}
+
 TEST_CASE("long sums stay accurate, along rows and down columns, with the same bits at any thread count") {
   constexpr int64_t kLength = 30000;
   constexpr int64_t kRows = 40;

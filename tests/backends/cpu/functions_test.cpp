@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <bit>
+#include <cfloat>
 #include <cmath>
 
 #include "rig.h"
@@ -57,6 +58,7 @@ TEST_CASE("functions of one float are within 3 units in the last place") {
       {Floor, std::floor},
       {Ceil, std::ceil},
       {Round, std::nearbyint},
+      {Exponent, [](double x) { return std::isfinite(x) && x != 0 ? std::logb(x) : 0; }},
       {Neg, [](double x) { return -x; }},
       {Sign, [](double x) { return static_cast<double>((x > 0) - (x < 0)); }},
       {Rsqrt, [](double x) { return 1 / std::sqrt(x); }},
@@ -75,21 +77,62 @@ TEST_CASE("functions of one float are within 3 units in the last place") {
   }
 }
 
-TEST_CASE("exp and sigmoid of doubles are within 3 units in the last place") {
+TEST_CASE("the vector functions of doubles are within 3 units in the last place") {
+  using enum Function;
+  using Wide = long double;
+  const std::vector<std::pair<Function, Wide (*)(Wide)>> functions = {
+      {Exp, std::exp},
+      {Expm1, std::expm1},
+      {Log, std::log},
+      {Log1p, std::log1p},
+      {Tanh, std::tanh},
+      {Sigmoid, [](Wide x) { return 1 / (1 + std::exp(-x)); }},
+      {Exponent, [](Wide x) { return std::isfinite(x) && x != 0 ? std::logb(x) : 0; }}};
   Values inputs = kSpecials;
-  for (const double x : Random(8).reals(5000)) inputs.push_back(760 * x * x * x);
+  inputs.insert(inputs.end(), {DBL_MAX, DBL_MIN, DBL_TRUE_MIN, 709.78, -745});
+  for (const double x : Random(8).reals(5000))
+    inputs.insert(inputs.end(), {760 * x * x * x, 1 + x / 3, std::exp2(1070 * x) / 3});
   for (const std::string& instruction_set : kInstructionSets) {
-    for (const Function function : {Function::Exp, Function::Sigmoid}) {
+    for (const auto& [function, exact_of] : functions) {
       const Values results = mapped(instruction_set, function, inputs, {}, DType::F64);
       int wrong = 0;
       for (size_t i = 0; i < inputs.size(); ++i) {
-        const long double x = inputs[i];
-        const auto exact = static_cast<double>(function == Function::Exp ? std::exp(x) : 1 / (1 + std::exp(-x)));
-        const double unit = std::isfinite(exact) ? std::nextafter(exact, INFINITY) - exact : 0;
-        wrong += largest_difference({results[i]}, {exact}) > 3 * unit ? 1 : 0;
+        const auto exact = static_cast<double>(exact_of(inputs[i]));
+        const double unit = std::isfinite(exact) ? std::nextafter(std::abs(exact), INFINITY) - std::abs(exact) : 0;
+        const bool loses_sign = exact == 0 && std::signbit(exact) != std::signbit(results[i]);
+        wrong += loses_sign || largest_difference({results[i]}, {exact}) > 3 * unit ? 1 : 0;
       }
+      const std::string name(name_of(function));
+      INFO(name, " on '", instruction_set, "'");
       CHECK(wrong == 0);
     }
+  }
+}
+
+TEST_CASE("powers of floats are within a unit in the last place, and follow C at the special values") {
+  Values bases;
+  Values powers;
+  for (const double power : kSpecials) {
+    bases.insert(bases.end(), kSpecials.begin(), kSpecials.end());
+    powers.resize(bases.size(), power);
+  }
+  Random random(5);
+  for (const double base : samples()) {
+    bases.push_back(base);
+    powers.push_back(static_cast<double>(random.below(81) - 40) / random.pick({1, 1, 8}));
+  }
+  for (const std::string& instruction_set : kInstructionSets) {
+    const auto worst_error = [&](Function function, const Values& b, const auto& exact) {
+      const Values results = mapped(instruction_set, function, bases, b);
+      double worst = 0;
+      for (size_t i = 0; i < bases.size(); ++i)
+        worst = std::max(worst, error_in_ulps(results[i], exact(bases[i], b[i])));
+      return worst;
+    };
+    CAPTURE(instruction_set);
+    CHECK(worst_error(Function::Pow, powers, [](double x, double y) { return std::pow(x, y); }) <= 1);
+    CHECK(worst_error(Function::Ldexp, random.integers(std::ssize(bases), -500, 500),
+                      [](double x, double y) { return std::ldexp(x, static_cast<int>(y)); }) <= 1);
   }
 }
 

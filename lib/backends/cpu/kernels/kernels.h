@@ -19,6 +19,8 @@ std::unique_ptr<Runner> prepare(const FourierKernel& kernel, const Binding& bind
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
+// Null unless the kernel only combines bools that lie side by side.
+std::unique_ptr<Runner> prepare_logic(const MapKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare_byte_product(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel multiplies blocks by a vector, or by rows that it can quantise.
 std::unique_ptr<Runner> prepare_block_product(const ContractionKernel& kernel, const Binding& binding);

@@ -182,6 +182,7 @@ std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, con
 }  // namespace
 
 std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding) {
+  if (auto logic = prepare_logic(kernel, binding)) return logic;
   const Routines& routines = binding.machine.routines;
   const Grid grid = cheapest_grid(kernel, routines);
   auto tiled = std::make_unique<TiledKernel>(kernel.body, grid, binding, Reduction{});

@@ -331,6 +331,7 @@ struct Routines {
   void (*transform)(DType dtype, const FourierGroup& group);
   void (*substitute)(DType dtype, const TriangularSystem& system);
   Loop (*loop_on_longs)(Function function);  // As loop_on_doubles.
+  Loop float_power;                          // Likewise, for Pow of f32.
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

@@ -197,6 +197,7 @@ Loop loop_applying(Function function, DType type, const Routines& routines) {
   }
   if (const Loop loop = type == DType::F64 ? routines.loop_on_doubles(function) : nullptr) return loop;
   if (const Loop loop = type == DType::I64 ? routines.loop_on_longs(function) : nullptr) return loop;
+  if (function == Function::Pow && type == DType::F32 && routines.float_power != nullptr) return routines.float_power;
   const Loop loop = for_compute_type(type, [function]<class T>(T) {
     return for_function<Loop>(function, []<Function kFunction>() { return choose_loop<kFunction, T>(); });
   });
