@@ -130,14 +130,21 @@ class RootChooser {
     return view.size() == graph_[view.args[0]].size() && !view_pads(graph_, view);
   }
 
+  NodeId beneath_transposes(NodeId id) const {
+    while (!roots_[id] && graph_[id].is<prim::View>() && only_permutes(graph_[id]))
+      id = behind_reshapes(graph_, graph_[id].args[0]);
+    return id;
+  }
+
   // Work that a product's epilogue would do once must not move behind padding or overlapping windows. And where guards
   // are dear, padding is written out before many windows read it.
   void store_before_windows(const Node& view) {
     const NodeId source = behind_reshapes(graph_, view.args[0]);
     const Node& operand = graph_[source];
-    const bool is_epilogue = operand.is<prim::Map>() && trees_[source].follows_product;
+    const NodeId work = beneath_transposes(source);
+    const bool is_epilogue = graph_[work].is<prim::Map>() && trees_[work].follows_product;
     const bool is_padding = operand.is<prim::View>() && view_pads(graph_, operand);
-    if (is_epilogue && (repeats(view) || view_pads(graph_, view))) store(source);
+    if (is_epilogue && (repeats(view) || view_pads(graph_, view))) store(work);
     if (is_padding && repeats(view) && !target_.guards_in_contractions && !is_operand_[source]) store(source);
   }
 

@@ -1,4 +1,4 @@
-// Convolutions that skip zeros, against their definition in f64.
+// Convolutions that skip zeros or use Winograd's transform, against their definition in f64.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -17,6 +17,7 @@ struct Convolving {
   bool flips_filters = false;
   bool has_params = true;
   bool stores_filters_last = false;
+  bool has_channels_last = false;
   DType dtype = DType::F32;
 
   int64_t pitch() const { return (width - 1) * stride + (window_width - 1) * dilation + 2; }
@@ -29,9 +30,14 @@ struct Convolving {
   Shape space() const { return {groups, filters, images, height, width, channels, window_height, window_width}; }
   Affine input() const {
     const int64_t step = flips ? -dilation : dilation;
-    return {
+    Affine pixels{
         flips ? ((window_height - 1) * pitch() + window_width - 1) * dilation : 0,
         {channels * plane(), 0, groups * channels * plane(), stride * pitch(), stride, plane(), step * pitch(), step}};
+    if (!has_channels_last) return pixels;
+    pixels.offset *= channels;
+    for (const size_t axis : {3, 4, 6, 7}) pixels.strides[axis] *= channels;
+    pixels.strides[5] = 1;
+    return pixels;
   }
   Affine weight() const {
     const int64_t step = flips_filters ? -1 : 1;
@@ -74,17 +80,20 @@ class RecordedConvolution {
         y_(rig_.add_output(DType::F32, shape.result().highest(shape.space()) + 1)) {
     BodyBuilder builder;
     builder.store({y_, DType::F32, shape.result()}, builder.add({inst::Accumulator{}}));
-    recording_ = &rig_.record({{ContractionKernel{shape.space(),
-                                                  1,
-                                                  1,
-                                                  3,
-                                                  3,
-                                                  {w_, shape.dtype, shape.weight()},
-                                                  {x_, shape.dtype, shape.input()},
-                                                  builder.body}}});
+    ContractionKernel kernel{
+        shape.space(), 1, 1, 3, 3, {w_, shape.dtype, shape.weight()}, {x_, shape.dtype, shape.input()}, builder.body};
+    if (shape.groups == 1) {
+      for (Shape* values : {&kernel.space, &kernel.a.element.strides, &kernel.b.element.strides,
+                            &kernel.epilogue.stores[0].access.element.strides})
+        values->erase(values->begin());
+      kernel.batch_axes = 0;
+    }
+    recording_ = &rig_.record({{kernel}});
   }
 
   bool skips_zeros() const { return recording_->source_of(0).find("skips zeros") != std::string::npos; }
+
+  bool uses_winograd() const { return recording_->source_of(0).find("Winograd") != std::string::npos; }
 
   Values operator()(const Values& x, const Values& w) {
     rig_.write(x_, x);
@@ -172,6 +181,68 @@ TEST_CASE("in a convolution, zero times an infinite weight is NaN, and a NaN rea
       w.back() = last;
       CHECK(largest_difference(convolve(x, w), shape.by_definition(x, w)) == 0);
     }
+  }
+}
+
+TEST_CASE("Winograd's transform is exact on small integers, at odd sizes") {
+  for (uint32_t seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    Convolving shape;
+    do {
+      shape = {.images = random.pick({1, 2, 3}),
+               .channels = random.pick({24, 33, 64, 131, 260}),
+               .filters = random.pick({16, 21, 64, 67, 300}),
+               .height = random.pick({10, 11, 14}),
+               .width = random.pick({14, 15, 90}),
+               .flips = random.one_in(3),
+               .flips_filters = random.one_in(3),
+               .has_params = random.one_in(2),
+               .stores_filters_last = !random.one_in(3),
+               .has_channels_last = true};
+    } while (element_count(shape.space()) > 15'000'000);
+    RecordedConvolution convolve(shape, kInstructionSets[seed % 4], 1 + static_cast<int>(seed % 3));
+    REQUIRE(convolve.uses_winograd());
+    const Values x = random.integers(shape.inputs(), -7, 8);
+    const Values w = random.integers(shape.weights(), -3, 4);
+    REQUIRE(largest_difference(convolve(x, w), shape.by_definition(x, w)) == 0);
+  }
+}
+
+TEST_CASE("Winograd's transform rounds about as the direct convolution does, and alike at any thread count") {
+  const auto error_of = [](bool has_channels_last, int threads) {
+    const Convolving shape{.channels = 140, .height = 14, .width = 14, .has_channels_last = has_channels_last};
+    RecordedConvolution convolve(shape, "", threads);
+    REQUIRE(convolve.uses_winograd() == has_channels_last);
+    Random random(1);
+    Values x = random.reals(shape.inputs());
+    for (double& value : x) value = std::max(value, 0.0);
+    const Values w = random.reals(shape.weights());
+    return largest_difference(convolve(x, w), shape.by_definition(x, w));
+  };
+  CHECK(error_of(true, 1) <= 1.5 * error_of(false, 1));
+  CHECK(error_of(true, 1) == error_of(true, 5));
+}
+
+TEST_CASE("Winograd's transform keeps infinities, and a masked tap hides its pixel") {
+  for (const bool has_params : {false, true}) {
+    const Convolving shape{.height = 12, .width = 12, .has_params = has_params, .has_channels_last = true};
+    RecordedConvolution convolve(shape, "", 2);
+    REQUIRE(convolve.uses_winograd());
+    Random random(2);
+    Values x = random.integers(shape.inputs(), -7, 8);
+    Values w = random.integers(shape.weights(), -3, 4);
+    double& pixel = x[(5 * shape.pitch() + 6) * shape.channels];
+    for (const double value : Values{INFINITY, 1, NAN}) {
+      pixel = value;
+      CHECK(largest_difference(convolve(x, w), shape.by_definition(x, w)) == 0);
+    }
+    pixel = 0;
+    // The window below meets this pixel with its last tap.
+    x[(12 * shape.pitch() + 12) * shape.channels] = 0x1p100;
+    for (size_t tap = 0; tap < w.size(); ++tap) w[tap] = tap % 9 == 8 ? 0 : w[tap];
+    const int64_t window = 10 * shape.width + 10;
+    CHECK(convolve(x, w)[window] == shape.by_definition(x, w)[window]);
   }
 }
 

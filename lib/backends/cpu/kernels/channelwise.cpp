@@ -80,7 +80,7 @@ class Channelwise final : public Runner {
         buffer_(binding.address(kernel.a.buffer)),
         plan_(plan_channelwise(kernel, images_, binding)),
         epilogue_(plan_, binding),
-        packer_(plan_, machine_.routines.product),
+        packer_(plan_, machine_.routines),
         pitch_(round_up(std::min(plan_.task_columns, plan_.columns), plan_.lanes)) {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
     for_each_affine(images_.pixels,

@@ -260,8 +260,10 @@ std::unique_ptr<Runner> prepare(const ContractionKernel& kernel, const Binding& 
   if (auto depthwise = has_blocks ? nullptr : prepare_channelwise(kernel, binding)) return depthwise;
   if (!kernel.a.guards.empty() || !kernel.b.guards.empty() || is_better_as_rows(kernel))
     return prepare(compiler::as_row_kernel(kernel), binding);
-  if (auto convolution = has_blocks ? nullptr : prepare_convolution(kernel, binding)) return convolution;
-  return std::make_unique<Contraction>(kernel, binding);
+  if (has_blocks) return std::make_unique<Contraction>(kernel, binding);
+  std::unique_ptr<Runner> direct = prepare_convolution(kernel, binding);
+  if (!direct) direct = std::make_unique<Contraction>(kernel, binding);
+  return prefer_winograd(std::move(direct), kernel, binding);
 }
 
 }  // namespace gradc::cpu

@@ -25,7 +25,7 @@ class Convolution final : public Runner {
         plan_(std::move(plan)),
         product_(plan_.product),
         epilogue_(product_, binding),
-        packer_(product_, routines_),
+        packer_(product_, machine_.routines),
         sums_pitch_(product_.task_columns + kCacheLine / 4) {  // An odd number of cache lines.
     if (product_.b_feed == Feed::Kept) kept_ = KeptPanels::of(product_, machine_);
     lay_out_scratch();

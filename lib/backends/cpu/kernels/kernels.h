@@ -30,5 +30,8 @@ std::unique_ptr<Runner> prepare_short_attention(const AttentionKernel& kernel, c
 std::unique_ptr<Runner> prepare_channelwise(const ContractionKernel& kernel, const Binding& binding);
 // Null unless the kernel is a convolution with small windows and many channels.
 std::unique_ptr<Runner> prepare_convolution(const ContractionKernel& kernel, const Binding& binding);
+// Gives back `direct`, which runs the same kernel, unless that is a convolution that gains from Winograd's transform.
+std::unique_ptr<Runner> prefer_winograd(std::unique_ptr<Runner> direct, const ContractionKernel& kernel,
+                                        const Binding& binding);
 
 }  // namespace gradc::cpu

@@ -184,8 +184,9 @@ std::unique_ptr<Runner> reduce_down_rows(const Body& body, const Grid& grid, con
 std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding) {
   if (auto logic = prepare_logic(kernel, binding)) return logic;
   const Routines& routines = binding.machine.routines;
-  const Grid grid = cheapest_grid(kernel, routines);
-  auto tiled = std::make_unique<TiledKernel>(kernel.body, grid, binding, Reduction{});
+  const MapKernel merged = with_guarded_axes_merged(kernel);
+  const Grid grid = cheapest_grid(merged, routines);
+  auto tiled = std::make_unique<TiledKernel>(merged.body, grid, binding, Reduction{});
   const int64_t elements =
       std::min(tile_elements(tiled->program()), ceil_div(grid.height() * grid.width(), tiled->tasks()));
   // A few rows share the work of finding their runs, and may share cache lines.

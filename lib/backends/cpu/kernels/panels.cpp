@@ -5,8 +5,14 @@
 
 namespace gradc::cpu {
 
-PanelPacker::PanelPacker(const ProductPlan& plan, const ProductRoutines& routines)
-    : routines_(routines), b_(plan.b), width_(plan.panel_width), depth_block_(plan.depth_block), taps_(plan.taps) {
+PanelPacker::PanelPacker(const ProductPlan& plan, const Routines& routines)
+    : routines_(routines),
+      b_(plan.b),
+      batch_(plan.b.batch.moves() ? plan.batch : 1),
+      width_(plan.panel_width),
+      depth_block_(plan.depth_block),
+      taps_(plan.taps),
+      transforms_taps_(plan.transforms_taps) {
   ScratchLayout layout;
   offsets_.columns = layout.add(width_ * 8);
   offsets_.depth = layout.add(depth_block_ * 8);
@@ -20,24 +26,47 @@ void PanelPacker::pack(int64_t batch, int64_t depth, int64_t column, std::byte* 
   const int64_t depths = std::min(depth_block_, b_.depth.size() - depth);
   const auto depth_offsets = b_.depth.offsets(depth, depths, as<int64_t>(scratch + offsets_.depth));
   // Transposing is fast only in the order of memory, so the rows are put in the order of the sum afterwards.
-  const bool is_flipped = taps_ > 1 && b_.depth.stride() < 0;
+  const bool is_flipped = taps_ > 1 && !transforms_taps_ && b_.depth.stride() < 0;
   if (is_flipped) std::ranges::reverse(depth_offsets);
   std::byte* target = taps_ > 1 ? scratch + offsets_.unordered : panel;
   if (columns < width_) std::memset(target, 0, depths * width_ * size_of(type));  // Leaves no stale NaN.
-  routines_.pack(b_.dtype, {b_.data(batch), b_.lanes.offsets(column, columns, as<int64_t>(scratch + offsets_.columns)),
-                            depth_offsets, target, width_});
+  routines_.product.pack(b_.dtype,
+                         {b_.data(batch), b_.lanes.offsets(column, columns, as<int64_t>(scratch + offsets_.columns)),
+                          depth_offsets, target, width_});
   if (taps_ == 1) return;
+  if (transforms_taps_)
+    return routines_.winograd.transform_filters(as<float>(target), depths / taps_, as<float>(panel));
   int64_t* next = depth_offsets.data();
   for (int64_t tap = 0; tap < taps_; ++tap) {
     for (int64_t row = tap; row < depths; row += taps_) *next++ = (is_flipped ? depths - 1 - row : row) * width_;
   }
-  routines_.pack(type, {target, evenly_spaced(width_, 1, scratch + offsets_.columns), depth_offsets, panel, width_});
+  routines_.product.pack(type,
+                         {target, evenly_spaced(width_, 1, scratch + offsets_.columns), depth_offsets, panel, width_});
+}
+
+int64_t PanelPacker::offset_of(int64_t batch, int64_t depth, int64_t column) const {
+  return packed_rows(batch % batch_ * b_.depth.size() + depth) * row_bytes(b_.lanes.size()) +
+         packed_rows(std::min(depth_block_, b_.depth.size() - depth)) * row_bytes(column);
+}
+
+void PanelPacker::pack_all(Pool& pool, std::byte* copy) const {
+  const int64_t panels = ceil_div(b_.lanes.size(), width_);
+  const int64_t blocks = ceil_div(b_.depth.size(), depth_block_);
+  const int64_t tasks = pool.tasks_for(static_cast<double>(batch_ * b_.depth.size() * b_.lanes.size()));
+  pool.run(batch_ * blocks * panels, tasks, [&](int64_t first, int64_t end, std::byte* scratch) {
+    for (int64_t unit = first; unit < end; ++unit) {
+      const int64_t column = unit % panels * width_;
+      const int64_t depth = unit / panels % blocks * depth_block_;
+      const int64_t batch = unit / panels / blocks;
+      pack(batch, depth, column, copy + offset_of(batch, depth, column), scratch);
+    }
+  });
 }
 
 std::shared_ptr<KeptPanels> KeptPanels::of(const ProductPlan& plan, Machine& machine) {
   auto& copies = HostStorage::at(plan.b.location).panels;
   std::erase_if(copies, [](const std::weak_ptr<KeptPanels>& copy) { return copy.expired(); });
-  const PanelPacker packer(plan, machine.routines.product);
+  const PanelPacker packer(plan, machine.routines);
   for (const std::weak_ptr<KeptPanels>& copy : copies) {
     if (auto panels = copy.lock(); panels->packer_.packs_as(packer)) return panels;
   }
@@ -47,47 +76,20 @@ std::shared_ptr<KeptPanels> KeptPanels::of(const ProductPlan& plan, Machine& mac
 }
 
 KeptPanels::KeptPanels(const ProductPlan& plan, Machine& machine)
-    : packer_(plan, machine.routines.product),
+    : packer_(plan, machine.routines),
       weight_(HostStorage::at(plan.b.location)),
       address_(plan.b.buffer),
       machine_(machine),
-      element_size_(size_of(plan.type)),
-      panel_width_(plan.panel_width),
-      depth_block_(plan.depth_block),
-      batch_(plan.b.batch.moves() ? plan.batch : 1),
-      depth_(plan.depth),
-      columns_(plan.columns),
-      panels_(batch_ * depth_ * round_up(columns_, panel_width_) * element_size_) {
+      panels_(packer_.bytes()) {
   packer_.read_from(Address<>(&address_));
   machine.pool.reserve_scratch(packer_.scratch_bytes());
-}
-
-int64_t KeptPanels::offset_of(int64_t batch, int64_t depth, int64_t column) const {
-  const int64_t rows_before = batch % batch_ * depth_ + depth;
-  return (rows_before * round_up(columns_, panel_width_) + column * std::min(depth_block_, depth_ - depth)) *
-         element_size_;
-}
-
-std::span<const std::byte> KeptPanels::block(int64_t batch, int64_t depth, int64_t column, int64_t columns) const {
-  return {panels_.data() + offset_of(batch, depth, column),
-          panels_.data() + offset_of(batch, depth, round_up(column + columns, panel_width_))};
 }
 
 void KeptPanels::refresh() {
   if (weight_.version == version_) return;
   version_ = weight_.version;
   is_finite_.reset();
-  const int64_t panels = ceil_div(columns_, panel_width_);
-  const int64_t blocks = ceil_div(depth_, depth_block_);
-  const int64_t tasks = machine_.pool.tasks_for(static_cast<double>(batch_ * depth_ * columns_));
-  machine_.pool.run(batch_ * blocks * panels, tasks, [&](int64_t first, int64_t end, std::byte* scratch) {
-    for (int64_t unit = first; unit < end; ++unit) {
-      const int64_t column = unit % panels * panel_width_;
-      const int64_t depth = unit / panels % blocks * depth_block_;
-      const int64_t batch = unit / panels / blocks;
-      packer_.pack(batch, depth, column, panels_.data() + offset_of(batch, depth, column), scratch);
-    }
-  });
+  packer_.pack_all(machine_.pool, panels_.data());
 }
 
 bool KeptPanels::is_finite() {

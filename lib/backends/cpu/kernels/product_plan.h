@@ -71,7 +71,8 @@ struct ProductPlan {
   // which different threads may compute, and each of those of blocks.
   int64_t depth_block = 1;
   int64_t splits = 1;
-  int64_t taps = 1;  // A block takes every `taps`th step of its depth, and then starts again from the next.
+  int64_t taps = 1;              // A block takes every `taps`th step of its depth, and then starts again from the next.
+  bool transforms_taps = false;  // Whether panels hold Winograd's planes in place of the taps.
 
   int64_t task_rows = 1;
   int64_t task_columns = 1;  // Whole panels.

@@ -1,12 +1,7 @@
 // Runs chains. A handler does one op, or a few in a row, and ends by calling the next with the same arguments, which
 // compiles to a jump.
-
-// Interleaves the independent vectors of a chain, whose latencies the core could not overlap unaided. The last two
-// repeat the build's own options, which GCC 11 would otherwise forget.
-#if !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-#pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off", "no-strict-aliasing")
-#endif
-
+#include "backends/cpu/simd/interleave.h"
+// After the options.
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"

@@ -1,4 +1,6 @@
 // Vector loops for the commonest functions of f64, and for powers of f32, which need their precision.
+#include "backends/cpu/simd/interleave.h"
+// After the options.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -132,27 +134,42 @@ Loop choose_loop() {
 }
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-// The C library takes the lanes that hold a zero, an infinity or NaN, or a root of a negative number.
-GRADC_READS_MARGINS void power_of_floats(LoopArguments loop) {
+// In stages, since a core cannot overlap vectors whose work is as long as all of this.
+GRADC_READS_MARGINS void raise_batch(const float* bases, const float* powers, float* results, int64_t count,
+                                     double* sizes) {
   constexpr int64_t kWidth = HWY_LANES(double);
   const hn::Rebind<float, DoubleTag> narrow;
-  const float* bases = as<float>(loop.a);
-  const float* powers = as<float>(loop.b);
-  float* results = as<float>(loop.result);
-  for (int64_t i = 0; i < loop.count; i += kWidth) {
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const Doubles x = hn::PromoteTo(kDoubles, hn::LoadU(narrow, bases + i));
+    hn::StoreU(hn::PromoteTo(kDoubles, hn::LoadU(narrow, powers + i)) * log_of_doubles(hn::Abs(x)), kDoubles,
+               sizes + i);
+  }
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const Doubles logarithm = hn::LoadU(kDoubles, sizes + i);
+    hn::StoreU(hn::IfThenElse(hn::IsFinite(logarithm), exp_of_doubles(logarithm), wide(-1)), kDoubles, sizes + i);
+  }
+  for (int64_t i = 0; i < count; i += kWidth) {
     const Doubles x = hn::PromoteTo(kDoubles, hn::LoadU(narrow, bases + i));
     const Doubles y = hn::PromoteTo(kDoubles, hn::LoadU(narrow, powers + i));
-    const Doubles logarithm = y * log_of_doubles(hn::Abs(x));
-    const Doubles size = exp_of_doubles(logarithm);
+    const Doubles size = hn::LoadU(kDoubles, sizes + i);
     const auto is_even = hn::Round(y * wide(0.5)) == y * wide(0.5);
     hn::StoreU(hn::DemoteTo(narrow, hn::IfThenElse(is_even, size, hn::CopySign(size, x))), narrow, results + i);
-    const auto is_plain = hn::And(hn::IsFinite(logarithm), hn::Or(x > wide(0), hn::Round(y) == y));
+    // The C library takes the lanes that hold a zero, an infinity or NaN, or a root of a negative number.
+    const auto is_plain = hn::And(size >= wide(0), hn::Or(x > wide(0), hn::Round(y) == y));
     if (hn::AllTrue(kDoubles, is_plain)) continue;
     std::array<uint8_t, 8> bits{};
     hn::StoreMaskBits(kDoubles, is_plain, bits.data());
-    for (int64_t lane = 0; lane < std::min(kWidth, loop.count - i); ++lane) {
+    for (int64_t lane = 0; lane < std::min(kWidth, count - i); ++lane) {
       if ((bits[0] >> lane & 1) == 0) results[i + lane] = std::pow(bases[i + lane], powers[i + lane]);
     }
+  }
+}
+
+void power_of_floats(LoopArguments loop) {
+  alignas(kCacheLine) std::array<double, 256> room;
+  for (int64_t i = 0; i < loop.count; i += std::ssize(room)) {
+    raise_batch(as<float>(loop.a) + i, as<float>(loop.b) + i, as<float>(loop.result) + i,
+                std::min(std::ssize(room), loop.count - i), room.data());
   }
 }
 #else

@@ -1,10 +1,6 @@
 // The functions that compiled chains call.
-
-// As in chain.cpp.
-#if !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-#pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off", "no-strict-aliasing")
-#endif
-
+#include "backends/cpu/simd/interleave.h"
+// After the options.
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
@@ -31,9 +27,12 @@ HWY_INLINE void apply_to_vectors(const LoopArguments& loop, int64_t first) {
 
 template <Function kFunction, bool kIsFloat>
 void apply_to_lanes(LoopArguments loop) {
+  if (loop.count == kChunk) return apply_to_vectors<kFunction, kIsFloat, 0, 1, 2, 3, 4, 5, 6, 7>(loop, 0);
   int64_t done = 0;
-  for (; done + 4 * kLanes <= loop.count; done += 4 * kLanes)
-    apply_to_vectors<kFunction, kIsFloat, 0, 1, 2, 3>(loop, done);
+  if (loop.count >= 4 * kLanes) {
+    apply_to_vectors<kFunction, kIsFloat, 0, 1, 2, 3>(loop, 0);
+    done = 4 * kLanes;
+  }
   for (; done < loop.count; done += kLanes) apply_to_vectors<kFunction, kIsFloat, 0>(loop, done);
 }
 

@@ -4,27 +4,39 @@
 // After the choice of targets.
 #include <hwy/detect_targets.h>
 
-#define GRADC_DECLARE_ROUTINES(TARGET)                                                                                 \
-  namespace TARGET {                                                                                                   \
-  ChainRoutines chain_routines();                                                                                      \
-  ProductRoutines product_routines();                                                                                  \
-  SparseRoutines sparse_routines();                                                                                    \
-  SoftmaxRoutines softmax_routines();                                                                                  \
-  Loop loop_on_doubles(Function function);                                                                             \
-  BlockRoutines block_routines(BlockFormat format);                                                                    \
-  QuantisedRoutines quantised_routines(BlockFormat format);                                                            \
-  Loop float_power_loop();                                                                                             \
-  Loop loop_on_longs(Function function);                                                                               \
-  void transform(DType dtype, const FourierGroup& group);                                                              \
-  void substitute(DType dtype, const TriangularSystem& system);                                                        \
-  CopyRoutines copy_routines();                                                                                        \
-  ByteLoops byte_loops();                                                                                              \
-  static Routines routines(std::string_view name) {                                                                    \
-    return {                                                                                                           \
-        name,          chain_routines(),  product_routines(), sparse_routines(),  softmax_routines(), copy_routines(), \
-        byte_loops(),  loop_on_doubles,   block_routines,     quantised_routines, transform,          substitute,      \
-        loop_on_longs, float_power_loop()};                                                                            \
-  }                                                                                                                    \
+#define GRADC_DECLARE_ROUTINES(TARGET)                          \
+  namespace TARGET {                                            \
+  ChainRoutines chain_routines();                               \
+  ProductRoutines product_routines();                           \
+  SparseRoutines sparse_routines();                             \
+  WinogradRoutines winograd_routines();                         \
+  SoftmaxRoutines softmax_routines();                           \
+  Loop loop_on_doubles(Function function);                      \
+  BlockRoutines block_routines(BlockFormat format);             \
+  QuantisedRoutines quantised_routines(BlockFormat format);     \
+  Loop float_power_loop();                                      \
+  Loop loop_on_longs(Function function);                        \
+  void transform(DType dtype, const FourierGroup& group);       \
+  void substitute(DType dtype, const TriangularSystem& system); \
+  CopyRoutines copy_routines();                                 \
+  ByteLoops byte_loops();                                       \
+  static Routines routines(std::string_view name) {             \
+    return {name,                                               \
+            chain_routines(),                                   \
+            product_routines(),                                 \
+            sparse_routines(),                                  \
+            winograd_routines(),                                \
+            softmax_routines(),                                 \
+            copy_routines(),                                    \
+            byte_loops(),                                       \
+            loop_on_doubles,                                    \
+            block_routines,                                     \
+            quantised_routines,                                 \
+            transform,                                          \
+            substitute,                                         \
+            loop_on_longs,                                      \
+            float_power_loop()};                                \
+  }                                                             \
   }
 
 namespace gradc::cpu {

@@ -176,6 +176,35 @@ struct SparseRoutines {
   void (*multiply)(const Product& product, int64_t channels, const uint64_t* masks, float* room);
 };
 
+// Winograd's F(2x2, 3x3). A patch of 4x4 pixels and a filter each become 16 planes. The 16 products of those then give
+// the patch's 2x2 results. Each routine works on whole vectors, and distances are in elements.
+struct WinogradRoutines {
+  static constexpr int64_t kTaps = 9;
+  static constexpr int64_t kPlanes = 16;
+
+  struct Patch {
+    const float* pixels;  // With their channels side by side.
+    std::array<int64_t, 4> lines;
+    std::array<int64_t, 4> columns;
+  };
+
+  // The 2x2 results of some patches, side by side in two lines of pixels.
+  struct Results {
+    float* pixels;
+    int64_t pixel_pitch;
+    int64_t line_pitch;
+    int64_t patches;
+    int64_t filters;
+    bool accumulates;
+  };
+
+  void (*transform_patch)(const Patch& patch, int64_t channels, float* planes, int64_t plane_pitch);
+  // From [channels, kTaps, a panel] to [kPlanes, channels, a panel].
+  void (*transform_filters)(const float* taps, int64_t channels, float* planes);
+  // From a panel for each patch in each plane. Returns whether every result is finite.
+  bool (*transform_products)(const float* planes, int64_t plane_pitch, const Results& results);
+};
+
 struct ProductRoutines {
   static constexpr int64_t kPanelRows = 6;
 
@@ -322,6 +351,7 @@ struct Routines {
   ChainRoutines chain;
   ProductRoutines product;
   SparseRoutines sparse;
+  WinogradRoutines winograd;
   SoftmaxRoutines softmax;
   CopyRoutines copy;
   ByteLoops bytes;

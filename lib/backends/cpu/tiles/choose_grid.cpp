@@ -76,6 +76,34 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
   return cycles;
 }
 
+MapKernel with_guarded_axes_merged(const MapKernel& kernel) {
+  if (kernel.space.size() < 2) return kernel;
+  const size_t last = kernel.space.size() - 1;
+  const int64_t inner = kernel.space[last];
+  MapKernel merged = kernel;
+  const auto count_elements = [&](std::vector<Guard>& guards) {
+    for (auto& [index, limit] : guards) {
+      if (index.strides[last - 1] != 1 || index.strides[last] != 0) continue;
+      for (int64_t& stride : index.strides) stride *= inner;
+      index.strides[last] = 1;
+      index.offset *= inner;
+      limit *= inner;
+    }
+  };
+  for_each_access(merged.body, [&](Access& access) { count_elements(access.guards); });
+  for (Instruction& instruction : merged.body.code) {
+    if (auto* inside = std::get_if<inst::Inside>(&instruction.operation)) count_elements(inside->guards);
+  }
+  bool are_even = true;
+  for_each_affine(merged.body, [&](Affine& affine) {
+    are_even &= affine.strides[last - 1] == inner * affine.strides[last];
+    affine.strides.erase(affine.strides.end() - 2);
+  });
+  merged.space.pop_back();
+  merged.space.back() *= inner;
+  return are_even ? merged : kernel;
+}
+
 // Tries each subset of the last axes as the columns. Any before them go with the first of these.
 Grid cheapest_grid(const MapKernel& kernel, const Routines& routines) {
   const size_t rank = kernel.space.size();

@@ -13,6 +13,10 @@ struct RowGrid {
   bool reduces_down_rows;  // Whether the kernel's rows are the grid's columns.
 };
 
+// Merges the last two axes if only guards keep them apart, as those of padding keep an image's pixels from its
+// channels. A guard is then tested once for each line.
+MapKernel with_guarded_axes_merged(const MapKernel& kernel);
+
 Grid cheapest_grid(const MapKernel& kernel, const Routines& routines);
 RowGrid cheapest_grid(const RowKernel& kernel, const Routines& routines);
 
