@@ -27,6 +27,13 @@ layout(buffer_reference, buffer_reference_align = 8) buffer Loop {
   int64_t grid_count;
 };
 
+// lavapipe 26 makes a load that all threads share even in a branch that none takes, so there its address is never 0.
+#if IS_SOFTWARE
+#define READABLE(address) (address == unknown_zero() ? LOOP : address)
+#else
+#define READABLE(address) address
+#endif
+
 void main() {
   Loop loop = Loop(LOOP);
   const int64_t advance = int64_t(ADVANCE);
@@ -34,8 +41,10 @@ void main() {
   int64_t limit = loop.limit;
   if (advance != 0 && before >= limit) return;
   const int64_t made = advance == 0 ? 0l : before + advance;
-  if (advance == 0) limit = loop.count == 0ul ? loop.steps : min(loop.steps, int64_t(Count(loop.count).value));
-  if (advance != 0 && loop.go_on != 0ul && !load_bool(loop.go_on, Index(0))) limit = made;
+  if (advance == 0) {
+    limit = loop.count == 0ul ? loop.steps : min(loop.steps, int64_t(Count(READABLE(loop.count)).value));
+  }
+  if (advance != 0 && loop.go_on != 0ul && !load_bool(READABLE(loop.go_on), Index(0))) limit = made;
   barrier();
 
   if (thread_index() == 0) {
