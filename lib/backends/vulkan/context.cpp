@@ -61,6 +61,7 @@ void Context::barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPip
   if ((to & kTransfer) != 0) memory.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
   if ((to & kIndirect) != 0) memory.dstAccessMask |= VK_ACCESS_INDIRECT_COMMAND_READ_BIT;
   if ((to & kHost) != 0) memory.dstAccessMask |= VK_ACCESS_HOST_READ_BIT;
+  if ((to & kHost) != 0 && capabilities().shares_memory) memory.dstAccessMask |= VK_ACCESS_HOST_WRITE_BIT;
   vk.vkCmdPipelineBarrier(commands, from, to, 0, 1, &memory, 0, nullptr, 0, nullptr);
 }
 

@@ -37,7 +37,12 @@ Encoding::Encoding(VulkanDevice& device, Script script, bool host_reads_status, 
           begin_piece();
         });
   }
-  if (host_reads_status) context_.barrier(open_piece(), kCompute, kHost);
+  // A fence does not bring writes to the host. One that stayed in a cache could land on top of an upload in place.
+  if (context_.capabilities().shares_memory) {
+    context_.barrier(open_piece(), kCompute | kTransfer, kHost);
+  } else if (host_reads_status) {
+    context_.barrier(open_piece(), kCompute, kHost);
+  }
   context_.end(open_piece());
 }
 

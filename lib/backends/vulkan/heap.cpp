@@ -1,6 +1,8 @@
 #include "backends/vulkan/heap.h"
 
 #include <algorithm>
+#include <initializer_list>
+#include <optional>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -54,21 +56,27 @@ void Heap::release(Block& block, int64_t offset, int64_t bytes) {
 uint32_t Heap::choose_memory_type(uint32_t allowed) const {
   constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   constexpr VkMemoryPropertyFlags kCached = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-  std::vector<VkMemoryPropertyFlags> wishes = {kLocal, 0};
-  if (context_.capabilities().shares_memory) wishes = {kLocal | kMappable | kCached, kLocal | kMappable, kLocal, 0};
-  if (kind_ == Kind::Host) wishes = {kMappable | kCached, kMappable};
   // These need features that are not turned on.
   constexpr VkMemoryPropertyFlags kUnusable =
       VK_MEMORY_PROPERTY_PROTECTED_BIT | VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
-  // Types are listed plainest and fastest first.
   const VkPhysicalDeviceMemoryProperties& memory = context_.adapter().memory;
-  for (const VkMemoryPropertyFlags flags : wishes) {
-    for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
-      const VkMemoryPropertyFlags has = memory.memoryTypes[type].propertyFlags;
-      if (((allowed >> type) & 1U) != 0 && (has & flags) == flags && (has & kUnusable) == 0) return type;
+  const auto room_in = [&](uint32_t type) { return memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size; };
+  // Types are listed plainest and fastest first.
+  const auto first_of = [&](std::initializer_list<VkMemoryPropertyFlags> wishes, VkDeviceSize least_room = 0) {
+    for (const VkMemoryPropertyFlags flags : wishes) {
+      for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
+        const VkMemoryPropertyFlags has = memory.memoryTypes[type].propertyFlags;
+        if (((allowed >> type) & 1U) != 0 && (has & (flags | kUnusable)) == flags && room_in(type) >= least_room)
+          return std::optional(type);
+      }
     }
-  }
-  fail_system("the Vulkan device has no memory type for buffers");
+    return std::optional<uint32_t>();
+  };
+  const auto plain = kind_ == Kind::Host ? first_of({kMappable | kCached, kMappable}) : first_of({kLocal, 0});
+  if (!plain) fail_system("the Vulkan device has no memory type for buffers");
+  if (kind_ == Kind::Host || !context_.capabilities().shares_memory) return *plain;
+  // The host may see only a small window of the device's memory, which a model would soon fill.
+  return first_of({kLocal | kMappable | kCached, kLocal | kMappable}, room_in(*plain)).value_or(*plain);
 }
 
 Block Heap::create_block(int64_t bytes) const {

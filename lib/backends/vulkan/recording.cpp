@@ -111,7 +111,7 @@ class VulkanRecording : public Recording {
     context_.begin(commands);
     context_.barrier(commands, kCompute, kTransfer);
     for (size_t i = 0; i < outputs_.size(); ++i) transfers.download(commands, outputs_[i], launch.downloads[i]);
-    context_.barrier(commands, kTransfer | (context_.capabilities().shares_memory ? kCompute : 0), kHost);
+    context_.barrier(commands, kTransfer, kHost);
     context_.end(commands);
     return true;
   }
