@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "diagnose/kernel_values.h"
 #include "numerics/compare.h"
 #include "numerics/estimate.h"
 #include "runtime/benchmark.h"
 #include "support/error.h"
+#include "support/file_guard.h"
 
 namespace gradc::autotune {
 namespace {
@@ -52,6 +54,8 @@ class Tuner {
         step_(trial.steps.at(0)),
         kept_(device_.tile_choices()) {
     step_.download = false;
+    if (device_.tuning_file().empty()) fail("there is no folder for a tuning file: set XDG_CACHE_HOME or HOME");
+    check_output("the tuning file", device_.tuning_file());
   }
 
   Tuning run() {
@@ -72,13 +76,16 @@ class Tuner {
     const double after_us = drop_what_slows_the_call();
     tuning.after_us = tuning.before_us = std::min(tuning.before_us, time_call(kept_));
     if (after_us > tuning.before_us * (1 - kLeastCallGain)) return tuning;
-    tuning.after_us = after_us;
     check_against_reference();
+    TileChoices winners;
     for (const Product& product : products_) {
-      if (product.best)
-        tuning.changed.push_back({product.options.product, *product.best, product.before_us, product.best_us});
+      if (!product.best) continue;
+      winners[product.options.product] = *product.best;
+      tuning.changed.push_back({product.options.product, *product.best, product.before_us, product.best_us});
     }
-    device_.keep_tile_choices();
+    if (winners.empty()) return tuning;
+    tuning.after_us = after_us;
+    device_.keep_tile_choices(winners);
     return tuning;
   }
 

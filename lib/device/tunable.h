@@ -37,7 +37,8 @@ class Tunable {
   virtual void set_tile_choices(TileChoices choices) = 0;
   // That of this device and driver, whether or not it exists.
   virtual const std::filesystem::path& tuning_file() const = 0;
-  virtual void keep_tile_choices() const = 0;
+  // Adds these to the file, beside whatever it holds by now.
+  virtual void keep_tile_choices(const TileChoices& choices) const = 0;
 };
 
 }  // namespace gradc

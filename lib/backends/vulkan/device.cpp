@@ -1,8 +1,8 @@
 #include "backends/vulkan/device.h"
 
 #include <algorithm>
-
 #include <array>
+
 #include "backends/vulkan/transfers.h"
 #include "backends/vulkan/tuning_file.h"
 #include "backends/vulkan/vulkan_backend.h"
@@ -64,7 +64,9 @@ std::optional<TileOptions> VulkanDevice::tile_options(const Kernel& kernel) cons
   return shape ? std::optional(tile_options_of(*shape, context.capabilities())) : std::nullopt;
 }
 
-void VulkanDevice::keep_tile_choices() const { write_tuning_file(tuning_file_, context.adapter(), tile_choices()); }
+void VulkanDevice::keep_tile_choices(const TileChoices& choices) const {
+  add_to_tuning_file(tuning_file_, context.adapter(), choices);
+}
 
 void VulkanDevice::read(Location source, std::span<std::byte> bytes) {
   if (bytes.empty()) return;

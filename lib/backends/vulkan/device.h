@@ -25,7 +25,7 @@ class VulkanDevice : public Device, public Tunable {
   const TileChoices& tile_choices() const override { return context.capabilities().tuned; }
   void set_tile_choices(TileChoices choices) override { context.set_tuned(std::move(choices)); }
   const std::filesystem::path& tuning_file() const override { return tuning_file_; }
-  void keep_tile_choices() const override;
+  void keep_tile_choices(const TileChoices& choices) const override;
 
   Context context;
   Heap memory;

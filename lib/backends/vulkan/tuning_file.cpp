@@ -1,7 +1,12 @@
 #include "backends/vulkan/tuning_file.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include "backends/vulkan/disk_cache.h"
+#include "support/descriptor.h"
 #include "support/error.h"
+#include "support/file_set.h"
 #include "support/files.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -28,18 +33,26 @@ TileChoices read_tuning_file(const std::filesystem::path& path) {
   });
 }
 
-void write_tuning_file(const std::filesystem::path& path, const Adapter& adapter, const TileChoices& choices) {
-  if (path.empty()) fail("there is no folder for a tuning file: set XDG_CACHE_HOME or HOME");
+void add_to_tuning_file(const std::filesystem::path& path, const Adapter& adapter, TileChoices choices) {
+  constexpr auto kPrivate = std::filesystem::perms::owner_all;  // Like shaders, products show a model's structure.
+  const std::filesystem::path folder = path.parent_path();
+  FileSet folders(kPrivate);
+  folders.add_folder(folder);
+  folders.commit();
+  // The file is replaced, so its folder takes the lock. A file system that has no locks goes without.
+  const Descriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "write", path);
+  ::flock(lock.number(), LOCK_EX);
+  choices.merge(read_tuning_file(path));
+
   std::vector<std::string> lines;
   for (const auto& [product, choice] : choices) {
     const Json entry = Json::Object{{"tile", choice.tile}, {"splits", choice.splits}};
     lines.push_back(fmt::format("    {}: {}", Json(product).dump(), entry.dump()));
   }
-  // Like shaders, products show a model's structure.
   write_file(path,
              fmt::format("{{\n  \"device\": {},\n  \"driver\": {},\n  \"products\": {{\n{}\n  }}\n}}\n",
                          Json(adapter.properties.deviceName).dump(), Json(adapter.driver).dump(), join(lines, ",\n")),
-             std::filesystem::perms::owner_all);
+             kPrivate);
 }
 
 }  // namespace gradc::vulkan

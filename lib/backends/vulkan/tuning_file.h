@@ -11,6 +11,7 @@ std::filesystem::path tuning_file_of(const Adapter& adapter, const std::string& 
 
 // Empty if there is no such file. One that is damaged is an error, since it decides the bits of results.
 TileChoices read_tuning_file(const std::filesystem::path& path);
-void write_tuning_file(const std::filesystem::path& path, const Adapter& adapter, const TileChoices& choices);
+// Several processes may do so at once, and none loses its choices.
+void add_to_tuning_file(const std::filesystem::path& path, const Adapter& adapter, TileChoices choices);
 
 }  // namespace gradc::vulkan
