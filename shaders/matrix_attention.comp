@@ -6,16 +6,23 @@
 
 #include "matrices.glsl"
 
+// The matrices are square. A row of one is 2^RUN_BITS runs of an operand, or 2^QUAD_BITS quads of floats.
+#define SIDE MATRIX_ROWS
+#define SIDE_RUNS (SIDE / 8)
+#define SIDE_QUADS (SIDE / 4)
+#define RUN_BITS (SIDE_RUNS - 1)
+#define QUAD_BITS (RUN_BITS + 1)
+
 #define Run uvec4
 #define RUN 8
-#define WIDE1 CEIL_DIV(DEPTH, 16)
-#define WIDE2 CEIL_DIV(VALUE_DEPTH, 16)
-#define RUNS1 (2 * WIDE1)
-#define RUNS2 (2 * WIDE2)
+#define WIDE1 CEIL_DIV(DEPTH, SIDE)
+#define WIDE2 CEIL_DIV(VALUE_DEPTH, SIDE)
+#define RUNS1 (SIDE_RUNS * WIDE1)
+#define RUNS2 (SIDE_RUNS * WIDE2)
 #include "attention.glsl"
 
-#define DOWN (PART / 16)
-#define ACROSS (BLOCK / 16)
+#define DOWN (PART / SIDE)
+#define ACROSS (BLOCK / SIDE)
 #define EACH_ELEMENT(e) UNROLLED(e, tops[0].length())
 // A driver may not unroll a loop around a barrier, and would then keep the matrices in memory.
 #if DOWN == 1
@@ -29,9 +36,10 @@
 #define MARGIN (5.5 / UNIT)
 
 // Each subgroup has a desk: room for one matrix of floats.
-#define DESK_PITCH 5
-shared uvec4 desks[THREADS / SUBGROUP_SIZE * 16 * DESK_PITCH];
-shared vec4 counting[4];
+#define DESK_PITCH (SIDE_QUADS + 1)
+#define NARROW_PITCH (SIDE_RUNS | 1)
+shared uvec4 desks[THREADS / SUBGROUP_SIZE * SIDE * DESK_PITCH];
+shared vec4 counting[SIDE_QUADS];
 int desk;
 int lane;
 
@@ -56,8 +64,8 @@ vec4 quad_on_desk(int row, int quad) { return uintBitsToFloat(desks[desk + row *
 // Row r is filled with the value of lane r.
 Sums from_lanes(float value) {
   subgroup_barrier();
-  if (lane < 16) {
-    UNROLLED(quad, 4) desks[desk + lane * DESK_PITCH + quad] = uvec4(floatBitsToUint(value));
+  if (lane < SIDE) {
+    UNROLLED(quad, SIDE_QUADS) desks[desk + lane * DESK_PITCH + quad] = uvec4(floatBitsToUint(value));
   }
   subgroup_barrier();
   Sums matrix;
@@ -70,25 +78,25 @@ MatrixA as_operand(Sums matrix) {
   return MatrixA(matrix);
 #else
   subgroup_barrier();
-  coopMatStore(NarrowSums(matrix), desks, desk, 3, BY_ROWS);
+  coopMatStore(NarrowSums(matrix), desks, desk, NARROW_PITCH, BY_ROWS);
   subgroup_barrier();
   MatrixA operand;
-  coopMatLoad(operand, desks, desk, 3, BY_ROWS);
+  coopMatLoad(operand, desks, desk, NARROW_PITCH, BY_ROWS);
   return operand;
 #endif
 }
 
-// Lane n brings half n % 2 of row n / 2.
+// Lane n brings the nth run, counted along the rows.
 MatrixA from_runs(uvec4 run) {
   subgroup_barrier();
-  if (lane < 32) desks[desk + (lane >> 1) * 3 + (lane & 1)] = run;
+  if (lane < SIDE * SIDE_RUNS) desks[desk + (lane >> RUN_BITS) * NARROW_PITCH + (lane & SIDE_RUNS - 1)] = run;
   subgroup_barrier();
   MatrixA operand;
-  coopMatLoad(operand, desks, desk, 3, BY_ROWS);
+  coopMatLoad(operand, desks, desk, NARROW_PITCH, BY_ROWS);
   return operand;
 }
 
-// 16 streamed rows by 16 of their elements: as it lies, or transposed.
+// A square of streamed rows and their elements: as it lies, or transposed.
 MatrixB streamed_matrix(int line, int run) {
   MatrixB matrix;
   coopMatLoad(matrix, stream, line * PITCH + run, PITCH, BY_ROWS);
@@ -114,11 +122,11 @@ void mask_scores(Index streamed) {
       UNROLLED(j, ACROSS) {
         precise float score = scores[i][j][e];
 #if HAS_KEEP
-        kept[i][j][e] = keep_at(row + 16 * i, column + 16 * j);
+        kept[i][j][e] = keep_at(row + SIDE * i, column + SIDE * j);
         score = mix(0.0, score, kept[i][j][e] != 0.0);
 #endif
-        if (IS_MASKED != 0) score += mask_at(row + 16 * i, column + 16 * j);
-        scores[i][j][e] = sees(row + 16 * i, column + 16 * j) ? guarded(score) : -INFINITY;
+        if (IS_MASKED != 0) score += mask_at(row + SIDE * i, column + SIDE * j);
+        scores[i][j][e] = sees(row + SIDE * i, column + SIDE * j) ? guarded(score) : -INFINITY;
       }
     }
   }
@@ -130,10 +138,10 @@ layout(buffer_reference, buffer_reference_align = 16) readonly buffer MaskQuads 
 // Away from an edge, a mask with aligned rows is read a matrix at a time.
 void add_whole_masks(Index streamed) {
   UNROLLED(i, DOWN) {
-    MaskQuads block = MaskQuads(mask_address(min(part_row + 16 * i, OWN_COUNT - 16), streamed));
+    MaskQuads block = MaskQuads(mask_address(min(part_row + SIDE * i, OWN_COUNT - SIDE), streamed));
     UNROLLED(j, ACROSS) {
       Sums mask;
-      coopMatLoad(mask, block.quads, 4 * j, MASK_PITCH, BY_ROWS);
+      coopMatLoad(mask, block.quads, SIDE_QUADS * j, MASK_PITCH, BY_ROWS);
       EACH_ELEMENT(e) {
         precise float score = scores[i][j][e] + mask[e];
         scores[i][j][e] = guarded(score);
@@ -147,7 +155,7 @@ void find_scores(Index streamed, int line, bool at_edge) {
   UNROLLED(j, ACROSS) {
     UNROLLED(i, DOWN) scores[i][j] = Sums(0.0);
     UNROLLED(k, WIDE1) {
-      const MatrixB other = transposed_matrix(line + 16 * j, 2 * k);
+      const MatrixB other = transposed_matrix(line + SIDE * j, SIDE_RUNS * k);
       UNROLLED(i, DOWN) scores[i][j] = coopMatMulAdd(own1[i][k], other, scores[i][j]);
     }
     if (SCALES_LATE == 0) {
@@ -169,7 +177,7 @@ void find_scores(Index streamed, int line, bool at_edge) {
 
 void add_second_sums(MatrixA p[DOWN], int line) {
   UNROLLED(k, WIDE2) {
-    const MatrixB other = streamed_matrix(line, RUNS1 + 2 * k);
+    const MatrixB other = streamed_matrix(line, RUNS1 + SIDE_RUNS * k);
     UNROLLED(i, DOWN) sums2[i][k] = coopMatMulAdd(p[i], other, sums2[i][k]);
   }
 }
@@ -196,7 +204,7 @@ void raise_tops(int i) {
   EACH_ELEMENT(e) highest[e] = max(highest[e], highest_score(i, e));
   put_on_desk(highest);
   vec4 top = vec4(LOWEST);
-  UNROLLED(quad, 4) top = max(top, quad_on_desk(lane & 15, quad));
+  UNROLLED(quad, SIDE_QUADS) top = max(top, quad_on_desk(lane & SIDE - 1, quad));
   highest = from_lanes(max(max(top.x, top.y), max(top.z, top.w)));
   Sums decay = highest;
   EACH_ELEMENT(e) decay[e] = exp_of_difference(tops[i][e], highest[e]);
@@ -216,7 +224,7 @@ void attend(Index streamed, int line, bool at_edge) {
       // A product with ones adds up each row.
       totals[i] = coopMatMulAdd(p[i], MatrixB(Narrow(1.0)), totals[i]);
     }
-    add_second_sums(p, line + 16 * j);
+    add_second_sums(p, line + SIDE * j);
   }
 }
 #else
@@ -225,12 +233,12 @@ void attend(Index streamed, int line, bool at_edge) {
   UNROLLED(j, ACROSS) {
     Sums pulls[DOWN];  // Less delta, which they start from.
 #if OWNS_KEYS
-    UNROLLED(i, DOWN) coopMatLoad(pulls[i], deltas, (line >> 2) + 4 * j, 0, BY_ROWS);
+    UNROLLED(i, DOWN) coopMatLoad(pulls[i], deltas, (line >> 2) + SIDE_QUADS * j, 0, BY_ROWS);
 #else
     UNROLLED(i, DOWN) pulls[i] = totals[i];
 #endif
     UNROLLED(k, WIDE2) {
-      const MatrixB other = transposed_matrix(line + 16 * j, RUNS1 + 2 * k);
+      const MatrixB other = transposed_matrix(line + SIDE * j, RUNS1 + SIDE_RUNS * k);
       UNROLLED(i, DOWN) pulls[i] = coopMatMulAdd(own2[i][k], other, pulls[i]);
     }
     MatrixA p[DOWN];
@@ -238,8 +246,8 @@ void attend(Index streamed, int line, bool at_edge) {
     UNROLLED(i, DOWN) {
 #if OWNS_KEYS
       Sums log_sum_exp, remainder;
-      coopMatLoad(log_sum_exp, log_sum_exps, (line >> 2) + 4 * j, 0, BY_ROWS);
-      coopMatLoad(remainder, remainders, (line >> 2) + 4 * j, 0, BY_ROWS);
+      coopMatLoad(log_sum_exp, log_sum_exps, (line >> 2) + SIDE_QUADS * j, 0, BY_ROWS);
+      coopMatLoad(remainder, remainders, (line >> 2) + SIDE_QUADS * j, 0, BY_ROWS);
 #else
       const Sums log_sum_exp = tops[i];
       const Sums remainder = own_remainders[i];
@@ -254,27 +262,27 @@ void attend(Index streamed, int line, bool at_edge) {
       ds[i] = as_operand(pulls[i]);
     }
     UNROLLED(k, WIDE1) {
-      const MatrixB other = streamed_matrix(line + 16 * j, 2 * k);
+      const MatrixB other = streamed_matrix(line + SIDE * j, SIDE_RUNS * k);
       UNROLLED(i, DOWN) sums1[i][k] = coopMatMulAdd(ds[i], other, sums1[i][k]);
     }
-    if (OWNS_KEYS != 0) add_second_sums(p, line + 16 * j);
+    if (OWNS_KEYS != 0) add_second_sums(p, line + SIDE * j);
   }
 }
 #endif
 
 void load_owned(int i) {
-  const Index row = clamp_owned(part_row + 16 * i + (lane >> 1 & 15));
-  const Index depth = (lane & 1) * RUN;
+  const Index row = clamp_owned(part_row + SIDE * i + (lane >> RUN_BITS & SIDE - 1));
+  const Index depth = (lane & SIDE_RUNS - 1) * RUN;
   uvec4 runs1[WIDE1];
-  UNROLLED(k, WIDE1) runs1[k] = load_own1(row, depth + 16 * k);
+  UNROLLED(k, WIDE1) runs1[k] = load_own1(row, depth + SIDE * k);
 #if IS_FORWARD
   tops[i] = Sums(LOWEST);
   totals[i] = Sums(0.0);
 #else
   uvec4 runs2[WIDE2];
-  UNROLLED(k, WIDE2) runs2[k] = load_own2(row, depth + 16 * k);
+  UNROLLED(k, WIDE2) runs2[k] = load_own2(row, depth + SIDE * k);
   if (OWNS_KEYS == 0) {
-    const vec3 statistics = load_statistics(clamp_owned(part_row + 16 * i + (lane & 15)));
+    const vec3 statistics = load_statistics(clamp_owned(part_row + SIDE * i + (lane & SIDE - 1)));
     tops[i] = from_lanes(statistics.x);
     totals[i] = from_lanes(statistics.y);
     own_remainders[i] = from_lanes(statistics.z);
@@ -287,20 +295,21 @@ void load_owned(int i) {
 }
 
 // Each lane stores quads of the matrix on the desk.
-#define STORE_DESK(store, first_row, depth)                                                           \
-  UNROLLED(n, 64 / SUBGROUP_SIZE) {                                                                   \
-    const int row = (n * SUBGROUP_SIZE + lane) >> 2;                                                  \
-    if (first_row + row < OWN_COUNT) {                                                                \
-      store(first_row + row, Index(depth + (lane & 3) * 4), quad_on_desk(row, lane & 3));             \
-    }                                                                                                 \
+#define LANE_QUAD (lane & SIDE_QUADS - 1)
+#define STORE_DESK(store, first_row, depth)                                               \
+  UNROLLED(n, SIDE * SIDE_QUADS / SUBGROUP_SIZE) {                                        \
+    const int row = (n * SUBGROUP_SIZE + lane) >> QUAD_BITS;                              \
+    if (first_row + row < OWN_COUNT) {                                                    \
+      store(first_row + row, Index(depth + LANE_QUAD * 4), quad_on_desk(row, LANE_QUAD)); \
+    }                                                                                     \
   }
 
 void store_owned(int i) {
-  const Index first_row = part_row + 16 * i;
+  const Index first_row = part_row + SIDE * i;
 #if HAS_FIRST_SUMS
   UNROLLED(k, WIDE1) {
     put_on_desk(sums1[i][k] * SCALE);
-    STORE_DESK(store1, first_row, 16 * k)
+    STORE_DESK(store1, first_row, SIDE * k)
   }
 #endif
 #if HAS_SECOND_SUMS
@@ -309,14 +318,14 @@ void store_owned(int i) {
       EACH_ELEMENT(e) sums2[i][k][e] *= share_of(tops[i][e], totals[i][e]);
     }
     put_on_desk(sums2[i][k]);
-    STORE_DESK(store2, first_row, 16 * k)
+    STORE_DESK(store2, first_row, SIDE * k)
   }
 #endif
 #if IS_FORWARD && defined(LOG_SUM_EXP)
   put_on_desk(tops[i]);
-  const float top = quad_on_desk(lane & 15, 0).x;
+  const float top = quad_on_desk(lane & SIDE - 1, 0).x;
   put_on_desk(totals[i]);
-  if (lane < 16 && first_row + lane < OWN_COUNT) {
+  if (lane < SIDE && first_row + lane < OWN_COUNT) {
     store_log_sum_exp(first_row + lane, top, UNIT, quad_on_desk(lane, 0).x);
   }
 #endif
@@ -325,9 +334,9 @@ void store_owned(int i) {
 void main() {
   find_tile();
   lane = int(gl_SubgroupInvocationID);
-  desk = int(gl_SubgroupID) * 16 * DESK_PITCH;
+  desk = int(gl_SubgroupID) * SIDE * DESK_PITCH;
   part_row = first_owned + int(gl_SubgroupID) * PART;
-  if (thread_index() < 4) counting[thread_index()] = float(4 * thread_index()) + vec4(0, 1, 2, 3);
+  if (thread_index() < SIDE_QUADS) counting[thread_index()] = float(4 * thread_index()) + vec4(0, 1, 2, 3);
   EACH_PART(load_owned);
   attend_to_all(part_row, PART);
   EACH_PART(store_owned);

@@ -91,17 +91,21 @@ void stash() {
   }
 }
 
-void multiply(int run) {
+// Takes the matrices that start `eight` units into a run.
+void multiply(int run, int eight) {
   MatrixA a[A_PLANES][DOWN];
   UNROLLED(plane, A_PLANES) {
-    const int place = 2 * (A_PLANES * run + plane);
-    UNROLLED(i, DOWN) coopMatLoad(a[plane][i], tiles, line_in_a(part_row + 16 * i) + place, A_EIGHTS + 1, BY_ROWS);
+    const int place = 2 * (A_PLANES * run + plane) + eight;
+    UNROLLED(i, DOWN) {
+      coopMatLoad(a[plane][i], tiles, line_in_a(part_row + MATRIX_ROWS * i) + place, IN_TURN(run, A_EIGHTS + 1), BY_ROWS);
+    }
   }
   UNROLLED(j, ACROSS) {
     MatrixB b[B_PLANES];
     UNROLLED(plane, B_PLANES) {
-      const int place = 2 * (B_PLANES * run + plane);
-      coopMatLoad(b[plane], tiles, line_in_b(part_column + 16 * j) + place, B_EIGHTS + 1, BY_COLUMNS);
+      const int place = 2 * (B_PLANES * run + plane) + eight;
+      coopMatLoad(b[plane], tiles, line_in_b(part_column + MATRIX_COLUMNS * j) + place, IN_TURN(run, B_EIGHTS + 1),
+                  BY_COLUMNS);
     }
 #if A_PLANES == 2
     UNROLLED(i, DOWN) sums[i][j] = coopMatMulAdd(a[1][i], b[0], sums[i][j]);
@@ -120,13 +124,24 @@ void main() {
     starts[n] = start_of(column);
     factors[n] = factor_of(column);
   }
+#if SUBGROUP_SIZE < 32 || MATRIX_DEPTH < 16
+  // There are no registers to fetch a step ahead, or for the matrices of two runs.
+  [[dont_unroll]] for (int step = 0; step < steps; ++step) {
+    fetch(step);
+    barrier();
+    stash();
+    barrier();
+    [[dont_unroll]] for (int depth = 0; depth < TILE_DEPTH; depth += MATRIX_DEPTH) multiply(depth >> 4, depth >> 3 & 1);
+  }
+#else
   fetch(0);
   [[dont_unroll]] for (int step = 0; step < steps; ++step) {
     barrier();
     stash();
     fetch(min(step + 1, steps - 1));  // Skipping the last would make the driver wait for each.
     barrier();
-    UNROLLED(run, TILE_DEPTH / 16) multiply(run);
+    UNROLLED(run, TILE_DEPTH / 16) multiply(run, 0);
   }
+#endif
   finish_tile();
 }

@@ -43,21 +43,21 @@ void stash() {
 MatrixA a[DOWN];
 MatrixB b[ACROSS];
 
-void read_matrices(int depth) {
+void read_matrices(int step, int depth) {
   UNROLLED(i, DOWN) {
-    const int row = part_row + 16 * i;
+    const int row = part_row + MATRIX_ROWS * i;
 #if A_ALONG_DEPTH
-    coopMatLoad(a[i], tiles, row * A_PITCH + depth / 8, A_PITCH, BY_ROWS);
+    coopMatLoad(a[i], tiles, row * A_PITCH + depth / 8, IN_TURN(step, A_PITCH), BY_ROWS);
 #else
-    coopMatLoad(a[i], tiles, depth * A_PITCH + (row >> 3), A_PITCH, BY_COLUMNS);
+    coopMatLoad(a[i], tiles, depth * A_PITCH + (row >> 3), IN_TURN(step, A_PITCH), BY_COLUMNS);
 #endif
   }
   UNROLLED(j, ACROSS) {
-    const int column = part_column + 16 * j;
+    const int column = part_column + MATRIX_COLUMNS * j;
 #if B_ALONG_DEPTH
-    coopMatLoad(b[j], tiles, B_START + column * B_PITCH + depth / 8, B_PITCH, BY_COLUMNS);
+    coopMatLoad(b[j], tiles, B_START + column * B_PITCH + depth / 8, IN_TURN(step, B_PITCH), BY_COLUMNS);
 #else
-    coopMatLoad(b[j], tiles, B_START + depth * B_PITCH + (column >> 3), B_PITCH, BY_ROWS);
+    coopMatLoad(b[j], tiles, B_START + depth * B_PITCH + (column >> 3), IN_TURN(step, B_PITCH), BY_ROWS);
 #endif
   }
 }
@@ -76,9 +76,9 @@ void main() {
   barrier();
   [[dont_unroll]] for (int step = 0; step < steps - 1; ++step) {
     fetch(depth_of_step(step), false);
-    UNROLLED(k, TILE_DEPTH / 16) {
-      read_matrices(16 * k);
-      if (k == TILE_DEPTH / 16 - 1) {
+    UNROLLED(k, TILE_DEPTH / MATRIX_DEPTH) {
+      read_matrices(step, MATRIX_DEPTH * k);
+      if (k == TILE_DEPTH / MATRIX_DEPTH - 1) {
         barrier();
         stash();
       }
@@ -86,8 +86,8 @@ void main() {
     }
     barrier();
   }
-  UNROLLED(k, TILE_DEPTH / 16) {
-    read_matrices(16 * k);
+  UNROLLED(k, TILE_DEPTH / MATRIX_DEPTH) {
+    read_matrices(steps - 1, MATRIX_DEPTH * k);
     multiply();
   }
   finish_tile();

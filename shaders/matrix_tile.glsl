@@ -1,7 +1,7 @@
 // The sums of a tile on the matrix units. Each subgroup keeps PART_ROWS x PART_COLUMNS of them.
 
-#define DOWN (PART_ROWS / 16)
-#define ACROSS (PART_COLUMNS / 16)
+#define DOWN (PART_ROWS / MATRIX_ROWS)
+#define ACROSS (PART_COLUMNS / MATRIX_COLUMNS)
 
 shared uvec4 tiles[SHARED_QUADS];
 int part_row, part_column;
@@ -16,9 +16,10 @@ void start_tile() {
   }
 }
 
-// Which thread holds which sum is the driver's secret, so the epilogue gets them through shared memory, in strips of 16
-// rows. Unrolled, it would outgrow the instruction cache, so it always takes the first strip and the rest move up.
+// Which thread holds which sum is the driver's secret, so the epilogue gets them through shared memory, in strips one
+// matrix high. Unrolled, it would outgrow the instruction cache, so it always takes the first strip and the rest move up.
 #define STRIP_PITCH (PART_COLUMNS / 4 + 1)
+#define STRIP_RUNS (MATRIX_ROWS * PART_COLUMNS / (SUBGROUP_SIZE * LANES))
 int strip_row, first_run;
 
 ivec2 place_in_strip(int item) {
@@ -26,7 +27,7 @@ ivec2 place_in_strip(int item) {
   return ivec2(quotient(element, PART_COLUMNS), modulo(element, PART_COLUMNS));
 }
 
-int strip_start() { return int(gl_SubgroupID) * 16 * STRIP_PITCH; }
+int strip_start() { return int(gl_SubgroupID) * MATRIX_ROWS * STRIP_PITCH; }
 
 vec4 run_in_strip(ivec2 at) {
   const int quad = strip_start() + at.x * STRIP_PITCH + (at.y >> 2);
@@ -42,13 +43,13 @@ Position position_of(int item) {
 void finish_tile() {
   barrier();
   [[dont_unroll]] for (int strip = 0; strip < DOWN; ++strip) {
-    strip_row = part_row + 16 * strip;
+    strip_row = part_row + MATRIX_ROWS * strip;
     UNROLLED(j, ACROSS) {
-      coopMatStore(sums[0][j], tiles, strip_start() + 4 * j, STRIP_PITCH, BY_ROWS);
+      coopMatStore(sums[0][j], tiles, strip_start() + MATRIX_COLUMNS / 4 * j, IN_TURN(strip, STRIP_PITCH), BY_ROWS);
       UNROLLED(i, DOWN - 1) sums[i][j] = sums[i + 1][j];
     }
     subgroup_barrier();
-    [[dont_unroll]] for (first_run = 0; first_run < 16 * PART_COLUMNS / (SUBGROUP_SIZE * LANES); first_run += ITEMS) {
+    [[dont_unroll]] for (first_run = 0; first_run < STRIP_RUNS; first_run += ITEMS) {
       vec4 runs[ITEMS];
       UNROLLED(item, ITEMS) runs[item] = run_in_strip(place_in_strip(item));
 #pragma gradc epilogue

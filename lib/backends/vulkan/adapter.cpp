@@ -1,7 +1,9 @@
 #include "backends/vulkan/adapter.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <span>
 #include <utility>
 
 #include "backends/vulkan/statistics.h"
@@ -52,6 +54,28 @@ struct Features {
       structure<decltype(bf16)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
 #endif
 };
+
+#if GRADC_MATRIX_UNITS
+constexpr const char* kUseEmulatedMatrices = "GRADC_VULKAN_EMULATED_MATRICES";
+
+// Best first. They are those of NVIDIA and AMD, of Intel from Xe2 on and before it, and of lavapipe.
+constexpr std::array<MatrixShape, 4> kMatrixShapes = {{{16, 16, 16}, {8, 16, 16}, {8, 8, 16}, {8, 8, 8}}};
+
+bool multiplies(std::span<const VkCooperativeMatrixPropertiesKHR> kinds, MatrixShape shape, VkComponentTypeKHR operands,
+                bool converts) {
+  const auto has_sums = [&](VkComponentTypeKHR sums) {
+    return std::ranges::any_of(kinds, [&](const VkCooperativeMatrixPropertiesKHR& kind) {
+      return std::cmp_equal(kind.MSize, shape.rows) && std::cmp_equal(kind.NSize, shape.columns) &&
+             std::cmp_equal(kind.KSize, shape.depth) && kind.AType == operands && kind.BType == operands &&
+             kind.CType == sums && kind.ResultType == sums && !kind.saturatingAccumulation &&
+             kind.scope == VK_SCOPE_SUBGROUP_KHR;
+    });
+  };
+  // Attention takes square matrices. Without conversions it makes an operand by way of narrow sums, and a shader may
+  // name only listed types.
+  return has_sums(VK_COMPONENT_TYPE_FLOAT32_KHR) && (!shape.is_square() || converts || has_sums(operands));
+}
+#endif
 
 class Probe {
  public:
@@ -202,17 +226,27 @@ class Probe {
     // Half a second of a unit that does 32 operations in each of 10^9 cycles, which is a slow one.
     can.operations_per_submission = can.is_software ? 1e30 : 1.6e10 * can.compute_units;
     if (can.is_software) {
-      std::erase_if(can.tilings, [](const Tiling& each) { return each.depth > 16 || each.rows * each.columns > 1024; });
+      std::erase_if(can.tilings, [](const Tiling& each) {
+        return !each.uses_matrices && (each.depth > 16 || each.rows * each.columns > 1024);
+      });
     }
+  }
+
+  // Emulated matrices gain nothing over plain tiles. Intel's driver reports the shape of Arc's A series on every GPU
+  // that is older than Xe2, and few of the others have the units.
+  bool may_emulate(MatrixShape shape) const {
+    constexpr uint32_t kArcSeriesA = 0x56;
+    const VkPhysicalDeviceProperties& device = adapter.properties;
+    return adapter.capabilities.is_software ||
+           (device.vendorID == kIntel && shape.columns == 8 && device.deviceID >> 8U != kArcSeriesA);
   }
 
   void find_matrices([[maybe_unused]] const Features& core) {
     Capabilities& can = adapter.capabilities;
     can.why_no_matrices = "this build's glslang and Vulkan headers predate them";
 #if GRADC_MATRIX_UNITS
-    can.why_no_matrices = "the device has none for 16x16x16 f16 products";
-    if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || can.subgroup_size < 16 || can.subgroup_size > 64)
-      return;
+    can.why_no_matrices = "the device has none for f16 in a shape that gradc knows";
+    if (!has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return;
     // Their shaders are in SPIR-V 1.6, where a size that is not asked for may vary.
     if (!has_vulkan_13(adapter.properties) || !(adapter.asks_subgroup_size || has_one_subgroup_size_)) return;
     // An older layer would refuse what it does not know.
@@ -234,22 +268,23 @@ class Probe {
     const auto kinds =
         enumerate([&](uint32_t* count, auto items) { return query(adapter.handle, count, items); },
                   structure<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
-    const auto has_kind = [&](VkComponentTypeKHR operands, VkComponentTypeKHR sums) {
-      return std::ranges::any_of(kinds, [&](const VkCooperativeMatrixPropertiesKHR& kind) {
-        return kind.MSize == 16 && kind.NSize == 16 && kind.KSize == 16 && kind.AType == operands &&
-               kind.BType == operands && kind.CType == sums && kind.ResultType == sums &&
-               !kind.saturatingAccumulation && kind.scope == VK_SCOPE_SUBGROUP_KHR;
-      });
-    };
-    // Without conversions, attention makes an operand by way of narrow sums, and a shader may name only listed types.
     const bool converts = features.conversions.cooperativeMatrixConversions;
-    const auto multiplies = [&](VkComponentTypeKHR type) {
-      return has_kind(type, VK_COMPONENT_TYPE_FLOAT32_KHR) && (converts || has_kind(type, type));
-    };
-    can.f16_matrices = multiplies(VK_COMPONENT_TYPE_FLOAT16_KHR);
-    can.bf16_matrices = can.f16_matrices && features.bf16.shaderBFloat16Type &&
-                        features.bf16.shaderBFloat16CooperativeMatrix && multiplies(VK_COMPONENT_TYPE_BFLOAT16_KHR);
-    can.converts_matrices = can.f16_matrices && converts;
+    const auto shape = std::ranges::find_if(kMatrixShapes, [&](MatrixShape each) {
+      // With a wider subgroup, a thread would have less than a quad of the sums in a strip of a tile.
+      return can.subgroup_size >= each.rows && can.subgroup_size <= 4 * each.rows &&
+             multiplies(kinds, each, VK_COMPONENT_TYPE_FLOAT16_KHR, converts);
+    });
+    if (shape == kMatrixShapes.end()) return;
+    if (may_emulate(*shape) && !is_switched_on(kUseEmulatedMatrices)) {
+      can.why_no_matrices = fmt::format("the driver may only emulate them; {}=1 uses them", kUseEmulatedMatrices);
+      return;
+    }
+    can.matrix = *shape;
+    if (can.subgroup_size < 32) can.most_matrix_sums = 16 * can.subgroup_size;  // Intel's compiler spills any more.
+    can.f16_matrices = true;
+    can.bf16_matrices = features.bf16.shaderBFloat16Type && features.bf16.shaderBFloat16CooperativeMatrix &&
+                        multiplies(kinds, *shape, VK_COMPONENT_TYPE_BFLOAT16_KHR, converts);
+    can.converts_matrices = converts;
 #endif
   }
 

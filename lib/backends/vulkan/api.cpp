@@ -27,11 +27,6 @@ VkBool32 report(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeF
   return VK_FALSE;
 }
 
-bool wants_validation() {
-  const char* value = std::getenv("GRADC_VULKAN_VALIDATION");
-  return value != nullptr && std::string_view(value) == "1";
-}
-
 void start_validating(Instance& instance) {
   for (const VkLayerProperties& layer : enumerate<VkLayerProperties>(vkEnumerateInstanceLayerProperties)) {
     if (std::string_view(layer.layerName) == kValidationLayer) instance.validated_version = layer.specVersion;
@@ -63,7 +58,7 @@ Instance create_instance() {
   auto info = structure<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
   info.pApplicationInfo = &application;
 
-  const bool validates = wants_validation();
+  const bool validates = is_switched_on("GRADC_VULKAN_VALIDATION");
   const char* const extensions[] = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME, VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME};
   const VkValidationFeatureEnableEXT synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
   auto features = structure<VkValidationFeaturesEXT>(VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT);
@@ -99,6 +94,11 @@ Instance create_instance() {
 const Instance& instance() {
   static const Instance the_instance = create_instance();
   return the_instance;
+}
+
+bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
 }
 
 int validation_message_count() { return validation_messages; }

@@ -21,6 +21,9 @@ struct Instance {
 // The instance's functions, such as vkCreateDevice, can be called only after this has given a handle.
 const Instance& instance();
 
+// Whether the environment variable is 1.
+bool is_switched_on(const char* variable);
+
 // Throws a system failure that says what went wrong while `doing` something.
 void check(VkResult result, std::string_view doing);
 

@@ -1,5 +1,6 @@
 #include "backends/vulkan/capabilities.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "support/error.h"
@@ -13,6 +14,12 @@ void drop_matrices(Capabilities& capabilities, std::string reason) {
   capabilities.f16_matrices = capabilities.bf16_matrices = capabilities.converts_matrices = false;
 }
 
+std::string describe_matrices(const Capabilities& capabilities) {
+  if (!capabilities.f16_matrices) return fmt::format("no ({})", capabilities.why_no_matrices);
+  const auto [rows, columns, depth] = capabilities.matrix;
+  return fmt::format("f16{}, at {}x{}x{}", capabilities.bf16_matrices ? ", bf16" : "", rows, columns, depth);
+}
+
 void apply_profile(Capabilities& capabilities, std::string_view profile) {
   if (profile == "minimum") {
     const Capabilities least;
@@ -20,7 +27,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.shared_bytes = least.shared_bytes;
     capabilities.push_constant_bytes = least.push_constant_bytes;
     capabilities.register_bytes = least.register_bytes;
-    capabilities.most_matrix_sums = least.most_matrix_sums;
+    capabilities.most_matrix_sums = std::min(capabilities.most_matrix_sums, least.most_matrix_sums);
     capabilities.max_groups = least.max_groups;
     capabilities.max_allocation = least.max_allocation;
     capabilities.max_buffer = least.max_buffer;
@@ -47,11 +54,8 @@ Capabilities restricted(Capabilities capabilities, const DeviceOptions& options)
 }
 
 std::vector<std::pair<std::string, std::string>> describe(const Capabilities& capabilities) {
-  const std::string matrices = capabilities.bf16_matrices  ? "f16, bf16"
-                               : capabilities.f16_matrices ? "f16"
-                                                           : fmt::format("no ({})", capabilities.why_no_matrices);
   return {
-      {"matrix units", matrices},
+      {"matrix units", describe_matrices(capabilities)},
       {"integer dot products", capabilities.has_byte_dots ? "yes" : "no"},
       {"shares host memory", capabilities.shares_memory ? "yes" : "no"},
       {"f64", capabilities.has_f64 ? "yes" : "no"},

@@ -14,6 +14,16 @@ namespace gradc::vulkan {
 // Of every buffer, in bytes.
 constexpr int64_t kBufferAlignment = 256;
 
+// Of one product on the matrix units. Each side is 8 or 16.
+struct MatrixShape {
+  int rows = 16;
+  int columns = 16;
+  int depth = 16;
+
+  bool is_square() const { return rows == columns && columns == depth; }
+  bool operator==(const MatrixShape&) const = default;
+};
+
 // The defaults are the least that Vulkan allows.
 struct Capabilities {
   int max_threads = 128;  // In a workgroup. A power of two.
@@ -32,7 +42,8 @@ struct Capabilities {
   bool preserves_special_values = false;  // It can be told to keep infinities, NaN and -0 in f32.
   bool preserves_special_f64 = false;
   bool rounds_to_f16 = false;  // It can be told to convert to the nearest even f16, subnormal or not.
-  // Matrix units for 16x16x16 products that accumulate in f32.
+  // Matrix units that accumulate in f32.
+  MatrixShape matrix{};
   bool f16_matrices = false;
   bool bf16_matrices = false;
   bool converts_matrices = false;  // A result can become an operand without leaving registers.

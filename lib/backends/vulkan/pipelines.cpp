@@ -147,7 +147,7 @@ Pipeline Pipelines::build(const Shader& shader) {
   VkPipeline handle = VK_NULL_HANDLE;
   check(vk.vkCreateComputePipelines(context_.device(), cache.get(), 1, &info, nullptr, &handle), kBuilding);
   Pipeline pipeline = context_.own(handle, vk.vkDestroyPipeline);
-  if (context_.adapter().reports_statistics) report_statistics(context_, shader, handle);
+  if (wants_statistics()) report_statistics(context_, shader, handle);
   if (cached) return pipeline;
 
   ++compiled_;

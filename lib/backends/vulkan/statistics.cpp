@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <sstream>
 
 #include "support/json.h"
@@ -31,25 +30,35 @@ Json definitions_of(const Shader& shader) {
   return definitions;
 }
 
-}  // namespace
+Json statistics_of(const Context& context, VkPipeline pipeline) {
+  Json::Object statistics;
+  if (!context.adapter().reports_statistics) return statistics;
+  auto info = structure<VkPipelineInfoKHR>(VK_STRUCTURE_TYPE_PIPELINE_INFO_KHR);
+  info.pipeline = pipeline;
+  uint32_t executables = 0;  // A driver may have none to show.
+  check(context.vk.vkGetPipelineExecutablePropertiesKHR(context.device(), &info, &executables, nullptr),
+        "reading statistics");
+  if (executables == 0) return statistics;
 
-bool wants_statistics() {
-  const char* value = std::getenv("GRADC_VULKAN_STATISTICS");
-  return value != nullptr && std::string_view(value) == "1";
-}
-
-void report_statistics(const Context& context, const Shader& shader, VkPipeline pipeline) {
   auto executable = structure<VkPipelineExecutableInfoKHR>(VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR);
   executable.pipeline = pipeline;
   const auto query = [&](uint32_t* count, auto items) {
     return context.vk.vkGetPipelineExecutableStatisticsKHR(context.device(), &executable, count, items);
   };
-  Json::Object statistics;
   for (const auto& statistic : enumerate(
            query, structure<VkPipelineExecutableStatisticKHR>(VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR)))
     statistics.emplace_back(statistic.name, value_of(statistic));
-  const Json line =
-      Json::Object{{"shader", shader.skeleton}, {"definitions", definitions_of(shader)}, {"statistics", statistics}};
+  return statistics;
+}
+
+}  // namespace
+
+bool wants_statistics() { return is_switched_on("GRADC_VULKAN_STATISTICS"); }
+
+void report_statistics(const Context& context, const Shader& shader, VkPipeline pipeline) {
+  const Json line = Json::Object{{"shader", shader.skeleton},
+                                 {"definitions", definitions_of(shader)},
+                                 {"statistics", statistics_of(context, pipeline)}};
   fmt::print(stderr, "{}\n", line.dump());
 }
 

@@ -9,7 +9,7 @@ namespace gradc::vulkan {
 // GRADC_VULKAN_STATISTICS=1 asks for them.
 bool wants_statistics();
 
-// Writes one line of JSON to standard error. The pipeline was made to capture them.
+// Writes one line of JSON to standard error, even if the driver has nothing to say.
 void report_statistics(const Context& context, const Shader& shader, VkPipeline pipeline);
 
 }  // namespace gradc::vulkan

@@ -148,6 +148,15 @@ TEST_CASE("attention at odd sizes, causal and masked") {
 }
 
 #if GRADC_MATRIX_UNITS
+TEST_CASE("attention on emulated matrices") {
+  if (const Capabilities own = Rig().capabilities(); !own.is_software || !own.f16_matrices) return;
+  Rig rig([](Capabilities& device) { device.most_matrix_sums = with_matrix_units().most_matrix_sums; });
+  check_attention(rig, {DType::F16, 515, 40, 16, 8, false, true}, true);
+  check_attention(rig, {DType::F16, 20, 37, 8, 8, true, true}, true, Guarded);
+  Rig plain([](Capabilities& device) { device.converts_matrices = false; });
+  check_attention(plain, {DType::F16, 48, 72, 24, 16, true, true}, false);
+}
+
 TEST_CASE("attention for matrix units compiles without them") {
   Capabilities device = with_matrix_units();
   for (const AttentionShape& shape : {AttentionShape{DType::F16, 512, 512, 64, 64, false, true},

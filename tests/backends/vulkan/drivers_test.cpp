@@ -1,35 +1,18 @@
 // Other makers' drivers, stood in for by editing the answers of the one at hand.
 #include <algorithm>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "backends/vulkan/codegen/shader_library.h"
 #include "backends/vulkan/rig.h"
 #include "backends/vulkan/spirv.h"
+#include "backends/vulkan/tuning_file.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "scratch.h"
 
 namespace gradc::vulkan::test {
 namespace {
-
-// Replaces one of the instance's functions until the end of a test.
-template <auto& kFunction>
-struct Replaced {
-  using Function = std::remove_reference_t<decltype(kFunction)>;
-  explicit Replaced(Function other) {
-    instance();
-    real = std::exchange(kFunction, other);
-  }
-  ~Replaced() { kFunction = real; }
-  static inline Function real = nullptr;
-};
-
-template <class Structure>
-Structure* find_link(void* head, VkStructureType type) {
-  auto* link = static_cast<VkBaseOutStructure*>(head);
-  while (link != nullptr && link->sType != type) link = link->pNext;
-  return reinterpret_cast<Structure*>(link);
-}
 
 VkPhysicalDeviceSubgroupSizeControlProperties* subgroup_control(VkPhysicalDeviceProperties2* answer) {
   return find_link<VkPhysicalDeviceSubgroupSizeControlProperties>(
@@ -193,6 +176,64 @@ TEST_CASE("memory that needs a feature is never chosen") {
     type.propertyFlags |= VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
   const Context context(adapter);
   check_fails([&] { Heap(context, Heap::Kind::Host).allocate(1); }, "no memory type", ErrorKind::SystemFailure);
+}
+
+TEST_CASE("shared memory is used in place unless the host sees only a window of it") {
+  const auto is_mapped = [](VkDeviceSize window_bytes) {
+    Adapter adapter = first_adapter();
+    adapter.capabilities.shares_memory = true;
+    adapter.memory = {.memoryTypeCount = 2, .memoryHeapCount = 2};
+    adapter.memory.memoryHeaps[0].size = window_bytes;
+    adapter.memory.memoryHeaps[1].size = 1 << 30;
+    constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    adapter.memory.memoryTypes[0] = {kLocal, 1};
+    adapter.memory.memoryTypes[1] = {
+        kLocal | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, 0};
+    Context context(adapter);
+    // The real device has only the first type.
+    static VolkDeviceTable real;
+    real = context.vk;
+    context.vk.vkGetBufferMemoryRequirements = [](VkDevice device, VkBuffer buffer, VkMemoryRequirements* needs) {
+      real.vkGetBufferMemoryRequirements(device, buffer, needs);
+      needs->memoryTypeBits = 3;
+    };
+    context.vk.vkAllocateMemory = [](VkDevice device, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks*,
+                                     VkDeviceMemory* memory) {
+      VkMemoryAllocateInfo first = *info;
+      first.memoryTypeIndex = 0;
+      return real.vkAllocateMemory(device, &first, nullptr, memory);
+    };
+    return Heap(context, Heap::Kind::Device).allocate(1)->is_mapped();
+  };
+  if (!first_adapter().capabilities.is_software) return;  // A GPU's first type may not be one that can be mapped.
+  CHECK(is_mapped(1 << 30));
+  CHECK_FALSE(is_mapped(1 << 28));
+}
+
+TEST_CASE("a call that downloads nothing still hands shared memory back to the host") {
+  static VkAccessFlags last_access;
+  Rig rig([](Capabilities& device) { device.shares_memory = true; });
+  rig.device.context.vk.vkCmdPipelineBarrier = [](VkCommandBuffer, VkPipelineStageFlags, VkPipelineStageFlags,
+                                                  VkDependencyFlags, uint32_t, const VkMemoryBarrier* barrier,
+                                                  auto...) { last_access = barrier->dstAccessMask; };
+  rig.load({{elementwise(Function::Neg, DType::F32, 2)}}, {8, 8});
+  CHECK(last_access == (VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT));
+}
+
+TEST_CASE("those who tune at the same time keep each other's choices") {
+  const ScratchFolder folder;
+  const std::filesystem::path path = folder / "tuning/device.json";
+  const Adapter adapter = first_adapter();
+  const auto add = [&](int first) {
+    for (int i = first; i < 40; i += 4) add_to_tuning_file(path, adapter, {{std::to_string(i), {"rows"}}});
+  };
+  std::vector<std::jthread> threads;
+  for (const int first : {0, 1, 2, 3}) threads.emplace_back(add, first);
+  threads.clear();
+  add_to_tuning_file(path, adapter, {{"0", {"32x32x16", 2}}});
+  const TileChoices choices = read_tuning_file(path);
+  CHECK(choices.size() == 40);
+  CHECK(choices.at("0").splits == 2);
 }
 
 TEST_CASE("a driver is told to keep NaN in each float type that a shader uses") {

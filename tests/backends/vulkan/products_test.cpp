@@ -1,4 +1,5 @@
 // Each tile shape, over aligned and odd sizes and every direction of its operands, against a plain loop.
+#include <algorithm>
 #include <cmath>
 
 #include "backends/vulkan/executable.h"
@@ -162,14 +163,46 @@ TEST_CASE("the sum of a split product runs beside the next wave only if they sha
 }
 
 #if GRADC_MATRIX_UNITS
+// NVIDIA's, and Intel's from Xe2 on and before it.
+std::vector<Capabilities> gpus_with_matrix_units() {
+  return {with_matrix_units(), with_matrix_units({8, 16, 16}, 16), with_matrix_units({8, 8, 16}, 8)};
+}
+
 TEST_CASE("products for matrix units compile without them") {
   for (const Tiling& tiling : all_tilings()) {
     if (!tiling.uses_matrices) continue;
-    Capabilities device = with_matrix_units();
-    only(tiling)(device);
-    for (const ContractionKernel& kernel :
-         {matmul(DType::F16, 1, 512, 512, 512, true, false), matmul(DType::BF16, 2, 255, 251, 257, false, true)}) {
-      check_matrix_shaders({kernel}, device);
+    std::vector<Capabilities> devices = gpus_with_matrix_units();
+    std::erase_if(devices, [&](const Capabilities& device) {
+      return !suits_matrices(tiling.parts(), tiling.part_rows, tiling.part_columns, device);
+    });
+    REQUIRE_FALSE(devices.empty());
+    for (Capabilities& device : devices) {
+      only(tiling)(device);
+      check_matrix_shaders({matmul(DType::F16, 1, 512, 512, 512, true, false)}, device);
+      check_matrix_shaders({matmul(DType::BF16, 2, 255, 251, 257, false, true)}, device);
+    }
+  }
+}
+
+// lavapipe reports 8x8x8, which cannot tell rows from columns or depth. It builds larger matrices from those if asked.
+TEST_CASE("products on emulated matrices whose sides differ") {
+  if (const Capabilities own = Rig().capabilities(); !own.is_software || !own.converts_matrices) return;
+  const Replaced<vkCreateDevice> flexible(
+      [](VkPhysicalDevice device, const VkDeviceCreateInfo* info, const VkAllocationCallbacks*, VkDevice* created) {
+        find_link<VkPhysicalDeviceCooperativeMatrix2FeaturesNV>(
+            const_cast<void*>(info->pNext), VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV)
+            ->cooperativeMatrixFlexibleDimensions = VK_TRUE;
+        return Replaced<vkCreateDevice>::real(device, info, nullptr, created);
+      });
+  for (const MatrixShape shape : {MatrixShape{8, 16, 16}, MatrixShape{8, 8, 16}}) {
+    Rig rig([&](Capabilities& device) {
+      only (*std::ranges::find(all_tilings(), "32x64x16 on matrix units", &Tiling::name))(device);
+      device.matrix = shape;
+    });
+    for (const bool along_depth : {false, true}) {
+      const ContractionKernel kernel = matmul(DType::F16, 1, 72, 80, 72, along_depth, along_depth);
+      REQUIRE(is_tiled(kernel, rig.capabilities()));
+      check_product(rig, kernel);
     }
   }
 }
@@ -185,7 +218,7 @@ TEST_CASE("products with blocks for matrix units compile without them") {
       for_each_affine(kernel.epilogue, without_batch);
       kernel.space.erase(kernel.space.begin());
       kernel.batch_axes = 0;
-      check_matrix_shaders({kernel}, with_matrix_units());
+      for (const Capabilities& device : gpus_with_matrix_units()) check_matrix_shaders({kernel}, device);
     }
   }
 }

@@ -78,13 +78,14 @@ Change as_gpu(int compute_units) {
   };
 }
 
-Capabilities with_matrix_units() {
+Capabilities with_matrix_units(MatrixShape shape, int subgroup_size) {
   return {.max_threads = 1024,
           .shared_bytes = 49152,
-          .subgroup_size = 32,
+          .subgroup_size = subgroup_size,
+          .matrix = shape,
           .f16_matrices = true,
           .bf16_matrices = true,
-          .most_matrix_sums = 4096};
+          .most_matrix_sums = subgroup_size < 32 ? 16 * subgroup_size : 4096};
 }
 
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {

@@ -5,6 +5,8 @@
 #include <doctest/doctest.h>
 
 #include <functional>
+#include <type_traits>
+#include <utility>
 
 #include "backends/vulkan/device.h"
 
@@ -37,11 +39,30 @@ class Rig {
   VulkanDevice device;
 };
 
+// Replaces one of the instance's functions until the end of a test.
+template <auto& kFunction>
+struct Replaced {
+  using Function = std::remove_reference_t<decltype(kFunction)>;
+  explicit Replaced(Function other) {
+    instance();
+    real = std::exchange(kFunction, other);
+  }
+  ~Replaced() { kFunction = real; }
+  static inline Function real = nullptr;
+};
+
+template <class Structure>
+Structure* find_link(void* head, VkStructureType type) {
+  auto* link = static_cast<VkBaseOutStructure*>(head);
+  while (link != nullptr && link->sType != type) link = link->pNext;
+  return reinterpret_cast<Structure*>(link);
+}
+
 // Lets a software device take the paths of a GPU with this many compute units.
 Change as_gpu(int compute_units);
 
 // A GPU that need not be there, and a check that a kernel's shaders for it compile to valid SPIR-V.
-Capabilities with_matrix_units();
+Capabilities with_matrix_units(MatrixShape shape = {}, int subgroup_size = 32);
 void check_matrix_shaders(const Kernel& kernel, const Capabilities& device);
 
 // It does nothing, and its source differs with `number`.

@@ -7,6 +7,7 @@ namespace gradc::vulkan {
 namespace {
 
 constexpr int64_t kCachedBytes = 16 << 20;  // What a large GPU's last cache keeps of a stream.
+constexpr double kCostOfDoubled = 0.85;     // Of a row whose subgroup has two matrices of them, against one.
 
 // shaders/attention.glsl explains the passes and the terms.
 enum class AttentionPass : uint8_t { Forward, QueryGradient, KeyGradient };
@@ -29,33 +30,38 @@ std::optional<Layout> with_stream_tile(Layout layout, int64_t runs, int most, in
   return std::nullopt;
 }
 
-// What the busiest compute unit does, in the time of a row that has a matrix to itself.
-double rows_per_unit(int own_tile, int part, int64_t heads, int64_t rows, const Capabilities& device) {
+// Of the busiest compute unit.
+double rows_per_unit(int own_tile, int64_t heads, int64_t rows, const Capabilities& device) {
   const int64_t tiles = ceil_div(heads * ceil_div(rows, own_tile), device.compute_units);
-  return static_cast<double>(tiles * own_tile) * (part == 32 ? 0.85 : 1);
+  return static_cast<double>(tiles * own_tile);
 }
 
 // `heads` are counted through the batch, and are 0 where tiles differ in their work.
 std::optional<Layout> matrix_layout(const AttentionShape& shape, AttentionPass pass, int64_t heads,
                                     const Capabilities& device) {
   const int64_t widest = std::max(shape.depth, shape.value_depth);
-  if (!device.has_matrices(shape.dtype) || device.subgroup_size < 32 || widest > 128) return std::nullopt;
-  Layout layout{.uses_matrices = true, .block = 32};
+  const int side = device.matrix.rows;
+  if (!device.has_matrices(shape.dtype) || !device.matrix.is_square() || widest > 8 * side) return std::nullopt;
+  // A subgroup has a thread for each run of an operand, and a quad of sums for each thread.
+  if (device.subgroup_size < side * side / 8 || device.subgroup_size > side * side / 4) return std::nullopt;
+  Layout layout{.uses_matrices = true, .threads = side * side / 2, .block = 2 * side};
   // A second matrix of rows halves the reads of shared memory, where registers allow and there are rows enough.
   const bool has_room = widest <= 64 && device.most_matrix_sums > Capabilities{}.most_matrix_sums;
-  layout.part = pass == AttentionPass::Forward && has_room && shape.queries >= 512 ? 32 : 16;
-  // Tiles of 96 rows may fill the last round of workgroups better.
+  const bool doubles = pass == AttentionPass::Forward && has_room && shape.queries >= 512;
+  layout.part = doubles ? 2 * side : side;
+  // Tiles of six matrices may fill the last round of workgroups better.
   const int usual_tile = layout.threads / device.subgroup_size * layout.part;
-  if (layout.part == 32 && 6 * device.subgroup_size <= device.max_threads &&
-      rows_per_unit(96, 16, heads, shape.queries, device) <
-          rows_per_unit(usual_tile, 32, heads, shape.queries, device)) {
+  if (doubles && 6 * device.subgroup_size <= device.max_threads &&
+      rows_per_unit(6 * side, heads, shape.queries, device) <
+          kCostOfDoubled * rows_per_unit(usual_tile, heads, shape.queries, device)) {
     layout.threads = 6 * device.subgroup_size;
-    layout.part = 16;
+    layout.part = side;
   }
   const int subgroups = layout.threads / device.subgroup_size;
   layout.own_tile = subgroups * layout.part;
-  const int64_t runs = 2 * (ceil_div(shape.depth, 16) + ceil_div(shape.value_depth, 16));
-  return with_stream_tile(layout, runs, std::min(64, layout.own_tile), device.shared_bytes - subgroups * 1280 - 64);
+  const int64_t runs = side / 8 * (ceil_div(shape.depth, side) + ceil_div(shape.value_depth, side));
+  const int desks = subgroups * side * (side / 4 + 1) * 16;
+  return with_stream_tile(layout, runs, std::min(4 * side, layout.own_tile), device.shared_bytes - desks - 4 * side);
 }
 
 std::optional<Layout> team_layout(const AttentionShape& shape, AttentionPass pass, const Capabilities& device) {
@@ -153,7 +159,7 @@ class AttentionWriter {
   // In quads, if the mask can be read as whole matrices.
   std::optional<std::string> mask_pitch() const {
     if (!layout_.uses_matrices || !kernel_.mask || kernel_.keep || pass_ == AttentionPass::KeyGradient ||
-        owned_ % 16 != 0)
+        owned_ % shader_.device().matrix.rows != 0)
       return std::nullopt;
     const Shape scores = {kernel_.batch, kernel_.heads, kernel_.queries, kernel_.keys};
     const int64_t pitch = kernel_.mask->element.strides[2];

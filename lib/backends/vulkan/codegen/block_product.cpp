@@ -1,11 +1,11 @@
 // shaders/matrix_block_product.comp explains the planes and the scaling.
 #include <algorithm>
 #include <array>
-#include <limits>
-
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <span>
+
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"
@@ -23,15 +23,21 @@ constexpr int64_t kLongestSplit = 2048;
 struct BlockTiling {
   int rows, columns, depth, part_rows, part_columns;
   double rate;  // Against the first's.
+
+  int parts() const { return rows / part_rows * (columns / part_columns); }
 };
 
-constexpr std::array<BlockTiling, 7> kBlockTilings = {{{128, 128, 32, 64, 64, 1.0},
-                                                       {128, 64, 32, 64, 32, 0.8},
-                                                       {64, 128, 32, 32, 64, 0.7},
-                                                       {64, 64, 64, 32, 32, 0.6},
-                                                       {64, 64, 32, 32, 32, 0.5},
-                                                       {32, 64, 32, 16, 32, 0.3},
-                                                       {32, 64, 64, 16, 32, 0.35}}};
+constexpr std::array<BlockTiling, 10> kBlockTilings = {{{128, 128, 32, 64, 64, 1.0},
+                                                        {128, 64, 32, 64, 32, 0.8},
+                                                        {64, 128, 32, 32, 64, 0.7},
+                                                        {64, 64, 64, 32, 32, 0.6},
+                                                        {64, 64, 32, 32, 32, 0.5},
+                                                        {32, 64, 32, 16, 32, 0.3},
+                                                        {32, 64, 64, 16, 32, 0.35},
+                                                        // For subgroups of 8 or 16. Their rates are guesses.
+                                                        {64, 64, 64, 16, 16, 0.5},
+                                                        {32, 64, 32, 16, 16, 0.35},
+                                                        {32, 64, 32, 8, 16, 0.3}}};
 
 // A kernel over the lines of an operand, which lie along `own`. It stores each line's factor and, `lines` further on,
 // the inverse.
@@ -106,12 +112,10 @@ class BlockProduct {
   }
 
  private:
-  int threads_of(const BlockTiling& tiling) const {
-    return tiling.rows / tiling.part_rows * (tiling.columns / tiling.part_columns) * lowering_.device.subgroup_size;
-  }
+  int threads_of(const BlockTiling& tiling) const { return tiling.parts() * lowering_.device.subgroup_size; }
 
   int shared_quads(const BlockTiling& tiling) const {
-    const int strips = threads_of(tiling) / lowering_.device.subgroup_size * 16 * (tiling.part_columns / 4 + 1);
+    const int strips = tiling.parts() * lowering_.device.matrix.rows * (tiling.part_columns / 4 + 1);
     return std::max(
         (a_planes_ * tiling.rows + b_planes_ * tiling.columns) * tiling.depth / 8 + tiling.rows + tiling.columns,
         strips);
@@ -119,7 +123,7 @@ class BlockProduct {
 
   bool fits(const BlockTiling& tiling) const {
     const int threads = threads_of(tiling);
-    if (tiling.part_rows * tiling.part_columns > lowering_.device.most_matrix_sums) return false;
+    if (!suits_matrices(tiling.parts(), tiling.part_rows, tiling.part_columns, lowering_.device)) return false;
     return depth_ % tiling.depth == 0 && tiling.rows * tiling.depth / 8 % threads == 0 &&
            tiling.columns * tiling.depth / 16 % threads == 0 && threads <= lowering_.device.max_threads &&
            shared_quads(tiling) * 16 <= lowering_.device.shared_bytes;
@@ -201,6 +205,7 @@ class BlockProduct {
     add_line(operands, "float factor_of(Index column) {{ return {}; }}",
              b_scales_.is_none() ? "1.0" : fmt::format("load_f32({}, column)", shader.buffer(b_scales_)));
     const int lanes = columns_ % 4 == 0 ? 4 : 1;
+    const int sums = device.matrix.rows * tiling_.part_columns / device.subgroup_size;
     const BlockProductParameters parameters{
         .format = shader.use_format(*kernel_.b.format, true),
         .rows = rows_,
@@ -218,7 +223,7 @@ class BlockProduct {
         .b_planes = b_planes_,
         .is_f16 = kernel_.b.format == BlockFormat::F16,
         .lanes = lanes,
-        .items = sums_at_once(16 * tiling_.part_columns / device.subgroup_size, epilogue, lanes, device) / lanes,
+        .items = sums_at_once(sums, epilogue, lanes, device) / lanes,
         .operands = operands,
         .epilogue = BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all()};
     const int64_t tiles = ceil_div(rows_, tiling_.rows) * ceil_div(columns_, tiling_.columns);

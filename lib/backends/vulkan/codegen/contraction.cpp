@@ -1,6 +1,6 @@
 #include <algorithm>
-
 #include <functional>
+
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/byte_words.h"
 #include "backends/vulkan/codegen/products.h"
@@ -148,7 +148,7 @@ class Product {
     if (tiling.uses_matrices) shader.use_matrices(shape_.dtype);
     const std::string load_a = write_operand(shader, a_);
     const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
-    const int sums = tiling.uses_matrices ? 16 * tiling.part_columns / subgroup_size
+    const int sums = tiling.uses_matrices ? lowering_.device.matrix.rows * tiling.part_columns / subgroup_size
                                           : tiling.part_rows * tiling.part_columns / tiling.slices;
     const ProductParameters parameters{
         .quad = shader.type(shape_.dtype, 4),
@@ -166,7 +166,7 @@ class Product {
         .part_columns = tiling.part_columns,
         .slices = tiling.slices,
         .stages = tiling.stages,
-        .shared_quads = tiling.shared_quads(subgroup_size, a_.along_depth, b_.along_depth),
+        .shared_quads = tiling.shared_quads(lowering_.device, a_.along_depth, b_.along_depth),
         .is_guarded = !a_.access.guards.empty() || !b_.access.guards.empty(),
         .a = tile_of(a_, tiling.rows, threads),
         .b = tile_of(b_, tiling.columns, threads),

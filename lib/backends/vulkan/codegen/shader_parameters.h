@@ -45,8 +45,8 @@ struct CommonParameters {
 
 struct MatrixParameters {
   TypeName narrow;
-  Integer uses_bf16, converts_matrices;
-  GRADC_PARAMETERS("matrices.glsl", narrow, uses_bf16, converts_matrices)
+  Integer matrix_rows, matrix_columns, matrix_depth, uses_bf16, converts_matrices;
+  GRADC_PARAMETERS("matrices.glsl", narrow, matrix_rows, matrix_columns, matrix_depth, uses_bf16, converts_matrices)
 };
 
 struct MapParameters {

@@ -155,6 +155,9 @@ void ShaderWriter::use_matrices(DType operands) {
   uses_subgroups_ = uses_matrices_ = true;
   const bool is_bf16 = operands == DType::BF16;
   bind_fields(MatrixParameters{.narrow = is_bf16 ? "bfloat16_t" : "float16_t",
+                               .matrix_rows = device().matrix.rows,
+                               .matrix_columns = device().matrix.columns,
+                               .matrix_depth = device().matrix.depth,
                                .uses_bf16 = is_bf16,
                                .converts_matrices = device().converts_matrices});
 }

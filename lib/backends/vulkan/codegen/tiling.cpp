@@ -23,7 +23,6 @@ constexpr int64_t kLongestSum = int64_t{1} << 15;
 // Operands, their next loads and their addresses take as many registers as the sums, or more where there are few.
 bool fits_registers(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
   const int sums = tiling.part_rows * tiling.part_columns;
-  if (tiling.uses_matrices) return sums <= device.most_matrix_sums;
   const bool is_wide = shape.dtype == DType::F64;
   const int parts = device.has_few_registers() ? (shape.is_vectorized ? 4 : 8) : is_wide ? 4 : 2;
   return sums <= 16 || sums * (is_wide ? 8 : 4) * parts <= device.register_bytes;
@@ -31,9 +30,12 @@ bool fits_registers(const Tiling& tiling, const ProductShape& shape, const Capab
 
 bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
   const bool is_wide = shape.dtype == DType::F64;
-  if (tiling.uses_matrices && !device.has_matrices(shape.dtype)) return false;
-  if (!fits_registers(tiling, shape, device)) return false;
-  const int quads = tiling.shared_quads(device.subgroup_size, shape.a_along_depth, shape.b_along_depth);
+  const bool suits = tiling.uses_matrices
+                         ? device.has_matrices(shape.dtype) &&
+                               suits_matrices(tiling.parts(), tiling.part_rows, tiling.part_columns, device)
+                         : fits_registers(tiling, shape, device);
+  if (!suits) return false;
+  const int quads = tiling.shared_quads(device, shape.a_along_depth, shape.b_along_depth);
   return tiling.threads(device.subgroup_size) <= device.max_threads &&
          quads * (is_wide ? 32 : 16) <= device.shared_bytes;
 }
@@ -120,6 +122,14 @@ std::optional<ProductPlan> as_tuned(const ProductShape& shape, const Capabilitie
 
 }  // namespace
 
+bool suits_matrices(int subgroups, int part_rows, int part_columns, const Capabilities& device) {
+  // Fewer threads would each need too many registers for their loads, so narrow subgroups have tiles of more parts.
+  const int threads = subgroups * device.subgroup_size;
+  const bool is_narrow = device.subgroup_size < 32;
+  if (is_narrow != (subgroups > 4) || threads < 128 || threads > 256) return false;
+  return part_rows % device.matrix.rows == 0 && part_rows * part_columns <= device.most_matrix_sums;
+}
+
 std::string Tiling::name() const {
   return fmt::format("{}x{}x{}{}", rows, columns, depth, uses_matrices ? " on matrix units" : "");
 }
@@ -129,18 +139,16 @@ std::string ProductShape::name() const {
                      b_along_depth ? 'T' : 'N', is_vectorized ? "" : " unaligned");
 }
 
-int Tiling::threads(int subgroup_size) const {
-  return rows / part_rows * (columns / part_columns) * slices * (uses_matrices ? subgroup_size : 1);
-}
+int Tiling::threads(int subgroup_size) const { return parts() * slices * (uses_matrices ? subgroup_size : 1); }
 
-int Tiling::shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const {
+int Tiling::shared_quads(const Capabilities& device, bool a_along_depth, bool b_along_depth) const {
   if (!uses_matrices) {
     return std::max(stages * depth * ((rows + columns) / 4 + 2), slices > 1 ? slices * rows * columns / 4 : 0);
   }
   const auto operand = [&](int size, bool along_depth) {
     return along_depth ? size * (depth / 8 + 1) : depth * (size / 8 + 1);
   };
-  const int strips = threads(subgroup_size) / subgroup_size * 16 * (part_columns / 4 + 1);
+  const int strips = parts() * device.matrix.rows * (part_columns / 4 + 1);
   return std::max(stages * (operand(rows, a_along_depth) + operand(columns, b_along_depth)), strips);
 }
 
@@ -169,6 +177,10 @@ const std::vector<Tiling>& all_tilings() {
       {true,    32,  32, 256, 16, 16,   1,     1,     4,    150, 140},
       {true,   128,  32, 32,  32, 32,   1,     1,     6,    190, 120},
       {true,    64,  48, 32,  16, 48,   1,     1,     6,    310,  80},
+      // For subgroups of 8 or 16. Their figures are guessed from those above.
+      {true,    64,  64, 32,  16, 16,   1,     1,     4,    300, 220},
+      {true,    64,  64, 16,   8, 16,   1,     1,     4,    220, 160},
+      {true,    32,  64, 16,   8, 16,   1,     1,     5,    200, 150},
       // clang-format on
   };
   return tilings;

@@ -27,12 +27,16 @@ struct Tiling {
   std::string name() const;
   // Whether a thread needs nearly 256 registers.
   bool has_wide_part() const { return !uses_matrices && part_rows * part_columns > 64; }
+  int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(int subgroup_size) const;
   // In units of 16 bytes, or for f64 of 32. Matrix operands keep their direction, which decides their padding.
-  int shared_quads(int subgroup_size, bool a_along_depth, bool b_along_depth) const;
+  int shared_quads(const Capabilities& device, bool a_along_depth, bool b_along_depth) const;
 };
 
 const std::vector<Tiling>& all_tilings();
+
+// Whether the device's matrix units can take a tile that is shared among this many subgroups, in parts of this size.
+bool suits_matrices(int subgroups, int part_rows, int part_columns, const Capabilities& device);
 
 struct ProductShape {
   DType dtype;
