@@ -1,9 +1,10 @@
 """Checking a device, and tuning one."""
 
 import json
+import shlex
 from pathlib import Path
 
-from harness import CommandTest
+from harness import GRADC, CommandTest
 
 PRODUCT = {
     "inputs": {"x": {"shape": [64, 512], "normal": [0, 1]}},
@@ -19,6 +20,23 @@ class Checks(CommandTest):
         self.assertEqual((reply["failures"], reply["skipped"]), ([], []))
         self.assertGreater(reply["passed"], 60)
         self.assertFalse((self.folder / "device-failures").exists())
+
+    def test_a_faulty_driver_is_named_and_gets_a_shrunken_case(self):
+        driver = Path(GRADC).parent / "tests/faulty_driver"
+        faulty = {"LD_LIBRARY_PATH": str(driver), "XDG_CACHE_HOME": str(self.folder / "cache")}
+        reply = self.json("devices", "--check", "--filter=functions_f32", status=1, env=faulty)
+        (failure,) = reply["failures"]
+        self.assertEqual(failure["check"], "functions_f32")
+        self.assertIn("abs", failure["failure"])
+        self.assertTrue((self.folder / "device-failures/functions_f32.json").exists())
+        self.assertEqual(len(json.loads((self.folder / failure["file"]).read_text())["nodes"]), 1)
+        command = shlex.split(failure["command"])[1:]
+        self.assertIn("abs", self.gradc(*command, status=1, env=faulty).stdout)
+        self.gradc("test", failure["file"], "--device=vulkan", status=1, env=faulty)
+        self.gradc("test", failure["file"], "--device=vulkan")
+
+    def test_a_filter_must_leave_a_check(self):
+        self.assertIn("no check", self.gradc("devices", "--check", "--filter=nothing", status=2).stderr)
 
     def test_the_reference_is_not_held_to_itself(self):
         self.assertIn("must be another", self.gradc("devices", "--check", "--device=ref", status=2).stderr)
@@ -54,6 +72,11 @@ class Tuning(CommandTest):
         self.assertIn(str(file), self.own("run", self.graph, "--device=vulkan", status=2).stderr)
         file.unlink()
         self.assertEqual(self.bits("deleted"), untuned)
+
+    def test_a_tuning_file_that_cannot_be_written_is_refused_before_any_timing(self):
+        self.write("cache", "a file")
+        plain = self.write("plain.json", PRODUCT | {"nodes": {"y": "x + 1"}})
+        self.assertIn("the tuning file", self.own("tune", plain, status=2).stderr)
 
     def test_what_has_no_tiles_is_said_to(self):
         self.assertIn(

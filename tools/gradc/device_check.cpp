@@ -11,7 +11,7 @@
 
 namespace gradc::cli {
 
-ExitStatus check_device(const GraphFlags& flags, const std::string& folder) {
+ExitStatus check_device(const GraphFlags& flags, const std::string& folder, const std::string& filter) {
   constexpr int kMostJobs = 8;  // Most of the time goes to compiling shaders. Each job opens the device.
   if (flags.device == "ref") fail("--check holds a device to ref, so --device must be another");
   check_output("--out", folder, OutputKind::Folder);
@@ -23,6 +23,9 @@ ExitStatus check_device(const GraphFlags& flags, const std::string& folder) {
                             .jobs = static_cast<size_t>(std::min(available_cores(), kMostJobs)),
                             .shrink_seconds = 10,
                             .folder = folder};
+  std::erase_if(options.given,
+                [&](const Case& check) { return check.path.stem().native().find(filter) == std::string::npos; });
+  if (options.given.empty()) fail("--filter {} is in the name of no check", in_quotes(filter));
   options.count = options.given.size();
 
   Json::Array failures;

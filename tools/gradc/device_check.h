@@ -6,7 +6,7 @@
 
 namespace gradc::cli {
 
-// Cases that fail go to `folder`, whole and shrunken.
-ExitStatus check_device(const GraphFlags& flags, const std::string& folder);
+// Runs the checks whose names hold `filter`. Cases that fail go to `folder`, whole and shrunken.
+ExitStatus check_device(const GraphFlags& flags, const std::string& folder, const std::string& filter);
 
 }  // namespace gradc::cli

@@ -15,12 +15,13 @@ class Devices : public Command {
     const std::vector<Flag> own = {
         {"--check", &check_, "", "Hold a device to the reference on every kind of kernel, function and limit"},
         Flag{"--device", &options_.device, "NAME", "The device to check (default vulkan)"}.needs("--check"),
+        Flag{"--filter", &filter_, "TEXT", "Only the checks whose names hold this"}.needs("--check"),
         Flag{"--out", &out_, "DIR", "Where failing cases go (default device-failures)"}.needs("--check")};
     return own + options_.only({"--limits", "--threads", "--json"});
   }
 
   ExitStatus run() override {
-    if (check_) return check_device(options_, out_);
+    if (check_) return check_device(options_, out_, filter_);
     const std::shared_ptr<DevicePool> pool = options_.device_pool();
     const std::vector<DeviceInfo> devices = pool->list();
     const std::string chosen = pool->id_of("");
@@ -67,6 +68,7 @@ class Devices : public Command {
 
   GraphFlags options_;
   bool check_ = false;
+  std::string filter_;
   std::string out_ = "device-failures";
   std::vector<UnusableDevice> unusable_;
 };

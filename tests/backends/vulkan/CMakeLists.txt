@@ -10,3 +10,11 @@ if(GRADC_GLSLANG_LIBRARIES)
     target_compile_definitions(test_vulkan PRIVATE GRADC_SPIRV_VAL="${validator}")
   endif()
 endif()
+
+# tests/cli/devices_test.py has gradc load this as libvulkan.so.1.
+find_library(GRADC_VULKAN_LOADER vulkan REQUIRED)
+add_library(faulty_driver SHARED faulty_driver/loader.cpp)
+target_link_libraries(faulty_driver PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(faulty_driver PRIVATE GRADC_VULKAN_LOADER="${GRADC_VULKAN_LOADER}")
+set_target_properties(faulty_driver PROPERTIES OUTPUT_NAME vulkan SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/faulty_driver)
