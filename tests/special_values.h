@@ -37,10 +37,8 @@ inline std::vector<Function> functions_on(DType type) {
   std::vector<Function> functions;
   for (int number = 0; number < static_cast<int>(Function::Hash); ++number) {
     const auto function = static_cast<Function>(number);
-    const bool is_logical = function >= Function::Not && function <= Function::Xor;
-    const bool needs_floats = function >= Function::Sqrt && function <= Function::Round;
-    if (is_float(type) ? !is_logical : (type == DType::Bool ? is_logical : !needs_floats))
-      functions.push_back(function);
+    const bool needs_whole_numbers = function == Function::Ldexp;
+    if (is_defined_on(function, type) && !needs_whole_numbers) functions.push_back(function);
   }
   return functions;
 }

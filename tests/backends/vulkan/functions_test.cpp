@@ -37,6 +37,7 @@ const Case kCases[] = {
     {Function::Floor, 0, UNARY(std::floor(x))},
     {Function::Ceil, 0, UNARY(std::ceil(x))},
     {Function::Round, 0, UNARY(std::nearbyint(x))},
+    {Function::Exponent, 0, UNARY(std::isfinite(x) && x != 0 ? std::logb(x) : 0)},
     {Function::Div, 2.5, BINARY(x / y)},  // Vulkan's own bound, which is all that holds where a residual underflows.
     {Function::Rem, 0, BINARY(std::fmod(x, y))},
     {Function::Pow, 4, BINARY(std::pow(x, y))},
@@ -104,6 +105,16 @@ TEST_CASE("f32 functions are accurate and keep special values") {
 TEST_CASE("f64 functions are accurate and keep special values") {
   Rig rig;
   if (rig.capabilities().has_f64) check_functions<double>(rig, DType::F64);
+}
+
+TEST_CASE("a power of two of any size scales exactly") {
+  Rig rig;
+  const std::vector<double> values = {0x1.8p-120, 0x1.8p120, -3, 1, 1, 0, INFINITY};
+  const std::vector<double> powers = {245, -245, 1, 1e30, -1e30, 1e30, -1e30};
+  std::vector<Tensor> tensors = {Tensor::of_reals(DType::F32, {7}, values), Tensor::of_reals(DType::F32, {7}, powers),
+                                 poisoned(DType::F32, {7})};
+  rig.run({{elementwise(Function::Ldexp, DType::F32, 7)}}, tensors);
+  CHECK(tensors[2].reals() == std::vector<double>{0x1.8p125, 0x1.8p-125, -6, INFINITY, 0, 0, INFINITY});
 }
 
 TEST_CASE("a quotient or a root that is a whole number is exact") {
