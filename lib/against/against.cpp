@@ -20,10 +20,6 @@ namespace {
 constexpr double kNoDigitLeft = 0.25;
 constexpr double kSameTensor = 5e-3;  // As a distance. It lets a weight or an input through that was rounded to bf16.
 
-bool is_input_of(const Model& model, const std::string& name) {
-  return model.symbols.contains(name) && model.symbol(name).is_tensor && model.tensor(name).role == Role::Input;
-}
-
 std::vector<std::string> with_loss(std::vector<std::string> outputs, const Model& model) {
   if (model.loss && std::ranges::count(outputs, *model.loss) == 0) outputs.push_back(*model.loss);
   return outputs;
@@ -187,7 +183,7 @@ class Comparer {
     for (const auto& entry : ours_->model().symbols) {
       const std::string& name = entry.first;
       const std::optional<DumpedId> named =
-          ours_->is_weight(name) || is_input_of(ours_->model(), name) ? dump_.find(name) : std::nullopt;
+          ours_->is_weight(name) || ours_->model().find_input(name) != nullptr ? dump_.find(name) : std::nullopt;
       if (named && !ours_->find(dump_[*named].name) && !other_.model) set_aside(*named);
     }
   }

@@ -108,8 +108,6 @@ class Network {
   int64_t work_ = 0;
 };
 
-inline Argument named(std::string name) { return {.name = std::move(name)}; }
-inline Argument number(double value) { return {.kind = Argument::Kind::Number, .number = Scalar::of_real(value)}; }
 // "Gelu" for "onnx.com.microsoft.Gelu".
 std::string_view short_op(std::string_view op);
 

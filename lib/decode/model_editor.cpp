@@ -49,7 +49,7 @@ Model ModelEditor::finish(std::vector<std::string> outputs) && {
   return std::move(model_);
 }
 
-Json::Array as_json(const std::vector<Extent>& shape) {
+Json::Array extents_to_json(const std::vector<Extent>& shape) {
   Json::Array sizes;
   for (const Extent& extent : shape) std::visit([&](const auto& size) { sizes.emplace_back(size); }, extent);
   return sizes;

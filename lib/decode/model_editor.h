@@ -52,6 +52,6 @@ class ModelEditor {
   std::unordered_map<std::string, int> uses_of_role_;
 };
 
-Json::Array as_json(const std::vector<Extent>& shape);
+Json::Array extents_to_json(const std::vector<Extent>& shape);
 
 }  // namespace gradc::decode

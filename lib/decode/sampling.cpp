@@ -34,7 +34,7 @@ class Sampler {
     return editor_.add_node("sample." + name, name, args, std::move(attributes));
   }
   std::string reshaped(const std::string& x, const std::vector<Extent>& shape) {
-    return op("reshape", {x}, {{"shape", as_json(shape)}});
+    return op("reshape", {x}, {{"shape", extents_to_json(shape)}});
   }
   std::string ids(int64_t count) { return op("arange", {}, {{"end", count}, {"dtype", "i32"}}); }
 

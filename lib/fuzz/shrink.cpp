@@ -111,8 +111,7 @@ class Shrinker {
     // A new tensor holds frozen values, which may come from any of the data.
     std::set<std::string> with_data = with_data_.empty() ? with_data_ : tensors_with_data(candidate);
     std::erase_if(with_data, [&](const std::string& name) {
-      const auto symbol = best_.symbols.find(name);
-      return symbol != best_.symbols.end() && symbol->second.is_tensor && !with_data_.contains(name);
+      return best_.find_tensor(name) != nullptr && !with_data_.contains(name);
     });
     with_data_ = std::move(with_data);
     adopt(std::move(candidate));

@@ -37,10 +37,7 @@ struct Graph::State {
   gradc::Tensor find(const std::string& name) {
     const auto result = std::ranges::find(results, name, &NamedTensors::value_type::first);
     if (result != results.end()) return result->second;
-    const auto symbol = session.model().symbols.find(name);
-    if (symbol != session.model().symbols.end() && symbol->second.is_tensor) {
-      return session.read(name);
-    }
+    if (session.model().find_tensor(name) != nullptr) return session.read(name);
     std::vector<std::string_view> names;
     for (const auto& named : results) names.push_back(named.first);
     fail("{} is neither a tensor nor a result of the latest call{}", in_quotes(name), suggestion(name, names));

@@ -170,12 +170,7 @@ void give_inputs(const Json& inputs, Model& model) {
       return spec;
     });
     if (!fills_any_shape(given.source)) {
-      const Tensor values = realize(given, declared, binder, 0);
-      const Tensor stored = values.stored();
-      Tensor copy(stored.dtype(), stored.shape());  // A model may outlive the file that these are mapped from.
-      std::ranges::copy(stored.bytes(), copy.mutable_bytes().begin());
-      const std::optional<BlockFormat> format = values.format();
-      given.source = source::Data{format ? Tensor::of_blocks(*format, copy, values.dtype()) : std::move(copy)};
+      given.source = source::Data{own_copy(realize(given, declared, binder, 0))};  // A model may outlive the file.
     } else if (given.shape) {
       realize(given, declared, binder, 0);  // For its shape alone, since the values follow --seed.
     }

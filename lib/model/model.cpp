@@ -201,6 +201,16 @@ const TensorDecl& Model::tensor(const std::string& name) const {
   return tensors[entry->second.index];
 }
 
+const TensorDecl* Model::find_tensor(const std::string& name) const {
+  const auto entry = symbols.find(name);
+  return entry != symbols.end() && entry->second.is_tensor ? &tensors[entry->second.index] : nullptr;
+}
+
+const TensorDecl* Model::find_input(const std::string& name) const {
+  const TensorDecl* found = find_tensor(name);
+  return found != nullptr && found->role == Role::Input ? found : nullptr;
+}
+
 bool is_reserved_name(std::string_view name) {
   return name == "all" || name == "nan" || name == "inf" || name == "-inf" || name.starts_with("grad.");
 }
@@ -228,6 +238,12 @@ std::string format_extents(const std::vector<Extent>& shape) {
     parts.push_back(name != nullptr ? printable(*name) : std::to_string(std::get<int64_t>(extent)));
   }
   return "[" + join(parts, ", ") + "]";
+}
+
+Json::Array extents_to_json(const std::vector<Extent>& shape) {
+  Json::Array sizes;
+  for (const Extent& extent : shape) std::visit([&](const auto& size) { sizes.emplace_back(size); }, extent);
+  return sizes;
 }
 
 bool is_bound(const Extent& extent, const Dims& dims) {

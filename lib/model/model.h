@@ -2,16 +2,17 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <variant>
 #include <vector>
 
-#include <functional>
-#include <memory>
-#include <set>
-#include <span>
+#include "model/adapter_record.h"
 #include "model/table_layout.h"
 #include "support/json.h"
 #include "tensor/shape.h"
@@ -87,6 +88,9 @@ struct Argument {
   Scalar number{};
 };
 
+inline Argument named(std::string name) { return {.name = std::move(name)}; }
+inline Argument number(double value) { return {.kind = Argument::Kind::Number, .number = Scalar::of_real(value)}; }
+
 struct Model;
 
 struct NodeDecl {
@@ -123,7 +127,7 @@ struct Model {
   std::vector<std::string> outputs;
   std::optional<std::string> loss;
   std::unordered_map<std::string, Symbol> symbols;
-  Json adapters{};  // If lib/finetune has added any, what their files must record beside their values.
+  std::optional<AdapterRecord> adapters{};
 
   // Fills `symbols` and puts each node after its arguments, otherwise keeping their order. Fails on a reserved,
   // duplicate or unknown name and on a cycle. Call it after any change to the tensors or nodes.
@@ -132,6 +136,9 @@ struct Model {
   // These fail on an unknown name, and suggest the nearest.
   const Symbol& symbol(const std::string& name) const;
   const TensorDecl& tensor(const std::string& name) const;
+  // These are null for any other name.
+  const TensorDecl* find_tensor(const std::string& name) const;
+  const TensorDecl* find_input(const std::string& name) const;
 };
 
 // All that a graph file holds: a model, and the calls to make on it.
@@ -154,6 +161,7 @@ void for_each_node(const Model& model, const std::function<void(const NodeDecl&)
 bool is_reserved_name(std::string_view name);
 std::string_view name_of(Role role);                           // "input"
 std::string format_extents(const std::vector<Extent>& shape);  // "[batch, 3]"
+Json::Array extents_to_json(const std::vector<Extent>& shape);
 bool is_bound(const Extent& extent, const Dims& dims);
 // Fails on a dimension that has no value.
 Shape resolve_extents(const std::vector<Extent>& shape, const Dims& dims);

@@ -184,4 +184,11 @@ Tensor convert_values(const Tensor& values, DType dtype) {
   return converted;
 }
 
+Tensor own_copy(const Tensor& tensor) {
+  if (const auto format = tensor.format()) return Tensor::of_blocks(*format, own_copy(tensor.stored()), tensor.dtype());
+  Tensor copy(tensor.dtype(), tensor.shape());
+  std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
+  return copy;
+}
+
 }  // namespace gradc

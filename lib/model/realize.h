@@ -51,4 +51,6 @@ HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, 
 Tensor convert_values(const Tensor& values, DType dtype);
 bool may_not_convert(DType from, DType to);
 
+Tensor own_copy(const Tensor& tensor);  // Of one that may lie in a mapped file.
+
 }  // namespace gradc

@@ -61,10 +61,7 @@ void expand_standardising(Model& model) {
 const TensorDecl* input_of_statistic(const Model& model, const TensorDecl& state) {
   if (state.role != Role::State || !std::holds_alternative<source::None>(state.source)) return nullptr;
   if (!state.name.ends_with(kMeanSuffix) && !state.name.ends_with(kStdSuffix)) return nullptr;
-  const auto input = model.symbols.find(state.name.substr(0, state.name.rfind('.')));
-  if (input == model.symbols.end() || !input->second.is_tensor) return nullptr;
-  const TensorDecl& declared = model.tensors[input->second.index];
-  return declared.role == Role::Input ? &declared : nullptr;
+  return model.find_input(state.name.substr(0, state.name.rfind('.')));
 }
 
 Statistics::Statistics(const TensorDecl& input, const HeadedTensor& table) : input_(input.name) {

@@ -249,9 +249,7 @@ Json tensor_to_json(const TensorDecl& tensor, const fs::path& folder) {
   const auto* data = std::get_if<source::Data>(&tensor.source);
   if (tensor.dtype != DType::F32 || (data != nullptr && data->values.dtype() == DType::Bool))
     json.set("dtype", name_of(tensor.dtype));
-  Json::Array shape;
-  for (const Extent& extent : tensor.shape) std::visit([&](const auto& value) { shape.emplace_back(value); }, extent);
-  json.set("shape", std::move(shape));
+  json.set("shape", extents_to_json(tensor.shape));
   if (const auto format = data != nullptr && data->values.size() > 0 ? data->values.format() : std::nullopt) {
     json.set("format", name_of(*format));
     json.set("data", blocks_to_json(data->values));

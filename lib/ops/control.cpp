@@ -1,13 +1,13 @@
 #include "ops/control.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "graph/views.h"
 
 namespace gradc {
 namespace {
@@ -41,7 +41,7 @@ Results build_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
   std::vector<Value> sequences;
   for (const Value x : std::span(args).subspan(carries)) {
     require_rank(x, "a sequence", 1);
-    sequences.push_back(with_axis_moved(x, call.axis(x), 0));
+    sequences.push_back(move_axis(x, call.axis(x), 0));
   }
 
   const bool reversed = call.flag("reverse");
@@ -55,7 +55,7 @@ Results build_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     outputs[i] = i < carries ? loop.last(given[i]) : loop.stack(outputs[i], reversed);
-    if (i >= carries && i < call.wanted_results()) outputs[i] = with_axis_moved(outputs[i], 0, call.axis(outputs[i]));
+    if (i >= carries && i < call.wanted_results()) outputs[i] = move_axis(outputs[i], 0, call.axis(outputs[i]));
   }
   return outputs;
 }
@@ -121,14 +121,6 @@ void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Subgraph&
     }
     loop.set_next(carried[i], next);
   }
-}
-
-Value with_axis_moved(Value x, size_t from, size_t to) {
-  Axes order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + static_cast<int64_t>(from));
-  order.insert(order.begin() + static_cast<int64_t>(to), from);
-  return permute(x, order);
 }
 
 Value as_condition(Value x, std::string_view role) {

@@ -12,8 +12,6 @@ namespace gradc {
 void carry_on(LoopBuilder& loop, std::span<const Value> carried, const Subgraph& body,
               const std::vector<Value>& outputs, size_t first_output = 0);
 
-Value with_axis_moved(Value x, size_t from, size_t to);
-
 // `x` as a bool scalar. Fails, with `role` in the message, unless it has one element.
 Value as_condition(Value x, std::string_view role);
 

@@ -85,7 +85,7 @@ NamedSpecs make_up_inputs(Session& session, const Step& step, const std::functio
   std::vector<std::string> names;
   for (size_t slot = 0; slot < program.slots.size(); ++slot) {
     const std::string& name = program.slots[slot].name;
-    if (!model.symbols.contains(name) || !model.symbol(name).is_tensor || !is_wanted(model.tensor(name))) continue;
+    if (model.find_tensor(name) == nullptr || !is_wanted(model.tensor(name))) continue;
     const bool is_statistic = model.tensor(name).role == Role::State;
     supplies.push_back({name,
                         {.source = is_statistic ? source::Number{Scalar::of_integer(1)}

@@ -368,7 +368,7 @@ std::optional<Tensor> Session::host_value(const std::string& name) const {
 }
 
 const NonFiniteValue* Session::non_finite_in_table(const std::string& name) const {
-  if (!model().symbols.contains(name) || !model().symbol(name).is_tensor) return nullptr;
+  if (model().find_tensor(name) == nullptr) return nullptr;
   const Variable& variable = impl_->state.variables[name];
   return variable.host ? variable.non_finite.get() : nullptr;
 }

@@ -28,8 +28,8 @@ void check_steps_graph(const SavedRun& saved, const Model& model) {
     fail_other_nodes(model);
   }
   for (const auto& [name, value] : saved.fed) {
-    const bool is_input = is_known(name) && model.symbol(name).is_tensor && model.tensor(name).role == Role::Input;
-    if (is_input && model.tensor(name).dtype == value.dtype()) continue;
+    const TensorDecl* input = model.find_input(name);
+    if (input != nullptr && input->dtype == value.dtype()) continue;
     fail("the checkpoint is from another graph: {} has no {} input {}", printable(model.path.native()),
          name_of(value.dtype()), in_quotes(name));
   }

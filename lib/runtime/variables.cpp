@@ -18,13 +18,6 @@ std::string describe(const TensorDecl& declared) {
 
 }  // namespace
 
-Tensor own_copy(const Tensor& tensor) {
-  if (const auto format = tensor.format()) return Tensor::of_blocks(*format, own_copy(tensor.stored()), tensor.dtype());
-  Tensor copy(tensor.dtype(), tensor.shape());
-  std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
-  return copy;
-}
-
 void Variable::note_written() {
   // A fed input must not be made anew from its source when a dimension changes.
   static const auto no_source = std::make_shared<const TensorSource>(source::None{});

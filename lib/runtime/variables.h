@@ -15,8 +15,6 @@ namespace gradc {
 // Starts the names of the hidden variables that each call fills anew.
 constexpr std::string_view kSettingsPrefix = "settings/";
 
-Tensor own_copy(const Tensor& tensor);  // Of one that may lie in a mapped file.
-
 // Device memory for one variable at one shape.
 struct DeviceTensor {
   DeviceTensor(std::shared_ptr<Device> on, DType dtype, Shape sized)

@@ -24,9 +24,8 @@ std::string behind_ops(const Model& model, std::string name, std::initializer_li
 }
 
 const ColumnChoice* columns_behind(const Model& model, const std::string& name) {
-  const auto found = model.symbols.find(behind_ops(model, name, {"identity", "cast", "reshape", "squeeze"}));
-  const bool is_tensor = found != model.symbols.end() && found->second.is_tensor;
-  return is_tensor ? model.tensors[found->second.index].table.columns.get() : nullptr;
+  const TensorDecl* tensor = model.find_tensor(behind_ops(model, name, {"identity", "cast", "reshape", "squeeze"}));
+  return tensor != nullptr ? tensor->table.columns.get() : nullptr;
 }
 
 const Categories* categories_of_only_column(const ColumnChoice* choice) {

@@ -69,11 +69,6 @@ class Bench : public Command {
   }
 
   Json as_json(const DeviceInfo& device, const Timing& timing, const std::vector<KernelTiming>& kernels) const {
-    Json::Array rows;
-    for (const KernelTiming& kernel : kernels) {
-      rows.emplace_back(Json::Object{
-          {"kind", kernel.kind}, {"size", kernel.extent}, {"nodes", kernel.label}, {"median_us", kernel.median_us}});
-    }
     Json json = Json::Object{{"device", device.id},
                              {"median_us", timing.median_us},
                              {"min_us", timing.min_us},
@@ -82,7 +77,7 @@ class Bench : public Command {
                              {"calls", timing.calls},
                              {"compile_ms", timing.compile_ms},
                              {"stats", stats_json(timing.stats)},
-                             {"kernels", rows}};
+                             {"kernels", kernels_json(kernels)}};
     json.set("work", work());
     mark_software(json, device);
     if (slowdown_) {
@@ -111,13 +106,7 @@ class Bench : public Command {
                           100 * slowdown_->change, format_microseconds(slowdown_->baseline_us), 100 * slowdown_->noise);
     }
     if (graph_.stats) text += "\n" + format_stats(timing.stats);
-    if (kernels.empty()) return text;
-    std::vector<std::vector<std::string>> rows = {{"kernel", "time", "kind", "size", "nodes"}};
-    for (const KernelTiming& kernel : kernels) {
-      rows.push_back({std::to_string(rows.size() - 1), format_microseconds(kernel.median_us), kernel.kind,
-                      kernel.extent, printable(kernel.label)});
-    }
-    return text + "\n" + format_table(rows, "rr");
+    return kernels.empty() ? text : text + "\n" + format_kernels(kernels);
   }
 
   GraphFlags graph_;

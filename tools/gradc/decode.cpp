@@ -138,7 +138,7 @@ class Decode : public Command {
                              {"stats", stats_json(decoder.stats())}};
     mark_software(json, device);
     if (kernels_)
-      json.set("kernels", Json::Object{{"prompt", kernel_rows(profile.prompt)}, {"token", kernel_rows(profile.token)}});
+      json.set("kernels", Json::Object{{"prompt", kernels_json(profile.prompt)}, {"token", kernels_json(profile.token)}});
     return json;
   }
 
@@ -149,26 +149,11 @@ class Decode : public Command {
                        prompt_rates_.median(), token_rates_.median());
   }
 
-  static Json::Array kernel_rows(const std::vector<KernelTiming>& kernels) {
-    Json::Array rows;
-    for (const KernelTiming& kernel : kernels) {
-      rows.emplace_back(Json::Object{
-          {"kind", kernel.kind}, {"size", kernel.extent}, {"nodes", kernel.label}, {"median_us", kernel.median_us}});
-    }
-    return rows;
-  }
-
   static std::string kernel_table(std::string_view title, const std::vector<KernelTiming>& kernels) {
     if (kernels.empty()) return "";
-    std::vector<std::vector<std::string>> rows = {{"kernel", "time", "kind", "size", "nodes"}};
     double total = 0;
-    for (const KernelTiming& kernel : kernels) {
-      rows.push_back({std::to_string(rows.size() - 1), format_microseconds(kernel.median_us), kernel.kind,
-                      kernel.extent, printable(kernel.label)});
-      total += kernel.median_us;
-    }
-    return fmt::format("\n{}: {}\n{}", styled(Style::Bold, title), format_microseconds(total),
-                       format_table(rows, "rr"));
+    for (const KernelTiming& kernel : kernels) total += kernel.median_us;
+    return fmt::format("\n{}: {}\n{}", styled(Style::Bold, title), format_microseconds(total), format_kernels(kernels));
   }
 
   GraphFlags graph_;

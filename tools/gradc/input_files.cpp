@@ -54,9 +54,7 @@ NamedSpecs inputs_in_members(const std::string& path, const TensorFile& file, co
   }
   std::vector<std::string> unused;
   for (const std::string& name : file.names()) {
-    const bool is_input =
-        model.symbols.contains(name) && model.symbol(name).is_tensor && model.tensor(name).role == Role::Input;
-    if (!is_input && unused.size() <= kUnusedListed)
+    if (model.find_input(name) == nullptr && unused.size() <= kUnusedListed)
       unused.push_back(unused.size() < kUnusedListed ? in_quotes(name) : "...");
   }
   if (!unused.empty())

@@ -125,6 +125,24 @@ Json stats_json(const Stats& stats) {
   return json;
 }
 
+std::string format_kernels(const std::vector<KernelTiming>& kernels) {
+  std::vector<std::vector<std::string>> rows = {{"kernel", "time", "kind", "size", "nodes"}};
+  for (const KernelTiming& kernel : kernels) {
+    rows.push_back({std::to_string(rows.size() - 1), format_microseconds(kernel.median_us), kernel.kind, kernel.extent,
+                    printable(kernel.label)});
+  }
+  return format_table(rows, "rr");
+}
+
+Json kernels_json(const std::vector<KernelTiming>& kernels) {
+  Json::Array rows;
+  for (const KernelTiming& kernel : kernels) {
+    rows.emplace_back(Json::Object{
+        {"kind", kernel.kind}, {"size", kernel.extent}, {"nodes", kernel.label}, {"median_us", kernel.median_us}});
+  }
+  return rows;
+}
+
 void show_result(const CallResult& result, const DeviceInfo& device, const GraphFlags& flags,
                  const std::filesystem::path& out, bool is_written) {
   if (!out.empty()) write_tensors(out, result.tensors());

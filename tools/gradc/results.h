@@ -2,8 +2,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "graph_flags.h"
+#include "runtime/benchmark.h"
 
 namespace gradc::cli {
 
@@ -11,6 +13,8 @@ namespace gradc::cli {
 std::string format_tensor(const std::string& name, const Tensor& tensor);
 std::string format_stats(const Stats& stats);
 Json stats_json(const Stats& stats);
+std::string format_kernels(const std::vector<KernelTiming>& kernels);
+Json kernels_json(const std::vector<KernelTiming>& kernels);
 // Prints it as --json and --stats ask. JSON leaves out the values that are written, already or to `out`.
 void show_result(const CallResult& result, const DeviceInfo& device, const GraphFlags& flags,
                  const std::filesystem::path& out, bool is_written = false);

@@ -17,7 +17,6 @@ Argument named(std::string name) {
   return {name.empty() ? Argument::Kind::Absent : Argument::Kind::Name, std::move(name)};
 }
 
-Argument number(double value) { return {.kind = Argument::Kind::Number, .number = Scalar::of_real(value)}; }
 
 const ModelBuilder::Entry& ModelBuilder::entry(const Argument& argument) const {
   static const Entry unknown;

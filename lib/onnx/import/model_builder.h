@@ -15,7 +15,6 @@
 namespace gradc::onnx {
 
 Argument named(std::string name);
-Argument number(double value);
 
 class ModelBuilder {
  public:

@@ -6,6 +6,7 @@
 #include "graph/evaluate.h"
 #include "onnx/operators/families.h"
 #include "ops/control.h"
+#include "graph/views.h"
 
 namespace gradc::onnx {
 namespace {
@@ -149,7 +150,7 @@ Results build_onnx_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
   Values given = call.args();
   for (size_t i = 0; i < input_axes.size(); ++i) {
     Value& x = given[carries + i];
-    x = with_axis_moved(x, resolve_axis(input_axes[i], x.rank()), 0);
+    x = move_axis(x, resolve_axis(input_axes[i], x.rank()), 0);
     require_count("steps", static_cast<size_t>(x.dim(0)), static_cast<size_t>(given[carries].dim(0)));
   }
   LoopBuilder loop(call.graph(), {.steps = given[carries].dim(0)});
@@ -161,7 +162,7 @@ Results build_onnx_scan(OpCall& call, const std::vector<Subgraph>& bodies) {
   for (size_t i = 0; i < carries; ++i) outputs[i] = loop.last(given[i]);
   for (size_t i = 0; i < output_axes.size(); ++i) {
     const Value stack = loop.stack(outputs[carries + i], output_directions[i] != 0);
-    outputs[carries + i] = with_axis_moved(stack, 0, resolve_axis(output_axes[i], stack.rank()));
+    outputs[carries + i] = move_axis(stack, 0, resolve_axis(output_axes[i], stack.rank()));
   }
   return outputs;
 }
