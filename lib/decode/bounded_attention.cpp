@@ -141,11 +141,11 @@ void make_causal(ModelEditor& editor, const Model& model, Probe& probe, const No
   const std::string& values = attention.args[2].name;
   const std::optional<Unrepeated> k = behind_repeats(model, probe, keys, is_transposed);
   const std::optional<Unrepeated> v = behind_repeats(model, probe, values, false);
-  const Term own_keys = k ? k->name : is_transposed ? editor.add_node("keys", "transpose", {keys}) : keys;
+  const NewArgument own_keys = k ? k->name : is_transposed ? editor.add_node("keys", "transpose", {keys}) : keys;
   const double scale = (given_scale != nullptr ? given_scale->as_number() : 1) * (k ? k->factor : 1);
   editor.node(attention.name) = {attention.name,
                                  "attention",
-                                 {attention.args[0], own_keys, Term(v && v->factor == 1 ? v->name : values)},
+                                 {attention.args[0], own_keys, NewArgument(v && v->factor == 1 ? v->name : values)},
                                  Json::Object{{"causal", true}, {"scale", scale}, {"window", window}}};
 }
 
@@ -157,7 +157,8 @@ StatefulModel with_bounded_attention(const OnnxDecoder& decoder, const Lengths& 
   const std::unique_ptr<Probe> few = decoder.probe(0, kProbedSteps);
   const std::vector<int64_t> windows = windows_of(decoder, *few, context);
 
-  ModelEditor editor(model);
+  Model edited = model;
+  ModelEditor editor(edited, "decode.");
   const std::string time = OnnxDecoder::kTime;
   editor.tensor(OnnxDecoder::kTokens).shape = {1, time};
   const std::string positions = editor.add_node("sequence", "arange", {}, {{"end", time}, {"dtype", "i32"}});
@@ -171,7 +172,8 @@ StatefulModel with_bounded_attention(const OnnxDecoder& decoder, const Lengths& 
   for (size_t i = 0; const NodeDecl* attention : attentions_in(model, *few))
     make_causal(editor, model, *few, *attention, windows[i++]);
 
-  const CausalModel causal{std::move(editor).finish({OnnxDecoder::kLogits}),
+  std::move(editor).finish({OnnxDecoder::kLogits});
+  const CausalModel causal{std::move(edited),
                            model.dims,
                            time,
                            OnnxDecoder::kTokens,

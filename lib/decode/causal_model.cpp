@@ -63,8 +63,9 @@ DType check_positions(const CausalModel& causal, int64_t steps) {
 }
 
 Skeleton skeleton_of(const CausalModel& causal, const std::vector<NodeDecl>& attentions, DType position_dtype) {
-  ModelEditor editor(causal.model);
   Skeleton skeleton;
+  skeleton.model = causal.model;
+  ModelEditor editor(skeleton.model, "decode.");
   skeleton.positions = editor.add_tensor("positions", {"", Role::Input, position_dtype, {causal.time}});
   if (!causal.positions.empty()) editor.redirect(causal.positions, skeleton.positions);
   for (const NodeDecl& attention : attentions) {
@@ -75,13 +76,13 @@ Skeleton skeleton_of(const CausalModel& causal, const std::vector<NodeDecl>& att
                              {{"axes", std::move(axes)}, {"keepdims", true}});
     };
     const std::string scores = editor.add_node("scores", "add", {total(0, {3}), total(1, {1, 3})});
-    const Term values = total(2, {1});
-    editor.node(attention.name) = {attention.name, "add", {Term(scores), values}};
+    const NewArgument values = total(2, {1});
+    editor.node(attention.name) = {attention.name, "add", {NewArgument(scores), values}};
   }
   std::vector<std::string> outputs = skeleton.operands;
   outputs.push_back(causal.logits);
   if (!causal.hidden.empty()) outputs.push_back(causal.hidden);
-  skeleton.model = std::move(editor).finish(std::move(outputs));
+  std::move(editor).finish(std::move(outputs));
   return skeleton;
 }
 
@@ -190,7 +191,7 @@ StatefulModel with_caches(const CausalModel& causal, const Lengths& lengths, con
 
   // Positions come before heads, as the projections give them, so an update is one run of memory.
   std::map<std::string, std::string> cached;
-  const auto with_past = [&](const Argument& operand) -> Term {
+  const auto with_past = [&](const Argument& operand) -> NewArgument {
     std::string& whole = cached[operand.name];
     if (!whole.empty()) return whole;
     const Node& node = probe[operand.name];
@@ -200,9 +201,9 @@ StatefulModel with_caches(const CausalModel& causal, const Lengths& lengths, con
     return whole = editor.add_node("past", "transpose", {state.update_cache(cache, update, 1)}, swap);
   };
   for (const NodeDecl& attention : attentions) {
-    const Term k = with_past(attention.args[1]);
-    const Term v = with_past(attention.args[2]);
-    editor.node(attention.name).args = {attention.args[0], k, v, Term::absent(), Term::absent(), Term(state.end())};
+    const NewArgument k = with_past(attention.args[1]);
+    const NewArgument v = with_past(attention.args[2]);
+    editor.node(attention.name).args = {attention.args[0], k, v, NewArgument::absent(), NewArgument::absent(), NewArgument(state.end())};
   }
 
   Dims dims = causal.dims;

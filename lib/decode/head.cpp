@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "decode/model_editor.h"
+#include "model/model_editor.h"
 #include "support/error.h"
 
 namespace gradc::decode {
@@ -12,10 +12,11 @@ bool is_head_input(const Model& model, const Dims& dims, const Probe& probe, con
   const Node& whole = probe[hidden];
   const Shape& all_logits = probe[logits].shape;
   if (whole.shape.size() != 3 || whole.shape[0] != 1 || whole.shape[1] != all_logits[1]) return false;
-  ModelEditor editor(model);
+  Model head = model;
+  ModelEditor editor(head, "decode.");
   const std::string row = editor.add_tensor("row", {"", Role::Input, whole.dtype});
   editor.redirect(hidden, row);
-  const Model head = std::move(editor).finish({logits});
+  std::move(editor).finish({logits});
   const std::set<std::string> needed = needed_for(head, {logits});
   if (std::ranges::any_of(sequences, [&](const std::string& name) { return needed.contains(name); })) return false;
   try {

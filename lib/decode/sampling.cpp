@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "decode/model_editor.h"
 #include "support/error.h"
 
 namespace gradc::decode {
@@ -30,7 +29,7 @@ class Sampler {
   }
 
  private:
-  std::string op(const std::string& name, const std::vector<Term>& args, Json::Object attributes = {}) {
+  std::string op(const std::string& name, const std::vector<NewArgument>& args, Json::Object attributes = {}) {
     return editor_.add_node("sample." + name, name, args, std::move(attributes));
   }
   std::string reshaped(const std::string& x, const std::vector<Extent>& shape) {

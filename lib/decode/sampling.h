@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <string>
 
-namespace gradc::decode {
+#include "model/model_editor.h"
 
-class ModelEditor;
+namespace gradc::decode {
 
 // Applied in this order. The defaults take the largest logit, and the first of equals.
 struct Sampling {

@@ -3,7 +3,7 @@
 namespace gradc::decode {
 
 StateBuilder::StateBuilder(const Model& model, Dims dims, std::string time, const Lengths& lengths)
-    : editor_(model), made_{{}, std::move(dims), std::move(time)} {
+    : made_{model, std::move(dims), std::move(time)}, editor_(made_.model, "decode.") {
   const auto add_integers = [&](std::string_view name, Role role, std::vector<Extent> shape) {
     return editor_.add_tensor(name, {"", role, DType::I32, std::move(shape), source::Number{}});
   };
@@ -16,7 +16,7 @@ StateBuilder::StateBuilder(const Model& model, Dims dims, std::string time, cons
     const std::string part = editor_.add_node(role, "slice", {made_.span}, {{"start", index}, {"stop", index + 1}});
     return editor_.add_node(role, "squeeze", {part});
   };
-  const Term steps = Term::dimension(made_.time);
+  const NewArgument steps = NewArgument::dimension(made_.time);
   is_prompt_ = editor_.add_node("is_prompt", "gt", {steps, 1});
   tokens_ = by_phase("tokens", made_.prompt, made_.last);
   start_ = by_phase("start", part_of_span("first", 0), made_.position);
@@ -55,7 +55,7 @@ StatefulModel StateBuilder::finish(const std::string& logits, const std::string&
   const std::string token = add_sampling(editor_, hidden == logits ? row : logits, vocabulary, sampling);
   editor_.tensor(made_.last).next = token;
   editor_.tensor(made_.position).next = next_;
-  made_.model = std::move(editor_).finish({token});
+  std::move(editor_).finish({token});
   made_.vocabulary = vocabulary;
   return std::move(made_);
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "decode/model_editor.h"
+#include "model/model_editor.h"
 #include "decode/sampling.h"
 
 namespace gradc::decode {
@@ -55,8 +55,8 @@ class StateBuilder {
  private:
   std::string by_phase(std::string_view role, const std::string& for_prompt, const std::string& for_token);
 
-  ModelEditor editor_;
   StatefulModel made_;
+  ModelEditor editor_;
   std::string is_prompt_;
   std::string tokens_;
   std::string start_;

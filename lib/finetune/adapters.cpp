@@ -7,7 +7,7 @@
 #include <set>
 
 #include "finetune/matrices.h"
-#include "finetune/node_list.h"
+#include "model/model_editor.h"
 #include "optim/update.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -17,8 +17,8 @@ namespace {
 
 class AdapterWriter {
  public:
-  AdapterWriter(const Matrices& matrices, const Adapters& adapters, NodeList& added)
-      : matrices_(matrices), adapters_(adapters), added_(added) {}
+  AdapterWriter(const Matrices& matrices, const Adapters& adapters, ModelEditor& editor)
+      : matrices_(matrices), adapters_(adapters), editor_(editor) {}
 
   void adapt(NodeDecl& node) {
     if (!captured_ && matrices_.view(node.name) != nullptr) return;
@@ -32,26 +32,26 @@ class AdapterWriter {
     const size_t weights = use && (use->form == Use::Form::TimesData || use->form == Use::Form::Rows) ? 0 : 1;
     for (size_t i = 0; i < node.args.size(); ++i) {
       Argument& argument = node.args[i];
-      if (is_adapted(argument) && !(use && i == weights)) argument = whole(argument.name);
+      if (is_adapted(argument) && !(use && i == weights)) argument.name = whole(argument.name);
     }
     if (!use) return;
     use->data = node.args[1 - weights];
-    const Argument change = change_in(node.name, *use);
-    const Argument base = added_.add(node.name + ".lora_base", node.op, node.args, node.attributes.as_object());
-    node = {node.name, "add", {base, change}};
+    const std::string change = change_in(node.name, *use);
+    const std::string base = editor_.add_node(node.name + ".lora_base", node.op, {node.args.begin(), node.args.end()}, node.attributes.as_object());
+    node = {node.name, "add", {named(base), named(change)}};
   }
 
   // Of a value that is passed on, and so has no node for a reader.
   void adapt(std::string& name) {
-    if (is_adapted(name)) name = whole(name).name;
+    if (is_adapted(name)) name = whole(name);
   }
 
   // For a reader that cannot take the factors. It is as large as the matrix in floats.
-  Argument whole(const std::string& view) {
+  std::string whole(const std::string& view) {
     if (const auto found = wholes_.find(view); found != wholes_.end()) return found->second;
     const auto [left, right] = factors(view);
-    const Argument change = added_.add(view + ".lora_change", "matmul", {scaled(view, left, scale_of(view)), right});
-    return wholes_[view] = added_.add(view + ".merged", "add", {named(view), change});
+    const std::string change = editor_.add_node(view + ".lora_change", "matmul", {scaled(view, left, scale_of(view)), right});
+    return wholes_[view] = editor_.add_node(view + ".merged", "add", {view, change});
   }
 
  private:
@@ -63,7 +63,7 @@ class AdapterWriter {
       Argument& argument = node.args[i];
       if (!is_adapted(argument)) continue;
       if (i + node.captures < node.args.size()) {
-        argument = whole(argument.name);
+        argument.name = whole(argument.name);
         continue;
       }
       views.insert(argument.name);
@@ -73,12 +73,12 @@ class AdapterWriter {
     for (std::shared_ptr<const Model>& shared : node.bodies) {
       Model body = *shared;
       for (const std::string& name : factor_names) body.tensors.push_back({name});
-      NodeList added(body);
-      AdapterWriter inner(matrices_, adapters_, added);
+      ModelEditor editor(body);
+      AdapterWriter inner(matrices_, adapters_, editor);
       inner.captured_ = views;
       for (NodeDecl& each : body.nodes) inner.adapt(each);
       for (std::string& output : body.outputs) inner.adapt(output);
-      std::move(added).join(body);
+      std::move(editor).finish();
       shared = std::make_shared<const Model>(std::move(body));
     }
     for (const std::string& name : factor_names) node.args.push_back(named(name));
@@ -96,33 +96,33 @@ class AdapterWriter {
     return adapter.alpha / static_cast<double>(adapter.rank);
   }
 
-  Argument scaled(const std::string& owner, const Argument& x, double scale) {
-    return scale == 1 ? x : added_.add(owner + ".lora_scaled", "mul", {x, number(scale)});
+  std::string scaled(const std::string& owner, const std::string& x, double scale) {
+    return scale == 1 ? x : editor_.add_node(owner + ".lora_scaled", "mul", {x, scale});
   }
 
   // The view gains their product.
-  std::pair<Argument, Argument> factors(const std::string& view) {
+  std::pair<std::string, std::string> factors(const std::string& view) {
     const Matrix& matrix = matrix_of(view);
     const MatrixView& seen = *matrices_.view(view);
     const bool is_flipped = seen.is_transposed != matrix.has_inputs_first;
     const auto factor = [&](const char* suffix) {
-      Argument x = named(matrix.name + suffix);
+      std::string x = matrix.name + suffix;
       if (seen.dtype != compute_type(matrix.dtype))
-        x = added_.add(x.name + ".cast", "cast", {x}, {{"dtype", name_of(seen.dtype)}});
-      return is_flipped ? added_.add(x.name + ".transposed", "transpose", {x}) : x;
+        x = editor_.add_node(x + ".cast", "cast", {x}, {{"dtype", name_of(seen.dtype)}});
+      return is_flipped ? editor_.add_node(x + ".transposed", "transpose", {x}) : x;
     };
-    const Argument left = factor(is_flipped ? kDownSuffix : kUpSuffix);
+    const std::string left = factor(is_flipped ? kDownSuffix : kUpSuffix);
     return {left, factor(is_flipped ? kUpSuffix : kDownSuffix)};
   }
 
   // The data meets one factor and then the other, so nothing is as large as the matrix, and nor is any gradient.
-  Argument change_in(const std::string& node, const Use& use) {
-    const std::pair<Argument, Argument> both = factors(use.view);
-    const auto down = [&](const char* op, const Argument& a, const Argument& b) {
-      return scaled(node, added_.add(node + ".lora_down", op, {a, b}), use.scale * scale_of(use.view));
+  std::string change_in(const std::string& node, const Use& use) {
+    const std::pair<std::string, std::string> both = factors(use.view);
+    const auto down = [&](const char* op, const NewArgument& a, const NewArgument& b) {
+      return scaled(node, editor_.add_node(node + ".lora_down", op, {a, b}), use.scale * scale_of(use.view));
     };
-    const auto up = [&](const char* op, const Argument& a, const Argument& b) {
-      return added_.add(node + ".lora_up", op, {a, b});
+    const auto up = [&](const char* op, const NewArgument& a, const NewArgument& b) {
+      return editor_.add_node(node + ".lora_up", op, {a, b});
     };
     switch (use.form) {
       case Use::Form::TimesTransposed: return up("linear", down("linear", use.data, both.second), both.first);
@@ -135,8 +135,8 @@ class AdapterWriter {
 
   const Matrices& matrices_;
   const Adapters& adapters_;
-  NodeList& added_;
-  std::map<std::string, Argument> wholes_;
+  ModelEditor& editor_;
+  std::map<std::string, std::string> wholes_;
   std::optional<std::set<std::string>> captured_;  // In a body, the adapted views that it sees.
 };
 
@@ -192,33 +192,32 @@ Adapters choose_adapters(const Model& model, const std::vector<std::string>& pat
 void add_adapters(Model& model, const Adapters& adapters) {
   const Matrices matrices(model);
   for (TensorDecl& tensor : model.tensors) tensor.is_frozen = tensor.role == Role::Param;
-  NodeList added(model);
-  AdapterWriter writer(matrices, adapters, added);
+  ModelEditor editor(model);
+  AdapterWriter writer(matrices, adapters, editor);
   for (NodeDecl& node : model.nodes) writer.adapt(node);
   for (TensorDecl& tensor : model.tensors) writer.adapt(tensor.next);
   for (const Matrix& matrix : matrices.all()) {
     if (const auto found = adapters.find(matrix.name); found != adapters.end())
       declare_adapter(model, matrix, found->second.rank);
   }
-  std::move(added).join(model);
-  Json::Object alphas;
-  for (const auto& [name, adapter] : adapters) alphas.emplace_back(name, adapter.alpha);
-  model.adapters = Json::Object{{kAlphaKey, std::move(alphas)}};
+  std::move(editor).finish();
+  AdapterRecord& record = model.adapters.emplace();
+  for (const auto& [name, adapter] : adapters) record.alphas[name] = adapter.alpha;
 }
 
 Adapters adapters_of(const Model& model) {
   Adapters adapters;
-  if (model.adapters.is_null()) return adapters;
-  for (const auto& [name, alpha] : model.adapters.at(kAlphaKey).as_object())
-    adapters[name] = {std::get<int64_t>(model.tensor(name + kDownSuffix).shape[0]), alpha.as_number()};
+  if (!model.adapters) return adapters;
+  for (const auto& [name, alpha] : model.adapters->alphas)
+    adapters[name] = {std::get<int64_t>(model.tensor(name + kDownSuffix).shape[0]), alpha};
   return adapters;
 }
 
 std::map<std::string, std::string> add_merged_matrices(Model& model) {
   const Adapters adapters = adapters_of(model);
   const Matrices matrices(model);
-  NodeList added(model);
-  AdapterWriter writer(matrices, adapters, added);
+  ModelEditor editor(model);
+  AdapterWriter writer(matrices, adapters, editor);
   std::map<std::string, std::string> merged;
   for (const auto& adapter : adapters) {
     const Matrix& matrix = *matrices.find(adapter.first);
@@ -226,9 +225,9 @@ std::map<std::string, std::string> add_merged_matrices(Model& model) {
       fail("the adapter of {} cannot be merged, since node {} reads that matrix as integers: keep the adapters apart",
            in_quotes(matrix.name), in_quotes(matrix.value));
     }
-    merged[matrix.name] = writer.whole(matrix.name).name;
+    merged[matrix.name] = writer.whole(matrix.name);
   }
-  std::move(added).join(model);
+  std::move(editor).finish();
   return merged;
 }
 

@@ -13,7 +13,6 @@ namespace gradc::finetune {
 constexpr const char* kDownSuffix = ".lora_a";
 constexpr const char* kUpSuffix = ".lora_b";
 constexpr const char* kAdapterPattern = "*.lora_[ab]";
-constexpr const char* kAlphaKey = "alpha";  // In Model::adapters.
 
 struct Adapter {
   int64_t rank = 0;

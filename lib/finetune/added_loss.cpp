@@ -1,8 +1,9 @@
 #include "finetune/added_loss.h"
 
 #include <algorithm>
+#include <array>
 
-#include "finetune/node_list.h"
+#include "model/model_editor.h"
 #include "finetune/output_shape.h"
 #include "finetune/token_inputs.h"
 #include "support/error.h"
@@ -13,15 +14,9 @@ namespace {
 
 constexpr const char* kLabels = "labels";
 constexpr const char* kLossName = "loss";
-constexpr const char* kClasses = "cross_entropy";
-constexpr const char* kNextToken = "next_token";
+// By AddedLoss::Kind. All but the last are ops.
+constexpr std::array<std::string_view, 5> kLossKinds = {"cross_entropy", "mse", "huber", "bce_with_logits", "next_token"};
 constexpr double kIgnoredLabel = -100;
-
-void check_loss_op(const std::string& op) {
-  const std::vector<std::string_view> ops = {kClasses, "mse", "huber", "bce_with_logits", kNextToken};
-  if (std::ranges::count(ops, op) > 0) return;
-  fail("unknown loss {}{}: there are {}", in_quotes(op), suggestion(op, ops), join({ops.begin(), ops.end()}, ", "));
-}
 
 std::string only_output(const Model& model, const std::string& op) {
   std::vector<std::string> outputs = model.outputs;
@@ -32,11 +27,8 @@ std::string only_output(const Model& model, const std::string& op) {
 }
 
 void declare_labels(Model& model, const std::string& output, bool are_classes, const SessionOptions& options) {
-  if (model.symbols.contains(kLabels)) {
-    const Symbol& symbol = model.symbol(kLabels);
-    if (symbol.is_tensor && model.tensors[symbol.index].role == Role::Input) return;
-    fail("the graph has a value named {} that is not an input", in_quotes(kLabels));
-  }
+  if (model.find_input(kLabels) != nullptr) return;
+  if (model.symbols.contains(kLabels)) fail("the graph has a value named {} that is not an input", in_quotes(kLabels));
   OutputShape found = output_shape(model, output, options);
   if (!is_float(found.dtype)) fail("{} is {}, but a loss needs floats", in_quotes(output), name_of(found.dtype));
   if (are_classes && found.axes.size() < 2)
@@ -66,50 +58,60 @@ void drop_unread_loss(Model& model) {
 }
 
 // Each position predicts the next token, unless either is padding.
-std::vector<Argument> next_token_arguments(const Model& model, const std::string& logits, NodeList& added) {
+std::vector<NewArgument> next_token_arguments(const Model& model, const std::string& logits, ModelEditor& editor) {
   const auto part = [&](const char* role, const std::string& whole, const char* end, int at) {
-    return added.add(fmt::format("loss.{}", role), "slice", {named(whole)}, {{"axis", 1}, {end, at}});
+    return editor.add_node(fmt::format("loss.{}", role), "slice", {whole}, {{"axis", 1}, {end, at}});
   };
-  const Argument tokens = part("next", token_input(model).name, "start", 1);
-  Argument labels = added.add("loss.labels", "cast", {tokens}, {{"dtype", "i64"}});
+  const std::string tokens = part("next", token_input(model).name, "start", 1);
+  std::string labels = editor.add_node("loss.labels", "cast", {tokens}, {{"dtype", "i64"}});
   if (model.symbols.contains(kTokenMask)) {
-    const Argument counts = added.add(
+    const std::string counts = editor.add_node(
         "loss.counts", "and", {part("has_this", kTokenMask, "stop", -1), part("has_next", kTokenMask, "start", 1)});
-    labels = added.add("loss.counted", "where", {counts, labels, number(kIgnoredLabel)});
+    labels = editor.add_node("loss.counted", "where", {counts, labels, kIgnoredLabel});
   }
   return {part("logits", logits, "stop", -1), labels};
 }
 
-Argument add_accuracy(const std::string& logits, NodeList& added) {
-  const auto count = [&](const std::string& name, const char* op, const Argument& a, const Argument& b) {
-    const Argument holds = added.add(name + ".holds", op, {a, b});
-    return added.add(name, "sum", {added.add(name + ".terms", "cast", {holds}, {{"dtype", "f32"}})});
+std::string add_accuracy(const std::string& logits, ModelEditor& editor) {
+  const auto count = [&](const std::string& name, const char* op, const NewArgument& a, const NewArgument& b) {
+    const std::string holds = editor.add_node(name + ".holds", op, {a, b});
+    return editor.add_node(name, "sum", {editor.add_node(name + ".terms", "cast", {holds}, {{"dtype", "f32"}})});
   };
-  const Argument guess = added.add("accuracy.guess", "argmax", {named(logits)});
-  const Argument labels = added.add("accuracy.labels", "cast", {named(kLabels)}, {{"dtype", "i64"}});
-  const Argument right = count("accuracy.right", "eq", guess, labels);
-  return added.add("accuracy", "div", {right, count("accuracy.counted", "ne", labels, number(kIgnoredLabel))});
+  const std::string guess = editor.add_node("accuracy.guess", "argmax", {logits});
+  const std::string labels = editor.add_node("accuracy.labels", "cast", {named(kLabels)}, {{"dtype", "i64"}});
+  const std::string right = count("accuracy.right", "eq", guess, labels);
+  return editor.add_node("accuracy", "div", {right, count("accuracy.counted", "ne", labels, kIgnoredLabel)});
 }
 
 }  // namespace
 
-void add_loss(Model& model, const std::string& choice, const SessionOptions& options) {
-  const size_t colon = choice.find(':');
-  const std::string op = choice.substr(0, colon);
-  check_loss_op(op);
-  const std::string output = colon == std::string::npos ? only_output(model, op) : choice.substr(colon + 1);
+AddedLoss parse_added_loss(const std::string& text) {
+  const size_t colon = text.find(':');
+  const std::string op = text.substr(0, colon);
+  const std::vector<std::string_view> ops(kLossKinds.begin(), kLossKinds.end());
+  const auto found = std::ranges::find(ops, op);
+  if (found == ops.end())
+    fail("unknown loss {}{}: there are {}", in_quotes(op), suggestion(op, ops), join({ops.begin(), ops.end()}, ", "));
+  return {static_cast<AddedLoss::Kind>(found - ops.begin()),
+          colon == std::string::npos ? std::nullopt : std::optional(text.substr(colon + 1))};
+}
+
+void add_loss(Model& model, const AddedLoss& loss, const SessionOptions& options) {
+  const std::string op(kLossKinds[static_cast<size_t>(loss.kind)]);
+  const bool has_classes = loss.kind == AddedLoss::Kind::CrossEntropy;
+  const std::string output = loss.output ? *loss.output : only_output(model, op);
   model.symbol(output);
   if (output != kLossName) drop_unread_loss(model);
-  NodeList added(model);
-  if (op == kNextToken) {
-    model.loss = added.add(kLossName, kClasses, next_token_arguments(model, output, added)).name;
+  ModelEditor editor(model);
+  if (loss.kind == AddedLoss::Kind::NextToken) {
+    model.loss = editor.add_node(kLossName, "cross_entropy", next_token_arguments(model, output, editor));
   } else {
-    declare_labels(model, output, op == kClasses, options);
-    model.loss = added.add(kLossName, op, {named(output), named(kLabels)}).name;
+    declare_labels(model, output, has_classes, options);
+    model.loss = editor.add_node(kLossName, op, {output, named(kLabels)});
   }
   model.outputs.push_back(*model.loss);
-  if (op == kClasses && !model.symbols.contains("accuracy")) model.outputs.push_back(add_accuracy(output, added).name);
-  std::move(added).join(model);
+  if (has_classes && !model.symbols.contains("accuracy")) model.outputs.push_back(add_accuracy(output, editor));
+  std::move(editor).finish();
 }
 
 }  // namespace gradc::finetune

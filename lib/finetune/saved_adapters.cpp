@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <filesystem>
 #include <map>
@@ -10,7 +9,6 @@
 
 #include "finetune/adapters.h"
 #include "finetune/matrices.h"
-#include "model/graph_body.h"
 #include "model/random.h"
 #include "runtime/saved_params.h"
 #include "support/error.h"
@@ -22,21 +20,18 @@
 namespace gradc::finetune {
 namespace {
 
-constexpr const char* kSeedKey = "seed";
-constexpr const char* kFingerprintKey = "frozen";
-
 // What llama.cpp's converter writes.
-Json record_of_gguf(const GgufFile& file) {
+AdapterRecord record_of_gguf(const GgufFile& file) {
   constexpr std::string_view kAlpha = "adapter.lora.alpha";
   constexpr std::array<std::string_view, 3> kIdleKeys = {"adapter.type", "adapter.lora.task_name",
                                                          "adapter.lora.prompt_prefix"};
-  Json record = Json::Object{};
+  AdapterRecord record;
   for (const auto& [key, value] : file.metadata) {
     const bool is_off = value.is_bool() && !value.as_bool();
     if (key == kAlpha) {
       // llama.cpp takes 0 for none.
-      if (within("key " + in_quotes(key), [&number = value] { return number.as_number(); }) != 0)
-        record.set(kAlphaKey, value);
+      const double alpha = within("key " + in_quotes(key), [&number = value] { return number.as_number(); });
+      if (alpha != 0) record.alpha_of_all = alpha;
     } else if (key.starts_with("adapter.") && !is_off && std::ranges::count(kIdleKeys, key) == 0) {
       fail("the key {} is not supported, and may change what its adapters mean", in_quotes(key));
     }
@@ -44,11 +39,11 @@ Json record_of_gguf(const GgufFile& file) {
   return record;
 }
 
-Json record_of(const TensorFile& file, const std::string& path) {
-  if (const auto own = file.metadata().find(kAdaptersKey); own != file.metadata().end()) return parse_json(own->second);
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return Json::Object{};
+AdapterRecord record_of(const TensorFile& file, const std::string& path) {
+  if (const auto own = file.metadata().find(kAdaptersKey); own != file.metadata().end()) return parse_adapter_record(own->second);
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return {};
   const FileBytes bytes = map_file(path);
-  return looks_like_gguf(bytes.text()) ? record_of_gguf(read_gguf(bytes, path)) : Json::Object{};
+  return looks_like_gguf(bytes.text()) ? record_of_gguf(read_gguf(bytes, path)) : AdapterRecord{};
 }
 
 // Of the adapters that the model does not declare for itself.
@@ -80,31 +75,18 @@ int64_t rank_in(const TensorFile& file, const Matrix& matrix) {
   return down[0];
 }
 
-void read_adapters(const TensorFile& file, const std::set<std::string>& names, const Json& record, const Model& model,
+void read_adapters(const TensorFile& file, const std::set<std::string>& names, const AdapterRecord& record, const Model& model,
                    const Matrices& matrices, Adapters& adapters) {
-  const Json* alpha = record.find(kAlphaKey);
-  std::map<std::string, double> alphas;
-  if (alpha != nullptr && alpha->is_object()) {
-    for (const auto& [name, value] : alpha->as_object()) alphas[name] = value.as_number();
-  }
   for (const std::string& name : names) {
     const Matrix* matrix = matrices.find(name);
     if (matrix == nullptr) {
       fail("it holds an adapter for {}, which is no matrix of {}", in_quotes(name), printable(model.path.native()));
     }
     const int64_t rank = rank_in(file, *matrix);
-    const double otherwise = alpha != nullptr && !alpha->is_object() ? alpha->as_number() : static_cast<double>(rank);
-    const Adapter& adapter = adapters[name] = {rank, alphas.emplace(name, otherwise).first->second};
-    if (!std::isfinite(adapter.alpha)) fail("the alpha of {} is {}", in_quotes(name), adapter.alpha);
+    const double alpha = record.alphas.contains(name) ? record.alphas.at(name) : record.alpha_of_all.value_or(static_cast<double>(rank));
+    adapters[name] = {rank, alpha};
+    if (!std::isfinite(alpha)) fail("the alpha of {} is {}", in_quotes(name), alpha);
   }
-}
-
-uint64_t seed_in(const Json& record) {
-  const std::string& text = record.at(kSeedKey).as_string();
-  uint64_t seed = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), seed).ec != std::errc{})
-    fail("the seed {} is no number", in_quotes(text));
-  return seed;
 }
 
 // Frozen weights that the graph draws at random must be those that the adapters were trained on.
@@ -153,7 +135,7 @@ void add_saved_adapters(Model& model, const std::vector<std::string>& paths, con
   std::optional<Matrices> matrices;
   Adapters adapters;
   std::set<std::string> trained;
-  Json record;
+  AdapterRecord record;
   std::string last;
   for (const std::string& path : paths) {
     const TensorFile file(path);
@@ -170,36 +152,31 @@ void add_saved_adapters(Model& model, const std::vector<std::string>& paths, con
   within(last, [&] {
     add_adapters(model, adapters);
     for (TensorDecl& tensor : model.tensors) tensor.is_frozen &= !trained.contains(tensor.name);
-    const Json* given = record.find(kGivenKey);
-    const std::vector<std::string> names = given != nullptr ? parse_names(*given) : std::vector<std::string>{};
-    model.adapters.set(kGivenKey, Json::Array(names.begin(), names.end()));
-    if (record.find(kSeedKey) == nullptr) return;
-    model.adapters.set(kSeedKey, record.at(kSeedKey));
-    if (seed_in(record) != options.seed)
-      draw_frozen_weights(model, seed_in(record), options.dims, {names.begin(), names.end()});
+    const std::vector<std::string> given = record.given.value_or(std::vector<std::string>{});
+    model.adapters.value().given = given;
+    model.adapters.value().seed = record.seed;
+    if (record.seed && record.seed != options.seed)
+      draw_frozen_weights(model, *record.seed, options.dims, {given.begin(), given.end()});
   });
 }
 
 void record_frozen_weights(Model& model, const SessionOptions& options) {
-  if (model.adapters.is_null()) return;
+  if (!model.adapters) return;
   const std::map<std::string_view, const TensorSpec*> supplied = supplies_by_name(options);
-  Json::Array given;
+  std::vector<std::string>& given = model.adapters->given.emplace();
   for (const TensorDecl& tensor : model.tensors) {
     if (tensor.is_frozen && supplied.contains(tensor.name)) given.emplace_back(tensor.name);
   }
-  model.adapters.set(kGivenKey, std::move(given));
-  if (model.adapters.find(kSeedKey) == nullptr) model.adapters.set(kSeedKey, std::to_string(options.seed));
+  if (!model.adapters->seed) model.adapters->seed = options.seed;
 }
 
 void fingerprint_frozen_weights(Model& model, const SessionOptions& options, const std::string& resumed) {
-  if (model.adapters.is_null()) return;
-  within(printable(model.path.native()),
-         [&] { model.adapters.set(kFingerprintKey, fingerprint_of_frozen(model, options)); });
+  if (!model.adapters) return;
+  const std::string fingerprint = within(printable(model.path.native()), [&] { return fingerprint_of_frozen(model, options); });
+  model.adapters->fingerprint = fingerprint;
   if (resumed.empty()) return;
   within(printable(resumed), [&] {
-    const Json record = record_of(TensorFile(resumed), resumed);
-    const Json* was = record.find(kFingerprintKey);
-    if (was == nullptr || was->as_string() == model.adapters.at(kFingerprintKey).as_string()) return;
+    if (record_of(TensorFile(resumed), resumed).fingerprint.value_or(fingerprint) == fingerprint) return;
     fail(
         "the checkpoint's adapters were trained on other frozen weights: give the same model, {0} and {1} as then, or "
         "start anew from its adapters with {0}",

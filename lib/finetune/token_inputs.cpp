@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "finetune/node_list.h"
+#include "model/model_editor.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -66,14 +66,11 @@ void supply_all_but_tokens(Model& model) {
   const DType dtype = positions->dtype;
   model.tensors.erase(positions);
   model.symbols.erase(kPositions);
-  NodeList added(model);
-  const Extent& time = tokens.shape[1];
-  const Json length = is_named(time) ? Json(std::get<std::string>(time)) : Json(std::get<int64_t>(time));
-  const Argument steps = added.add("position_ids.steps", "arange", {}, {{"end", length}, {"dtype", name_of(dtype)}});
-  Json::Array shape;
-  for (const Extent& extent : tokens.shape) std::visit([&](const auto& size) { shape.emplace_back(size); }, extent);
-  added.add(kPositions, "broadcast", {steps}, {{"shape", std::move(shape)}});
-  std::move(added).join(model);
+  ModelEditor editor(model);
+  const Json::Array shape = extents_to_json(tokens.shape);
+  const std::string steps = editor.add_node("position_ids.steps", "arange", {}, {{"end", shape[1]}, {"dtype", name_of(dtype)}});
+  editor.add_node(kPositions, "broadcast", {steps}, {{"shape", shape}});
+  std::move(editor).finish();
 }
 
 Tensor tokens_as_rows(const Tensor& ids, const Model& model, const Dims& given) {

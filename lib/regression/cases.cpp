@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "load/load.h"
@@ -122,17 +121,9 @@ void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& 
   });
 }
 
-void shard_cases(std::vector<TestCase>& cases, const std::string& shard) {
-  size_t index = 0;
-  size_t count = 0;
-  const char* end = shard.data() + shard.size();
-  const char* slash = std::from_chars(shard.data(), end, index).ptr;
-  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, count).ptr != end || index < 1 ||
-      index > count) {
-    fail("a shard is K/N with K from 1 to N, not {}", in_quotes(shard));
-  }
+void shard_cases(std::vector<TestCase>& cases, Shard shard) {
   size_t position = 0;
-  std::erase_if(cases, [&](const TestCase& /*test*/) { return position++ % count != index - 1; });
+  std::erase_if(cases, [&](const TestCase& /*test*/) { return position++ % shard.count != shard.index; });
 }
 
 std::optional<Json> parse_case(const TestCase& test, std::string_view text) {

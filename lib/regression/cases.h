@@ -29,8 +29,12 @@ std::vector<TestCase> find_cases(const std::vector<std::string>& paths, NewCases
 // Keeps the cases whose path holds any of the patterns, which may use *, ? and [...]. With none, it keeps all.
 void filter_cases(std::vector<TestCase>& cases, const std::vector<std::string>& patterns);
 
-// Keeps every Nth case from the Kth, for "K/N" with K from 1 to N.
-void shard_cases(std::vector<TestCase>& cases, const std::string& shard);
+struct Shard {
+  size_t index = 0;
+  size_t count = 1;
+};
+// Keeps one of every `count` cases, starting from the one at `index`.
+void shard_cases(std::vector<TestCase>& cases, Shard shard);
 
 // Nothing for JSON that was found in a folder and has none of a graph's keys.
 std::optional<Json> parse_case(const TestCase& test, std::string_view text);

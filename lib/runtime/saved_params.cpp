@@ -25,15 +25,11 @@ std::set<std::string_view> running_statistics(const Model& model) {
 }
 
 std::set<std::string_view> required_names(const Model& model) {
+  if (model.adapters && model.adapters->given) return {model.adapters->given->begin(), model.adapters->given->end()};
   std::set<std::string_view> names;
-  const bool has_adapters = !model.adapters.is_null();
-  if (const Json* given = has_adapters ? model.adapters.find(kGivenKey) : nullptr) {
-    for (const Json& name : given->as_array()) names.insert(name.as_string());
-    return names;
-  }
   const std::set<std::string_view> statistics = running_statistics(model);
   for (const TensorDecl& tensor : model.tensors) {
-    if (tensor.role == Role::Param ? tensor.is_frozen == has_adapters : statistics.contains(tensor.name))
+    if (tensor.role == Role::Param ? tensor.is_frozen == model.adapters.has_value() : statistics.contains(tensor.name))
       names.insert(tensor.name);
   }
   return names;
@@ -132,7 +128,7 @@ Metadata headings_metadata(const Headings& headings) {
 
 Metadata saved_metadata(const Model& model, const Headings& headings) {
   Metadata metadata = headings_metadata(headings);
-  if (!model.adapters.is_null()) metadata[kAdaptersKey] = model.adapters.dump();
+  if (model.adapters) metadata[kAdaptersKey] = format_adapter_record(*model.adapters);
   return metadata;
 }
 

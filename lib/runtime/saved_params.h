@@ -9,9 +9,6 @@
 
 namespace gradc {
 
-constexpr const char* kAdaptersKey = "gradc.adapters";  // In a file's metadata, for Model::adapters.
-constexpr const char* kGivenKey = "given";  // In that: the frozen params that did not have the graph's own values.
-
 inline bool is_param_or_state(const TensorDecl& tensor) {
   return tensor.role == Role::Param || tensor.role == Role::State;
 }

@@ -24,7 +24,7 @@ class Merge : public Command {
     check_params_format("--out", out_);
     graph_.device = "cpu";
     const std::shared_ptr<const Model> model = graph_.model();
-    if (model->adapters.is_null()) fail("there are no adapters to merge: give what train --lora saved with --params");
+    if (!model->adapters) fail("there are no adapters to merge: give what train --lora saved with --params");
     SessionOptions options = graph_.given_options(*model);
     check_output("--out", out_);
     if (!overwrite_ && holds_something(out_))

@@ -1,5 +1,6 @@
 // gradc test
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -63,6 +64,16 @@ void read_pipes_ahead(const std::vector<std::string>& words) {
   }
 }
 
+regression::Shard parse_shard(const std::string& text) {
+  size_t number = 0;
+  size_t count = 0;
+  const char* end = text.data() + text.size();
+  const char* slash = std::from_chars(text.data(), end, number).ptr;
+  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, count).ptr != end || number < 1 || number > count)
+    fail("--shard: a shard is K/N with K from 1 to N, not {}", in_quotes(text));
+  return {number - 1, count};
+}
+
 class Test : public Command {
  public:
   std::vector<Flag> flags() override {
@@ -95,7 +106,7 @@ class Test : public Command {
         regression::find_cases(paths_, update_ ? new_cases : regression::NewCases::None);
     regression::filter_cases(cases, filters_);
     const bool has_cases = !cases.empty();
-    if (!shard_.empty()) within("--shard", [&] { regression::shard_cases(cases, shard_); });
+    if (!shard_.empty()) regression::shard_cases(cases, parse_shard(shard_));
     regression::run_suite(cases, options, [&](const regression::CaseResult& result) {
       results_.push_back(result);
       if (!graph_.json) write_output(format_result(result));

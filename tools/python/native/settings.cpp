@@ -73,7 +73,7 @@ SessionOptions apply_settings(const Json& settings, Model& model) {
   load_params(params, model, is_set("partial_params"), options);
   if (const std::optional<std::string> loss = setting(settings, "loss", &Json::as_string))
     within(fmt::format("{}: {}", printable(model.path.native()), Option::Loss),
-           [&] { finetune::add_loss(model, *loss, options); });
+           [&] { finetune::add_loss(model, finetune::parse_added_loss(*loss), options); });
   return options;
 }
 
