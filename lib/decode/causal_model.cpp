@@ -9,13 +9,13 @@
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor/formula.h"
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 namespace gradc::decode {
 namespace {
 
-using train::RowFlow;
-using train::RowUse;
+using rows::RowFlow;
+using rows::RowUse;
 
 constexpr int64_t kFewSteps = 3;
 constexpr size_t kOperands = 3;  // q, k and v.
@@ -115,7 +115,7 @@ std::unique_ptr<Probe> probe_skeleton(const CausalModel& causal, const Skeleton&
 
 RowFlow flow_of_positions(const CausalModel& causal, const Skeleton& skeleton, const Probe& few, const Probe& many,
                           int64_t many_steps) {
-  train::Probes probes;
+  rows::Probes probes;
   probes.add(kFewSteps, few.program());
   probes.add(many_steps, many.program());
   std::vector<RowFlow::SlotRows> slots;

@@ -8,6 +8,10 @@
 #include "support/text.h"
 
 namespace gradc::train {
+
+using rows::RowFlow;
+using rows::RowUse;
+
 namespace {
 
 struct Range {

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 #include "train/dataset.h"
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 namespace gradc::train {
 
@@ -14,6 +14,6 @@ void check_data(const Dataset& set, const Model& model, const Program& program, 
 
 // Fails where, on the way to `loss`, rows of [n, 1] and of [n] broadcast each other, and one of the two is an input of
 // `set` as it was given.
-void check_broadcasts(const RowFlow& flow, NodeId loss, const Dataset& set);
+void check_broadcasts(const rows::RowFlow& flow, NodeId loss, const Dataset& set);
 
 }  // namespace gradc::train

@@ -10,6 +10,11 @@
 #include "support/text.h"
 
 namespace gradc::train {
+
+using rows::Probes;
+using rows::RowFlow;
+using rows::RowUse;
+
 namespace {
 
 DType widest_of(DType dtype) { return is_float(dtype) ? DType::F64 : DType::I64; }

@@ -9,7 +9,7 @@
 #include "backends/reference/array.h"
 #include "graph/value.h"
 #include "runtime/intermediate.h"
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 namespace gradc::train {
 
@@ -22,7 +22,7 @@ struct Totals {
 class Combiner {
  public:
   // Adds a value of the flow's graph that is not per row. It fails if that cannot be combined.
-  void add(const RowFlow& flow, NodeId value);
+  void add(const rows::RowFlow& flow, NodeId value);
   // Adds a named one-element value as its mean over the batches, weighted by rows.
   void add_mean(const std::string& name, DType dtype);
 
@@ -63,8 +63,8 @@ class Combiner {
 
   NodeId add_leaf(const Node& like);
   NodeId add_part(Intermediate tap, const Node& like, std::optional<Function> reduction, bool has_gradient);
-  NodeId add_count(const RowFlow& flow, NodeId id);
-  std::optional<NodeId> as_leaf(const RowFlow& flow, NodeId id, bool is_divisor);
+  NodeId add_count(const rows::RowFlow& flow, NodeId id);
+  std::optional<NodeId> as_leaf(const rows::RowFlow& flow, NodeId id, bool is_divisor);
   void fold(const std::vector<size_t>& parts, Totals& totals, const std::vector<Tensor>& tapped, int64_t rows) const;
   std::vector<Intermediate> taps_of(const std::vector<size_t>& parts) const;
   std::vector<reference::Array> evaluate(const std::vector<NodeId>& wanted, const std::vector<size_t>& parts,

@@ -13,6 +13,10 @@
 #include "train/literal_batch.h"
 
 namespace gradc::train {
+
+using rows::Probes;
+using rows::RowFlow;
+
 namespace {
 
 constexpr int64_t kHostMemory = int64_t{256} << 20;

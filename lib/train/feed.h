@@ -9,7 +9,7 @@
 
 #include "diagnose/fault.h"
 #include "train/dataset.h"
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 namespace gradc::train {
 
@@ -40,7 +40,7 @@ class Feed {
   void expect_rows(int64_t rows) { session_.bind(batching_.dimension, rows); }  // For a call that reads none.
   bool accepts(const Call& call, int64_t rows);
   // How the call's primitives depend on the rows. The graph must take a batch of `rows`.
-  RowFlow row_flow(const Call& call, int64_t rows);
+  rows::RowFlow row_flow(const Call& call, int64_t rows);
   // Where `call` takes one size of batch but not all of `sizes`, frees the reshapes that hold that size as a number. It
   // changes the graph, so it comes before the first call.
   void allow_batch_sizes(Call call, const std::vector<int64_t>& sizes, const Note& note);

@@ -13,7 +13,7 @@ class Joiner {
  public:
   explicit Joiner(const std::vector<std::string>& names);  // For a single batch.
   // `flow` has these outputs. Fails on one that batches cannot give.
-  Joiner(const std::vector<std::string>& names, const RowFlow& flow, int64_t all_rows);
+  Joiner(const std::vector<std::string>& names, const rows::RowFlow& flow, int64_t all_rows);
 
   // What each batch must compute.
   std::vector<std::string> direct_outputs() const;
@@ -34,7 +34,7 @@ class Joiner {
     int64_t row_bytes = 0;
   };
 
-  void choose_rule(Output& output, const RowFlow& flow, NodeId id);
+  void choose_rule(Output& output, const rows::RowFlow& flow, NodeId id);
   void copy_rows(Output& output, const Tensor& part, int64_t rows) const;
 
   std::vector<Output> outputs_;

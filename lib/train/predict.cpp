@@ -10,6 +10,10 @@
 #include "train/joiner.h"
 
 namespace gradc::train {
+
+using rows::RowFlow;
+using rows::RowUse;
+
 namespace {
 
 constexpr int64_t kPredictionBatchSize = 256;

@@ -109,8 +109,8 @@ class Trainer {
   void resume();
 
   void choose_metrics();
-  void add_loss(const RowFlow& flow);
-  void add_metric(const RowFlow& flow, NodeId id, const std::string& name);
+  void add_loss(const rows::RowFlow& flow);
+  void add_metric(const rows::RowFlow& flow, NodeId id, const std::string& name);
   [[noreturn]] void fail_to_accumulate(const Error& cause) const;
   Metrics metrics_of(const Totals& totals) const;
   Totals measure_step(const Shuffle& order);  // What the slopes of the current step depend on, over all its batches.

@@ -1,13 +1,13 @@
 // Assignments to a slice, such as x[:, 0] = y. Exporters write one as a scatter among all rows, so its primitives seem
 // to mix them.
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 #include <unordered_set>
 #include <vector>
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc::train {
+namespace gradc::rows {
 namespace {
 
 // where(is_written, gather(updates, writer), base)
@@ -86,4 +86,4 @@ std::optional<int64_t> step_of_overwrite(const RowFlow& flow, NodeId id) {
   return step;
 }
 
-}  // namespace gradc::train
+}  // namespace gradc::rows

@@ -1,10 +1,10 @@
-#include "train/probes.h"
+#include "rows/probes.h"
 
 #include <algorithm>
 
 #include "backends/reference/interpreter.h"
 
-namespace gradc::train {
+namespace gradc::rows {
 namespace {
 
 std::vector<std::vector<NodeId>> nodes_by_source(const Graph& graph) {
@@ -97,4 +97,4 @@ std::optional<size_t> Probes::growing_axis(NodeId id) const {
   return std::nullopt;
 }
 
-}  // namespace gradc::train
+}  // namespace gradc::rows

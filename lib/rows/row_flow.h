@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "train/probes.h"
+#include "rows/probes.h"
 
-namespace gradc::train {
+namespace gradc::rows {
 
 struct RowUse {
   // A value that is computed from others has at least the greatest of their kinds, unless it reduces the rows.
@@ -81,4 +81,4 @@ class RowFlow {
 // `flow` need only know the nodes before it.
 std::optional<int64_t> step_of_overwrite(const RowFlow& flow, NodeId id);
 
-}  // namespace gradc::train
+}  // namespace gradc::rows

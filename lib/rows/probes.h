@@ -7,7 +7,7 @@
 
 #include "graph/graph.h"
 
-namespace gradc::train {
+namespace gradc::rows {
 
 // A node id is one of the first probe's.
 class Probes {
@@ -44,4 +44,4 @@ class Probes {
   std::vector<Probe> probes_;
 };
 
-}  // namespace gradc::train
+}  // namespace gradc::rows

@@ -1,4 +1,4 @@
-#include "train/row_flow.h"
+#include "rows/row_flow.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 
-namespace gradc::train {
+namespace gradc::rows {
 namespace {
 
 // Its category says where its rows go, or it is gone once attention is decomposed.
@@ -339,4 +339,4 @@ void RowFlow::check_combines(NodeId id) const {
        is_placed ? "depends on the size of the batch or a row's place in it" : "mixes the rows of a batch");
 }
 
-}  // namespace gradc::train
+}  // namespace gradc::rows
