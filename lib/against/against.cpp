@@ -26,10 +26,10 @@ std::vector<std::string> with_loss(std::vector<std::string> outputs, const Model
 }
 
 // The loss, or else the one output that is a single float.
-std::optional<ValueId> loss_of(const Network& network) {
+std::optional<NamedId> loss_of(const Network& network) {
   if (network.model().loss) return network.find(*network.model().loss);
-  std::vector<ValueId> scalars;
-  for (ValueId id = 0; id < network.values().size(); ++id) {
+  std::vector<NamedId> scalars;
+  for (const NamedId id : NamedId::below(network.values().size())) {
     if (network[id].is_output && network[id].size() == 1 && is_float(network[id].dtype)) scalars.push_back(id);
   }
   return scalars.size() == 1 ? std::optional(scalars[0]) : std::nullopt;
@@ -53,7 +53,7 @@ class Comparer {
     set_inputs_aside();
     set_named_weights_aside();
     are_they_quantised_ = theirs_ ? theirs_->is_quantised() : dump_.has_levels();
-    match_values(pairing, 0, are_they_quantised_);
+    match_values(pairing, UnitId(0), are_they_quantised_);
     if (has_gradients()) match_gradients(pairing);
     set_other_weights_aside();
     count(pairing);
@@ -67,7 +67,7 @@ class Comparer {
   std::string other_name() const { return printable(other_.path.native()); }
 
   bool has_gradients() const {
-    for (DumpedId id = 0; id < dump_.size(); ++id) {
+    for (const DumpedId id : DumpedId::below(dump_.size())) {
       if (dump_[id].is_gradient()) return true;
     }
     return false;
@@ -117,7 +117,7 @@ class Comparer {
     const Model& model = *other_.model;
     NamedTensors inputs;
     for (const NamedValue& value : ours_->values()) {
-      if (value.unit == kNoUnit) inputs.emplace_back(value.name, *value.plain);
+      if (value.unit.is_none()) inputs.emplace_back(value.name, *value.plain);
     }
     for (const auto& [name, size] : request_.session.dims) {
       if (model.dims.contains(name)) options.dims[name] = size;
@@ -132,14 +132,14 @@ class Comparer {
     std::map<std::string, Tensor> results;
     for (const auto& [name, value] : theirs_->run_whole()) results[name] = value;
     if (request_.call.grad) {
-      const std::optional<ValueId> loss = loss_of(*theirs_);
+      const std::optional<NamedId> loss = loss_of(*theirs_);
       if (!loss) fail("{} has no loss to differentiate", other_name());
       add_backward_pass(*theirs_, {{*loss, one_like((*theirs_)[*loss])}});
     }
     Evaluation run(*theirs_);
-    for (ValueId id = 0; id < theirs_->values().size(); ++id) {
+    for (const NamedId id : NamedId::below(theirs_->values().size())) {
       const NamedValue& value = (*theirs_)[id];
-      if (value.unit == kNoUnit || value.is_part || !(value.varies || is_float(value.dtype) || value.is_output))
+      if (value.unit.is_none() || value.is_part || !(value.varies || is_float(value.dtype) || value.is_output))
         continue;
       // Levels mean nothing apart from their scale.
       if (!is_float(value.dtype) && !value.is_output && theirs_->unit(value.unit).is_quantised) continue;
@@ -155,7 +155,7 @@ class Comparer {
   // An input that the user gave must be the one that they had.
   void set_inputs_aside() {
     for (const NamedValue& input : ours_->values()) {
-      if (input.unit != kNoUnit || other_.model) continue;
+      if (!input.unit.is_none() || other_.model) continue;
       const std::optional<DumpedId> named = dump_.find(input.name);
       if (!named || dump_[*named].is_used || (dump_[*named].name != input.name && ours_->find(dump_[*named].name)))
         continue;
@@ -163,7 +163,7 @@ class Comparer {
       const Tensor& theirs = dump_[*named].value;
       const bool is_of_a_size = theirs.size() == input.size();
       const Tensor arranged =
-          is_of_a_size ? dump_.likeness(*input.plain, *named).layout.to_ours(theirs, input.shape) : theirs;
+          is_of_a_size ? dump_.likeness(*input.plain, *named).ordering.to_ours(theirs, input.shape) : theirs;
       const double error = difference_of(*input.plain, arranged).strict_error();
       const double allowed = std::max(numerics::default_rtol(input.dtype), numerics::default_rtol(theirs.dtype()));
       if (error <= allowed || wrong_input_) continue;
@@ -193,7 +193,7 @@ class Comparer {
     std::set<std::string> names;
     for (const Unit& unit : ours_->units()) names.insert(unit.weights.begin(), unit.weights.end());
     for (const NamedValue& value : ours_->values()) {
-      if (value.unit == kNoUnit && value.gradient_of.empty()) names.insert(value.name);
+      if (value.unit.is_none() && value.gradient_of.empty()) names.insert(value.name);
     }
     for (const std::string& name : names) {
       const int64_t size = element_count(ours_->shape_of_tensor(name));
@@ -203,17 +203,17 @@ class Comparer {
   }
 
   void match_gradients(Pairing& pairing) {
-    std::vector<std::pair<ValueId, Tensor>> seeds;
-    if (const std::optional<ValueId> loss = loss_of(*ours_)) seeds.emplace_back(*loss, one_like((*ours_)[*loss]));
+    std::vector<std::pair<NamedId, Tensor>> seeds;
+    if (const std::optional<NamedId> loss = loss_of(*ours_)) seeds.emplace_back(*loss, one_like((*ours_)[*loss]));
     // Their loss may lie outside our model, or be another of its results. The pass then starts from their gradients.
-    std::vector<std::pair<ValueId, Tensor>> given;
-    for (const ValueId id : pairing.matched()) {
+    std::vector<std::pair<NamedId, Tensor>> given;
+    for (const NamedId id : pairing.matched()) {
       const Match& match = *pairing.match_of(id);
       if (!(*ours_)[id].is_output || !is_float((*ours_)[id].dtype) || ours_->model().loss) continue;
       for (const std::string& name : {dump_[match.likeness.id].name, (*ours_)[id].name}) {
         const auto found = dump_.find(std::string(kGradientPrefix) + name);
         if (!found || dump_[*found].value.size() != (*ours_)[id].size()) continue;
-        given.emplace_back(id, match.likeness.layout.to_ours(dump_[*found].value, (*ours_)[id].shape));
+        given.emplace_back(id, match.likeness.ordering.to_ours(dump_[*found].value, (*ours_)[id].shape));
         for (const Likeness& copy : dump_.near(
                  given.back().second, [&](DumpedId other) { return dump_[other].is_gradient(); }, 1e-9))
           set_aside(copy.id);
@@ -228,10 +228,10 @@ class Comparer {
       findings_.notes.push_back("gradients are not compared: " + reason);
       return;
     }
-    const UnitId first = ours_->units().size();
+    const UnitId first = ours_->end();
     add_backward_pass(*ours_, seeds);
     match_values(pairing, first, are_they_quantised_);
-    const std::vector<ValueId> matched = pairing.matched();
+    const std::vector<NamedId> matched = pairing.matched();
     if (request_.call.grad && (matched.empty() || (*ours_)[matched.back()].gradient_of.empty()))
       fail("{}: none of its gradients matches one of {}", other_name(), printable(findings_.model));
   }
@@ -255,16 +255,16 @@ class Comparer {
   }
 
   void count(const Pairing& pairing) {
-    for (DumpedId id = 0; id < dump_.size(); ++id) {
+    for (const DumpedId id : DumpedId::below(dump_.size())) {
       if (!dump_[id].is_used) findings_.unmatched.push_back(dump_[id].name);
       if (dump_[id].is_used && !aside_.contains(id)) ++findings_.matched;
     }
     std::ranges::copy(other_.unreadable, std::back_inserter(findings_.unmatched));
     const std::vector<bool> is_covered = pairing.covered_units();
-    for (UnitId id = 0; id < is_covered.size(); ++id) {
+    for (const UnitId id : UnitId::below(is_covered.size())) {
       const Unit& unit = ours_->unit(id);
       const NamedValue& value = (*ours_)[unit.outputs[0]];
-      for (const ValueId output : unit.outputs) {
+      for (const NamedId output : unit.outputs) {
         if ((*ours_)[output].is_output && pairing.match_of(output) == nullptr)
           findings_.unchecked_outputs.push_back((*ours_)[output].name);
       }
@@ -279,9 +279,9 @@ class Comparer {
 
   void compare_results(Pairing& pairing) {
     for (const auto& [name, value] : ours_->run_whole()) whole_[name] = value;
-    const std::vector<ValueId> matched = pairing.matched();
-    has_output_ = std::ranges::any_of(matched, [&](ValueId id) { return (*ours_)[id].is_output; });
-    for (const ValueId id : matched) {
+    const std::vector<NamedId> matched = pairing.matched();
+    has_output_ = std::ranges::any_of(matched, [&](NamedId id) { return (*ours_)[id].is_output; });
+    for (const NamedId id : matched) {
       const NamedValue& value = (*ours_)[id];
       const bool is_result = value.gradient_of.empty()
                                  ? value.is_output || (!has_output_ && findings_.is_tolerance_given)
@@ -293,7 +293,7 @@ class Comparer {
       findings_.results.push_back(
           {value.name, numerics::compare_at_scale(ours, theirs, request_.tolerance), difference.strict_error()});
       const Likeness& likeness = pairing.match_of(id)->likeness;
-      if (value.is_output && likeness.layout.kind != Layout::Kind::InOrder &&
+      if (value.is_output && likeness.ordering.kind != Ordering::Kind::InOrder &&
           squeezed(dump_[likeness.id].value.shape()) == squeezed(value.shape))
         findings_.notes.push_back(fmt::format("the output {} has the shape of their {}, but is in another order",
                                               in_quotes(value.name), in_quotes(dump_[likeness.id].name)));
@@ -346,10 +346,10 @@ class Comparer {
   }
 
   void check_enough_matched(const Pairing& pairing) const {
-    const std::vector<ValueId> matched = pairing.matched();
+    const std::vector<NamedId> matched = pairing.matched();
     const bool has_inputs = std::ranges::any_of(ours_->values(), &NamedValue::varies);
     const bool shows_something = std::ranges::any_of(
-        matched, [&](ValueId id) { return ((*ours_)[id].varies || !has_inputs) && (*ours_)[id].size() > 0; });
+        matched, [&](NamedId id) { return ((*ours_)[id].varies || !has_inputs) && (*ours_)[id].size() > 0; });
     const bool covers_most = 2 * findings_.covered_nodes >= findings_.nodes;
     if (shows_something && (has_output_ ? covers_most || !may_have_lost_track_ : covers_most && !may_have_lost_track_))
       return;

@@ -13,10 +13,11 @@ class BackwardBuilder {
  public:
   explicit BackwardBuilder(Network& network) : network_(network) {}
 
-  void build(const std::vector<std::pair<ValueId, Tensor>>& seeds) {
-    const size_t forward_units = network_.units().size();
+  void build(const std::vector<std::pair<NamedId, Tensor>>& seeds) {
+    std::vector<UnitId> last_first = UnitId::below(network_.units().size());
+    std::ranges::reverse(last_first);
     for (const NamedValue& value : network_.values()) {
-      if (is_float(value.dtype) && (value.unit == kNoUnit || !sources_of(network_.unit(value.unit)).empty()))
+      if (is_float(value.dtype) && (value.unit.is_none() || !sources_of(network_.unit(value.unit)).empty()))
         differentiable_.insert(value.name);
     }
     for (const auto& [value, gradient] : seeds) {
@@ -24,7 +25,7 @@ class BackwardBuilder {
       ++expected_[name];
       reached_.insert(name);
     }
-    for (UnitId id = forward_units; id-- > 0;) {
+    for (const UnitId id : last_first) {
       if (!is_reached(network_.unit(id))) continue;
       for (const std::string& source : sources_of(network_.unit(id))) {
         ++expected_[source];
@@ -37,7 +38,7 @@ class BackwardBuilder {
       seed.varies = true;
       take_part(network_.add_value(std::move(seed)));
     }
-    for (UnitId id = forward_units; id-- > 0;) {
+    for (const UnitId id : last_first) {
       if (is_reached(network_.unit(id))) differentiate(network_.unit(id));
     }
   }
@@ -53,9 +54,9 @@ class BackwardBuilder {
   std::vector<std::string> sources_of(const Unit& unit) const {
     std::vector<std::string> names;
     if (unit.op == "stop_gradient") return names;
-    for (const ValueId input : unit.inputs) {
+    for (const NamedId input : unit.inputs) {
       const NamedValue& value = network_[input];
-      if (is_float(value.dtype) && (value.unit == kNoUnit || differentiable_.contains(value.name)))
+      if (is_float(value.dtype) && (value.unit.is_none() || differentiable_.contains(value.name)))
         names.push_back(value.name);
     }
     for (const std::string& name : unit.weights) {
@@ -66,7 +67,7 @@ class BackwardBuilder {
   }
 
   NamedValue whole_of(const std::string& name) const {
-    const std::optional<ValueId> value = network_.find(name);
+    const std::optional<NamedId> value = network_.find(name);
     return {.name = std::string(kGradientPrefix) + name,
             .dtype = value ? network_[*value].dtype : network_.model().tensor(name).dtype,
             .shape = value ? network_[*value].shape : network_.shape_of_tensor(name),
@@ -81,9 +82,9 @@ class BackwardBuilder {
   }
 
   // Once a gradient has all its parts, they are summed.
-  void take_part(ValueId part) {
+  void take_part(NamedId part) {
     const std::string name = network_[part].gradient_of;
-    std::vector<ValueId>& parts = parts_[name];
+    std::vector<NamedId>& parts = parts_[name];
     parts.push_back(part);
     if (parts.size() == 1 || parts.size() < expected_.at(name)) return;
     Unit sum{.name = name, .op = "add", .inputs = parts, .is_backward = true, .only_moves = true};
@@ -109,7 +110,7 @@ class BackwardBuilder {
     std::optional<Argument> total;
     for (const std::string& result : std::exchange(unit.results, {})) {
       if (!reached_.contains(result)) continue;
-      const ValueId gradient = network_.find(std::string(kGradientPrefix) + result).value();
+      const NamedId gradient = network_.find(std::string(kGradientPrefix) + result).value();
       unit.inputs.push_back(gradient);
       const Json::Object wide = {{"dtype", network_[gradient].dtype == DType::F64 ? "f64" : "f32"}};
       const Argument value = add("cast", {named(result)}, wide);
@@ -122,21 +123,21 @@ class BackwardBuilder {
       unit.results.push_back(add("grad", {total.value(), named(source)}).name);
       unit.outputs.push_back(network_.add_value(part_of(source)));
     }
-    const std::vector<ValueId> parts = unit.outputs;
+    const std::vector<NamedId> parts = unit.outputs;
     network_.add_unit(std::move(unit));
-    for (const ValueId part : parts) take_part(part);
+    for (const NamedId part : parts) take_part(part);
   }
 
   Network& network_;
   std::set<std::string> differentiable_;
   std::set<std::string> reached_;
   std::map<std::string, size_t> expected_;  // How many parts each gradient has.
-  std::map<std::string, std::vector<ValueId>> parts_;
+  std::map<std::string, std::vector<NamedId>> parts_;
 };
 
 }  // namespace
 
-void add_backward_pass(Network& network, const std::vector<std::pair<ValueId, Tensor>>& seeds) {
+void add_backward_pass(Network& network, const std::vector<std::pair<NamedId, Tensor>>& seeds) {
   BackwardBuilder(network).build(seeds);
 }
 

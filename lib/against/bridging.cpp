@@ -11,7 +11,7 @@ constexpr size_t kMostOpenValues = 32;
 }  // namespace
 
 bool Bridging::bridge_to_outputs() {
-  for (ValueId id = 0; id < network_.values().size(); ++id) {
+  for (const NamedId id : NamedId::below(network_.values().size())) {
     if (network_[id].is_output && pairing_.match_of(id) == nullptr) return bridge_before(network_.units().size());
   }
   return false;
@@ -19,7 +19,7 @@ bool Bridging::bridge_to_outputs() {
 
 bool Bridging::narrow_a_region() {
   const double close = claims_.close_distance();
-  for (const ValueId id : pairing_.matched()) {
+  for (const NamedId id : pairing_.matched()) {
     const Match& match = *pairing_.match_of(id);
     if (match.likeness.distance < close || dump_[match.likeness.id].is_uniform || is_narrowed_.contains(id)) continue;
     if (bridge(open_values(pairing_.region_of(id)))) return true;
@@ -34,10 +34,10 @@ void Bridging::accept_by_effect(Sighting sighting) {
   claims_.accept(sighting.id, Match::By::Effect, sighting.likeness);
 }
 
-std::vector<ValueId> Bridging::open_values(const std::vector<UnitId>& units) const {
-  std::vector<ValueId> values;
+std::vector<NamedId> Bridging::open_values(const std::vector<UnitId>& units) const {
+  std::vector<NamedId> values;
   for (const UnitId unit : units) {
-    for (const ValueId id : network_.unit(unit).outputs) {
+    for (const NamedId id : network_.unit(unit).outputs) {
       if (values.size() < kMostOpenValues && claims_.is_telling(id) && network_[id].varies &&
           pairing_.match_of(id) == nullptr)
         values.push_back(id);
@@ -46,31 +46,31 @@ std::vector<ValueId> Bridging::open_values(const std::vector<UnitId>& units) con
   return values;
 }
 
-std::vector<ValueId> Bridging::uncovered_values(UnitId end) const {
+std::vector<NamedId> Bridging::uncovered_values(UnitId end) const {
   const std::vector<bool> is_covered = pairing_.covered_units();
   std::vector<UnitId> units;
-  for (UnitId unit = claims_.first; unit < end; ++unit) {
+  for (UnitId unit = claims_.first; unit < end; unit = after(unit)) {
     if (!is_covered[unit]) units.push_back(unit);
   }
   return open_values(units);
 }
 
-std::vector<Likeness> Bridging::guesses_for(ValueId id) const {
+std::vector<Likeness> Bridging::guesses_for(NamedId id) const {
   const NamedValue& value = network_[id];
-  DumpedId last = 0;
+  DumpedId last(0);
   bool is_any_transposed = false;
-  std::vector<std::pair<Shape, Layout>> known_layouts;
-  for (const ValueId other : pairing_.matched()) {
+  std::vector<std::pair<Shape, Ordering>> known_orderings;
+  for (const NamedId other : pairing_.matched()) {
     const Likeness& likeness = pairing_.match_of(other)->likeness;
-    if (network_[other].unit + 1 <= value.unit) last = likeness.id;
-    is_any_transposed |= likeness.layout.kind == Layout::Kind::Transposed;
-    const std::pair known(dump_[likeness.id].value.shape(), likeness.layout);
-    if (network_[other].shape == value.shape && std::ranges::count(known_layouts, known) == 0)
-      known_layouts.push_back(known);
+    if (network_[other].unit < value.unit) last = likeness.id;
+    is_any_transposed |= likeness.ordering.kind == Ordering::Kind::Transposed;
+    const std::pair known(dump_[likeness.id].value.shape(), likeness.ordering);
+    if (network_[other].shape == value.shape && std::ranges::count(known_orderings, known) == 0)
+      known_orderings.push_back(known);
   }
   std::vector<DumpedId> by_place = claims_.free_values_for(value);
   std::ranges::stable_sort(by_place, {},
-                           [&](DumpedId other) { return other > last ? other - last : 4 * (last - other); });
+                           [&](DumpedId other) { const int32_t ahead = other.number() - last.number(); return ahead > 0 ? ahead : -4 * ahead; });
   std::vector<DumpedId> by_name = by_place;
   std::ranges::stable_sort(by_name, std::greater(), [&](DumpedId other) {
     return std::ranges::mismatch(dump_[other].name, dump_[last].name).in1 - dump_[other].name.begin();
@@ -81,22 +81,22 @@ std::vector<Likeness> Bridging::guesses_for(ValueId id) const {
     const DumpedId other = (i % 2 == 0 ? by_place : by_name)[i / 2];
     if (!seen.insert(other).second) continue;
     const Shape& shape = dump_[other].value.shape();
-    std::vector<Layout> layouts = evident_layouts(value.shape, shape, is_any_transposed);
-    for (const auto& [their_shape, layout] : known_layouts) {
-      if (their_shape == shape && std::ranges::count(layouts, layout) == 0) layouts.push_back(layout);
+    std::vector<Ordering> orderings = evident_orderings(value.shape, shape, is_any_transposed);
+    for (const auto& [their_shape, ordering] : known_orderings) {
+      if (their_shape == shape && std::ranges::count(orderings, ordering) == 0) orderings.push_back(ordering);
     }
-    for (Layout& layout : layouts) guesses.push_back({other, std::move(layout), kUnrelated});
+    for (Ordering& ordering : orderings) guesses.push_back({other, std::move(ordering), kUnrelated});
   }
   return guesses;
 }
 
-bool Bridging::bridge(const std::vector<ValueId>& open) {
+bool Bridging::bridge(const std::vector<NamedId>& open) {
   struct Gap {
-    ValueId id;
+    NamedId id;
     std::vector<Likeness> guesses;
-    std::vector<ValueId> witnesses;
+    std::vector<NamedId> witnesses;
   };
-  for (const ValueId id : open) {
+  for (const NamedId id : open) {
     const std::optional<Sighting> found = witnesses_.sight_after_edit(id, witnesses_.witnesses_of(id));
     if (!found) continue;
     is_narrowed_.insert(found->id);
@@ -106,7 +106,7 @@ bool Bridging::bridge(const std::vector<ValueId>& open) {
   }
   std::vector<Gap> gaps;
   size_t rounds = 0;
-  for (const ValueId id : open) {
+  for (const NamedId id : open) {
     if (witnesses_.work() >= kMostSearchWork) return false;
     rounds = std::max(rounds, gaps.emplace_back(Gap{id, guesses_for(id), witnesses_.witnesses_of(id)}).guesses.size());
   }
@@ -128,10 +128,10 @@ bool Bridging::bridge(const std::vector<ValueId>& open) {
   return false;
 }
 
-void Bridging::forget_doubtful_after(ValueId id) {
+void Bridging::forget_doubtful_after(NamedId id) {
   const double close = claims_.close_distance();
-  const std::vector<ValueId> witnesses = witnesses_.witnesses_of(id);
-  for (const ValueId later : pairing_.matched()) {
+  const std::vector<NamedId> witnesses = witnesses_.witnesses_of(id);
+  for (const NamedId later : pairing_.matched()) {
     const Match& match = *pairing_.match_of(later);
     if (network_[later].unit <= network_[id].unit || match.likeness.distance < close) continue;
     if (match.by != Match::By::Content && (match.by == Match::By::Effect || std::ranges::count(witnesses, later) == 0))

@@ -21,22 +21,22 @@ class Bridging {
   void accept_by_effect(Sighting sighting);
 
  private:
-  std::vector<ValueId> open_values(const std::vector<UnitId>& units) const;
-  std::vector<ValueId> uncovered_values(UnitId end) const;
+  std::vector<NamedId> open_values(const std::vector<UnitId>& units) const;
+  std::vector<NamedId> uncovered_values(UnitId end) const;
   // The free values that could be `id`. Those near the last match come first, by their place or by their name.
-  std::vector<Likeness> guesses_for(ValueId id) const;
+  std::vector<Likeness> guesses_for(NamedId id) const;
   // After a gross fault, their value is nothing like ours. A usual mistake may give it. Otherwise it is the one from
   // which later values come out right.
-  bool bridge(const std::vector<ValueId>& open);
+  bool bridge(const std::vector<NamedId>& open);
   // What was matched in the shadow of a fault is matched again.
-  void forget_doubtful_after(ValueId id);
+  void forget_doubtful_after(NamedId id);
 
   Pairing& pairing_;
   Network& network_;
   Dump& dump_;
   Claims& claims_;
   Witnesses& witnesses_;
-  std::set<ValueId> is_narrowed_;
+  std::set<NamedId> is_narrowed_;
 };
 
 }  // namespace gradc::against

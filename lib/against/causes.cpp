@@ -32,7 +32,7 @@ class EditSearch {
  public:
   using Group = std::vector<std::pair<UnitId, Suspect>>;
 
-  EditSearch(Pairing& pairing, ValueId value, double allowed)
+  EditSearch(Pairing& pairing, NamedId value, double allowed)
       : pairing_(pairing),
         value_(value),
         theirs_(pairing.match_of(value)->theirs),
@@ -117,7 +117,7 @@ class EditSearch {
   }
 
   Pairing& pairing_;
-  ValueId value_;
+  NamedId value_;
   Tensor theirs_;
   double error_;
   double allowed_;
@@ -189,7 +189,7 @@ std::optional<Explanation> find_part(const std::vector<double>& ours, const std:
 
 }  // namespace
 
-std::optional<Explanation> find_edit(Pairing& pairing, ValueId value, const std::vector<UnitId>& region, double allowed,
+std::optional<Explanation> find_edit(Pairing& pairing, NamedId value, const std::vector<UnitId>& region, double allowed,
                                      const TheirWeights& their_weights, int64_t& work_left) {
   std::vector<EditSearch::Group> groups;
   std::map<std::string, size_t> places;
@@ -226,7 +226,7 @@ std::optional<Explanation> find_edit(Pairing& pairing, ValueId value, const std:
   return search.best;
 }
 
-std::optional<Explanation> find_further_nodes(Pairing& pairing, ValueId output, double allowed) {
+std::optional<Explanation> find_further_nodes(Pairing& pairing, NamedId output, double allowed) {
   const Tensor ours = pairing.forced.computed(output);
   const auto is_inner = [&](DumpedId id) {
     return !pairing.dump[id].is_gradient() && id != pairing.match_of(output)->likeness.id;
@@ -234,7 +234,7 @@ std::optional<Explanation> find_further_nodes(Pairing& pairing, ValueId output, 
   const std::optional<Likeness> near = pairing.dump.nearest(ours, is_inner, kUnrelated / 10);
   if (!near) return std::nullopt;
   const Dumped& inner = pairing.dump[near->id];
-  const double remaining = difference_of(ours, near->layout.to_ours(inner.value, ours.shape())).strict_error();
+  const double remaining = difference_of(ours, near->ordering.to_ours(inner.value, ours.shape())).strict_error();
   if (remaining > allowed) return std::nullopt;
   return Explanation{"last_node",
                      fmt::format("ours is their {}, and they go on from it", in_quotes(inner.name)),

@@ -7,13 +7,13 @@ namespace gradc::against {
 
 Claims::Claims(Pairing& pairing, UnitId first_unit)
     : first(first_unit),
-      is_backward(first < pairing.network.units().size() && pairing.network.unit(first).is_backward),
+      is_backward(first < pairing.network.end() && pairing.network.unit(first).is_backward),
       pairing_(pairing),
       network_(pairing.network),
       dump_(pairing.dump),
       is_searched_(network_.units().size()),
       is_reserved_(dump_.size()) {
-  for (DumpedId id = 0; id < dump_.size(); ++id) coarsest_ = std::max(coarsest_, rounding_distance(id));
+  for (const DumpedId id : DumpedId::below(dump_.size())) coarsest_ = std::max(coarsest_, rounding_distance(id));
   reserve_names();
   const auto results = last_results();
   if (!results || dump_[results->second].value.size() != network_[results->first].size()) return;
@@ -34,7 +34,7 @@ std::vector<DumpedId> Claims::free_values_for(const NamedValue& value) const {
   return ids;
 }
 
-bool Claims::is_telling(ValueId id) const {
+bool Claims::is_telling(NamedId id) const {
   const NamedValue& value = network_[id];
   const Unit& unit = network_.unit(value.unit);
   return is_float(value.dtype) && unit.is_live && !unit.only_moves && !value.is_part && unit.is_backward == is_backward;
@@ -53,8 +53,8 @@ std::optional<DumpedId> Claims::find_by_name(const NamedValue& value) const {
 void Claims::reserve_names() {
   // Exact names have the first claim.
   for (const bool exactly : {true, false}) {
-    for (UnitId unit = first; unit < network_.units().size(); ++unit) {
-      for (const ValueId id : network_.unit(unit).outputs) {
+    for (UnitId unit = first; unit < network_.end(); unit = after(unit)) {
+      for (const NamedId id : network_.unit(unit).outputs) {
         const std::optional<DumpedId> found = find_by_name(network_[id]);
         if (!found || !is_free(*found) || named_.contains(id) || (exactly && dump_[*found].name != network_[id].name))
           continue;
@@ -65,33 +65,33 @@ void Claims::reserve_names() {
   }
 }
 
-std::optional<DumpedId> Claims::reserved_for(ValueId id) const {
+std::optional<DumpedId> Claims::reserved_for(NamedId id) const {
   const auto found = named_.find(id);
   return found != named_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-void Claims::pass_name_on(ValueId from, std::optional<ValueId> to) {
+void Claims::pass_name_on(NamedId from, std::optional<NamedId> to) {
   const DumpedId theirs = named_.extract(from).mapped();
   is_reserved_[theirs] = to.has_value();
   if (to) named_[*to] = theirs;
 }
 
-std::optional<std::pair<ValueId, DumpedId>> Claims::last_results() const {
-  std::vector<ValueId> ours;
+std::optional<std::pair<NamedId, DumpedId>> Claims::last_results() const {
+  std::vector<NamedId> ours;
   std::vector<DumpedId> theirs;
-  for (ValueId id = 0; id < network_.values().size(); ++id) {
+  for (const NamedId id : NamedId::below(network_.values().size())) {
     if (network_[id].is_output) ours.push_back(id);
   }
-  for (DumpedId id = 0; id < dump_.size(); ++id) {
+  for (const DumpedId id : DumpedId::below(dump_.size())) {
     if (dump_[id].is_result) theirs.push_back(id);
   }
   if (ours.size() != theirs.size()) return std::nullopt;
-  std::erase_if(ours, [&](ValueId id) { return named_.contains(id) || pairing_.match_of(id) != nullptr; });
+  std::erase_if(ours, [&](NamedId id) { return named_.contains(id) || pairing_.match_of(id) != nullptr; });
   std::erase_if(theirs, [&](DumpedId id) { return !is_free(id); });
   return ours.size() == 1 && theirs.size() == 1 ? std::optional(std::pair(ours[0], theirs[0])) : std::nullopt;
 }
 
-void Claims::accept(ValueId id, Match::By by, const Likeness& likeness) {
+void Claims::accept(NamedId id, Match::By by, const Likeness& likeness) {
   for (const UnitId unit : pairing_.add(id, by, likeness)) is_searched_[unit] = false;
   if (is_float(network_[id].dtype) && likeness.distance < kRelated) distances_.push_back(likeness.distance);
   // Its copies would pass for other values that are near this one.
@@ -99,7 +99,7 @@ void Claims::accept(ValueId id, Match::By by, const Likeness& likeness) {
     dump_.set_used(copy.id, true);
 }
 
-void Claims::withdraw(ValueId id) {
+void Claims::withdraw(NamedId id) {
   for (const UnitId unit : pairing_.remove(id)) is_searched_[unit] = false;
   is_searched_[network_[id].unit] = false;
 }

@@ -30,17 +30,17 @@ class Claims {
   }
   std::vector<DumpedId> free_values_for(const NamedValue& value) const;
   // Whether it is worth computing, to see what it is like.
-  bool is_telling(ValueId id) const;
+  bool is_telling(NamedId id) const;
 
-  const std::map<ValueId, DumpedId>& reserved() const { return named_; }
-  std::optional<DumpedId> reserved_for(ValueId id) const;
-  Match::By ground_of_reserving(ValueId id) const { return id == by_role_ ? Match::By::Role : Match::By::Name; }
-  void pass_name_on(ValueId from, std::optional<ValueId> to);  // To none, it frees their value.
+  const std::map<NamedId, DumpedId>& reserved() const { return named_; }
+  std::optional<DumpedId> reserved_for(NamedId id) const;
+  Match::By ground_of_reserving(NamedId id) const { return id == by_role_ ? Match::By::Role : Match::By::Name; }
+  void pass_name_on(NamedId from, std::optional<NamedId> to);  // To none, it frees their value.
   // Our only output that has no claim, and their only result that is free, if the sides have as many.
-  std::optional<std::pair<ValueId, DumpedId>> last_results() const;
+  std::optional<std::pair<NamedId, DumpedId>> last_results() const;
 
-  void accept(ValueId id, Match::By by, const Likeness& likeness);
-  void withdraw(ValueId id);
+  void accept(NamedId id, Match::By by, const Likeness& likeness);
+  void withdraw(NamedId id);
   // Whether a unit's results have been looked for since they last changed.
   bool is_searched(UnitId unit) const { return is_searched_[unit]; }
   void set_searched(UnitId unit) { is_searched_[unit] = true; }
@@ -61,8 +61,8 @@ class Claims {
   Dump& dump_;
   std::vector<bool> is_searched_;
   std::vector<bool> is_reserved_;  // For each of their values.
-  std::map<ValueId, DumpedId> named_;
-  std::optional<ValueId> by_role_;
+  std::map<NamedId, DumpedId> named_;
+  std::optional<NamedId> by_role_;
   std::vector<double> distances_;
   double coarsest_ = 0;  // The most that rounding to one of their dtypes makes of a distance.
 };

@@ -28,7 +28,7 @@ Dump::Dump(const NamedTensors& values) {
 }
 
 void Dump::add(std::string name, const Tensor& value, bool is_result) {
-  const DumpedId id = values_.size();
+  const DumpedId id(values_.size());
   Dumped& dumped = values_.emplace_back(Dumped{std::move(name), value.decoded()});
   dumped.is_result = is_result;
   dumped.samples = samples_of(dumped.value);
@@ -65,11 +65,11 @@ std::vector<Likeness> Dump::compare(const Tensor& ours, const std::vector<Dumped
   const Shape& their_shape = values_[of_one_shape[0]].value.shape();
   std::vector<Sampling>& samplings = samplings_[{squeezed(ours.shape()), squeezed(their_shape)}];
   if (samplings.empty()) {
-    for (Layout& layout : layouts_between(ours.shape(), their_shape)) {
+    for (Ordering& ordering : orderings_between(ours.shape(), their_shape)) {
       std::vector<int64_t> positions = sample_positions(ours.size());
-      for (int64_t& position : positions) position = layout.our_position(position);
+      for (int64_t& position : positions) position = ordering.our_position(position);
       if (std::ranges::find(samplings, positions, &Sampling::our_positions) == samplings.end())
-        samplings.push_back({std::move(layout), std::move(positions)});
+        samplings.push_back({std::move(ordering), std::move(positions)});
     }
   }
   std::vector<Likeness> found;
@@ -77,13 +77,13 @@ std::vector<Likeness> Dump::compare(const Tensor& ours, const std::vector<Dumped
   for (const Sampling& sampling : samplings) {
     if (limit == 0) break;
     const std::vector<double> samples = samples_at(ours, sampling.our_positions);
-    // Among many layouts one is nearer by chance, so each must be clearly nearer than the plainest.
-    const double margin = sampling.layout.kind == Layout::Kind::InOrder ? 1 : 0.7;
+    // Among many orderings one is nearer by chance, so each must be clearly nearer than the plainest.
+    const double margin = sampling.ordering.kind == Ordering::Kind::InOrder ? 1 : 0.7;
     for (Likeness& best : found) {
       const double to_beat = std::min(limit, best.distance * margin);
       const double distance = distance_between(samples, values_[best.id].samples, to_beat);
       if (distance >= to_beat) continue;
-      best = {best.id, sampling.layout, distance};
+      best = {best.id, sampling.ordering, distance};
       if (narrows) limit = distance;
     }
   }
@@ -98,7 +98,7 @@ Likeness Dump::likeness(const Tensor& ours, DumpedId id) {
 double Dump::distance(const Tensor& ours, const Likeness& as) const {
   if (ours.size() != values_[as.id].value.size()) return kUnrelated;
   std::vector<int64_t> positions = sample_positions(ours.size());
-  for (int64_t& position : positions) position = as.layout.our_position(position);
+  for (int64_t& position : positions) position = as.ordering.our_position(position);
   return distance_between(samples_at(ours, positions), values_[as.id].samples);
 }
 
@@ -124,7 +124,7 @@ std::vector<Likeness> Dump::search(const Tensor& ours, const Filter& admits, dou
     std::ranges::copy_if(compare(ours, ids, limit, narrows), std::back_inserter(found),
                          [](const Likeness& likeness) { return likeness.distance < kUnrelated; });
   }
-  std::ranges::sort(found, {}, [](const Likeness& of) { return std::tuple(of.distance, of.layout.kind, of.id); });
+  std::ranges::sort(found, {}, [](const Likeness& of) { return std::tuple(of.distance, of.ordering.kind, of.id); });
   return found;
 }
 

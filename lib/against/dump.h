@@ -9,13 +9,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "against/layout.h"
+#include "against/ordering.h"
+#include "support/id.h"
 
 namespace gradc::against {
 
 constexpr std::string_view kGradientPrefix = "grad.";
 
-using DumpedId = size_t;
+using DumpedId = Id<struct Dumped>;
 
 struct Dumped {
   std::string name;
@@ -29,8 +30,8 @@ struct Dumped {
 };
 
 struct Likeness {
-  DumpedId id = 0;
-  Layout layout{};
+  DumpedId id{};
+  Ordering ordering{};
   double distance = 0;
 };
 
@@ -53,7 +54,7 @@ class Dump {
   std::span<const DumpedId> of_size(int64_t size) const;
   bool has_levels() const;  // Whether an unused value is of bytes, as a quantised activation is.
 
-  // In the layout that brings them nearest. The sizes are equal.
+  // In the ordering that brings them nearest. The sizes are equal.
   Likeness likeness(const Tensor& ours, DumpedId id);
   double distance(const Tensor& ours, const Likeness& as) const;
   // Those within `limit`, from the nearest on.
@@ -62,7 +63,7 @@ class Dump {
 
  private:
   struct Sampling {
-    Layout layout;
+    Ordering ordering;
     std::vector<int64_t> our_positions;
   };
 

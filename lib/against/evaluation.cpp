@@ -20,23 +20,22 @@ Evaluation Evaluation::changing_over(Evaluation& beneath) {
   return evaluation;
 }
 
-std::vector<UnitId> Evaluation::replace(ValueId id, std::optional<Tensor> value) {
+std::vector<UnitId> Evaluation::replace(NamedId id, std::optional<Tensor> value) {
   if (value) {
     replaced_[id] = std::move(*value);
   } else {
     replaced_.erase(id);
   }
-  const UnitId maker = network_[id].unit;
-  first_changed_ = std::min(first_changed_, maker == kNoUnit ? 0 : maker + 1);
+  first_changed_ = std::min(first_changed_, network_[id].unit.number() + 1);
   std::vector<UnitId> forgotten;
-  for (std::vector<ValueId> stale = {id}; !stale.empty();) {
-    const ValueId next = stale.back();
+  for (std::vector<NamedId> stale = {id}; !stale.empty();) {
+    const NamedId next = stale.back();
     stale.pop_back();
     for (const UnitId reader : network_[next].readers) {
       if (results_.erase(reader) == 0) continue;
       forgotten.push_back(reader);
       std::ranges::copy_if(network_.unit(reader).outputs, std::back_inserter(stale),
-                           [&](ValueId output) { return replacement(output) == nullptr; });
+                           [&](NamedId output) { return replacement(output) == nullptr; });
     }
   }
   return forgotten;
@@ -44,44 +43,44 @@ std::vector<UnitId> Evaluation::replace(ValueId id, std::optional<Tensor> value)
 
 void Evaluation::edit(UnitId id, Unit edited) {
   edited_.emplace(id, std::move(edited));
-  first_changed_ = std::min(first_changed_, id);
+  first_changed_ = std::min(first_changed_, id.number());
 }
 
-const Tensor* Evaluation::replacement(ValueId id) const {
+const Tensor* Evaluation::replacement(NamedId id) const {
   if (const auto found = replaced_.find(id); found != replaced_.end()) return &found->second;
   return beneath_ != nullptr ? beneath_->replacement(id) : nullptr;
 }
 
-bool Evaluation::is_changed(ValueId id) const {
+bool Evaluation::is_changed(NamedId id) const {
   if (replacement(id) != nullptr) return replaced_.contains(id);
   const auto found = results_.find(network_[id].unit);
   return found != results_.end() && found->second.are_changed;
 }
 
-Tensor Evaluation::read(ValueId id) {
+Tensor Evaluation::read(NamedId id) {
   const Tensor* value = replacement(id);
   return value != nullptr ? *value : computed(id);
 }
 
-Tensor Evaluation::computed(ValueId id) {
+Tensor Evaluation::computed(NamedId id) {
   const NamedValue& value = network_[id];
-  if (value.unit == kNoUnit || (beneath_ == nullptr && value.plain)) return *value.plain;
+  if (value.unit.is_none() || (beneath_ == nullptr && value.plain)) return *value.plain;
   compute_up_to(value.unit);
   if (is_untouched(value.unit) || !results_.at(value.unit).are_changed) return beneath_->computed(id);
-  const std::vector<ValueId>& outputs = network_.unit(value.unit).outputs;
+  const std::vector<NamedId>& outputs = network_.unit(value.unit).outputs;
   return results_.at(value.unit).values[std::ranges::find(outputs, id) - outputs.begin()];
 }
 
 // With a stack of its own, since a network may be of any depth.
 void Evaluation::compute_up_to(UnitId id) {
-  const auto is_known = [&](UnitId unit) { return unit == kNoUnit || is_untouched(unit) || results_.contains(unit); };
+  const auto is_known = [&](UnitId unit) { return unit.is_none() || is_untouched(unit) || results_.contains(unit); };
   for (std::vector<UnitId> waiting = {id}; !waiting.empty();) {
     const UnitId next = waiting.back();
     if (is_known(next)) {
       waiting.pop_back();
       continue;
     }
-    for (const ValueId input : network_.unit(next).inputs) {
+    for (const NamedId input : network_.unit(next).inputs) {
       const NamedValue& value = network_[input];
       const bool is_given = replacement(input) != nullptr || (beneath_ == nullptr && value.plain);
       if (!is_given && !is_known(value.unit)) waiting.push_back(value.unit);
@@ -94,10 +93,10 @@ Evaluation::Results Evaluation::compute(UnitId id) {
   const Unit& unit = network_.unit(id);
   const auto edited = edited_.find(id);
   bool is_reached = beneath_ == nullptr || edited != edited_.end() ||
-                    std::ranges::any_of(unit.inputs, [&](ValueId input) { return is_changed(input); });
+                    std::ranges::any_of(unit.inputs, [&](NamedId input) { return is_changed(input); });
   if (!is_reached && !disturbance_) return {};
   std::vector<Tensor> inputs;
-  for (const ValueId input : unit.inputs) {
+  for (const NamedId input : unit.inputs) {
     Tensor& value = inputs.emplace_back(read(input));
     if (std::optional<Tensor> disturbed = disturbance_ ? disturbance_(unit, input, value) : std::nullopt) {
       value = std::move(*disturbed);

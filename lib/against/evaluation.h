@@ -14,7 +14,7 @@ namespace gradc::against {
 class Evaluation {
  public:
   // What a unit reads in place of a value, or nothing to leave it.
-  using Disturbance = std::function<std::optional<Tensor>(const Unit&, ValueId, const Tensor&)>;
+  using Disturbance = std::function<std::optional<Tensor>(const Unit&, NamedId, const Tensor&)>;
 
   explicit Evaluation(Network& network) : network_(network) {}  // The model's own run.
   // `beneath` must not change while this is in use.
@@ -24,11 +24,11 @@ class Evaluation {
 
   // From now on, units read `value` in place of what was computed. Null takes that back. Returns the units whose
   // results were forgotten.
-  std::vector<UnitId> replace(ValueId id, std::optional<Tensor> value);
+  std::vector<UnitId> replace(NamedId id, std::optional<Tensor> value);
   void edit(UnitId id, Unit edited);  // Before anything is computed.
 
-  Tensor computed(ValueId id);  // By its unit, even if it is replaced.
-  Tensor read(ValueId id);      // As units see it.
+  Tensor computed(NamedId id);  // By its unit, even if it is replaced.
+  Tensor read(NamedId id);      // As units see it.
 
  private:
   struct Results {
@@ -36,17 +36,17 @@ class Evaluation {
     bool are_changed = false;
   };
 
-  const Tensor* replacement(ValueId id) const;
-  bool is_untouched(UnitId id) const { return beneath_ != nullptr && !disturbance_ && id < first_changed_; }
-  bool is_changed(ValueId id) const;
+  const Tensor* replacement(NamedId id) const;
+  bool is_untouched(UnitId id) const { return beneath_ != nullptr && !disturbance_ && id.number() < first_changed_; }
+  bool is_changed(NamedId id) const;
   void compute_up_to(UnitId id);
   Results compute(UnitId id);
 
   Network& network_;
   Evaluation* beneath_ = nullptr;
   Disturbance disturbance_;
-  UnitId first_changed_ = kNoUnit;
-  std::unordered_map<ValueId, Tensor> replaced_;
+  int32_t first_changed_ = INT32_MAX;  // The number of a unit.
+  std::unordered_map<NamedId, Tensor> replaced_;
   std::unordered_map<UnitId, Unit> edited_;
   std::unordered_map<UnitId, Results> results_;
 };

@@ -24,7 +24,7 @@ constexpr double kFaintestFault = 6e-7;
 constexpr size_t kMostDoubted = 3;
 
 struct Judged {
-  ValueId id = 0;
+  NamedId id{};
   ComparedValue value{};
   std::vector<UnitId> region{};
   Difference own{};
@@ -41,8 +41,8 @@ class Judge {
       : pairing_(pairing), network_(pairing.network), given_(circumstances), findings_(findings), probe_(pairing) {}
 
   void run() {
-    for (const ValueId id : pairing_.matched()) {
-      if (network_[id].unit != kNoUnit) judged_.push_back(measure(id));
+    for (const NamedId id : pairing_.matched()) {
+      if (!network_[id].unit.is_none()) judged_.push_back(measure(id));
     }
     for (Judged& each : judged_) judge(each);
     for (const Product product : {Product::Matrix, Product::Convolution}) excuse_products(product);
@@ -70,7 +70,7 @@ class Judge {
     return any_unit(of, &Unit::is_quantised) || given_.are_they_quantised;
   }
 
-  Judged measure(ValueId id) {
+  Judged measure(NamedId id) {
     const Match& match = *pairing_.match_of(id);
     const NamedValue& value = network_[id];
     const Tensor ours = pairing_.forced.computed(id);
@@ -82,7 +82,7 @@ class Judge {
         .op = network_.unit(value.unit).op,
         .against = pairing_.dump[match.likeness.id].name,
         .matched_by = std::array{"name", "role", "content", "effect", "shape"}[static_cast<size_t>(match.by)],
-        .layout = std::string(name_of(match.likeness.layout.kind)),
+        .ordering = std::string(name_of(match.likeness.ordering.kind)),
         .own_error = result.own.error,
         .total_error = difference_of(pairing_.plain.computed(id), match.theirs).strict_error(),
         .nodes = std::max<size_t>(computing_units(result.region).size(), 1)};
@@ -105,14 +105,14 @@ class Judge {
 
   void settle_arithmetic(Judged& of) const {
     Precision values = their_precisions_.at(of.id);
-    for (const ValueId input : pairing_.inputs_of(of.region)) {
+    for (const NamedId input : pairing_.inputs_of(of.region)) {
       if (const auto found = their_precisions_.find(input); found != their_precisions_.end())
         values = std::max(values, found->second);
     }
     for (const UnitId id : of.region) {
       const Unit& unit = network_.unit(id);
-      for (const ValueId output : unit.outputs) values = std::max(values, precision_of(network_[output].dtype));
-      for (const ValueId input : unit.inputs) values = std::max(values, precision_of(network_[input].dtype));
+      for (const NamedId output : unit.outputs) values = std::max(values, precision_of(network_[output].dtype));
+      for (const NamedId input : unit.inputs) values = std::max(values, precision_of(network_[input].dtype));
       of.product = std::max(of.product, unit.product);
       const bool may_be_half = unit.has_half_weights || (given_.have_they_half_weights && !unit.weights.empty());
       if (may_be_half && unit.product == Product::None && network_.reads_params(unit))
@@ -127,8 +127,8 @@ class Judge {
 
   void judge(Judged& of) {
     settle_arithmetic(of);
-    const std::vector<ValueId> inputs = pairing_.inputs_of(of.region);
-    if (std::ranges::any_of(inputs, [&](ValueId input) { return out_of_range_.contains(input); })) {
+    const std::vector<NamedId> inputs = pairing_.inputs_of(of.region);
+    if (std::ranges::any_of(inputs, [&](NamedId input) { return out_of_range_.contains(input); })) {
       // It inherits an overflow, and so cannot be judged.
       if (of.own.differs_in_range() || has_non_finite(pairing_.match_of(of.id)->theirs)) out_of_range_.insert(of.id);
       if (of.own.error > kNoiseError || of.own.compared == 0) of.value.verdict = Verdict::Noise;
@@ -304,7 +304,7 @@ class Judge {
   // The first unit to make +inf or NaN. A -inf may be a mask.
   std::optional<UnitId> first_non_finite(const Judged& of) {
     for (const UnitId unit : of.region) {
-      const ValueId id = network_.unit(unit).outputs[0];
+      const NamedId id = network_.unit(unit).outputs[0];
       const std::vector<double> elements = reals_of(pairing_.forced.computed(id));
       if (std::ranges::any_of(elements, [](double x) { return std::isnan(x) || (std::isinf(x) && x > 0); }))
         return unit;
@@ -314,7 +314,7 @@ class Judge {
 
   std::optional<std::pair<UnitId, double>> first_beyond_f16(const Judged& of) {
     for (const UnitId unit : of.region) {
-      const ValueId id = network_.unit(unit).outputs[0];
+      const NamedId id = network_.unit(unit).outputs[0];
       if (!network_[id].varies || !is_float(network_[id].dtype)) continue;
       // The lowest numbers are masks.
       const double largest = largest_finite_magnitude(pairing_.forced.computed(id));
@@ -408,7 +408,7 @@ class Judge {
     fault.op = network_.unit(guilty).op;
     fault.is_backward = network_.unit(guilty).is_backward;
     for (const UnitId unit : suspects) fault.suspects.push_back(network_.unit(unit).name);
-    for (const ValueId input : pairing_.inputs_of(of.region)) fault.after.push_back(network_[input].name);
+    for (const NamedId input : pairing_.inputs_of(of.region)) fault.after.push_back(network_[input].name);
     return fault;
   }
 
@@ -444,9 +444,9 @@ class Judge {
   Findings& findings_;
   RoundingProbe probe_;
   std::vector<Judged> judged_;
-  std::map<ValueId, Precision> their_precisions_;
+  std::map<NamedId, Precision> their_precisions_;
   Precision coarsest_ = Precision::F64;
-  std::set<ValueId> out_of_range_;
+  std::set<NamedId> out_of_range_;
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ const NamedValue* Lineup::value_at(size_t index) const {
 
 const Unit* Lineup::maker_of(size_t index) const {
   const NamedValue* value = value_at(index);
-  return value != nullptr && value->unit != kNoUnit ? &network.unit(value->unit) : nullptr;
+  return value != nullptr && !value->unit.is_none() ? &network.unit(value->unit) : nullptr;
 }
 
 std::optional<double> Lineup::scalar_at(size_t index) const {

@@ -30,7 +30,7 @@ class Walk {
       walk();
     } while (!claims_.is_backward && (bridging_.narrow_a_region() || bridging_.bridge_to_outputs()));
     if (claims_.is_backward) return;
-    for (const ValueId id : pairing_.matched()) reconsider_inputs(id);
+    for (const NamedId id : pairing_.matched()) reconsider_inputs(id);
     match_the_rest();
   }
 
@@ -38,8 +38,8 @@ class Walk {
   void walk() {
     size_t gap = 0;
     size_t long_gap = kLongGap;
-    for (UnitId unit = claims_.first; unit < network_.units().size(); ++unit) {
-      for (const ValueId id : network_.unit(unit).outputs) {
+    for (UnitId unit = claims_.first; unit < network_.end(); unit = after(unit)) {
+      for (const NamedId id : network_.unit(unit).outputs) {
         if (!claims_.is_searched(unit) && pairing_.match_of(id) == nullptr) consider(id);
         if (claims_.is_telling(id)) gap = pairing_.match_of(id) != nullptr ? 0 : gap + 1;
       }
@@ -55,7 +55,7 @@ class Walk {
     }
   }
 
-  void consider(ValueId id) {
+  void consider(NamedId id) {
     const NamedValue& value = network_[id];
     const Unit& unit = network_.unit(value.unit);
     const std::optional<DumpedId> name = claims_.reserved_for(id);
@@ -78,7 +78,7 @@ class Walk {
   }
 
   // An optimiser or a quantiser may hand a name on to a neighbour, as when it drops a ReLU.
-  void consider_by_name(ValueId id, const Tensor& ours, DumpedId theirs) {
+  void consider_by_name(NamedId id, const Tensor& ours, DumpedId theirs) {
     const Likeness named = likeness_by_name(id, ours, theirs);
     if (network_[id].is_output || named.distance < kAlike || dump_[theirs].is_uniform || ours.size() < kFewestTelling)
       return claims_.accept(id, claims_.ground_of_reserving(id), named);
@@ -86,27 +86,27 @@ class Walk {
     const double limit = named.distance * (is_rough ? 0.75 : 1 / kMuchNearer);
     const std::optional<Likeness> other =
         dump_.nearest(ours, claims_.free_filter(), is_rough ? limit : std::min(limit, kAlike));
-    const std::optional<ValueId> rival = witnesses_.rival_of(id, named, limit);
+    const std::optional<NamedId> rival = witnesses_.rival_of(id, named, limit);
     if (!rival && !other) return claims_.accept(id, Match::By::Name, named);
     claims_.pass_name_on(id, rival);
     if (other && (!rival || is_believed(id, *other))) claims_.accept(id, Match::By::Content, *other);
   }
 
-  Likeness likeness_by_name(ValueId id, const Tensor& ours, DumpedId theirs) {
+  Likeness likeness_by_name(NamedId id, const Tensor& ours, DumpedId theirs) {
     const Shape& their_shape = dump_[theirs].value.shape();
     const Likeness best = dump_.likeness(ours, theirs);
     // An output in another order is wrong, however its runtime holds other values.
     const bool is_fixed = network_[id].is_output && squeezed(their_shape) == squeezed(ours.shape());
     if (!is_fixed && best.distance < kRelated) return best;
-    Likeness evident{theirs, evident_layouts(ours.shape(), their_shape, false)[0]};
+    Likeness evident{theirs, evident_orderings(ours.shape(), their_shape, false)[0]};
     evident.distance = dump_.distance(ours, evident);
     return evident;
   }
 
-  bool is_believed(ValueId id, const Likeness& likeness) {
+  bool is_believed(NamedId id, const Likeness& likeness) {
     const NamedValue& value = network_[id];
     if (likeness.distance < kSame && (value.varies || value.size() >= kFewestTelling)) {
-      const Tensor theirs = likeness.layout.to_ours(dump_[likeness.id].value, value.shape);
+      const Tensor theirs = likeness.ordering.to_ours(dump_[likeness.id].value, value.shape);
       if (difference_of(pairing_.forced.computed(id), theirs).strict_error() < kSame) return true;
     }
     if (!is_float(value.dtype) || !value.varies)
@@ -123,7 +123,7 @@ class Walk {
     return without * 2 >= with && likeness.distance < 2 * kAlike;
   }
 
-  bool is_confirmed(ValueId id, const Likeness& likeness) {
+  bool is_confirmed(NamedId id, const Likeness& likeness) {
     if (network_[id].size() < kFewestTelling || witnesses_.rival_of(id, likeness, likeness.distance)) return false;
     const auto [with, without] = witnesses_.witnessed(id, likeness);
     return with < without;
@@ -131,11 +131,11 @@ class Walk {
 
   // Of two values of theirs that are both like one of ours, as before and after a batch norm that does little, the
   // nearer need not be it. It is the one that the next value was computed from.
-  void reconsider_inputs(ValueId id) {
+  void reconsider_inputs(NamedId id) {
     const Match& match = *pairing_.match_of(id);
     const double error = difference_of(pairing_.forced.computed(id), match.theirs).error;
     if (error < kSame / 2) return;
-    for (const ValueId input : pairing_.inputs_of(pairing_.region_of(id))) {
+    for (const NamedId input : pairing_.inputs_of(pairing_.region_of(id))) {
       const Match* earlier = pairing_.match_of(input);
       if (earlier == nullptr || claims_.reserved_for(input) == earlier->likeness.id || !is_float(network_[input].dtype))
         continue;
@@ -161,11 +161,11 @@ class Walk {
       if (pairing_.match_of(id) == nullptr && is_of_a_kind && !is_vouched_for)
         pairing_.add(id, Match::By::Name, {theirs, {}, kUnrelated});
     }
-    const std::vector<ValueId> matched = pairing_.matched();
-    if (std::ranges::none_of(matched, [&](ValueId id) { return network_[id].unit != kNoUnit; })) return;
-    for (ValueId id = 0; id < network_.values().size(); ++id) {
+    const std::vector<NamedId> matched = pairing_.matched();
+    if (std::ranges::none_of(matched, [&](NamedId id) { return !network_[id].unit.is_none(); })) return;
+    for (const NamedId id : NamedId::below(network_.values().size())) {
       const NamedValue& value = network_[id];
-      if (!value.is_output || value.unit == kNoUnit || pairing_.match_of(id) != nullptr || is_covered[value.unit])
+      if (!value.is_output || value.unit.is_none() || pairing_.match_of(id) != nullptr || is_covered[value.unit])
         continue;
       std::vector<DumpedId> left = claims_.free_values_for(value);
       std::erase_if(left,
@@ -176,8 +176,8 @@ class Walk {
       pairing_.add(results->first, Match::By::Role, {results->second, {}, kUnrelated});
   }
 
-  bool leads_to_doubt(ValueId id) const {
-    return std::ranges::any_of(witnesses_.witnesses_of(id), [&](ValueId witness) {
+  bool leads_to_doubt(NamedId id) const {
+    return std::ranges::any_of(witnesses_.witnesses_of(id), [&](NamedId witness) {
       const Match* match = pairing_.match_of(witness);
       return match != nullptr && match->likeness.distance > kAlike;
     });

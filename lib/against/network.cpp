@@ -55,7 +55,7 @@ std::set<std::string> built_nodes(Session& session, const Call& call) {
     return built;
   }
   const Graph graph = session.program({.call = call}).program.graph;
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  for (const NodeId id : NodeId::below(graph.size())) {
     const auto source = static_cast<size_t>(graph[id].origin.source);
     if (source >= model.tensors.size() && source < model.tensors.size() + model.nodes.size())
       built.insert(graph.sources[source].name);
@@ -143,7 +143,7 @@ Network::Network(Session session, std::shared_ptr<DevicePool> devices, const Ses
   for (const NodeDecl* node : nodes) add_node(*node, live.contains(node->name));
 }
 
-std::optional<ValueId> Network::find(const std::string& name) const {
+std::optional<NamedId> Network::find(const std::string& name) const {
   const auto found = by_name_.find(name);
   return found != by_name_.end() ? std::optional(found->second) : std::nullopt;
 }
@@ -171,21 +171,22 @@ NamedTensors Network::run_whole() {
   return session_.call({.release = true, .call = whole_call_}).outputs;
 }
 
-ValueId Network::add_value(NamedValue value) {
-  by_name_.emplace(value.name, values_.size());
+NamedId Network::add_value(NamedValue value) {
+  const NamedId id(values_.size());
+  by_name_.emplace(value.name, id);
   values_.push_back(std::move(value));
-  return values_.size() - 1;
+  return id;
 }
 
 void Network::add_unit(Unit unit) {
   const bool varies = !unit.reads_only_shapes() &&
-                      std::ranges::any_of(unit.inputs, [&](ValueId input) { return values_[input].varies; });
+                      std::ranges::any_of(unit.inputs, [&](NamedId input) { return values_[input].varies; });
   const bool is_learned = !unit.reads_only_shapes() &&
                           (reads_params(unit) ||
-                           std::ranges::any_of(unit.inputs, [&](ValueId input) { return values_[input].is_learned; }));
-  for (const ValueId input : unit.inputs) values_[input].readers.push_back(units_.size());
-  for (const ValueId output : unit.outputs) {
-    values_[output].unit = units_.size();
+                           std::ranges::any_of(unit.inputs, [&](NamedId input) { return values_[input].is_learned; }));
+  for (const NamedId input : unit.inputs) values_[input].readers.push_back(end());
+  for (const NamedId output : unit.outputs) {
+    values_[output].unit = end();
     values_[output].varies = varies;
     values_[output].is_learned = is_learned;
   }
@@ -208,8 +209,8 @@ void Network::add_node(const NodeDecl& node, bool is_live) {
     unit.is_quantised |= op_quantises(unit.nodes[i].op);
     for (const Argument& arg : std::vector(unit.nodes[i].args)) {
       if (arg.kind != Argument::Kind::Name || !seen.insert(arg.name).second) continue;
-      const std::optional<ValueId> value = find(arg.name);
-      if (weight_nodes_.contains(arg.name) || (differentiates && value && values_[*value].unit != kNoUnit)) {
+      const std::optional<NamedId> value = find(arg.name);
+      if (weight_nodes_.contains(arg.name) || (differentiates && value && !values_[*value].unit.is_none())) {
         const NodeDecl& earlier = unit.nodes.emplace_back(model().nodes[model().symbol(arg.name).index]);
         std::ranges::copy(names_of(earlier), std::inserter(seen, seen.end()));
       } else if (value) {

@@ -12,18 +12,19 @@
 #include <vector>
 
 #include "runtime/session.h"
+#include "support/id.h"
 
 namespace gradc::against {
 
-using ValueId = size_t;
-using UnitId = size_t;
-constexpr UnitId kNoUnit = SIZE_MAX;
+using NamedId = Id<struct NamedValue>;
+using UnitId = Id<struct Unit>;
+inline UnitId after(UnitId unit) { return UnitId(unit.number() + 1); }  // After none comes the first.
 
 struct NamedValue {
   std::string name;
   DType dtype = DType::F32;
   Shape shape{};
-  UnitId unit = kNoUnit;  // None for an input.
+  UnitId unit{};  // None for an input.
   std::vector<UnitId> readers{};
   std::optional<Tensor> plain{};  // From the model's own run. A gradient has none.
   bool is_output = false;
@@ -41,8 +42,8 @@ struct Unit {
   std::string name;
   std::string op;
   std::vector<NodeDecl> nodes{};  // A forward unit's own is the last.
-  std::vector<ValueId> inputs{};
-  std::vector<ValueId> outputs{};
+  std::vector<NamedId> inputs{};
+  std::vector<NamedId> outputs{};
   std::vector<std::string> weights{};  // The model's tensors that it reads, apart from inputs.
   NamedTensors other_weights{};        // In an edited unit, what it reads in place of some of those.
   std::vector<std::string> results{};  // The names of the outputs among `nodes`.
@@ -69,9 +70,10 @@ class Network {
   Session& session() { return session_; }
   const std::vector<Unit>& units() const { return units_; }  // Each is after those that it reads.
   const std::vector<NamedValue>& values() const { return values_; }
+  UnitId end() const { return UnitId(units_.size()); }  // That of the next unit to be added.
   const Unit& unit(UnitId id) const { return units_[id]; }
-  const NamedValue& operator[](ValueId id) const { return values_[id]; }
-  std::optional<ValueId> find(const std::string& name) const;
+  const NamedValue& operator[](NamedId id) const { return values_[id]; }
+  std::optional<NamedId> find(const std::string& name) const;
   bool is_weight(const std::string& name) const;  // A tensor that is no input, or a node that only unpacks one.
   Tensor weight(const std::string& name) { return session_.read(name); }
   Shape shape_of_tensor(const std::string& name) const;
@@ -87,7 +89,7 @@ class Network {
   // What those have cost so far, in runs of a small unit. Searches are bounded by it, so that their results repeat.
   int64_t work() const { return work_; }
 
-  ValueId add_value(NamedValue value);
+  NamedId add_value(NamedValue value);
   void add_unit(Unit unit);
 
  private:
@@ -103,7 +105,7 @@ class Network {
   std::set<std::string> weight_nodes_;
   std::vector<Unit> units_;
   std::vector<NamedValue> values_;
-  std::unordered_map<std::string, ValueId> by_name_;
+  std::unordered_map<std::string, NamedId> by_name_;
   std::list<std::pair<UnitId, std::unique_ptr<Session>>> recent_;  // The latest first.
   int64_t work_ = 0;
 };

@@ -28,18 +28,18 @@ class Pairing {
   Pairing(Network& of, Dump& with) : network(of), dump(with), plain(of), forced(Evaluation::changing_over(plain)) {}
   Pairing(const Pairing&) = delete;
 
-  const Match* match_of(ValueId id) const;
+  const Match* match_of(NamedId id) const;
   // By the place of our values in the network, inputs first.
-  std::vector<ValueId> matched() const;
+  std::vector<NamedId> matched() const;
   // These return the units that must be computed again.
-  std::vector<UnitId> add(ValueId id, Match::By by, const Likeness& likeness);
-  std::vector<UnitId> remove(ValueId id);
+  std::vector<UnitId> add(NamedId id, Match::By by, const Likeness& likeness);
+  std::vector<UnitId> remove(NamedId id);
   // Theirs, as a unit could read it in place of ours.
-  Tensor stand_in(ValueId id, const Likeness& likeness) const;
+  Tensor stand_in(NamedId id, const Likeness& likeness) const;
 
   // The units between a value and the matched values that it is computed from, in order.
-  std::vector<UnitId> region_of(ValueId id) const;
-  std::vector<ValueId> inputs_of(const std::vector<UnitId>& region) const;
+  std::vector<UnitId> region_of(NamedId id) const;
+  std::vector<NamedId> inputs_of(const std::vector<UnitId>& region) const;
   // For each unit, whether a matched value depends on it.
   std::vector<bool> covered_units() const;
 
@@ -49,9 +49,9 @@ class Pairing {
   Evaluation forced;  // Each matched value is read from the other side.
 
  private:
-  bool stands_in(ValueId id) const;
+  bool stands_in(NamedId id) const;
 
-  std::map<ValueId, Match> matches_;
+  std::map<NamedId, Match> matches_;
 };
 
 }  // namespace gradc::against

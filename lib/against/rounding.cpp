@@ -39,7 +39,7 @@ Tensor jittered(const Tensor& tensor, double amplitude, uint64_t seed) {
 
 // An exporter folds a table, such as a rope's angles, which a model in f16 computes from rounded numbers.
 void jitter_tables(Evaluation& noisy, Network& network, double amplitude, uint64_t seed) {
-  for (UnitId id = 0; id < network.units().size(); ++id) {
+  for (const UnitId id : UnitId::below(network.units().size())) {
     Unit unit = network.unit(id);
     if (unit.only_moves || unit.outputs.empty() || network[unit.outputs[0]].varies) continue;
     for (const std::string& name : unit.weights) {
@@ -65,7 +65,7 @@ Tensor with_mantissa(const Tensor& tensor, int bits, bool truncates) {
 
 }  // namespace
 
-bool is_nearer_with_rounded_operands(Pairing& pairing, ValueId value, const std::vector<UnitId>& region,
+bool is_nearer_with_rounded_operands(Pairing& pairing, NamedId value, const std::vector<UnitId>& region,
                                      Precision precision) {
   constexpr double kNearer = 0.9;  // Rounding that they do not do takes ours further away.
   const int bits = precision == Precision::BF16 ? 7 : precision == Precision::F16 ? 10 : 23;
@@ -76,7 +76,7 @@ bool is_nearer_with_rounded_operands(Pairing& pairing, ValueId value, const std:
     const auto round = [bits, truncates = truncates](const Tensor& tensor) {
       return with_mantissa(tensor, bits, truncates);
     };
-    const auto disturb = [&round, weights_only = weights_only](const Unit& unit, ValueId, const Tensor& input) {
+    const auto disturb = [&round, weights_only = weights_only](const Unit& unit, NamedId, const Tensor& input) {
       return unit.product != Product::None && is_float(input.dtype()) && !weights_only ? std::optional(round(input))
                                                                                        : std::nullopt;
     };
@@ -124,7 +124,7 @@ Precision precision_of_content(const Tensor& tensor) {
 Evaluation& RoundingProbe::jittered_run(Arithmetic arithmetic, uint64_t probe) {
   const Network& network = pairing_.network;
   const auto level = static_cast<size_t>(arithmetic.values);
-  const auto disturb = [&network, arithmetic, level, probe](const Unit& unit, ValueId id, const Tensor& input) {
+  const auto disturb = [&network, arithmetic, level, probe](const Unit& unit, NamedId id, const Tensor& input) {
     const bool is_setting = !network[id].varies && !network[id].is_learned && input.size() <= kLargestSetting;
     if (!is_float(input.dtype()) || is_setting || unit.only_moves || unit.reads_only_shapes())
       return std::optional<Tensor>();
@@ -140,7 +140,7 @@ Evaluation& RoundingProbe::jittered_run(Arithmetic arithmetic, uint64_t probe) {
   return noisy;
 }
 
-double RoundingProbe::allowance(ValueId value, Arithmetic arithmetic, double error) {
+double RoundingProbe::allowance(NamedId value, Arithmetic arithmetic, double error) {
   const Network& network = pairing_.network;
   const auto level = static_cast<size_t>(arithmetic.values);
   const bool is_gradient = !network[value].gradient_of.empty();
@@ -156,7 +156,7 @@ double RoundingProbe::allowance(ValueId value, Arithmetic arithmetic, double err
   return allowed;
 }
 
-std::optional<Strays> RoundingProbe::unexplained_strays(ValueId value, Arithmetic arithmetic) {
+std::optional<Strays> RoundingProbe::unexplained_strays(NamedId value, Arithmetic arithmetic) {
   constexpr std::array kDTypes = {DType::F64, DType::F32, DType::F16, DType::BF16};
   const Tensor ours = pairing_.forced.computed(value);
   const Tensor& theirs = pairing_.match_of(value)->theirs;

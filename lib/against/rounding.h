@@ -25,7 +25,7 @@ struct Arithmetic {
 };
 
 // Whether a matched value comes nearer to theirs when the products in its region round their operands to `precision`.
-bool is_nearer_with_rounded_operands(Pairing& pairing, ValueId value, const std::vector<UnitId>& region,
+bool is_nearer_with_rounded_operands(Pairing& pairing, NamedId value, const std::vector<UnitId>& region,
                                      Precision precision);
 
 // Errors are relative to the size of these elements alone.
@@ -41,9 +41,9 @@ class RoundingProbe {
 
   // The relative error that `value` is allowed. The probe stops once it allows `error`, so this may be less than it
   // could be.
-  double allowance(ValueId value, Arithmetic arithmetic, double error);
+  double allowance(NamedId value, Arithmetic arithmetic, double error);
   // Nothing if rounding explains the elements that are out of tolerance, or if there are none.
-  std::optional<Strays> unexplained_strays(ValueId value, Arithmetic arithmetic);
+  std::optional<Strays> unexplained_strays(NamedId value, Arithmetic arithmetic);
 
  private:
   Evaluation& jittered_run(Arithmetic arithmetic, uint64_t probe);

@@ -59,8 +59,8 @@ const NamedValue* halved_value(const Lineup& lineup) {
   constexpr int kMostSteps = 5;
   const Unit* unit = &lineup.unit;
   for (int step = 0; step < kMostSteps; ++step) {
-    const auto input = std::ranges::find_if(unit->inputs, [&](ValueId id) { return lineup.network[id].varies; });
-    if (input == unit->inputs.end() || lineup.network[*input].unit == kNoUnit) break;
+    const auto input = std::ranges::find_if(unit->inputs, [&](NamedId id) { return lineup.network[id].varies; });
+    if (input == unit->inputs.end() || lineup.network[*input].unit.is_none()) break;
     const NamedValue& value = lineup.network[*input];
     const std::string_view op = short_op(unit->op);
     if (op == "slice" || op == "Slice" || op == "split" || op == "Split")

@@ -14,14 +14,14 @@ constexpr size_t kMostLookAhead = 48;
 
 }  // namespace
 
-std::vector<ValueId> Witnesses::witnesses_of(ValueId id) const {
-  std::vector<ValueId> witnesses;
-  std::map<ValueId, bool> is_mixed = {{id, false}};
+std::vector<NamedId> Witnesses::witnesses_of(NamedId id) const {
+  std::vector<NamedId> witnesses;
+  std::map<NamedId, bool> is_mixed = {{id, false}};
   std::set<UnitId> waiting(network_[id].readers.begin(), network_[id].readers.end());
   for (size_t seen = 0, sure = 0; !waiting.empty() && seen < kMostLookAhead && sure < kMostWitnesses;) {
     const Unit& unit = network_.unit(waiting.extract(waiting.begin()).value());
     if (!unit.is_live || unit.reads_only_shapes() || unit.is_backward != claims_.is_backward) continue;
-    const auto mixes = [&](ValueId input) {
+    const auto mixes = [&](NamedId input) {
       const auto found = is_mixed.find(input);
       return found != is_mixed.end() ? found->second : network_[input].varies && is_float(network_[input].dtype);
     };
@@ -29,7 +29,7 @@ std::vector<ValueId> Witnesses::witnesses_of(ValueId id) const {
       return network_.model().tensor(name).role != Role::Constant;
     };
     const bool has_mixed = std::ranges::any_of(unit.inputs, mixes) || std::ranges::any_of(unit.weights, is_learned);
-    for (const ValueId output : unit.outputs) {
+    for (const NamedId output : unit.outputs) {
       const bool is_matched = pairing_.match_of(output) != nullptr;
       seen += claims_.is_telling(output) ? 1 : 0;
       if (is_matched || claims_.reserved_for(output) ||
@@ -45,10 +45,10 @@ std::vector<ValueId> Witnesses::witnesses_of(ValueId id) const {
   return witnesses;
 }
 
-Sighting Witnesses::sight(Evaluation& evaluation, const std::vector<ValueId>& witnesses,
+Sighting Witnesses::sight(Evaluation& evaluation, const std::vector<NamedId>& witnesses,
                           std::optional<DumpedId> taken) {
   Sighting nearest;
-  for (const ValueId id : witnesses) {
+  for (const NamedId id : witnesses) {
     const Match* match = pairing_.match_of(id);
     const std::optional<DumpedId> name = claims_.reserved_for(id);
     const auto admits = [&](DumpedId other) {
@@ -65,18 +65,18 @@ Sighting Witnesses::sight(Evaluation& evaluation, const std::vector<ValueId>& wi
   return nearest;
 }
 
-double Witnesses::nearest_with(ValueId id, const Likeness& likeness, const std::vector<ValueId>& witnesses) {
+double Witnesses::nearest_with(NamedId id, const Likeness& likeness, const std::vector<NamedId>& witnesses) {
   Evaluation trial = Evaluation::over(pairing_.forced);
   trial.replace(id, pairing_.stand_in(id, likeness));
   return sight(trial, witnesses, likeness.id).likeness.distance;
 }
 
-std::pair<double, double> Witnesses::witnessed(ValueId id, const Likeness& likeness) {
-  const std::vector<ValueId> witnesses = witnesses_of(id);
+std::pair<double, double> Witnesses::witnessed(NamedId id, const Likeness& likeness) {
+  const std::vector<NamedId> witnesses = witnesses_of(id);
   return {nearest_with(id, likeness, witnesses), sight(pairing_.forced, witnesses, likeness.id).likeness.distance};
 }
 
-std::optional<Sighting> Witnesses::sight_after_edit(ValueId id, const std::vector<ValueId>& witnesses) {
+std::optional<Sighting> Witnesses::sight_after_edit(NamedId id, const std::vector<NamedId>& witnesses) {
   const UnitId unit = network_[id].unit;
   const double limit =
       std::min(claims_.close_distance(), sight(pairing_.forced, witnesses).likeness.distance / kMuchNearer);
@@ -96,12 +96,12 @@ std::optional<Sighting> Witnesses::sight_after_edit(ValueId id, const std::vecto
   return std::nullopt;
 }
 
-std::optional<ValueId> Witnesses::rival_of(ValueId id, const Likeness& likeness, double limit) {
+std::optional<NamedId> Witnesses::rival_of(NamedId id, const Likeness& likeness, double limit) {
   const NamedValue& value = network_[id];
   const std::vector<double> samples = samples_of(pairing_.plain.computed(id));
   size_t tried = 0;
-  for (UnitId unit = value.unit + 1; unit < network_.units().size() && tried < kMostRivals; ++unit) {
-    for (const ValueId later : network_.unit(unit).outputs) {
+  for (UnitId unit = after(value.unit); unit < network_.end() && tried < kMostRivals; unit = after(unit)) {
+    for (const NamedId later : network_.unit(unit).outputs) {
       if (network_[later].size() != value.size() || !claims_.is_telling(later)) continue;
       ++tried;
       if (claims_.reserved_for(later) || pairing_.match_of(later) != nullptr) continue;
@@ -114,10 +114,10 @@ std::optional<ValueId> Witnesses::rival_of(ValueId id, const Likeness& likeness,
   return std::nullopt;
 }
 
-ValueId Witnesses::last_holder(ValueId id, const Likeness& likeness) {
+NamedId Witnesses::last_holder(NamedId id, const Likeness& likeness) {
   const std::vector<UnitId>& readers = network_[id].readers;
   if (likeness.distance < kAlike || readers.size() != 1) return id;
-  const ValueId next = network_.unit(readers[0]).outputs[0];
+  const NamedId next = network_.unit(readers[0]).outputs[0];
   if (network_[next].shape != network_[id].shape || !claims_.is_telling(next) || claims_.reserved_for(next) ||
       pairing_.match_of(next) != nullptr)
     return id;

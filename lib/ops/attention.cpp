@@ -124,8 +124,8 @@ size_t count_head_axes(const Shape& leading, const std::vector<Value>& inputs) {
 }
 
 // Between the user's [leading..., positions, depth] and the kernel's [batch, positions, heads, depth].
-struct Layout {
-  Layout(const Shape& leading, size_t head_axes)
+struct HeadGrouping {
+  HeadGrouping(const Shape& leading, size_t head_axes)
       : leading(leading),
         head_axes(head_axes),
         batch(element_count(std::span(leading).first(leading.size() - head_axes))),
@@ -164,7 +164,7 @@ Value as_result(Value value, Value kernel, size_t result, std::vector<Value> ope
 }
 
 // The request's inputs are the user's operands, then the kernel's output and its log-sum-exp.
-std::vector<Value> fused_gradients(const GradientRequest& request, const Layout& layout) {
+std::vector<Value> fused_gradients(const GradientRequest& request, const HeadGrouping& grouping) {
   using enum Attention::Operand;
   std::vector<Value> operands(request.inputs.begin(), request.inputs.end() - 2);
   const Value output = request.inputs[operands.size()];
@@ -176,43 +176,43 @@ std::vector<Value> fused_gradients(const GradientRequest& request, const Layout&
   std::vector<Value> args;
   for (size_t i = 0; i < operands.size(); ++i) args.push_back(output.arg(i));
   args.insert(args.begin() + prim::AttentionBack::kOutput,
-              {output, layout.to_kernel(convert(request.gradient, output.dtype())), request.inputs.back()});
+              {output, grouping.to_kernel(convert(request.gradient, output.dtype())), request.inputs.back()});
   const Value kernel = make_node(prim::AttentionBack{how}, args, DType::F32, args[kQ].shape());
   std::vector<Value> slopes = {kernel, make_node(prim::Result{kK}, {kernel}, DType::F32, args[kK].shape()),
                                make_node(prim::Result{kV}, {kernel}, DType::F32, args[kV].shape())};
-  for (Value& slope : slopes) slope = layout.from_kernel(slope);
+  for (Value& slope : slopes) slope = grouping.from_kernel(slope);
   for (const size_t i : {kQ, kK, kV})
     slopes[i] = as_result(autodiff::sum_to(slopes[i], operands[i].shape()), kernel, i, {request.gradient});
   return slopes;
 }
 
-Value fused(const std::vector<Value>& operands, const Attention& how, const Layout& layout) {
+Value fused(const std::vector<Value>& operands, const Attention& how, const HeadGrouping& grouping) {
   using enum Attention::Operand;
   const int64_t queries = operands[kQ].dim(-2);
-  std::vector<Value> args = {layout.to_kernel(operands[kQ]), layout.to_kernel(operands[kK]),
-                             layout.to_kernel(operands[kV])};
+  std::vector<Value> args = {grouping.to_kernel(operands[kQ]), grouping.to_kernel(operands[kK]),
+                             grouping.to_kernel(operands[kV])};
   for (const Value for_each_score : std::span(operands).subspan(kMask)) {
-    args.push_back(how.is_bounded ? layout.grouped(for_each_score, 1, 1)
-                                  : layout.grouped(for_each_score, queries, operands[kK].dim(-2)));
+    args.push_back(how.is_bounded ? grouping.grouped(for_each_score, 1, 1)
+                                  : grouping.grouped(for_each_score, queries, operands[kK].dim(-2)));
   }
-  const Value output = make_node(how, args, args[kQ].dtype(), {layout.batch, queries, layout.heads, args[kV].dim(-1)});
+  const Value output = make_node(how, args, args[kQ].dtype(), {grouping.batch, queries, grouping.heads, args[kV].dim(-1)});
   if (how.is_bounded) {
-    const auto by_mask = [how, layout](const GradientRequest& request) {
+    const auto by_mask = [how, grouping](const GradientRequest& request) {
       const auto sharing = request.output.graph().recomputing(false);
       std::vector<Value> inputs = request.inputs;
       std::ranges::transform(inputs, inputs.begin(), alias);
-      const Value masked = fused(with_mask_for_length(how, inputs), unbounded(how), layout);
+      const Value masked = fused(with_mask_for_length(how, inputs), unbounded(how), grouping);
       inputs.resize(Attention::kLength);
       return autodiff::gradients(masked, request.gradient, inputs, request.differentiable);
     };
-    return as_result(with_gradient(layout.from_kernel(output), operands, by_mask), output, 0, operands);
+    return as_result(with_gradient(grouping.from_kernel(output), operands, by_mask), output, 0, operands);
   }
   std::vector<Value> saved = operands;
   saved.push_back(output);
   saved.push_back(make_node(prim::Result{Attention::kLogSumExpResult}, {output}, DType::F32,
-                            {layout.batch, layout.heads, queries, 2}));
-  const auto rule = [layout](const GradientRequest& request) { return fused_gradients(request, layout); };
-  return as_result(with_gradient(layout.from_kernel(output), saved, rule), output, 0, operands);
+                            {grouping.batch, grouping.heads, queries, 2}));
+  const auto rule = [grouping](const GradientRequest& request) { return fused_gradients(request, grouping); };
+  return as_result(with_gradient(grouping.from_kernel(output), saved, rule), output, 0, operands);
 }
 
 Shape leading_axes(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }

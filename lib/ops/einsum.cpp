@@ -15,7 +15,7 @@ using Labels = std::string;
 constexpr std::string_view kEllipsis = "...";
 constexpr std::string_view kEllipsisLabels = "12345678";
 
-struct Term {
+struct Labelled {
   Value value;
   Labels labels;
 };
@@ -55,7 +55,7 @@ Value diagonal_of(Value x, size_t first, size_t later) {
 }
 
 // With each label once.
-Term diagonals_of(Term term) {
+Labelled diagonals_of(Labelled term) {
   for (size_t axis = term.labels.size(); axis-- > 0;) {
     const size_t first = term.labels.find(term.labels[axis]);
     if (first == axis) continue;
@@ -92,7 +92,7 @@ class Einsum {
   }
 
   Value build() const {
-    Term result = terms_[0];
+    Labelled result = terms_[0];
     for (size_t next = 1; next < terms_.size(); ++next) {
       Labels needed = output_;
       for (size_t later = next + 1; later < terms_.size(); ++later) needed += terms_[later].labels;
@@ -119,7 +119,7 @@ class Einsum {
   }
 
   // An axis of size 1 is broadcast.
-  Value arranged(const Term& term, const Labels& order) const {
+  Value arranged(const Labelled& term, const Labels& order) const {
     Shape shape;
     for (const char label : order) shape.push_back(sizes_.at(label));
     std::vector<Affine> axes;
@@ -129,7 +129,7 @@ class Einsum {
     return view(term.value, shape, axes);
   }
 
-  Term summed(const Term& term, const Labels& needed) const {
+  Labelled summed(const Labelled& term, const Labels& needed) const {
     const Labels kept = labels_where(term.labels, [&](char label) { return holds(needed, label); });
     const Labels dropped = labels_where(term.labels, [&](char label) { return !holds(needed, label); });
     const Value x = arranged(term, kept + dropped);
@@ -137,7 +137,7 @@ class Einsum {
     return {dropped.empty() ? x : squeeze(sum(x, axes), axes), kept};
   }
 
-  Term multiply(const Term& a, const Term& b, const Labels& needed) const {
+  Labelled multiply(const Labelled& a, const Labelled& b, const Labels& needed) const {
     const Labels batch =
         labels_where(a.labels, [&](char label) { return holds(b.labels, label) && holds(needed, label); });
     const Labels depth =
@@ -151,7 +151,7 @@ class Einsum {
         all};
   }
 
-  std::vector<Term> terms_;
+  std::vector<Labelled> terms_;
   std::map<char, int64_t> sizes_;
   Labels output_;
 };

@@ -82,8 +82,8 @@ class UpdateWriter {
   }
 
   // The sum of term(gradient) over every element of every gradient.
-  template <class Term>
-  Value total(Term term) {
+  template <class OfParam>
+  Value total(OfParam term) {
     const auto is_double = [&](size_t index) { return params_[index].gradient.dtype() == DType::F64; };
     const DType widest = std::ranges::any_of(active_, is_double) ? DType::F64 : DType::F32;
     std::vector<Value> sums;

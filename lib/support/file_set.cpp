@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMostLinks = 40;          // In a chain, as the kernel allows.
-constexpr size_t kMostOpenDrafts = 64;  // A process may have as few as 1,024 descriptors.
+constexpr size_t kMostOpenFiles = 64;  // A process may have as few as 1,024 descriptors.
 
 // N for /proc/self/fd/N, which is where /dev/stdout and /dev/fd/N lead.
 std::optional<int> own_descriptor(const fs::path& destination) {
@@ -54,9 +54,9 @@ class DeferredSignals {
 }  // namespace
 
 // A whole file that is about to take its place. While it has no name, it vanishes with a killed process.
-class FileSet::Draft {
+class FileSet::PendingFile {
  public:
-  Draft(const fs::path& shown, const fs::path& target, const std::function<void(const Append&)>& produce,
+  PendingFile(const fs::path& shown, const fs::path& target, const std::function<void(const Append&)>& produce,
         fs::perms at_most)
       : shown_(shown), target_(target), name_(target.parent_path()) {
     struct stat old {};
@@ -143,7 +143,7 @@ class FileSet::Draft {
 FileSet::FileSet(fs::perms at_most) : at_most_(at_most) {}
 
 FileSet::~FileSet() {
-  drafts_.clear();
+  pending_.clear();
   for (size_t i = new_folders_.size(); i-- > 0;) ::rmdir(new_folders_[i].c_str());
 }
 
@@ -166,8 +166,8 @@ void FileSet::add_in_pieces(const fs::path& path, const std::function<void(const
     fail_on("write", path, EISDIR);
   add_folder(path.parent_path());
   add_folder(target.parent_path());
-  drafts_.push_back(std::make_unique<Draft>(path, target, produce, at_most_));
-  if (drafts_.size() > kMostOpenDrafts) drafts_.back()->close();
+  pending_.push_back(std::make_unique<PendingFile>(path, target, produce, at_most_));
+  if (pending_.size() > kMostOpenFiles) pending_.back()->close();
 }
 
 void FileSet::add(const fs::path& path, std::string_view text) { add(path, {std::as_bytes(std::span(text))}); }
@@ -192,12 +192,12 @@ void FileSet::commit() {
   const DeferredSignals deferred;
   size_t placed = 0;
   try {
-    for (; placed < drafts_.size(); ++placed) drafts_[placed]->put_in_place(placed + 1 < drafts_.size());
+    for (; placed < pending_.size(); ++placed) pending_[placed]->put_in_place(placed + 1 < pending_.size());
   } catch (...) {
-    while (placed-- > 0) drafts_[placed]->undo();
+    while (placed-- > 0) pending_[placed]->undo();
     throw;
   }
-  drafts_.clear();
+  pending_.clear();
   new_folders_.clear();
 }
 

@@ -34,10 +34,10 @@ class FileSet {
   void commit();
 
  private:
-  class Draft;
+  class PendingFile;
 
   std::filesystem::perms at_most_;
-  std::vector<std::unique_ptr<Draft>> drafts_;
+  std::vector<std::unique_ptr<PendingFile>> pending_;
   std::vector<std::filesystem::path> new_folders_;
 };
 

@@ -84,10 +84,10 @@ Wire FileState::size_wire(const std::string& size, const Dims& dims) {
     return size_along(found->second.input, found->second.axis);
   if (dims.contains(size) || symbolic_in(size).empty()) return writer.integers({size_of_dim(size, dims)});
   Wires terms;
-  for (const gradc::Term& term : parse_expression(size)) {
-    if (term.kind == gradc::Term::Kind::Name) {
+  for (const Term& term : parse_expression(size)) {
+    if (term.kind == Term::Kind::Name) {
       terms.push_back(size_wire(term.text, dims));
-    } else if (term.kind == gradc::Term::Kind::Literal) {
+    } else if (term.kind == Term::Kind::Literal) {
       terms.push_back(writer.integers({term.literal.as_integer()}));
     } else {
       const Wire left = term.operands.size() == 2 ? terms[term.operands[0]] : writer.integers({0});

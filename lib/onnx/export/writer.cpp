@@ -9,15 +9,15 @@
 namespace gradc::onnx::exporting {
 namespace {
 
-Wires wires_of(Term a, Term b) {
+Wires wires_of(WireOperand a, WireOperand b) {
   const Wire partner = a.wire ? a.wire : b.wire;
-  const auto wire = [&](const Term& term) {
+  const auto wire = [&](const WireOperand& term) {
     return term.wire ? term.wire : partner.writer->scalar(partner.dtype, Scalar::of_real(term.number));
   };
   return {wire(a), wire(b)};
 }
 
-Wire on_bits(std::string_view name, Wire a, Term b) {
+Wire on_bits(std::string_view name, Wire a, WireOperand b) {
   return binary(fmt::format("{}{}", a.dtype == DType::Bool ? "" : "Bitwise", name), a, b);
 }
 
@@ -74,15 +74,15 @@ Wire op_giving(DType dtype, std::string_view name, const Wires& inputs, DraftAtt
   return inputs[0].writer->add(name, inputs, std::move(attributes), {dtype})[0];
 }
 
-Wire binary(std::string_view name, Term a, Term b) { return op(name, wires_of(a, b)); }
-Wire compare(std::string_view name, Term a, Term b) { return op_giving(DType::Bool, name, wires_of(a, b)); }
+Wire binary(std::string_view name, WireOperand a, WireOperand b) { return op(name, wires_of(a, b)); }
+Wire compare(std::string_view name, WireOperand a, WireOperand b) { return op_giving(DType::Bool, name, wires_of(a, b)); }
 
-Wire operator&(Wire a, Term b) { return on_bits("And", a, b); }
-Wire operator|(Wire a, Term b) { return on_bits("Or", a, b); }
-Wire operator^(Wire a, Term b) { return on_bits("Xor", a, b); }
+Wire operator&(Wire a, WireOperand b) { return on_bits("And", a, b); }
+Wire operator|(Wire a, WireOperand b) { return on_bits("Or", a, b); }
+Wire operator^(Wire a, WireOperand b) { return on_bits("Xor", a, b); }
 Wire operator~(Wire x) { return op(x.dtype == DType::Bool ? "Not" : "BitwiseNot", {x}); }
 
-Wire where(Wire condition, Term a, Term b) {
+Wire where(Wire condition, WireOperand a, WireOperand b) {
   const Wires choices = wires_of(a, b);
   if (choices[0].dtype != DType::Bool) return op_giving(choices[0].dtype, "Where", {condition, choices[0], choices[1]});
   const Wire chosen = condition & choices[0];  // ONNX Runtime has no Where of bools.

@@ -70,30 +70,30 @@ Wire op(std::string_view name, const Wires& inputs, DraftAttributes attributes =
 Wire op_giving(DType dtype, std::string_view name, const Wires& inputs, DraftAttributes attributes = {});
 
 // A wire, or a number that takes the dtype of the wire beside it.
-struct Term {
-  Term(Wire given) : wire(given) {}
-  Term(double given) : number(given) {}
+struct WireOperand {
+  WireOperand(Wire given) : wire(given) {}
+  WireOperand(double given) : number(given) {}
   Wire wire;
   double number = 0;
 };
-Wire binary(std::string_view name, Term a, Term b);
-Wire compare(std::string_view name, Term a, Term b);
+Wire binary(std::string_view name, WireOperand a, WireOperand b);
+Wire compare(std::string_view name, WireOperand a, WireOperand b);
 
-inline Wire operator+(Term a, Term b) { return binary("Add", a, b); }
-inline Wire operator-(Term a, Term b) { return binary("Sub", a, b); }
-inline Wire operator*(Term a, Term b) { return binary("Mul", a, b); }
-inline Wire operator/(Term a, Term b) { return binary("Div", a, b); }
-inline Wire operator<(Term a, Term b) { return compare("Less", a, b); }
-inline Wire operator>(Term a, Term b) { return compare("Greater", a, b); }
-inline Wire operator<=(Term a, Term b) { return compare("LessOrEqual", a, b); }
-inline Wire operator>=(Term a, Term b) { return compare("GreaterOrEqual", a, b); }
-inline Wire equal(Term a, Term b) { return compare("Equal", a, b); }
+inline Wire operator+(WireOperand a, WireOperand b) { return binary("Add", a, b); }
+inline Wire operator-(WireOperand a, WireOperand b) { return binary("Sub", a, b); }
+inline Wire operator*(WireOperand a, WireOperand b) { return binary("Mul", a, b); }
+inline Wire operator/(WireOperand a, WireOperand b) { return binary("Div", a, b); }
+inline Wire operator<(WireOperand a, WireOperand b) { return compare("Less", a, b); }
+inline Wire operator>(WireOperand a, WireOperand b) { return compare("Greater", a, b); }
+inline Wire operator<=(WireOperand a, WireOperand b) { return compare("LessOrEqual", a, b); }
+inline Wire operator>=(WireOperand a, WireOperand b) { return compare("GreaterOrEqual", a, b); }
+inline Wire equal(WireOperand a, WireOperand b) { return compare("Equal", a, b); }
 // Logical on bools, and bitwise on integers.
-Wire operator&(Wire a, Term b);
-Wire operator|(Wire a, Term b);
-Wire operator^(Wire a, Term b);
+Wire operator&(Wire a, WireOperand b);
+Wire operator|(Wire a, WireOperand b);
+Wire operator^(Wire a, WireOperand b);
 Wire operator~(Wire x);
-Wire where(Wire condition, Term a, Term b);
+Wire where(Wire condition, WireOperand a, WireOperand b);
 inline Wire is_nan(Wire x) { return op_giving(DType::Bool, "IsNaN", {x}); }
 
 Wire as_type(Wire x, DType dtype);  // By a plain Cast, if any is needed.

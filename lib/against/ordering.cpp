@@ -1,4 +1,4 @@
-#include "against/layout.h"
+#include "against/ordering.h"
 
 #include <algorithm>
 #include <array>
@@ -12,21 +12,21 @@ constexpr size_t kMostPermutedAxes = 5;
 constexpr int64_t kLargestHead = 512;
 
 // Every order of the axes but their own. Of many axes, only those in which one has moved.
-std::vector<Layout> transposes_of(const Shape& shape, bool is_inverse) {
+std::vector<Ordering> transposes_of(const Shape& shape, bool is_inverse) {
   const std::vector<int64_t> strides = contiguous_strides(shape);
-  std::vector<Layout> layouts;
+  std::vector<Ordering> orderings;
   const auto add = [&](const std::vector<size_t>& order) {
-    Layout& layout = layouts.emplace_back(Layout{.kind = Layout::Kind::Transposed, .is_inverse = is_inverse});
+    Ordering& ordering = orderings.emplace_back(Ordering{.kind = Ordering::Kind::Transposed, .is_inverse = is_inverse});
     for (const size_t axis : order) {
-      layout.sizes.push_back(shape[axis]);
-      layout.strides.push_back(strides[axis]);
+      ordering.sizes.push_back(shape[axis]);
+      ordering.strides.push_back(strides[axis]);
     }
   };
   std::vector<size_t> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   if (shape.size() <= kMostPermutedAxes) {
     while (std::next_permutation(order.begin(), order.end())) add(order);
-    return layouts;
+    return orderings;
   }
   for (size_t from = 0; from < shape.size(); ++from) {
     for (size_t to = 0; to < shape.size(); ++to) {
@@ -36,21 +36,21 @@ std::vector<Layout> transposes_of(const Shape& shape, bool is_inverse) {
       if (from != to) add(moved);
     }
   }
-  return layouts;
+  return orderings;
 }
 
-void add_pairings(const Shape& ours, std::vector<Layout>& layouts) {
+void add_pairings(const Shape& ours, std::vector<Ordering>& orderings) {
   const int64_t size = element_count(ours);
   for (int64_t head = 4; head <= std::min(ours.back(), kLargestHead); head += head < 16 ? 4 : 8) {
     if (ours.back() % head != 0) continue;
     for (const bool is_inverse : {false, true})
-      layouts.push_back({Layout::Kind::Paired, {size / head, 2, head / 2}, {head, 1, 2}, is_inverse});
+      orderings.push_back({Ordering::Kind::Paired, {size / head, 2, head / 2}, {head, 1, 2}, is_inverse});
   }
 }
 
 }  // namespace
 
-int64_t Layout::our_position(int64_t theirs) const {
+int64_t Ordering::our_position(int64_t theirs) const {
   if (kind == Kind::InOrder) return theirs;
   int64_t position = 0;
   if (is_inverse) {
@@ -62,7 +62,7 @@ int64_t Layout::our_position(int64_t theirs) const {
   return position;
 }
 
-Tensor Layout::to_ours(const Tensor& theirs, const Shape& shape) const {
+Tensor Ordering::to_ours(const Tensor& theirs, const Shape& shape) const {
   if (kind == Kind::InOrder) return theirs.decoded().reshaped(shape);
   Tensor ours(theirs.dtype(), shape);
   const int64_t width = size_of(theirs.dtype());
@@ -81,7 +81,7 @@ Tensor Layout::to_ours(const Tensor& theirs, const Shape& shape) const {
   return ours;
 }
 
-std::string_view name_of(Layout::Kind kind) {
+std::string_view name_of(Ordering::Kind kind) {
   return std::array{"in order", "transposed", "paired"}[static_cast<size_t>(kind)];
 }
 
@@ -90,48 +90,48 @@ Shape squeezed(Shape shape) {
   return shape;
 }
 
-std::vector<Layout> layouts_between(const Shape& ours, const Shape& theirs) {
+std::vector<Ordering> orderings_between(const Shape& ours, const Shape& theirs) {
   const Shape our_axes = squeezed(ours);
   const Shape their_axes = squeezed(theirs);
-  std::vector<Layout> layouts = {Layout{}};
-  if (our_axes.empty() || element_count(ours) == 0) return layouts;
+  std::vector<Ordering> orderings = {Ordering{}};
+  if (our_axes.empty() || element_count(ours) == 0) return orderings;
   // A transpose is worth a try if reshaping its result needs only to split or merge axes.
-  const auto add_if_fitting = [&](std::vector<Layout> transposes, const Shape& other) {
-    for (Layout& layout : transposes) {
-      std::vector<int64_t> cuts = contiguous_strides(layout.sizes);
+  const auto add_if_fitting = [&](std::vector<Ordering> transposes, const Shape& other) {
+    for (Ordering& ordering : transposes) {
+      std::vector<int64_t> cuts = contiguous_strides(ordering.sizes);
       std::ranges::copy(contiguous_strides(other), std::back_inserter(cuts));
       std::ranges::sort(cuts);
       if (std::ranges::adjacent_find(cuts, [](int64_t a, int64_t b) { return b % a != 0; }) == cuts.end())
-        layouts.push_back(std::move(layout));
+        orderings.push_back(std::move(ordering));
     }
   };
   add_if_fitting(transposes_of(our_axes, false), their_axes);
   add_if_fitting(transposes_of(their_axes, true), our_axes);
-  if (our_axes == their_axes) add_pairings(our_axes, layouts);
+  if (our_axes == their_axes) add_pairings(our_axes, orderings);
   // Where the last axis is a head, its pairing may differ as well as the order of the other axes.
-  for (Layout layout : std::vector(layouts)) {
-    if (layout.is_inverse || layout.sizes != their_axes || layout.strides.back() != 1 || their_axes.back() % 4 != 0)
+  for (Ordering ordering : std::vector(orderings)) {
+    if (ordering.is_inverse || ordering.sizes != their_axes || ordering.strides.back() != 1 || their_axes.back() % 4 != 0)
       continue;
     const int64_t half = their_axes.back() / 2;
-    layout.kind = Layout::Kind::Paired;
-    layout.sizes.pop_back();
+    ordering.kind = Ordering::Kind::Paired;
+    ordering.sizes.pop_back();
     for (const auto& [first, stride] : {std::pair<int64_t, int64_t>(2, 2), std::pair(half, half)}) {
-      Layout& paired = layouts.emplace_back(layout);
+      Ordering& paired = orderings.emplace_back(ordering);
       paired.sizes.insert(paired.sizes.end(), {first, 2 * half / first});
       paired.strides.push_back(stride);
     }
   }
-  return layouts;
+  return orderings;
 }
 
-std::vector<Layout> evident_layouts(const Shape& ours, const Shape& theirs, bool even_if_equal) {
+std::vector<Ordering> evident_orderings(const Shape& ours, const Shape& theirs, bool even_if_equal) {
   const Shape their_axes = squeezed(theirs);
-  std::vector<Layout> layouts;
+  std::vector<Ordering> orderings;
   const bool are_equal = squeezed(ours) == their_axes;
-  if (!are_equal || even_if_equal) layouts = transposes_of(squeezed(ours), false);
-  std::erase_if(layouts, [&](const Layout& layout) { return layout.sizes != their_axes; });
-  if (layouts.empty() || are_equal) layouts.insert(layouts.begin(), Layout{});
-  return layouts;
+  if (!are_equal || even_if_equal) orderings = transposes_of(squeezed(ours), false);
+  std::erase_if(orderings, [&](const Ordering& ordering) { return ordering.sizes != their_axes; });
+  if (orderings.empty() || are_equal) orderings.insert(orderings.begin(), Ordering{});
+  return orderings;
 }
 
 }  // namespace gradc::against
