@@ -164,7 +164,8 @@ StatefulModel with_bounded_attention(const OnnxDecoder& decoder, const Lengths& 
   const std::string positions = editor.add_node("sequence", "arange", {}, {{"end", time}, {"dtype", "i32"}});
   decoder.supply_positions(editor, positions);
   if (decoder.has_mask())
-    editor.supply(OnnxDecoder::kMask, editor.add_node("mask", "broadcast", {1}, {{"shape", extents_to_json({1, time})}}));
+    editor.supply(OnnxDecoder::kMask,
+                  editor.add_node("mask", "broadcast", {1}, {{"shape", extents_to_json({1, time})}}));
   for (const OnnxDecoder::Past& past : decoder.pasts())
     editor.redirect(past.input, editor.add_constant("nothing", Tensor(past.dtype, past.with_length(0))));
   PositionTables tables(decoder, false, context, editor, positions);

@@ -6,10 +6,10 @@
 #include <numeric>
 
 #include "decode/head.h"
+#include "rows/row_flow.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tensor/formula.h"
-#include "rows/row_flow.h"
 
 namespace gradc::decode {
 namespace {
@@ -77,7 +77,7 @@ Skeleton skeleton_of(const CausalModel& causal, const std::vector<NodeDecl>& att
     };
     const std::string scores = editor.add_node("scores", "add", {total(0, {3}), total(1, {1, 3})});
     const NewArgument values = total(2, {1});
-    editor.node(attention.name) = {attention.name, "add", {NewArgument(scores), values}};
+    editor.node(attention.name) = {attention.name, "add", {named(scores), values}};
   }
   std::vector<std::string> outputs = skeleton.operands;
   outputs.push_back(causal.logits);
@@ -203,7 +203,7 @@ StatefulModel with_caches(const CausalModel& causal, const Lengths& lengths, con
   for (const NodeDecl& attention : attentions) {
     const NewArgument k = with_past(attention.args[1]);
     const NewArgument v = with_past(attention.args[2]);
-    editor.node(attention.name).args = {attention.args[0], k, v, NewArgument::absent(), NewArgument::absent(), NewArgument(state.end())};
+    editor.node(attention.name).args = {attention.args[0], k, v, absent(), absent(), named(state.end())};
   }
 
   Dims dims = causal.dims;

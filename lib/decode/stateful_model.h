@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "model/model_editor.h"
 #include "decode/sampling.h"
+#include "model/model_editor.h"
 
 namespace gradc::decode {
 

@@ -16,7 +16,6 @@
 #include "support/file_guard.h"
 #include "support/text.h"
 #include "tensor/formula.h"
-#include "tensor_io/member_names.h"
 #include "tensor_io/tensor_file.h"
 
 namespace gradc {
@@ -126,11 +125,7 @@ void bind_dims_from_data(Model& model) {
 
 // A file is the graph's even in a run that replaces its values, or never needs them.
 void protect_source(const TensorSource& source, const std::string& name) {
-  const auto* file = std::get_if<source::File>(&source);
-  if (file == nullptr) return;
-  std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(file->path, ignored);
-  protect_input(is_folder ? member_path(file->path, file->key.value_or(name)) : file->path);
+  if (const auto* file = std::get_if<source::File>(&source)) protect_input(file_of(*file, name));
 }
 
 // Steps are parsed as they are run, so anything malformed is passed over here. What they expect may come from --out.
@@ -169,6 +164,8 @@ void give_inputs(const Json& inputs, Model& model) {
       check_raw_file(spec.source, model.path);
       return spec;
     });
+    if (const auto* file = std::get_if<source::File>(&given.source))
+      model.copied_files.push_back(file_of(*file, input.first));
     if (!fills_any_shape(given.source)) {
       given.source = source::Data{own_copy(realize(given, declared, binder, 0))};  // A model may outlive the file.
     } else if (given.shape) {

@@ -89,6 +89,7 @@ struct Argument {
 };
 
 inline Argument named(std::string name) { return {.name = std::move(name)}; }
+inline Argument absent() { return {.kind = Argument::Kind::Absent}; }
 inline Argument number(double value) { return {.kind = Argument::Kind::Number, .number = Scalar::of_real(value)}; }
 
 struct Model;
@@ -128,6 +129,7 @@ struct Model {
   std::optional<std::string> loss;
   std::unordered_map<std::string, Symbol> symbols;
   std::optional<AdapterRecord> adapters{};
+  std::vector<std::filesystem::path> copied_files{};  // Those whose values it now holds itself.
 
   // Fills `symbols` and puts each node after its arguments, otherwise keeping their order. Fails on a reserved,
   // duplicate or unknown name and on a cycle. Call it after any change to the tensors or nodes.

@@ -17,7 +17,6 @@ struct NewArgument : Argument {
   NewArgument(int whole) : NewArgument(int64_t{whole}) {}
   NewArgument(double real) : Argument(gradc::number(real)) {}
 
-  static NewArgument absent() { return Argument{.kind = Kind::Absent}; }
   static NewArgument dimension(std::string dim) { return Argument{.kind = Kind::Dim, .name = std::move(dim)}; }
 };
 

@@ -12,6 +12,7 @@
 #include "support/text.h"
 #include "tensor/formula.h"
 #include "tensor_io/bytes.h"
+#include "tensor_io/member_names.h"
 
 namespace gradc {
 namespace {
@@ -182,6 +183,12 @@ Tensor convert_values(const Tensor& values, DType dtype) {
          format_scalar(values.dtype(), values.at(*index)), name_of(dtype));
   }
   return converted;
+}
+
+std::filesystem::path file_of(const source::File& source, const std::string& name) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(source.path, ignored) ? member_path(source.path, source.key.value_or(name))
+                                                             : source.path;
 }
 
 Tensor own_copy(const Tensor& tensor) {

@@ -51,6 +51,9 @@ HeadedTensor realize_table(const TensorSpec& given, const TensorDecl& declared, 
 Tensor convert_values(const Tensor& values, DType dtype);
 bool may_not_convert(DType from, DType to);
 
+// The source's path, or in a folder that of the tensor `name`.
+std::filesystem::path file_of(const source::File& source, const std::string& name);
+
 Tensor own_copy(const Tensor& tensor);  // Of one that may lie in a mapped file.
 
 }  // namespace gradc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "model/realize.h"
 #include "runtime/checkpoint_file.h"
 #include "runtime/kept_files.h"
 #include "runtime/saved_params.h"
@@ -33,8 +34,13 @@ std::vector<fs::path> files_written_by(const Step& step, const NamedTensors& res
     for (const auto& result : results) paths.push_back(member_path(step.out, result.first));
   }
   std::erase(paths, fs::path());
-  std::ranges::transform(paths, paths.begin(), destination_of);
   return paths;
+}
+
+// Empty if there is no such file.
+fs::path place_of_input(const fs::path& path) {
+  std::error_code ignored;
+  return fs::canonical(path, ignored);
 }
 
 }  // namespace
@@ -42,6 +48,25 @@ std::vector<fs::path> files_written_by(const Step& step, const NamedTensors& res
 StepFiles::StepFiles(std::shared_ptr<const Model> model, Writing writing, const NamedSpecs& supplied)
     : model_(std::move(model)), writing_(writing) {
   note_sources(supplied);
+  note_inputs_of_model();
+}
+
+void StepFiles::note_input(const fs::path& path) {
+  if (!inputs_.insert(place_of_input(path)).second) return;
+  for (const fs::path& shard : shards_of(path)) inputs_.insert(place_of_input(shard));
+}
+
+void StepFiles::note_inputs_of_model() {
+  std::set<fs::path> paths(model_->copied_files.begin(), model_->copied_files.end());
+  inputs_.insert(place_of_input(model_->path));
+  for (const TensorDecl& tensor : model_->tensors) {
+    if (const auto* file = std::get_if<source::File>(&tensor.source)) paths.insert(file_of(*file, tensor.name));
+  }
+  for_each_node(*model_, [&](const NodeDecl& node) {
+    const Json* file = node.op == "load" ? node.attributes.find("file") : nullptr;
+    if (file != nullptr && file->is_string()) paths.insert(model_->path.parent_path() / file->as_string());
+  });
+  for (const fs::path& path : paths) note_input(path);
 }
 
 bool StepFiles::may_move(const Step& step) const {
@@ -85,8 +110,8 @@ Step StepFiles::located(Step step) {
 void StepFiles::note_sources(const NamedSpecs& supplies) {
   for (const auto& [name, given] : supplies) {
     const auto* file = std::get_if<source::File>(&given.source);
-    const auto symbol = model_->symbols.find(name);
-    if (file == nullptr || symbol == model_->symbols.end() || !symbol->second.is_tensor) continue;
+    if (file == nullptr || model_->find_tensor(name) == nullptr) continue;
+    note_input(file_of(*file, name));
     const bool gives_params = is_learned(model_->tensor(name)) && !file->offset && file->key.value_or(name) == name;
     (gives_params ? params_ : data_).insert(file->path);
   }
@@ -105,9 +130,16 @@ bool StepFiles::continues(const Step& step) const {
   return checkpoints_.contains(destination_of(step.checkpoint)) || is_same_file(step.checkpoint, step.resume);
 }
 
+// Whether `path` is an input that the step writes anew.
+bool StepFiles::goes_on_from(const Step& step, const fs::path& path) const {
+  if (path != step.save && path != step.checkpoint) return false;
+  return is_params(path) || (path == step.checkpoint && continues(step) && !is_data(path));
+}
+
 void StepFiles::admit(const Step& step) {
   note_sources(step.set);
   note_sources(step.rebind);
+  note_input(step.resume);
   if (!step.writes_files()) return;
   check_params_format("save", step.save);
   check_outputs_differ(step);
@@ -125,14 +157,14 @@ void StepFiles::admit(const Step& step) {
 }
 
 void StepFiles::write(const Step& step, const NamedTensors& results, SavedRun saved) {
-  const std::vector<fs::path> destinations = files_written_by(step, results);
-  // A file that steps wrote and then read back is no input of the user's.
-  for (const fs::path& path : destinations) {
-    if (written_.contains(path)) allow_replacing(path);
-  }
-  for (const fs::path& path : {step.save, step.checkpoint}) {
-    if (path.empty() || written_.contains(destination_of(path))) continue;
-    if (is_params(path) || (path == step.checkpoint && continues(step) && !is_data(path))) allow_replacing(path);
+  const std::vector<fs::path> paths = files_written_by(step, results);
+  for (const fs::path& path : paths) {
+    // A file that steps wrote and then read back is no input of the user's.
+    if (written_.contains(destination_of(path)) || goes_on_from(step, path)) {
+      allow_replacing(path);
+    } else if (inputs_.contains(destination_of(path)) && holds_something(path)) {
+      fail("writing {0} would replace {0}, which is being read: name another output", in_quotes(path.native()));
+    }
   }
   FileSet files;
   if (!step.out.empty()) within("out", [&] { add_tensors(files, step.out, results); });
@@ -142,7 +174,7 @@ void StepFiles::write(const Step& step, const NamedTensors& results, SavedRun sa
     within("checkpoint",
            [&] { add_checkpoint(files, step.checkpoint, std::move(saved), *model_, graph_fingerprints(*model_)); });
   files.commit();
-  written_.insert(destinations.begin(), destinations.end());
+  for (const fs::path& path : paths) written_.insert(destination_of(path));
   note_checkpoint(step.checkpoint);
 }
 

@@ -30,10 +30,13 @@ class StepFiles {
 
  private:
   void note_sources(const NamedSpecs& supplies);
+  void note_input(const std::filesystem::path& path);
+  void note_inputs_of_model();
   std::filesystem::path in_scratch(const std::filesystem::path& path) const;
   bool is_data(const std::filesystem::path& path) const;
   bool is_params(const std::filesystem::path& path) const;
   bool continues(const Step& step) const;
+  bool goes_on_from(const Step& step, const std::filesystem::path& path) const;
 
   std::shared_ptr<const Model> model_;
   Writing writing_;
@@ -41,6 +44,7 @@ class StepFiles {
   std::set<std::string> params_;            // The files that have given params or state under their own names.
   std::set<std::string> data_;              // Those that have given anything else.
   // Destinations.
+  std::set<std::filesystem::path> inputs_;  // A program that embeds gradc has no FileGuard to know them.
   std::set<std::filesystem::path> written_;
   std::set<std::filesystem::path> checkpoints_;  // Written or resumed from.
 };

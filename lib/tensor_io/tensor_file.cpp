@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "support/error.h"
@@ -209,6 +210,19 @@ void check_tensor_output(std::string_view flag, const fs::path& path, const std:
   if (path.empty() || names_one_tensor_file(path)) return check_output(flag, path);
   check_output(flag, path, OutputKind::Folder);
   for (const std::string& name : names) check_output(flag, member_path(path, name));
+}
+
+std::vector<fs::path> shards_of(const fs::path& path) {
+  if (std::error_code ignored; !is_shard_index(path) || !fs::is_regular_file(path, ignored)) return {};
+  try {
+    const Json index = parse_json(peek_file(path).text());
+    std::set<fs::path> shards;
+    for (const auto& entry : index.at("weight_map").as_object())
+      shards.insert(path.parent_path() / entry.second.as_string());
+    return {shards.begin(), shards.end()};
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 bool may_hold_blocks(const fs::path& path) {

@@ -64,6 +64,9 @@ inline bool names_one_tensor_file(const std::filesystem::path& path) { return fo
 void check_tensor_output(std::string_view flag, const std::filesystem::path& path,
                          const std::vector<std::string>& names = {});
 
+// Of an index of sharded safetensors. None for any other file, or one that cannot be read.
+std::vector<std::filesystem::path> shards_of(const std::filesystem::path& path);
+
 // Whether its tensors may have formats, as those of GGUF do. It decodes none. False for one that cannot be read.
 bool may_hold_blocks(const std::filesystem::path& path);
 

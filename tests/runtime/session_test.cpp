@@ -125,4 +125,31 @@ TEST_CASE("results have the same bits at any thread count") {
   }
 }
 
+TEST_CASE("a step replaces no file that its session reads, though no command guards them") {
+  const ScratchFolder folder;
+  const Tensor ones = Tensor::of_reals(DType::F32, {2}, {1, 1});
+  for (const char* name : {"w.safetensors", "x.npy", "folder", "shard.safetensors"})
+    write_tensors(folder / name, {{name == std::string("folder") ? "y" : "w", ones}});
+  folder.write("index.json", R"({"weight_map": {"w": "shard.safetensors"}})");
+  std::filesystem::create_symlink("w.safetensors", folder / "link.safetensors");
+  const Json graph = parse_json(R"({"inputs": {"x": {"shape": [2], "data": 2}},
+      "params": {"w": {"shape": [2], "file": "w.safetensors"}}, "nodes": {"y": "x + w"}, "outputs": ["y"]})");
+  Session session(std::make_shared<const Model>(parse_model(graph, folder / "g.json")), shared_devices(),
+                  {.device = "cpu", .writing = Writing::Overwriting});
+  const auto call = [&](const std::string& step) { session.call(parse_step(parse_json(step), folder.path(), {})); };
+  for (const char* step : {R"({"out": "w.safetensors"})", R"({"out": "link.safetensors"})",
+                           R"({"set": {"x": {"file": "x.npy"}}, "out": "x.npy"})", R"({"checkpoint": "x.npy"})",
+                           R"({"set": {"x": {"file": "folder", "key": "y"}}, "out": "folder"})",
+                           R"({"set": {"w": {"file": "index.json"}}, "out": "shard.safetensors"})"}) {
+    check_fails([&] { call(step); }, "which is being read");
+  }
+  for (const char* name : {"w.safetensors", "x.npy", "folder/y.npy", "shard.safetensors"})
+    CHECK(read_tensor(folder / name, "w").same_bits(ones));
+
+  call(R"({"set": {"w": [3, 3]}, "save": "w.safetensors", "out": "y.npy"})");
+  call(R"({"set": {"x": {"file": "y.npy"}}, "out": "y.npy"})");
+  CHECK(read_tensor(folder / "w.safetensors", "w").reals() == Reals{3, 3});
+  CHECK(read_tensor(folder / "y.npy", "y").reals() == Reals{8, 8});
+}
+
 }  // namespace gradc

@@ -75,7 +75,9 @@ Wire op_giving(DType dtype, std::string_view name, const Wires& inputs, DraftAtt
 }
 
 Wire binary(std::string_view name, WireOperand a, WireOperand b) { return op(name, wires_of(a, b)); }
-Wire compare(std::string_view name, WireOperand a, WireOperand b) { return op_giving(DType::Bool, name, wires_of(a, b)); }
+Wire compare(std::string_view name, WireOperand a, WireOperand b) {
+  return op_giving(DType::Bool, name, wires_of(a, b));
+}
 
 Wire operator&(Wire a, WireOperand b) { return on_bits("And", a, b); }
 Wire operator|(Wire a, WireOperand b) { return on_bits("Or", a, b); }

@@ -12,7 +12,7 @@ constexpr int64_t kRepackedBlock = 32;  // In elements, for every format used he
 
 // Where a matrix's numbers lie in a stored tensor. The strides count numbers, several of which may share a byte.
 struct MatrixLayout {
-  Argument tensor = named("");
+  Argument tensor = absent();
   int bits = 0;  // Of an integer, or 0 for floats.
   bool is_signed = false;
   int64_t row_stride = 0;

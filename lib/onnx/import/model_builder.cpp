@@ -13,11 +13,6 @@ constexpr int64_t kLargestKnown = 64;  // In elements: enough for any list of ax
 
 }  // namespace
 
-Argument named(std::string name) {
-  return {name.empty() ? Argument::Kind::Absent : Argument::Kind::Name, std::move(name)};
-}
-
-
 const ModelBuilder::Entry& ModelBuilder::entry(const Argument& argument) const {
   static const Entry unknown;
   const auto found = argument.kind == Argument::Kind::Name ? entries_.find(argument.name) : entries_.end();

@@ -14,8 +14,6 @@
 
 namespace gradc::onnx {
 
-Argument named(std::string name);
-
 class ModelBuilder {
  public:
   const ValueInfo& info(const Argument& argument) const { return entry(argument).info; }

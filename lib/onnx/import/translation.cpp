@@ -39,7 +39,7 @@ Json element_json(const Tensor& tensor, int64_t index) {
 
 Translation::Translation(const FileNode& from, const Operator& its_row, ModelBuilder& into)
     : file(from), row(its_row), builder(into), node{"", fmt::format("{}{}", kOpPrefix, from.op), {}, from.attributes} {
-  std::ranges::transform(file.inputs, std::back_inserter(node.args), named);
+  for (const std::string& input : file.inputs) node.args.push_back(input.empty() ? absent() : named(input));
   trim(node.args);
   node.results = file.outputs;
   while (!row.has_equal_outputs && node.results.back().empty()) node.results.pop_back();
@@ -159,7 +159,7 @@ void Translation::inline_settings(const Op& op) {
     if (attribute == nullptr || !input(i).value) continue;
     if (std::optional<Json> value = as_attribute(*input(i).value, attribute->type)) {
       set(attribute->name, std::move(*value));
-      node.args[i] = named("");
+      node.args[i] = absent();
     }
   }
   trim(node.args);

@@ -17,7 +17,7 @@ class Translation {
   void run();
 
   const ValueInfo& input(size_t index) const {
-    return builder.info(index < node.args.size() ? node.args[index] : named(""));
+    return builder.info(index < node.args.size() ? node.args[index] : absent());
   }
 
   bool has_input(size_t index) const {

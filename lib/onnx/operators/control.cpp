@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "graph/evaluate.h"
+#include "graph/views.h"
 #include "onnx/operators/families.h"
 #include "ops/control.h"
-#include "graph/views.h"
 
 namespace gradc::onnx {
 namespace {

@@ -123,7 +123,7 @@ Value build_resize(OpCall& call) {
 }
 
 void translate_upsample(Translation& t) {
-  if (t.node.args.size() == 2) t.node.args.insert(t.node.args.begin() + 1, named(""));
+  if (t.node.args.size() == 2) t.node.args.insert(t.node.args.begin() + 1, absent());
   t.rename("roi", "scales");  // Where a constant second input was taken for Resize's.
   t.set("coordinate_transformation_mode", "asymmetric");
   t.set("nearest_mode", "floor");

@@ -26,8 +26,8 @@ struct Scores {
 
 // Any run of maskings as where(keep, scores, 0) + mask. Either may be absent.
 struct Masks {
-  Argument mask = named("");
-  Argument keep = named("");
+  Argument mask = absent();
+  Argument keep = absent();
 };
 
 bool is_given(const Argument& x) { return x.kind != Argument::Kind::Absent; }

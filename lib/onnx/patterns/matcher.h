@@ -30,7 +30,7 @@ class Matcher {
   static std::vector<std::pair<Argument, Argument>> orders(const NodeDecl* node);
   std::optional<Scaled> scaled_once(const NodeDecl* node) const;
   // Behind multiplications by constants, but no further than `stop`.
-  Scaled unscaled(const Argument& x, const Argument& stop = named("")) const;
+  Scaled unscaled(const Argument& x, const Argument& stop = absent()) const;
 
   bool become(std::string op, std::vector<Argument> args, Json::Object attributes = {});
   // These are named after the root.
