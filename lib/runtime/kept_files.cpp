@@ -31,10 +31,12 @@ bool is_own_params(const std::filesystem::path& path, const Model& model, const 
     is_read = true;
   }
   if (!is_read || !holds_something(path)) return false;
-  // What else a checkpoint holds is the user's to give up.
-  return is_checkpoint(path) || std::ranges::all_of(TensorFile(path).names(), [&](const std::string& name) {
-           return model.symbols.contains(name) && model.symbol(name).is_tensor && is_learned(model.tensor(name));
-         });
+  // What else a checkpoint holds is the user's to give up, but not the params beneath adapters, which are never saved.
+  const bool may_hold_others = is_checkpoint(path);
+  return std::ranges::all_of(TensorFile(path).names(), [&](const std::string& name) {
+    const TensorDecl* tensor = model.find_tensor(name);
+    return tensor != nullptr && is_param_or_state(*tensor) ? is_learned(*tensor) : may_hold_others;
+  });
 }
 
 bool holds_work(const std::filesystem::path& path) {

@@ -251,6 +251,18 @@ class Adapters(TuningTest):
         self.assert_close([again["loss"]], [first[1]["loss"]])
         self.assertEqual(list(self.saved("a.safetensors")), ["w.lora_a", "w.lora_b"])
 
+    def test_adapters_never_replace_the_weights_beneath_them(self):
+        self.train(*self.fit, "--checkpoint=c.safetensors")
+        before, start = self.bytes("c.safetensors"), [*self.fit, "--params=c.safetensors"]
+        for flags in (["--checkpoint=c.safetensors"], ["--save=c.safetensors"]):
+            for more in ([], ["--overwrite"], ["--overwrite", "--train-only=b"]):
+                self.assertIn("which is being read", self.error(*start, "--lora=1", *flags, *more))
+        self.assertEqual(self.bytes("c.safetensors"), before)
+        # Without adapters every param is saved, even those that are not trained.
+        weights = self.saved("c.safetensors")["w"]
+        self.train(*start, "--train-only=b", "--checkpoint=c.safetensors", "--overwrite")
+        self.assertEqual(self.saved("c.safetensors")["w"], weights)
+
     def test_steps_save_adapters_alone(self):
         self.train(*self.fit, "--lora=1", "--lora-alpha=7", "--save=a.safetensors")
         step = json.dumps({"update": {"optimizer": "sgd"}, "save": "b.safetensors", "checkpoint": "c.safetensors"})
