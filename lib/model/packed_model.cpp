@@ -26,7 +26,7 @@ uint32_t text_checksum(std::string_view text, uint32_t before = 0) {
 uint32_t weights_checksum(const NamedTensors& tensors) {
   uint32_t sum = 0;
   for (const auto& [name, tensor] : tensors)
-    sum = checksum(tensor.bytes(), text_checksum(name + format_type(tensor.dtype(), tensor.shape()), sum));
+    sum = checksum(tensor.stored().bytes(), text_checksum(name + format_type(tensor.dtype(), tensor.shape()), sum));
   return sum;
 }
 

@@ -1,8 +1,11 @@
 """The small types in files, and weights that stay in blocks. scripts/check-onnx has the operators' many forms."""
 
 import random
+import subprocess
+import sys
 
 from case import OnnxTest
+from harness import GRADC
 from protos import FLOAT6, FLOAT8, INT4, UINT8, Tensor, integers, message, model, node, port, tensor
 
 ROWS, DEPTH, BLOCK = 520, 64, 32  # So that the codes are left in the file.
@@ -51,6 +54,20 @@ class Blocks(OnnxTest):
 
     def test_n_bit_weights_are_repacked(self):
         self.assert_only_in_blocks(model([n_bits()], INPUTS, stored=N_BIT_WEIGHTS))
+
+    def test_an_import_decodes_no_weight(self):
+        rows, depth = 8192, 4096
+        stored = [
+            Tensor(message((1, rows, depth // 128, 64), (2, UINT8), (8, "codes"), (9, bytes(rows * depth // 2)))),
+            tensor("scales", [rows, depth // 128], [1] * (rows * depth // 128)),
+        ]
+        path = self.save(model([n_bits(K=depth, N=rows, block_size=128)], [port("x", [depth])], stored=stored))
+        # From a fresh process, since a child inherits its parent's peak.
+        measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+        command = [sys.executable, "-c", measure, GRADC, "import", path, "--out=g.json"]
+        printed = subprocess.check_output(command, cwd=self.folder, text=True)
+        self.assertIn("wrote g.json", printed)
+        self.assertLess(int(printed.split()[-1]) * 1024, 4 * rows * depth)
 
     def test_tied_weights_are_repacked_once(self):
         self.assert_only_in_blocks(
