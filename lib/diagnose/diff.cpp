@@ -131,6 +131,12 @@ class Differ {
     }
   }
 
+  void refuse_unplannable(Side& side) const {
+    Step step = side.trial.steps[call_];
+    step.device.reset();
+    side.plain.session().plan(step);
+  }
+
   // Bad input fails alike everywhere. Anything else is one device's own doing.
   void compare_errors(CallDiff& call) {
     const auto is_refused = [](const Side& side) {
@@ -140,7 +146,9 @@ class Differ {
       call = {.verdict = CallDiff::Verdict::BothFail, .error = sides_[0].outcome().error};
       return;
     }
-    for (const Side& side : sides_) {
+    for (Side& side : sides_) {
+      // A budget that cannot be met is the user's, though only a device with an arena can say so.
+      if (side.device && is_refused(side) && side.trial.steps[call_].call.options.memory) refuse_unplannable(side);
       const std::optional<Error>& error = side.outcome().error;
       if (!error || result_.fault || (is_refused(side) && other_than(side).outcome().error)) continue;
       report(side, Fault{.kind = Fault::Kind::Failure, .detail = fmt::format("the call fails: {}", error->what())});

@@ -142,6 +142,10 @@ class Budgets(CommandTest):
         for bad in ("-1", "nan", "inf", "much"):
             self.assertIn("--memory takes", self.gradc("run", *flags, "--memory", bad, status=2).stderr)
 
+    def test_a_diff_blames_no_device_for_a_budget_that_is_too_small(self):
+        flags = (self.write("net.json", transformer(1)), "--devices", "ref,cpu", "--memory", 0)
+        self.assertIn("the arena cannot fit", self.gradc("diff", *flags, status=2).stderr)
+
     def test_loops(self):
         for index, (name, graph) in enumerate(LOOPS.items()):
             for device in DEVICES[: 2 - index % 2]:
