@@ -63,6 +63,12 @@ Json fold_numbers(std::string_view symbol, const Json& a, const Json& b) {
   return std::round((x - rest) / y) - (has_rounded_up ? 1 : 0);
 }
 
+// Nothing for any other op, or where the op itself should make a value that is not finite.
+std::optional<double> fold_call(std::string_view op, double x) {
+  const double y = op == "sqrt" ? std::sqrt(x) : op == "exp" ? std::exp(x) : op == "log" ? std::log(x) : NAN;
+  return std::isfinite(y) ? std::optional(y) : std::nullopt;
+}
+
 // Turns one expression into nodes, in two sweeps over its terms.
 class ExpressionLowering {
  public:
@@ -129,6 +135,11 @@ class ExpressionLowering {
 
   std::optional<Meaning> folded(const Term& term) const {
     if (term.kind == Term::Kind::Literal) return Meaning{Kind::Constant, term.literal};
+    if (term.kind == Term::Kind::Call && term.operands.size() == 1 && terms_[term.operands[0]].keyword.empty() &&
+        all_are(term, is_number) && block_called(term) == nullptr) {
+      if (const auto result = fold_call(term.text, values_[term.operands[0]].json.as_number()))
+        return Meaning{Kind::Constant, *result};
+    }
     if (term.kind != Term::Kind::Operator || !is_arithmetic(term.text) || !all_are(term, is_number))
       return std::nullopt;
     const Json& last = values_[term.operands.back()].json;

@@ -1,5 +1,7 @@
 """Expressions, arithmetic on sizes, and include. graphs/cases/pytorch holds their values to Python's."""
 
+import math
+
 from harness import CommandTest
 
 DENSE = {
@@ -42,6 +44,11 @@ class ExpressionTest(GraphTest):
         }.items():
             with self.subTest(text):
                 self.assertEqual(self.values(self.graph(dims={"n": 3}, inputs=inputs, nodes={"y": text}))["y"], want)
+
+    def test_a_function_of_numbers_takes_the_dtype_of_its_partner(self):
+        for dtype, text, want in (("f64", "x * sqrt(2)", math.sqrt(2)), ("f16", "x / exp(log(2 * 2))", 0.25)):
+            graph = self.graph(inputs={"x": {"dtype": dtype, "data": 1}}, nodes={"y": text})
+            self.assertEqual(self.values(graph, "--device=cpu")["y"], [want])
 
     def test_numbers_are_divided_as_in_python(self):
         for text in ("1 // 0.1", "1 % 0.1", "-7.5 // 2", "-7.5 % 2", "7.5 // -2", "7.5 % -2", "1e17 % 0.3", "-7 // 2"):
