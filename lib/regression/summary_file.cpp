@@ -60,7 +60,9 @@ bool may_write_summary(const std::filesystem::path& path) {
   const std::filesystem::file_status status = std::filesystem::symlink_status(path, ignored);
   if (!std::filesystem::is_regular_file(status)) return !std::filesystem::exists(status);
   const FileBytes old = peek_file(path);
-  return old.size == 0 || old.text().find(kSummaryMark) != std::string_view::npos;
+  // A crash can leave a file empty, or full of zeros.
+  return old.text().find_first_not_of('\0') == std::string_view::npos ||
+         old.text().find(kSummaryMark) != std::string_view::npos;
 }
 
 }  // namespace gradc::regression

@@ -173,6 +173,10 @@ class WhatChanged(CommandTest):
         self.model()
         self.assertIn("only the summary", self.gradc("test", "case.json", "--update", *CPU).stdout)
         self.assertEqual((summary.read_text(), (self.folder / "case.json").read_text()), (whole, case))
+        for damaged in (whole[:-20], "\0" * len(whole)):
+            summary.write_text(damaged)
+            self.gradc("test", "case.json", "--update", *CPU)
+            self.assertEqual(summary.read_text(), whole)
         summary.write_text("mine")
         self.model(NODES | {"y": "res * 2"})
         self.assertIn("is in the way", self.gradc("test", "case.json", "--update", *CPU).stdout)
