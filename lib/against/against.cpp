@@ -254,6 +254,13 @@ class Comparer {
             .their_weights = their_weights};
   }
 
+  // Of a param's gradient. Under another name, one of theirs that is grossly wrong matches nothing.
+  bool may_be_left(const NamedValue& gradient) const {
+    const auto is_left = [&](DumpedId id) { return !dump_[id].is_used && dump_[id].is_gradient(); };
+    return !gradient.is_part && !gradient.gradient_of.empty() && ours_->is_weight(gradient.gradient_of) &&
+           std::ranges::any_of(dump_.of_size(gradient.size()), is_left);
+  }
+
   void count(const Pairing& pairing) {
     for (const DumpedId id : DumpedId::below(dump_.size())) {
       if (!dump_[id].is_used) findings_.unmatched.push_back(dump_[id].name);
@@ -265,7 +272,7 @@ class Comparer {
       const Unit& unit = ours_->unit(id);
       const NamedValue& value = (*ours_)[unit.outputs[0]];
       for (const NamedId output : unit.outputs) {
-        if ((*ours_)[output].is_output && pairing.match_of(output) == nullptr)
+        if (pairing.match_of(output) == nullptr && ((*ours_)[output].is_output || may_be_left((*ours_)[output])))
           findings_.unchecked_outputs.push_back((*ours_)[output].name);
       }
       if (unit.is_backward || !unit.is_live || !(value.varies || is_float(value.dtype))) continue;

@@ -12,7 +12,7 @@ constexpr size_t kMostOpenValues = 32;
 
 bool Bridging::bridge_to_outputs() {
   for (const NamedId id : NamedId::below(network_.values().size())) {
-    if (network_[id].is_output && pairing_.match_of(id) == nullptr) return bridge_before(network_.units().size());
+    if (network_[id].is_output && pairing_.match_of(id) == nullptr) return bridge_before(network_.end());
   }
   return false;
 }
@@ -69,8 +69,10 @@ std::vector<Likeness> Bridging::guesses_for(NamedId id) const {
       known_orderings.push_back(known);
   }
   std::vector<DumpedId> by_place = claims_.free_values_for(value);
-  std::ranges::stable_sort(by_place, {},
-                           [&](DumpedId other) { const int32_t ahead = other.number() - last.number(); return ahead > 0 ? ahead : -4 * ahead; });
+  std::ranges::stable_sort(by_place, {}, [&](DumpedId other) {
+    const int32_t ahead = other.number() - last.number();
+    return ahead > 0 ? ahead : -4 * ahead;
+  });
   std::vector<DumpedId> by_name = by_place;
   std::ranges::stable_sort(by_name, std::greater(), [&](DumpedId other) {
     return std::ranges::mismatch(dump_[other].name, dump_[last].name).in1 - dump_[other].name.begin();

@@ -82,7 +82,7 @@ class Judge {
         .op = network_.unit(value.unit).op,
         .against = pairing_.dump[match.likeness.id].name,
         .matched_by = std::array{"name", "role", "content", "effect", "shape"}[static_cast<size_t>(match.by)],
-        .ordering = std::string(name_of(match.likeness.ordering.kind)),
+        .layout = std::string(name_of(match.likeness.ordering.kind)),
         .own_error = result.own.error,
         .total_error = difference_of(pairing_.plain.computed(id), match.theirs).strict_error(),
         .nodes = std::max<size_t>(computing_units(result.region).size(), 1)};

@@ -46,8 +46,8 @@ class Walk {
       const bool was_searched = claims_.is_searched(unit);
       claims_.set_searched(unit);
       if (claims_.is_backward || was_searched || gap < long_gap) continue;
-      if (bridging_.bridge_before(unit + 1)) {
-        unit = claims_.first - 1;
+      if (bridging_.bridge_before(after(unit))) {
+        unit = UnitId(claims_.first.number() - 1);
         gap = 0;
       } else {
         long_gap *= 4;

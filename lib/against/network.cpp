@@ -55,7 +55,7 @@ std::set<std::string> built_nodes(Session& session, const Call& call) {
     return built;
   }
   const Graph graph = session.program({.call = call}).program.graph;
-  for (const NodeId id : NodeId::below(graph.size())) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
     const auto source = static_cast<size_t>(graph[id].origin.source);
     if (source >= model.tensors.size() && source < model.tensors.size() + model.nodes.size())
       built.insert(graph.sources[source].name);

@@ -110,7 +110,8 @@ std::vector<Ordering> orderings_between(const Shape& ours, const Shape& theirs) 
   if (our_axes == their_axes) add_pairings(our_axes, orderings);
   // Where the last axis is a head, its pairing may differ as well as the order of the other axes.
   for (Ordering ordering : std::vector(orderings)) {
-    if (ordering.is_inverse || ordering.sizes != their_axes || ordering.strides.back() != 1 || their_axes.back() % 4 != 0)
+    if (ordering.is_inverse || ordering.sizes != their_axes || ordering.strides.back() != 1 ||
+        their_axes.back() % 4 != 0)
       continue;
     const int64_t half = their_axes.back() / 2;
     ordering.kind = Ordering::Kind::Paired;

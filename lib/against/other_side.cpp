@@ -49,8 +49,8 @@ std::optional<Tensor> fitted_to(const TensorDecl& input, const Tensor& offered) 
   std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
   if (!fits(shape)) return std::nullopt;
   const int64_t space = element_count(std::span(shape).subspan(2));
-  return Ordering{Ordering::Kind::Transposed, {shape[0], space, shape[1]}, {space * shape[1], 1, space}}.to_ours(offered,
-                                                                                                             shape);
+  return Ordering{Ordering::Kind::Transposed, {shape[0], space, shape[1]}, {space * shape[1], 1, space}}.to_ours(
+      offered, shape);
 }
 
 bool suggests_main_input(const std::string& name) {

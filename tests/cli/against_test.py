@@ -421,6 +421,12 @@ class Gradients(AgainstTest):
             fault = self.diff(self.values(slope=lambda c: 1 - abs(c)), graph=graph, status=1)["fault"]
             self.assertEqual((fault["node"], fault["pass"]), ("c", "backward"))
 
+    def test_a_wrong_gradient_under_another_name_is_said_to_be_unchecked(self):
+        values = self.values()
+        del values["grad.up"]
+        found = self.diff(values | {"grad.fc.weight": matrix("wrong", WIDTH)}, graph=network())
+        self.assertEqual((found["unchecked_outputs"], found["unmatched"]), (["loss", "grad.up"], ["grad.fc.weight"]))
+
     def test_a_gradient_that_is_a_node(self):
         graph = graph_of(X, {"h": "tanh(x)", "total": "sum(h * h)", "y": "grad(total, x)"})
         values = {"h": each(math.tanh, X), "y": each(lambda v: 2 * math.tanh(v) / math.cosh(v) ** 2, X)}
