@@ -37,7 +37,8 @@ class AdapterWriter {
     if (!use) return;
     use->data = node.args[1 - weights];
     const std::string change = change_in(node.name, *use);
-    const std::string base = editor_.add_node(node.name + ".lora_base", node.op, {node.args.begin(), node.args.end()}, node.attributes.as_object());
+    const std::string base = editor_.add_node(node.name + ".lora_base", node.op, {node.args.begin(), node.args.end()},
+                                              node.attributes.as_object());
     node = {node.name, "add", {named(base), named(change)}};
   }
 
@@ -50,7 +51,8 @@ class AdapterWriter {
   std::string whole(const std::string& view) {
     if (const auto found = wholes_.find(view); found != wholes_.end()) return found->second;
     const auto [left, right] = factors(view);
-    const std::string change = editor_.add_node(view + ".lora_change", "matmul", {scaled(view, left, scale_of(view)), right});
+    const std::string change =
+        editor_.add_node(view + ".lora_change", "matmul", {scaled(view, left, scale_of(view)), right});
     return wholes_[view] = editor_.add_node(view + ".merged", "add", {view, change});
   }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "model/model_editor.h"
 #include "finetune/output_shape.h"
 #include "finetune/token_inputs.h"
+#include "model/model_editor.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -15,7 +15,8 @@ namespace {
 constexpr const char* kLabels = "labels";
 constexpr const char* kLossName = "loss";
 // By AddedLoss::Kind. All but the last are ops.
-constexpr std::array<std::string_view, 5> kLossKinds = {"cross_entropy", "mse", "huber", "bce_with_logits", "next_token"};
+constexpr std::array<std::string_view, 5> kLossKinds = {"cross_entropy", "mse", "huber", "bce_with_logits",
+                                                        "next_token"};
 constexpr double kIgnoredLabel = -100;
 
 std::string only_output(const Model& model, const std::string& op) {

@@ -40,7 +40,8 @@ AdapterRecord record_of_gguf(const GgufFile& file) {
 }
 
 AdapterRecord record_of(const TensorFile& file, const std::string& path) {
-  if (const auto own = file.metadata().find(kAdaptersKey); own != file.metadata().end()) return parse_adapter_record(own->second);
+  if (const auto own = file.metadata().find(kAdaptersKey); own != file.metadata().end())
+    return parse_adapter_record(own->second);
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return {};
   const FileBytes bytes = map_file(path);
   return looks_like_gguf(bytes.text()) ? record_of_gguf(read_gguf(bytes, path)) : AdapterRecord{};
@@ -75,15 +76,16 @@ int64_t rank_in(const TensorFile& file, const Matrix& matrix) {
   return down[0];
 }
 
-void read_adapters(const TensorFile& file, const std::set<std::string>& names, const AdapterRecord& record, const Model& model,
-                   const Matrices& matrices, Adapters& adapters) {
+void read_adapters(const TensorFile& file, const std::set<std::string>& names, const AdapterRecord& record,
+                   const Model& model, const Matrices& matrices, Adapters& adapters) {
   for (const std::string& name : names) {
     const Matrix* matrix = matrices.find(name);
     if (matrix == nullptr) {
       fail("it holds an adapter for {}, which is no matrix of {}", in_quotes(name), printable(model.path.native()));
     }
     const int64_t rank = rank_in(file, *matrix);
-    const double alpha = record.alphas.contains(name) ? record.alphas.at(name) : record.alpha_of_all.value_or(static_cast<double>(rank));
+    const double alpha =
+        record.alphas.contains(name) ? record.alphas.at(name) : record.alpha_of_all.value_or(static_cast<double>(rank));
     adapters[name] = {rank, alpha};
     if (!std::isfinite(alpha)) fail("the alpha of {} is {}", in_quotes(name), alpha);
   }
@@ -172,7 +174,8 @@ void record_frozen_weights(Model& model, const SessionOptions& options) {
 
 void fingerprint_frozen_weights(Model& model, const SessionOptions& options, const std::string& resumed) {
   if (!model.adapters) return;
-  const std::string fingerprint = within(printable(model.path.native()), [&] { return fingerprint_of_frozen(model, options); });
+  const std::string fingerprint =
+      within(printable(model.path.native()), [&] { return fingerprint_of_frozen(model, options); });
   model.adapters->fingerprint = fingerprint;
   if (resumed.empty()) return;
   within(printable(resumed), [&] {

@@ -68,7 +68,8 @@ void supply_all_but_tokens(Model& model) {
   model.symbols.erase(kPositions);
   ModelEditor editor(model);
   const Json::Array shape = extents_to_json(tokens.shape);
-  const std::string steps = editor.add_node("position_ids.steps", "arange", {}, {{"end", shape[1]}, {"dtype", name_of(dtype)}});
+  const std::string steps =
+      editor.add_node("position_ids.steps", "arange", {}, {{"end", shape[1]}, {"dtype", name_of(dtype)}});
   editor.add_node(kPositions, "broadcast", {steps}, {{"shape", shape}});
   std::move(editor).finish();
 }

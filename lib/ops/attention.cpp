@@ -195,7 +195,8 @@ Value fused(const std::vector<Value>& operands, const Attention& how, const Head
     args.push_back(how.is_bounded ? grouping.grouped(for_each_score, 1, 1)
                                   : grouping.grouped(for_each_score, queries, operands[kK].dim(-2)));
   }
-  const Value output = make_node(how, args, args[kQ].dtype(), {grouping.batch, queries, grouping.heads, args[kV].dim(-1)});
+  const Value output =
+      make_node(how, args, args[kQ].dtype(), {grouping.batch, queries, grouping.heads, args[kV].dim(-1)});
   if (how.is_bounded) {
     const auto by_mask = [how, grouping](const GradientRequest& request) {
       const auto sharing = request.output.graph().recomputing(false);

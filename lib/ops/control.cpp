@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "graph/views.h"
 #include "ops/composites.h"
 #include "ops/families.h"
 #include "ops/op_call.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "graph/views.h"
 
 namespace gradc {
 namespace {

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostLinks = 40;          // In a chain, as the kernel allows.
+constexpr int kMostLinks = 40;         // In a chain, as the kernel allows.
 constexpr size_t kMostOpenFiles = 64;  // A process may have as few as 1,024 descriptors.
 
 // N for /proc/self/fd/N, which is where /dev/stdout and /dev/fd/N lead.
@@ -57,7 +57,7 @@ class DeferredSignals {
 class FileSet::PendingFile {
  public:
   PendingFile(const fs::path& shown, const fs::path& target, const std::function<void(const Append&)>& produce,
-        fs::perms at_most)
+              fs::perms at_most)
       : shown_(shown), target_(target), name_(target.parent_path()) {
     struct stat old {};
     replaces_ = ::stat(target.c_str(), &old) == 0;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "train/dataset.h"
 #include "rows/row_flow.h"
+#include "train/dataset.h"
 
 namespace gradc::train {
 

@@ -8,8 +8,8 @@
 
 #include "backends/reference/array.h"
 #include "graph/value.h"
-#include "runtime/intermediate.h"
 #include "rows/row_flow.h"
+#include "runtime/intermediate.h"
 
 namespace gradc::train {
 

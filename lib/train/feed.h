@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "diagnose/fault.h"
-#include "train/dataset.h"
 #include "rows/row_flow.h"
+#include "train/dataset.h"
 
 namespace gradc::train {
 

@@ -10,7 +10,6 @@ namespace gradc::train {
 using rows::RowFlow;
 using rows::RowUse;
 
-
 Joiner::Joiner(const std::vector<std::string>& names) {
   for (const std::string& name : names) outputs_.push_back({name});
 }

@@ -11,7 +11,6 @@ namespace gradc::train {
 using rows::RowFlow;
 using rows::RowUse;
 
-
 void Trainer::choose_metrics() {
   const Model& model = feed_->session().model();
   std::vector<std::string> names = requested_outputs(model, options_.call);

@@ -138,7 +138,8 @@ class Decode : public Command {
                              {"stats", stats_json(decoder.stats())}};
     mark_software(json, device);
     if (kernels_)
-      json.set("kernels", Json::Object{{"prompt", kernels_json(profile.prompt)}, {"token", kernels_json(profile.token)}});
+      json.set("kernels",
+               Json::Object{{"prompt", kernels_json(profile.prompt)}, {"token", kernels_json(profile.token)}});
     return json;
   }
 

@@ -118,7 +118,8 @@ Case GraphFlags::model_with(const std::vector<std::string>& adapter_files,
   within(printable(model.path.native()), [&] { edit(model); });
   if (loss.empty()) return model;
   load_params(params, model, true, options);
-  within(printable(model.path.native()), [&] { within("--loss", [&] { finetune::add_loss(model, finetune::parse_added_loss(loss), options); }); });
+  within(printable(model.path.native()),
+         [&] { within("--loss", [&] { finetune::add_loss(model, finetune::parse_added_loss(loss), options); }); });
   return model;
 }
 

@@ -69,7 +69,8 @@ regression::Shard parse_shard(const std::string& text) {
   size_t count = 0;
   const char* end = text.data() + text.size();
   const char* slash = std::from_chars(text.data(), end, number).ptr;
-  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, count).ptr != end || number < 1 || number > count)
+  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, count).ptr != end || number < 1 ||
+      number > count)
     fail("--shard: a shard is K/N with K from 1 to N, not {}", in_quotes(text));
   return {number - 1, count};
 }

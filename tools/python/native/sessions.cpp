@@ -114,8 +114,10 @@ class SharedSession {
       const Model& model = session.model();
       Json::Array tensors;
       for (const TensorDecl& tensor : model.tensors) {
-        tensors.emplace_back(Json::Object{
-            {"name", tensor.name}, {"role", name_of(tensor.role)}, {"dtype", name_of(tensor.dtype)}, {"shape", extents_to_json(tensor.shape)}});
+        tensors.emplace_back(Json::Object{{"name", tensor.name},
+                                          {"role", name_of(tensor.role)},
+                                          {"dtype", name_of(tensor.dtype)},
+                                          {"shape", extents_to_json(tensor.shape)}});
       }
       return Json(Json::Object{{"tensors", std::move(tensors)},
                                {"outputs", Json::Array(model.outputs.begin(), model.outputs.end())}});
