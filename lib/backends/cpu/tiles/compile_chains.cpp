@@ -16,6 +16,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/tiles/scalar_chains.h"
 #include "support/error.h"
 
 namespace gradc::cpu {
@@ -57,15 +58,16 @@ class ChainAssembler : public VectorAssembler {
     return std::ranges::all_of(ops, suits, &ChainOp::choice);
   }
 
-  // A call costs about as much as the jumps between a few ops.
-  bool is_mostly_calls(std::span<const ChainOp> ops) const {
+  // A call costs more than the interpreter's jumps. It is repaid only where a short row leaves out vectors of a chunk.
+  bool is_quicker_interpreted(std::span<const ChainOp> ops, int64_t columns) const {
     const auto converts = [](const ChainOp::Choice& op) { return size_of(op.stored) < 4; };
-    return 4 * count_calls(ops) >= std::ssize(ops) && std::ranges::none_of(ops, converts, &ChainOp::choice);
+    if (!has_call(ops) || std::ranges::any_of(ops, converts, &ChainOp::choice)) return false;
+    return columns >= 4 * chunk() || std::ranges::any_of(ops, reduces_row, &ChainOp::choice);
   }
 
   CompiledChain assemble(std::span<const ChainOp> ops, const std::set<int64_t>& usual_widths) {
     const CompiledChain entry = enter();
-    has_calls_ = count_calls(ops) > 0;
+    has_calls_ = has_call(ops);
     reductions_.clear();
     for (const ChainOp& op : ops) {
       if (reduces_row(op.choice)) reductions_.push_back(&op);
@@ -82,36 +84,6 @@ class ChainAssembler : public VectorAssembler {
     return entry;
   }
 
-  static bool can_assemble_scalars(std::span<const ChainOp> ops) {
-    const auto is_scalar = [](const ChainOp::Choice& op) {
-      using enum Function;
-      if (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip) {
-        return op.type == DType::F32 &&
-               (op.function == Add || op.function == Sub || op.function == Mul || op.function == Div || is_root(op));
-      }
-      return op.kind != Kind::Convert;
-    };
-    return std::ranges::all_of(ops, is_scalar, &ChainOp::choice);
-  }
-
-  // For the few values that a tile has for each of its rows, one after another.
-  CompiledChain assemble_scalars(std::span<const ChainOp> ops) {
-    align(32);
-    const auto entry = getCurr<CompiledChain>();
-    xor_(rax, rax);
-    const Xbyak::Label next_row = L();
-    for (const ChainOp& op : ops) {
-      const bool is_fixed = op.choice.a_is_scalar || code_.places[op.operand].kind == Place::Kind::Temporary;
-      mov(rsi, qword[rdi + op.operand * sizeof(Operand) + offsetof(Operand, data)]);
-      add_scalar_op(op.choice, is_fixed ? dword[rsi] : dword[rsi + rax * 4], rsi);
-    }
-    inc(rax);
-    cmp(rax, rdx);
-    jb(next_row, T_NEAR);
-    ret();
-    return entry;
-  }
-
  private:
   static bool reduces_row(const ChainOp::Choice& op) {
     return op.kind == Kind::ReduceRow || op.kind == Kind::SumSquares || op.kind == Kind::SumProducts;
@@ -122,32 +94,8 @@ class ChainAssembler : public VectorAssembler {
            !can_apply(op.function, op.type);
   }
 
-  int64_t count_calls(std::span<const ChainOp> ops) const {
-    return std::ranges::count_if(ops, [this](const ChainOp& op) { return calls(op.choice); });
-  }
-
-  static bool is_root(const ChainOp::Choice& op) {
-    return op.kind == Kind::Apply && (op.function == Function::Sqrt || op.function == Function::Rsqrt);
-  }
-
-  void add_scalar_op(const ChainOp::Choice& op, const Xbyak::Address& a, const Xbyak::Reg64& spare) {
-    if (op.kind == Kind::Load) vmovss(xmm0, a);
-    if (op.kind == Kind::Save || op.kind == Kind::Store) vmovss(a, xmm0);
-    if (op.kind == Kind::Square) vmulss(xmm0, xmm0, xmm0);
-    if (is_root(op)) {
-      vsqrtss(xmm0, xmm0, xmm0);
-      if (op.function == Function::Sqrt) return;
-      mov(spare.cvt32(), std::bit_cast<uint32_t>(1.0F));
-      vmovd(xmm1, spare.cvt32());
-      vdivss(xmm0, xmm1, xmm0);
-    } else if (op.kind == Kind::Apply || op.kind == Kind::ApplyFlip) {
-      vmovss(xmm1, a);
-      const auto& [left, right] = op.kind == Kind::Apply ? std::pair(xmm0, xmm1) : std::pair(xmm1, xmm0);
-      if (op.function == Function::Add) vaddss(xmm0, xmm0, xmm1);
-      if (op.function == Function::Mul) vmulss(xmm0, xmm0, xmm1);
-      if (op.function == Function::Sub) vsubss(xmm0, left, right);
-      if (op.function == Function::Div) vdivss(xmm0, left, right);
-    }
+  bool has_call(std::span<const ChainOp> ops) const {
+    return std::ranges::any_of(ops, [this](const ChainOp& op) { return calls(op.choice); });
   }
 
   int chunk() const { return kAccumulators * lanes(); }
@@ -510,10 +458,10 @@ CompiledChains::CompiledChains(const TileCode& code, const Routines& routines, i
     for (const Step& step : pass.steps) {
       if (step.kind != Step::Kind::Chain) continue;
       const auto ops = std::span(code.ops).subspan(step.index, step.extent);
-      if (step.domain == Spread::PerRow && rows <= kMostScalars && ChainAssembler::can_assemble_scalars(ops))
-        entries_[step.index] = assembler->assemble_scalars(ops);
-      const bool is_quicker_interpreted = columns >= 4 * routines.chain.chunk && assembler->is_mostly_calls(ops);
-      if (step.domain == Spread::Full && ChainAssembler::can_assemble(ops) && !is_quicker_interpreted)
+      if (step.domain == Spread::PerRow && rows <= kMostScalars && is_scalar_arithmetic(ops))
+        entries_[step.index] = assemble_scalar_chain(*assembler, ops, code.places);
+      if (step.domain == Spread::Full && ChainAssembler::can_assemble(ops) &&
+          !assembler->is_quicker_interpreted(ops, columns))
         entries_[step.index] = assembler->assemble(ops, {columns, last_columns});
     }
   }

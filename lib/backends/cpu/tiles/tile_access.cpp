@@ -129,7 +129,7 @@ int64_t TileAccess::shuffle_period(int64_t lanes) const {
 }
 
 double TileAccess::shuffle_cost(int64_t lanes) const {
-  constexpr int64_t kLongestPeriod = 4096;
+  constexpr int64_t kLongestPeriod = 16384;
   constexpr int64_t kFewestUses = 16;  // To repay making the table.
   const int64_t period = shuffle_period(lanes);
   if (element_size_ != 4 || format_ || guards_move_along_rows_ || period > kLongestPeriod ||
