@@ -1,6 +1,6 @@
 #include "against/lineup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

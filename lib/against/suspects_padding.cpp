@@ -1,5 +1,5 @@
 // The windows of convolutions and pooling, and what lies beyond their borders.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

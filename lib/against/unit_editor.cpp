@@ -1,6 +1,6 @@
 #include "against/unit_editor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gradc::against {
 

@@ -1,5 +1,7 @@
 #include "backends/backends.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <map>
 #include <sstream>

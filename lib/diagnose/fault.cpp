@@ -1,6 +1,6 @@
 #include "diagnose/fault.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

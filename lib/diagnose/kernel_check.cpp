@@ -1,6 +1,6 @@
 #include "diagnose/kernel_check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

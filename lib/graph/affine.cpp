@@ -1,6 +1,6 @@
 #include "graph/affine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

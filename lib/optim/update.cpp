@@ -1,5 +1,7 @@
 #include "optim/update.h"
 
+#include <fmt/ranges.h>
+
 #include <fnmatch.h>
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 // each value passed.
 #include "report/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "device/plan.h"
 #include "support/text.h"

@@ -1,7 +1,7 @@
 // Every failure is an Error: a message for the user, and its kind.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <new>
 #include <stdexcept>

@@ -1,7 +1,7 @@
 // A position in one kind of list, which cannot be mistaken for a number or for a position in another kind.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <compare>
 #include <concepts>

@@ -1,6 +1,6 @@
 #include "tensor_io/member_names.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cstdint>

@@ -1,6 +1,6 @@
 // What is compiled for the CPU with special constants and chains of casts, against the graph as it was built.
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backends/reference/interpreter.h"
 #include "compiler/compile.h"

@@ -1,6 +1,6 @@
 // Errors of every size, seeded into each kind of kernel: diff must find them, and nothing in kernels that are right.
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Weights in blocks on every device, held to sums in f64 over the scalar decoders' values.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // A cache of keys and values that is written in place, held to attention over the whole sequence at once.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // The paths that whole networks take: channels last, depthwise kernels, kept weights, shared heads and f16 activations.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

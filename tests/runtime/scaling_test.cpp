@@ -1,5 +1,5 @@
 // Work whose cost could grow with the square of its size, held to closed forms and to the size of its plan.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

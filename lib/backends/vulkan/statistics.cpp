@@ -1,6 +1,6 @@
 #include "backends/vulkan/statistics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sstream>
 

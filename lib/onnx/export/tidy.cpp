@@ -1,6 +1,7 @@
 #include "onnx/export/tidy.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>

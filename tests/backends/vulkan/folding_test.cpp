@@ -1,5 +1,5 @@
 // Expressions that a driver is tempted to fold, against the C library.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backends/reference/scalar.h"
 #include "backends/vulkan/rig.h"

@@ -2,7 +2,7 @@
 //
 // Everything is computed transposed, with queries along the vectors. Keys and values are then the broadcast operands
 // of the products, which need no packing, and the scores come out as the panels that the next product reads.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Products that multiply strips as they are, with no panel of floats: by one row, or by rows rounded to 8 bits.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

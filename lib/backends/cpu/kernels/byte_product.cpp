@@ -1,6 +1,6 @@
 // Runs a product of unsigned bytes with signed ones. A block of the result takes its rows of `a` past each panel of
 // `b`, over the whole depth, and then runs the epilogue. Integer sums are exact, so the cut changes no result.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 // Runs a ProductPlan. A task owns a block of the result. For each block of depth it gets the panels of `b` into the
 // second-level cache and passes slabs of `a` over them, and it runs the epilogue on each slab as that is finished.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 // For each block of channels, a task copies its pixels so that their channels are neighbours, and marks those that are
 // not zero. Then one tap of a few filters stays in the first-level cache while every row passes over it. Where zeros
 // are too few, or a weight is not finite, an ordinary product takes the block. Both give the same bits.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

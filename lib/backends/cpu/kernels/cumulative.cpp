@@ -1,5 +1,5 @@
 // Running totals. Each is taken in order by one thread, in 64 bits.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

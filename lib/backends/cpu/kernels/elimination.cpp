@@ -1,6 +1,6 @@
 // Gaussian elimination. A thread holds a matrix by columns, down which the vectors run. Or it holds several small ones
 // side by side, with a lane of the vectors for each. Both ways give the same numbers.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

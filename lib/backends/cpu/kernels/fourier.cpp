@@ -1,6 +1,6 @@
 // Fourier transforms. A thread takes as many lines as a vector has lanes, and transforms them in its cache. Lines that
 // are too long or too few for that are folded into matrices, and transformed down the columns and then along the rows.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

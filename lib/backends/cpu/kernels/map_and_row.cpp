@@ -1,5 +1,5 @@
 // Maps and row kernels: the size of their tiles, and how threads share those out.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // A task owns a block of the output, and takes its updates in order. Sums are kept in 64 bits.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

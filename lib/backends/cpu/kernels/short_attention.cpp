@@ -2,7 +2,7 @@
 //
 // The heads that share them take them together. They are cut into stretches of a fixed length, each with a softmax of
 // its own, so that threads can share a head and the result does not depend on how many there are.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Triangular systems. Threads share out the matrices, and the panels of columns of each right-hand side.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // The positions of the largest or smallest keys. Each line is taken by one thread, which selects a few keys by
 // comparing them, or sorts many by their digits.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -3,7 +3,7 @@
 // At this size a result still reads only its own window, and rounds about as a plain sum does. But each pixel meets
 // every tap, in terms that cancel. So a tap of zeros would let a trace of its pixel through, and an infinity would
 // become NaN. The direct convolution takes the calls that have either.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

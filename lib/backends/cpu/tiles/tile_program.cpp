@@ -1,6 +1,6 @@
 #include "backends/cpu/tiles/tile_program.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

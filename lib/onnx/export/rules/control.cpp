@@ -1,5 +1,5 @@
 // Loops and branches. Every scan is a Loop, since ONNX's Scan needs a sequence, and one that is not empty.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "onnx/operators/control.h"
 

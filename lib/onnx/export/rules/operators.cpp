@@ -1,6 +1,6 @@
 // An op such as onnx.Acos goes back to being its operator. Its attributes are those of the operator's latest version,
 // but for the settings that the importer took from constant inputs, and for those that keep an older meaning.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
