@@ -82,7 +82,7 @@ void decode(const std::byte* blocks, int64_t count, float* elements) {
 HWY_INLINE Floats byte_of(Strip::Words codes, int byte) {
   if (byte == 0) return Strip::real(codes & Strip::word(0xff));
   if (byte == 3) return Strip::real(hn::ShiftRight<24>(codes));
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+#if HWY_TARGET == HWY_SCALAR
   return Strip::real(Strip::shifted(codes, -8 * byte) & Strip::word(0xff));
 #else
   alignas(16) static constexpr std::array<uint32_t, 4> kFirstBytes = {0x80808000, 0x80808004, 0x80808008, 0x8080800c};
@@ -159,7 +159,7 @@ void multiply_strips(const StripSet& set, const float* x, float* sums) {
       asm volatile("" : "+r"(x));  // Or the compiler broadcasts all of a block's `x` to the stack first.
       SumSink sink{x, {splat(0), splat(0), splat(0), splat(0)}};
       const Strip blocks{strips.data + strip * strips.pitch + block * F::kBytes * kLanes};
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+#if HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 16  // Which makes constants of the offsets and the shifts.
 #endif
       for (int first = 0; first < F::kElements; first += F::kRun) decode_run<F>(blocks, first, sink);

@@ -190,7 +190,7 @@ class Joiner {
 ChainOp::Code choose(const Choice& choice) { return reinterpret_cast<ChainOp::Code>(choose_alone(choice)); }
 
 void join([[maybe_unused]] std::span<ChainOp> ops) {
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // There it is not worth its time to compile.
+#if HWY_TARGET != HWY_SCALAR  // There it is not worth its time to compile.
   using enum Function;
   using Cheap =
       Joiner<Binary<Add, true, ScalarSource>, Binary<Add, true, VectorSource>, Binary<Sub, true, ScalarSource>,

@@ -162,12 +162,15 @@ struct Convert {
   }
 };
 
-template <class Tag = FloatTag>
-HWY_INLINE float product_of_lanes(hn::Vec<Tag> x) {
+// By Add or Mul, in the order of the machine code. That of Highway's own sum changes with its version.
+template <Function kFunction, class Tag = FloatTag>
+HWY_INLINE float fold_by_halves(hn::Vec<Tag> x) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (hn::MaxLanes(Tag()) > 1) {
     using Half = hn::Half<Tag>;
-    return product_of_lanes<Half>(hn::LowerHalf(Half(), x) * hn::UpperHalf(Half(), x));
+    const auto low = hn::LowerHalf(Half(), x);
+    const auto high = hn::UpperHalf(Half(), x);
+    return fold_by_halves<kFunction, Half>(kFunction == Function::Add ? low + high : low * high);
   }
 #endif
   return hn::GetLane(x);
@@ -178,8 +181,7 @@ struct ReduceRow {
   static HWY_INLINE Floats fold(Floats a, Floats b) { return on_floats<kFunction>(a, b); }
 
   static HWY_INLINE float fold_lanes(Floats x) {
-    if constexpr (kFunction == Function::Add) return hn::GetLane(hn::SumOfLanes(kFloats, x));
-    if constexpr (kFunction == Function::Mul) return product_of_lanes(x);
+    if constexpr (kFunction == Function::Add || kFunction == Function::Mul) return fold_by_halves<kFunction>(x);
     if (!hn::AllFalse(kFloats, hn::IsNaN(x))) return std::numeric_limits<float>::quiet_NaN();
     return hn::GetLane(kFunction == Function::Max ? hn::MaxOfLanes(kFloats, x) : hn::MinOfLanes(kFloats, x));
   }

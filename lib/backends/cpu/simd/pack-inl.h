@@ -26,7 +26,7 @@ template <class Tag, class Stored>
 HWY_INLINE hn::Vec<Tag> load_widened(Tag tag, const Stored* source) {
   if constexpr (sizeof(Stored) != 2) {
     return hn::LoadU(tag, source);
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSE4
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_SSE4
   } else if constexpr (std::is_same_v<Stored, hwy::float16_t>) {
     // Highway's own conversion knows no infinity or NaN.
     float values[HWY_LANES(float)];
