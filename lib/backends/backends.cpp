@@ -27,9 +27,9 @@ std::optional<size_t> vulkan_index(std::string_view name) {
 // One list of limits serves every device of a run, and each kind of device takes its own profiles from it.
 DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
   static const std::map<std::string_view, std::string_view> kinds = {
-      {"avx2", "cpu"},         {"sse4", "cpu"},      {"portable", "cpu"},
-      {"minimum", "vulkan"},   {"no-f64", "vulkan"}, {"no-subgroups", "vulkan"},
-      {"poor-tiles", "vulkan"}};
+      {"avx-vnni", "cpu"},        {"avx2", "cpu"},         {"sse4", "cpu"},
+      {"portable", "cpu"},        {"minimum", "vulkan"},   {"no-f64", "vulkan"},
+      {"no-subgroups", "vulkan"}, {"poor-tiles", "vulkan"}};
   std::vector<std::string> own;
   std::istringstream list(options.limits);
   for (std::string profile; std::getline(list, profile, ',');) {
@@ -41,7 +41,7 @@ DeviceOptions options_for(std::string_view kind, DeviceOptions options) {
     }
     if (kinds.at(profile) == kind) own.push_back(profile);
   }
-  if (kind == "cpu" && own.size() > 1) fail("{} takes one of avx2, sse4 and portable", Option::Limits);
+  if (kind == "cpu" && own.size() > 1) fail("{} takes one of avx-vnni, avx2, sse4 and portable", Option::Limits);
   options.limits = join(own, ",");
   return options;
 }

@@ -8,7 +8,7 @@ from case import OnnxTest
 from protos import FLOAT, FLOAT16, Tensor, message, model, node, port, tensor
 
 UINT8, INT8 = 2, 3
-DEVICES = [["cpu"], ["cpu", "--limits", "avx2"], ["cpu", "--limits", "portable"], ["ref"]]
+DEVICES = [["cpu"], *(["cpu", "--limits", limit] for limit in ("avx-vnni", "avx2", "portable")), ["ref"]]
 DEVICES += [["vulkan"], ["vulkan", "--limits", "minimum"]]
 
 

@@ -76,7 +76,7 @@ std::vector<Flag> GraphFlags::flags(const std::vector<std::string_view>& omitted
        "f32 (default), f16 to round the operands of products, or int8 to quantise what quantised weights multiply"},
       Flag{"--threads", &threads, "N", "CPU threads (default: one for each core)"}.between(0, kMostThreads),
       {"--limits", &limits, "PROFILE",
-       "Behave as a weaker device: minimum, no-f64, no-subgroups, poor-tiles, avx2, sse4 or portable"},
+       "Behave as a weaker device: minimum, no-f64, no-subgroups, poor-tiles, avx-vnni, avx2, sse4 or portable"},
       Flag{"--memory", &memory, "MIB", "Keep the arena within this, by computing values again. No result changes"}
           .between(0, kMostMebibytes, "a number of MiB from 0 to 2^40"),
       {"--eager", &eager, "", "One launch for each op, with nothing recorded"},

@@ -11,8 +11,8 @@
 
 namespace gradc::cpu {
 
-// Uses the widest instruction set that the processor has, or at most the one that `options.limits` names: "avx2",
-// "sse4" or "portable".
+// Uses the widest instruction set that the processor has, or at most the one that `options.limits` names: "avx-vnni",
+// "avx2", "sse4" or "portable".
 std::unique_ptr<Device> open_device(const DeviceOptions& options);
 
 }  // namespace gradc::cpu

@@ -215,8 +215,8 @@ bool has_avx_vnni() {
 
 ByteProductRoutines choose_byte_products([[maybe_unused]] std::string_view limit) {
 #if defined(__x86_64__)
-  if ((limit.empty() || limit == "avx2") && __builtin_cpu_supports("avx2")) {
-    if (limit != "avx2" && __builtin_cpu_supports("avx512vnni")) return routines_of<Avx512Vnni>("AVX-512 VNNI", 100);
+  if (limit != "sse4" && limit != "portable" && __builtin_cpu_supports("avx2")) {
+    if (limit.empty() && __builtin_cpu_supports("avx512vnni")) return routines_of<Avx512Vnni>("AVX-512 VNNI", 100);
     if (limit != "avx2" && has_avx_vnni()) return routines_of<AvxVnni>("AVX-VNNI", 60);
     return routines_of<Avx2>("AVX2", 28, Avx2::widen);
   }

@@ -78,7 +78,7 @@ Routines choose_routines([[maybe_unused]] std::string_view limit) {
 #if HWY_TARGETS & HWY_AVX2
   const bool has_avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  if (HWY_STATIC_TARGET == HWY_AVX2 || (has_avx2 && (limit.empty() || limit == "avx2")))
+  if (HWY_STATIC_TARGET == HWY_AVX2 || (has_avx2 && limit != "sse4" && limit != "portable"))
     return N_AVX2::routines("AVX2");
 #endif
 #if HWY_TARGETS & HWY_SSE4
