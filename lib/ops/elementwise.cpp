@@ -52,10 +52,15 @@ Value has_rounded_up(Value rest, Value divisor) {
 }
 
 Value floored_quotient(Value a, Value b) {
+  if (!is_float(a.dtype())) {
+    // Where the signs differ, a step towards zero makes the truncated quotient one too large, even if b divides a.
+    const Value differ = equal(sign(a) + sign(b), 0);
+    const Value quotient = where(differ, a + sign(b), widen(a)) / b;
+    return quotient - convert(differ, quotient.dtype());
+  }
   const Value rest = apply(Function::Rem, {a, b});
-  const Value quotient = is_float(a.dtype()) ? apply(Function::Round, {(a - rest) / b}) : a / b;
-  const Value floored = quotient - convert(has_rounded_up(rest, b), quotient.dtype());
-  return is_float(a.dtype()) ? stop_gradient(where(equal(b, 0), a / b, floored)) : floored;
+  const Value quotient = apply(Function::Round, {(a - rest) / b});
+  return stop_gradient(where(equal(b, 0), a / b, quotient - convert(has_rounded_up(rest, b), quotient.dtype())));
 }
 
 // An integer has no value that could stand for the result, so the call fails.
