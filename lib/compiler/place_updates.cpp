@@ -16,7 +16,9 @@ Value updated_copy(const std::vector<Value>& args, size_t axis) {
   const Value own = place - convert(args[UpdateSlice::kStart], place.dtype());
   const auto count = static_cast<double>(update.shape()[axis]);
   if (count == 1) return convert(where(equal(own, 0), update, base), base.dtype());
-  const Value moved = gather(update, broadcast(minimum(maximum(own, 0), count - 1), base.shape()), axis);
+  const Value moved = update.node().is<prim::Fill>()
+                          ? slice(update, axis, 0, 1)
+                          : gather(update, broadcast(minimum(maximum(own, 0), count - 1), base.shape()), axis);
   return convert(where((own >= 0) & (own < count), moved, base), base.dtype());
 }
 

@@ -38,6 +38,14 @@ class LargeOps(CommandTest):
         got = self.results(inputs, {"y": "scatter(x, i, u, reduce='add')"}, "--device=cpu", "--poison")
         self.assertEqual(got["y"], list(itertools.chain(*want)))
 
+    def test_rows_are_taken_whether_or_not_they_are_evenly_spaced(self):
+        table = [[row * 3 + column % 3 for column in range(130)] for row in range(300)]
+        index = [*range(300), *range(299, 0, -2), *[7] * 100, *random.Random(0).choices(range(300), k=100), 0, 1, 3]
+        for dtype in ("f32", "f16", "f64", "i16"):
+            inputs = {"x": {"dtype": dtype, "data": table}, "i": {"dtype": "i64", "data": index}}
+            got = self.results(inputs, {"y": "take(x, i) + 1"}, "--device=cpu", "--poison")
+            self.assertEqual(got["y"], [value + 1 for row in index for value in table[row]])
+
     def test_integers_divide_exactly_on_both_sides_of_what_f64_holds(self):
         sizes = [1, 2, 3, 7, math.isqrt(2**50), 2**50 - 1, 2**50, 2**50 + 1, 2**53 + 1, 2**63 - 1]
         numbers = [sign * size for size in sizes for sign in (1, -1)]
@@ -46,5 +54,6 @@ class LargeOps(CommandTest):
             name: {"dtype": "i64", "data": list(data)}
             for name, data in zip("ab", zip(*pairs, strict=True), strict=True)
         }
-        got = self.results(inputs, {"q": "floor_div(a, b)", "r": "mod(a, b)"}, "--device=cpu")
-        self.assertEqual(got, {"q": [a // b for a, b in pairs], "r": [a % b for a, b in pairs]})
+        for device in ("cpu", "vulkan"):
+            got = self.results(inputs, {"q": "floor_div(a, b)", "r": "mod(a, b)"}, f"--device={device}")
+            self.assertEqual(got, {"q": [a // b for a, b in pairs], "r": [a % b for a, b in pairs]})

@@ -87,7 +87,7 @@ struct Quantiser {
   Floats scale;
   Floats zero;
 
-  HWY_INLINE explicit Quantiser(const LoopArguments& loop)
+  HWY_INLINE explicit Quantiser(LoopArguments loop)
       : source(as<float>(loop.a)), scale(splat(*as<float>(loop.b))), zero(splat(*as<float>(loop.c))) {}
 
   HWY_INLINE Floats levels(int64_t i) const {

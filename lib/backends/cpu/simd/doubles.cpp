@@ -9,6 +9,7 @@
 
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/memory.h"
+#include "backends/cpu/simd/lookahead.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
 
@@ -122,6 +123,8 @@ GRADC_READS_MARGINS void apply_to_doubles(LoopArguments loop) {
   const double* b = kIsUnary ? a : as<double>(loop.b);
 #pragma GCC unroll 2
   for (int64_t i = 0; i < loop.count; i += HWY_LANES(double)) {
+    prefetch_later_tile(a + i);
+    if constexpr (!kIsUnary) prefetch_later_tile(b + i);
     hn::StoreU(on_doubles<kFunction>(hn::LoadU(kDoubles, a + i), hn::LoadU(kDoubles, b + i)), kDoubles,
                as<double>(loop.result) + i);
   }

@@ -17,7 +17,7 @@ namespace {
 
 // Side by side, so that their latencies overlap.
 template <Function kFunction, bool kIsFloat, int... kVector>
-HWY_INLINE void apply_to_vectors(const LoopArguments& loop, int64_t first) {
+HWY_INLINE void apply_to_vectors(LoopArguments loop, int64_t first) {
   const float* a = as<float>(loop.a) + first;
   const float* b = arity(kFunction) == 1 ? a : as<float>(loop.b) + first;
   const Floats results[] = {compute<kFunction, kIsFloat>(hn::Load(kFloats, a + kVector * kLanes),

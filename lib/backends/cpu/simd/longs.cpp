@@ -3,6 +3,7 @@
 
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/memory.h"
+#include "backends/cpu/simd/lookahead.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/simd/targets.h"
 
@@ -73,6 +74,8 @@ GRADC_READS_MARGINS void apply_to_longs(LoopArguments loop) {
   constexpr bool kIsUnary = arity(kFunction) == 1;
   const int64_t* b = kIsUnary ? a : as<int64_t>(loop.b);
   for (int64_t i = 0; i < loop.count; i += kLongLanes) {
+    prefetch_later_tile(a + i);
+    if constexpr (!kIsUnary) prefetch_later_tile(b + i);
     const Longs result = on_longs<kFunction>(hn::LoadU(kLongs, a + i), hn::LoadU(kLongs, b + i));
     if constexpr (is_comparison(kFunction)) {
       const hn::Rebind<uint32_t, LongTag> bools;
@@ -93,6 +96,14 @@ GRADC_READS_MARGINS void select_longs(LoopArguments loop) {
   }
 }
 
+template <bool kAreBools>
+GRADC_READS_MARGINS void widen_to_longs(LoopArguments loop) {
+  for (int64_t i = 0; i < loop.count; i += kLongLanes) {
+    const Longs wide = hn::PromoteTo(kLongs, hn::LoadU(hn::Rebind<int32_t, LongTag>(), as<int32_t>(loop.a) + i));
+    hn::StoreU(kAreBools ? hn::And(wide, hn::Set(kLongs, 1)) : wide, kLongs, as<int64_t>(loop.result) + i);
+  }
+}
+
 template <Function kFunction>
 Loop choose_loop() {
   if constexpr (kFunction == Function::Where) return select_longs;
@@ -105,6 +116,12 @@ Loop choose_loop() {
 Loop loop_on_longs(Function function) {
   if (kLongLanes == 1) return nullptr;
   return for_function<Loop>(function, []<Function kFunction>() { return choose_loop<kFunction>(); });
+}
+
+Loop loop_converting_longs(DType from, DType to) {
+  if (kLongLanes == 1 || to != DType::I64) return nullptr;
+  if (from == DType::Bool) return widen_to_longs<true>;
+  return from == DType::I32 ? widen_to_longs<false> : nullptr;
 }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE

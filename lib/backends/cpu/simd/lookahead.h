@@ -10,6 +10,12 @@
 
 namespace gradc::cpu {
 
+// For a loop that is one of a tile's several steps, so that memory is read while the others compute.
+__attribute__((always_inline)) inline void prefetch_later_tile(const void* current) {
+  constexpr int64_t kDistance = 4096;
+  __builtin_prefetch(static_cast<const std::byte*>(current) + kDistance);
+}
+
 class Lookahead {
  public:
   Lookahead(std::span<const std::byte> memory, int64_t steps)

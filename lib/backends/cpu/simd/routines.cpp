@@ -16,6 +16,7 @@
   QuantisedRoutines quantised_routines(BlockFormat format);     \
   Loop float_power_loop();                                      \
   Loop loop_on_longs(Function function);                        \
+  Loop loop_converting_longs(DType from, DType to);             \
   void transform(DType dtype, const FourierGroup& group);       \
   void substitute(DType dtype, const TriangularSystem& system); \
   CopyRoutines copy_routines();                                 \
@@ -35,6 +36,7 @@
             transform,                                          \
             substitute,                                         \
             loop_on_longs,                                      \
+            loop_converting_longs,                              \
             float_power_loop()};                                \
   }                                                             \
   }

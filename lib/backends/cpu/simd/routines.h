@@ -73,7 +73,7 @@ struct BoundOp {
 };
 
 // A routine over `count` contiguous elements.
-struct LoopArguments {
+struct LoopOperands {
   std::byte* result;
   const std::byte* a;
   const std::byte* b;
@@ -81,6 +81,8 @@ struct LoopArguments {
   int64_t count;
 };
 
+// A reference, since a copy would be read with wider loads than wrote it, and so wait for every earlier store.
+using LoopArguments = const LoopOperands& __restrict;
 using Loop = void (*)(LoopArguments);
 
 // Neighbouring columns of a tile whose elements are evenly spaced in memory.
@@ -360,8 +362,9 @@ struct Routines {
   QuantisedRoutines (*quantised)(BlockFormat format);
   void (*transform)(DType dtype, const FourierGroup& group);
   void (*substitute)(DType dtype, const TriangularSystem& system);
-  Loop (*loop_on_longs)(Function function);  // As loop_on_doubles.
-  Loop float_power;                          // Likewise, for Pow of f32.
+  Loop (*loop_on_longs)(Function function);             // As loop_on_doubles.
+  Loop (*loop_converting_longs)(DType from, DType to);  // Likewise.
+  Loop float_power;                                     // Likewise, for Pow of f32.
 };
 
 // The best that this processor runs, and no better than `limit` if that names an instruction set.

@@ -35,19 +35,18 @@ Grid with_cheapest_columns(const Body& body, const Grid& grid, const Routines& r
   return best;
 }
 
-// Those whose position changes along a row, so that they cannot copy it whole.
-int64_t count_scattered_gathers(const Body& body, const Grid& grid) {
+// For each value, whether it may change along a row. The others are computed once for the row.
+std::vector<bool> moves_along_columns(const Body& body, const Grid& grid) {
   std::vector<bool> moves(body.code.size());
-  int64_t count = 0;
   for (const ValueId value : body.values()) {
     const Instruction& instruction = body.code[value];
-    const bool args_move = std::ranges::any_of(instruction.args, [&](ValueId arg) { return moves[arg]; });
     const auto* index = instruction.as<inst::Index>();
-    moves[value] = args_move || (index != nullptr && moves_along({.element = index->index}, grid.columns)) ||
+    moves[value] = instruction.is<inst::Accumulator>() || instruction.is<inst::Inside>() ||
+                   std::ranges::any_of(instruction.args, [&](ValueId arg) { return moves[arg]; }) ||
+                   (index != nullptr && moves_along({.element = index->index}, grid.columns)) ||
                    (instruction.source() != nullptr && moves_along(*instruction.source(), grid.columns));
-    if (args_move && instruction.is<inst::Gather>()) ++count;
   }
-  return count;
+  return moves;
 }
 
 }  // namespace
@@ -56,8 +55,10 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
   const auto width = static_cast<double>(grid.width());
   const double idle_lanes = static_cast<double>(round_up(grid.width(), routines.chain.chunk)) / width;
   const double op_cycles = 7 * idle_lanes / static_cast<double>(routines.chain.chunk);
-  double cycles = 10 / width + 2 * static_cast<double>(count_scattered_gathers(body, grid));
-  for (const Instruction& instruction : body.code) {
+  const std::vector<bool> moves = moves_along_columns(body, grid);
+  double cycles = 10 / width;
+  for (const ValueId value : body.values()) {
+    const Instruction& instruction = body.code[value];
     const auto* index = instruction.as<inst::Index>();
     if (index != nullptr || instruction.source() != nullptr) {
       const Access access = index != nullptr ? Access{.element = index->index} : *instruction.source();
@@ -65,12 +66,14 @@ double estimate_cycles(const Body& body, const Grid& grid, const Routines& routi
       if (index != nullptr && !are_small_integers(access.element, grid.space) && moves_along(access, grid.columns))
         cost += 2;
       // The rows of a tile share one that does not move along them.
-      cycles += moves_along(access, grid.rows) ? cost : cost / static_cast<double>(std::min<int64_t>(grid.height(), 4));
+      const bool is_shared = !instruction.is<inst::Gather>() && !moves_along(access, grid.rows);
+      cycles += is_shared ? cost / static_cast<double>(std::min<int64_t>(grid.height(), 4)) : cost;
     }
-    if (instruction.is<inst::Gather>() || size_of(instruction.type) == 8) cycles += 0.5;
-    if (!instruction.is<inst::Constant>()) cycles += op_cycles;
+    if (instruction.is<inst::Gather>() && moves[instruction.args[0]]) cycles += 2;  // It cannot copy whole rows.
     const auto* apply = instruction.as<inst::Apply>();
-    if (apply != nullptr && is_costly(apply->function)) cycles += 10 * op_cycles;
+    double own = apply != nullptr && is_costly(apply->function) ? 11 * op_cycles : op_cycles;
+    if (instruction.is<inst::Gather>() || size_of(instruction.type) == 8) own += 0.5;
+    if (!instruction.is<inst::Constant>()) cycles += moves[value] ? own : own / (width * idle_lanes);
   }
   for (const Store& store : body.stores) cycles += op_cycles + TileAccess(store.access, grid, {}).store_cost();
   return cycles;

@@ -34,7 +34,7 @@ class ChainAssembler : public VectorAssembler {
   static constexpr size_t kMostBytesOfOp = 4096;
 
   // The stack frame: a call's arguments, the caller's stack pointer, and room for two accumulators.
-  static constexpr int kSavedStack = sizeof(LoopArguments);
+  static constexpr int kSavedStack = sizeof(LoopOperands);
   static constexpr int kRoom = kCacheLine;
   static constexpr int kSecondRoom = kRoom + 4 * kLargestChunk;
   static constexpr int kFrameBytes = kSecondRoom + 4 * kLargestChunk;
@@ -341,16 +341,16 @@ class ChainAssembler : public VectorAssembler {
         vmovups(in_room(kSecondRoom, i), temporary(1));
       });
     }
-    // A struct of this size is passed on the stack.
     const bool flips = choice.kind == Kind::ApplyFlip;
     lea(rax, ptr[rsp + kRoom]);
     lea(rsi, ptr[rsp + kSecondRoom]);
-    mov(qword[rsp + offsetof(LoopArguments, result)], rax);
-    mov(qword[rsp + offsetof(LoopArguments, a)], flips ? rsi : rax);
-    mov(qword[rsp + offsetof(LoopArguments, b)], flips ? rax : rsi);
-    mov(qword[rsp + offsetof(LoopArguments, count)], stretch_.vectors * lanes());
+    mov(qword[rsp + offsetof(LoopOperands, result)], rax);
+    mov(qword[rsp + offsetof(LoopOperands, a)], flips ? rsi : rax);
+    mov(qword[rsp + offsetof(LoopOperands, b)], flips ? rax : rsi);
+    mov(qword[rsp + offsetof(LoopOperands, count)], stretch_.vectors * lanes());
     const Loop loop = routines_.chain.loop_on_lanes(choice.function, choice.type);
     ensure(loop != nullptr, "each function of a chain is assembled or called");
+    mov(rdi, rsp);
     mov(rax, reinterpret_cast<uintptr_t>(loop));
     call(rax);
     for_each_vector([&](int i) { vmovups(vector(i), in_room(kRoom, i)); });

@@ -216,7 +216,9 @@ class Lowering {
 
   int32_t converted(int32_t place, DType from, DType to) {
     if (from == to) return place;
-    return add_loop("convert", loop_converting(from, to), code_.places[place].spread, size_in_tile(to), {place});
+    const Loop in_vectors = routines_.loop_converting_longs(from, to);
+    return add_loop("convert", in_vectors != nullptr ? in_vectors : loop_converting(from, to),
+                    code_.places[place].spread, size_in_tile(to), {place});
   }
 
   int32_t widened(int32_t place, DType stored) {
@@ -237,16 +239,19 @@ class Lowering {
     return place;
   }
 
-  int32_t lower_as_stored(const Access& load, Spread spread, Address<> buffer) {
-    const size_t access = add_access(load, spread, buffer);
-    code_.accesses[access].consider_shuffles(routines_.lanes());
+  bool must_copy(const Access& load) const {
     // A commit must copy the old value before any of its stores replaces it.
     const bool is_overwritten =
         std::ranges::any_of(body_.stores, [&](const Store& store) { return store.access.buffer == load.buffer; });
     // Widening reads whole vectors, and borrowed memory has no margin for that.
-    const bool is_copied = is_overwritten || binding_.is_borrowed(load.buffer);
-    const int32_t place =
-        is_copied ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype)) : add_view(access, spread, load.dtype);
+    return is_overwritten || binding_.is_borrowed(load.buffer);
+  }
+
+  int32_t lower_as_stored(const Access& load, Spread spread, Address<> buffer) {
+    const size_t access = add_access(load, spread, buffer);
+    code_.accesses[access].consider_shuffles(routines_.lanes());
+    const int32_t place = must_copy(load) ? add_place(Place::Kind::Scratch, spread, size_of(load.dtype))
+                                          : add_view(access, spread, load.dtype);
     add_step({.kind = Step::Kind::Load, .domain = spread, .name = "load", .result = place, .index = access});
     return place;
   }
@@ -279,7 +284,9 @@ class Lowering {
 
   int32_t lower_gather(const inst::Gather& gather, ValueId position, Spread spread) {
     const int32_t shifts = converted(place_for_step(position), body_.code[position].type, DType::I64);
-    const int32_t place = add_place(Place::Kind::Scratch, spread, size_of(gather.access.dtype));
+    const bool may_stay = spread == Spread::Full && !must_copy(gather.access);
+    const int32_t place =
+        add_place(may_stay ? Place::Kind::View : Place::Kind::Scratch, spread, size_of(gather.access.dtype));
     const size_t access = add_access(gather.access, spread, binding_.address(gather.access.buffer));
     add_step({Step::Kind::Gather, spread, "gather", place, {shifts}, access, nullptr, gather.stride});
     return widened(place, gather.access.dtype);

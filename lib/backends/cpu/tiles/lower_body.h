@@ -36,7 +36,7 @@ struct Place {
 struct Step {
   enum class Kind : uint8_t {
     Load,        // Points `result` at the tile, or copies the tile to it.
-    Gather,      // Copies the tile shifted by a.
+    Gather,      // As Load, for the tile shifted by a.
     Indices,     // Writes the access's addresses.
     Locate,      // Points `result` at the tile if it can be written in place.
     LocateNext,  // Points `result` at the rows after the tile.

@@ -308,6 +308,18 @@ void TileAccess::gather(const Routines& routines, const Tile& tile, const Operan
   });
 }
 
+std::optional<Operand> TileAccess::gathered_in_place(const Tile& tile, const Operand& shifts, int64_t extent) const {
+  const auto shift = [&](int64_t row) { return *as<int64_t>(shifts.row(row)); };
+  const int64_t step = tile.rows > 1 ? shift(1) - shift(0) : 0;
+  for (int64_t row = 2; row < tile.rows; ++row) {
+    if (shift(row) - shift(row - 1) != step) return std::nullopt;
+  }
+  const std::optional<Operand> unshifted = in_place(tile);
+  if (!unshifted) return std::nullopt;
+  const int64_t bytes = extent * element_size_;
+  return Operand{unshifted->data + shift(0) * bytes, unshifted->pitch + step * bytes};
+}
+
 void TileAccess::load_indices(const Tile& tile, const Operand& target) const {
   for_each_row(tile, [&, stride = columns_.stride()](int64_t row, int64_t element, std::span<const Run> runs) {
     for (const Run run : runs) {

@@ -164,12 +164,12 @@ void TileProgram::run_pieces(std::byte* scratch, const Tile& tile, size_t pass, 
   const int64_t accumulator_size = code_.places[TileCode::kAccumulator].element_size;
   for (int64_t row = 0, rows = 0; row < tile.rows; row += rows) {
     rows = piece(tile.row + row, tile.rows - row, row_cut_);
-    for (int64_t column = 0, columns = 0; column < tile.columns; column += columns) {
+    bool starts = starts_sweep;
+    for (int64_t column = 0, columns = 0; column < tile.columns; column += columns, starts = false) {
       columns = piece(tile.column + column, tile.columns - column, column_cut_);
       operands(scratch)[TileCode::kAccumulator] = {accumulator.row(row) + column * accumulator_size, accumulator.pitch};
       for (const Step& step : code_.passes[pass].steps) {
-        run_step(step, scratch, region_of({tile.row + row, rows, tile.column + column, columns}, step.domain),
-                 starts_sweep && column == 0);
+        run_step(step, scratch, region_of({tile.row + row, rows, tile.column + column, columns}, step.domain), starts);
       }
     }
   }
@@ -207,7 +207,14 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
       return;
     case Gather: {
       const bool shifts_vary = !is_scalar_in(step.domain, code_.places[step.args[0]].spread);
-      return code_.accesses[step.index].gather(routines_, tile, result, a, shifts_vary, step.extent);
+      const TileAccess& access = code_.accesses[step.index];
+      const bool may_stay = !shifts_vary && code_.places[step.result].kind == Place::Kind::View;
+      if (const auto view = may_stay ? access.gathered_in_place(tile, a, step.extent) : std::nullopt) {
+        result = *view;
+        return;
+      }
+      result = in_scratch(scratch, step.result);
+      return access.gather(routines_, tile, result, a, shifts_vary, step.extent);
     }
     case Indices: return code_.accesses[step.index].load_indices(tile, result);
     case Check:
