@@ -18,7 +18,7 @@ constexpr int64_t kLongestPlainSum = 64;     // The most terms that are added on
 constexpr int64_t kUsualReadBytes = 8;       // For each element: two operands in f32.
 
 int64_t tile_elements(const TileProgram& program) {
-  return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 256, kLargestTile);
+  return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 512, kLargestTile);
 }
 
 // Operands and scratch together. Some systems report no size for the cache.

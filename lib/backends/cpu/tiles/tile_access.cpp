@@ -12,6 +12,7 @@ namespace gradc::cpu {
 namespace {
 
 constexpr size_t kRunsAtOnce = 128;
+constexpr int64_t kRowsAtOnce = 64;
 
 template <class Work>
 void with_element(int64_t size, Work work) {
@@ -43,6 +44,8 @@ void copy_shifted(T* to, const T* from, int64_t stride, const int64_t* shifts, i
   if (stride == 0 && extent == 1) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) to[i] = from[shifts[i]];
+  } else if (stride == 1 && shifts[0] == shifts[count - 1] && std::equal(shifts + 1, shifts + count, shifts)) {
+    std::copy_n(from + shifts[0] * extent, count, to);
   } else {
     for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride + shifts[i] * extent];
   }
@@ -165,12 +168,14 @@ template <class Visit>
 void TileAccess::for_each_row(const Tile& tile, Visit visit) const {
   std::array<Run, kRunsAtOnce> whole;
   std::array<Run, 3 * kRunsAtOnce> clipped;
+  std::array<int64_t, kRowsAtOnce> starts;
   for (int64_t done = 0; done < tile.columns;) {
     const std::span<const Run> runs = columns_.runs(tile.column, done, tile.columns, whole);
     std::span<const Run> visited = runs;
     for (int64_t row = 0; row < tile.rows; ++row) {
       if (!guards_.empty() && (row == 0 || guards_move_along_rows_)) visited = clip(tile, row, runs, clipped.data());
-      visit(row, offset_ + rows_.at(tile.row + row), visited);
+      if (row % kRowsAtOnce == 0) rows_.offsets(tile.row + row, std::min(kRowsAtOnce, tile.rows - row), starts.data());
+      visit(row, offset_ + starts[row % kRowsAtOnce], visited);
     }
     done = runs.back().column + runs.back().length;
   }
