@@ -114,7 +114,11 @@ double TileAccess::run_cost(bool is_store) const {
     const auto step = static_cast<double>(std::abs(columns_.stride()));
     return (20 + block) / run + (step == 1 ? 0.5 : 20 + std::min(step, block));
   }
-  if (is_plain() && columns_.is_one_run()) return rows_.is_one_run() ? 0 : std::min(0.15 + 10 / run, 40 / run);
+  if (is_plain() && columns_.is_one_run()) {
+    // Few tiles are cut or copied where runs of rows are long.
+    const double share = std::min(1.0, 32 / static_cast<double>(rows_.run_length()));
+    return rows_.is_one_run() ? 0 : share * std::min(0.15 + 10 / run, 40 / run);
+  }
   const int64_t stride = columns_.stride();
   const double per_run = (7 + 15.0 * static_cast<double>(guards_.size())) / run;
   if (stride == 1 || stride == 0) return per_run + 0.15;
@@ -284,6 +288,14 @@ void TileAccess::load(const Routines& routines, const Tile& tile, const Operand&
 
 void TileAccess::gather(const Routines& routines, const Tile& tile, const Operand& target, const Operand& shifts,
                         bool shifts_vary, int64_t extent) const {
+  if (!shifts_vary && is_plain()) {
+    return for_each_row(tile, [=, this](int64_t row, int64_t element, std::span<const Run> runs) {
+      const int64_t start = element + *as<int64_t>(shifts.row(row)) * extent;
+      for (const Run run : runs)
+        std::memcpy(target.row(row) + run.column * element_size_, address(start + run.offset),
+                    run.length * element_size_);
+    });
+  }
   for_each_row(tile, [&](int64_t row, int64_t element, std::span<const Run> runs) {
     const int64_t* shift = as<int64_t>(shifts.row(row));
     if (!shifts_vary) return load_runs(routines, target.row(row), element + *shift * extent, runs);
