@@ -77,6 +77,8 @@ struct Fault {
   std::optional<WrongElement> element{};
   std::vector<Retry> retries{};
   Passes passes{};  // Of the loops that the node is in.
+  // For an overflow: whether the value is one that its op hands on, so that no other formula could avoid it.
+  bool is_unavoidable = false;
 
   // The retry that explains the fault best, or else what its kind points to. None where retries are yet to tell.
   std::optional<Cause> cause() const;

@@ -64,6 +64,7 @@ Json check_seed(uint64_t seed, const FuzzOptions& options) {
   try {
     const diagnose::DiffResult result = diagnose::diff_devices(
         {std::make_shared<const Case>(model), devices, {.seed = seed}, diagnose::steps_of(model, call)}, how);
+    if (result.fault && result.fault->is_unavoidable) return skipped("with a value too large for its dtype");
     failure = failure_of(result);
     if (failure.empty() && !result.has_compared()) return skipped("with no number to compare");
   } catch (const Error& error) {

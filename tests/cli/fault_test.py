@@ -109,6 +109,10 @@ class FalseAlarmTest(CommandTest):
         for name, flags in {"mlp_grad": ["--grad"], "mlp_replay": [], "sigmoid_1m": []}.items():
             self.assertIn("PASS", self.gradc("diff", ROOT / f"graphs/workloads/both/{name}.json", *flags).stdout)
 
+    def test_fuzz_does_not_blame_a_device_for_a_result_too_large_for_its_dtype(self):
+        printed = self.gradc("fuzz", "--device", "cpu", "--seed", 904973, "--count", 2).stdout
+        self.assertIn("1 passed, 0 failed, 1 skipped with a value too large", printed)
+
     def test_fuzz_skips_f64_on_a_device_without_it(self):
         flags = ["--device", "vulkan", "--limits", "no-f64", "--dtype", "f64", "--count", "2"]
         totals = self.json("fuzz", *flags, status=2)
