@@ -12,6 +12,12 @@ Body sum_then(Body body, ValueId term, const Body& epilogue) {
   return followed_by(std::move(body), sum, epilogue);
 }
 
+std::vector<int64_t> picked(const std::vector<int64_t>& values, const std::vector<size_t>& axes) {
+  std::vector<int64_t> result(axes.size());
+  std::ranges::transform(axes, result.begin(), [&](size_t axis) { return values[axis]; });
+  return result;
+}
+
 }  // namespace
 
 Body followed_by(Body body, ValueId sum, const Body& epilogue) {
@@ -46,6 +52,54 @@ RowKernel as_row_kernel(const ContractionKernel& kernel) {
   return {kernel.space, kernel.depth().first, sum_then(std::move(body), term, kernel.epilogue)};
 }
 
+RowKernel with_rows_in_stored_order(RowKernel kernel) {
+  std::vector<size_t> order(kernel.space.size());
+  std::iota(order.begin(), order.end(), 0);
+  const std::vector<int64_t>& stored = kernel.body.stores.front().access.element.strides;
+  std::ranges::stable_sort(std::span(order).first(kernel.outer_axes), std::greater(),
+                           [&](size_t axis) { return std::abs(stored[axis]); });
+  kernel.space = picked(kernel.space, order);
+  for_each_affine(kernel.body, [&](Affine& affine) { affine.strides = picked(affine.strides, order); });
+  return kernel;
+}
+
+MapKernel with_rows_unrolled(const RowKernel& kernel) {
+  const int64_t length = kernel.inner().extent_in(kernel.space);
+  std::vector<Body> at_element(length, kernel.body);
+  for (int64_t element = 0; element < length; ++element) {
+    for_each_affine(at_element[element], [&](Affine& affine) {
+      int64_t rest = element;
+      for (size_t axis = kernel.space.size(); axis-- > kernel.outer_axes; rest /= kernel.space[axis])
+        affine.offset += rest % kernel.space[axis] * affine.strides[axis];
+      affine.strides.resize(kernel.outer_axes);
+    });
+  }
+
+  const std::vector<bool> varies = varies_in_row(kernel);
+  Body body;
+  std::vector<std::vector<ValueId>> copies;  // Of each value, for each element.
+  for (const ValueId id : kernel.body.values()) {
+    const Instruction& original = kernel.body.code[id];
+    std::vector<ValueId> made;
+    if (const auto* reduce = original.as<inst::Reduce>()) {
+      ValueId total = body.add({inst::Constant{identity_of(reduce->function, original.type)}, original.type});
+      for (const ValueId term : copies[original.args[0]])
+        total = body.add({inst::Apply{reduce->function}, original.type, {total, term}});
+      made = {total};
+    } else {
+      for (int64_t element = 0; element < (varies[id] ? length : 1); ++element) {
+        Instruction instruction = at_element[element].code[id];
+        for (ValueId& arg : instruction.args) arg = copies[arg][element];
+        made.push_back(body.add(std::move(instruction)));
+      }
+    }
+    made.resize(length, made.front());
+    copies.push_back(std::move(made));
+  }
+  for (const Store& store : at_element[0].stores) body.stores.push_back({store.access, copies[store.value][0]});
+  return {{kernel.space.begin(), kernel.space.begin() + static_cast<ptrdiff_t>(kernel.outer_axes)}, std::move(body)};
+}
+
 RowKernel sum_of_splits(const ContractionKernel& kernel, BufferId partial_sums, int64_t splits) {
   const size_t outer_axes = kernel.depth().first;
   Shape space = kernel.space;
@@ -71,12 +125,7 @@ PaddedCopy padded_copy(Access operand, const Shape& space, AxisRange group, int 
   }
   const size_t outer_axes = order.size();
   for (size_t axis = group.first; axis < group.end; ++axis) order.push_back(axis);
-  const auto reordered = [&](const std::vector<int64_t>& values) {
-    std::vector<int64_t> picked(order.size());
-    std::ranges::transform(order, picked.begin(), [&](size_t source) { return values[source]; });
-    return picked;
-  };
-  MapKernel lines{reordered(space), {}};
+  MapKernel lines{picked(space, order), {}};
   const int64_t length = group.extent_in(space);
   const int64_t pitch = round_up(length, lanes);
   const int64_t count = element_count(lines.space) / length;
@@ -86,7 +135,7 @@ PaddedCopy padded_copy(Access operand, const Shape& space, AxisRange group, int 
       {}, count * pitch * size_of(operand.dtype), {target, operand.dtype, Affine::constant(space.size(), 0)}};
   for (size_t i = 0; i < order.size(); ++i) copy.access.element.strides[order[i]] = element.strides[i];
 
-  for_each_affine(operand, [&](Affine& affine) { affine.strides = reordered(affine.strides); });
+  for_each_affine(operand, [&](Affine& affine) { affine.strides = picked(affine.strides, order); });
   if (order.size() == outer_axes + 1) {
     lines.space.back() = pitch;
     operand.guards.push_back({Affine::along(order.size(), outer_axes), length});

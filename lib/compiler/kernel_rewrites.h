@@ -1,4 +1,4 @@
-// Rewrites of a contraction into other kernels that compute the same. Each back end chooses when they pay.
+// Rewrites of a kernel into other kernels that compute the same. Each back end chooses when they pay.
 #pragma once
 
 #include "device/kernel.h"
@@ -13,6 +13,12 @@ ContractionKernel with_operands_swapped(ContractionKernel kernel);
 
 // A row for each result.
 RowKernel as_row_kernel(const ContractionKernel& kernel);
+
+// With the outer axes in the order that the first store has them in memory.
+RowKernel with_rows_in_stored_order(RowKernel kernel);
+
+// With a row's elements written out one after another. Every store must be one for each row.
+MapKernel with_rows_unrolled(const RowKernel& kernel);
 
 // The epilogue, on the totals of `partial_sums`, which are contiguous [splits, batch, rows, columns].
 RowKernel sum_of_splits(const ContractionKernel& kernel, BufferId partial_sums, int64_t splits);

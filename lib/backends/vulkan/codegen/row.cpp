@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/row.h"
+#include "compiler/kernel_rewrites.h"
 
 namespace gradc::vulkan {
 namespace {
@@ -77,6 +78,23 @@ RowLayout choose_layout(const RowKernel& kernel, const Capabilities& device) {
   layout.in_registers = share * layout.lanes <= capacity;
   layout.items = static_cast<int>(layout.in_registers ? share : items);
   return layout;
+}
+
+// A short row that one thread takes alone, such as a pooling window, is faster as a map that loads quads of
+// neighbouring rows.
+std::optional<MapKernel> as_map_of_quads(RowKernel kernel, const Capabilities& device) {
+  constexpr int64_t kLongest = 32;
+  constexpr int64_t kMostCost = 512;
+  const auto is_per_row = [&](const Store& store) {
+    return !store.access.element.moves_along(kernel.outer_axes, kernel.space.size());
+  };
+  if (kernel.inner().extent_in(kernel.space) > kLongest || !std::ranges::all_of(kernel.body.stores, is_per_row))
+    return std::nullopt;
+  kernel = compiler::with_rows_in_stored_order(std::move(kernel));
+  if (!runs_across_rows(kernel) || choose_layout(kernel, device).members > 1) return std::nullopt;
+  MapKernel map = compiler::with_rows_unrolled(kernel);
+  if (cost_of(map.body) > kMostCost || !gains_from_quads(map.body, map.space, kernel.outer())) return std::nullopt;
+  return map;
 }
 
 class RowWriter {
@@ -212,6 +230,7 @@ std::string write_single_row(const RowKernel& kernel, int threads, ShaderWriter&
 }
 
 void lower(const RowKernel& kernel, Lowering& lowering) {
+  if (const std::optional<MapKernel> map = as_map_of_quads(kernel, lowering.device)) return lower(*map, lowering);
   const RowLayout layout = choose_layout(kernel, lowering.device);
   const int64_t rows = kernel.outer().extent_in(kernel.space);
   const int64_t length = kernel.inner().extent_in(kernel.space);
