@@ -6,15 +6,9 @@
 
 #if IS_BITONIC
 
-shared Key entries[WAYS];
+bool is_before(Key one, Key other) { return one < other; }
 
-void put_in_order(int low, int high) {
-  const Key one = entries[low];
-  const Key other = entries[high];
-  entries[low] = min(one, other);
-  entries[high] = max(one, other);
-}
-
+#define Entry Key
 #define SORTED WAYS
 #include "bitonic.glsl"
 
@@ -23,10 +17,10 @@ void main() {
   const Index line = modulo(group_index(), LINES);
   const Index first = quotient(group_index(), LINES) * WAYS;
   for (int i = thread_index(); i < WAYS; i += THREADS)
-    entries[i] = first + i < COUNT ? key_at(line, first + i) : key_of(LENGTH, Index(0));
+    ENTRY(i) = first + i < COUNT ? key_at(line, first + i) : key_of(LENGTH, Index(0));
   sort_entries();
   for (int i = thread_index(); i < min(Index(WAYS), COUNT - first); i += THREADS)
-    STORE_KEY(OUTPUT, line * COUNT + first + i, entries[i]);
+    STORE_KEY(OUTPUT, line * COUNT + first + i, ENTRY(i));
 }
 
 #else

@@ -43,21 +43,22 @@ void store_entry(Index merged, Index place, int64_t rank, int64_t position) {
 
 #if IS_BITONIC
 
-shared int64_t ranks[WAYS];
-shared int offsets[WAYS];
-
-void put_in_order(int low, int high) {
-  const int64_t low_rank = ranks[low];
-  const int64_t high_rank = ranks[high];
-  if (low_rank < high_rank) return;
-  const int low_offset = offsets[low];
-  const int high_offset = offsets[high];
-  if (low_rank == high_rank && low_offset < high_offset) return;
-  ranks[low] = high_rank;
-  ranks[high] = low_rank;
-  offsets[low] = high_offset;
-  offsets[high] = low_offset;
-}
+// A rank, and an offset that breaks ties.
+#if IS_WIDE
+#define Entry i64vec2
+#define LAST_RANK 0x7fffffffffffffffl
+Entry entry_of(int64_t rank, int offset) { return Entry(rank, to_i64(offset)); }
+int64_t rank_in(Entry entry) { return entry.x; }
+int offset_in(Entry entry) { return int(entry.y); }
+bool is_before(Entry one, Entry other) { return one.x < other.x || (one.x == other.x && int(one.y) < int(other.y)); }
+#else
+#define Entry int64_t
+#define LAST_RANK 0x7fffffffl
+Entry entry_of(int64_t rank, int offset) { return (rank << 32) | to_i64(offset); }
+int64_t rank_in(Entry entry) { return entry >> 32; }
+int offset_in(Entry entry) { return int(entry); }
+bool is_before(Entry one, Entry other) { return one < other; }
+#endif
 
 #include "bitonic.glsl"
 
@@ -65,13 +66,11 @@ void main() {
   line = quotient(group_index(), MERGED_RUNS);
   const Index merged = modulo(group_index(), MERGED_RUNS);
   const Index first = merged * WAYS;
-  for (int i = thread_index(); i < WAYS; i += THREADS) {
-    ranks[i] = first + i < LENGTH ? rank_of(first + i, Index(0)) : 0x7fffffffffffffffl;
-    offsets[i] = i;
-  }
+  for (int i = thread_index(); i < WAYS; i += THREADS)
+    ENTRY(i) = entry_of(first + i < LENGTH ? rank_of(first + i, Index(0)) : LAST_RANK, i);
   sort_entries();
   for (int i = thread_index(); i < min(MERGED_KEPT, LENGTH - first); i += THREADS)
-    store_entry(merged, Index(i), ranks[i], to_i64(first + offsets[i]));
+    store_entry(merged, Index(i), rank_in(ENTRY(i)), to_i64(first + offset_in(ENTRY(i))));
 }
 
 #else

@@ -1,5 +1,6 @@
-// Rows, scans and scatters in each of their layouts, against plain loops.
+// Rows, sorts, scans and scatters in each of their layouts, against plain loops.
 #include <cmath>
+#include <numeric>
 
 #include "backends/vulkan/rig.h"
 
@@ -40,6 +41,53 @@ TEST_CASE("rows along and across memory, in registers and streamed") {
     check_rows(rig, 3, 1001, true);
     check_rows(rig, 2, 65536, true);
     check_rows(rig, 77, 500, false);
+  }
+}
+
+TEST_CASE("a window over channels that lie together is taken in quads") {
+  constexpr int64_t kChannels = 64, kWidth = 200, kWindow = 3;
+  const Access window{BufferId(0), DType::F32, {-kChannels, {1, kChannels, kChannels}}, {{{-1, {0, 1, 1}}, kWidth}}};
+  const Body body{{load(window), {inst::Reduce{Function::Add}, DType::F32, {ValueId(0)}}},
+                  {{{BufferId(1), DType::F32, {0, {1, kChannels, 0}}}, ValueId(1)}}};
+  const Kernel kernel{RowKernel{{kChannels, kWidth, kWindow}, 2, body}};
+  std::vector<Tensor> tensors = {random_tensor(DType::I32, {kWidth * kChannels}, -100, 100).converted(DType::F32),
+                                 poisoned(DType::F32, {kWidth * kChannels})};
+  const std::vector<double> values = tensors[0].reals();
+  std::vector<double> want = values;
+  for (int64_t i = kChannels; i < std::ssize(want); ++i) {
+    want[i] += values[i - kChannels];
+    want[i - kChannels] += values[i];
+  }
+  Rig rig(as_gpu(2));
+  rig.run({kernel}, tensors);
+  CHECK(worst_error(tensors[1], want) == 0);
+  CHECK(lower_kernel(kernel, rig.capabilities()).dispatches.at(0).shader.skeleton == "map.comp");
+}
+
+TEST_CASE("the first of a line's sorted keys, with ties in order") {
+  Rig usual;
+  Rig as_a_gpu(as_gpu(2));
+  for (const auto& [length, count, dtype] : {std::tuple{40, 40, DType::F32},
+                                             {100, 3, DType::I64},
+                                             {300, 300, DType::I32},
+                                             {2500, 70, DType::F32},
+                                             {1100, 1100, DType::I64}}) {
+    std::vector<Tensor> tensors = {random_tensor(DType::I32, {length}, -50, 50).converted(dtype),
+                                   Tensor(DType::I64, {count})};
+    const std::vector<double> keys = tensors[0].converted(DType::F64).reals();
+    std::vector<int64_t> want(length);
+    std::iota(want.begin(), want.end(), 0);
+    std::ranges::stable_sort(want, std::greater(), [&](int64_t i) { return keys[i]; });
+    want.resize(count);
+    Rig& rig = length <= 100 ? as_a_gpu : usual;  // A software driver is slow to compile a long sort for a GPU.
+    rig.run({{TopKernel{.length = length,
+                        .count = count,
+                        .largest = true,
+                        .dtype = dtype,
+                        .input = BufferId(0),
+                        .output = BufferId(1)}}},
+            tensors);
+    CHECK(tensors[1].integers() == want);
   }
 }
 

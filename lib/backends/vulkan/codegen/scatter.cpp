@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/vulkan/codegen/bitonic.h"
 #include "backends/vulkan/codegen/indexer.h"
 
 namespace gradc::vulkan {
@@ -9,8 +10,7 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int64_t kLongestUnsorted = 32;
-constexpr int64_t kLongestRanked = 64;     // Such lists are too short for a workgroup each.
-constexpr int64_t kLongestBitonic = 2048;  // As i64 keys, they fill the least shared memory that Vulkan allows.
+constexpr int64_t kLongestRanked = 64;  // Such lists are too short for a workgroup each.
 constexpr int64_t kLaterWays = 8;
 
 // shaders/scatter_keys.glsl explains the terms.
@@ -100,17 +100,18 @@ class Scatter {
     const int64_t count = lines_ * kernel_.count;
     const int64_t bytes = count * size_of(key_type_);
     std::array<BufferId, 2> halves = {lowering_.add_scratch(bytes), lowering_.add_scratch(bytes)};
+    const BitonicSort bitonic(kernel_.count, size_of(key_type_), lowering_.device);
     for (int64_t run = 1; run < kernel_.count;) {
       const bool is_bitonic = run == 1 && kernel_.count > kLongestRanked;
-      const int64_t ways = is_bitonic ? std::min(power_of_two_above(kernel_.count), kLongestBitonic)
-                                      : std::min(run == 1 ? kLongestRanked : kLaterWays, ceil_div(kernel_.count, run));
-      const int threads = is_bitonic ? std::min(static_cast<int>(ways / 2), lowering_.device.max_threads) : kThreads;
-      ShaderWriter shader(lowering_, threads);
+      const int64_t ways =
+          is_bitonic ? bitonic.ways : std::min(run == 1 ? kLongestRanked : kLaterWays, ceil_div(kernel_.count, run));
+      ShaderWriter shader(lowering_, is_bitonic ? bitonic.threads : kThreads);
       shader.dispatch(ScatterSortParameters{.lists = lists(shader),
                                             .length = kernel_.length,
                                             .run = run,
                                             .ways = ways,
                                             .is_bitonic = is_bitonic,
+                                            .held = bitonic.held,
                                             .store_key = shader.storer(key_type_),
                                             .output = shader.buffer(halves[0])},
                       is_bitonic ? lines_ * ceil_div(kernel_.count, ways) : ceil_div(count, kThreads),

@@ -177,9 +177,9 @@ struct ScatterKeyParameters {
 struct ScatterSortParameters {
   ScatterKeyParameters lists;
   Size length, run;
-  Integer ways, is_bitonic;
+  Integer ways, is_bitonic, held;
   Expression store_key, output;
-  GRADC_PARAMETERS("scatter_sort.comp", lists, length, run, ways, is_bitonic, store_key, output)
+  GRADC_PARAMETERS("scatter_sort.comp", lists, length, run, ways, is_bitonic, held, store_key, output)
 };
 
 struct ScatterAtomicParameters {
@@ -203,10 +203,10 @@ struct ScatterSumParameters {
 
 struct TopParameters {
   Size lines, length, inner, count, run;
-  Integer ways, is_bitonic, sorted, is_largest, is_float, is_wide;
+  Integer ways, is_bitonic, held, sorted, is_largest, is_float, is_wide;
   Expression input, output;
   IfGiven positions, merged_ranks;
-  GRADC_PARAMETERS("top.comp", lines, length, inner, count, run, ways, is_bitonic, sorted, is_largest, is_float,
+  GRADC_PARAMETERS("top.comp", lines, length, inner, count, run, ways, is_bitonic, held, sorted, is_largest, is_float,
                    is_wide, input, output, positions, merged_ranks)
 };
 

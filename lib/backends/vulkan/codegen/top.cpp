@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/vulkan/codegen/shader_writer.h"
+#include "backends/vulkan/codegen/bitonic.h"
 
 namespace gradc::vulkan {
 
@@ -10,10 +10,10 @@ void lower(const TopKernel& kernel, Lowering& lowering) {
   constexpr int kThreads = 128;
   constexpr int64_t kLongestRanked = 32;  // Such lines are too short for a workgroup each.
   constexpr int64_t kLaterWays = 4;  // An entry searches each other run, so more would cost more than a further round.
-  constexpr int64_t kBytesOfEntry = 12;
+  const bool is_wide = size_of(kernel.dtype) == 8;
   const bool starts_bitonic = kernel.length > kLongestRanked;
-  int64_t first_ways = starts_bitonic ? std::min<int64_t>(power_of_two_above(kernel.length), 2048) : kernel.length;
-  while (first_ways * kBytesOfEntry > lowering.device.shared_bytes) first_ways /= 2;
+  const BitonicSort bitonic(kernel.length, is_wide ? 16 : 8, lowering.device);
+  const int64_t first_ways = starts_bitonic ? bitonic.ways : kernel.length;
   const int64_t lines = kernel.outer * kernel.inner;
   const auto entries = [&](int64_t run) { return lines * ceil_div(kernel.length, run) * std::min(run, kernel.count); };
 
@@ -32,8 +32,7 @@ void lower(const TopKernel& kernel, Lowering& lowering) {
       ranks[1] = lowering.add_scratch(8 * most_entries);
       positions[1] = lowering.add_scratch(8 * most_entries);
     }
-    const int most_threads = std::min(lowering.device.max_threads, 512);
-    ShaderWriter shader(lowering, is_bitonic ? std::min(static_cast<int>(ways / 2), most_threads) : kThreads);
+    ShaderWriter shader(lowering, is_bitonic ? bitonic.threads : kThreads);
     shader.reach(16 * lines * kernel.length);
     shader.dispatch(TopParameters{.lines = lines,
                                   .length = kernel.length,
@@ -42,10 +41,11 @@ void lower(const TopKernel& kernel, Lowering& lowering) {
                                   .run = run,
                                   .ways = ways,
                                   .is_bitonic = is_bitonic,
+                                  .held = bitonic.held,
                                   .sorted = std::min(power_of_two_above(kernel.count), ways),
                                   .is_largest = kernel.largest,
                                   .is_float = is_float(kernel.dtype),
-                                  .is_wide = size_of(kernel.dtype) == 8,
+                                  .is_wide = is_wide,
                                   .input = shader.buffer(ranks[0].value_or(kernel.input)),
                                   .output = shader.buffer(is_last ? kernel.output : *positions[1]),
                                   .positions = shader.buffer(positions[0]),
