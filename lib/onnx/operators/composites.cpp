@@ -4,7 +4,10 @@ namespace gradc::onnx {
 
 Value hard_sigmoid(Value x, double alpha, double beta) {
   const Value line = affine(x, alpha, beta);
-  return where(line <= 0, 0, where(line >= 1, 1, line));
+  // At a corner the slope is 0, as in PyTorch.
+  return with_gradient(minimum(maximum(line, 0), 1), {line}, [](const GradientRequest& request) -> std::vector<Value> {
+    return {where((request.inputs[0] <= 0) | (request.inputs[0] >= 1), 0, request.gradient)};
+  });
 }
 
 Value along_rows(Value (*function)(Value, size_t), Value x, size_t axis, bool flattens) {
