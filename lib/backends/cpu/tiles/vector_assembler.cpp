@@ -75,10 +75,9 @@ void VectorAssembler::apply_to_floats(Function function, const Vector& result, c
     has_masks() ? vrndscaleps(result, a, direction) : vroundps(result, a, direction);
   }
   if (function == Exponent) {
-    constexpr uint8_t kNotFinite = 0x99;
+    constexpr uint32_t kZeroUnlessFinite = 0x00880088;  // A digit for each class of value.
     vgetexpps(result, a);
-    vfpclassps(k1, result, kNotFinite);
-    vxorps(result | k1, result, result);
+    vfixupimmps(result, result, constant(kZeroUnlessFinite), 0);
   }
   if (function == Ldexp) vscalefps(result, a, b);
   if (function == Add) vaddps(result, a, b);
