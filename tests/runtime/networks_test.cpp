@@ -60,6 +60,15 @@ TEST_CASE("depthwise convolutions between others, and their gradients") {
   check_against_reference(inverted_block("f16", 7, R"("padding": 3)"), {"{}"}, 3e-3);
 }
 
+TEST_CASE("depthwise windows of each size and stride, which share their loads in different ways") {
+  for (const int size : {2, 3, 5, 7}) {
+    for (const int stride : {1, 2, 3}) {
+      const std::string attributes = fmt::format(R"("padding": {}, "stride": {})", size / 2, stride);
+      check_against_reference(inverted_block("f32", size, attributes), {"{}"}, 1e-5);
+    }
+  }
+}
+
 TEST_CASE("a packed copy of a weight follows every change to it") {
   check_against_reference(inverted_block("f32", 3, R"("padding": 1)"),
                           {"{}", R"({"set": {"filters": 0.25, "widen": {"normal": [0, 0.05]}}})",

@@ -1,6 +1,7 @@
-// Depthwise convolutions, with the channels in the lanes. A task copies a patch of the image, padding included, so that
-// each pixel's channels are neighbours. Its windows then meet no edge, whatever the image's layout and dtype.
-#include <cstring>
+// Depthwise convolutions, with the channels in the lanes. A task lists where each pixel of a patch of the image is, and
+// padding is a pixel of zeros, so windows meet no edge. Pixels that are not neighbouring f32 channels are copied first.
+#include <algorithm>
+#include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panels.h"
@@ -81,7 +82,9 @@ class Channelwise final : public Runner {
         plan_(plan_channelwise(kernel, images_, binding)),
         epilogue_(plan_, binding),
         packer_(plan_, machine_.routines),
-        pitch_(round_up(std::min(plan_.task_columns, plan_.columns), plan_.lanes)) {
+        pitch_(round_up(std::min(plan_.task_columns, plan_.columns), plan_.lanes)),
+        is_in_place_(images_.pixels.dtype == DType::F32 && images_.pixels.element.strides[0] == 1),
+        zeros_(pitch_) {
     if (plan_.b_feed == Feed::Kept) kept_ = KeptPanels::of(plan_, machine_);
     for_each_affine(images_.pixels,
                     [&](const Affine& at) { starts_.emplace_back(kernel.space, images_.batch_axes, at); });
@@ -111,7 +114,7 @@ class Channelwise final : public Runner {
   };
 
   void choose_patch() {
-    const auto bytes = [&] { return images_.down.span_of(patch_height_) * line_pitch() * 4; };
+    const auto bytes = [&] { return patch_pixels() * (is_in_place_ ? 8 : pitch_ * 4); };
     patch_width_ = std::min(images_.width, kMostPatchWindows);
     while (patch_width_ > 8 && bytes() > 4 * kPatchBytes) patch_width_ = ceil_div(patch_width_, 2);
     if (patch_width_ < images_.width) return;
@@ -120,25 +123,22 @@ class Channelwise final : public Runner {
     while (patch_height_ < tallest && (bytes() < kPatchBytes || patch_height_ < images_.down.taps)) ++patch_height_;
   }
 
-  int64_t line_pitch() const { return images_.across.span_of(patch_width_) * pitch_; }
+  int64_t line_pixels() const { return images_.across.span_of(patch_width_); }
+  int64_t patch_pixels() const { return images_.down.span_of(patch_height_) * line_pixels(); }
 
   void lay_out_scratch() {
-    for (int64_t window = 0; window < patch_height_ * patch_width_; ++window) {
-      windows_.push_back(window / patch_width_ * images_.down.stride * line_pitch() +
-                         window % patch_width_ * images_.across.stride * pitch_);
-    }
     for (int64_t tap = 0; tap < plan_.depth; ++tap) {
-      taps_.push_back(tap / images_.across.taps * images_.down.dilation * line_pitch() +
-                      tap % images_.across.taps * images_.across.dilation * pitch_);
+      taps_.push_back(tap / images_.across.taps * images_.down.dilation * line_pixels() +
+                      tap % images_.across.taps * images_.across.dilation);
     }
     const Affine& element = images_.pixels.element;
     for (int64_t i = 0; i < plan_.task_columns; ++i) channel_offsets_.push_back(i * element.strides[0]);
-    for (int64_t i = 0; i < images_.across.span_of(patch_width_); ++i)
-      pixel_offsets_.push_back(i * element.strides[images_.pixel_axis]);
+    for (int64_t i = 0; i < line_pixels(); ++i) pixel_offsets_.push_back(i * element.strides[images_.pixel_axis]);
 
-    slab_rows_ = plan_.is_transposed ? std::ssize(windows_) : std::max<int64_t>(epilogue_.rows_at_once(), 16);
+    slab_rows_ = plan_.is_transposed ? patch_height_ * patch_width_ : std::max<int64_t>(epilogue_.rows_at_once(), 16);
     ScratchLayout layout;
-    offsets_.patch = layout.add(images_.down.span_of(patch_height_) * line_pitch() * 4 + kCacheLine);
+    offsets_.pixels = layout.add(patch_pixels() * 8);
+    offsets_.copies = layout.add(is_in_place_ ? 0 : patch_pixels() * pitch_ * 4 + kCacheLine);
     offsets_.sums = layout.add(slab_rows_ * sums_pitch() * 4);
     offsets_.packer = layout.add(packer_.scratch_bytes());
     offsets_.weights = layout.add(kept_ ? 0 : plan_.depth * plan_.task_columns * 4 + kCacheLine);
@@ -163,11 +163,11 @@ class Channelwise final : public Runner {
            pixel * at.strides[images_.pixel_axis];
   }
 
-  void copy_patch(const Patch& patch, const Tile& tile, float* target) const {
+  void list_pixels(const Patch& patch, const Tile& tile, std::byte* scratch) const {
     const Access& pixels = images_.pixels;
     const int64_t pixel = patch.pixel * images_.across.stride;
     const int64_t count = images_.across.span_of(patch.width);
-    for (int64_t i = 0; i < images_.down.span_of(patch.height); ++i, target += line_pitch()) {
+    for (int64_t i = 0; i < images_.down.span_of(patch.height); ++i) {
       const int64_t line = patch.line * images_.down.stride + i;
       int64_t first = 0;
       int64_t end = count;
@@ -178,43 +178,65 @@ class Channelwise final : public Runner {
         end = moves ? std::min(end, guard.limit - index) : index >= 0 && index < guard.limit ? end : 0;
       }
       if (first >= end) first = end = count;
-      std::memset(target, 0, first * pitch_ * 4);
-      std::memset(target + end * pitch_, 0, (count - end) * pitch_ * 4);
+      const float** list = as<const float*>(scratch + offsets_.pixels) + i * line_pixels();
+      std::fill(list, list + first, zeros_.data());
+      std::fill(list + end, list + count, zeros_.data());
       if (first == end) continue;
       const int64_t start =
           index_at(pixels.element, 0, patch.image, line, pixel + first) + tile.column * pixels.element.strides[0];
-      machine_.routines.product.pack(
-          pixels.dtype, {buffer_ + start * size_of(pixels.dtype), std::span(channel_offsets_).first(tile.columns),
-                         std::span(pixel_offsets_).first(end - first),
-                         reinterpret_cast<std::byte*>(target + first * pitch_), pitch_});
+      std::byte* source = buffer_ + start * size_of(pixels.dtype);
+      int64_t step = pixels.element.strides[images_.pixel_axis];
+      if (!is_in_place_) {
+        std::byte* copy = scratch + offsets_.copies + i * line_pixels() * pitch_ * 4;
+        machine_.routines.product.pack(pixels.dtype, {source, std::span(channel_offsets_).first(tile.columns),
+                                                      std::span(pixel_offsets_).first(end - first), copy, pitch_});
+        source = copy;
+        step = pitch_;
+      }
+      for (int64_t x = first; x < end; ++x) list[x] = as<float>(source) + (x - first) * step;
     }
   }
 
-  void convolve(const Tile& tile, std::byte* scratch) const {
+  // The patch's first window is `row` of the result.
+  void sum_patch(const Patch& patch, int64_t row, const Tile& tile, WindowRow windows, std::byte* scratch) const {
     const Operand sums{scratch + offsets_.sums, sums_pitch() * 4};
-    Product product{.a = scratch + offsets_.patch,
-                    .row_offsets = {},
-                    .depth_offsets = taps_,
-                    .b = weights_of(tile, scratch),
-                    .b_pitch = plan_.panel_width,
-                    .b_panel_stride = plan_.depth * plan_.panel_width,
-                    .columns = tile.columns,
-                    .c = sums.data,
-                    .c_pitch = sums_pitch()};
+    const int64_t piece = ceil_div(patch.width, ceil_div(patch.width, slab_rows_));
+    int64_t summed = 0;
+    const auto finish_slab = [&] {
+      epilogue_.run(0, {row, summed, tile.column, tile.columns}, sums, scratch);
+      row += std::exchange(summed, 0);
+    };
+    for (int64_t line = 0; line < patch.height; ++line) {
+      for (int64_t first = 0; first < patch.width; first += piece) {
+        windows.count = std::min(piece, patch.width - first);
+        if (summed + windows.count > slab_rows_) finish_slab();
+        windows.pixels = as<const float*>(scratch + offsets_.pixels) + line * images_.down.stride * line_pixels() +
+                         first * images_.across.stride;
+        windows.sums = as<float>(sums.row(summed));
+        machine_.routines.sum_windows(windows);
+        summed += windows.count;
+      }
+    }
+    finish_slab();
+  }
+
+  void convolve(const Tile& tile, std::byte* scratch) const {
+    WindowRow windows{};
+    windows.stride = images_.across.stride;
+    windows.taps = taps_;
+    windows.neighbouring_taps = images_.across.dilation == 1 ? images_.across.taps : 1;
+    windows.weights = as<float>(weights_of(tile, scratch));
+    windows.channels = tile.columns;
+    windows.sums_pitch = sums_pitch();
     for (int64_t row = tile.row, end = tile.row + tile.rows; row < end;) {
       Patch patch{row / images_.width / images_.height, row / images_.width % images_.height, row % images_.width, 1,
                   1};
       patch.width = std::min({patch_width_, images_.width - patch.pixel, end - row});
       if (patch.width == images_.width)
         patch.height = std::min({patch_height_, images_.height - patch.line, (end - row) / patch.width});
-      copy_patch(patch, tile, as<float>(scratch + offsets_.patch));
-      const int64_t windows = patch.height * patch.width;
-      for (int64_t done = 0; done < windows; done += slab_rows_) {
-        product.row_offsets = std::span(windows_).subspan(done, std::min(slab_rows_, windows - done));
-        machine_.routines.product.multiply_channels(product);
-        epilogue_.run(0, {row + done, std::ssize(product.row_offsets), tile.column, tile.columns}, sums, scratch);
-      }
-      row += windows;
+      list_pixels(patch, tile, scratch);
+      sum_patch(patch, row, tile, windows, scratch);
+      row += patch.height * patch.width;
     }
   }
 
@@ -225,15 +247,17 @@ class Channelwise final : public Runner {
   ProductEpilogue epilogue_;
   PanelPacker packer_;
   std::shared_ptr<KeptPanels> kept_;
-  int64_t pitch_;  // Of a patch's pixels, in elements.
+  int64_t pitch_;  // Of copied pixels, in elements.
+  bool is_in_place_;
+  std::vector<float> zeros_;
   int64_t patch_height_ = 1;
   int64_t patch_width_ = 1;
   int64_t slab_rows_ = 1;
   std::vector<Walk> starts_;                              // Of each image, in the address and in each guard.
-  std::vector<int64_t> windows_, taps_;                   // In a patch.
+  std::vector<int64_t> taps_;                             // In a patch's list of pixels.
   std::vector<int64_t> channel_offsets_, pixel_offsets_;  // In the image.
   struct {
-    int64_t patch, sums, packer, weights;
+    int64_t pixels, copies, sums, packer, weights;
   } offsets_{};
 };
 

@@ -177,42 +177,6 @@ void multiply_rows(DType dtype, const Product& product, const int64_t* column_of
                       : multiply_rows_as<float>(product, column_offsets);
 }
 
-template <int kPixels>
-GRADC_READS_MARGINS void multiply_pixels(const Product& product, int64_t first_row) {
-  const float* pixels[kPixels];
-#pragma GCC unroll 8
-  for (int i = 0; i < kPixels; ++i) pixels[i] = as<float>(product.a) + product.row_offsets[first_row + i];
-  const int64_t b_pitch = product.b_pitch;
-  const int64_t c_pitch = product.c_pitch;
-  for (int64_t column = 0; column < product.columns; column += kLanes) {
-    const float* b =
-        as<float>(product.b) + column / (kVectors * kLanes) * product.b_panel_stride + column % (kVectors * kLanes);
-    Floats sums[kPixels];
-#pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i) sums[i] = splat(0);
-    for (const int64_t tap : product.depth_offsets) {
-      const Floats weight = hn::LoadU(kFloats, b);
-      b += b_pitch;
-#pragma GCC unroll 8
-      for (int i = 0; i < kPixels; ++i)
-        sums[i] = hn::MulAdd(hn::LoadU(kFloats, pixels[i] + (tap + column)), weight, sums[i]);
-    }
-    float* c = as<float>(product.c) + first_row * c_pitch + column;
-#pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i) hn::StoreU(sums[i], kFloats, c + i * c_pitch);
-  }
-}
-
-// Eight sums in flight cover the latency of two multiply-add units. The last eight may overlap those before.
-void multiply_channels(const Product& product) {
-  constexpr int64_t kPixels = 8;
-  const int64_t rows = std::ssize(product.row_offsets);
-  int64_t row = 0;
-  for (; row + kPixels <= rows; row += kPixels) multiply_pixels<kPixels>(product, row);
-  if (row > 0 && rows - row > 1) return multiply_pixels<kPixels>(product, rows - kPixels);
-  for (; row < rows; ++row) multiply_pixels<1>(product, row);
-}
-
 void pack(DType dtype, const Packing& packing) {
   if (dtype == DType::F16) return Packer<hwy::float16_t>::pack(packing);
   if (dtype == DType::BF16) return Packer<hwy::bfloat16_t>::pack(packing);
@@ -221,7 +185,7 @@ void pack(DType dtype, const Packing& packing) {
 
 }  // namespace
 
-ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows, multiply_channels}; }
+ProductRoutines product_routines() { return {4 * kLanes, kVectors, pack, multiply, multiply_rows}; }
 
 }  // namespace gradc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

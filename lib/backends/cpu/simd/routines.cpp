@@ -17,6 +17,7 @@
   Loop float_power_loop();                                      \
   Loop loop_on_longs(Function function);                        \
   Loop loop_converting_longs(DType from, DType to);             \
+  void sum_windows(const WindowRow& row);                       \
   void transform(DType dtype, const FourierGroup& group);       \
   void substitute(DType dtype, const TriangularSystem& system); \
   CopyRoutines copy_routines();                                 \
@@ -33,6 +34,7 @@
             loop_on_doubles,                                    \
             block_routines,                                     \
             quantised_routines,                                 \
+            sum_windows,                                        \
             transform,                                          \
             substitute,                                         \
             loop_on_longs,                                      \

@@ -131,6 +131,21 @@ struct Product {
   std::span<const std::byte> upcoming{};  // Memory to bring into the cache meanwhile.
 };
 
+// Neighbouring windows of a depthwise convolution. sums[i * sums_pitch + c] is the sum, in order of t, of
+// pixels[i * stride + taps[t]][c] * weights(t, c), whose packed panels are as a Product's `b`. Channels are rounded up
+// to whole vectors.
+struct WindowRow {
+  const float* const* pixels;
+  int64_t count;
+  int64_t stride;
+  std::span<const int64_t> taps;
+  int64_t neighbouring_taps;  // The taps come in runs of this many that count up by one.
+  const float* weights;
+  int64_t channels;
+  float* sums;
+  int64_t sums_pitch;
+};
+
 // No other guarded score is this high. So a row's peak tells whether it held one, and its sums stay finite.
 constexpr float kInvalidScore = 0x1.fffffep127F;
 constexpr float kHighestGuardedScore = 0x1.fffffcp127F;
@@ -216,8 +231,6 @@ struct ProductRoutines {
   void (*multiply)(DType dtype, const Product& product);
   // As dot products, where the depth of `a` is contiguous and b(k, j) is b[column_offsets[j] + k].
   void (*multiply_rows)(DType dtype, const Product& product, const int64_t* column_offsets);
-  // For f32, where `a` has a value for each column: c[i, j] sums a[row_offsets[i] + depth_offsets[k] + j] * b(k, j).
-  void (*multiply_channels)(const Product& product);
 };
 
 // A strip is the blocks of as many rows of a weight as a vector has lanes, interleaved so that each lane reads its own
@@ -364,6 +377,7 @@ struct Routines {
   Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
   BlockRoutines (*blocks)(BlockFormat format);
   QuantisedRoutines (*quantised)(BlockFormat format);
+  void (*sum_windows)(const WindowRow& row);
   void (*transform)(DType dtype, const FourierGroup& group);
   void (*substitute)(DType dtype, const TriangularSystem& system);
   Loop (*loop_on_longs)(Function function);             // As loop_on_doubles.
