@@ -46,6 +46,7 @@ class CpuRecording final : public Recording, private LoopControls {
  public:
   CpuRecording(const Plan& plan, std::span<const Location> locations, Machine& machine, Counters& counters)
       : plan_(plan),
+        pool_(machine.pool),
         counters_(counters),
         locations_(locations.begin(), locations.end()),
         moving_(plan.loops.size()),
@@ -69,6 +70,7 @@ class CpuRecording final : public Recording, private LoopControls {
         entry.commits_to.push_back(&HostStorage::at(locations[store.access.buffer]));
       }
     }
+    find_upcoming_weights();
   }
 
   std::optional<NodeId> launch(const Launch& launch) override {
@@ -113,7 +115,20 @@ class CpuRecording final : public Recording, private LoopControls {
     const Kernel* kernel = nullptr;
     std::unique_ptr<Runner> runner;
     std::vector<HostStorage*> commits_to;
+    std::vector<std::span<const std::byte>> first_weights;  // For each thread, if it has any.
+    std::span<const std::span<const std::byte>> upcoming;   // Those of the next entry that has.
   };
+
+  void find_upcoming_weights() {
+    std::span<const std::span<const std::byte>> upcoming;
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      entry->upcoming = upcoming;
+      if (!entry->runner || entry->runner->first_weights(0).empty()) continue;
+      for (int thread = 0; thread < pool_.threads(); ++thread)
+        entry->first_weights.push_back(entry->runner->first_weights(thread));
+      upcoming = entry->first_weights;
+    }
+  }
 
   void read(BufferId buffer, std::span<std::byte> bytes) override {
     std::copy_n(addresses_[buffer], bytes.size(), bytes.data());
@@ -140,6 +155,7 @@ class CpuRecording final : public Recording, private LoopControls {
   void run(const Entry& entry) {
     const Kernel& kernel = *entry.kernel;
     if (!entry.runner || ((kernel.is_commit || kernel.update) && failed_check_ != kNoFailedCheck)) return;
+    const Scoped expected(pool_.upcoming, entry.upcoming);
     if (const std::optional<SliceUpdate>& update = kernel.update) {
       std::byte*& target = addresses_[std::get<MapKernel>(kernel.work).body.stores[0].access.buffer];
       const Scoped moved(target, target + *as<int64_t>(addresses_[update->start]) * update->stride);
@@ -150,6 +166,7 @@ class CpuRecording final : public Recording, private LoopControls {
   }
 
   const Plan& plan_;
+  Pool& pool_;
   Counters& counters_;
   std::vector<Location> locations_;
   std::vector<std::byte*> addresses_;

@@ -82,6 +82,8 @@ class Runner {
 
   virtual void run() = 0;
   virtual std::string describe() const = 0;
+  // The weights that one of the pool's threads will read first, which it may fetch while it waits for earlier kernels.
+  virtual std::span<const std::byte> first_weights(int /*thread*/) const { return {}; }
 };
 
 }  // namespace gradc::cpu

@@ -27,7 +27,7 @@ void relax() {
 }
 
 // Spins until `value` changes, offering the core to any thread that waits for it, and then sleeps.
-uint32_t await_change(const std::atomic<uint32_t>& value, uint32_t old) {
+uint32_t spin_then_sleep(const std::atomic<uint32_t>& value, uint32_t old) {
   const auto deadline = Clock::now() + kSpinTime;
   while (true) {
     for (int spin = 0; spin < 256; ++spin) {
@@ -100,12 +100,26 @@ void Pool::run_job(const Job& job) {
   for (int worker = workers - 1; worker >= 0; --worker) {
     const uint64_t first = job.tasks * worker / workers;
     const uint64_t end = job.tasks * (worker + 1) / workers;
+    const std::span<const std::byte> wanted = upcoming.empty() ? std::span<const std::byte>() : upcoming[worker];
+    workers_[worker].wanted.store(wanted.data(), std::memory_order_relaxed);
+    workers_[worker].wanted_bytes.store(wanted.size(), std::memory_order_relaxed);
     workers_[worker].tasks.store(end << 32 | first, std::memory_order_release);
     workers_[worker].calls.store(workers_[worker].calls.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
   for (int worker = 1; worker < workers; ++worker) workers_[worker].calls.notify_one();
   take_tasks(0);
-  for (uint32_t left = unfinished_.load(); left != 0;) left = await_change(unfinished_, left);
+  for (uint32_t left = unfinished_.load(); left != 0;) left = await_change(0, unfinished_, left);
+}
+
+// Main memory would be idle meanwhile, and the next product may well be limited by it.
+uint32_t Pool::await_change(int worker, const std::atomic<uint32_t>& value, uint32_t old) const {
+  constexpr size_t kMostFetched = 512 << 10;  // It should stay in the second-level cache.
+  const std::byte* wanted = workers_[worker].wanted.load(std::memory_order_relaxed);
+  const size_t bytes = std::min(workers_[worker].wanted_bytes.load(std::memory_order_relaxed), kMostFetched);
+  for (size_t done = 0; wanted != nullptr && done < bytes && value.load(std::memory_order_relaxed) == old;
+       done += kCacheLine)
+    __builtin_prefetch(wanted + done, 0, 2);
+  return spin_then_sleep(value, old);
 }
 
 void Pool::start_workers(int workers) {
@@ -121,7 +135,7 @@ void Pool::start_workers(int workers) {
 void Pool::serve(int worker) {
   Clock::time_point next_move;
   for (uint32_t calls = 0;;) {
-    calls = await_change(workers_[worker].calls, calls);
+    calls = await_change(worker, workers_[worker].calls, calls);
     if (stopping_) return;
     if (const int core = sched_getcpu();
         core >= 0 && core == callers_core_.load(std::memory_order_relaxed) && Clock::now() >= next_move) {

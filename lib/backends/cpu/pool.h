@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -36,6 +37,9 @@ class Pool {
              }});
   }
 
+  // Memory for each thread, or for none. It brings that into its cache when it has finished its part of a job.
+  std::span<const std::span<const std::byte>> upcoming;
+
  private:
   struct Job {
     int64_t count;
@@ -48,6 +52,9 @@ class Pool {
     // The first task that nobody has claimed in the low half, and the end in the high half.
     alignas(kCacheLine) std::atomic<uint64_t> tasks = 0;
     std::atomic<uint32_t> calls = 0;  // Goes up for each job that this worker has a share of.
+    // A hint, so no harm comes of reading these from different jobs.
+    std::atomic<const std::byte*> wanted = nullptr;
+    std::atomic<size_t> wanted_bytes = 0;
     alignas(kCacheLine) std::unique_ptr<Memory> scratch;
   };
 
@@ -55,8 +62,9 @@ class Pool {
   void start_workers(int workers);
   void serve(int worker);
   void take_tasks(int worker);
+  uint32_t await_change(int worker, const std::atomic<uint32_t>& value, uint32_t old) const;
 
-  std::vector<Worker> workers_;
+  alignas(kCacheLine) std::vector<Worker> workers_;
   std::vector<std::thread> started_;  // The threads of the workers after the first, which is the caller.
   std::atomic<bool> stopping_ = false;
   alignas(kCacheLine) Job job_{};  // Read only by a thread that holds one of its tasks.

@@ -89,6 +89,10 @@ class BlockProduct final : public Runner {
                        epilogue_.describe());
   }
 
+  std::span<const std::byte> first_weights(int thread) const override {
+    return strips_.stream_from(plan_.first_block_of(thread, machine_.pool).tile.column);
+  }
+
  private:
   bool quantises() const { return quantised_.multiply != nullptr; }
   std::byte* widened(int64_t row) const {

@@ -56,6 +56,15 @@ class Contraction final : public Runner {
         plan_.is_transposed ? ", result transposed" : "", output_ ? "" : epilogue_.describe());
   }
 
+  std::span<const std::byte> first_weights(int thread) const override {
+    const auto [batch, split, tile] = plan_.first_block_of(thread, machine_.pool);
+    if (kept_) return kept_->block(batch, start_of_split(split), tile.column, tile.columns);
+    const Factor& b = plan_.b;
+    if (plan_.b_feed != Feed::Dotted || !b.is_weight || !b.lanes.is_one_run() || b.lanes.stride() != plan_.depth)
+      return {};
+    return {b.data(batch) + b.lanes.at(tile.column) * size_, static_cast<size_t>(tile.columns * plan_.depth * size_)};
+  }
+
  private:
   // With no epilogue to run, the register tiles go straight to the output.
   void find_plain_output(const Body& body, const Binding& binding) {

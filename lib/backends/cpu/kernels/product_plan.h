@@ -81,10 +81,15 @@ struct ProductPlan {
   // Neighbouring blocks, which one thread takes, share rows of the result as they do in the kernels before and after.
   ProductBlock block_at(int64_t index) const;
 
+  int64_t blocks() const { return batch * splits * ceil_div(rows, task_rows) * ceil_div(columns, task_columns); }
+  ProductBlock first_block_of(int thread, const Pool& pool) const {
+    return block_at(blocks() * thread / pool.threads());
+  }
+
   // Each task calls `start(scratch)`, and then `work(block, the next block, scratch)` for each of its blocks.
   template <class Start, class Work>
   void for_each_block(Pool& pool, const Start& start, const Work& work) const {
-    const int64_t blocks = batch * splits * ceil_div(rows, task_rows) * ceil_div(columns, task_columns);
+    const int64_t blocks = this->blocks();
     const int64_t tasks = pool.tasks_for(cycles);
     pool.run(blocks, tasks > 1 && blocks <= 4 * tasks ? blocks : tasks,
              [&](int64_t first, int64_t end, std::byte* scratch) {

@@ -85,6 +85,13 @@ void Strips::interleave(int64_t column, int64_t depth, int64_t depths, std::byte
   routines_.interleave(b_.buffer, starts.data(), depths, strip);
 }
 
+std::span<const std::byte> Strips::stream_from(int64_t column) const {
+  if (!kept_) return {};
+  const int64_t strip = column / lanes_;
+  return {kept_->bytes.get() + kept_offset(strip),
+          static_cast<size_t>(stream_bytes_ - strip / streams_ * strip_bytes_)};
+}
+
 StripSet Strips::at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const {
   const int64_t first = column / lanes_;
   const int64_t count = std::min(ceil_div(columns, lanes_), StripSet::kMostStrips - first % StripSet::kMostStrips);

@@ -26,6 +26,8 @@ class Strips {
 
   // The first set of strips in these columns. They start at a strip, and the depth at a block.
   StripSet at(int64_t column, int64_t columns, int64_t depth, int64_t depths, std::byte* room) const;
+  // The kept strips that are read in one stream with those of `column`, from there on.
+  std::span<const std::byte> stream_from(int64_t column) const;
   int64_t room_for(int64_t columns, int64_t depths) const { return round_up(columns, lanes_) * bytes_of(depths); }
   int64_t streamed_columns() const { return streams_ * lanes_; }  // As many as are best read side by side.
   const BlockRoutines& routines() const { return routines_; }
