@@ -64,6 +64,18 @@ TEST_CASE("a window over channels that lie together is taken in quads") {
   CHECK(lower_kernel(kernel, rig.capabilities()).dispatches.at(0).shader.skeleton == "map.comp");
 }
 
+TEST_CASE("rows that start off a quad's boundary are never read in quads") {
+  constexpr int64_t kRows = 1 << 18;
+  for (const int64_t start : {1, 2, 3}) {
+    const Access strided{BufferId(0), DType::F32, {start, {1, kRows + 3}}};
+    const Body body{{load(strided), {inst::Reduce{Function::Add}, DType::F32, {ValueId(0)}}},
+                    {{{BufferId(1), DType::F32, {0, {1, 0}}}, ValueId(1)}}};
+    const Capabilities device = with_matrix_units();
+    const Lowering lowering = lower_kernel({RowKernel{{kRows, 4}, 1, body}}, device);
+    CHECK(lowering.dispatches.at(0).shader.source.find("load4_f32") == std::string::npos);
+  }
+}
+
 TEST_CASE("the first of a line's sorted keys, with ties in order") {
   Rig usual;
   Rig as_a_gpu(as_gpu(2));

@@ -80,8 +80,8 @@ RowLayout choose_layout(const RowKernel& kernel, const Capabilities& device) {
   return layout;
 }
 
-// A short row that one thread takes alone, such as a pooling window, is faster as a map that loads quads of
-// neighbouring rows.
+// A short row that one thread takes alone, such as a pooling window, is faster as a map, which can load
+// quads of neighbouring rows.
 std::optional<MapKernel> as_map_of_quads(RowKernel kernel, const Capabilities& device) {
   constexpr int64_t kLongest = 32;
   constexpr int64_t kMostCost = 512;
@@ -90,6 +90,11 @@ std::optional<MapKernel> as_map_of_quads(RowKernel kernel, const Capabilities& d
   };
   if (kernel.inner().extent_in(kernel.space) > kLongest || !std::ranges::all_of(kernel.body.stores, is_per_row))
     return std::nullopt;
+  // An odd offset may only stand for the true one, so a sum with it says nothing of alignment. See take_offsets.
+  const auto starts_oddly = [](const Instruction& each) {
+    return each.source() != nullptr && each.source()->element.offset % 4 != 0;
+  };
+  if (std::ranges::any_of(kernel.body.code, starts_oddly)) return std::nullopt;
   kernel = compiler::with_rows_in_stored_order(std::move(kernel));
   if (!runs_across_rows(kernel) || choose_layout(kernel, device).members > 1) return std::nullopt;
   MapKernel map = compiler::with_rows_unrolled(kernel);
