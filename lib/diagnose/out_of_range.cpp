@@ -27,12 +27,14 @@ std::vector<Array> results_overflowing(const CheckedCall& checked, NodeId narrow
   return reference::evaluate_each<Array>(program.graph, results_of(program), given_by(checked.slots), compute);
 }
 
-bool leaves_its_op(const Graph& graph, NodeId id) {
-  for (NodeId user = id; user < graph.size(); ++user) {
-    if (graph[user].origin.source != graph[id].origin.source && std::ranges::count(graph[user].args, id) > 0)
-      return true;
+// Whether its op gives the value as it is, and computes nothing more from it.
+bool is_result_of_its_op(const Graph& graph, NodeId id) {
+  for (NodeId later = id; later < graph.size(); ++later) {
+    const Node& user = graph[later];
+    if (user.origin != graph[id].origin || std::ranges::count(user.args, id) == 0) continue;
+    if (!(moves_data(user) || user.is<prim::Convert>()) || !is_result_of_its_op(graph, later)) return false;
   }
-  return false;
+  return true;
 }
 
 }  // namespace
@@ -50,7 +52,7 @@ std::optional<Fault> find_overflow(const CheckedCall& checked, const std::shared
     const Node& node = graph[overflow.node];
     Fault fault = fault_at(Fault::Kind::Overflow, checked.plan, overflow.node, kernel,
                            fmt::format("overflows {}, and that changes the results", name_of(node.dtype)));
-    fault.is_unavoidable = leaves_its_op(graph, overflow.node);
+    fault.is_unavoidable = is_result_of_its_op(graph, overflow.node);
     const Scalar value = Scalar::of_real(overflow.value);
     const std::optional<Scalar> got = element_on(device, graph, overflow.node, checked.slots, overflow.index);
     fault.element = {node.dtype, node.shape, overflow.index, got.value_or(value.cast_to(node.dtype)), value};
