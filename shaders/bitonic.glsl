@@ -21,10 +21,10 @@ void sort_partly(int size, int used, int length, bool merges) {
   if (length < 2) return;
   const int held = min(length, HELD);
   const int stride = length / held;
-  const int shares = used / held;
-  for (int share = thread_index(); share < WAYS / size * shares; share += THREADS) {
-    const int i = share & (stride - 1);
-    const int low = quotient(share, shares) * size + (share & (shares - stride)) * held + i;
+  const int hands = used / held;  // A hand is the entries that a thread holds at once.
+  for (int hand = thread_index(); hand < WAYS / size * hands; hand += THREADS) {
+    const int i = hand & (stride - 1);
+    const int low = quotient(hand, hands) * size + (hand & (hands - stride)) * held + i;
     const int high = merges ? low + size / 2 + stride - 1 - 2 * i : low + length / 2;
     Entry firsts[HELD / 2], seconds[HELD / 2];
     UNROLLED(j, HELD / 2) {

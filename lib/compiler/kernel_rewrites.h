@@ -17,7 +17,7 @@ RowKernel as_row_kernel(const ContractionKernel& kernel);
 // With the outer axes in the order that the first store has them in memory.
 RowKernel with_rows_in_stored_order(RowKernel kernel);
 
-// With a row's elements written out one after another. Every store must be one for each row.
+// With a row's elements written out one after another. No store may move along the inner axes.
 MapKernel with_rows_unrolled(const RowKernel& kernel);
 
 // The epilogue, on the totals of `partial_sums`, which are contiguous [splits, batch, rows, columns].

@@ -116,7 +116,7 @@ class CpuRecording final : public Recording, private LoopControls {
     std::unique_ptr<Runner> runner;
     std::vector<HostStorage*> commits_to;
     std::vector<std::span<const std::byte>> first_weights;  // For each thread, if it has any.
-    std::span<const std::span<const std::byte>> upcoming;   // Those of the next entry that has.
+    std::span<const std::span<const std::byte>> upcoming;   // The next first_weights that are not empty.
   };
 
   void find_upcoming_weights() {
@@ -155,7 +155,7 @@ class CpuRecording final : public Recording, private LoopControls {
   void run(const Entry& entry) {
     const Kernel& kernel = *entry.kernel;
     if (!entry.runner || ((kernel.is_commit || kernel.update) && failed_check_ != kNoFailedCheck)) return;
-    const Scoped expected(pool_.upcoming, entry.upcoming);
+    const Scoped prefetched(pool_.upcoming, entry.upcoming);
     if (const std::optional<SliceUpdate>& update = kernel.update) {
       std::byte*& target = addresses_[std::get<MapKernel>(kernel.work).body.stores[0].access.buffer];
       const Scoped moved(target, target + *as<int64_t>(addresses_[update->start]) * update->stride);

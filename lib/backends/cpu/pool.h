@@ -37,7 +37,7 @@ class Pool {
              }});
   }
 
-  // Memory for each thread, or for none. It brings that into its cache when it has finished its part of a job.
+  // Empty, or one range for each thread, which it prefetches while it waits after a job.
   std::span<const std::span<const std::byte>> upcoming;
 
  private:

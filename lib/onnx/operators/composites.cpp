@@ -4,7 +4,6 @@ namespace gradc::onnx {
 
 Value hard_sigmoid(Value x, double alpha, double beta) {
   const Value line = affine(x, alpha, beta);
-  // At a corner the slope is 0, as in PyTorch.
   return with_gradient(minimum(maximum(line, 0), 1), {line}, [](const GradientRequest& request) -> std::vector<Value> {
     return {where((request.inputs[0] <= 0) | (request.inputs[0] >= 1), 0, request.gradient)};
   });

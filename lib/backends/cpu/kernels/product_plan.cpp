@@ -42,16 +42,17 @@ Feed feed_of_b(const ProductPlan& plan) {
       plan.b.batch.size() * round_up(plan.columns, plan.panel_width) * plan.depth * size_of(plan.b.dtype);
   const bool is_compact =
       copy_bytes <= 2 * std::ssize(HostStorage::at(plan.b.location).bytes) || copy_bytes <= kBlockBytes;
+  const bool costs_little = copy_bytes <= 2 << 20;
   // With this many rows, packing takes a few percent of the time, which is not worth a second copy of a large weight.
-  const bool is_slight = copy_bytes <= 2 << 20;
-  const bool may_keep = plan.b.is_weight && is_compact && (plan.rows < 192 || is_slight);
+  const bool may_keep = plan.b.is_weight && is_compact && (plan.rows < 192 || costs_little);
   if (may_keep && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
   const bool is_small = std::abs(plan.b.depth.stride()) * plan.depth * size_of(plan.type) <= 16 << 10;
   if (has_rows && (is_small || plan.b.depth.stride() <= 4 * plan.panel_width)) return Feed::InPlace;
   if (has_rows && plan.rows <= 3 * ProductRoutines::kPanelRows) return Feed::Streamed;
-  return may_keep && is_slight ? Feed::Kept : Feed::Packed;
+  // One row is limited by reading the weight, so a wider copy would not help it.
+  return may_keep && costs_little && plan.b.dtype == plan.type ? Feed::Kept : Feed::Packed;
 }
 
 // For one block of the result, over the whole depth.

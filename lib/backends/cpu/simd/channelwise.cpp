@@ -59,7 +59,7 @@ template <int kTaps, int kStride>
 void sum_in_strips(const WindowRow& row) {
   static constexpr auto kStrips = strip_table<kTaps, kStride>(std::make_integer_sequence<int, kMostWindows>());
   for (int64_t first = 0; first < row.count;) {
-    // The last two strips share their windows, since a short one would wait on latency.
+    // The last two strips split what is left evenly, since a short one would wait on latency.
     const int64_t left = row.count - first;
     const int64_t windows = left <= kMostWindows ? left : std::min<int64_t>(kMostWindows, (left + 1) / 2);
     kStrips[windows - 1](row, first);
