@@ -1,25 +1,16 @@
-// A tiled product on the matrix units. Operands go from memory to registers a step ahead, and from there to shared memory
-// in the direction that they came: either way can be read as a matrix. The next step is stored while the last matrices of
-// this one multiply.
+// A tiled product on the matrix units. Operand b takes the same way as a, and lies after it in shared memory. The next step
+// is stored while the last matrices of this one multiply.
 
 #define Run uvec4
 #include "matrices.glsl"
 #include "tile_operands.glsl"
 #include "matrix_tile.glsl"
+#include "matrix_operand_a.glsl"
 
-#define A_PITCH (A_FAST + 1)
 #define B_PITCH (B_FAST + 1)
-#define B_START (A_SLOW * A_PITCH)
 
-// A fetch is the bits of eight elements, which come together or one by one.
 void fetch(Index depth, bool is_ragged) {
-  UNROLLED(n, A_FETCHES) {
-    fetched_a[n] = run_of_a(place_in_a(0, 8), place_in_a(n, 8), depth, is_ragged);
-    [[unroll]] for (int i = A_LANES; i < 8; ++i) {
-      const ivec2 at = place_in_a(n, 8) + (A_ALONG_DEPTH != 0 ? ivec2(0, i) : ivec2(i, 0));
-      fetched_a[n][i / 2] |= run_of_a(place_in_a(0, 8), at, depth, is_ragged).x << i % 2 * 16;
-    }
-  }
+  fetch_a(depth, is_ragged);
   UNROLLED(n, B_FETCHES) {
     fetched_b[n] = run_of_b(place_in_b(0, 8), place_in_b(n, 8), depth, is_ragged);
     [[unroll]] for (int i = B_LANES; i < 8; ++i) {
@@ -30,34 +21,23 @@ void fetch(Index depth, bool is_ragged) {
 }
 
 void stash() {
-  UNROLLED(n, A_FETCHES) {
-    const ivec2 at = fetched_run(n, A_FAST, A_SLOW, A_ACROSS);
-    if (!IS_SPARE_OF_A(n)) tiles[at.y * A_PITCH + at.x] = fetched_a[n];
-  }
+  stash_a(0);
   UNROLLED(n, B_FETCHES) {
     const ivec2 at = fetched_run(n, B_FAST, B_SLOW, B_ACROSS);
-    if (!IS_SPARE_OF_B(n)) tiles[B_START + at.y * B_PITCH + at.x] = fetched_b[n];
+    if (!IS_SPARE_OF_B(n)) tiles[A_QUADS + at.y * B_PITCH + at.x] = fetched_b[n];
   }
 }
 
-MatrixA a[DOWN];
 MatrixB b[ACROSS];
 
 void read_matrices(int step, int depth) {
-  UNROLLED(i, DOWN) {
-    const int row = part_row + MATRIX_ROWS * i;
-#if A_ALONG_DEPTH
-    coopMatLoad(a[i], tiles, row * A_PITCH + depth / 8, IN_TURN(step, A_PITCH), BY_ROWS);
-#else
-    coopMatLoad(a[i], tiles, depth * A_PITCH + (row >> 3), IN_TURN(step, A_PITCH), BY_COLUMNS);
-#endif
-  }
+  read_a(step, depth);
   UNROLLED(j, ACROSS) {
     const int column = part_column + MATRIX_COLUMNS * j;
 #if B_ALONG_DEPTH
-    coopMatLoad(b[j], tiles, B_START + column * B_PITCH + depth / 8, IN_TURN(step, B_PITCH), BY_COLUMNS);
+    coopMatLoad(b[j], tiles, A_QUADS + column * B_PITCH + depth / 8, IN_TURN(step, B_PITCH), BY_COLUMNS);
 #else
-    coopMatLoad(b[j], tiles, B_START + depth * B_PITCH + (column >> 3), IN_TURN(step, B_PITCH), BY_ROWS);
+    coopMatLoad(b[j], tiles, A_QUADS + depth * B_PITCH + (column >> 3), IN_TURN(step, B_PITCH), BY_ROWS);
 #endif
   }
 }

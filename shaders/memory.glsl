@@ -92,6 +92,7 @@ bvec4 load4_bool(uint64_t base, Index i) { return bvec4(load4_u8(base, i)); }
 // Eight 16-bit elements as they are, for the matrix units.
 uvec4 load8_bits16(uint64_t base, Index i) { return AT(Bytes16, 2); }
 
+void store8_bits16(uint64_t base, Index i, uvec4 x) { AT(Bytes16, 2) = x; }
 void store4_f32(uint64_t base, Index i, vec4 x) { AT(Bytes16, 4) = floatBitsToUint(x); }
 void store4_i32(uint64_t base, Index i, ivec4 x) { AT(Bytes16, 4) = uvec4(x); }
 void store4_f16(uint64_t base, Index i, vec4 x) { AT(Bytes8, 2) = uvec2(pack_f16(x.xy), pack_f16(x.zw)); }

@@ -124,11 +124,9 @@ class Tuner {
     const Plan& plan = session_.inspect()->plan();
     std::map<std::string, size_t> numbers;
     std::map<int32_t, std::vector<size_t>> by_wave;
-    for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
-      const std::optional<TileOptions> options = device_.tile_options(plan.kernels[kernel]);
-      if (!options) continue;
-      const size_t number = numbers.try_emplace(options->product, products_.size()).first->second;
-      if (number == products_.size()) products_.push_back({*options});
+    for (const auto& [kernel, options] : device_.tile_options(plan)) {
+      const size_t number = numbers.try_emplace(options.product, products_.size()).first->second;
+      if (number == products_.size()) products_.push_back({options});
       products_[number].kernels.push_back(kernel);
       by_wave[plan.kernels[kernel].wave].push_back(number);
     }

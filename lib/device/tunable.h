@@ -3,11 +3,10 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "device/kernel.h"
+#include "device/plan.h"
 
 namespace gradc {
 
@@ -30,8 +29,8 @@ class Tunable {
  public:
   virtual ~Tunable() = default;
 
-  // Nothing for a kernel that is not run in tiles.
-  virtual std::optional<TileOptions> tile_options(const Kernel& kernel) const = 0;
+  // By the number of each kernel that is run in tiles.
+  virtual std::map<size_t, TileOptions> tile_options(const Plan& plan) const = 0;
   // They start as those in the tuning file. A change applies to later recordings.
   virtual const TileChoices& tile_choices() const = 0;
   virtual void set_tile_choices(TileChoices choices) = 0;

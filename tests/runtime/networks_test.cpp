@@ -76,6 +76,14 @@ TEST_CASE("a packed copy of a weight follows every change to it") {
                           1e-4);
 }
 
+TEST_CASE("a weight that is packed for the matrix units follows every change to it") {
+  const std::string graph = R"json({
+    "inputs": {"x": {"dtype": "f16", "shape": [1100, 128], "normal": [0, 1]}},
+    "params": {"w": {"dtype": "f16", "shape": [1536, 128], "normal": [0, 0.1]}},
+    "nodes": {"y": "linear(x, w)"}, "outputs": ["y"]})json";
+  check_against_reference(graph, {"{}", R"({"set": {"w": {"normal": [0, 0.5]}}})", R"({"rebind": {"w": -0.5}})"}, 2e-3);
+}
+
 TEST_CASE("activations between convolutions are stored with their channels last, and never copied") {
   const Plan plan = open_text(inverted_block("f32", 3, R"("padding": 1)"), "vulkan").plan({});
   REQUIRE(plan.kernels.size() == 3);

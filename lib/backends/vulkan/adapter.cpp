@@ -156,6 +156,10 @@ class Probe {
     can.max_groups = std::min<int64_t>(limits.maxComputeWorkGroupCount[0], INT32_MAX);
     can.max_allocation = usable_bytes(v11.maxMemoryAllocationSize);
     can.max_buffer = can.max_allocation;
+    for (const VkMemoryHeap& heap : std::span(adapter.memory.memoryHeaps, adapter.memory.memoryHeapCount)) {
+      if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0)
+        can.memory_bytes = std::max(can.memory_bytes, static_cast<int64_t>(heap.size));
+    }
     can.has_f64 = features.all.features.shaderFloat64;
     can.preserves_special_values = v12.shaderSignedZeroInfNanPreserveFloat32;
     can.preserves_special_f64 = v12.shaderSignedZeroInfNanPreserveFloat64;
@@ -227,7 +231,7 @@ class Probe {
     can.operations_per_submission = can.is_software ? 1e30 : 1.6e10 * can.compute_units;
     if (can.is_software) {
       std::erase_if(can.tilings, [](const Tiling& each) {
-        return !each.uses_matrices && (each.depth > 16 || each.rows * each.columns > 1024);
+        return !each.uses_matrices() && (each.depth > 16 || each.rows * each.columns > 1024);
       });
     }
   }
@@ -285,6 +289,9 @@ class Probe {
     can.bf16_matrices = features.bf16.shaderBFloat16Type && features.bf16.shaderBFloat16CooperativeMatrix &&
                         multiplies(kinds, *shape, VK_COMPONENT_TYPE_BFLOAT16_KHR, converts);
     can.converts_matrices = converts;
+    // Volta's threads hold each element twice. It has no conversions.
+    can.packs_matrices = (adapter.properties.vendorID == kNvidia || can.is_software) && converts &&
+                         shape->depth * shape->columns == 8 * can.subgroup_size;
 #endif
   }
 

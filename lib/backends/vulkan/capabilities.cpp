@@ -34,7 +34,7 @@ void apply_profile(Capabilities& capabilities, std::string_view profile) {
     capabilities.rounds_to_f16 = capabilities.has_byte_dots = capabilities.fuses_fma = false;
   } else if (profile == "poor-tiles") {
     for (Tiling& tiling : capabilities.tilings)
-      tiling.rate = tiling.lone_rate = (tiling.uses_matrices ? 1e5 : 4e3) / tiling.rate;
+      tiling.rate = tiling.lone_rate = (tiling.uses_matrices() ? 1e5 : 4e3) / tiling.rate;
   } else if (profile == "no-f64") {
     capabilities.has_f64 = false;
   } else {

@@ -32,6 +32,7 @@ struct Capabilities {
   int64_t max_groups = 65535;                 // In one dispatch.
   int64_t max_allocation = int64_t{1} << 30;  // Past this one may fail, so only a single tensor asks for more.
   int64_t max_buffer = int64_t{1} << 30;
+  int64_t memory_bytes = 0;  // Of its largest heap.
 
   // How many threads can shuffle values. 1 if the device has no shuffles.
   int subgroup_size = 1;
@@ -49,6 +50,8 @@ struct Capabilities {
   bool converts_matrices = false;  // A result can become an operand without leaving registers.
   int most_matrix_sums = 2048;     // That a subgroup can hold beside its operands, which AMD keeps twice.
   std::string why_no_matrices{};
+  // Whether a thread holds eight elements of an operand, and the same ones in every shader. Vulkan promises neither.
+  bool packs_matrices = false;
 
   int compute_units = 8;
   int register_bytes = 512;                     // The most that a thread can have.

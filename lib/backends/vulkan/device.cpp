@@ -14,11 +14,7 @@ namespace {
 
 DeviceInfo describe(const Adapter& adapter, size_t index) {
   DeviceInfo info{fmt::format("vulkan:{}", index), adapter.properties.deviceName, !adapter.capabilities.is_software};
-  for (uint32_t heap = 0; heap < adapter.memory.memoryHeapCount; ++heap) {
-    const VkMemoryHeap& memory = adapter.memory.memoryHeaps[heap];
-    if ((memory.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) continue;
-    info.memory_bytes = std::max(info.memory_bytes, static_cast<int64_t>(memory.size));
-  }
+  info.memory_bytes = adapter.capabilities.memory_bytes;
   const uint32_t version = adapter.properties.apiVersion;
   info.has_f64 = adapter.capabilities.has_f64;
   info.properties = describe(adapter.capabilities);
@@ -58,10 +54,16 @@ VulkanDevice::VulkanDevice(Adapter adapter, DeviceInfo info, bool every_kernel_w
   context.set_tuned(read_tuning_file(tuning_file_));
 }
 
-std::optional<TileOptions> VulkanDevice::tile_options(const Kernel& kernel) const {
-  if (!std::holds_alternative<ContractionKernel>(kernel.work)) return std::nullopt;
-  const std::optional<ProductShape> shape = lower_kernel(kernel, context.capabilities()).tiled;
-  return shape ? std::optional(tile_options_of(*shape, context.capabilities())) : std::nullopt;
+std::map<size_t, TileOptions> VulkanDevice::tile_options(const Plan& plan) const {
+  const Capabilities& can = context.capabilities();
+  const PlanContext surroundings = context_of(plan);
+  std::map<size_t, TileOptions> options;
+  for (size_t kernel = 0; kernel < plan.kernels.size(); ++kernel) {
+    if (!std::holds_alternative<ContractionKernel>(plan.kernels[kernel].work)) continue;
+    if (const std::optional<ProductShape> shape = lower_kernel(plan.kernels[kernel], can, surroundings).tiled)
+      options[kernel] = tile_options_of(*shape, can);
+  }
+  return options;
 }
 
 void VulkanDevice::keep_tile_choices(const TileChoices& choices) const {

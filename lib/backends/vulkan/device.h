@@ -21,7 +21,7 @@ class VulkanDevice : public Device, public Tunable {
   void write_together(std::span<const Upload> uploads) override;
   std::unique_ptr<Recording> record(const Plan& plan, std::span<const Location> buffers) override;
 
-  std::optional<TileOptions> tile_options(const Kernel& kernel) const override;
+  std::map<size_t, TileOptions> tile_options(const Plan& plan) const override;
   const TileChoices& tile_choices() const override { return context.capabilities().tuned; }
   void set_tile_choices(TileChoices choices) override { context.set_tuned(std::move(choices)); }
   const std::filesystem::path& tuning_file() const override { return tuning_file_; }

@@ -26,11 +26,11 @@ void for_each_dispatch(const Lowering& lowering, const Visit& visit) {
 Lowering Executable::lower(size_t index) const {
   const Kernel& kernel = plan_.kernels[index];
   try {
-    const auto* product = std::get_if<ContractionKernel>(&kernel.work);
-    const double others = product != nullptr ? product->other_multiply_adds : 0;
-    return lower_kernel(
-        kernel, device_.context.capabilities(),
-        {plan_.has_checks, others, [this](BufferId id) -> bool { return is_weight_[id]; }, moves_on_device(kernel)});
+    PlanContext context = context_;
+    if (const auto* product = std::get_if<ContractionKernel>(&kernel.work))
+      context.other_multiply_adds = product->other_multiply_adds;
+    context.addresses_move = moves_on_device(kernel);
+    return lower_kernel(kernel, device_.context.capabilities(), context);
   } catch (const Error& error) {
     if (kernel.nodes.empty()) throw;
     const Graph& graph = plan_.program.graph;
@@ -39,7 +39,7 @@ Lowering Executable::lower(size_t index) const {
 }
 
 Executable::Executable(VulkanDevice& device, const Plan& plan, std::span<const Location> buffers)
-    : device_(device), plan_(plan), steps_(plan.kernels.size()), is_weight_(plan.find_weights()) {
+    : device_(device), plan_(plan), steps_(plan.kernels.size()), context_(context_of(plan)) {
   for (const Location buffer : buffers) addresses_.push_back(allocation_of(buffer).address() + buffer.offset);
   choose_unrolling();
   std::vector<Lowering> lowerings;

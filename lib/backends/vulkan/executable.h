@@ -68,7 +68,7 @@ class Executable {
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<std::vector<Step>> steps_;
   std::vector<Step> packing_steps_;
-  std::vector<bool> is_weight_;
+  PlanContext context_;
   std::vector<std::shared_ptr<KeptCopy>> copies_;
   std::array<std::unique_ptr<Allocation>, 2> scratch_;
   std::array<uint64_t, 2> status_{};  // As in shaders/status.glsl.

@@ -91,8 +91,14 @@ Change only(const Tiling& tiling) {
   };
 }
 
-bool is_tiled(const ContractionKernel& kernel, const Capabilities& device) {
-  for (const Dispatch& dispatch : lower_kernel({kernel}, device).dispatches) {
+constexpr BufferId kOperandB(1);
+
+PlanContext with_weight(BufferId weight, int64_t all_bytes = 0) {
+  return {.is_weight = [=](BufferId id) { return id == weight; }, .weight_bytes = all_bytes};
+}
+
+bool is_tiled(const ContractionKernel& kernel, const Capabilities& device, const PlanContext& context = {}) {
+  for (const Dispatch& dispatch : lower_kernel({kernel}, device, context).dispatches) {
     if (dispatch.shader.source.find("#define TILE_ROWS") != std::string::npos) return true;
   }
   return false;
@@ -102,7 +108,8 @@ TEST_CASE("every tile shape") {
   int turn = 0;
   for (const Tiling& tiling : all_tilings()) {
     Rig rig(only(tiling));
-    const DType dtype = tiling.uses_matrices ? DType::F16 : DType::F32;
+    if (tiling.packs_b()) rig.weight = kOperandB;
+    const DType dtype = tiling.uses_matrices() ? DType::F16 : DType::F32;
     std::vector<ContractionKernel> kernels;
     for (int directions = 0; directions < 4; ++directions) {
       const bool a = (directions & 1) != 0;
@@ -113,8 +120,8 @@ TEST_CASE("every tile shape") {
     // Software devices compile slowly, so there each shape takes one of the cases in turn.
     if (rig.capabilities().is_software) kernels = {kernels[3 * turn++ % kernels.size()]};
     for (const ContractionKernel& kernel : kernels) {
-      INFO(tiling.rows, "x", tiling.columns, "x", tiling.depth, " ", tiling.uses_matrices);
-      if (is_tiled(kernel, rig.capabilities())) check_product(rig, kernel);
+      INFO(tiling.name());
+      if (is_tiled(kernel, rig.capabilities(), with_weight(rig.weight))) check_product(rig, kernel);
     }
   }
 }
@@ -170,16 +177,18 @@ std::vector<Capabilities> gpus_with_matrix_units() {
 
 TEST_CASE("products for matrix units compile without them") {
   for (const Tiling& tiling : all_tilings()) {
-    if (!tiling.uses_matrices) continue;
+    if (!tiling.uses_matrices()) continue;
     std::vector<Capabilities> devices = gpus_with_matrix_units();
+    if (tiling.packs_b()) devices = {with_matrix_units(), with_matrix_units({8, 8, 8}, 8)};
     std::erase_if(devices, [&](const Capabilities& device) {
       return !suits_matrices(tiling.parts(), tiling.part_rows, tiling.part_columns, device);
     });
     REQUIRE_FALSE(devices.empty());
+    const PlanContext context = with_weight(tiling.packs_b() ? kOperandB : BufferId());
     for (Capabilities& device : devices) {
       only(tiling)(device);
-      check_matrix_shaders({matmul(DType::F16, 1, 512, 512, 512, true, false)}, device);
-      check_matrix_shaders({matmul(DType::BF16, 2, 255, 251, 257, false, true)}, device);
+      check_matrix_shaders({matmul(DType::F16, 1, 512, 512, 512, true, false)}, device, context);
+      check_matrix_shaders({matmul(DType::BF16, 2, 255, 251, 257, false, true)}, device, context);
     }
   }
 }
@@ -205,6 +214,40 @@ TEST_CASE("products on emulated matrices whose sides differ") {
       check_product(rig, kernel);
     }
   }
+}
+
+void keep_packed_tiles(Capabilities& device) {
+  std::erase_if(device.tilings, [](const Tiling& tiling) { return !tiling.packs_b(); });
+  device.compute_units = 1;
+}
+
+TEST_CASE("a packed weight, on a GPU or on emulated matrices") {
+  Rig rig(keep_packed_tiles);
+  rig.weight = kOperandB;
+  for (const DType dtype : {DType::F16, DType::BF16}) {
+    if (!rig.capabilities().packs_matrices || !rig.capabilities().has_matrices(dtype)) continue;
+    ContractionKernel channels_last = convolution(dtype);
+    channels_last.epilogue = add_residual(dtype, {0, {1188, 198, 33, 1, 0, 0, 0}});
+    for (const ContractionKernel& kernel :
+         {matmul(dtype, 3, 72, 208, 136, true, true), matmul(dtype, 1, 72, 208, 136, false, false),
+          matmul(dtype, 1, 67, 203, 131, true, false), matmul(dtype, 1, 67, 203, 131, false, true),
+          matmul(dtype, 1, 48, 64, 33000, true, true), channels_last}) {
+      REQUIRE(is_tiled(kernel, rig.capabilities(), with_weight(kOperandB)));
+      check_product(rig, kernel);
+    }
+  }
+}
+
+TEST_CASE("an operand is packed only if it is a weight, is the same for the whole batch, and has room") {
+  Capabilities device = with_matrix_units();
+  keep_packed_tiles(device);
+  device.memory_bytes = 8 << 20;
+  ContractionKernel kernel = matmul(DType::F16, 2, 512, 512, 512, true, true);
+  CHECK(is_tiled(kernel, device, with_weight(kOperandB, 1 << 20)));
+  CHECK_FALSE(is_tiled(kernel, device, with_weight(kOperandB, 2 << 20)));
+  CHECK_FALSE(is_tiled(kernel, device));
+  kernel.b.element.strides[0] = int64_t{512} * 512;
+  CHECK_FALSE(is_tiled(kernel, device, with_weight(kOperandB)));
 }
 
 TEST_CASE("products with blocks for matrix units compile without them") {

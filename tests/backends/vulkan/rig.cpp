@@ -40,6 +40,7 @@ std::unique_ptr<Loaded> Rig::load(std::vector<Kernel> kernels, const std::vector
     plan.outputs.push_back(BufferId(plan.outputs.size()));
     loaded->locations.push_back({loaded->storage.emplace_back(device.allocate(size)).get()});
   }
+  if (!weight.is_none()) plan.buffers[weight].kind = Buffer::Kind::Constant;
   loaded->recording = device.record(plan, loaded->locations);
   return loaded;
 }
@@ -85,12 +86,17 @@ Capabilities with_matrix_units(MatrixShape shape, int subgroup_size) {
           .matrix = shape,
           .f16_matrices = true,
           .bf16_matrices = true,
-          .most_matrix_sums = subgroup_size < 32 ? 16 * subgroup_size : 48 * 96};
+          .most_matrix_sums = subgroup_size < 32 ? 16 * subgroup_size : 48 * 96,
+          .packs_matrices = shape.depth * shape.columns == 8 * subgroup_size};
 }
 
-void check_matrix_shaders(const Kernel& kernel, const Capabilities& device) {
+void check_matrix_shaders(const Kernel& kernel, const Capabilities& device, const PlanContext& context) {
+  const Lowering lowering = lower_kernel(kernel, device, context);
+  std::vector<Dispatch> dispatches = lowering.dispatches;
+  for (const Scratch& copy : lowering.scratch)
+    dispatches.insert(dispatches.end(), copy.packing.begin(), copy.packing.end());
   int count = 0;
-  for (const Dispatch& dispatch : lower_kernel(kernel, device).dispatches) {
+  for (const Dispatch& dispatch : dispatches) {
     if (!dispatch.shader.uses_matrices) continue;
     ++count;
     const Module module = compile_shader(dispatch.shader);

@@ -37,6 +37,7 @@ class Rig {
   void run(const Dispatch& dispatch, std::vector<Tensor>& tensors);
 
   VulkanDevice device;
+  BufferId weight{};  // The buffer that plans call a constant, if any.
 };
 
 // Replaces one of the instance's functions until the end of a test.
@@ -63,7 +64,7 @@ Change as_gpu(int compute_units);
 
 // A GPU that need not be there, and a check that a kernel's shaders for it compile to valid SPIR-V.
 Capabilities with_matrix_units(MatrixShape shape = {}, int subgroup_size = 32);
-void check_matrix_shaders(const Kernel& kernel, const Capabilities& device);
+void check_matrix_shaders(const Kernel& kernel, const Capabilities& device, const PlanContext& context = {});
 
 // It does nothing, and its source differs with `number`.
 Shader empty_shader(int number);

@@ -3,6 +3,7 @@
 
 #include "backends/vulkan/codegen/body_writer.h"
 #include "backends/vulkan/codegen/byte_words.h"
+#include "backends/vulkan/codegen/product_operands.h"
 #include "backends/vulkan/codegen/products.h"
 #include "compiler/kernel_rewrites.h"
 
@@ -12,14 +13,7 @@ namespace {
 // The multiply-adds for each compute unit that pay for another dispatch.
 constexpr double kLeastToPack = 4e6;
 constexpr int64_t kLargestKeptCopy = 32 << 20;  // In bytes, of a weight that would not repay a copy in every call.
-
-struct Operand {
-  std::string_view name;  // "a" or "b".
-  Access access;
-  AxisGroup own;  // The rows or the columns.
-  bool along_depth = false;
-  int lanes = 1;
-};
+constexpr int64_t kLargestPackedCopy = 256 << 20;
 
 class Product {
  public:
@@ -41,13 +35,18 @@ class Product {
               a_.along_depth,
               b_.along_depth,
               has_runs(a_, 4),
-              has_runs(b_, 4)};
+              has_runs(b_, 4),
+              can_pack_b()};
     lowering_.tiled = shape_;
     plan_ = plan_product(shape_, lowering_.device, lowering_.context.other_multiply_adds);
     if (!plan_.tiling) return lower(compiler::as_row_kernel(kernel_), lowering_);
 
     choose_lanes(a_, shape_.columns);
-    choose_lanes(b_, shape_.rows);
+    if (plan_.tiling->packs_b()) {
+      pack_b();
+    } else {
+      choose_lanes(b_, shape_.rows);
+    }
     lowering_.barrier();
     multiply_in_splits(kernel_, plan_.splits, lowering_, std::bind_front(&Product::multiply, this));
   }
@@ -77,7 +76,7 @@ class Product {
   // An operand with odd lines is worth an aligned copy when each element has many `uses`. The ordinary units lose only
   // a few percent without one, unless it is scattered. A copy of a weight costs only memory.
   void choose_lanes(Operand& operand, int64_t uses) {
-    const bool uses_matrices = plan_.tiling->uses_matrices;
+    const bool uses_matrices = plan_.tiling->uses_matrices();
     const int lanes = uses_matrices ? 8 : 4;
     if (has_runs(operand, lanes)) {
       operand.lanes = lanes;
@@ -98,13 +97,32 @@ class Product {
     operand.lanes = lanes;
   }
 
+  // Packing in every call costs more than it gains, so it is only for a weight.
+  bool can_pack_b() const {
+    const Access& b = kernel_.b;
+    const Capabilities& device = lowering_.device;
+    const bool is_one_matrix =
+        extent(kernel_.batch()) == 1 || plain_stride(b.element, kernel_.space, kernel_.batch()) == 0;
+    const int64_t bytes = extent(kernel_.columns()) * extent(kernel_.depth()) * size_of(b.dtype);
+    return device.packs_matrices && device.has_matrices(b.dtype) && is_one_matrix && b.guards.empty() && !b.format &&
+           bytes <= kLargestPackedCopy && lowering_.has_room_to_keep(b.buffer);
+  }
+
+  void pack_b() {
+    b_.lanes = has_runs(b_, 8) ? 8 : 1;
+    packed_.emplace(b_, kernel_, shape_, plan_.tiling->depth, lowering_);
+    // To the tile, a matrix is one run along the columns.
+    b_.along_depth = false;
+    b_.lanes = lowering_.device.matrix.columns;
+  }
+
   // How threads share the loading of the operand's tile.
   OperandParameters tile_of(const Operand& operand, int tile_size, int threads) const {
     const Tiling& tiling = *plan_.tiling;
-    const int fast = (operand.along_depth ? tiling.depth : tile_size) / (tiling.uses_matrices ? 8 : operand.lanes);
+    const int fast = (operand.along_depth ? tiling.depth : tile_size) / (tiling.uses_matrices() ? 8 : operand.lanes);
     // The widest grid that covers a line evenly. Beyond 32, loads are no better merged and share less index arithmetic.
     // A whole line of 12 runs merges its loads so much better than a third of one that it repays some spare threads.
-    const int across = tiling.uses_matrices && fast == 12 ? fast : std::min({fast & -fast, threads, 32});
+    const int across = tiling.uses_matrices() && fast == 12 ? fast : std::min({fast & -fast, threads, 32});
     return {.along_depth = operand.along_depth,
             .lanes = operand.lanes,
             .fast = fast,
@@ -112,46 +130,16 @@ class Product {
             .across = across};
   }
 
-  // The function that loads a run.
-  std::string write_operand(ShaderWriter& shader, const Operand& operand) const {
-    const Access& access = operand.access;
-    const Indexer indexer(shader, kernel_.space, {{"batch", kernel_.batch()}, operand.own, {"depth", kernel_.depth()}});
-    const auto own_stride = plain_stride(access.element, kernel_.space, operand.own.axes);
-    const auto depth_stride = plain_stride(access.element, kernel_.space, kernel_.depth());
-    std::string code =
-        fmt::format("Run load_{}(Index {}, Index depth, ivec2 skip) {{\n", operand.name, operand.own.position);
-    const auto skip = [&](std::string_view position, std::string_view distance, std::optional<int64_t> stride) {
-      if (stride && access.guards.empty() && !access.format) {
-        return fmt::format(" + uint64_t(int64_t({}) * {}l)", distance, *stride * size_of(access.dtype));
-      }
-      add_line(code, "{} += {};", position, distance);
-      return std::string();
-    };
-    std::string shift = skip(operand.own.position, "skip.x", own_stride);
-    shift += skip("depth", "skip.y", depth_stride);
-    std::string place = fmt::format("{}, {}", shader.buffer(access.buffer), indexer.index(access.element));
-    if (!shift.empty()) place = fmt::format("anchor({}, {}){}, 0", place, size_of(access.dtype), shift);
-
-    std::string run = fmt::format("Run({}({}))", shader.loader(access, operand.lanes), place);
-    if (plan_.tiling->uses_matrices) {
-      run = operand.lanes == 1 ? fmt::format("Run(load_bits16({}), 0, 0, 0)", place)
-                               : fmt::format("load8_bits16({})", place);
-    }
-    if (!access.guards.empty()) run = fmt::format("{} ? {} : Run(0)", indexer.holds(access.guards), run);
-    add_line(code, "return {};\n}}", run);
-    return code;
-  }
-
   void multiply(const Body& epilogue, const Shape& space, const std::vector<AxisGroup>& groups) const {
     const Tiling& tiling = *plan_.tiling;
     const int subgroup_size = lowering_.device.subgroup_size;
     const int threads = tiling.threads(subgroup_size);
     ShaderWriter shader(lowering_, threads);
-    if (tiling.uses_matrices) shader.use_matrices(shape_.dtype);
-    const std::string load_a = write_operand(shader, a_);
+    if (tiling.uses_matrices()) shader.use_matrices(shape_.dtype);
+    const std::string load_a = write_loader(a_, kernel_, tiling.units, shader);
     const int lanes = shape_.columns % 4 == 0 ? 4 : 1;
-    const int sums = tiling.uses_matrices ? lowering_.device.matrix.rows * tiling.part_columns / subgroup_size
-                                          : tiling.part_rows * tiling.part_columns / tiling.slices;
+    const int sums = tiling.uses_matrices() ? lowering_.device.matrix.rows * tiling.part_columns / subgroup_size
+                                            : tiling.part_rows * tiling.part_columns / tiling.slices;
     const ProductParameters parameters{
         .quad = shader.type(shape_.dtype, 4),
         .multiply_add = multiply_add_,
@@ -174,14 +162,20 @@ class Product {
         .b = tile_of(b_, tiling.columns, threads),
         .lanes = lanes,
         .items = sums_at_once(sums, epilogue, lanes, lowering_.device) / lanes,
-        .operands = load_a + write_operand(shader, b_),
+        .operands = load_a + (packed_ ? "" : write_loader(b_, kernel_, tiling.units, shader)),
         .epilogue = BodyWriter(shader, epilogue, Indexer(shader, space, groups), lanes).write_all()};
 
     const int64_t tiles = shape_.batch * ceil_div(shape_.rows, tiling.rows) * ceil_div(shape_.columns, tiling.columns);
-    const double per_multiply = tiling.uses_matrices ? 0.5 : shape_.dtype == DType::F64 ? 32 : 1;
-    shader.dispatch(parameters, tiles * plan_.splits,
-                    static_cast<double>(tiles * tiling.rows * tiling.columns) *
-                        (static_cast<double>(shape_.depth) * per_multiply + static_cast<double>(cost_of(epilogue))));
+    const double per_multiply = tiling.uses_matrices() ? 0.5 : shape_.dtype == DType::F64 ? 32 : 1;
+    const double operations =
+        static_cast<double>(tiles * tiling.rows * tiling.columns) *
+        (static_cast<double>(shape_.depth) * per_multiply + static_cast<double>(cost_of(epilogue)));
+    if (packed_) {
+      shader.dispatch(PackedProductParameters{parameters, packed_->parameters_in(shader)}, tiles * plan_.splits,
+                      operations);
+    } else {
+      shader.dispatch(parameters, tiles * plan_.splits, operations);
+    }
   }
 
   const ContractionKernel& kernel_;
@@ -191,6 +185,7 @@ class Product {
   Operand b_;
   ProductShape shape_{};
   ProductPlan plan_;
+  std::optional<PackedOperand> packed_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backends/vulkan/codegen/lowering.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "backends/vulkan/codegen/shader_writer.h"
 #include "compiler/kernel_rewrites.h"
@@ -62,6 +63,16 @@ BufferId Lowering::add_derived(BufferId source, int64_t bytes, const std::functi
   fill(target, is_kept ? packing : *this);
   if (is_kept) scratch.back() = {bytes, source, std::move(packing.dispatches)};
   return target;
+}
+
+PlanContext context_of(const Plan& plan) {
+  const auto weights = std::make_shared<const std::vector<bool>>(plan.find_weights());
+  PlanContext context{.may_fail = plan.has_checks,
+                      .is_weight = [weights](BufferId id) -> bool { return (*weights)[id]; }};
+  for (const BufferId id : BufferId::below(plan.buffers.size())) {
+    if (context.is_weight(id)) context.weight_bytes += plan.buffers[id].bytes;
+  }
+  return context;
 }
 
 Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/vulkan/capabilities.h"
-#include "device/kernel.h"
+#include "device/plan.h"
 #include "device/target.h"
 
 namespace gradc::vulkan {
@@ -50,6 +50,7 @@ struct PlanContext {
   double other_multiply_adds = 0;  // Of the other products in its wave.
   // Whether a buffer seldom changes, and never during a launch.
   std::function<bool(BufferId)> is_weight = [](BufferId) { return false; };
+  int64_t weight_bytes = 0;     // Of all such buffers.
   bool addresses_move = false;  // On the device, from one pass of a loop to the next. They are then in a table.
 };
 
@@ -81,6 +82,10 @@ struct Lowering {
                                         int64_t most_bytes);
   // Scratch that `fill` computes from `source` alone, by kernels that it lowers. That of a weight is kept.
   BufferId add_derived(BufferId source, int64_t bytes, const std::function<void(BufferId, Lowering&)>& fill);
+  // Whether it is a weight, and the device could hold a copy of every weight with room to spare.
+  bool has_room_to_keep(BufferId buffer) const {
+    return context.is_weight(buffer) && context.weight_bytes <= device.memory_bytes / 8;
+  }
   // Dispatches added from now on see the results of those before.
   void barrier() { phase = dispatches.empty() ? 0 : dispatches.back().phase + 1; }
 
@@ -95,6 +100,9 @@ struct Lowering {
   BufferId updated{};                   // What that moves.
   std::optional<ProductShape> tiled{};  // The product, if the table of tiles was asked about it.
 };
+
+// The part that holds for all of the plan's kernels.
+PlanContext context_of(const Plan& plan);
 
 Lowering lower_kernel(Kernel kernel, const Capabilities& device, const PlanContext& context = {});
 

@@ -83,6 +83,26 @@ struct ProductParameters {
                    lanes, items, operands, epilogue)
 };
 
+struct PackedParameters {
+  Expression packed;
+  Size packed_depth;
+  GRADC_PARAMETERS("packed.glsl", packed, packed_depth)
+};
+
+struct PackParameters {
+  PackedParameters b;
+  Size columns, depth;
+  Integer along_depth, lanes;
+  Code operands;
+  GRADC_PARAMETERS("pack.comp", b, columns, depth, along_depth, lanes, operands)
+};
+
+struct PackedProductParameters {
+  ProductParameters product;
+  PackedParameters b;
+  GRADC_PARAMETERS("packed_product.comp", product, b)
+};
+
 // The names that blocks.glsl has for one format.
 struct FormatParameters {
   Expression layout, fetch, decode;

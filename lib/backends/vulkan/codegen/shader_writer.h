@@ -83,8 +83,9 @@ class ShaderWriter {
   void bind(std::string name, const TypeName& field);
   void bind(const std::string& name, const Code& field) { slots_[name] = field.value; }
   void bind(const std::string& name, const OperandParameters& fields) { bind_fields(fields, name + "_"); }
-  void bind(const std::string& /*name*/, const ScatterKeyParameters& fields) { bind_fields(fields); }
-  void bind(const std::string& /*name*/, const FormatParameters& fields) { bind_fields(fields); }
+  template <class Parameters>
+  requires requires { Parameters::kNames; }
+  void bind(const std::string& /*name*/, const Parameters& fields) { bind_fields(fields); }
   void define(std::string name, std::string_view text);
 
   void finish(std::string_view skeleton, int64_t groups, double operations);

@@ -32,8 +32,9 @@ bool fits_registers(const Tiling& tiling, const ProductShape& shape, const Capab
 }
 
 bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
+  if (tiling.packs_b() && !shape.can_pack_b) return false;
   const bool is_wide = shape.dtype == DType::F64;
-  const bool suits = tiling.uses_matrices
+  const bool suits = tiling.uses_matrices()
                          ? device.has_matrices(shape.dtype) &&
                                suits_matrices(tiling.parts(), tiling.part_rows, tiling.part_columns, device)
                          : fits_registers(tiling, shape, device);
@@ -62,7 +63,8 @@ double cycles_in_tiles(const ProductPlan& plan, const ProductShape& shape, doubl
 
   const double work = tiling.rows * tiling.columns * tiling.depth;
   const double step = std::max({together * work / tiling.rate, work / tiling.lone_rate, kLoadLatency});
-  const double stores = together * 4 * tiling.rows * tiling.columns / kBytesPerCycle;
+  // A unit holds enough packed tiles for some to multiply while others store.
+  const double stores = together * (tiling.packs_b() ? 3 : 4) * tiling.rows * tiling.columns / kBytesPerCycle;
   const auto steps = static_cast<double>(plan.steps);
   const double alone = rounds * (steps * step + 2 * kLoadLatency + stores);
   // Other products in the wave fill the units that this one leaves idle.
@@ -85,8 +87,9 @@ bool may_be_rows(const ProductShape& shape) {
 int64_t fewest_splits(const ProductShape& shape) { return ceil_div(shape.depth, kLongestSum); }
 
 int64_t most_splits(const ProductShape& shape, const Capabilities& device) {
+  constexpr int64_t kMostScratch = 64 << 20;  // In bytes.
   const int64_t result_bytes = shape.batch * shape.rows * shape.columns * size_of(compute_type(shape.dtype));
-  return std::max(fewest_splits(shape), std::min<int64_t>(8 * device.compute_units, (int64_t{1} << 26) / result_bytes));
+  return std::max(fewest_splits(shape), std::min<int64_t>(8 * device.compute_units, kMostScratch / result_bytes));
 }
 
 ProductPlan in_splits(const Tiling& tiling, const ProductShape& shape, int64_t splits) {
@@ -134,62 +137,71 @@ bool suits_matrices(int subgroups, int part_rows, int part_columns, const Capabi
 }
 
 std::string Tiling::name() const {
-  return fmt::format("{}x{}x{}{}", rows, columns, depth, uses_matrices ? " on matrix units" : "");
+  return fmt::format("{}x{}x{}{}{}", rows, columns, depth, uses_matrices() ? " on matrix units" : "",
+                     packs_b() ? ", packed" : "");
 }
 
 std::string ProductShape::name() const {
-  return fmt::format("{} {}x{}x{}x{} {}{}{}", name_of(dtype), batch, rows, columns, depth, a_along_depth ? 'N' : 'T',
-                     b_along_depth ? 'T' : 'N', is_vectorized() ? "" : " unaligned");
+  return fmt::format("{} {}x{}x{}x{} {}{}{}{}", name_of(dtype), batch, rows, columns, depth, a_along_depth ? 'N' : 'T',
+                     b_along_depth ? 'T' : 'N', is_vectorized() ? "" : " unaligned", can_pack_b ? " by a weight" : "");
 }
 
-int Tiling::threads(int subgroup_size) const { return parts() * slices * (uses_matrices ? subgroup_size : 1); }
+int Tiling::threads(int subgroup_size) const { return parts() * slices * (uses_matrices() ? subgroup_size : 1); }
 
 int Tiling::shared_quads(const Capabilities& device, bool a_along_depth, bool b_along_depth) const {
-  if (!uses_matrices) {
+  if (!uses_matrices()) {
     return std::max(stages * depth * ((rows + columns) / 4 + 2), slices > 1 ? slices * rows * columns / 4 : 0);
   }
   const auto operand = [&](int size, bool along_depth) {
     return along_depth ? size * (depth / 8 + 1) : depth * (size / 8 + 1);
   };
   const int strips = parts() * device.matrix.rows * (part_columns / 4 + 1);
-  return std::max(stages * (operand(rows, a_along_depth) + operand(columns, b_along_depth)), strips);
+  return std::max(stages * (operand(rows, a_along_depth) + (packs_b() ? 0 : operand(columns, b_along_depth))), strips);
 }
 
 const std::vector<Tiling>& all_tilings() {
+  using enum Units;
   static const std::vector<Tiling> tilings = {
       // clang-format off
-      // matrices  tile       part    slices stages resident rate lone
-      {false,  128, 128, 16,  16,  8,   1,     2,     2,     96,  80},
-      {false,   64, 128, 16,   8,  8,   1,     2,     3,     90,  75},
-      {false,  128,  64, 16,   8,  8,   1,     2,     3,     88,  73},
-      {false,   64,  96, 16,   4, 12,   1,     2,     3,     72,  58},
-      {false,   64,  64, 16,   8,  4,   1,     2,     4,     76,  55},
-      {false,   32, 128, 16,   4,  8,   1,     2,     4,     66,  45},
-      {false,   32,  32, 64,   8,  4,   8,     2,     2,     54,  54},
-      {false,   32,  32, 16,   4,  4,   1,     2,     8,     48,  20},
-      {false,   32,  16, 64,   4,  4,   4,     1,     4,     40,  30},
-      {false,  128,  32, 16,   8,  4,   1,     2,     3,     68,  45},
-      {false,  128,  16, 16,   4,  4,   1,     2,     6,     48,  25},
-      {true,   128, 128, 64,  64, 64,   1,     1,     2,    640, 460},
-      {true,   112, 128, 64, 112, 32,   1,     1,     2,    580, 460},
-      {true,    96, 192, 64,  48, 96,   1,     1,     2,    560, 400},
-      {true,    96, 128, 64,  48, 64,   1,     1,     2,    580, 400},
-      {true,    80, 128, 64,  80, 32,   1,     1,     2,    490, 350},
-      {true,    64, 128, 64,  32, 64,   1,     1,     3,    430, 300},
-      {true,    96,  96, 64,  48, 48,   1,     1,     2,    480, 330},
-      {true,    64,  64, 64,  32, 32,   1,     1,     3,    420, 180},
-      {true,    32,  64, 64,  16, 32,   1,     1,     5,    190, 105},
-      {true,    96,  64, 128, 48, 32,   1,     1,     2,    460, 360},
-      {true,    64,  64, 128, 32, 32,   1,     1,     2,    380, 250},
-      {true,    48,  64, 128, 48, 16,   1,     1,     2,    340, 220},
-      {true,    32,  64, 128, 16, 32,   1,     1,     3,    300, 180},
-      {true,    32,  32, 256, 16, 16,   1,     1,     4,    150, 130},
-      {true,   128,  32, 32,  32, 32,   1,     1,     6,    180,  90},
-      {true,    64,  48, 32,  16, 48,   1,     1,     6,    290,  60},
+      // units         tile       part    slices stages resident rate lone
+      {Plain,     128, 128, 16,  16,  8,   1,     2,     2,     96,  80},
+      {Plain,      64, 128, 16,   8,  8,   1,     2,     3,     90,  75},
+      {Plain,     128,  64, 16,   8,  8,   1,     2,     3,     88,  73},
+      {Plain,      64,  96, 16,   4, 12,   1,     2,     3,     72,  58},
+      {Plain,      64,  64, 16,   8,  4,   1,     2,     4,     76,  55},
+      {Plain,      32, 128, 16,   4,  8,   1,     2,     4,     66,  45},
+      {Plain,      32,  32, 64,   8,  4,   8,     2,     2,     54,  54},
+      {Plain,      32,  32, 16,   4,  4,   1,     2,     8,     48,  20},
+      {Plain,      32,  16, 64,   4,  4,   4,     1,     4,     40,  30},
+      {Plain,     128,  32, 16,   8,  4,   1,     2,     3,     68,  45},
+      {Plain,     128,  16, 16,   4,  4,   1,     2,     6,     48,  25},
+      {Matrices,  128, 128, 64,  64, 64,   1,     1,     2,    640, 460},
+      {Matrices,  112, 128, 64, 112, 32,   1,     1,     2,    580, 460},
+      {Matrices,   96, 192, 64,  48, 96,   1,     1,     2,    560, 400},
+      {Matrices,   96, 128, 64,  48, 64,   1,     1,     2,    580, 400},
+      {Matrices,   80, 128, 64,  80, 32,   1,     1,     2,    490, 350},
+      {Matrices,   64, 128, 64,  32, 64,   1,     1,     3,    430, 300},
+      {Matrices,   96,  96, 64,  48, 48,   1,     1,     2,    480, 330},
+      {Matrices,   64,  64, 64,  32, 32,   1,     1,     3,    420, 180},
+      {Matrices,   32,  64, 64,  16, 32,   1,     1,     5,    190, 105},
+      {Matrices,   96,  64, 128, 48, 32,   1,     1,     2,    460, 360},
+      {Matrices,   64,  64, 128, 32, 32,   1,     1,     2,    380, 250},
+      {Matrices,   48,  64, 128, 48, 16,   1,     1,     2,    340, 220},
+      {Matrices,   32,  64, 128, 16, 32,   1,     1,     3,    300, 180},
+      {Matrices,   32,  32, 256, 16, 16,   1,     1,     4,    150, 130},
+      {Matrices,  128,  32, 32,  32, 32,   1,     1,     6,    180,  90},
+      {Matrices,   64,  48, 32,  16, 48,   1,     1,     6,    290,  60},
+      {Packed,     64, 192, 64,  64, 48,   1,     2,     2,    620, 330},
+      {Packed,     64, 128, 64,  64, 32,   1,     1,     3,    620, 210},
+      {Packed,     48, 128, 64,  48, 32,   1,     2,     3,    590, 210},
+      {Packed,     32, 128, 64,  32, 32,   1,     2,     3,    450, 150},
+      {Packed,     32,  64, 128, 32, 16,   1,     2,     4,    400, 120},
+      {Packed,     16,  64, 128, 16, 16,   1,     2,     5,    220, 120},
       // For subgroups of 8 or 16. Their figures are guessed from those above.
-      {true,    64,  64, 32,  16, 16,   1,     1,     4,    300, 220},
-      {true,    64,  64, 16,   8, 16,   1,     1,     4,    220, 160},
-      {true,    32,  64, 16,   8, 16,   1,     1,     5,    200, 150},
+      {Matrices,   64,  64, 32,  16, 16,   1,     1,     4,    300, 220},
+      {Matrices,   64,  64, 16,   8, 16,   1,     1,     4,    220, 160},
+      {Matrices,   32,  64, 16,   8, 16,   1,     1,     5,    200, 150},
+      {Packed,     32,  64, 16,  16,  8,   1,     2,     4,    330, 240},
       // clang-format on
   };
   return tilings;

@@ -13,8 +13,11 @@ namespace gradc::vulkan {
 
 struct Capabilities;
 
+// What multiplies: the ordinary units, the matrix units, or those from a packed operand b. See shaders/packed.glsl.
+enum class Units : uint8_t { Plain, Matrices, Packed };
+
 struct Tiling {
-  bool uses_matrices;
+  Units units;
   int rows, columns, depth;     // Of a workgroup's tile, and of each step.
   int part_rows, part_columns;  // The sums of one thread, or with matrix units of one subgroup.
   int slices;                   // Sets of threads that share each step's depth.
@@ -25,8 +28,10 @@ struct Tiling {
   double rate, lone_rate;
 
   std::string name() const;
+  bool uses_matrices() const { return units != Units::Plain; }
+  bool packs_b() const { return units == Units::Packed; }
   // Whether a thread needs nearly 256 registers.
-  bool has_wide_part() const { return !uses_matrices && part_rows * part_columns > 64; }
+  bool has_wide_part() const { return !uses_matrices() && part_rows * part_columns > 64; }
   int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(int subgroup_size) const;
   // In units of 16 bytes, or for f64 of 32. Matrix operands keep their direction, which decides their padding.
@@ -43,6 +48,7 @@ struct ProductShape {
   int64_t batch, rows, columns, depth;
   bool a_along_depth, b_along_depth;  // Which way each operand runs in memory.
   bool a_has_quads, b_has_quads;      // Whether each can be read four elements at a time.
+  bool can_pack_b;                    // Whether a packed copy of b would serve the whole batch, and be kept.
 
   bool is_vectorized() const { return a_has_quads && b_has_quads; }
   std::string name() const;
