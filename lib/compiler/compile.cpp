@@ -38,6 +38,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
 
   FusedKernels kernels = fuse(program, target, options.fuse);
   if (options.fuse) attach_prologues(kernels, program, target);
+  if (options.fuse) attach_bases(kernels, program, target);
   Plan plan = options.memory ? fit_arena(program, kernels, target, options)
                              : usual_plan(std::move(program), std::move(kernels), target, options);
   verify_plan(plan, target);

@@ -115,6 +115,9 @@ FusedKernels fuse(Program& program, const Target& target, bool fusing);
 // vector for itself, which takes less time than a wave.
 void attach_prologues(FusedKernels& fused, const Program& program, const Target& target);
 
+// Moves a scatter into the map that adds its sums to another tensor, so that the sums are never stored.
+void attach_bases(FusedKernels& fused, const Program& program, const Target& target);
+
 // Gives each stored node a buffer, and turns the commits into kernels that run last.
 Plan assign_buffers(Program program, FusedKernels fused);
 

@@ -255,7 +255,8 @@ class Verifier {
   void check_bounds(const ScatterKernel& scatter) const {
     check_bounds(scatter.updates, {scatter.outer, scatter.count, scatter.inner});
     check_bounds(scatter.index, {scatter.outer, scatter.count, scatter.inner});
-    check_bounds({scatter.output, scatter.updates.dtype, {0, {1}}}, {scatter.outer * scatter.length * scatter.inner});
+    for (const BufferId table : {scatter.output, scatter.base.value_or(scatter.output)})
+      check_bounds({table, scatter.updates.dtype, {0, {1}}}, {scatter.outer * scatter.length * scatter.inner});
   }
 
   void check_bounds(const TopKernel& top) const {

@@ -75,6 +75,7 @@ void visit_buffers(Work& work, const Visit& visit) {
   } else if constexpr (std::is_same_v<Type, ScatterKernel>) {
     visit(work.updates.buffer, false);
     visit(work.index.buffer, false);
+    if (work.base) visit(*work.base, false);
     visit(work.output, true);
   } else if constexpr (std::is_same_v<Type, AttentionKernel>) {
     for (auto* operand : {&work.q, &work.k, &work.v}) visit(operand->buffer, false);
@@ -207,7 +208,8 @@ struct KernelText {
   }
   std::string operator()(const ScatterKernel& scatter) const {
     return format_operands({{"updates", &scatter.updates}, {"index", &scatter.index}}) +
-           fmt::format("  b{} = {} by index\n", scatter.output, name_of(scatter.function));
+           fmt::format("  b{} = {} by index{}\n", scatter.output, name_of(scatter.function),
+                       scatter.base ? fmt::format(", plus b{}", *scatter.base) : "");
   }
   std::string operator()(const TopKernel& top) const {
     return fmt::format("  b{} = the positions of the {} {} in b{}\n", top.output, top.count,

@@ -229,6 +229,7 @@ struct ScatterKernel {
   Access index;
   BufferId output{};
   Function function = Function::Add;
+  std::optional<BufferId> base{};  // Laid out as the output. It is added to the sums once they are rounded.
 };
 
 // prim::Top, from contiguous keys[outer, length, inner] of `dtype` to contiguous I64 [outer, count, inner].

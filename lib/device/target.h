@@ -8,6 +8,8 @@
 
 namespace gradc {
 
+struct ScatterKernel;
+
 struct AttentionShape {
   DType dtype;
   int64_t queries;
@@ -42,6 +44,9 @@ struct Target {
 
   // A product of blocks with a vector up to this long may compute that vector itself. See ContractionKernel.
   int64_t longest_prologue = 0;
+
+  // Whether this scatter may be given a base.
+  std::function<bool(const ScatterKernel&)> takes_base = [](const ScatterKernel&) { return false; };
 
   // Whether the device has a kernel for prim::Fourier. Otherwise that runs as its decomposition.
   bool has_fourier = false;

@@ -94,6 +94,29 @@ TEST_CASE("so is that of many slices that overlap") {
   check_gradient(weighted_pieces("[3, 1000]", kSlices, window), want);
 }
 
+TEST_CASE("the CPU adds a scatter's rows to their table in one pass") {
+  constexpr int64_t kWidth = 520;
+  for (const std::string_view dtype : {"f32", "f64", "i32"}) {
+    Session session = open_text(fmt::format(R"json({{
+      "inputs": {{"table": {{"dtype": "{0}", "shape": [600, {1}], "uniform": [-99, 99]}},
+                  "rows": {{"dtype": "i32", "shape": [400, {1}], "uniform": [-99, 99]}},
+                  "places": {{"dtype": "i64", "shape": [400], "uniform": [0, 600]}}}},
+      "nodes": {{"y": "scatter(table, places, cast(rows, dtype={0}), reduce=add)"}}, "outputs": ["y"]}})json",
+                                            dtype, kWidth),
+                                "cpu");
+    const Reals got = run_step(session).outputs.at(0).second.reals();
+    const Reals table = session.read("table").reals();
+    const Reals rows = session.read("rows").reals();
+    const std::vector<int64_t> places = session.read("places").integers();
+    Reals want(table.size());
+    for (size_t i = 0; i < rows.size(); ++i) want[places[i / kWidth] * kWidth + i % kWidth] += rows[i];
+    for (size_t i = 0; i < want.size(); ++i)
+      want[i] = dtype == "f32" ? static_cast<float>(want[i] + table[i]) : want[i] + table[i];
+    CHECK(got == want);
+    CHECK(std::get<ScatterKernel>(session.inspect()->plan().kernels.back().work).base.has_value());
+  }
+}
+
 TEST_CASE("a scatter by max or min visits each update once") {
   for (const std::string& device : kCompiling) {
     for (const bool is_max : {true, false}) {

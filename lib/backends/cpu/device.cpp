@@ -201,6 +201,7 @@ class CpuDevice final : public Device {
     target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
     // Queries fill the lanes, so one or two alone are better served by products with a vector.
     target_.fewest_columns = 128;
+    target_.takes_base = adds_wide_rows;
     target_.has_fourier = true;
     target_.has_attention = [](const AttentionShape& shape) {
       return shape.dtype != DType::F64 && (shape.queries > 2 || shape.bounded);

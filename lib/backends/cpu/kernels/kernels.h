@@ -19,6 +19,9 @@ std::unique_ptr<Runner> prepare(const FourierKernel& kernel, const Binding& bind
 std::unique_ptr<Runner> prepare(const AttentionKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare(const AttentionBackKernel& kernel, const Binding& binding);
 
+// Whether it is done a row of the table at a time. Only then may it have a base.
+bool adds_wide_rows(const ScatterKernel& kernel);
+
 // Null unless the kernel only combines bools that lie side by side.
 std::unique_ptr<Runner> prepare_logic(const MapKernel& kernel, const Binding& binding);
 std::unique_ptr<Runner> prepare_byte_product(const ContractionKernel& kernel, const Binding& binding);

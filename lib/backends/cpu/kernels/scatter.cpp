@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <utility>
@@ -180,7 +181,8 @@ class RowSums final : public Runner {
         machine_(binding.machine),
         updates_(binding.address<T>(kernel.updates.buffer)),
         indices_(binding.address(kernel.index.buffer)),
-        output_(binding.address<T>(kernel.output)) {
+        output_(binding.address<T>(kernel.output)),
+        base_(binding.address<T>(kernel.base.value_or(kernel.output))) {
     machine_.reserve_shared_scratch(kernel.outer * (kernel.length + kernel.count) * 8);
   }
 
@@ -208,6 +210,13 @@ class RowSums final : public Runner {
  private:
   static constexpr int64_t kBlock = 512;
   static constexpr int64_t kNoUpdate = -1;
+  static constexpr std::array<T, kBlock> kZeros{};
+
+  // Integers wrap.
+  static T plus(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) return a + b;
+    return static_cast<T>(static_cast<Total<T>>(a) + static_cast<Total<T>>(b));
+  }
 
   // For each row, its first update. After those, for each update, the next that goes to the same row.
   int64_t* links(int64_t outer) const {
@@ -236,17 +245,18 @@ class RowSums final : public Runner {
         for (int64_t j = 0; j < columns; j += kCacheLine / static_cast<int64_t>(sizeof(T)))
           __builtin_prefetch(updates + coming * element.strides[1] + j);
       }
-      sum(updates, firsts[row], firsts + kernel_.length,
-          output_ + (outer * kernel_.length + row) * kernel_.inner + column, columns);
+      const int64_t start = (outer * kernel_.length + row) * kernel_.inner + column;
+      const T* base = kernel_.base ? base_ + start : kZeros.data();
+      sum(updates, firsts[row], firsts + kernel_.length, base, output_ + start, columns);
     }
   }
 
-  void sum(const T* updates, int64_t update, const int64_t* nexts, T* output, int64_t columns) const {
+  void sum(const T* updates, int64_t update, const int64_t* nexts, const T* base, T* output, int64_t columns) const {
     const int64_t pitch = kernel_.updates.element.strides[1];
-    if (update == kNoUpdate) return void(std::fill_n(output, columns, 0));
-    if (const T* only = updates + update * pitch; nexts[update] == kNoUpdate) {
+    if (update == kNoUpdate || nexts[update] == kNoUpdate) {
+      const T* only = update == kNoUpdate ? kZeros.data() : updates + update * pitch;
 #pragma omp simd simdlen(16)
-      for (int64_t j = 0; j < columns; ++j) output[j] = 0 + only[j];  // As in any sum, -0 becomes 0.
+      for (int64_t j = 0; j < columns; ++j) output[j] = plus(base[j], 0 + only[j]);  // As in any sum, -0 becomes 0.
       return;
     }
     Total<T> totals[kBlock];
@@ -257,7 +267,7 @@ class RowSums final : public Runner {
       for (int64_t j = 0; j < columns; ++j) totals[j] += terms[j];
     }
 #pragma omp simd simdlen(8)
-    for (int64_t j = 0; j < columns; ++j) output[j] = static_cast<T>(totals[j]);
+    for (int64_t j = 0; j < columns; ++j) output[j] = plus(base[j], static_cast<T>(totals[j]));
   }
 
   ScatterKernel kernel_;
@@ -265,15 +275,19 @@ class RowSums final : public Runner {
   Address<T> updates_;
   Address<> indices_;
   Address<T> output_;
+  Address<T> base_;
 };
 
 }  // namespace
 
+// The totals of a short table stay in the cache, and its updates are then better read in order.
+bool adds_wide_rows(const ScatterKernel& kernel) {
+  return kernel.function == Function::Add && kernel.index.element.strides[2] == 0 &&
+         kernel.updates.element.strides[2] == 1 && kernel.inner >= 32 && kernel.length >= 512;
+}
+
 std::unique_ptr<Runner> prepare(const ScatterKernel& kernel, const Binding& binding) {
-  // The totals of a short table stay in the cache, and its updates are then better read in order.
-  const bool adds_wide_rows = kernel.function == Function::Add && kernel.index.element.strides[2] == 0 &&
-                              kernel.updates.element.strides[2] == 1 && kernel.inner >= 32 && kernel.length >= 512;
-  if (adds_wide_rows) return prepare_for<RowSums>(kernel.updates.dtype, kernel, binding);
+  if (adds_wide_rows(kernel)) return prepare_for<RowSums>(kernel.updates.dtype, kernel, binding);
   return prepare_for<Scatter>(kernel.updates.dtype, kernel, binding);
 }
 
