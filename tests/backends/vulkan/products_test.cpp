@@ -246,6 +246,9 @@ TEST_CASE("an operand is packed only if it is a weight, is the same for the whol
   CHECK(is_tiled(kernel, device, with_weight(kOperandB, 1 << 20)));
   CHECK_FALSE(is_tiled(kernel, device, with_weight(kOperandB, 2 << 20)));
   CHECK_FALSE(is_tiled(kernel, device));
+  // Its padding would be most of the copy.
+  CHECK_FALSE(is_tiled(matmul(DType::F16, 1, 512, 65536, 24, true, true), device, with_weight(kOperandB)));
+  CHECK(is_tiled(matmul(DType::F16, 1, 512, 65536, 40, true, true), device, with_weight(kOperandB)));
   kernel.b.element.strides[0] = int64_t{512} * 512;
   CHECK_FALSE(is_tiled(kernel, device, with_weight(kOperandB)));
 }

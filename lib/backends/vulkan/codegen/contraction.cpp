@@ -11,9 +11,8 @@ namespace gradc::vulkan {
 namespace {
 
 // The multiply-adds for each compute unit that pay for another dispatch.
-constexpr double kLeastToPack = 4e6;
+constexpr double kLeastToCopy = 4e6;
 constexpr int64_t kLargestKeptCopy = 32 << 20;  // In bytes, of a weight that would not repay a copy in every call.
-constexpr int64_t kLargestPackedCopy = 256 << 20;
 
 class Product {
  public:
@@ -36,7 +35,7 @@ class Product {
               b_.along_depth,
               has_runs(a_, 4),
               has_runs(b_, 4),
-              can_pack_b()};
+              room_to_pack_b()};
     lowering_.tiled = shape_;
     plan_ = plan_product(shape_, lowering_.device, lowering_.context.other_multiply_adds);
     if (!plan_.tiling) return lower(compiler::as_row_kernel(kernel_), lowering_);
@@ -86,7 +85,7 @@ class Product {
     const AxisRange group = direction(operand);
     const bool gains_much = uses_matrices || is_scattered(operand);
     const bool is_reused = gains_much ? uses >= 256 : std::min(shape_.rows, shape_.columns) >= 2048;
-    const bool repays = is_reused && shape_.multiply_adds() >= kLeastToPack * lowering_.device.compute_units;
+    const bool repays = is_reused && shape_.multiply_adds() >= kLeastToCopy * lowering_.device.compute_units;
     const bool is_weight = lowering_.context.is_weight(operand.access.buffer);
     const bool is_line = group.end == group.first + 1 || is_scattered(operand);
     if (!(repays || (is_weight && gains_much)) || !is_line || !has_quads(operand.access.dtype)) return;
@@ -97,20 +96,26 @@ class Product {
     operand.lanes = lanes;
   }
 
-  // Packing in every call costs more than it gains, so it is only for a weight.
-  bool can_pack_b() const {
+  // Packing in every call costs more than it gains, so it is only for a weight. Padding, or windows that overlap, must
+  // not make the copy of a large one much larger still.
+  int64_t room_to_pack_b() const {
+    constexpr int64_t kSmall = 128 << 10;
+    constexpr int64_t kLargest = 128 << 20;
     const Access& b = kernel_.b;
     const Capabilities& device = lowering_.device;
     const bool is_one_matrix =
         extent(kernel_.batch()) == 1 || plain_stride(b.element, kernel_.space, kernel_.batch()) == 0;
-    const int64_t bytes = extent(kernel_.columns()) * extent(kernel_.depth()) * size_of(b.dtype);
-    return device.packs_matrices && device.has_matrices(b.dtype) && is_one_matrix && b.guards.empty() && !b.format &&
-           bytes <= kLargestPackedCopy && lowering_.has_room_to_keep(b.buffer);
+    if (!device.packs_matrices || !device.has_matrices(b.dtype) || !is_one_matrix || !b.guards.empty() || b.format ||
+        !lowering_.has_room_to_keep(b.buffer))
+      return 0;
+    const int64_t span = b.element.highest(kernel_.space) - b.element.lowest(kernel_.space) + 1;
+    const int64_t elements = std::min(span, extent(kernel_.columns()) * extent(kernel_.depth()));
+    return std::min(std::clamp(2 * elements, kSmall, kLargest), device.max_allocation / size_of(b.dtype));
   }
 
   void pack_b() {
     b_.lanes = has_runs(b_, 8) ? 8 : 1;
-    packed_.emplace(b_, kernel_, shape_, plan_.tiling->depth, lowering_);
+    packed_.emplace(b_, kernel_, shape_, *plan_.tiling, lowering_);
     // To the tile, a matrix is one run along the columns.
     b_.along_depth = false;
     b_.lanes = lowering_.device.matrix.columns;

@@ -36,9 +36,8 @@ std::string write_loader(const Operand& operand, const ContractionKernel& kernel
 }
 
 PackedOperand::PackedOperand(const Operand& b, const ContractionKernel& kernel, const ProductShape& shape,
-                             int step_depth, Lowering& lowering)
-    : depth_(round_up(shape.depth, step_depth)),
-      size_(round_up(shape.columns, lowering.device.matrix.columns) * depth_) {
+                             const Tiling& tiling, Lowering& lowering)
+    : depth_(round_up(shape.depth, tiling.depth)), size_(shape.packed_size(tiling, lowering.device)) {
   constexpr int kThreads = 128;
   const auto pack = [&](BufferId target, Lowering& packing) {
     buffer_ = target;

@@ -23,7 +23,7 @@ std::string write_loader(const Operand& operand, const ContractionKernel& kernel
 class PackedOperand {
  public:
   // Adds the dispatch that packs it, with its depth padded to whole steps.
-  PackedOperand(const Operand& b, const ContractionKernel& kernel, const ProductShape& shape, int step_depth,
+  PackedOperand(const Operand& b, const ContractionKernel& kernel, const ProductShape& shape, const Tiling& tiling,
                 Lowering& lowering);
 
   PackedParameters parameters_in(ShaderWriter& shader) const;

@@ -32,7 +32,7 @@ bool fits_registers(const Tiling& tiling, const ProductShape& shape, const Capab
 }
 
 bool fits(const Tiling& tiling, const ProductShape& shape, const Capabilities& device) {
-  if (tiling.packs_b() && !shape.can_pack_b) return false;
+  if (tiling.packs_b() && shape.packed_size(tiling, device) > shape.room_to_pack_b) return false;
   const bool is_wide = shape.dtype == DType::F64;
   const bool suits = tiling.uses_matrices()
                          ? device.has_matrices(shape.dtype) &&
@@ -141,9 +141,14 @@ std::string Tiling::name() const {
                      packs_b() ? ", packed" : "");
 }
 
+int64_t ProductShape::packed_size(const Tiling& tiling, const Capabilities& device) const {
+  return round_up(columns, device.matrix.columns) * round_up(depth, tiling.depth);
+}
+
 std::string ProductShape::name() const {
   return fmt::format("{} {}x{}x{}x{} {}{}{}{}", name_of(dtype), batch, rows, columns, depth, a_along_depth ? 'N' : 'T',
-                     b_along_depth ? 'T' : 'N', is_vectorized() ? "" : " unaligned", can_pack_b ? " by a weight" : "");
+                     b_along_depth ? 'T' : 'N', is_vectorized() ? "" : " unaligned",
+                     room_to_pack_b > 0 ? " by a weight" : "");
 }
 
 int Tiling::threads(int subgroup_size) const { return parts() * slices * (uses_matrices() ? subgroup_size : 1); }

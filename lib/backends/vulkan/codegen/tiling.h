@@ -48,8 +48,10 @@ struct ProductShape {
   int64_t batch, rows, columns, depth;
   bool a_along_depth, b_along_depth;  // Which way each operand runs in memory.
   bool a_has_quads, b_has_quads;      // Whether each can be read four elements at a time.
-  bool can_pack_b;                    // Whether a packed copy of b would serve the whole batch, and be kept.
+  int64_t room_to_pack_b;             // The elements that a packed copy may have. 0 if there may be none.
 
+  // The elements of a packed copy of b, with its padding.
+  int64_t packed_size(const Tiling& tiling, const Capabilities& device) const;
   bool is_vectorized() const { return a_has_quads && b_has_quads; }
   std::string name() const;
   double multiply_adds() const { return static_cast<double>(batch * rows * columns) * static_cast<double>(depth); }
