@@ -26,7 +26,8 @@ struct Side {
   std::shared_ptr<Device> device;  // Null for one with no kernels.
   Runner plain;
   std::vector<Outcome> outcomes;  // Only the last is kept, unless calls are repeated.
-  std::optional<Runner> watched;  // It follows the plain run only as far as it is needed.
+  std::optional<Runner> second;   // It follows the plain run only as far as it is needed.
+  Runner* watched = nullptr;      // One of those two, once kernels have been checked.
   CheckedCall checked;            // Its latest call.
   LostDigitsCheck digits;
 };
@@ -103,12 +104,14 @@ class Differ {
     if (got.committed != want.committed)
       return report_non_finite(want.committed ? other_than(trusted) : trusted, std::nullopt, "the update is skipped");
     call.is_skipped = !got.committed;
+    call.results.resize(want.results.size());
+    for_each_result(want.results, [&](size_t i) {
+      const auto& [name, tensor] = want.results[i];
+      call.results[i] = {name, numerics::compare_at_scale(got.results.at(i).second, tensor, options_.tolerance)};
+    });
     // Results with no finite number would agree whatever the kernels did.
     bool shows_little = false;
-    for (size_t i = 0; const auto& [name, tensor] : want.results) {
-      const numerics::Comparison comparison =
-          numerics::compare_at_scale(got.results.at(i++).second, tensor, options_.tolerance);
-      call.results.emplace_back(name, comparison);
+    for (const auto& [name, comparison] : call.results) {
       if (!comparison.passed()) call.verdict = CallDiff::Verdict::Rounding;
       shows_little |= comparison.has_no_number();
     }
@@ -155,9 +158,19 @@ class Differ {
     }
   }
 
+  // Watching a replay saves loading and compiling the model again. It can clear a device, but it might misplace a
+  // fault, since memory still holds what the first run left there.
+  bool passes_on_replay(Side& side) const {
+    if (side.trial.steps.size() > 1 || !side.plain.rewind()) return false;
+    side.checked = check_kernels(side.plain, options_.every_kernel, nullptr);
+    if (!side.checked.fault && side.checked.outcome.same_bits(side.outcome())) side.watched = &side.plain;
+    return side.watched != nullptr;
+  }
+
   // What earlier calls left in params and state is this call's input.
   void check_calls_so_far(Side& side) {
-    if (!side.watched) side.watched.emplace(side.trial);
+    if (!side.watched && passes_on_replay(side)) return;
+    if (!side.watched) side.watched = &side.second.emplace(side.trial);
     while (side.watched->next_call() <= call_) {
       side.checked = check_kernels(*side.watched, options_.every_kernel, other_than(side).device);
       if (report(side, side.checked.fault, side.checked.call)) return;

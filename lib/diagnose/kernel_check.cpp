@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "diagnose/loop_values.h"
+#include "diagnose/result_checks.h"
 #include "numerics/scales.h"
 
 namespace gradc::diagnose {
@@ -100,6 +101,7 @@ class KernelChecker {
     const size_t call = checked_.call = runner_.next_call();
     const Outcome& outcome = checked_.outcome =
         runner_.next([&](Inspector& inspector, size_t next_kernel) { observe(inspector, next_kernel); });
+    checks_.finish();
     const bool was_cancelled = wrong_ && !outcome.committed && plan_.kernels[wrong_->kernel].is_commit;
     if (outcome.error || was_cancelled) {
       checked_.fault.reset();
@@ -120,7 +122,14 @@ class KernelChecker {
  private:
   bool has_found() const { return checked_.fault || wrong_; }
 
+  // Whether a fault that shows now is the first.
+  bool is_first_fault() {
+    checks_.finish();
+    return !has_found();
+  }
+
   void observe(const Inspector& inspector, size_t next_kernel) {
+    if (next_kernel == 0) checks_.finish();  // A call may be tried again, with another plan.
     if (has_found() && !every_kernel_) return;
     passes_ = inspector.passes();
     if (next_kernel == 0) {
@@ -164,7 +173,7 @@ class KernelChecker {
       const Tensor want = stored_in_loops_.give(graph, node, inspector.passes_made(loop)).rounded();
       if (every_kernel_) exact_[node] = exact_in_loops_.give(graph, node, inspector.passes_made(loop));
       const auto element = wrong_element(numerics::compare_tensors(got, want, {}));
-      if (!element || has_found()) continue;
+      if (!element || !is_first_fault()) continue;
       checked_.fault =
           fault_at(Fault::Kind::Overwritten, plan_, node, kernel, "does not hold what its loop should pass on");
       checked_.fault->element = element;
@@ -178,8 +187,7 @@ class KernelChecker {
   void begin(const Inspector& inspector) {
     plan_ = inspector.plan();
     stored_ = values_stored(plan_);
-    checked_.slots = read_slots(inspector);
-    Session& session = runner_.session();
+    checked_.slots.clear();
     for (const BufferId id : plan_.buffer_ids()) {
       const Buffer& buffer = plan_.buffers[id];
       if (buffer.kind == Buffer::Kind::Constant) {
@@ -187,15 +195,23 @@ class KernelChecker {
         live_[id] = inspector.read(id);
       }
       if (buffer.kind != Buffer::Kind::Slot || buffer.node == kNoNode) continue;
-      live_[id] = checked_.slots[buffer.node];
-      const int32_t source = plan_.program.graph[buffer.node].origin.source;
-      const std::vector<TensorDecl>& tensors = session.model().tensors;
-      if (source < 0 || source >= std::ssize(tensors) ||
-          tensors[source].name != plan_.program.slots[buffer.index].name) {
-        continue;
+      Tensor held = inspector.read(id);
+      if (const std::optional<Tensor> host = host_value(buffer)) {
+        given_[id] = *host;
+        if (held.same_bits(*host)) held = *host;  // So that the weights are not kept twice.
       }
-      if (const auto host = session.host_value(tensors[source].name)) given_[id] = host->stored();
+      live_[id] = checked_.slots[buffer.node] = held;
     }
+  }
+
+  std::optional<Tensor> host_value(const Buffer& slot) const {
+    const Session& session = runner_.session();
+    const std::vector<TensorDecl>& tensors = session.model().tensors;
+    const int32_t source = plan_.program.graph[slot.node].origin.source;
+    if (source < 0 || source >= std::ssize(tensors) || tensors[source].name != plan_.program.slots[slot.index].name)
+      return std::nullopt;
+    const std::optional<Tensor> host = session.host_value(tensors[source].name);
+    return host ? std::optional(host->stored()) : std::nullopt;
   }
 
   void check_unchanged(BufferId buffer, const Tensor& now, std::optional<size_t> reader) {
@@ -203,7 +219,7 @@ class KernelChecker {
     if (has_found() || written == live_.end()) return;
     const auto given = given_.extract(buffer);
     const bool is_stale = given && !given.mapped().same_bits(written->second);
-    if (!is_stale && now.same_bits(written->second)) return;
+    if ((!is_stale && now.same_bits(written->second)) || !is_first_fault()) return;
 
     const Graph& graph = plan_.program.graph;
     const NodeId value = plan_.buffers[buffer].node;
@@ -220,25 +236,37 @@ class KernelChecker {
 
   void check_results(const Inspector& inspector, size_t kernel) {
     const Graph& graph = plan_.program.graph;
-    const numerics::Estimates wanted = numerics::estimate(graph, nodes_of(stored_[kernel]), given_by(inputs_));
-    for (const numerics::Overflow& overflow : wanted.overflows) {
-      if (checked_.overflows.size() < kMostOverflows) checked_.overflows.emplace_back(overflow, kernel);
-    }
-    for (size_t i = 0; const StoredValue& stored : stored_[kernel]) {
+    KernelRun run{kernel, passes_, inputs_};
+    for (const StoredValue& stored : stored_[kernel]) {
       const Tensor whole = inspector.read(stored.buffer);
       const Tensor got = stored.extract(graph, whole);
-      const numerics::Comparison comparison = numerics::compare_with_bounds(got, wanted.values[i++]);
-      const numerics::ElementError worst = comparison.worst.value_or(numerics::ElementError{});
-      note_error({stored.node, kernel, worst.ulps, worst.excess, every_kernel_ ? drift_of(stored.node, got) : 0});
-      if (const auto element = wrong_element(comparison); element && !has_found())
-        wrong_ = {kernel, inputs_, stored.node, *element, passes_};
-      const auto [entry, is_first] = live_.emplace(stored.buffer, whole);
-      if (!is_first && !plan_.kernels[kernel].is_commit) stored.insert(got, entry->second);
+      run.results.push_back({stored.node, got, every_kernel_ ? drift_of(stored.node, got) : 0});
+      if (live_.emplace(stored.buffer, whole).second || plan_.kernels[kernel].is_commit) continue;
+      Tensor& held = live_[stored.buffer];
+      if (got.size() == whole.size()) {
+        held = whole;  // Not in place, since an earlier check may be reading the old value.
+      } else {
+        stored.insert(got, held);
+      }
     }
+    checks_.add(std::move(run));
     for (const BufferId id : buffers_read(plan_.kernels[kernel])) {
       if (plan_.buffers[id].last_use != kernel) continue;
       live_.erase(id);
       exact_.erase(plan_.buffers[id].node);
+    }
+  }
+
+  void note_checked(const KernelRun& run) {
+    if (has_found() && !every_kernel_) return;
+    for (const numerics::Overflow& overflow : run.overflows) {
+      if (checked_.overflows.size() < kMostOverflows) checked_.overflows.emplace_back(overflow, run.kernel);
+    }
+    for (const KernelResult& result : run.results) {
+      const numerics::ElementError worst = result.comparison.worst.value_or(numerics::ElementError{});
+      note_error({result.node, run.kernel, worst.ulps, worst.excess, result.drift});
+      if (const auto element = wrong_element(result.comparison); element && !has_found())
+        wrong_ = {run.kernel, run.inputs, result.node, *element, run.passes};
     }
   }
 
@@ -285,6 +313,7 @@ class KernelChecker {
   LoopValues stored_in_loops_;
   LoopValues exact_in_loops_;
   Passes passes_;
+  ResultChecks checks_{plan_, [this](const KernelRun& run) { note_checked(run); }};
 };
 
 }  // namespace

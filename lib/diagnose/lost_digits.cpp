@@ -191,10 +191,12 @@ Fault lost_digits_fault(const Graph& graph, const DoubtedResult& doubt, const nu
 std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& checked, const NamedTensors& other,
                                             bool doubts_all) {
   const NamedTensors& got = checked.outcome.results;
-  std::vector<DoubtedResult> doubts;
-  for (size_t i = 0; i < got.size(); ++i) {
-    if (doubts_all || has_no_digit(got[i].second, other.at(i).second)) doubts.push_back({i});
-  }
+  std::vector<DoubtedResult> doubts(got.size());
+  for_each_result(got, [&](size_t i) {
+    doubts[i] = {.index = i, .is_excused = !doubts_all && !has_no_digit(got[i].second, other.at(i).second)};
+  });
+  const auto drop_excused = [&] { std::erase_if(doubts, [](const DoubtedResult& doubt) { return doubt.is_excused; }); };
+  drop_excused();
   if (doubts.empty()) return std::nullopt;
 
   const UncompiledCall call(runner, checked);
@@ -224,7 +226,6 @@ std::optional<Fault> LostDigitsCheck::check(Runner& runner, const CheckedCall& c
     doubt.want = doubt.is_inherited ? Array(other[doubt.index].second) : exact[i];
     doubt.error = numerics::rms_error(Array(got[doubt.index].second), doubt.want).error;
   }
-  const auto drop_excused = [&] { std::erase_if(doubts, [](const DoubtedResult& doubt) { return doubt.is_excused; }); };
   drop_excused();
   if (doubts.empty()) return std::nullopt;
 

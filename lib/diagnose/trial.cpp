@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/threads.h"
+
 namespace gradc::diagnose {
 
 std::shared_ptr<Device> Trial::kernel_device() const {
@@ -21,6 +23,15 @@ bool Outcome::same_bits(const Outcome& other) const {
   return error.has_value() == other.error.has_value() &&
          std::ranges::equal(results, other.results,
                             [](const auto& a, const auto& b) { return a.second.same_bits(b.second); });
+}
+
+void for_each_result(const NamedTensors& results, const std::function<void(size_t)>& visit) {
+  int64_t elements = 0;
+  for (const auto& [name, tensor] : results) elements += tensor.size();
+  const int64_t count = std::ssize(results);
+  for_ranges(count, 4 * elements / std::max<int64_t>(count, 1), [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) visit(i);
+  });
 }
 
 Runner::Runner(const Trial& trial) : trial_(trial), session_(trial.model, trial.devices, trial.session) {}
@@ -45,11 +56,16 @@ Outcome Runner::next(const Observer& observer) {
   return outcome;
 }
 
+bool Runner::rewind() {
+  const Inspector* latest = session_.inspect();
+  if (next_call_ != 1 || latest == nullptr || !latest->plan().program.commits.empty()) return false;
+  next_call_ = 0;
+  return true;
+}
+
 Outcome Runner::run(size_t call, const Observer& observer) {
-  if (call < next_call_) {
-    const Inspector* latest = session_.inspect();
-    const bool changed_nothing = next_call_ == 1 && latest != nullptr && latest->plan().program.commits.empty();
-    if (!changed_nothing) session_ = Session(trial_.model, trial_.devices, trial_.session);
+  if (call < next_call_ && !rewind()) {
+    session_ = Session(trial_.model, trial_.devices, trial_.session);
     next_call_ = 0;
   }
   while (next_call_ < call) next();

@@ -1,6 +1,7 @@
 // A series of calls on one device, which can be made again from the start: watched, or with something turned off.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -32,6 +33,9 @@ struct Outcome {
   bool same_bits(const Outcome& other) const;
 };
 
+// Calls `visit(index)` for each tensor, on several threads if they are large.
+void for_each_result(const NamedTensors& results, const std::function<void(size_t)>& visit);
+
 class Runner {
  public:
   explicit Runner(const Trial& trial);  // The trial outlives the runner.
@@ -39,6 +43,9 @@ class Runner {
   Outcome next(const Observer& observer = {});
   // Passes over the calls before `call`. An earlier call starts the trial again, unless a replay is the same thing.
   Outcome run(size_t call, const Observer& observer = {});
+
+  // Makes the first call the next again, and returns true, if it has changed nothing and no other has followed it.
+  bool rewind();
 
   const Trial& trial() const { return trial_; }
   size_t next_call() const { return next_call_; }

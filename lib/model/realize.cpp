@@ -10,6 +10,7 @@
 #include "model/table_keys.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "support/threads.h"
 #include "tensor/formula.h"
 #include "tensor_io/bytes.h"
 #include "tensor_io/member_names.h"
@@ -194,7 +195,11 @@ std::filesystem::path file_of(const source::File& source, const std::string& nam
 Tensor own_copy(const Tensor& tensor) {
   if (const auto format = tensor.format()) return Tensor::of_blocks(*format, own_copy(tensor.stored()), tensor.dtype());
   Tensor copy(tensor.dtype(), tensor.shape());
-  std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
+  // The time goes to page faults, which threads take side by side.
+  for_ranges(copy.size(), 1, [&, width = size_of(copy.dtype())](int64_t first, int64_t end) {
+    std::copy_n(tensor.bytes().data() + first * width, (end - first) * width,
+                copy.mutable_bytes().data() + first * width);
+  });
   return copy;
 }
 

@@ -68,14 +68,16 @@ double reach(Function function, Interval a, Interval b, Number result) {
 // A stored tensor is exact, but for the subnormals that a device may read as zero.
 Estimate of_stored(Array value) {
   if (!is_float(value.dtype()) || value.dtype() == DType::F16) return {std::move(value)};
-  const auto flushed = [&, tiny = precision_of(value.dtype()).tiny](int64_t i) {
+  const double tiny = precision_of(value.dtype()).tiny;
+  const auto flushed = [&](int64_t i) {
     const double size = std::abs(value[i].real);
     return size < tiny ? size : 0;
   };
   std::atomic<bool> any = false;
   for_ranges(value.size(), 1, [&](int64_t first, int64_t end) {
-    while (first < end && flushed(first) == 0) ++first;
-    if (first < end) any = true;
+    bool found = false;  // With no branch, since the zeros after a ReLU would defeat prediction.
+    for (int64_t i = first; i < end; ++i) found |= (std::abs(value[i].real) < tiny) & (value[i].real != 0);
+    if (found) any = true;
   });
   return {value, any ? generate(value.shape(), flushed) : Array()};
 }
@@ -228,7 +230,7 @@ struct Bounder {
   // A sum in which an exact term absorbs the other, as a mask does a score, is that term on every device.
   void narrow_absorbed(const Array& bound) const {
     if (node.dtype != DType::F32) return;
-    for (int64_t i = 0; i < bound.size(); ++i) {
+    const auto narrow = [&](int64_t i) {
       const bool first_is_larger = std::abs(values[0][i].real) > std::abs(values[1][i].real);
       const Estimate& large = args[first_is_larger ? 0 : 1];
       const Estimate& small = args[first_is_larger ? 1 : 0];
@@ -237,7 +239,10 @@ struct Bounder {
           std::abs(small.value[i].real) + small.bound_at(i) < size * 0x1p-25) {
         bound[i].real = std::abs(std::abs(value[i].real) - size);
       }
-    }
+    };
+    for_ranges(bound.size(), 2, [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) narrow(i);
+    });
   }
 
   Array selected() const {

@@ -41,18 +41,19 @@ class Scales {
   bool is_mask(double value) const;
 
  private:
-  void find_bands();
+  std::map<double, RootMeanSquare> find_bands();
   void measure_rows_and_columns();
+  double limit_for(const RootMeanSquare& group) const;
 
   Tensor values_;
   int64_t width_;
   double least_mask_;
   double whole_ = 0;
   double floor_ = 0;
-  // These leave out zeros, which tell nothing of a scale. Bands are by their least binary exponent.
-  std::map<int, RootMeanSquare> bands_;
-  std::vector<RootMeanSquare> rows_;
-  std::vector<RootMeanSquare> columns_;
+  // The greatest scale that each group allows. They leave out zeros, which tell nothing of a scale.
+  std::map<double, double> bands_;  // By the power of two that each starts at.
+  std::vector<double> rows_;
+  std::vector<double> columns_;
 };
 
 }  // namespace gradc::numerics

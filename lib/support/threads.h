@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 
 namespace gradc {
 
@@ -13,8 +14,19 @@ int available_cores();
 // caller's is one of them, and does all if no other can start. What `work` throws is thrown here.
 void in_parallel(int64_t count, int64_t most_threads, const std::function<void(int64_t)>& work);
 
-// Calls `work(first, end)` on ranges that cover [0, count), on several threads if count * cost is worth them. A cost of
-// 1 is that of a scalar function.
+// Calls `work(first, end)` on ranges that cover [0, count), on several threads if count * cost is worth them and other
+// work has left cores idle. A cost of 1 is that of a scalar function.
 void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work);
+
+// Work that goes on beside its owner, if its cost is worth a thread. Otherwise it is done in `wait`, or never.
+class Job {
+ public:
+  Job(int64_t cost, std::function<void()> work);
+
+  void wait();  // Once. What the work threw is thrown here.
+
+ private:
+  std::future<void> done_;
+};
 
 }  // namespace gradc

@@ -118,6 +118,29 @@ TEST_CASE("a wrong forward kernel") {
   check_shrinks(tower(), plant, fault);
 }
 
+TEST_CASE("the first of two faults is named, though large kernels are checked while later ones run") {
+  const Case model = model_of(R"json({
+    "inputs": {"x": {"shape": [300, 300], "normal": [0, 0.1]}},
+    "nodes": {"a": "tanh(x @ x)", "b": "sin(a @ x)", "y": "b @ a"}, "outputs": ["y"]})json");
+  Plant later = {
+      .after = [](Device& device, const Launch& launch, const Plan& plan, std::span<const Location> buffers) {
+        const BufferId made = buffer_of(plan, "b");
+        const float wrong = 1e3F;
+        if (made.is_none() || launch.first_kernel > plan.buffers[made].first_use || launch.end_kernel == 0) return;
+        if (plan.buffers[made].first_use < launch.end_kernel)
+          device.write(buffers[buffer_of(plan, "a")], std::as_bytes(std::span(&wrong, 1)));
+      }};
+  const diagnose::DiffOptions how = {.devices = {"ref", "cpu"}, .blame = false, .every_kernel = true};
+  CHECK(fault_in(model, later, how).kind == Kind::Overwritten);
+
+  later.on_record = swapping("b", Function::Sin, Function::Cos).on_record;
+  for (const bool every_kernel : {true, false}) {
+    const diagnose::Fault fault = fault_in(model, later, {.devices = {"ref", "cpu"}, .every_kernel = every_kernel});
+    CHECK(fault.kind == Kind::WrongKernel);
+    CHECK(fault.subject == "'b' (sin)");
+  }
+}
+
 TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
   const Plant plant = on_vulkan(swapping("act17", Function::Tanh, Function::Erf));
   const diagnose::Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});

@@ -25,7 +25,9 @@ void ask_for_huge_pages(std::span<std::byte> bytes) {
 class Spares {
  public:
   static std::shared_ptr<Spares> shared() {
-    static thread_local std::weak_ptr<Spares> current;
+    static std::mutex mutex;
+    static std::weak_ptr<Spares> current;
+    const std::scoped_lock lock(mutex);
     std::shared_ptr<Spares> spares = current.lock();
     if (!spares) current = spares = std::make_shared<Spares>();
     return spares;
@@ -33,13 +35,14 @@ class Spares {
 
   // One node of a list, which can go back without an allocation.
   std::list<Tensor> take(const Shape& shape) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     const int64_t count = element_count(shape);
     std::list<Tensor> taken;
     if (const auto spare = std::ranges::find(blocks_, count, &Tensor::size); spare != blocks_.end()) {
-      auto* numbers = reinterpret_cast<double*>(spare->mutable_bytes().data());
-      for_ranges(count, 1, [&](int64_t first, int64_t end) { std::fill(numbers + first, numbers + end, 0.0); });
       taken.splice(taken.end(), blocks_, spare);
+      lock.unlock();
+      auto* numbers = reinterpret_cast<double*>(taken.front().mutable_bytes().data());
+      for_ranges(count, 1, [&](int64_t first, int64_t end) { std::fill(numbers + first, numbers + end, 0.0); });
       return taken;
     }
     // The oldest make room, so that spares do not raise the peak.
@@ -74,9 +77,20 @@ Array::Array(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape))
 }
 
 Array::Array(const Tensor& tensor) : Array(tensor.dtype(), tensor.shape()) {
-  for_ranges(size_, 2, [&](int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; ++i) (*this)[i] = number_of(tensor.at(i), dtype_);
-  });
+  const auto fill = [&](const auto& number_at) {
+    for_ranges(size_, 2, [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) (*this)[i] = number_at(i);
+    });
+  };
+  // Weights have these dtypes, so they skip the trip through Scalar.
+  const std::byte* bytes = tensor.bytes().data();
+  if (dtype_ == DType::F32) {
+    fill([&](int64_t i) { return Number{.real = reinterpret_cast<const float*>(bytes)[i]}; });
+  } else if (dtype_ == DType::F16) {
+    fill([&](int64_t i) { return Number{.real = f16_to_float(reinterpret_cast<const uint16_t*>(bytes)[i])}; });
+  } else {
+    fill([&](int64_t i) { return number_of(tensor.at(i), dtype_); });
+  }
 }
 
 Array Array::relabelled(DType dtype, Shape shape) const {

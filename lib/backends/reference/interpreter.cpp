@@ -185,30 +185,38 @@ struct NodeEvaluator {
 
   Array operator()(const prim::View& view) const {
     Array result(node.dtype, node.shape);
+    if (result.size() == 0) return result;
+    // The indices that can leave their axes, and then the element that all of them point to.
+    std::vector<Affine> indices;
+    Shape limits;
+    Affine source = Affine::constant(node.shape.size(), 0);
     const Shape& from = args[0].shape();
+    const std::vector<int64_t> strides = contiguous_strides(from);
+    for (size_t axis = 0; axis < from.size(); ++axis) {
+      source.add(view.axes[axis], strides[axis]);
+      if (view.axes[axis].stays_below(from[axis], node.shape)) continue;
+      indices.push_back(view.axes[axis]);
+      limits.push_back(from[axis]);
+    }
+    indices.push_back(source);
     const Number fill = number_of(view.fill, node.dtype);
     for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
-      Walk walk(node.shape, view.axes, first);
-      // Where an element of the run comes from, or -1.
-      const auto source_of = [&](int64_t element) {
-        int64_t source = 0;
-        for (size_t axis = 0; axis < from.size(); ++axis) {
-          const int64_t index = walk[axis] + element * walk.step(axis);
-          if (index < 0 || index >= from[axis]) return int64_t{-1};
-          source = source * from[axis] + index;
+      Walk walk(node.shape, indices, first);
+      const auto is_inside = [&](int64_t element) {
+        for (size_t i = 0; i < limits.size(); ++i) {
+          const int64_t index = walk[i] + element * walk.step(i);
+          if (index < 0 || index >= limits[i]) return false;
         }
-        return source;
+        return true;
       };
+      const int64_t step = walk.step(limits.size());
       for (int64_t i = first; i < end; walk.next_run()) {
         const int64_t count = std::min(walk.run(), end - i);
-        const int64_t start = source_of(0);
+        const int64_t start = walk[limits.size()];
         // A line whose ends are inside a box is all inside it.
-        const bool is_inside = count > 1 && start >= 0 && source_of(count - 1) >= 0;
-        const int64_t step = is_inside ? source_of(1) - start : 0;
-        for (int64_t element = 0; element < count; ++element, ++i) {
-          const int64_t source = is_inside ? start + element * step : source_of(element);
-          result[i] = source >= 0 ? args[0][source] : fill;
-        }
+        const bool is_all_inside = is_inside(0) && is_inside(count - 1);
+        for (int64_t element = 0; element < count; ++element, ++i)
+          result[i] = is_all_inside || is_inside(element) ? args[0][start + element * step] : fill;
       }
     });
     return result;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 #include <vector>
 
 #include "support/threads.h"
@@ -43,16 +45,40 @@ void interleave(const Block& block, int64_t start, int64_t depth, std::vector<do
   }
 }
 
-GRADC_WIDE_VECTORS Tile tile_product(const double* left, const double* right, int64_t depth) {
-  Tile sums{};
+// Left to choose its own vectors, the compiler shuffles them, at half the speed.
+template <int64_t kWidth>
+[[gnu::always_inline]] inline Tile product_in_vectors(const double* left, const double* right, int64_t depth) {
+  using Vector [[gnu::vector_size(kWidth * sizeof(double))]] = double;
+  Vector sums[kTileRows][kTileColumns / kWidth]{};  // A template argument would lose the vector's size.
   for (int64_t k = 0; k < depth; ++k, left += kTileRows, right += kTileColumns) {
-#pragma GCC unroll kTileRows
-    for (int64_t i = 0; i < kTileRows; ++i) {
 #pragma GCC unroll kTileColumns
-      for (int64_t j = 0; j < kTileColumns; ++j) sums[i][j] += left[i] * right[j];
+    for (int64_t j = 0; j < kTileColumns / kWidth; ++j) {
+      Vector columns;
+      std::memcpy(&columns, right + j * kWidth, sizeof columns);
+#pragma GCC unroll kTileRows
+      for (int64_t i = 0; i < kTileRows; ++i) sums[i][j] += left[i] * columns;
     }
   }
-  return sums;
+  return std::bit_cast<Tile>(sums);
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx512f")]] Tile avx512_product(const double* left, const double* right, int64_t depth) {
+  return product_in_vectors<8>(left, right, depth);
+}
+
+[[gnu::target("avx2")]] Tile avx2_product(const double* left, const double* right, int64_t depth) {
+  return product_in_vectors<4>(left, right, depth);
+}
+#endif
+
+// Each width gives the same bits.
+Tile tile_product(const double* left, const double* right, int64_t depth) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) return avx512_product(left, right, depth);
+  if (__builtin_cpu_supports("avx2")) return avx2_product(left, right, depth);
+#endif
+  return product_in_vectors<2>(left, right, depth);
 }
 
 class BlockMultiplier {
