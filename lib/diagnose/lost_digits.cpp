@@ -50,11 +50,10 @@ NodeId node_of_result(const UncompiledCall& call, size_t index, const std::strin
 
 // An error of at least `harmless` that leaves no digit.
 bool has_no_digit(const Tensor& got, const Tensor& want, double share = kLostShare, double harmless = 0) {
-  const numerics::Comparison comparison = numerics::compare_at_scale(got, want);
-  if (comparison.passed() || got.shape() != want.shape()) return false;
-  if (!is_float(want.dtype())) return 2 * comparison.failures > comparison.count;
+  if (got.shape() != want.shape()) return false;
+  if (!is_float(want.dtype())) return 2 * numerics::compare_at_scale(got, want).failures > want.size();
   const auto [size, error] = numerics::rms_error(Array(got), Array(want));
-  return error > harmless && error >= share * size;
+  return error > harmless && error >= share * size && !numerics::compare_at_scale(got, want).passed();
 }
 
 double typical_gradient(const UncompiledCall& call, const NamedTensors& results) {

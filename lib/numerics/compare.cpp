@@ -51,22 +51,23 @@ Comparison compare_elements(const Tensor& got, const Tensor& want, double rtol,
 
   const bool integers = !is_float(got.dtype()) && !is_float(want.dtype());
   for (int64_t i = 0; i < got.size(); ++i) {
-    const Scalar a = got.at(i);
-    const Scalar b = want.at(i);
-    const double error = integers ? integer_distance(a.integer, b.integer) : real_distance(a.real, b.real);
+    const double a = got.real_at(i);
+    const double b = want.real_at(i);
+    const double error = integers ? integer_distance(got.at(i).integer, want.at(i).integer) : real_distance(a, b);
     if (error == 0) {
-      result.nans += std::isnan(b.real) ? 1 : 0;
-      result.infinities += std::isinf(b.real) ? 1 : 0;
+      result.nans += std::isnan(b) ? 1 : 0;
+      result.infinities += std::isinf(b) ? 1 : 0;
       continue;
     }
-    const bool finite = std::isfinite(a.real) && std::isfinite(b.real);
+    const bool finite = std::isfinite(a) && std::isfinite(b);
     const Tolerance tolerance = finite && is_float(dtype) ? Tolerance{rtol, atol_at(i)} : Tolerance{};
-    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b.real) : 0;
+    const double allowed = finite ? tolerance.atol + tolerance.rtol * std::abs(b) : 0;
     result.failures += error > allowed;
     result.non_finite_failures += !finite;
     const double excess = allowed > 0 ? error / allowed : kUnbounded;
     if (!result.worst || std::pair(excess, error) > std::pair(result.worst->excess, result.worst->error)) {
-      result.worst = ElementError{i, a, b, error, integers ? error : error_in_ulps(a.real, b.real, dtype), excess};
+      result.worst =
+          ElementError{i, got.at(i), want.at(i), error, integers ? error : error_in_ulps(a, b, dtype), excess};
       result.tolerance = tolerance;
     }
   }
@@ -172,11 +173,11 @@ Comparison compare_with_bounds(const Tensor& got, const Estimate& want) {
     int64_t failures = 0;
     for (int64_t i = first; i < end; ++i) {
       const double bound = want.bound_at(i);
-      const Scalar a = got.at(i);
       const reference::Number b = want.value[i];
-      const double error = floats ? real_distance(a.real, b.real) : integer_distance(a.integer, b.integer);
+      const double error =
+          floats ? real_distance(got.real_at(i), b.real) : integer_distance(got.at(i).integer, b.integer);
       if (error == 0 || bound == kUnbounded) continue;
-      const ElementError own{.index = i, .got = a, .error = error, .excess = bound > 0 ? error / bound : kUnbounded};
+      const ElementError own{.index = i, .error = error, .excess = bound > 0 ? error / bound : kUnbounded};
       failures += own.excess > 1;
       if (is_worse(own, worst)) worst = own;
     }
@@ -186,6 +187,7 @@ Comparison compare_with_bounds(const Tensor& got, const Estimate& want) {
   });
   if (auto& worst = result.worst) {
     const reference::Number exact = want.value[worst->index];
+    worst->got = got.at(worst->index);
     worst->want = floats ? Scalar::of_real(exact.real) : Scalar::of_integer(exact.integer);
     worst->ulps = error_in_ulps(worst->got.real, worst->want.real, dtype);
     result.tolerance.atol = want.bound_at(worst->index);

@@ -86,14 +86,18 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
 
 RmsError rms_error(const Array& got, const Array& want) {
   const bool floats = is_float(want.dtype());
-  const Scales scales(floats ? unrounded(want) : Tensor(), DType::F64);
+  std::optional<Scales> scales;  // They take several passes, and few tensors have a number as large as a mask.
+  const auto is_mask = [&](double value) {
+    if (!scales && std::abs(value) >= kLeastMask) scales.emplace(unrounded(want), DType::F64);
+    return scales && scales->is_mask(value);
+  };
   RootMeanSquare sizes;
   RootMeanSquare errors;
   for (int64_t i = 0; i < want.size(); ++i) {
     if (!floats) {
       sizes.add(1);
       errors.add(got[i].integer != want[i].integer ? 1 : 0);
-    } else if (std::isfinite(got[i].real - want[i].real) && !scales.is_mask(want[i].real)) {
+    } else if (std::isfinite(got[i].real - want[i].real) && !is_mask(want[i].real)) {
       sizes.add(want[i].real);
       errors.add(got[i].real - want[i].real);
     }

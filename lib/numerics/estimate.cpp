@@ -20,7 +20,7 @@ using reference::Number;
 
 template <class Element>
 Array generate(const Shape& shape, const Element& element) {
-  Array result(DType::F64, shape);
+  Array result = Array::unfilled(DType::F64, shape);
   for_ranges(result.size(), 4, [&](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i) result[i].real = element(i);
   });
@@ -34,19 +34,8 @@ struct Interval {
   bool holds_zero() const { return radius > 0 && std::abs(middle) <= radius; }
 };
 
-// How far a function of floats can move from `result` while its operands stay in their intervals. A comparison that can
-// change is unbounded.
-double reach(Function function, Interval a, Interval b, Number result) {
-  if (a.radius == 0 && b.radius == 0) return 0;
-  if (a.radius == kUnbounded || b.radius == kUnbounded) return kUnbounded;
-  if (is_comparison(function)) return std::abs(a.middle - b.middle) <= a.radius + b.radius ? kUnbounded : 0;
-  if (std::isfinite(result.real)) {
-    using enum Function;
-    if (function == Neg || function == Abs || function == Sin || function == Cos) return a.radius;
-    if (function == Add || function == Sub) return a.radius + b.radius;
-    if (function == Mul) return std::abs(a.middle) * b.radius + (std::abs(b.middle) + b.radius) * a.radius;
-  }
-  // The rest are monotonic between their poles and jumps, so they go furthest at the corners.
+// For a function that is monotonic between its poles and jumps, and so goes furthest at the corners.
+double reach_at_corners(Function function, Interval a, Interval b, Number result) {
   const bool divides = function == Function::Div || function == Function::Rem;
   if ((divides && b.holds_zero()) || (function == Function::Pow && a.middle <= a.radius && b.radius > 0)) {
     return kUnbounded;
@@ -63,6 +52,21 @@ double reach(Function function, Interval a, Interval b, Number result) {
   }
   if (function == Function::Pow && a.holds_zero()) visit(0, b.middle);
   return furthest;
+}
+
+// How far a function of floats can move from `result` while its operands stay in their intervals. A comparison that can
+// change is unbounded.
+[[gnu::always_inline]] inline double reach(Function function, Interval a, Interval b, Number result) {
+  if (a.radius == 0 && b.radius == 0) return 0;
+  if (a.radius == kUnbounded || b.radius == kUnbounded) return kUnbounded;
+  if (std::isfinite(result.real)) {
+    using enum Function;
+    if (function == Neg || function == Abs || function == Sin || function == Cos) return a.radius;
+    if (function == Add || function == Sub) return a.radius + b.radius;
+    if (function == Mul) return std::abs(a.middle) * b.radius + (std::abs(b.middle) + b.radius) * a.radius;
+  }
+  if (is_comparison(function)) return std::abs(a.middle - b.middle) <= a.radius + b.radius ? kUnbounded : 0;
+  return reach_at_corners(function, a, b, result);
 }
 
 // A stored tensor is exact, but for the subnormals that a device may read as zero.

@@ -50,7 +50,7 @@ Scales::Scales(const Tensor& values, DType precision)
   const std::map<double, RootMeanSquare> bands = find_bands();
   RootMeanSquare rest;
   for (int64_t i = 0; i < values.size(); ++i) {
-    if (const double value = values.at(i).real; std::isfinite(value) && !is_mask(value)) rest.add(value);
+    if (const double value = values.real_at(i); std::isfinite(value) && !is_mask(value)) rest.add(value);
   }
   // A mask beside nothing but zeros is there to be added to ordinary numbers.
   whole_ = rest.largest() == 0 && std::isfinite(least_mask_) ? 1 : rest.value();
@@ -64,7 +64,7 @@ std::map<double, RootMeanSquare> Scales::find_bands() {
   std::vector<RootMeanSquare> by_exponent(DBL_MAX_EXP - kLeastExponent);
   bool has_zeros = false;
   for (int64_t i = 0; i < values_.size(); ++i) {
-    const double value = values_.at(i).real;
+    const double value = values_.real_at(i);
     has_zeros |= value == 0;
     if (has_size(value)) by_exponent[std::ilogb(value) - kLeastExponent].add(value);
   }
@@ -94,7 +94,7 @@ void Scales::measure_rows_and_columns() {
   for (int64_t start = 0; start < values_.size(); start += width_) {
     RootMeanSquare row;
     for (int64_t column = 0; column < width_; ++column) {
-      const double value = values_.at(start + column).real;
+      const double value = values_.real_at(start + column);
       if (!has_size(value) || is_mask(value)) continue;
       row.add(value);
       columns[column].add(value);
@@ -112,7 +112,7 @@ bool Scales::is_mask(double value) const { return std::abs(value) >= least_mask_
 
 double Scales::at(int64_t index) const {
   double scale = whole_;
-  if (const double value = values_.at(index).real; has_size(value) && !is_mask(value)) {
+  if (const double value = values_.real_at(index); has_size(value) && !is_mask(value)) {
     scale = std::min(scale, std::prev(bands_.upper_bound(std::abs(value)))->second);
   }
   return rows_.empty() ? scale : std::min({scale, rows_[index / width_], columns_[index % width_]});

@@ -128,13 +128,6 @@ void store_scalar(DType dtype, Scalar value, std::byte* target) {
   }
 }
 
-float f16_to_float(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t rest = (bits & 0x7fffU) << 13;
-  if (rest >= 0x0f800000U) return std::bit_cast<float>(sign | 0x7f800000U | rest);
-  return std::bit_cast<float>(sign | rest) * 0x1p112F;  // Moves the exponent's bias, for subnormals too.
-}
-
 float bf16_to_float(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
 
 uint16_t float_to_f16(float value) {

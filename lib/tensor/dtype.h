@@ -1,6 +1,7 @@
 // Element types, and the numbers that they hold.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -52,7 +53,12 @@ struct Scalar {
 Scalar load_scalar(DType dtype, const std::byte* source);
 void store_scalar(DType dtype, Scalar value, std::byte* target);  // Converts as `cast_to` does.
 
-float f16_to_float(uint16_t bits);
+inline float f16_to_float(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t rest = (bits & 0x7fffU) << 13;
+  if (rest >= 0x0f800000U) return std::bit_cast<float>(sign | 0x7f800000U | rest);
+  return std::bit_cast<float>(sign | rest) * 0x1p112F;  // Moves the exponent's bias, for subnormals too.
+}
 float bf16_to_float(uint16_t bits);
 uint16_t float_to_f16(float value);
 uint16_t float_to_bf16(float value);

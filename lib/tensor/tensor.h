@@ -42,6 +42,11 @@ class Tensor {
   std::span<std::byte> mutable_bytes() { return {data_.get(), static_cast<size_t>(byte_size())}; }
 
   Scalar at(int64_t index) const { return load_scalar(dtype_, data() + index * size_of(dtype_)); }
+  // The same as at(index).real, but several times as fast for the commonest dtypes.
+  double real_at(int64_t index) const {
+    if (dtype_ == DType::F32) return reinterpret_cast<const float*>(data())[index];
+    return dtype_ == DType::F16 ? f16_to_float(reinterpret_cast<const uint16_t*>(data())[index]) : at(index).real;
+  }
   void set(int64_t index, Scalar value) { store_scalar(dtype_, value, data_.get() + index * size_of(dtype_)); }
   std::vector<double> reals() const;
   std::vector<int64_t> integers() const;

@@ -34,13 +34,14 @@ class Spares {
   }
 
   // One node of a list, which can go back without an allocation.
-  std::list<Tensor> take(const Shape& shape) {
+  std::list<Tensor> take(const Shape& shape, bool must_be_zeros) {
     std::unique_lock lock(mutex_);
     const int64_t count = element_count(shape);
     std::list<Tensor> taken;
     if (const auto spare = std::ranges::find(blocks_, count, &Tensor::size); spare != blocks_.end()) {
       taken.splice(taken.end(), blocks_, spare);
       lock.unlock();
+      if (!must_be_zeros) return taken;
       auto* numbers = reinterpret_cast<double*>(taken.front().mutable_bytes().data());
       for_ranges(count, 1, [&](int64_t first, int64_t end) { std::fill(numbers + first, numbers + end, 0.0); });
       return taken;
@@ -62,35 +63,39 @@ class Spares {
 };
 
 struct Loan {
-  explicit Loan(const Shape& shape) : block(lender->take(shape)) {}
+  Loan(const Shape& shape, bool must_be_zeros) : block(lender->take(shape, must_be_zeros)) {}
   ~Loan() { lender->give_back(block); }
 
   std::shared_ptr<Spares> lender = Spares::shared();
   std::list<Tensor> block;
 };
 
+std::shared_ptr<std::byte> allocate_numbers(const Shape& shape, bool must_be_zeros) {
+  if (element_count(shape) * size_of(DType::F64) < kHugePage) {
+    const auto block = std::make_shared<Tensor>(DType::F64, shape);
+    return {block, block->mutable_bytes().data()};
+  }
+  const auto loan = std::make_shared<Loan>(shape, must_be_zeros);
+  return {loan, loan->block.front().mutable_bytes().data()};
+}
+
 }  // namespace
 
-Array::Array(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
-  const std::shared_ptr<std::byte> memory = allocate_numbers(shape_);
+Array::Array(DType dtype, Shape shape, bool must_be_zeros)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
+  const std::shared_ptr<std::byte> memory = allocate_numbers(shape_, must_be_zeros);
   numbers_ = {memory, reinterpret_cast<Number*>(memory.get())};
 }
 
-Array::Array(const Tensor& tensor) : Array(tensor.dtype(), tensor.shape()) {
-  const auto fill = [&](const auto& number_at) {
-    for_ranges(size_, 2, [&](int64_t first, int64_t end) {
-      for (int64_t i = first; i < end; ++i) (*this)[i] = number_at(i);
-    });
-  };
-  // Weights have these dtypes, so they skip the trip through Scalar.
-  const std::byte* bytes = tensor.bytes().data();
-  if (dtype_ == DType::F32) {
-    fill([&](int64_t i) { return Number{.real = reinterpret_cast<const float*>(bytes)[i]}; });
-  } else if (dtype_ == DType::F16) {
-    fill([&](int64_t i) { return Number{.real = f16_to_float(reinterpret_cast<const uint16_t*>(bytes)[i])}; });
-  } else {
-    fill([&](int64_t i) { return number_of(tensor.at(i), dtype_); });
-  }
+Array::Array(DType dtype, Shape shape) : Array(dtype, std::move(shape), true) {}
+
+Array Array::unfilled(DType dtype, Shape shape) { return {dtype, std::move(shape), false}; }
+
+Array::Array(const Tensor& tensor) : Array(tensor.dtype(), tensor.shape(), false) {
+  for_ranges(size_, 2, [&, floats = is_float(dtype_)](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i)
+      (*this)[i] = floats ? Number{.real = tensor.real_at(i)} : Number{.integer = tensor.at(i).integer};
+  });
 }
 
 Array Array::relabelled(DType dtype, Shape shape) const {
@@ -112,15 +117,6 @@ Tensor Array::rounded() const {
 
 Number number_of(Scalar value, DType dtype) {
   return is_float(dtype) ? Number{.real = value.real} : Number{.integer = value.integer};
-}
-
-std::shared_ptr<std::byte> allocate_numbers(const Shape& shape) {
-  if (element_count(shape) * size_of(DType::F64) < kHugePage) {
-    const auto block = std::make_shared<Tensor>(DType::F64, shape);
-    return {block, block->mutable_bytes().data()};
-  }
-  const auto loan = std::make_shared<Loan>(shape);
-  return {loan, loan->block.front().mutable_bytes().data()};
 }
 
 }  // namespace gradc::reference

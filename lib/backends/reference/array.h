@@ -29,6 +29,7 @@ class Array {
   Array() = default;
   Array(DType dtype, Shape shape);  // Zeros.
   explicit Array(const Tensor& tensor);
+  static Array unfilled(DType dtype, Shape shape);  // For a caller that sets every element.
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
@@ -41,6 +42,8 @@ class Array {
   std::vector<Array> further_results;
 
  private:
+  Array(DType dtype, Shape shape, bool must_be_zeros);
+
   DType dtype_ = DType::F64;
   Shape shape_;
   int64_t size_ = 0;
@@ -48,8 +51,5 @@ class Array {
 };
 
 Number number_of(Scalar value, DType dtype);
-
-// Zeros, eight bytes to an element.
-std::shared_ptr<std::byte> allocate_numbers(const Shape& shape);
 
 }  // namespace gradc::reference

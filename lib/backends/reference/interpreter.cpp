@@ -72,6 +72,10 @@ void for_each_run_of_terms(const Shape& whole, const Shape& kept, const Visit& v
   });
 }
 
+void copy_line(const Number* from, int64_t step, Number* to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+}
+
 // Moves the exponent of `x` into a sum of them, so that a partial product cannot leave the range.
 double without_exponent(double x, int64_t& exponents) {
   if (!std::isfinite(x)) return x;
@@ -87,7 +91,7 @@ struct NodeEvaluator {
 
   template <class Element>
   Array generate(Element element) const {
-    Array result(node.dtype, node.shape);
+    Array result = Array::unfilled(node.dtype, node.shape);
     for_ranges(result.size(), 1, [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) result[i] = element(i);
     });
@@ -126,7 +130,7 @@ struct NodeEvaluator {
   Array operator()(const prim::Map& map) const {
     const Array& second = args[std::min<size_t>(1, args.size() - 1)];
     const Array& last = args.back();
-    Array result(node.dtype, node.shape);
+    Array result = Array::unfilled(node.dtype, node.shape);
     for_ranges(result.size(), is_costly(map.function) ? 4 : 1, [&](int64_t first, int64_t end) {
       apply_each(map.function, last.dtype(), &args[0][first], &second[first], &last[first], &result[first],
                  end - first);
@@ -184,7 +188,7 @@ struct NodeEvaluator {
   }
 
   Array operator()(const prim::View& view) const {
-    Array result(node.dtype, node.shape);
+    Array result = Array::unfilled(node.dtype, node.shape);
     if (result.size() == 0) return result;
     // The indices that can leave their axes, and then the element that all of them point to.
     std::vector<Affine> indices;
@@ -214,9 +218,13 @@ struct NodeEvaluator {
         const int64_t count = std::min(walk.run(), end - i);
         const int64_t start = walk[limits.size()];
         // A line whose ends are inside a box is all inside it.
-        const bool is_all_inside = is_inside(0) && is_inside(count - 1);
-        for (int64_t element = 0; element < count; ++element, ++i)
-          result[i] = is_all_inside || is_inside(element) ? args[0][start + element * step] : fill;
+        if (is_inside(0) && is_inside(count - 1)) {
+          copy_line(&args[0][start], step, &result[i], count);
+        } else {
+          for (int64_t element = 0; element < count; ++element)
+            result[i + element] = is_inside(element) ? args[0][start + element * step] : fill;
+        }
+        i += count;
       }
     });
     return result;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -59,7 +58,9 @@ template <int64_t kWidth>
       for (int64_t i = 0; i < kTileRows; ++i) sums[i][j] += left[i] * columns;
     }
   }
-  return std::bit_cast<Tile>(sums);
+  Tile tile;
+  std::memcpy(&tile, sums, sizeof tile);  // With bit_cast, GCC keeps the sums in memory.
+  return tile;
 }
 
 #ifdef __x86_64__
