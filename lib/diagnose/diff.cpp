@@ -158,18 +158,31 @@ class Differ {
     }
   }
 
-  // Watching a replay saves loading and compiling the model again. It can clear a device, but it might misplace a
+  // Watching a replay saves loading and compiling the model again. It may clear a device, but it could misplace a
   // fault, since memory still holds what the first run left there.
-  bool passes_on_replay(Side& side) const {
-    if (side.trial.steps.size() > 1 || !side.plain.rewind()) return false;
-    side.checked = check_kernels(side.plain, options_.every_kernel, nullptr);
-    if (!side.checked.fault && side.checked.outcome.same_bits(side.outcome())) side.watched = &side.plain;
-    return side.watched != nullptr;
+  bool is_cleared_by_replay(Side& side) {
+    if (options_.every_kernel || side.trial.steps.size() > 1 || !side.plain.rewind()) return false;
+    side.checked = check_kernels(side.plain, false, nullptr);
+    return !side.checked.fault && side.checked.outcome.same_bits(side.outcome()) && has_intact_slots(side);
+  }
+
+  // The first run may have overwritten a param. Where the host has no copy to show that, the other side has one.
+  bool has_intact_slots(Side& side) {
+    const Program& program = side.checked.plan.program;
+    return std::ranges::all_of(side.checked.slots, [&](const auto& held) {
+      const std::string& name = program.slots[program.graph[held.first].template as<prim::Input>()->slot].name;
+      if (side.trial.model->find_tensor(name) == nullptr) return false;
+      return side.plain.session().host_value(name) ||
+             other_than(side).plain.session().read(name).stored().same_bits(held.second);
+    });
   }
 
   // What earlier calls left in params and state is this call's input.
   void check_calls_so_far(Side& side) {
-    if (!side.watched && passes_on_replay(side)) return;
+    if (!side.watched && is_cleared_by_replay(side)) {
+      side.watched = &side.plain;
+      return;
+    }
     if (!side.watched) side.watched = &side.second.emplace(side.trial);
     while (side.watched->next_call() <= call_) {
       side.checked = check_kernels(*side.watched, options_.every_kernel, other_than(side).device);

@@ -122,8 +122,8 @@ class KernelChecker {
  private:
   bool has_found() const { return checked_.fault || wrong_; }
 
-  // Whether a fault that shows now is the first.
-  bool is_first_fault() {
+  // Waits for the checks of the kernels that have run.
+  bool confirm_no_fault() {
     checks_.finish();
     return !has_found();
   }
@@ -173,7 +173,7 @@ class KernelChecker {
       const Tensor want = stored_in_loops_.give(graph, node, inspector.passes_made(loop)).rounded();
       if (every_kernel_) exact_[node] = exact_in_loops_.give(graph, node, inspector.passes_made(loop));
       const auto element = wrong_element(numerics::compare_tensors(got, want, {}));
-      if (!element || !is_first_fault()) continue;
+      if (!element || !confirm_no_fault()) continue;
       checked_.fault =
           fault_at(Fault::Kind::Overwritten, plan_, node, kernel, "does not hold what its loop should pass on");
       checked_.fault->element = element;
@@ -219,7 +219,7 @@ class KernelChecker {
     if (has_found() || written == live_.end()) return;
     const auto given = given_.extract(buffer);
     const bool is_stale = given && !given.mapped().same_bits(written->second);
-    if ((!is_stale && now.same_bits(written->second)) || !is_first_fault()) return;
+    if ((!is_stale && now.same_bits(written->second)) || !confirm_no_fault()) return;
 
     const Graph& graph = plan_.program.graph;
     const NodeId value = plan_.buffers[buffer].node;
@@ -236,6 +236,11 @@ class KernelChecker {
 
   void check_results(const Inspector& inspector, size_t kernel) {
     const Graph& graph = plan_.program.graph;
+    // The reference trusts indices, so it must not be given those of a wrong kernel.
+    const auto may_be_index = [](const auto& input) {
+      return input.second.dtype() == DType::I32 || input.second.dtype() == DType::I64;
+    };
+    if (!every_kernel_ && std::ranges::any_of(inputs_, may_be_index) && !confirm_no_fault()) return;
     KernelRun run{kernel, passes_, inputs_};
     for (const StoredValue& stored : stored_[kernel]) {
       const Tensor whole = inspector.read(stored.buffer);

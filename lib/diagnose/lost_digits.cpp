@@ -52,7 +52,7 @@ NodeId node_of_result(const UncompiledCall& call, size_t index, const std::strin
 bool has_no_digit(const Tensor& got, const Tensor& want, double share = kLostShare, double harmless = 0) {
   if (got.shape() != want.shape()) return false;
   if (!is_float(want.dtype())) return 2 * numerics::compare_at_scale(got, want).failures > want.size();
-  const auto [size, error] = numerics::rms_error(Array(got), Array(want));
+  const auto [size, error] = numerics::rms_error(got, want);
   return error > harmless && error >= share * size && !numerics::compare_at_scale(got, want).passed();
 }
 

@@ -3,9 +3,9 @@
 namespace gradc::diagnose {
 namespace {
 
-// Of the values that checks compute at once: about a gigabyte. A kernel that has more is checked alone.
+// Of the values that checks compute at once, at up to 24 bytes each. A kernel that has more is checked alone.
 constexpr int64_t kMostElements = int64_t{1} << 27;
-constexpr int64_t kCostOfElement = 4;  // A value and its bound.
+constexpr int64_t kCostOfElement = 4;  // In scalar functions, for a value and its bound.
 
 int64_t elements_to_check(const Plan& plan, const KernelRun& run) {
   int64_t elements = 0;
@@ -43,7 +43,7 @@ void ResultChecks::finish_oldest() {
   Check& oldest = taken.front();
   elements_ -= oldest.elements;
   oldest.job->wait();
-  hear_(oldest.run);
+  on_checked_(oldest.run);
 }
 
 }  // namespace gradc::diagnose

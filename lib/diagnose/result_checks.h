@@ -1,5 +1,5 @@
-// Holds what kernels stored to what the reference makes of their inputs. That is nearly all of a diff's time, and no
-// kernel's check needs another's, so several go on while the device runs the kernels that follow.
+// Compares what kernels stored with what the reference makes of their inputs. That is nearly all of a diff's time, and
+// no kernel's check needs another's, so several go on while the device runs the kernels that follow.
 #pragma once
 
 #include <functional>
@@ -32,11 +32,12 @@ struct KernelRun {
 
 class ResultChecks {
  public:
-  // `hear` gets each run once it is checked, in the order that they were added, and on the caller's thread.
-  ResultChecks(const Plan& plan, std::function<void(const KernelRun&)> hear) : plan_(plan), hear_(std::move(hear)) {}
+  // `on_checked` gets each run once it is checked, in the order that they were added, and on the caller's thread.
+  ResultChecks(const Plan& plan, std::function<void(const KernelRun&)> on_checked)
+      : plan_(plan), on_checked_(std::move(on_checked)) {}
 
   void add(KernelRun run);
-  void finish();  // Until all that were added are heard.
+  void finish();  // Waits for every check.
 
  private:
   struct Check {
@@ -48,7 +49,7 @@ class ResultChecks {
   void finish_oldest();
 
   const Plan& plan_;
-  std::function<void(const KernelRun&)> hear_;
+  std::function<void(const KernelRun&)> on_checked_;
   std::list<Check> checks_;
   int64_t elements_ = 0;  // Of them all.
   size_t most_checks_ = available_cores();

@@ -82,27 +82,39 @@ Traced trace_node(const Graph& graph, NodeId id, const std::vector<Traced>& args
   return traced;
 }
 
-}  // namespace
+double real_at(const Array& x, int64_t index) { return x[index].real; }
+double real_at(const Tensor& x, int64_t index) { return x.real_at(index); }
+Tensor as_tensor(const Array& x) { return unrounded(x); }
+Tensor as_tensor(const Tensor& x) { return x; }
 
-RmsError rms_error(const Array& got, const Array& want) {
-  const bool floats = is_float(want.dtype());
+template <class Floats>
+RmsError rms_error_of_floats(const Floats& got, const Floats& want) {
   std::optional<Scales> scales;  // They take several passes, and few tensors have a number as large as a mask.
-  const auto is_mask = [&](double value) {
-    if (!scales && std::abs(value) >= kLeastMask) scales.emplace(unrounded(want), DType::F64);
-    return scales && scales->is_mask(value);
-  };
   RootMeanSquare sizes;
   RootMeanSquare errors;
   for (int64_t i = 0; i < want.size(); ++i) {
-    if (!floats) {
-      sizes.add(1);
-      errors.add(got[i].integer != want[i].integer ? 1 : 0);
-    } else if (std::isfinite(got[i].real - want[i].real) && !is_mask(want[i].real)) {
-      sizes.add(want[i].real);
-      errors.add(got[i].real - want[i].real);
-    }
+    const double wanted = real_at(want, i);
+    const double error = real_at(got, i) - wanted;
+    if (!std::isfinite(error)) continue;
+    if (!scales && std::abs(wanted) >= kLeastMask) scales.emplace(as_tensor(want), DType::F64);
+    if (scales && scales->is_mask(wanted)) continue;
+    sizes.add(wanted);
+    errors.add(error);
   }
   return {sizes.value(), errors.value()};
+}
+
+}  // namespace
+
+RmsError rms_error(const Array& got, const Array& want) {
+  if (is_float(want.dtype())) return rms_error_of_floats(got, want);
+  RootMeanSquare errors;
+  for (int64_t i = 0; i < want.size(); ++i) errors.add(got[i].integer != want[i].integer ? 1 : 0);
+  return {want.size() > 0 ? 1.0 : 0.0, errors.value()};
+}
+
+RmsError rms_error(const Tensor& got, const Tensor& want) {
+  return is_float(want.dtype()) ? rms_error_of_floats(got, want) : rms_error(Array(got), Array(want));
 }
 
 std::vector<ErrorGrowth> trace_error_growth(const Graph& graph, const std::vector<NodeId>& results,

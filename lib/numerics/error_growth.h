@@ -15,6 +15,7 @@ struct RmsError {
 };
 
 RmsError rms_error(const reference::Array& got, const reference::Array& want);
+RmsError rms_error(const Tensor& got, const Tensor& want);
 
 struct ErrorGrowth {
   NodeId node = kNoNode;

@@ -19,6 +19,7 @@ void in_parallel(int64_t count, int64_t most_threads, const std::function<void(i
 void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work);
 
 // Work that goes on beside its owner, if its cost is worth a thread. Otherwise it is done in `wait`, or never.
+// The destructor waits for a thread that has started.
 class Job {
  public:
   Job(int64_t cost, std::function<void()> work);

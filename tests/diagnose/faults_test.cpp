@@ -141,6 +141,16 @@ TEST_CASE("the first of two faults is named, though large kernels are checked wh
   }
 }
 
+TEST_CASE("a kernel that overwrites a param is found, though a replay would start from the damage") {
+  const Case model = model_of(R"json({
+    "inputs": {"x": {"shape": [8, 8], "normal": [0, 1]}}, "params": {"bias": {"shape": [8, 8], "normal": [9, 0.1]}},
+    "nodes": {"a": "tanh(x @ x)", "y": "a @ a + bias * 0.01"}, "outputs": ["y"]})json");
+  const Plant plant = {.on_record = [](Plan& plan, std::span<Location> buffers) {
+    buffers[buffer_of(plan, "a")] = buffers[buffer_of(plan, "bias")];
+  }};
+  CHECK(fault_in(model, plant, {.devices = {"ref", "cpu"}, .blame = false}).kind == Kind::Overwritten);
+}
+
 TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
   const Plant plant = on_vulkan(swapping("act17", Function::Tanh, Function::Erf));
   const diagnose::Fault fault = fault_in(tower(), plant, {.devices = {"cpu", ""}});
