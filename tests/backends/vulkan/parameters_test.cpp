@@ -29,25 +29,17 @@ void add_words(std::string_view text, Words& words, const std::string& prefix = 
 
 TEST_CASE("the shaders use every parameter, and test no macro that nothing defines") {
   Words parameters;
-  for (const std::string_view names : {CommonParameters::kNames,
-                                       MatrixParameters::kNames,
-                                       MapParameters::kNames,
-                                       RowParameters::kNames,
-                                       ProductParameters::kNames,
-                                       CumulativeParameters::kNames,
-                                       ScatterKeyParameters::kNames,
-                                       ScatterSortParameters::kNames,
-                                       ScatterSumParameters::kNames,
-                                       ScatterAtomicParameters::kNames,
-                                       AttentionParameters::kNames,
-                                       FormatParameters::kNames,
-                                       VectorProductParameters::kNames,
-                                       BlockProductParameters::kNames,
-                                       ShortAttentionParameters::kNames,
-                                       ChannelwiseParameters::kNames,
-                                       TopParameters::kNames,
-                                       EliminationParameters::kNames,
-                                       ShortEliminationParameters::kNames,
+  for (const std::string_view names : {CommonParameters::kNames,        MatrixParameters::kNames,
+                                       MapParameters::kNames,           RowParameters::kNames,
+                                       ProductParameters::kNames,       PackedParameters::kNames,
+                                       PackParameters::kNames,          PackedProductParameters::kNames,
+                                       CumulativeParameters::kNames,    ScatterKeyParameters::kNames,
+                                       ScatterSortParameters::kNames,   ScatterSumParameters::kNames,
+                                       ScatterAtomicParameters::kNames, AttentionParameters::kNames,
+                                       FormatParameters::kNames,        VectorProductParameters::kNames,
+                                       BlockProductParameters::kNames,  ShortAttentionParameters::kNames,
+                                       ChannelwiseParameters::kNames,   TopParameters::kNames,
+                                       EliminationParameters::kNames,   ShortEliminationParameters::kNames,
                                        SubstitutionParameters::kNames}) {
     add_words(names, parameters);
   }
