@@ -21,6 +21,15 @@ int64_t tile_elements(const TileProgram& program) {
   return std::clamp<int64_t>(kTileBytes / std::max<int64_t>(program.bytes_per_element(), 1), 512, kLargestTile);
 }
 
+// Where even the smallest tile overflows the first-level cache, a larger one at least spreads the cost of its many
+// steps.
+int64_t map_tile_elements(const TileProgram& program) {
+  constexpr int64_t kSecondLevelBytes = 256 << 10;
+  const int64_t elements = tile_elements(program);
+  const int64_t bytes = program.bytes_per_element();
+  return elements * bytes > 2 * kTileBytes ? std::max(elements, kSecondLevelBytes / bytes) : elements;
+}
+
 // Operands and scratch together. Some systems report no size for the cache.
 int64_t first_level_tile_bytes() {
   static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10, 64 << 10) * 2 / 3;
@@ -188,7 +197,7 @@ std::unique_ptr<Runner> prepare(const MapKernel& kernel, const Binding& binding)
   const Grid grid = cheapest_grid(merged, routines);
   auto tiled = std::make_unique<TiledKernel>(merged.body, grid, binding, Reduction{});
   const int64_t elements =
-      std::min(tile_elements(tiled->program()), ceil_div(grid.height() * grid.width(), tiled->tasks()));
+      std::min(map_tile_elements(tiled->program()), ceil_div(grid.height() * grid.width(), tiled->tasks()));
   // A few rows share the work of finding their runs, and may share cache lines.
   const int64_t fewest_rows = std::min(
       grid.height(), std::max<int64_t>(tiled->program().preferred_rows(),

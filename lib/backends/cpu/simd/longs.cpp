@@ -59,7 +59,8 @@ HWY_INLINE auto on_longs([[maybe_unused]] Longs a, [[maybe_unused]] Longs b) {
   if constexpr (kFunction == Add) return a + b;
   if constexpr (kFunction == Sub) return a - b;
   if constexpr (kFunction == Xor) return hn::Xor(a, b);
-  if constexpr (kFunction == Sign) return hn::Max(hn::Min(a, hn::Set(kLongs, 1)), hn::Set(kLongs, -1));
+  if constexpr (kFunction == Sign)
+    return hn::VecFromMask(kLongs, a < hn::Zero(kLongs)) - hn::VecFromMask(kLongs, hn::Zero(kLongs) < a);
   if constexpr (kFunction == Max) return hn::Max(a, b);
   if constexpr (kFunction == Min) return hn::Min(a, b);
   if constexpr (kFunction == Eq) return hn::VecFromMask(kLongs, a == b);
@@ -69,10 +70,12 @@ HWY_INLINE auto on_longs([[maybe_unused]] Longs a, [[maybe_unused]] Longs b) {
 }
 
 template <Function kFunction>
-GRADC_READS_MARGINS void apply_to_longs(LoopArguments loop) {
+GRADC_READS_MARGINS void apply_to_longs(LoopArguments arguments) {
+  const LoopOperands loop = arguments;  // Or each store would make them be read again.
   const int64_t* a = as<int64_t>(loop.a);
   constexpr bool kIsUnary = arity(kFunction) == 1;
   const int64_t* b = kIsUnary ? a : as<int64_t>(loop.b);
+#pragma GCC unroll 2
   for (int64_t i = 0; i < loop.count; i += kLongLanes) {
     prefetch_later_tile(a + i);
     if constexpr (!kIsUnary) prefetch_later_tile(b + i);
@@ -87,7 +90,8 @@ GRADC_READS_MARGINS void apply_to_longs(LoopArguments loop) {
   }
 }
 
-GRADC_READS_MARGINS void select_longs(LoopArguments loop) {
+GRADC_READS_MARGINS void select_longs(LoopArguments arguments) {
+  const LoopOperands loop = arguments;
   for (int64_t i = 0; i < loop.count; i += kLongLanes) {
     const Longs mask = hn::PromoteTo(kLongs, hn::LoadU(hn::Rebind<int32_t, LongTag>(), as<int32_t>(loop.a) + i));
     const Longs chosen =
@@ -97,7 +101,8 @@ GRADC_READS_MARGINS void select_longs(LoopArguments loop) {
 }
 
 template <bool kAreBools>
-GRADC_READS_MARGINS void widen_to_longs(LoopArguments loop) {
+GRADC_READS_MARGINS void widen_to_longs(LoopArguments arguments) {
+  const LoopOperands loop = arguments;
   for (int64_t i = 0; i < loop.count; i += kLongLanes) {
     const Longs wide = hn::PromoteTo(kLongs, hn::LoadU(hn::Rebind<int32_t, LongTag>(), as<int32_t>(loop.a) + i));
     hn::StoreU(kAreBools ? hn::And(wide, hn::Set(kLongs, 1)) : wide, kLongs, as<int64_t>(loop.result) + i);
