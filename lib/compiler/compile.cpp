@@ -28,7 +28,7 @@ Plan compile(Program program, const Target& target, const CompileOptions& option
   if (options.fuse) gather_margins(program);
   if (options.matmul_precision == MatmulPrecision::F16) use_half_products(program, target);
   if (options.matmul_precision == MatmulPrecision::Int8) use_int8_products(program);
-  scale_prod(program);
+  scale_prod(program, target);
   split_reductions(program, target);
   place_updates(program);
   if (options.fuse) separate_vector_products(program, target);

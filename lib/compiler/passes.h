@@ -78,7 +78,9 @@ void use_int8_products(Program& program);
 //
 // Otherwise one lane or stage could overflow while another underflows, and a finite product would come out as NaN.
 // Scaling by a power of two is exact, so nothing else changes, and no device needs f64.
-void scale_prod(Program& program);
+// A `prod` that the device keeps in range is left whole, here and by split_reductions.
+void scale_prod(Program& program, const Target& target);
+bool is_prod_kept_in_range(const Graph& graph, const Node& node, const Target& target);
 
 // Does a long reduction in stages:
 //

@@ -48,12 +48,18 @@ Value scaled_product(Value x, const Axes& axes) {
 
 }  // namespace
 
-void scale_prod(Program& program) {
+bool is_prod_kept_in_range(const Graph& graph, const Node& node, const Target& target) {
+  const auto* reduction = node.as<prim::Reduce>();
+  return reduction != nullptr && reduction->function == Function::Mul && node.dtype == DType::F32 &&
+         graph[node.args[0]].size() / std::max<int64_t>(node.size(), 1) <= target.longest_prod_in_range;
+}
+
+void scale_prod(Program& program, const Target& target) {
   // Two factors have no partial product.
   const auto may_leave_range = [&](const Node& node) {
     const auto* reduction = node.as<prim::Reduce>();
     return reduction != nullptr && reduction->function == Function::Mul && is_float(node.dtype) &&
-           program.graph[node.args[0]].size() > 2 * node.size();
+           program.graph[node.args[0]].size() > 2 * node.size() && !is_prod_kept_in_range(program.graph, node, target);
   };
   if (!any_node(program.graph, may_leave_range)) return;
   program = simplify(rewrite(program, [&](Graph& graph, NodeId id, const std::vector<Value>& args) {

@@ -84,7 +84,7 @@ Value staged(Function function, Value x, Axes axes, const Target& target) {
 void split_reductions(Program& program, const Target& target) {
   const auto is_long = [&](const Node& node) {
     const auto* reduction = node.as<prim::Reduce>();
-    if (reduction == nullptr) return false;
+    if (reduction == nullptr || is_prod_kept_in_range(program.graph, node, target)) return false;
     const Shape& shape = program.graph[node.args[0]].shape;
     return chunks_wanted(target, shape, reduction->axes) > 1 || rows_side_by_side(target, shape, reduction->axes) > 1;
   };

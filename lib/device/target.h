@@ -39,6 +39,9 @@ struct Target {
   int64_t columns_side_by_side = 1;  // How many neighbouring sums down columns count as one row.
   int64_t fewest_columns = 1;        // With fewer, long sums down columns take several rows side by side.
 
+  // In a `prod` of up to this many f32s, the device itself keeps the partial products in range.
+  int64_t longest_prod_in_range = 0;
+
   // Whether any contraction's operands may have guards. Otherwise only a depthwise convolution's may.
   bool guards_in_contractions = false;
 

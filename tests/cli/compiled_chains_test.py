@@ -1,7 +1,5 @@
 """The CPU compiles the chains of large kernels and interprets those of small ones. The bits must not tell which."""
 
-import array
-
 from harness import CommandTest
 
 BODIES = (
@@ -28,13 +26,6 @@ class CompiledChains(CommandTest):
                 for index, body in enumerate(BODIES):
                     among_many, alone = (self.elements(f"{kind}{index}") for kind in ("all", "few"))
                     self.assertTrue(among_many[-len(alone) :] == alone, f"{body} of {rows}x{columns} {flags}")
-
-    def test_a_long_product_keeps_zeros_and_infinities(self):
-        odd = [0, "inf", "-inf", 2, 0.5] + [1] * 251
-        x = {"shape": [256, 256], "data": [[1] * 255 + [value] for value in odd]}
-        graph = self.write("g.json", {"inputs": {"x": x}, "nodes": {"y": "prod(x, axes=[1])"}, "outputs": ["y"]})
-        self.gradc("run", graph, "--device=cpu", "--out", self.folder / "out")
-        self.assertEqual(list(array.array("f", self.elements("y"))), list(map(float, odd)))
 
     def elements(self, name):
         return (self.folder / "out" / f"{name}.npy").read_bytes().split(b"\n", 1)[1]

@@ -199,10 +199,11 @@ class CpuDevice final : public Device {
                         {"instruction set", std::string(machine_.routines.instruction_set)}};
     target_.alignment = kCacheLine;
     target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
-    // Queries fill the lanes, so one or two alone are better served by products with a vector.
+    target_.longest_prod_in_range = int64_t{1} << 23;  // The sum of the exponents fits an i32.
     target_.fewest_columns = 128;
     target_.takes_base = adds_wide_rows;
     target_.has_fourier = true;
+    // Queries fill the lanes, so one or two alone are better served by products with a vector.
     target_.has_attention = [](const AttentionShape& shape) {
       return shape.dtype != DType::F64 && (shape.queries > 2 || shape.bounded);
     };

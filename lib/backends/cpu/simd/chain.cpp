@@ -134,7 +134,6 @@ Handler choose_alone(const Choice& choice) {
         if (choice.function == Add) return choose_reduction<Add, false>(choice);
         return choice.function == Min ? choose_reduction<Min, false>(choice) : nullptr;
       }
-      if (choice.function == Mul) return choose_reduction<Mul>(choice);
       if (choice.function == Add) return choose_reduction<Add>(choice);
       if (choice.function == Max) return choose_reduction<Max>(choice);
       return choice.function == Min ? choose_reduction<Min>(choice) : nullptr;

@@ -162,15 +162,13 @@ struct Convert {
   }
 };
 
-// By Add or Mul, in the order of the machine code. That of Highway's own sum changes with its version.
-template <Function kFunction, class Tag = FloatTag>
-HWY_INLINE float fold_by_halves(hn::Vec<Tag> x) {
+// In the order of the machine code. That of Highway's own sum changes with its version.
+template <class Tag = FloatTag>
+HWY_INLINE float sum_by_halves(hn::Vec<Tag> x) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (hn::MaxLanes(Tag()) > 1) {
     using Half = hn::Half<Tag>;
-    const auto low = hn::LowerHalf(Half(), x);
-    const auto high = hn::UpperHalf(Half(), x);
-    return fold_by_halves<kFunction, Half>(kFunction == Function::Add ? low + high : low * high);
+    return sum_by_halves<Half>(hn::LowerHalf(Half(), x) + hn::UpperHalf(Half(), x));
   }
 #endif
   return hn::GetLane(x);
@@ -181,7 +179,7 @@ struct ReduceRow {
   static HWY_INLINE Floats fold(Floats a, Floats b) { return on_floats<kFunction>(a, b); }
 
   static HWY_INLINE float fold_lanes(Floats x) {
-    if constexpr (kFunction == Function::Add || kFunction == Function::Mul) return fold_by_halves<kFunction>(x);
+    if constexpr (kFunction == Function::Add) return sum_by_halves(x);
     if (!hn::AllFalse(kFloats, hn::IsNaN(x))) return std::numeric_limits<float>::quiet_NaN();
     return hn::GetLane(kFunction == Function::Max ? hn::MaxOfLanes(kFloats, x) : hn::MinOfLanes(kFloats, x));
   }
@@ -202,7 +200,7 @@ template <Function kFunction>
 struct ReduceEndOfRow {
   static HWY_INLINE int run(At at, const Floats* v) {
     using enum Function;
-    constexpr float kIdentity = kFunction == Add ? 0 : kFunction == Mul ? 1 : kFunction == Max ? -kInfinity : kInfinity;
+    constexpr float kIdentity = kFunction == Add ? 0 : kFunction == Max ? -kInfinity : kInfinity;
     const auto floats_left = at.left / 4;
     const Floats count = splat(static_cast<float>(floats_left));
     Floats masked[kChunkVectors];

@@ -22,6 +22,7 @@
   void substitute(DType dtype, const TriangularSystem& system); \
   CopyRoutines copy_routines();                                 \
   ByteLoops byte_loops();                                       \
+  FactorRoutines factor_routines();                             \
   static Routines routines(std::string_view name) {             \
     return {name,                                               \
             chain_routines(),                                   \
@@ -31,6 +32,7 @@
             softmax_routines(),                                 \
             copy_routines(),                                    \
             byte_loops(),                                       \
+            factor_routines(),                                  \
             loop_on_doubles,                                    \
             block_routines,                                     \
             quantised_routines,                                 \

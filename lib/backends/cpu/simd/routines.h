@@ -359,6 +359,21 @@ struct ByteLoops {
   Loop (*to_steps)(Quantising form);  // q - c as f32
 };
 
+// mantissa * 2^exponent. A mantissa is never subnormal.
+struct ScaledFloat {
+  float mantissa;
+  int32_t exponent;
+};
+
+// For `prod` of f32.
+struct FactorRoutines {
+  static constexpr int64_t kMostFactors = 128;  // Of mantissas below 2, whose product is then finite.
+
+  Loop multiply_row;  // Into one ScaledFloat.
+  // Down at most kMostFactors rows. It writes whole chunks.
+  void (*multiply_columns)(const Operand& factors, int64_t rows, int64_t columns, ScaledFloat* results);
+};
+
 struct FourierGroup;
 struct TriangularSystem;
 
@@ -374,6 +389,7 @@ struct Routines {
   SoftmaxRoutines softmax;
   CopyRoutines copy;
   ByteLoops bytes;
+  FactorRoutines factors;
   Loop (*loop_on_doubles)(Function function);  // Null for the rarer functions. These loops write whole vectors.
   BlockRoutines (*blocks)(BlockFormat format);
   QuantisedRoutines (*quantised)(BlockFormat format);

@@ -181,8 +181,7 @@ class ChainAssembler : public VectorAssembler {
     rows_.clear();
     for (const ChainOp* reduction : reductions_) {
       // A sum starts from -0, which changes no term.
-      const float start = reduction->choice.function == Function::Add ? -0.0F : 1.0F;
-      update_total(reduction, [&](const Vector& total) { vmovups(total, constant(std::bit_cast<uint32_t>(start))); });
+      update_total(reduction, [&](const Vector& total) { vmovups(total, constant(std::bit_cast<uint32_t>(-0.0F))); });
     }
     // The first few operands keep a register for their row, unless a call would overwrite it.
     const std::array free = {r8, r9, r10, r11, rdi};
@@ -399,7 +398,7 @@ class ChainAssembler : public VectorAssembler {
       lea(rsi, ptr[rdx + rsi * 4]);
     }
     const Vector terms = fold_in_pairs(op, 0, kAccumulators, 0);
-    update_total(op, [&](const Vector& total) { apply(op->choice.function, DType::F32, total, total, terms); });
+    update_total(op, [&](const Vector& total) { vaddps(total, total, terms); });
   }
 
   // The terms of `count` vectors, using the temporaries from `spare` on.
@@ -407,24 +406,20 @@ class ChainAssembler : public VectorAssembler {
     const Vector result = temporary(spare);
     if (count > 1) {
       const Vector low = fold_in_pairs(op, first, count / 2, spare);
-      apply(op->choice.function, DType::F32, result, low, fold_in_pairs(op, first + count / 2, count / 2, spare + 1));
+      vaddps(result, low, fold_in_pairs(op, first + count / 2, count / 2, spare + 1));
       return result;
     }
     if (op->choice.kind == Kind::SumSquares) vmulps(result, vector(first), vector(first));
     if (op->choice.kind == Kind::SumProducts) vmulps(result, vector(first), ptr[rax + first * vector_bytes()]);
     const Vector term = op->choice.kind == Kind::ReduceRow ? vector(first) : result;
     if (is_whole_chunk()) return term;
-    // Past the end of the row, a term is 0 and a factor is 1.
-    const bool multiplies = op->choice.function == Function::Mul;
-    if (multiplies) vxorps(result, term, constant(std::bit_cast<uint32_t>(1.0F)));
-    vandps(result, multiplies ? result : term, ptr[rsi + first * vector_bytes()]);
-    if (multiplies) vxorps(result, result, constant(std::bit_cast<uint32_t>(1.0F)));
+    vandps(result, term, ptr[rsi + first * vector_bytes()]);  // Past the end of the row, a term is 0.
     return result;
   }
 
   void finish_reduction(const ChainOp* reduction) {
     update_total(reduction, [&](const Vector& total) {
-      fold_lanes(reduction->choice.function, total);
+      sum_lanes(total);
       vmovss(dword[start_of_row(reduction->operand, rax)], Xbyak::Xmm(total.getIdx()));
     });
   }

@@ -11,9 +11,7 @@ namespace gradc::cpu {
 // Whether gradc was built with Xbyak, runs AVX2 or AVX-512, and may make memory executable.
 bool can_compile_chains(const Routines& routines);
 
-inline bool can_compile_along_rows(Function reduction) {
-  return reduction == Function::Add || reduction == Function::Mul;
-}
+inline bool can_compile_along_rows(Function reduction) { return reduction == Function::Add; }
 
 // A chain with a value for each row takes those as its columns.
 using CompiledChain = void (*)(const Operand* operands, int64_t rows, int64_t columns);

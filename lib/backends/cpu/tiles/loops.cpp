@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -165,6 +166,16 @@ To zero_or_one(int32_t mask) {
   return static_cast<To>(mask & 1);
 }
 
+// For normal doubles. The C library's calls would take longer than a short row's product.
+constexpr int kDoubleBias = 1023;
+constexpr int kDoubleFractionBits = 52;
+double power_of_two(int32_t power) {
+  return std::bit_cast<double>(int64_t{power + kDoubleBias} << kDoubleFractionBits);
+}
+int32_t exponent_of(double x) {
+  return static_cast<int32_t>(std::bit_cast<int64_t>(std::abs(x)) >> kDoubleFractionBits) - kDoubleBias;
+}
+
 template <class T>
 void repeat(LoopArguments loop) {
   const T value = *as<T>(loop.a);
@@ -223,6 +234,26 @@ Loop loop_reducing(Function function, DType type) {
     ensure(function == Min, "a reduction is by Add, Mul, Max or Min");
     return reduce<Min, T>;
   });
+}
+
+void multiply_scaled(LoopArguments loop) {
+  for (int64_t i = 0; i < loop.count; ++i) {
+    const ScaledFloat a = as<ScaledFloat>(loop.a)[i];
+    const ScaledFloat b = as<ScaledFloat>(loop.b)[i];
+    const double product = static_cast<double>(a.mantissa) * b.mantissa;
+    const int32_t power = std::isnormal(product) ? exponent_of(product) : 0;
+    as<ScaledFloat>(loop.result)[i] = {static_cast<float>(product * power_of_two(-power)),
+                                       a.exponent + b.exponent + power};
+  }
+}
+
+void round_scaled(LoopArguments loop) {
+  constexpr int32_t kPastRange = 512;
+  for (int64_t i = 0; i < loop.count; ++i) {
+    const auto [mantissa, exponent] = as<ScaledFloat>(loop.a)[i];
+    as<float>(loop.result)[i] =
+        static_cast<float>(mantissa * power_of_two(std::clamp(exponent, -kPastRange, kPastRange)));
+  }
 }
 
 Loop loop_repeating(DType type) { return size_in_tile(type) == 8 ? repeat<int64_t> : repeat<int32_t>; }

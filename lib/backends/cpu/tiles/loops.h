@@ -17,6 +17,9 @@ Loop loop_applying(Function function, DType type, const Routines& routines);
 Loop loop_converting(DType from, DType to);
 // result[0] = a reduced.
 Loop loop_reducing(Function function, DType type);
+// For ScaledFloats: result[i] = a[i] * b[i], and result[i] = a[i] as an f32.
+void multiply_scaled(LoopArguments loop);
+void round_scaled(LoopArguments loop);
 // result[i] = a[0].
 Loop loop_repeating(DType type);
 // Between a dtype as stored and its compute type.

@@ -371,6 +371,7 @@ class Lowering {
   }
 
   int32_t lower_reduce(Function function, DType type, const std::vector<ValueId>& args, Spread spread) {
+    if (function == Function::Mul && type == DType::F32) return lower_prod(args[0], spread);
     const int32_t result = add_scratch(spread, type);
     const ChainOp::Choice choice{reduction_.is_down_rows ? Op::FoldRows : Op::ReduceRow, function, type, type};
     if (chain_has(choice)) {
@@ -381,6 +382,20 @@ class Lowering {
       add_step({Step::Kind::Loop, Spread::Full, "reduce", result, {rows}, 0, loop_reducing(function, type)});
     }
     if (reduction_.spans_tiles) carry_between_tiles(result, function, type);
+    return result;
+  }
+
+  // Partial products are ScaledFloats, as Target::longest_prod_in_range promises.
+  int32_t lower_prod(ValueId factors, Spread spread) {
+    const int32_t rows = whole_rows_of(factors, Spread::Full);
+    const int32_t part = add_place(Place::Kind::Scratch, spread, sizeof(ScaledFloat));
+    const Step::Kind kind = reduction_.is_down_rows ? Step::Kind::MultiplyColumns : Step::Kind::Loop;
+    add_step({kind, Spread::Full, "prod", part, {rows}, 0, routines_.factors.multiply_row});
+    if (!reduction_.spans_tiles) return add_loop("round", round_scaled, spread, sizeof(float), {part});
+    const int32_t total = add_place(Place::Kind::Scratch, spread, sizeof(ScaledFloat));
+    const int32_t result = add_scratch(spread, DType::F32);
+    closing_steps_.push_back({Step::Kind::Carry, spread, "carry", total, {part}, 0, multiply_scaled});
+    closing_steps_.push_back({Step::Kind::Loop, spread, "round", result, {total}, 0, round_scaled});
     return result;
   }
 

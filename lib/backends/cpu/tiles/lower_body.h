@@ -42,9 +42,10 @@ struct Step {
     LocateNext,  // Points `result` at the rows after the tile.
     Flush,       // Copies `result` to the tile unless it was.
     Chain,
-    Loop,   // For each row.
-    Fold,   // result = loop(result, a) for each row, where the first row is a copy.
-    Carry,  // The same from tile to tile.
+    Loop,             // For each row.
+    Fold,             // result = loop(result, a) for each row, where the first row is a copy.
+    Carry,            // The same from tile to tile.
+    MultiplyColumns,  // Into ScaledFloats.
     Check,
   };
 

@@ -230,6 +230,8 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
             {result.row(row), a.row(row), table[step.args[1]].row(row), table[step.args[2]].row(row), tile.columns});
       }
       return;
+    case MultiplyColumns:
+      return routines_.factors.multiply_columns(a, tile.rows, tile.columns, as<ScaledFloat>(result.data));
     case Fold:
     case Carry:
       for (int64_t row = 0; row < tile.rows; ++row) {

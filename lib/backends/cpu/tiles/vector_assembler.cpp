@@ -138,7 +138,7 @@ void VectorAssembler::convert(const Vector& x, DType from, DType to, bool is_sma
   if (!is_small) vxorps(x, x, spare(1));
 }
 
-void VectorAssembler::fold_lanes(Function function, const Vector& x) {
+void VectorAssembler::sum_lanes(const Vector& x) {
   for (int bytes = vector_bytes_ / 2; bytes >= 4; bytes /= 2) {
     const Vector low = part(x.getIdx(), bytes);
     const Vector high = part(kFirstSpare, bytes);
@@ -146,7 +146,7 @@ void VectorAssembler::fold_lanes(Function function, const Vector& x) {
     if (bytes == 16) vextractf128(high, Xbyak::Ymm(x.getIdx()), 1);
     if (bytes == 8) vmovhlps(high, low, low);
     if (bytes == 4) vmovshdup(high, low);
-    apply(function, DType::F32, low, low, high);
+    vaddps(low, low, high);
   }
 }
 

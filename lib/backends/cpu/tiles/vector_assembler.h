@@ -41,8 +41,8 @@ class VectorAssembler : public Xbyak::CodeGenerator {
   void select(const Vector& condition, const Source& a, const Source& b);
   // `is_small` promises that no float is too large for an i32.
   void convert(const Vector& x, DType from, DType to, bool is_small);
-  // By halves, into the first lane. For Add or Mul.
-  void fold_lanes(Function function, const Vector& x);
+  // By halves, into the first lane.
+  void sum_lanes(const Vector& x);
   // As inst::Narrow.
   void narrow(const Vector& x, DType stored);
 
