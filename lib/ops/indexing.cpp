@@ -73,7 +73,15 @@ std::vector<Value> top_k(Value x, size_t axis, int64_t count, bool largest) {
   const Value keys = x.dtype() == DType::Bool ? convert(rows, DType::I32) : widen(rows);
   const Value index = make_node(prim::Top{largest}, {keys}, DType::I64, with_size(rows.shape(), 1, count));
   const Shape shape = with_size(x.shape(), axis, count);
-  return {reshape(gather(rows, index, 1), shape), reshape(index, shape)};
+  Value values = gather(rows, index, 1);
+  // The derived gradient would add, for which a GPU sorts the positions again. These are distinct.
+  if (2 * count > rows.dim(1)) {
+    values = with_gradient(values, {rows, index}, [](const GradientRequest& request) {
+      const Value zeros = fill(request.gradient.graph(), request.gradient.dtype(), request.inputs[0].shape(), {});
+      return std::vector{overwrite(zeros, request.inputs[1], request.gradient, 1)};
+    });
+  }
+  return {reshape(values, shape), reshape(index, shape)};
 }
 
 std::vector<Op> index_ops() {
