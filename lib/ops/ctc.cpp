@@ -1,6 +1,7 @@
 // Connectionist temporal classification. A path goes through the states blank, label 0, blank, label 1, ..., blank, and
 // a scan over time adds up the probability of being in each.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/loops.h"
@@ -47,26 +48,59 @@ Value state_classes(Value targets, Value lengths, int64_t blank, int64_t classes
   return pad(reshape(pairs, {targets.dim(0), 2 * targets.dim(1)}), {{.after = 1}}, Scalar::of_integer(blank));
 }
 
-// The log probability of ending in each state. `is_live` is [steps, batch, 1].
-Value scan_paths(Value log_probs, Value is_live, Value classes) {
-  const auto earlier = [](Value x, int64_t states, double fill) {
-    return slice(x, 1, -states, x.dim(1), 1, Scalar::of_real(fill));
-  };
+// Paths that go through the states one way: `direction` is 1 forwards in time, and -1 backwards.
+class Paths {
+ public:
   // A blank between two labels may be skipped, unless they are the same.
-  const Value may_skip = not_equal(classes, earlier(classes, 2, -1));
-  const Value emitted = gather(log_probs, broadcast(classes, with_size(log_probs.shape(), 2, classes.dim(1))), 2);
-  const Value start = where(equal(positions_along(classes, 1), 0), number_like(log_probs, 0), -INFINITY);
+  Paths(Value classes, int64_t direction)
+      : direction_(direction), may_skip_(not_equal(classes, behind(classes, 2, -1))) {}
 
-  LoopBuilder loop(log_probs.graph(), {log_probs.dim(0)});
-  const Value stayed = loop.carry(broadcast(start, classes.shape()));
-  const Value moved = earlier(stayed, 1, -INFINITY);
-  const Value skipped = where(may_skip, earlier(stayed, 2, -INFINITY), -INFINITY);
-  const Value arrived = log_of_total(maximum(stayed, maximum(moved, skipped)), [&](Value shift) {
-    return exp(stayed - shift) + exp(moved - shift) + exp(skipped - shift);
-  });
-  loop.set_next(stayed, where(loop.element(is_live), arrived + loop.element(emitted), stayed));
+  // The log probability of being in each state after one more move, before that state's class is emitted.
+  Value moved_on(Value stayed) const {
+    const Value moved = behind(stayed, 1, -INFINITY);
+    const Value skipped = where(may_skip_, behind(stayed, 2, -INFINITY), -INFINITY);
+    return log_of_total(maximum(stayed, maximum(moved, skipped)),
+                        [&](Value shift) { return exp(stayed - shift) + exp(moved - shift) + exp(skipped - shift); });
+  }
+
+  // Adds to `loop` a scan from its own end of time, and returns what that carries.
+  Value scan(LoopBuilder& loop, Value start, Value emitted, Value is_live) const {
+    const Value stayed = loop.carry(start);
+    loop.set_next(stayed, where(loop.element(is_live), moved_on(stayed) + loop.element(emitted), stayed));
+    return stayed;
+  }
+
+ private:
+  Value behind(Value x, int64_t states, double fill) const {
+    return slice(x, 1, -direction_ * states, x.dim(1), 1, Scalar::of_real(fill));
+  }
+
+  int64_t direction_;
+  Value may_skip_;
+};
+
+// The log probability of the whole paths that are in each state half way through time. `is_live` is [steps, batch, 1].
+// Scans from both ends meet there, since on a GPU a pass takes as long for two of them as for one.
+Value paths_through_middle(Value log_probs, Value is_live, Value classes, Value lengths) {
+  const int64_t half = ceil_div(log_probs.dim(0), 2);
+  const auto early = [&](Value x) { return slice(x, 0, 0, half); };
+  const auto late = [&](Value x) { return slice(x, 0, 2 * half - 1, half, -1); };
+  const auto only_in = [&](Value state) {
+    return broadcast(where(equal(positions_along(classes, 1), state), number_like(log_probs, 0), -INFINITY),
+                     classes.shape());
+  };
+  const Value emitted = gather(log_probs, broadcast(classes, with_size(log_probs.shape(), 2, classes.dim(1))), 2);
+  const Paths forwards(classes, 1);
+  const Paths backwards(classes, -1);
+  const std::array starts = {only_in(number_like(lengths, 0)), only_in(2 * lengths)};
+  const std::array halves = {early(emitted), late(emitted)};
+  const std::array live_halves = {early(is_live), late(is_live)};
+
+  LoopBuilder loop(log_probs.graph(), {half});
+  const Value from_first = forwards.scan(loop, starts[0], halves[0], live_halves[0]);
+  const Value from_last = backwards.scan(loop, starts[1], halves[1], live_halves[1]);
   loop.finish();
-  return loop.last(stayed);
+  return forwards.moved_on(loop.last(from_first)) + loop.last(from_last);
 }
 
 // Zeros, as [batch, 1]. PyTorch's gradient has the further term exp(log_probs), which a log_softmax takes out again.
@@ -96,11 +130,10 @@ Value build_ctc_loss(OpCall& call) {
   if (targets.rank() == 1) targets = split_targets(targets, lengths, steps);
 
   const Value is_live = positions_along(log_probs, 0) < input_lengths;
-  const Value ends = scan_paths(log_probs, is_live, state_classes(targets, lengths, blank, log_probs.dim(2)));
-  const Value past_last = 2 * lengths - positions_along(ends, 1);
-  const Value finished = where(equal(past_last, 0) | equal(past_last, 1), ends, -INFINITY);
+  const Value classes = state_classes(targets, lengths, blank, log_probs.dim(2));
+  const Value paths = paths_through_middle(log_probs, is_live, classes, lengths);
   const Value likelihood =
-      log_of_total(reduce(Function::Max, finished, {1}), [&](Value shift) { return sum(exp(finished - shift), {1}); });
+      log_of_total(reduce(Function::Max, paths, {1}), [&](Value shift) { return sum(exp(paths - shift), {1}); });
   const Value has_path = not_equal(likelihood, -INFINITY) & (lengths <= input_lengths);
   const Value losses = where(has_path, normalising_term(log_probs, is_live & has_path) - likelihood,
                              call.flag("zero_infinity") ? 0 : INFINITY);
