@@ -79,6 +79,20 @@ std::shared_ptr<std::byte> allocate_numbers(const Shape& shape, bool must_be_zer
   return {loan, loan->block.front().mutable_bytes().data()};
 }
 
+// A table, since Intel's processors are slow to compute with the subnormal f32 that f16_to_float makes of a small f16.
+void widen_f16(const uint16_t* from, Number* to, int64_t count) {
+  static const std::vector<float> values = [] {
+    std::vector<float> table(UINT16_MAX + 1);
+    for (size_t bits = 0; bits < table.size(); ++bits) table[bits] = f16_to_float(static_cast<uint16_t>(bits));
+    return table;
+  }();
+  std::transform(from, from + count, to, [table = values.data()](uint16_t bits) { return Number{table[bits]}; });
+}
+
+void widen_f32(const float* from, Number* to, int64_t count) {
+  std::transform(from, from + count, to, [](float value) { return Number{value}; });
+}
+
 }  // namespace
 
 Array::Array(DType dtype, Shape shape, bool must_be_zeros)
@@ -93,6 +107,10 @@ Array Array::unfilled(DType dtype, Shape shape) { return {dtype, std::move(shape
 
 Array::Array(const Tensor& tensor) : Array(tensor.dtype(), tensor.shape(), false) {
   for_ranges(size_, 2, [&, floats = is_float(dtype_)](int64_t first, int64_t end) {
+    const std::byte* bytes = tensor.bytes().data();
+    Number* to = numbers_.get() + first;
+    if (dtype_ == DType::F16) return widen_f16(reinterpret_cast<const uint16_t*>(bytes) + first, to, end - first);
+    if (dtype_ == DType::F32) return widen_f32(reinterpret_cast<const float*>(bytes) + first, to, end - first);
     for (int64_t i = first; i < end; ++i)
       (*this)[i] = floats ? Number{.real = tensor.real_at(i)} : Number{.integer = tensor.at(i).integer};
   });

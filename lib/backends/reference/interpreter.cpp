@@ -72,9 +72,40 @@ void for_each_run_of_terms(const Shape& whole, const Shape& kept, const Visit& v
   });
 }
 
-void copy_line(const Number* from, int64_t step, Number* to, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
-}
+// Copies strided lines. Those that start side by side, as in a transposition, are read together, since they share
+// their cache lines.
+class LineCopier {
+ public:
+  explicit LineCopier(int64_t step) : step_(step) {}
+
+  void add(const Number* from, Number* to, int64_t count) {
+    constexpr int64_t kMostLines = 8;
+    const bool follows = count == count_ && from == from_ + lines_ && to == to_ + lines_ * count;
+    if (!follows || lines_ == kMostLines) {
+      finish();
+      std::tie(from_, to_, count_) = std::tuple(from, to, count);
+    }
+    ++lines_;
+  }
+
+  void finish() {
+    const auto [from, to, count, step, lines] = std::tuple(from_, to_, count_, step_, std::exchange(lines_, 0));
+    if (lines == 1) {
+      for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t line = 0; line < lines; ++line) to[line * count + i] = from[i * step + line];
+    }
+  }
+
+ private:
+  int64_t step_;
+  const Number* from_ = nullptr;
+  Number* to_ = nullptr;
+  int64_t count_ = 0;
+  int64_t lines_ = 0;
+};
 
 // Moves the exponent of `x` into a sum of them, so that a partial product cannot leave the range.
 double without_exponent(double x, int64_t& exponents) {
@@ -214,18 +245,20 @@ struct NodeEvaluator {
         return true;
       };
       const int64_t step = walk.step(limits.size());
+      LineCopier lines(step);
       for (int64_t i = first; i < end; walk.next_run()) {
         const int64_t count = std::min(walk.run(), end - i);
         const int64_t start = walk[limits.size()];
         // A line whose ends are inside a box is all inside it.
         if (is_inside(0) && is_inside(count - 1)) {
-          copy_line(&args[0][start], step, &result[i], count);
+          lines.add(&args[0][start], &result[i], count);
         } else {
           for (int64_t element = 0; element < count; ++element)
             result[i + element] = is_inside(element) ? args[0][start + element * step] : fill;
         }
         i += count;
       }
+      lines.finish();
     });
     return result;
   }
