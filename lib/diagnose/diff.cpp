@@ -6,6 +6,7 @@
 #include "diagnose/non_finite.h"
 #include "diagnose/searches.h"
 #include "support/text.h"
+#include "support/threads.h"
 
 namespace gradc::diagnose {
 namespace {
@@ -21,6 +22,7 @@ struct Side {
 
   std::string id() const { return trial.devices->id_of(trial.session.device); }
   const Outcome& outcome() const { return outcomes.back(); }
+  bool is_cleared() const { return watched == &plain; }  // By a replay.
 
   const Trial& trial;
   std::shared_ptr<Device> device;  // Null for one with no kernels.
@@ -38,6 +40,12 @@ bool is_finite_where(const Tensor& tensor, const Tensor& other) {
     if (!std::isfinite(value) && !(other.at(i).real == value) && !std::isnan(other.at(i).real)) return false;
   }
   return true;
+}
+
+// Not if the two would share a log or a file.
+bool can_replay_side_by_side(const Trial& trial) {
+  const Step& step = trial.steps[0];
+  return !trial.session.trace && step.set.empty() && step.rebind.empty() && step.resume.empty() && !step.writes_files();
 }
 
 class Differ {
@@ -117,8 +125,9 @@ class Differ {
     }
     const bool agrees = call.verdict == CallDiff::Verdict::Agree;
     if (result_.fault || (agrees && !shows_little && !options_.every_kernel)) return;
+    clear_by_replays();
     for (Side& side : sides_) {
-      if (side.device && !result_.fault) check_calls_so_far(side);
+      if (side.device && !side.is_cleared() && !result_.fault) check_calls_so_far(side);
     }
     if (!result_.fault && !agrees) explain(call);
     if (!result_.fault && options_.judges_graph) judge_graph(call);
@@ -160,10 +169,20 @@ class Differ {
 
   // Watching a replay saves loading and compiling the model again. It may clear a device, but it could misplace a
   // fault, since memory still holds what the first run left there.
-  bool is_cleared_by_replay(Side& side) {
-    if (options_.every_kernel || side.trial.steps.size() > 1 || !side.plain.rewind()) return false;
-    side.checked = check_kernels(side.plain, false, nullptr);
-    return !side.checked.fault && side.checked.outcome.same_bits(side.outcome()) && has_intact_slots(side);
+  void clear_by_replays() {
+    const Trial& trial = sides_[0].trial;
+    if (options_.every_kernel || trial.steps.size() > 1) return;
+    std::vector<Side*> replayed;
+    for (Side& side : sides_) {
+      if (side.device && side.plain.rewind()) replayed.push_back(&side);
+    }
+    // One thread cannot read a device's values as fast as many check them.
+    in_parallel(std::ssize(replayed), can_replay_side_by_side(trial) ? 2 : 1,
+                [&](int64_t i) { replayed[i]->checked = check_kernels(replayed[i]->plain, false, nullptr); });
+    for (Side* side : replayed) {
+      if (!side->checked.fault && side->checked.outcome.same_bits(side->outcome()) && has_intact_slots(*side))
+        side->watched = &side->plain;
+    }
   }
 
   // The first run may have overwritten a param. Where the host has no copy to show that, the other side has one.
@@ -179,10 +198,6 @@ class Differ {
 
   // What earlier calls left in params and state is this call's input.
   void check_calls_so_far(Side& side) {
-    if (!side.watched && is_cleared_by_replay(side)) {
-      side.watched = &side.plain;
-      return;
-    }
     if (!side.watched) side.watched = &side.second.emplace(side.trial);
     while (side.watched->next_call() <= call_) {
       side.checked = check_kernels(*side.watched, options_.every_kernel, other_than(side).device);

@@ -240,7 +240,7 @@ class KernelChecker {
     const auto may_be_index = [](const auto& input) {
       return input.second.dtype() == DType::I32 || input.second.dtype() == DType::I64;
     };
-    if (!every_kernel_ && std::ranges::any_of(inputs_, may_be_index) && !confirm_no_fault()) return;
+    const bool can_check = std::ranges::none_of(inputs_, may_be_index) || confirm_no_fault();
     KernelRun run{kernel, passes_, inputs_};
     for (const StoredValue& stored : stored_[kernel]) {
       const Tensor whole = inspector.read(stored.buffer);
@@ -254,7 +254,7 @@ class KernelChecker {
         stored.insert(got, held);
       }
     }
-    checks_.add(std::move(run));
+    if (can_check) checks_.add(std::move(run));
     for (const BufferId id : buffers_read(plan_.kernels[kernel])) {
       if (plan_.buffers[id].last_use != kernel) continue;
       live_.erase(id);

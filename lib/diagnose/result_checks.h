@@ -51,8 +51,8 @@ class ResultChecks {
   const Plan& plan_;
   std::function<void(const KernelRun&)> on_checked_;
   std::list<Check> checks_;
-  int64_t elements_ = 0;  // Of them all.
-  size_t most_checks_ = available_cores();
+  int64_t elements_ = 0;                        // Of them all.
+  size_t most_checks_ = 2 * available_cores();  // They end in order, so a long one would leave cores idle.
 };
 
 }  // namespace gradc::diagnose

@@ -34,7 +34,7 @@ diagnose::Fault fault_in(const Case& model, const Plant& plant, diagnose::DiffOp
     INFO(text);
     for (const std::string& part : {format_shape(element->position()), format_scalar(element->dtype, element->got)})
       CHECK(text.find(part) != std::string::npos);
-    CHECK(text.find("ULPs") != std::string::npos);
+    CHECK((text.find("ULPs") != std::string::npos) == is_float(element->dtype));
   }
   return *result.fault;
 }
@@ -149,6 +149,28 @@ TEST_CASE("a kernel that overwrites a param is found, though a replay would star
     buffers[buffer_of(plan, "a")] = buffers[buffer_of(plan, "bias")];
   }};
   CHECK(fault_in(model, plant, {.devices = {"ref", "cpu"}, .blame = false}).kind == Kind::Overwritten);
+}
+
+TEST_CASE("the reference is not given the indices of a wrong kernel") {
+  const Case model = model_of(R"json({
+    "inputs": {"x": {"shape": [64, 8], "normal": [0, 1]}, "at": {"dtype": "i64", "shape": [32], "uniform": [1, 64]}},
+    "nodes": {"y": "take(x, at)"}, "outputs": ["y"]})json");
+  // The device survives, since it ignores them.
+  const Plant plant = {.on_record = [](Plan& plan, std::span<Location> /*buffers*/) {
+    for (Kernel& kernel : plan.kernels) {
+      for (Instruction& instruction : std::get<MapKernel>(kernel.work).body.code) {
+        if (instruction.is<inst::Check>()) {
+          instruction.operation = inst::Constant{Scalar::of_integer(int64_t{1} << 40)};
+          instruction.args.clear();
+        }
+        if (auto* gather = std::get_if<inst::Gather>(&instruction.operation)) gather->stride = 0;
+      }
+    }
+  }};
+  for (const bool every_kernel : {false, true}) {
+    const diagnose::DiffOptions how = {.devices = {"ref", "cpu"}, .blame = false, .every_kernel = every_kernel};
+    CHECK(fault_in(model, plant, how).kind == Kind::WrongKernel);
+  }
 }
 
 TEST_CASE("a wrong kernel on Vulkan, found against the CPU") {
