@@ -36,6 +36,7 @@ std::vector<DeviceInfo> DevicePool::list() {
 
 compiler::Evaluator DevicePool::evaluator() {
   return [this](Program program) {
+    const std::scoped_lock lock(folding_mutex_);
     if (!folding_device_) folding_device_ = open_device("cpu", {.threads = options_.threads});
     return run_once(folding_device_, compiler::compile(std::move(program), folding_device_->target(), {}, {}), {});
   };

@@ -5,6 +5,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ class DevicePool {
   // The CPU, the reference, and every Vulkan device.
   std::vector<DeviceInfo> list();
 
-  // Computes constants and shapes on a CPU device of its own, so that no call's counters see it.
+  // Computes constants and shapes on a CPU device of its own, so that no call's counters see it. Threads take turns.
   compiler::Evaluator evaluator();
 
   const DeviceOptions& options() const { return options_; }
@@ -41,6 +42,7 @@ class DevicePool {
   DeviceOptions options_;
   std::string default_vulkan_ = "vulkan:0";
   std::map<std::string, std::shared_future<std::shared_ptr<Device>>> devices_;
+  std::mutex folding_mutex_;
   std::shared_ptr<Device> folding_device_;
 };
 
