@@ -59,6 +59,7 @@ GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std
 // Where a vector's picks are near each other, one load and one shuffle serve them all.
 GRADC_READS_MARGINS void pick(const Operand& target, const std::byte* source, std::span<const int64_t> starts,
                               std::span<const int64_t> picks) {
+  constexpr int64_t kAhead = 64;  // The rows are more streams than the processor follows by itself.
   const int64_t pitch = target.pitch / 4;
   for (int64_t column = 0; column < std::ssize(picks); column += kLanes) {
     const auto wanted = picks.subspan(column, std::min<int64_t>(kLanes, std::ssize(picks) - column));
@@ -75,7 +76,9 @@ GRADC_READS_MARGINS void pick(const Operand& target, const std::byte* source, st
     for (size_t lane = 0; lane < wanted.size(); ++lane) lanes[lane] = static_cast<int32_t>(wanted[lane] - lowest);
     const auto pattern = hn::SetTableIndices(kInts, lanes.data());
     for (const int64_t start : starts) {
-      hn::StoreU(hn::TableLookupLanes(hn::LoadU(kInts, as<int32_t>(source) + start + lowest), pattern), kInts, to);
+      const int32_t* from = as<int32_t>(source) + start + lowest;
+      __builtin_prefetch(from + kAhead);
+      hn::StoreU(hn::TableLookupLanes(hn::LoadU(kInts, from), pattern), kInts, to);
       to += pitch;
     }
   }
