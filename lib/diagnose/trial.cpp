@@ -34,18 +34,9 @@ void for_each_result(const NamedTensors& results, const std::function<void(size_
   });
 }
 
-Runner::Runner(const Trial& trial) : trial_(trial), session_(new_session()) {}
-
-Session Runner::new_session() {
-  SessionOptions options = trial_.session;
-  options.print = [this](const std::string& name, const Tensor& value) {
-    if (trial_.session.print && !is_rewound_) trial_.session.print(name, value);
-  };
-  return {trial_.model, trial_.devices, std::move(options)};
-}
+Runner::Runner(const Trial& trial) : trial_(trial), session_(trial.model, trial.devices, trial.session) {}
 
 Outcome Runner::next(const Observer& observer) {
-  is_rewound_ &= next_call_ == 0;
   Step step = trial_.steps[next_call_++];
   step.release |= std::exchange(step.device, std::nullopt).has_value() || !trial_.replays;
   if (!trial_.replays) session_.move_to_host();
@@ -69,13 +60,12 @@ bool Runner::rewind() {
   const Inspector* latest = session_.inspect();
   if (next_call_ != 1 || latest == nullptr || !latest->plan().program.commits.empty()) return false;
   next_call_ = 0;
-  is_rewound_ = true;
   return true;
 }
 
 Outcome Runner::run(size_t call, const Observer& observer) {
   if (call < next_call_ && !rewind()) {
-    session_ = new_session();
+    session_ = Session(trial_.model, trial_.devices, trial_.session);
     next_call_ = 0;
   }
   while (next_call_ < call) next();

@@ -39,14 +39,12 @@ void for_each_result(const NamedTensors& results, const std::function<void(size_
 class Runner {
  public:
   explicit Runner(const Trial& trial);  // The trial outlives the runner.
-  Runner(const Runner&) = delete;
 
   Outcome next(const Observer& observer = {});
   // Passes over the calls before `call`. An earlier call starts the trial again, unless a replay is the same thing.
   Outcome run(size_t call, const Observer& observer = {});
 
   // Makes the first call the next again, and returns true, if it has changed nothing and no other has followed it.
-  // It will not print again.
   bool rewind();
 
   const Trial& trial() const { return trial_; }
@@ -54,10 +52,7 @@ class Runner {
   Session& session() { return session_; }
 
  private:
-  Session new_session();
-
   const Trial& trial_;
-  bool is_rewound_ = false;
   Session session_;
   size_t next_call_ = 0;
 };
