@@ -152,6 +152,7 @@ void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded) {
     }
   }
   plan.blocks = arena.blocks();
+  if (reuse && target.threads_cache_their_parts) centre_values(plan, target, guard);
 }
 
 }  // namespace gradc::compiler

@@ -136,6 +136,9 @@ constexpr int64_t kMarginBytes = 64;
 // Places every computed value in the arena.
 void plan_memory(Plan& plan, const Target& target, bool reuse, bool guarded);
 
+// Places the values again, so that each thread keeps to much the same bytes, unless the arena would have to grow.
+void centre_values(Plan& plan, const Target& target, int64_t guard);
+
 struct ArenaTooSmall : Error {
   ArenaTooSmall(const std::string& message, int64_t least) : Error(ErrorKind::BadInput, message), least_bytes(least) {}
   int64_t least_bytes;

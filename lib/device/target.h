@@ -31,6 +31,9 @@ struct Target {
   // Whether independent kernels should share a wave. Otherwise each kernel is its own, and the arena is smaller.
   bool overlaps_kernels = false;
 
+  // Whether each thread takes the same share of every value, and keeps it in a cache of its own.
+  bool threads_cache_their_parts = false;
+
   // A longer reduction is done in stages.
   int64_t longest_row = int64_t{1} << 15;
   // So is one that would leave the device idle: with fewer rows than this, and longer than `shortest_split_row`.

@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <set>
 
 #include "autodiff/gradients.h"
 #include "compiler/compile.h"
@@ -170,6 +171,32 @@ TEST_CASE_FIXTURE(Builder, "memory is handed on, within blocks of the largest si
   const Plan apart = plan({x}, {.reuse = false});
   CHECK(apart.arena_bytes() == apart.unplanned_bytes);
   CHECK(apart.blocks == std::vector<int64_t>(5, 2048));
+}
+
+TEST_CASE_FIXTURE(Builder, "values that follow each other share a centre, unless the arena would grow") {
+  const auto chain = [&](std::initializer_list<int64_t> widths) {
+    Value x = input({16, 16});
+    for (const int64_t width : widths) x = matmul(x, input({x.shape()[1], width}));
+    return x;
+  };
+  const auto centres = [](const Plan& placed) {
+    std::set<int64_t> found;
+    for (const Buffer& buffer : placed.buffers) {
+      if (buffer.kind == Buffer::Kind::Arena) found.insert(buffer.offset + buffer.bytes / 2);
+    }
+    return found.size();
+  };
+  const Value narrowing = chain({64, 48, 32, 16, 8});
+  const Value two_bulges = chain({64, 16, 16, 64});
+  CHECK(centres(plan({narrowing})) > 2);
+  const int64_t best_fit = plan({two_bulges}).arena_bytes();
+  target.threads_cache_their_parts = true;
+  CHECK(centres(plan({narrowing})) == 2);
+  CHECK(plan({narrowing}).arena_bytes() == (64 + 48) * 64);
+  CHECK(plan({two_bulges}).arena_bytes() <= best_fit);
+  const Value fan = matmul(chain({64}), input({64, 16}));
+  const std::vector<Value> parts = {matmul(fan, input({16, 24})), matmul(fan, input({16, 32}))};
+  CHECK(plan(parts).arena_bytes() == (64 + 16) * 64);  // Both fit where the widest was, but only side by side.
 }
 
 TEST_CASE_FIXTURE(Builder, "a deep chain compiles without recursion, into kernels of bounded size") {

@@ -198,6 +198,7 @@ class CpuDevice final : public Device {
     info_.properties = {{"threads", fmt::format("{}", machine_.pool.threads())},
                         {"instruction set", std::string(machine_.routines.instruction_set)}};
     target_.alignment = kCacheLine;
+    target_.threads_cache_their_parts = true;
     target_.longest_row = int64_t{1} << 22;  // Sums are blocked here, so stages serve only to share out the work.
     target_.longest_prod_in_range = int64_t{1} << 23;  // The sum of the exponents fits an i32.
     target_.fewest_columns = 128;
