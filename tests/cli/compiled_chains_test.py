@@ -27,5 +27,13 @@ class CompiledChains(CommandTest):
                     among_many, alone = (self.elements(f"{kind}{index}") for kind in ("all", "few"))
                     self.assertTrue(among_many[-len(alone) :] == alone, f"{body} of {rows}x{columns} {flags}")
 
+    def test_a_result_too_large_for_the_cache_is_written_whole(self):
+        inputs = {"x": {"shape": [4400, 1024], "normal": [0, 1]}}
+        graph = self.write("g.json", {"inputs": inputs, "nodes": {"y": "x * 2"}, "outputs": ["y"]})
+        self.gradc("run", graph, "--device=cpu", "--out", self.folder / "out")
+        streamed = self.elements("y")
+        self.gradc("run", graph, "--device=ref", "--out", self.folder / "out")
+        self.assertTrue(streamed == self.elements("y"))
+
     def elements(self, name):
         return (self.folder / "out" / f"{name}.npy").read_bytes().split(b"\n", 1)[1]

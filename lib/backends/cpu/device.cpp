@@ -26,6 +26,16 @@ void read_bytes(Location source, std::span<std::byte> bytes) {
   if (!bytes.empty()) std::memcpy(bytes.data(), HostStorage::address(source), bytes.size());
 }
 
+// A last-level cache of a usual size. The size that a system reports is often that of a whole host.
+bool fits_in_cache(const Plan& plan) {
+  constexpr int64_t kCacheBytes = 32 << 20;
+  int64_t bytes = plan.arena_bytes();
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.kind == Buffer::Kind::Slot || buffer.kind == Buffer::Kind::Constant) bytes += buffer.bytes;
+  }
+  return bytes <= kCacheBytes;
+}
+
 std::vector<BufferUse> find_uses(const Plan& plan) {
   constexpr int64_t kLargeBytes = 6 << 20;
   const std::vector<bool> is_weight = plan.find_weights();
@@ -34,10 +44,16 @@ std::vector<BufferUse> find_uses(const Plan& plan) {
     const bool is_large = plan.buffers[id].kind == Buffer::Kind::Arena && plan.buffers[id].bytes >= kLargeBytes;
     uses.push_back(is_weight[id] ? BufferUse::Weight : is_large ? BufferUse::LargeResult : BufferUse::Ordinary);
   }
-  for (const Kernel& kernel : plan.kernels) {
-    for (const BufferId buffer : buffers_read(kernel)) {
+  const auto keep_cached = [&](const std::vector<BufferId>& buffers) {
+    for (const BufferId buffer : buffers) {
       if (uses[buffer] == BufferUse::LargeResult) uses[buffer] = BufferUse::Ordinary;
     }
+  };
+  const bool is_all_cached = fits_in_cache(plan);
+  for (const Kernel& kernel : plan.kernels) {
+    keep_cached(buffers_read(kernel));
+    // A map can write to the cache three times as fast as to memory. A row kernel is limited by its arithmetic.
+    if (is_all_cached && std::holds_alternative<MapKernel>(kernel.work)) keep_cached(buffers_written(kernel));
   }
   return uses;
 }
