@@ -152,6 +152,29 @@ TEST_CASE("random maps and row kernels equal an element-by-element evaluation") 
   }
 }
 
+TEST_CASE("rows that share their picks are gathered straight into place, and nothing beside them is written") {
+  constexpr int64_t kSourceWidth = 40;
+  uint32_t seed = 0;
+  for (const int64_t height : {4, 70}) {
+    for (const int64_t width : {33, 64, 1301}) {
+      for (const int64_t spread : {3, 39}) {
+        CAPTURE(++seed);
+        Rig rig(kInstructionSets[seed % 3], 3);
+        BodyBuilder builder;
+        const BufferId picks = rig.add(I32, Random(seed).integers(width, 0, spread));
+        const BufferId source = rig.add(F32, Random(seed).integers(height * kSourceWidth, -999, 999));
+        const ValueId position = builder.load(rig.access(picks, {0, 1}));
+        const BufferId output = rig.add_output(F32, height * (width + 1));
+        builder.store(rig.access(output, {width + 1, 1}),
+                      builder.add({inst::Gather{rig.access(source, {kSourceWidth, 0}), 1}, F32, {position}}));
+        const Values expected = rig.evaluate({{height, width}, 2, builder.body})[output];
+        rig.run({MapKernel{{height, width}, builder.body}});
+        CHECK(largest_difference(rig.read(output), expected) == 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("maps of bools alone are right at any length and offset") {
   for (const int64_t width : {64, 65, 20003}) {
     for (const int64_t offset : {0, 3, 4}) {

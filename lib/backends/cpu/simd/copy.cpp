@@ -57,29 +57,45 @@ GRADC_READS_MARGINS void shuffle(std::byte* target, const std::byte* source, std
 }
 
 // Where a vector's picks are near each other, one load and one shuffle serve them all.
+struct NearPicks {
+  std::array<int32_t, kLanes> lanes;
+  int64_t lowest;
+  bool are_near;
+};
+
+NearPicks near_picks(std::span<const int64_t> wanted) {
+  const auto [lowest, highest] = std::ranges::minmax(wanted);
+  NearPicks near{{}, lowest, std::ssize(wanted) == kLanes && highest - lowest < kLanes};
+  for (size_t lane = 0; lane < wanted.size(); ++lane) near.lanes[lane] = static_cast<int32_t>(wanted[lane] - lowest);
+  return near;
+}
+
 GRADC_READS_MARGINS void pick(const Operand& target, const std::byte* source, std::span<const int64_t> starts,
                               std::span<const int64_t> picks) {
-  constexpr int64_t kAhead = 64;  // The rows are more streams than the processor follows by itself.
-  const int64_t pitch = target.pitch / 4;
-  for (int64_t column = 0; column < std::ssize(picks); column += kLanes) {
-    const auto wanted = picks.subspan(column, std::min<int64_t>(kLanes, std::ssize(picks) - column));
-    const auto [lowest, highest] = std::ranges::minmax(wanted);
-    int32_t* to = as<int32_t>(target.data) + column;
-    if (highest - lowest >= kLanes) {
-      for (const int64_t start : starts) {
-        for (size_t lane = 0; lane < wanted.size(); ++lane) to[lane] = as<int32_t>(source)[start + wanted[lane]];
-        to += pitch;
+  constexpr int64_t kVectorsAtOnce = 64;
+  constexpr int64_t kRowsAhead = 2;  // A row of a tile is too short for the processor to learn its stream.
+  std::array<NearPicks, kVectorsAtOnce> vectors;
+  for (int64_t first = 0; first < std::ssize(picks); first += kVectorsAtOnce * kLanes) {
+    const int64_t count = std::min(kVectorsAtOnce, ceil_div(std::ssize(picks) - first, kLanes));
+    const auto wanted = [&](int64_t vector) {
+      const int64_t column = first + vector * kLanes;
+      return picks.subspan(column, std::min<int64_t>(kLanes, std::ssize(picks) - column));
+    };
+    for (int64_t vector = 0; vector < count; ++vector) vectors[vector] = near_picks(wanted(vector));
+    for (int64_t row = 0; row < std::ssize(starts); ++row) {
+      const int32_t* from = as<int32_t>(source) + starts[row];
+      const int32_t* ahead = as<int32_t>(source) + starts[std::min(row + kRowsAhead, std::ssize(starts) - 1)];
+      int32_t* to = as<int32_t>(target.row(row)) + first;
+      for (int64_t vector = 0; vector < count; ++vector, to += kLanes) {
+        const NearPicks& near = vectors[vector];
+        if (!near.are_near) {
+          std::ranges::transform(wanted(vector), to, [&](int64_t at) { return from[at]; });
+          continue;
+        }
+        __builtin_prefetch(ahead + near.lowest);
+        const auto pattern = hn::SetTableIndices(kInts, near.lanes.data());
+        hn::StoreU(hn::TableLookupLanes(hn::LoadU(kInts, from + near.lowest), pattern), kInts, to);
       }
-      continue;
-    }
-    std::array<int32_t, kLanes> lanes{};
-    for (size_t lane = 0; lane < wanted.size(); ++lane) lanes[lane] = static_cast<int32_t>(wanted[lane] - lowest);
-    const auto pattern = hn::SetTableIndices(kInts, lanes.data());
-    for (const int64_t start : starts) {
-      const int32_t* from = as<int32_t>(source) + start + lowest;
-      __builtin_prefetch(from + kAhead);
-      hn::StoreU(hn::TableLookupLanes(hn::LoadU(kInts, from), pattern), kInts, to);
-      to += pitch;
     }
   }
 }

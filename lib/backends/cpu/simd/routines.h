@@ -334,7 +334,7 @@ struct CopyRoutines {
   void (*load_runs)(std::byte* target, const std::byte* source, std::span<const Run> runs, int64_t stride);
   void (*shuffle)(std::byte* target, const std::byte* source, std::span<const Shuffle> shuffles,
                   const int32_t* patterns);
-  // target[row][i] = source[starts[row] + picks[i]], for 32-bit elements. It writes whole vectors.
+  // target[row][i] = source[starts[row] + picks[i]], for 32-bit elements.
   void (*pick)(const Operand& target, const std::byte* source, std::span<const int64_t> starts,
                std::span<const int64_t> picks);
   Loop widen_f16;  // These two write whole vectors.

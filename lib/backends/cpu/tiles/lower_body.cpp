@@ -52,6 +52,7 @@ class Lowering {
     switch (action.kind) {
       case Action::Kind::Compute:
         uses_left_[action.index] = action.uses;
+        if (is_picked_into_place(ValueId(action.index))) return;  // Its store does the work.
         lower_instruction(ValueId(action.index));
         for (const ValueId arg : schedule_.args[action.index]) --uses_left_[arg];
         return;
@@ -436,13 +437,35 @@ class Lowering {
     close_chain();
   }
 
+  // A pad by reflection, or a `take` along the last axis, then needs no second pass to copy its result.
+  bool is_picked_into_place(ValueId value) const {
+    const Instruction& instruction = body_.code[value];
+    const auto* gather = instruction.as<inst::Gather>();
+    if (gather == nullptr || body_.stores.size() != 1 || value.number() + 1 != std::ssize(body_.code)) return false;
+    const Store& store = body_.stores[0];
+    return store.value == value && store.access.dtype == gather->access.dtype && gather->stride == 1 &&
+           schedule_.spreads[instruction.args[0]] == Spread::PerColumn && schedule_.spreads[value] == Spread::Full &&
+           grid_.height() >= TileAccess::kFewestPickingRows && !must_copy(gather->access) &&
+           TileAccess(gather->access, grid_, {}).can_pick() && TileAccess(store.access, grid_, {}).is_always_in_place();
+  }
+
+  void lower_pick(ValueId value, int32_t result) {
+    const Access& source = *body_.code[value].source();
+    const ValueId position = body_.code[value].args[0];
+    const int32_t picks = converted(place_for_step(position), body_.code[position].type, DType::I64);
+    const size_t access = add_access(source, Spread::Full, binding_.address(source.buffer));
+    add_step({Step::Kind::Pick, Spread::Full, "pick", result, {picks}, access});
+  }
+
   void lower_store(const Store& store) {
     const Spread spread = spread_of(store.access, grid_);
     const DType dtype = store.access.dtype;
     const size_t access = add_access(store.access, spread, binding_.address(store.access.buffer));
     const int32_t place = add_view(access, spread, dtype);
     add_step({Step::Kind::Locate, spread, "locate", place, {}, access});
-    if (dtype == DType::F32 || dtype == DType::I32) {
+    if (is_picked_into_place(store.value)) {
+      lower_pick(store.value, place);
+    } else if (dtype == DType::F32 || dtype == DType::I32) {
       enter_chain(spread, {&store.value, 1});
       load_accumulator(store.value);
       // Only maps and row kernels start their tiles at whole chunks.

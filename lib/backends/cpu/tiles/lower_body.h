@@ -37,6 +37,7 @@ struct Step {
   enum class Kind : uint8_t {
     Load,        // Points `result` at the tile, or copies the tile to it.
     Gather,      // As Load, for the tile shifted by a.
+    Pick,        // A gather whose rows share a, and which writes nothing beyond the tile.
     Indices,     // Writes the access's addresses.
     Locate,      // Points `result` at the tile if it can be written in place.
     LocateNext,  // Points `result` at the rows after the tile.

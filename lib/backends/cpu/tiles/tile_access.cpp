@@ -324,18 +324,21 @@ void TileAccess::load(const Routines& routines, const Tile& tile, const Operand&
   load_by_runs(routines, tile, target);
 }
 
+bool TileAccess::can_pick() const { return !columns_.moves() && element_size_ == 4 && !format_ && guards_.empty(); }
+
+void TileAccess::pick(const Routines& routines, const Tile& tile, const Operand& target, const Operand& picks) const {
+  std::array<int64_t, kRowsAtOnce> room;
+  for (int64_t row = 0; row < tile.rows; row += kRowsAtOnce) {
+    routines.copy.pick({target.row(row), target.pitch}, address(offset_),
+                       rows_.offsets(tile.row + row, std::min(kRowsAtOnce, tile.rows - row), room.data()),
+                       {as<int64_t>(picks.data), static_cast<size_t>(tile.columns)});
+  }
+}
+
 void TileAccess::gather(const Routines& routines, const Tile& tile, const Operand& target, const Operand& shifts,
                         bool shifts_vary, int64_t extent) const {
-  const bool rows_pick_alike = shifts_vary && shifts.pitch == 0 && tile.rows >= 4 && extent == 1 && !columns_.moves();
-  if (rows_pick_alike && element_size_ == 4 && !format_ && guards_.empty()) {
-    std::array<int64_t, kRowsAtOnce> room;
-    for (int64_t row = 0; row < tile.rows; row += kRowsAtOnce) {
-      routines.copy.pick({target.row(row), target.pitch}, address(offset_),
-                         rows_.offsets(tile.row + row, std::min(kRowsAtOnce, tile.rows - row), room.data()),
-                         {as<int64_t>(shifts.data), static_cast<size_t>(tile.columns)});
-    }
-    return;
-  }
+  const bool rows_pick_alike = shifts_vary && shifts.pitch == 0 && tile.rows >= kFewestPickingRows && extent == 1;
+  if (rows_pick_alike && can_pick()) return pick(routines, tile, target, shifts);
   if (!shifts_vary && is_plain()) {
     return for_each_row(tile, [=, this](int64_t row, int64_t element, std::span<const Run> runs) {
       const int64_t start = element + *as<int64_t>(shifts.row(row)) * extent;

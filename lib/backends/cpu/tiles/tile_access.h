@@ -65,6 +65,10 @@ class TileAccess {
   // `shifts` has an i64 for each row, or each element if `shifts_vary`, that moves the address by as many `extent`s.
   void gather(const Routines& routines, const Tile& tile, const Operand& target, const Operand& shifts,
               bool shifts_vary, int64_t extent) const;
+  // The same where all rows share one row of shifts, each of one element. It writes nothing beyond the tile.
+  static constexpr int64_t kFewestPickingRows = 4;  // To repay the planning of each vector's picks.
+  bool can_pick() const;
+  void pick(const Routines& routines, const Tile& tile, const Operand& target, const Operand& picks) const;
   // That tile where it lies, if it has a shift for each row and those are evenly spaced.
   std::optional<Operand> gathered_in_place(const Tile& tile, const Operand& shifts, int64_t extent) const;
   // Writes the addresses themselves, as i64.

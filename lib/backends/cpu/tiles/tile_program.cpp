@@ -86,7 +86,8 @@ int64_t TileProgram::bytes_per_element() const {
 
 int64_t TileProgram::preferred_rows() const {
   const auto shares_picks = [&](const Step& step) {
-    return step.kind == Step::Kind::Gather && code_.places[step.args[0]].spread == Spread::PerColumn;
+    return step.kind == Step::Kind::Pick ||
+           (step.kind == Step::Kind::Gather && code_.places[step.args[0]].spread == Spread::PerColumn);
   };
   if (std::ranges::any_of(code_.accesses, &TileAccess::is_transposed)) return kCacheLine / 2;
   return std::ranges::any_of(code_.passes.front().steps, shares_picks) ? 16 : 1;
@@ -220,6 +221,7 @@ void TileProgram::run_step(const Step& step, std::byte* scratch, const Tile& til
       result = in_scratch(scratch, step.result);
       return access.gather(routines_, tile, result, a, shifts_vary, step.extent);
     }
+    case Pick: return code_.accesses[step.index].pick(routines_, tile, result, a);
     case Indices: return code_.accesses[step.index].load_indices(tile, result);
     case Check:
       return code_.places[step.result].element_size == 8 ? check<int64_t>(step, table, tile)
