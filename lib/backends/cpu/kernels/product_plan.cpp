@@ -43,8 +43,9 @@ Feed feed_of_b(const ProductPlan& plan) {
   const bool is_compact =
       copy_bytes <= 2 * std::ssize(HostStorage::at(plan.b.location).bytes) || copy_bytes <= kBlockBytes;
   const bool costs_little = copy_bytes <= 2 << 20;
-  // With this many rows, packing takes a few percent of the time, which is not worth a second copy of a large weight.
-  const bool may_keep = plan.b.is_weight && is_compact && (plan.rows < 192 || costs_little);
+  // Packing on each call takes as long as multiplying 15 to 45 rows. The larger a copy, the more it must save.
+  const bool is_moderate = copy_bytes / size_of(plan.b.dtype) * size_of(plan.type) <= 16 << 20;
+  const bool may_keep = plan.b.is_weight && is_compact && (plan.rows < (is_moderate ? 768 : 192) || costs_little);
   if (may_keep && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
       plan.b.dtype == plan.type && plan.b.lanes.is_one_run() && plan.b.lanes.stride() == 1 && plan.b.depth.is_one_run();
