@@ -55,7 +55,7 @@ constexpr uint32_t kNoFailedCheck = UINT32_MAX;
 enum class BufferUse : uint8_t {
   Ordinary,
   Weight,       // It seldom changes, and never during a launch.
-  LargeResult,  // No kernel reads it, and it would only push other data out of the cache.
+  LargeResult,  // No kernel reads it, and it is better written past the cache.
 };
 
 // A plan's buffers on a machine.

@@ -168,7 +168,9 @@ TEST_CASE("rows that share their picks are gathered straight into place, and not
         builder.store(rig.access(output, {width + 1, 1}),
                       builder.add({inst::Gather{rig.access(source, {kSourceWidth, 0}), 1}, F32, {position}}));
         const Values expected = rig.evaluate({{height, width}, 2, builder.body})[output];
-        rig.run({MapKernel{{height, width}, builder.body}});
+        Recording& recording = rig.record({{MapKernel{{height, width}, builder.body}}});
+        recording.launch({});
+        CHECK(recording.source_of(0).find("pick") != std::string::npos);
         CHECK(largest_difference(rig.read(output), expected) == 0);
       }
     }

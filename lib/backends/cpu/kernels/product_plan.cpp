@@ -42,9 +42,10 @@ Feed feed_of_b(const ProductPlan& plan) {
       plan.b.batch.size() * round_up(plan.columns, plan.panel_width) * plan.depth * size_of(plan.b.dtype);
   const bool is_compact =
       copy_bytes <= 2 * std::ssize(HostStorage::at(plan.b.location).bytes) || copy_bytes <= kBlockBytes;
-  const bool costs_little = copy_bytes <= 2 << 20;
+  const int64_t widened_bytes = copy_bytes / size_of(plan.b.dtype) * size_of(plan.type);
+  const bool costs_little = widened_bytes <= 2 << 20;
   // Packing on each call takes as long as multiplying 15 to 45 rows. The larger a copy, the more it must save.
-  const bool is_moderate = copy_bytes / size_of(plan.b.dtype) * size_of(plan.type) <= 16 << 20;
+  const bool is_moderate = widened_bytes <= 16 << 20;
   const bool may_keep = plan.b.is_weight && is_compact && (plan.rows < (is_moderate ? 768 : 192) || costs_little);
   if (may_keep && plan.rows > 1) return Feed::Kept;
   const bool has_rows =
