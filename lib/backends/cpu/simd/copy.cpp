@@ -73,7 +73,6 @@ NearPicks near_picks(std::span<const int64_t> wanted) {
 GRADC_READS_MARGINS void pick(const Operand& target, const std::byte* source, std::span<const int64_t> starts,
                               std::span<const int64_t> picks) {
   constexpr int64_t kVectorsAtOnce = 64;
-  constexpr int64_t kRowsAhead = 2;  // A row of a tile is too short for the processor to learn its stream.
   std::array<NearPicks, kVectorsAtOnce> vectors;
   for (int64_t first = 0; first < std::ssize(picks); first += kVectorsAtOnce * kLanes) {
     const int64_t count = std::min(kVectorsAtOnce, ceil_div(std::ssize(picks) - first, kLanes));
@@ -84,7 +83,7 @@ GRADC_READS_MARGINS void pick(const Operand& target, const std::byte* source, st
     for (int64_t vector = 0; vector < count; ++vector) vectors[vector] = near_picks(wanted(vector));
     for (int64_t row = 0; row < std::ssize(starts); ++row) {
       const int32_t* from = as<int32_t>(source) + starts[row];
-      const int32_t* ahead = as<int32_t>(source) + starts[std::min(row + kRowsAhead, std::ssize(starts) - 1)];
+      const int32_t* ahead = from + picks.size();  // The rows are more streams than the processor follows by itself.
       int32_t* to = as<int32_t>(target.row(row)) + first;
       for (int64_t vector = 0; vector < count; ++vector, to += kLanes) {
         const NearPicks& near = vectors[vector];

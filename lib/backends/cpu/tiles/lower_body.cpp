@@ -437,6 +437,13 @@ class Lowering {
     close_chain();
   }
 
+  // Only maps and row kernels start their tiles at whole chunks.
+  bool is_streamed(const Access& store) const {
+    return spread_of(store, grid_) == Spread::Full && binding_.uses[store.buffer] == BufferUse::LargeResult &&
+           TileAccess(store, grid_, binding_.address(store.buffer)).has_aligned_rows() &&
+           body_.count<inst::Accumulator>() == 0;
+  }
+
   // A pad by reflection, or a `take` along the last axis, then needs no second pass to copy its result.
   bool is_picked_into_place(ValueId value) const {
     const Instruction& instruction = body_.code[value];
@@ -446,7 +453,8 @@ class Lowering {
     return store.value == value && store.access.dtype == gather->access.dtype && gather->stride == 1 &&
            schedule_.spreads[instruction.args[0]] == Spread::PerColumn && schedule_.spreads[value] == Spread::Full &&
            grid_.height() >= TileAccess::kFewestPickingRows && !must_copy(gather->access) &&
-           TileAccess(gather->access, grid_, {}).can_pick() && TileAccess(store.access, grid_, {}).is_always_in_place();
+           TileAccess(gather->access, grid_, {}).can_pick() &&
+           TileAccess(store.access, grid_, {}).is_always_in_place() && !is_streamed(store.access);
   }
 
   void lower_pick(ValueId value, int32_t result) {
@@ -468,9 +476,7 @@ class Lowering {
     } else if (dtype == DType::F32 || dtype == DType::I32) {
       enter_chain(spread, {&store.value, 1});
       load_accumulator(store.value);
-      // Only maps and row kernels start their tiles at whole chunks.
-      const bool streams = spread == Spread::Full && binding_.uses[store.access.buffer] == BufferUse::LargeResult &&
-                           code_.accesses[access].has_aligned_rows() && body_.count<inst::Accumulator>() == 0;
+      const bool streams = is_streamed(store.access);
       code_.streams |= streams;
       add_op(streams ? "stream" : "store", {streams ? Op::Stream : Op::Store}, place);
     } else if (chain_converts(dtype, spread)) {
