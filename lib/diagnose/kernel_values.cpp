@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/evaluate.h"
+#include "graph/loops.h"
 #include "runtime/executable.h"
 #include "support/error.h"
 
@@ -100,6 +101,7 @@ std::vector<std::vector<StoredValue>> values_stored(const Plan& plan) {
 
 Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, const std::vector<NodeId>& nodes,
                  const NodeValues& inputs, compiler::CompileOptions options) {
+  constexpr std::string_view kVariesByPass = "the node has a value for each pass of a loop";
   Program program;
   program.graph.sources = graph.sources;
   std::vector<Tensor> slots;
@@ -114,6 +116,8 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
   };
   evaluate_in_order<bool>(graph, nodes, is_edge,
                           [&](NodeId id, const auto&) { return has_whole_loops |= graph[id].is<prim::LoopEnd>(); });
+  // A node in one loop may depend on the whole of another, as a gradient does on its forward pass.
+  if (has_whole_loops && LoopScopes(graph).of(nodes[0]) != kNoNode) fail("{}", kVariesByPass);
   const auto as_slot = [&](NodeId id) -> std::optional<NodeId> {
     if (graph[id].is<prim::Loop>() && !has_whole_loops) return kNoNode;
     const auto found = inputs.find(id);
@@ -124,7 +128,7 @@ Tensor run_nodes(const std::shared_ptr<Device>& device, const Graph& graph, cons
   };
   program.outputs = evaluate_in_order<NodeId>(graph, nodes, as_slot, [&](NodeId id, std::vector<NodeId> args) {
     if (graph[id].is<prim::Captured>() && !has_whole_loops) return args[0];
-    if (is_given_by_loop(graph[id]) && !has_whole_loops) fail("the node has a value for each pass of a loop");
+    if (is_given_by_loop(graph[id]) && !has_whole_loops) fail("{}", kVariesByPass);
     return add(id, graph[id].primitive, std::move(args));
   });
   options.matmul_precision = MatmulPrecision::F32;  // What another allows is in the graph already.

@@ -34,6 +34,16 @@ NOISE = with_loss(
 
 
 class DiffTest(CommandTest):
+    def test_overflow_in_the_gradient_of_a_loop_is_named(self):
+        body = {"big": "prod(row - state)", "next": "tanh(state + big)"}
+        graph = with_loss(
+            {"first": {"data": [1.5]}, "rows": {"shape": [2, 50], "uniform": [9, 11]}},
+            {"last": node("scan", "first", "rows", body="step"), "loss": node("sum", "last")},
+        ) | {"blocks": {"step": {"args": ["state", "row"], "nodes": body, "outputs": ["next"]}}}
+        fault = self.json("diff", self.write("g.json", graph), "--grad", "--devices=ref,cpu", status=1)["fault"]
+        self.assertEqual((fault["kind"], fault["op"]), ("overflow", "prod"))
+        self.assertGreater(fault["element"]["reference"], 1e39)
+
     def test_overflow_is_named_and_shrinks(self):
         graph = self.write("chain.json", chain())
         fault = self.json("diff", graph, "--devices", "ref,vulkan", status=1)["fault"]
